@@ -13,7 +13,7 @@ from shunter.cli.options import duration, finite
 from shunter.model.errors import InputError
 from shunter.model.fabric import Routing
 from shunter.model.references import References
-from shunter.model.settings import Settings
+from shunter.model.settings import Objective, Settings
 from shunter.model.speeds import SpeedTable
 from shunter.sim.scenario import Estimates, Faults, Preemptible, Scenario
 
@@ -47,6 +47,18 @@ class ReplayOptions:
             min=0, max=1, callback=finite, help="AlloX's fairness knob; 1 ignores fairness."
         ),
     ] = 0.1
+    objective: Annotated[Objective, typer.Option(help="What the shunter policy aims at.")] = (
+        Objective.COMPLETION
+    )
+    fairness: Annotated[
+        float,
+        typer.Option(
+            min=0, max=4, callback=finite, help="How much past use counts under shunter; 0 is not."
+        ),
+    ] = Settings().fairness
+    min_run: Annotated[
+        float | None, _time("How long a run is safe from preemption; by default ten restarts.")
+    ] = None
     choose_kind: Annotated[bool, _part("Choose each job's kind by its estimated speeds.")] = True
     resize: Annotated[bool, _part("Choose device count and batch size, where allowed.")] = True
     rounds: Annotated[bool, _part("Revisit decisions while jobs run.")] = True
@@ -101,6 +113,9 @@ class ReplayOptions:
                 packing=self.packing,
                 routing=self.routing,
                 interleave=self.interleave,
+                objective=self.objective,
+                fairness=self.fairness,
+                min_run_s=self.min_run,
             ),
             speeds=speeds,
             references=partial(_with_built_ins, named),

@@ -46,6 +46,8 @@ class Cluster:
     device_memory_mib: Mapping[str, int] = field(default_factory=dict)
     """By kind, where it is known."""
     fabric: Fabric | None = None
+    prices: Mapping[str, float] = field(default_factory=dict)
+    """Of one device for an hour, by kind, where it is known."""
 
     @cached_property
     def devices(self) -> dict[str, int]:

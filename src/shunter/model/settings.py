@@ -1,8 +1,17 @@
 """What an operator sets, and every policy may read."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 
 from shunter.model.fabric import Routing
+
+_RESTARTS_IN_MIN_RUN = 10
+
+
+class Objective(StrEnum):
+    COMPLETION = "completion"
+    MAKESPAN = "makespan"
+    COST = "cost"
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,3 +30,14 @@ class Settings:
     """It has no effect on a cluster without a fabric."""
     interleave: bool | None = None
     """None leaves it to the policy."""
+    objective: Objective = Objective.COMPLETION
+    fairness: float = 1.0
+    """How much an owner's use counts against its jobs. At 0 owners are ignored."""
+    min_run_s: float | None = None
+    """How long a run is safe from preemption. None is ten restarts."""
+
+    @property
+    def safe_s(self) -> float:
+        if self.min_run_s is None:
+            return _RESTARTS_IN_MIN_RUN * self.restart_cost_s
+        return self.min_run_s

@@ -1,11 +1,13 @@
 """What every policy is given, and what it must do."""
 
 from abc import ABC, abstractmethod
+from math import inf
 
 from shunter.estimate.estimator import Estimator
 from shunter.model.job import Config, Way
+from shunter.model.references import Estimate
 from shunter.state.draft import Draft
-from shunter.state.entries import JobState
+from shunter.state.entries import JobState, Run
 from shunter.state.ledger import Ledger, Listener
 
 Options = tuple[Config, ...]
@@ -39,6 +41,14 @@ class Policy(Listener, ABC):
             return state.configs
         total_s = self.estimator.total_s
         return tuple(sorted(state.configs, key=lambda config: total_s(state.job, config.kind)))
+
+    def ways(self, state: JobState) -> dict[Way, Estimate]:
+        """Those that it would give a job, each with the whole job's time."""
+        return self.estimator.ways(state)
+
+    def safe_until_s(self, run: Run) -> float:
+        """The end of the minimum run time, before which nobody takes a run's devices."""
+        return run.start_s + self.settings.safe_s if run.launched else -inf
 
     def batch_size(self, state: JobState, config: Config) -> int | None:
         return state.job.batch_size
