@@ -38,10 +38,16 @@ class Rounds(Listener):
         self._movable: dict[Run, None] = {}
         self._fixed = dict.fromkeys(self._kinds, 0.0)
         self._allotters: dict[int, Allotter] = {}
+        self._choosers: set[JobState] = set()
         self._changed = False
         self._earliest_s = 0.0
         self._latest_s = inf
         self._ledger.listeners.append(self)
+
+    @property
+    def has_choices(self) -> bool:
+        """Whether some movable job, running or waiting, has a choice of kind, size or partner."""
+        return bool(self._choosers)
 
     def hold_if_due(self, draft: Draft) -> None:
         if not self._movable:
@@ -57,11 +63,16 @@ class Rounds(Listener):
     def job_queued(self, state: JobState) -> None:
         # A job that the last round stopped is no news.
         self._changed |= not state.stays or bool(state.refusals)
+        self._note_choice(state)
+
+    def job_dequeued(self, state: JobState) -> None:
+        self._choosers.discard(state)
 
     def run_reported(self, run: Run) -> None:
         self._changed = True
 
     def run_opened(self, run: Run) -> None:
+        self._note_choice(run.state)
         if _is_movable(run.state) and not run.sample:
             self._movable[run] = None
             self._changed = True
@@ -69,9 +80,19 @@ class Rounds(Listener):
             self._count_fixed(run, 1)
 
     def run_closed(self, run: Run) -> None:
+        self._choosers.discard(run.state)
         self._changed |= not run.sample
         if self._movable.pop(run, True):
             self._count_fixed(run, -1)
+
+    def _note_choice(self, state: JobState) -> None:
+        job, settings = state.job, self._policy.settings
+        if _is_movable(state) and (
+            len(state.configs) > 1
+            or (settings.resize and job.elastic)
+            or (settings.packing and job.pack_kinds)
+        ):
+            self._choosers.add(state)
 
     def _count_fixed(self, run: Run, sign: int) -> None:
         # Two fixed jobs on one device take it once.
@@ -128,7 +149,7 @@ class Rounds(Listener):
         estimator = policy.estimator
         left = estimator.left(state, self._ledger.now_s)
         if _is_movable(state):
-            totals_s = {way: total.value for way, total in estimator.ways(state).items()}
+            totals_s = {way: total.value for way, total in policy.ways(state).items()}
         else:
             ways = (
                 Way(config, policy.batch_size(state, config)) for config in policy.options(state)
