@@ -21,6 +21,13 @@ WORDS = {
     reasons.OverShare("t4", 2): "its user already has a full share of t4 (2)",
     reasons.WaitingForExit("old"): "starts once old has exited",
     reasons.BackingOff("no room", 104): "no room; next try in 4.0s",
+    reasons.NoEligibleNode("taint gpu=only"): "no node will take it: taint gpu=only",
+    reasons.OverLimit("nlp", "t4", 2, 3, 4): "needs 2 t4; nlp is limited to 4 and holds 3",
+    reasons.OverLimit("nlp", "", 8, 0, 4): "needs 8 devices; nlp is limited to 4",
+    reasons.GuaranteedToOthers("t4", 4, 1): (
+        "needs 4 t4 and is not preemptible; other teams' guarantees leave it 1"
+    ),
+    reasons.WaitingForMinRun(160): "can preempt in 1m00s, after a minimum run time",
 }
 
 

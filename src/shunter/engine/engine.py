@@ -17,6 +17,7 @@ from shunter.model.events import (
     NodeFailed,
     NodeRecovered,
     Outcome,
+    RunCheckpointed,
     RunEnded,
     RunProgressed,
     TrafficObserved,
@@ -58,7 +59,7 @@ class Engine:
         self, cluster: Cluster, policy: type[Policy], estimator: Estimator, *, live: bool = False
     ) -> None:
         settings = estimator.settings
-        self.ledger = Ledger(cluster, settings.routing)
+        self.ledger = Ledger(cluster, settings.routing, settings.teams)
         self._estimator = estimator
         self._policy = policy(self.ledger, estimator)
         self._fallback = Fifo(self.ledger, estimator) if live else None
@@ -117,6 +118,10 @@ class Engine:
                 self._end(event)
             case RunProgressed():
                 return self._hear(event) and self._policy.replans_on_progress
+            case RunCheckpointed():
+                if run := self.ledger.runs.get(event.run_id):
+                    run.state.checkpointed_s = self.ledger.now_s
+                return False
             case TrafficObserved():
                 if self._network:
                     self._network.observe(event)

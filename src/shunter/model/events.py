@@ -53,6 +53,13 @@ class RunProgressed:
 
 
 @dataclass(frozen=True, slots=True)
+class RunCheckpointed:
+    """From a job that saves now and then. One that never says so saves when told to stop."""
+
+    run_id: int
+
+
+@dataclass(frozen=True, slots=True)
 class TrafficObserved:
     """A running job's Up phases, as they are in its least delayed iterations."""
 
@@ -72,4 +79,12 @@ class NodeRecovered:
     node: int
 
 
-Event = JobSubmitted | RunProgressed | TrafficObserved | RunEnded | NodeFailed | NodeRecovered
+Event = (
+    JobSubmitted
+    | RunProgressed
+    | RunCheckpointed
+    | TrafficObserved
+    | RunEnded
+    | NodeFailed
+    | NodeRecovered
+)

@@ -74,6 +74,42 @@ class BackingOff:
     retry_s: float
 
 
+@dataclass(frozen=True, slots=True)
+class NoEligibleNode:
+    """Every node that could hold it is closed to it, by a taint for instance."""
+
+    cause: str
+
+
+@dataclass(frozen=True, slots=True)
+class OverLimit:
+    """The team may be one above the job's own. An empty kind is all kinds together."""
+
+    team: str
+    kind: str
+    needed: float
+    held: float
+    limit: int
+
+
+@dataclass(frozen=True, slots=True)
+class GuaranteedToOthers:
+    """It cannot be preempted, so it may not borrow what other teams could ask back."""
+
+    kind: str
+    needed: float
+    allowed: float
+
+
+@dataclass(frozen=True, slots=True)
+class WaitingForMinRun:
+    """It will take the devices of jobs that have not yet had their minimum run time."""
+
+    until_s: float
+
+
+QuotaReason = OverLimit | GuaranteedToOthers
+
 Reason = (
     NoFreeDevices
     | Fragmented
@@ -86,4 +122,7 @@ Reason = (
     | OverShare
     | WaitingForExit
     | BackingOff
+    | NoEligibleNode
+    | QuotaReason
+    | WaitingForMinRun
 )

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from shunter.model.reasons import QuotaReason
+
 
 @dataclass(frozen=True, slots=True)
 class JobFinished:
@@ -16,9 +18,11 @@ class JobFailed:
 
 @dataclass(frozen=True, slots=True)
 class JobRefused:
-    """None of its configurations would fit even on an empty cluster."""
+    """None of its configurations could start even on an empty cluster."""
 
     job_id: str
+    quota: QuotaReason | None = None
+    """None if it is the cluster that is too small."""
 
 
 @dataclass(frozen=True, slots=True)

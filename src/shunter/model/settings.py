@@ -1,9 +1,10 @@
 """What an operator sets, and every policy may read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from shunter.model.fabric import Routing
+from shunter.model.teams import Teams
 
 _RESTARTS_IN_MIN_RUN = 10
 
@@ -35,6 +36,7 @@ class Settings:
     """How much an owner's use counts against its jobs. At 0 owners are ignored."""
     min_run_s: float | None = None
     """How long a run is safe from preemption. None is ten restarts."""
+    teams: Teams = field(default_factory=Teams)
 
     @property
     def safe_s(self) -> float:

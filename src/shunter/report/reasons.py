@@ -35,6 +35,18 @@ def describe(reason: reasons.Reason, now_s: float) -> str:
             return f"starts once {job_id} has exited"
         case reasons.BackingOff(error, retry_s):
             return f"{error or 'did not start'}; next try in {duration(max(retry_s - now_s, 0))}"
+        case reasons.NoEligibleNode(cause):
+            return f"no node will take it: {cause}"
+        case reasons.OverLimit(team, kind, needed, held, limit):
+            holds = f" and holds {held:g}" if held else ""
+            return f"needs {needed:g} {kind or 'devices'}; {team} is limited to {limit}{holds}"
+        case reasons.GuaranteedToOthers(kind, needed, allowed):
+            return (
+                f"needs {needed:g} {kind} and is not preemptible; "
+                f"other teams' guarantees leave it {allowed:g}"
+            )
+        case reasons.WaitingForMinRun(until_s):
+            return f"can preempt in {duration(max(until_s - now_s, 0))}, after a minimum run time"
         case _:
             assert_never(reason)
 

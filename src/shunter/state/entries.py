@@ -23,6 +23,10 @@ class JobState:
     """The fraction last reported as done, if it has ever reported."""
     refusals: int = 0
     """Starts refused in a row."""
+    waiting_since_s: float = 0.0
+    """Its submission, or the end of its last run."""
+    checkpointed_s: float | None = None
+    """When it last reported a checkpoint, if it ever has."""
 
     def served_by(self, now_s: float) -> float:
         return self.served_s + (now_s - self.run.start_s if self.run else 0.0)

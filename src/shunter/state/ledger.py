@@ -5,9 +5,11 @@ from math import inf
 from shunter.model.cluster import Cluster, Placement
 from shunter.model.fabric import Routing
 from shunter.model.job import WHOLE
+from shunter.model.teams import Teams
 from shunter.state.capacity import Capacity
 from shunter.state.entries import JobState, Run
 from shunter.state.network.fabric_capacity import FabricCapacity
+from shunter.state.quotas import Quotas
 
 
 class Listener:
@@ -28,8 +30,9 @@ class Listener:
 class Ledger:
     """The planned state: a stopped run is closed at once, though it may be slow to leave."""
 
-    def __init__(self, cluster: Cluster, routing: Routing) -> None:
+    def __init__(self, cluster: Cluster, routing: Routing, teams: Teams | None = None) -> None:
         self.cluster = cluster
+        self.quotas = Quotas(teams, cluster) if teams else None
         self.capacity = (
             FabricCapacity(cluster, cluster.fabric, routing)
             if cluster.fabric
@@ -60,6 +63,8 @@ class Ledger:
     def open(self, run: Run) -> None:
         self.capacity.take(run.config, run.placement, run.route)
         self.runs[run.id] = run.state.run = run
+        if self.quotas:
+            self.quotas.book(run, 1)
         if run.state.job.pack_kinds and run.config.share == WHOLE:
             first = self._packable_on.setdefault(run.placement, run)
             if first is not run:
@@ -75,12 +80,16 @@ class Ledger:
         self.capacity.give_back(run.config, run.placement, run.route)
         del self.runs[run.id]
         run.state.run = None
+        if self.quotas:
+            self.quotas.book(run, -1)
         if partner := run.partner:
             self._packable_on[run.placement] = partner
             run.partner = partner.partner = None
         elif run.state.job.pack_kinds:
             self._packable_on.pop(run.placement, None)
-        if run.launched and run.keeps_work:
-            run.state.served_s += self.now_s - run.start_s
+        if run.launched:
+            run.state.waiting_since_s = self.now_s
+            if run.keeps_work:
+                run.state.served_s += self.now_s - run.start_s
         for listener in self.listeners:
             listener.run_closed(run)

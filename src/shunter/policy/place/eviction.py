@@ -9,6 +9,21 @@ from shunter.state.entries import JobState, Run
 from shunter.state.ledger import Ledger, Listener
 from shunter.state.outlook import first_opening
 
+_LONGEST_BELIEVED_SILENCE_S = 12 * 3600.0
+
+
+def lost_work_s(run: Run, now_s: float) -> float:
+    """How much of a run's time a stop would throw away.
+
+    A job that has stopped reporting checkpoints ends up as one that never did: it is taken to
+    save on the signal. Otherwise silence would make it ever dearer to stop.
+    """
+    saved_s = run.state.checkpointed_s
+    if saved_s is None or not run.launched:
+        return 0.0
+    unsaved_s = now_s - max(saved_s, run.start_s)
+    return unsaved_s if unsaved_s <= _LONGEST_BELIEVED_SILENCE_S else 0.0
+
 
 def start_by_evicting(
     draft: Draft,

@@ -1,0 +1,48 @@
+"""The tree of teams: what each is guaranteed, what it may not pass, and how much it weighs."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+ALL_KINDS = ""
+"""In place of a kind, for an amount that counts every kind together."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Team:
+    """Its amounts are devices by kind, and count the teams below it too."""
+
+    name: str
+    weight: float = 1.0
+    guarantee: Mapping[str, int] = field(default_factory=dict)
+    limit: Mapping[str, int] = field(default_factory=dict)
+    teams: tuple["Team", ...] = ()
+
+
+Path = tuple[Team, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Teams:
+    """Names are unique in the tree. Guarantees are all by kind, or all for ALL_KINDS."""
+
+    top: tuple[Team, ...] = ()
+    team_of_user: Mapping[str, str] = field(default_factory=dict)
+    """For jobs that name no team."""
+
+    def __bool__(self) -> bool:
+        return bool(self.top)
+
+    def __iter__(self) -> Iterator[Team]:
+        return (path[-1] for path in self._paths.values())
+
+    def path(self, name: str) -> Path:
+        """From the top of the tree to this team. One that is not listed stands alone."""
+        return self._paths.get(name) or (Team(name),)
+
+    @cached_property
+    def _paths(self) -> dict[str, Path]:
+        paths: list[Path] = [(team,) for team in self.top]
+        for path in paths:
+            paths.extend((*path, team) for team in path[-1].teams)
+        return {path[-1].name: path for path in paths}
