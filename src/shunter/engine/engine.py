@@ -23,7 +23,7 @@ from shunter.model.events import (
     TrafficObserved,
 )
 from shunter.model.job import Config, Job
-from shunter.model.reasons import BackingOff, Reason, WaitingForExit
+from shunter.model.reasons import BackingOff, NoEligibleNode, Reason, WaitingForExit
 from shunter.model.records import (
     JobFailed,
     JobFinished,
@@ -73,6 +73,7 @@ class Engine:
         self._dispatcher = Dispatcher()
         self._draft = Draft(self.ledger)
         self._backing_off: dict[JobState, BackingOff] = {}
+        self._shut_out: dict[str, NoEligibleNode] = {}
         self._orders = count()
         self._records: list[Record] = []
         self._hostable = lru_cache(maxsize=4096)(self._find_hostable)
@@ -95,6 +96,11 @@ class Engine:
         commands = self._with_phases(self._dispatcher.flush(now_s))
         return Step(commands, self._records, min(self._draft.wake_s, retry_s))
 
+    @property
+    def awaits_nodes(self) -> bool:
+        """Whether every job left has no eligible node, so that an idle cluster is no fault."""
+        return len(self._shut_out) == len(self.ledger.jobs) > 0
+
     def reasons(self) -> list[Reason]:
         """All that the last pass recorded."""
         return self._draft.reasons()
@@ -107,7 +113,9 @@ class Engine:
         if state.run:
             blocker = None if state.run.launched else self._dispatcher.blocker(state.run)
             return WaitingForExit(blocker.state.job.id) if blocker else None
-        return self._backing_off.get(state) or self._draft.reason(state)
+        return (
+            self._shut_out.get(job_id) or self._backing_off.get(state) or self._draft.reason(state)
+        )
 
     def _apply(self, event: Event) -> bool:
         """Says whether the policy should take another look."""
@@ -159,11 +167,17 @@ class Engine:
         return tuple(filter(self.ledger.cluster.can_host, configs))
 
     def _admit(self, job: Job) -> None:
-        if job.id in self.ledger.jobs:
+        if job.id in self.ledger.jobs and job.id not in self._shut_out:
             return
+        if self._shut_out.pop(job.id, None):
+            # Its back end sends it again when the nodes that it may use have changed.
+            del self.ledger.jobs[job.id]
         if configs := self._hostable(job.configs):
             state = self.ledger.jobs[job.id] = JobState(job, next(self._orders), configs)
             self.ledger.enqueue(state)
+        elif configs := tuple(filter(self.ledger.cluster.is_large_enough, job.configs)):
+            self.ledger.jobs[job.id] = JobState(job, next(self._orders), configs)
+            self._shut_out[job.id] = NoEligibleNode(configs[0].eligible.cause)
         else:
             self._records.append(JobRefused(job.id))
 

@@ -8,7 +8,7 @@ from math import inf
 from typing import NamedTuple
 
 from shunter.model.fabric import Fabric
-from shunter.model.job import NO_DEVICE, Config
+from shunter.model.job import ANY_NODE, Config
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +18,10 @@ class Node:
     """The kind of each device, by index."""
     cpu_milli: float = inf
     memory_mib: float = inf
+
+    @property
+    def build(self) -> "Node":
+        return Node("", self.devices, self.cpu_milli, self.memory_mib)
 
 
 class Slot(NamedTuple):
@@ -67,16 +71,29 @@ class Cluster:
             devices -= size
         return (*parts, devices)
 
+    @cached_property
+    def builds(self) -> dict[Node, int]:
+        """Each build of node, nameless, with a bit mask of the nodes that are built so."""
+        builds: dict[Node, int] = {}
+        for index, node in enumerate(self.nodes):
+            builds[node.build] = builds.get(node.build, 0) | 1 << index
+        return builds
+
+    def hosts(self, config: Config, devices: int) -> int:
+        """A mask of the eligible nodes that could hold so many of its devices, were they idle."""
+        return config.eligible.nodes & sum(
+            nodes
+            for build, nodes in self.builds.items()
+            if build.cpu_milli >= config.cpu_milli
+            and build.memory_mib >= config.memory_mib
+            and build.devices.count(config.kind) >= devices
+        )
+
+    def is_large_enough(self, config: Config) -> bool:
+        """Whether it could host the configuration if every node were eligible."""
+        return self.can_host(config._replace(eligible=ANY_NODE))
+
     def can_host(self, config: Config) -> bool:
         """Whether the configuration would fit if nothing else ran."""
-        sizes = sorted(
-            (
-                0 if config.kind == NO_DEVICE else node.devices.count(config.kind)
-                for node in self.nodes
-                if node.cpu_milli >= config.cpu_milli and node.memory_mib >= config.memory_mib
-            ),
-            reverse=True,
-        )
-        return len(sizes) >= len(config.parts) and all(
-            size >= part for size, part in zip(sizes, config.parts, strict=False)
-        )
+        needed = {part: nodes for nodes, part in enumerate(config.parts, 1)}
+        return all(self.hosts(config, part).bit_count() >= nodes for part, nodes in needed.items())

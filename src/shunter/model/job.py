@@ -13,6 +13,21 @@ NO_DEVICE = "none"
 """The kind of a configuration that needs only a node's CPUs and memory."""
 
 
+class Eligibility(NamedTuple):
+    """The nodes that taints, selectors or partitions leave to a job."""
+
+    nodes: int
+    """A bit mask, by index in the cluster."""
+    cause: str
+    """Why not the others, such as "2 nodes have the taint gpu=only:NoSchedule"."""
+
+    def allows(self, node: int) -> bool:
+        return bool(self.nodes >> node & 1)
+
+
+ANY_NODE = Eligibility(-1, "")
+
+
 class Config(NamedTuple):
     """One way to run a job: a gang on one kind of device."""
 
@@ -24,6 +39,7 @@ class Config(NamedTuple):
     cpu_milli: int = 0
     """On each of its nodes, as is the memory."""
     memory_mib: int = 0
+    eligible: Eligibility = ANY_NODE
 
     @property
     def devices(self) -> int:

@@ -7,9 +7,10 @@ from sortedcontainers import SortedList
 
 from shunter.model.cluster import Cluster, Placement, Slot
 from shunter.model.fabric import Route
-from shunter.model.job import NO_DEVICE, WHOLE, Config
+from shunter.model.job import ANY_NODE, NO_DEVICE, WHOLE, Config
 from shunter.model.reasons import Fragmented, NoFreeDevices, NoHostRoom, Reason
 from shunter.state.bits import members
+from shunter.state.headroom import Headroom
 
 NodeFilter = Callable[[int, int], bool]
 """Whether a gang may take so many devices (second) on a node (first)."""
@@ -38,9 +39,9 @@ class _Pool:
             self.nodes_with[after] = self.nodes_with.get(after, 0) | 1 << node
             self.counts |= 1 << after
 
-    def tightest_first(self, count: int, excluded: int = 0) -> Iterator[int]:
+    def tightest_first(self, count: int, among: int = -1) -> Iterator[int]:
         for spare in members(self.counts >> count):
-            yield from members(self.nodes_with[count + spare] & ~excluded)
+            yield from members(self.nodes_with[count + spare] & among)
 
 
 class Capacity:
@@ -53,14 +54,23 @@ class Capacity:
         self.memory_mib = [node.memory_mib for node in cluster.nodes]
         self.healthy = [False] * len(cluster.nodes)
         self._pools = {kind: _Pool() for kind in cluster.devices}
+        self._cpu_room, self._memory_room = Headroom(self.cpu_milli), Headroom(self.memory_mib)
         # Jobs without devices go to the nodes with the fewest, whose CPUs strand the least.
-        self._hosts = sorted(range(len(cluster.nodes)), key=lambda node: len(self.load[node]))
-        for node in self._hosts:
+        self._hosts = dict.fromkeys(sorted(map(len, self.load)), 0)
+        for node, devices in enumerate(self.load):
+            self._hosts[len(devices)] |= 1 << node
             self.set_health(node, True)
 
     def free(self, kind: str) -> int:
         """Wholly free devices."""
         return self._pools[kind].free
+
+    def free_for(self, config: Config) -> int:
+        """Wholly free devices of its kind on the nodes that it may use."""
+        pool, eligible = self._pools[config.kind], config.eligible.nodes
+        if eligible == -1:
+            return pool.free
+        return sum(n * (nodes & eligible).bit_count() for n, nodes in pool.nodes_with.items())
 
     def healthy_devices(self, kind: str) -> int:
         return self._pools[kind].healthy
@@ -68,9 +78,31 @@ class Capacity:
     def free_on(self, node: int, kind: str) -> int:
         return 0 if kind == NO_DEVICE else self._pools[kind].free_on.get(node, 0).bit_count()
 
-    def nodes_with(self, kind: str, count: int) -> Iterator[int]:
-        """Nodes with at least so many free devices, the tightest first."""
-        return self._pools[kind].tightest_first(count)
+    def nodes_for(self, config: Config, count: int) -> Iterator[int]:
+        """Its eligible nodes with at least so many free devices, the tightest first."""
+        if config.kind == NO_DEVICE:
+            return (node for node in members(self.cluster.hosts(config, 0)) if self.healthy[node])
+        return self._pools[config.kind].tightest_first(count, config.eligible.nodes)
+
+    def nodes_by_free(self, kind: str) -> Iterator[tuple[int, int]]:
+        """Each count of free devices above zero, rising, with a mask of the nodes that have it."""
+        pool = self._pools[kind]
+        return ((count, pool.nodes_with[count]) for count in members(pool.counts))
+
+    def likely_hosts(self, config: Config) -> int:
+        """A mask of the eligible nodes, less most of those that lack the CPUs or memory."""
+        nodes = config.eligible.nodes
+        if config.cpu_milli:
+            nodes &= self._cpu_room.about(config.cpu_milli)
+        if config.memory_mib:
+            nodes &= self._memory_room.about(config.memory_mib)
+        return nodes
+
+    def partly_used(self, config: Config, allowed: NodeFilter | None) -> Iterator[Slot]:
+        """Devices in use that have room for a fractional job, the tightest first."""
+        for _, node, device in self._pools[config.kind].partly_used.irange((config.share, 0, 0)):
+            if self.admits(node, 1, config, allowed):
+                yield Slot(node, (device,))
 
     def nodes_with_exactly(self, kind: str, count: int) -> Iterator[int]:
         return members(self._pools[kind].nodes_with.get(count, 0))
@@ -78,21 +110,18 @@ class Capacity:
     def find(self, config: Config, allowed: NodeFilter | None = None) -> Placement | None:
         """A best-fit placement, or None if the configuration does not fit now."""
         if config.kind == NO_DEVICE:
-            hosts = (node for node in self._hosts if self.admits(node, 0, config, allowed))
-            return next(((Slot(node, ()),) for node in hosts), None)
+            return self._without_devices(config, allowed)
         pool = self._pools[config.kind]
-        if config.share < WHOLE:
-            for _, node, device in pool.partly_used.irange((config.share, 0, 0)):
-                if self.admits(node, 1, config, allowed):
-                    return (Slot(node, (device,)),)
+        if config.share < WHOLE and (slot := next(self.partly_used(config, allowed), None)):
+            return (slot,)
         if not pool.counts >> config.parts[0] or pool.free < config.devices:
             return None
-        nodes, taken = [], 0
+        nodes, among = [], self.likely_hosts(config)
         for count in config.parts:
-            for node in pool.tightest_first(count, taken):
+            for node in pool.tightest_first(count, among):
                 if self.admits(node, count, config, allowed):
                     nodes.append(node)
-                    taken |= 1 << node
+                    among ^= 1 << node
                     break
             else:
                 return None
@@ -123,7 +152,7 @@ class Capacity:
             asks_host and self.find(config._replace(cpu_milli=0, memory_mib=0))
         ):
             return NoHostRoom(config.cpu_milli, config.memory_mib)
-        free = self.free(config.kind)
+        free = self.free_for(config)
         if free < config.devices:
             return NoFreeDevices(config.kind, config.devices, free)
         return Fragmented(config.kind, config.parts, free)
@@ -143,19 +172,31 @@ class Capacity:
                 self._index(node, [device], [before], [after])
 
     def has_host_room(self, node: int, config: Config) -> bool:
+        """Also false on a node that has failed, or that the configuration may not use."""
         return (
             self.healthy[node]
             and self.cpu_milli[node] >= config.cpu_milli
             and self.memory_mib[node] >= config.memory_mib
+            and (config.eligible is ANY_NODE or config.eligible.allows(node))
         )
 
     def admits(self, node: int, count: int, config: Config, allowed: NodeFilter | None) -> bool:
         return self.has_host_room(node, config) and (allowed is None or allowed(node, count))
 
+    def _without_devices(self, config: Config, allowed: NodeFilter | None) -> Placement | None:
+        likely = self.likely_hosts(config)
+        nodes = (node for hosts in self._hosts.values() for node in members(hosts & likely))
+        slots = (Slot(node, ()) for node in nodes if self.admits(node, 0, config, allowed))
+        placement = tuple(islice(slots, len(config.parts)))
+        return placement if len(placement) == len(config.parts) else None
+
     def _add(self, config: Config, placement: Placement, sign: int) -> None:
         for node, devices in placement:
-            self.cpu_milli[node] -= sign * config.cpu_milli
-            self.memory_mib[node] -= sign * config.memory_mib
+            if config.cpu_milli or config.memory_mib:
+                self.cpu_milli[node] -= sign * config.cpu_milli
+                self.memory_mib[node] -= sign * config.memory_mib
+                self._cpu_room.set(node, self.cpu_milli[node])
+                self._memory_room.set(node, self.memory_mib[node])
             load, change = self.load[node], sign * config.share
             befores = [load[device] for device in devices]
             for device in devices:

@@ -74,6 +74,8 @@ class Checker:
             node = self._nodes[index]
             if index in self.failed_nodes:
                 return f"is placed on {node.name}, which has failed"
+            if not config.eligible.allows(index):
+                return f"is placed on {node.name}, which it may not use"
             if self._cpu_milli[index] > node.cpu_milli or self._memory_mib[index] > node.memory_mib:
                 return f"would oversubscribe the CPUs or memory of {node.name}"
             for device in devices:

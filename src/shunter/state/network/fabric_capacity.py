@@ -9,6 +9,7 @@ from shunter.model.cluster import Cluster, Placement, devices_by_leaf
 from shunter.model.fabric import Fabric, Route, Routing
 from shunter.model.job import WHOLE, Config
 from shunter.model.reasons import Fragmented, NoIsolatedPath, Reason
+from shunter.state.bits import members
 from shunter.state.capacity import Capacity, NodeFilter
 from shunter.state.network import spreads
 from shunter.state.network.links import Links
@@ -57,7 +58,7 @@ class FabricCapacity(Capacity):
             count = config.parts[0]
             nodes = [
                 n
-                for n in self.nodes_with(config.kind, count)
+                for n in self.nodes_for(config, count)
                 if self.admits(n, count, config, allowed)
             ]
             found = False
@@ -87,7 +88,7 @@ class FabricCapacity(Capacity):
 
     def gang_nodes(self, config: Config, nodes: list[int], freed: Iterable[Route]) -> list[int]:
         uneven = config.parts[-1] < config.parts[0]
-        if len(config.parts) == 1 or uneven or self._may_be_irregular(config):
+        if len(config.parts) == 1 or not config.devices or uneven or self._may_be_irregular(config):
             return nodes
         spread = next(self._spreads(config, nodes, list(freed)), None)
         return self._pick(nodes, spread) if spread else []
@@ -101,7 +102,7 @@ class FabricCapacity(Capacity):
     def shortage(self, config: Config) -> Reason:
         if not super().find(config):
             return super().shortage(config)
-        nodes = self.nodes_with(config.kind, config.parts[0])
+        nodes = self.nodes_for(config, config.parts[0])
         free = Counter(self._fabric.leaf_of[node] for node in nodes)
         shaped = (
             next(spreads.virtual_closes(self._fabric, free, self._fabric.all_uplinks, layout), None)
@@ -109,7 +110,7 @@ class FabricCapacity(Capacity):
         )
         if self._may_be_irregular(config) or any(shaped):
             return NoIsolatedPath()
-        return Fragmented(config.kind, config.parts, self.free(config.kind))
+        return Fragmented(config.kind, config.parts, self.free_for(config))
 
     def take(self, config: Config, placement: Placement, route: Route | None = None) -> None:
         super().take(config, placement)
@@ -156,7 +157,7 @@ class FabricCapacity(Capacity):
                 leaf_of[node] == leaf and (not allowed or allowed(node, count))
             )
 
-        leaves = {leaf_of[node] for node in self.nodes_with(config.kind, config.parts[0])}
+        leaves = {leaf_of[node] for node in self.nodes_for(config, config.parts[0])}
         for leaf in sorted(leaves, key=lambda leaf: (-self._busy[leaf], leaf)):
             if placement := super().find(config, on(leaf)):
                 return placement
@@ -234,10 +235,5 @@ class FabricCapacity(Capacity):
         return spreads.layouts(self._fabric, self._leaf_sizes(config), config.parts)
 
     def _find_leaf_sizes(self, config: Config) -> Counter[int]:
-        return Counter(
-            leaf
-            for leaf, node in zip(self._fabric.leaf_of, self.cluster.nodes, strict=True)
-            if node.devices.count(config.kind) >= config.parts[0]
-            and node.cpu_milli >= config.cpu_milli
-            and node.memory_mib >= config.memory_mib
-        )
+        nodes = members(self.cluster.hosts(config, config.parts[0]))
+        return Counter(self._fabric.leaf_of[node] for node in nodes)
