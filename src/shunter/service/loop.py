@@ -66,7 +66,7 @@ class LiveLoop:
             watcher.show(now_s, changes)
             if not self.board.unfinished:
                 return
-            if not self.board.running and wake_s == inf:
+            if not self.board.running and wake_s == inf and not self._engine.awaits_nodes:
                 raise RuntimeError("the policy has left jobs waiting on an idle cluster for good")
             events = self._backend.wait(max(0.0, min(wake_s - self.now_s(), watcher.refresh_s)))
         watcher.show(self.now_s(), self.board.note_last_exits(self.now_s(), events))
