@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 _COMPARED = ["fifo", "backfill", "fairshare", "tiresias", "allox", "shunter"]
 _CLUSTER_HELP = "A cluster file, or KIND=NODESxDEVICES,... such as v100=3x4,k80=2x8."
 _POLICY_NAMES = (
-    "shunter, fifo, backfill, fairshare, tiresias, srpt, allox, similarity, es, drff, drfs or drfa"
+    "shunter, fifo, backfill, fairshare, tiresias, srpt, allox, similarity, es, drff, drfs, drfa"
+    " or an installed plug-in"
 )
 
 TraceArgument = Annotated[Path, typer.Argument(help="A job log: native CSV or a public format.")]
