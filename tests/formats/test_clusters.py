@@ -136,3 +136,33 @@ def test_node_lists(save):
 def test_bad_node_list(save, text, cause):
     with pytest.raises(InputError, match=cause):
         read_cluster(str(save(text)))
+
+
+def test_prices_are_by_kind(save):
+    path = save(
+        "nodes:\n- {names: a, kind: A100, devices: 1, price: 2.5}\n"
+        "- {names: b, kind: a100, devices: 2, price: 2.50}\n"
+        "- {names: c, devices: {cpu: 8}, price: 0}\n"
+        "- {names: d, kind: k80, devices: 1}\n",
+        "cluster.yaml",
+    )
+    assert read_cluster(str(path)).prices == {"A100": 2.5, "cpu": 0}
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ("kind: K80, devices: 1, price: 2", "already has the price 1;"),
+        ("kind: t4, devices: 1, price: -1", "price: '-1' is negative"),
+        ("kind: t4, devices: 1, price: inf", "not a finite number"),
+        ("kind: t4, devices: 1, price: nan", "not a finite number"),
+        ("kind: t4, devices: 1, price: $3", "not a number"),
+        ("devices: {t4: 1, cpu: 1}, price: 1", "one kind of device"),
+        ("devices: 0, price: 1", "one kind of device"),
+    ],
+)
+def test_a_bad_price_names_the_line(save, keys, cause):
+    first = "{names: a, kind: k80, devices: 1, price: 1}"
+    path = save(f"nodes:\n- {first}\n- {{names: b, {keys}}}\n", "cluster.yaml")
+    with pytest.raises(InputError, match=f"line 3: .*{cause}"):
+        read_cluster(str(path))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from math import inf
 
 from shunter.formats.limits import MAX_DEVICES, MAX_NAME_CHARACTERS, MAX_NODES
-from shunter.formats.values import quoted
+from shunter.formats.values import number_text, quoted
 from shunter.model.cluster import Cluster, Node
 from shunter.model.job import NO_DEVICE
 
@@ -17,6 +17,7 @@ class ClusterBuilder:
         self._nodes: dict[str, Node] = {}
         self._spellings: dict[str, str] = {}
         self._device_memory_mib: dict[str, int] = {}
+        self._prices: dict[str, float] = {}
         self._devices = 0
 
     def __contains__(self, name: str) -> bool:
@@ -56,10 +57,17 @@ class ClusterBuilder:
                 f"{quoted(kind)} already has {known:,} MiB a device; give each size its own kind"
             )
 
+    def set_price(self, kind: str, price: float) -> None:
+        if (known := self._prices.setdefault(self.kind(kind), price)) != price:
+            raise ValueError(
+                f"{quoted(kind)} already has the price {number_text(known)};"
+                " give each price its own kind"
+            )
+
     def build(self) -> Cluster:
         if not self._nodes:
             raise ValueError("the cluster has no nodes")
-        return Cluster(tuple(self._nodes.values()), self._device_memory_mib)
+        return Cluster(tuple(self._nodes.values()), self._device_memory_mib, prices=self._prices)
 
     def _check_room(self, devices: int) -> None:
         if len(self._nodes) >= MAX_NODES:

@@ -13,7 +13,13 @@ from shunter.formats.cluster_builder import ClusterBuilder
 from shunter.formats.fabric_section import FabricSection
 from shunter.formats.host_lists import expand_host_list, joined_host_lists
 from shunter.formats.lingjun import Rack, read_racks
-from shunter.formats.values import parse_count, parse_cpu_milli, parse_memory_mib, quoted
+from shunter.formats.values import (
+    parse_count,
+    parse_cpu_milli,
+    parse_memory_mib,
+    parse_number,
+    quoted,
+)
 from shunter.formats.yaml_file import PartError, parse_yaml, parsed_by, source_of
 from shunter.model.cluster import Cluster
 
@@ -35,6 +41,7 @@ class _NodeGroup(BaseModel, extra="forbid", str_strip_whitespace=True):
     """In thousandths."""
     memory: Annotated[float, parsed_by(parse_memory_mib)] = inf
     device_memory: Annotated[int | None, parsed_by(parse_memory_mib)] = None
+    price: Annotated[float | None, parsed_by(parse_number)] = None
 
     def add_to(self, builder: ClusterBuilder, racks: Mapping[str, Rack], is_last: bool) -> None:
         if self.names is not None:
@@ -44,12 +51,17 @@ class _NodeGroup(BaseModel, extra="forbid", str_strip_whitespace=True):
         else:
             hint = "; only the last group can take the topology's other hosts" if racks else ""
             raise ValueError(f"the key 'names' is missing{hint}")
-        devices = self._devices_by_kind()
-        builder.add(names, devices, self.cpus, self.memory)
+        builder.add(names, self._devices_by_kind(), self.cpus, self.memory)
         if self.device_memory is not None:
-            if len(devices) != 1:
-                raise ValueError("'device_memory' needs a group with one kind of device")
-            builder.set_device_memory(devices[0][0], self.device_memory)
+            builder.set_device_memory(self._only_kind("device_memory"), self.device_memory)
+        if self.price is not None:
+            builder.set_price(self._only_kind("price"), self.price)
+
+    def _only_kind(self, key: str) -> str:
+        devices = self._devices_by_kind()
+        if len(devices) != 1:
+            raise ValueError(f"{key!r} needs a group with one kind of device")
+        return devices[0][0]
 
     def _devices_by_kind(self) -> list[tuple[str, int]]:
         if isinstance(self.devices, dict):

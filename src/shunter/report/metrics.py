@@ -1,11 +1,12 @@
 """The figures of a replay."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from math import ceil, fsum
 
 from shunter.model.cluster import Placement
-from shunter.model.job import WHOLE
+from shunter.model.job import NO_DEVICE, WHOLE
 from shunter.model.replay import JobOutcome, NetworkFigures, Replay
 
 _SHORTEST_FOR_SLOWDOWN_S = 600.0
@@ -31,6 +32,8 @@ class Summary:
     utilisation: float
     skipped_because: dict[str, int]
     mean_run_s: float
+    cost: float | None
+    """Of the device time held. None unless every kind that was used has a price."""
     network: NetworkFigures | None
 
     def as_json(self) -> dict[str, object]:
@@ -63,23 +66,29 @@ def percentile(values: list[float], share: float) -> float:
     return sorted(values)[ceil(share * len(values)) - 1] if values else 0.0
 
 
-def _held_device_s(replay: Replay) -> float:
-    """Two jobs packed on one device hold it once."""
-    held_s, held_until_s = [], dict[Placement, float]()
+def _held_device_s(replay: Replay) -> dict[str, float]:
+    """By kind. Two jobs packed on one device hold it once."""
+    held_s, held_until_s = defaultdict[str, list[float]](list), dict[Placement, float]()
     for stay in replay.stays:
         from_s = stay.start_s
         if stay.config.parts == (1,) and stay.config.share == WHOLE:
             from_s = max(from_s, held_until_s.get(stay.placement, 0.0))
             held_until_s[stay.placement] = max(from_s, stay.end_s)
-        held_s.append(stay.config.size * max(stay.end_s - from_s, 0.0))
-    return fsum(held_s)
+        held_s[stay.config.kind].append(stay.config.size * max(stay.end_s - from_s, 0.0))
+    return {kind: fsum(spans_s) for kind, spans_s in held_s.items() if kind != NO_DEVICE}
+
+
+def _cost(held_s: Mapping[str, float], prices: Mapping[str, float]) -> float | None:
+    if not prices or not held_s.keys() <= prices.keys():
+        return None
+    return fsum(prices[kind] * device_s / 3600 for kind, device_s in held_s.items())
 
 
 def summarise(replay: Replay) -> Summary:
     finished = [outcome for outcome in replay.jobs if outcome.end_s is not None]
     jcts_s, waits_s = list(map(jct_s, finished)), list(map(wait_s, finished))
     makespan_s = max((outcome.end_s or 0.0 for outcome in finished), default=0.0)
-    used_s = _held_device_s(replay)
+    held_s = _held_device_s(replay)
     offered_s = makespan_s * sum(replay.cluster.devices.values())
     return Summary(
         policy=replay.policy,
@@ -95,8 +104,9 @@ def summarise(replay: Replay) -> Summary:
         makespan_s=makespan_s,
         worst_slowdown=max(map(slowdown, finished), default=0.0),
         preemptions=replay.preemptions,
-        utilisation=used_s / offered_s if offered_s else 0.0,
+        utilisation=fsum(held_s.values()) / offered_s if offered_s else 0.0,
         skipped_because=dict(Counter(row.cause for row in replay.skipped)),
         mean_run_s=mean([outcome.on_devices_s for outcome in finished]),
+        cost=_cost(held_s, replay.cluster.prices),
         network=replay.network,
     )

@@ -20,6 +20,12 @@ def readable_time(seconds: float) -> str:
     return f"{seconds / 86400:,.1f} d"
 
 
+def _readable_cost(cost: float | None) -> str:
+    if cost is None:
+        return "unknown"
+    return f"{cost:,.2f}" if cost < 1000 else f"{cost:,.0f}"
+
+
 _FIGURES: dict[str, Callable[[Summary], str]] = {
     "mean JCT": lambda summary: readable_time(summary.mean_jct_s),
     "p99 JCT": lambda summary: readable_time(summary.p99_jct_s),
@@ -53,6 +59,9 @@ def summary_tables(summaries: Sequence[Summary]) -> list[Table]:
             table.add_column(Text(summary.policy + label), justify="right", no_wrap=True)
         for name, figure in _FIGURES.items():
             table.add_row(name, *map(figure, shown))
+        costs = [summary.cost for summary in shown]
+        if any(cost is not None for cost in costs):
+            table.add_row("cost", *map(_readable_cost, costs))
         if networks := [summary.network for summary in shown if summary.network]:
             for name, network_figure in _NETWORK_FIGURES.items():
                 table.add_row(name, *map(network_figure, networks))
