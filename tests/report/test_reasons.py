@@ -11,6 +11,9 @@ from shunter.report.reasons import describe, describe_misfit, duration
 WORDS = {
     reasons.NoFreeDevices("h100", 2, 0): "needs 2 h100, none free",
     reasons.Fragmented("t4", (4,), 5): "needs 4 t4 on one node; the 5 free are scattered",
+    reasons.Fragmented(
+        "t4", (4,), 1, 3
+    ): "needs 4 t4 on one node; the 4 free or preemptible are scattered",
     reasons.NoHostRoom(1500, 2048): "needs 1.5 CPUs and 2 GiB of memory, not free now",
     reasons.NoIsolatedPath(): "the devices are free, but other jobs are on the links between them",
     reasons.Outbid(): "the devices are worth more to other jobs for now",

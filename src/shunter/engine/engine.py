@@ -1,6 +1,7 @@
 """The decision core that the simulator and every live back end drive."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import lru_cache
 from itertools import count
 from math import inf
@@ -34,6 +35,8 @@ from shunter.model.records import (
 )
 from shunter.policy.base import Policy
 from shunter.policy.fifo import Fifo
+from shunter.policy.place.least_waste import LeastWaste
+from shunter.policy.place.reclaim import Reclaimer
 from shunter.state.checker import Checker
 from shunter.state.draft import Draft, InvalidPlan
 from shunter.state.entries import JobState, Run
@@ -63,13 +66,18 @@ class Engine:
         self._estimator = estimator
         self._policy = policy(self.ledger, estimator)
         self._fallback = Fifo(self.ledger, estimator) if live else None
-        self._checker = Checker(cluster, settings.routing)
+        self._checker = Checker(cluster, settings.routing, settings.teams)
+        quotas = self.ledger.quotas
+        self._reclaimer = Reclaimer(self._policy, quotas) if quotas else None
         self._network: NetworkControl | None = None
         if cluster.fabric:
             from shunter.engine import network
 
             interleave = policy.interleaves if settings.interleave is None else settings.interleave
             self._network = network.NetworkControl(self.ledger, estimator, interleave)
+        self._chooser = self._network.chooser if self._network else None
+        if policy.limits_fragmentation:
+            self._chooser = LeastWaste(self.ledger, self._chooser).choose
         self._dispatcher = Dispatcher()
         self._draft = Draft(self.ledger)
         self._backing_off: dict[JobState, BackingOff] = {}
@@ -154,9 +162,11 @@ class Engine:
             return self._checked_draft(self._fallback)
 
     def _checked_draft(self, policy: Policy) -> Draft:
-        draft = Draft(self.ledger, self._network.chooser if self._network else None)
+        draft = Draft(self.ledger, self._chooser)
         try:
             policy.plan(draft)
+            if self._reclaimer:
+                self._reclaimer.plan(draft)
             self._checker.accept(draft.actions)
         except InvalidPlan:
             draft.undo()
@@ -172,14 +182,22 @@ class Engine:
         if self._shut_out.pop(job.id, None):
             # Its back end sends it again when the nodes that it may use have changed.
             del self.ledger.jobs[job.id]
-        if configs := self._hostable(job.configs):
+        configs, obstacle = self._hostable(job.configs), None
+        if quotas := self.ledger.quotas:
+            team = job.team or self._estimator.settings.teams.team_of_user.get(job.user, "")
+            job = replace(job, team=team)
+            obstacles = {config: quotas.lasting_obstacle(job, config) for config in configs}
+            configs = tuple(config for config in configs if not obstacles[config])
+            obstacle = next(iter(obstacles.values()), None)
+        if configs:
             state = self.ledger.jobs[job.id] = JobState(job, next(self._orders), configs)
+            state.waiting_since_s = self.ledger.now_s
             self.ledger.enqueue(state)
         elif configs := tuple(filter(self.ledger.cluster.is_large_enough, job.configs)):
             self.ledger.jobs[job.id] = JobState(job, next(self._orders), configs)
             self._shut_out[job.id] = NoEligibleNode(configs[0].eligible.cause)
         else:
-            self._records.append(JobRefused(job.id))
+            self._records.append(JobRefused(job.id, obstacle))
 
     def _hear(self, event: RunProgressed) -> bool:
         if (run := self.ledger.runs.get(event.run_id)) and run.sample is None:

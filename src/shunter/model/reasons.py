@@ -17,6 +17,8 @@ class Fragmented:
     kind: str
     parts: tuple[int, ...]
     free: int
+    preemptible: int = 0
+    """Devices that it could take from other jobs, if the free ones alone are too few."""
 
 
 @dataclass(frozen=True, slots=True)

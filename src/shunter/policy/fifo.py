@@ -11,23 +11,35 @@ from shunter.state.ledger import Ledger
 
 
 class Fifo(Policy):
-    """Nothing passes the head, which takes the fastest kind that is free."""
+    """Nothing passes the head, which takes the fastest kind that is free.
+
+    A head that waits for a quota holds up only its own team.
+    """
 
     def __init__(self, ledger: Ledger, estimator: Estimator) -> None:
         super().__init__(ledger, estimator)
-        self._queue: SortedDict[int, JobState] = SortedDict()
+        self._queues: dict[str, SortedDict[int, JobState]] = {}
+        """By team. Without quotas there is just one."""
 
     def job_queued(self, state: JobState) -> None:
-        self._queue[state.order] = state
+        team = state.job.team if self.ledger.quotas else ""
+        if team not in self._queues:
+            self._queues[team] = SortedDict()
+        self._queues[team][state.order] = state
 
     def job_dequeued(self, state: JobState) -> None:
-        del self._queue[state.order]
+        del self._queues[state.job.team if self.ledger.quotas else ""][state.order]
 
     def plan(self, draft: Draft) -> None:
-        while self._queue:
-            _, head = self._queue.peekitem(0)
+        queues = list(self._queues.values())
+        while heads := [(queue.peekitem(0), queue) for queue in queues if queue]:
+            (_, head), queue = min(heads)
             options = self.fastest_first(head)
-            if not start_if_free(draft, head, options):
-                draft.decline(head, options[0], draft.capacity.shortage(options[0]))
+            if start_if_free(draft, head, options):
+                continue
+            if admitted := [each for each in options if not draft.over_quota(head, (each,))]:
+                draft.decline(head, admitted[0], draft.capacity.shortage(admitted[0]))
                 draft.decline_rest(Behind(head.job.id))
                 return
+            draft.decline_team(head.job.team, Behind(head.job.id))
+            queues = [other for other in queues if other is not queue]

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from itertools import takewhile
+from math import inf
 
 from sortedcontainers import SortedList
 
@@ -17,13 +18,16 @@ from shunter.state.ledger import Ledger
 Rank = tuple[int, float]
 """Negated priority, then the policy's own measure. Lowest is best."""
 
+_Shape = Options | tuple[Options, str, bool]
+"""What decides whether a job can start. With quotas, so do its team and being preemptible."""
+
 
 class PreemptivePolicy(Policy):
     """Only the best waiting job of each shape is tried, so a pass does not grow with the queue."""
 
     def __init__(self, ledger: Ledger, estimator: Estimator) -> None:
         super().__init__(ledger, estimator)
-        self._waiting: dict[Options, SortedList[tuple[Rank, int, JobState]]] = {}
+        self._waiting: dict[_Shape, SortedList[tuple[Rank, int, JobState]]] = {}
         self._waiting_ranks: dict[JobState, Rank] = {}
         self._running: SortedList[tuple[Rank, int, Run]] = SortedList()
         self._running_ranks: dict[Run, Rank] = {}
@@ -41,15 +45,20 @@ class PreemptivePolicy(Policy):
         return waiting_measure
 
     def plan(self, draft: Draft) -> None:
-        parked: set[Options] = set()
+        parked: set[_Shape] = set()
         self._awaited = {}
         while heads := [jobs[0] for shape, jobs in self._waiting.items() if shape not in parked]:
             for rank, _, state in sorted(heads):
                 if self._start(draft, state, rank):
                     break
-                parked.add(state.configs)
+                parked.add(self._shape(state))
                 for config in state.configs:
-                    self._awaited.setdefault(config.kind, state)
+                    if not draft.over_quota(state, (config,)):
+                        self._awaited.setdefault(config.kind, state)
+
+    def safe_until_s(self, run: Run) -> float:
+        """As published, these policies have no minimum run time."""
+        return -inf
 
     def rerank(self, run: Run) -> None:
         PreemptivePolicy.run_closed(self, run)
@@ -84,20 +93,25 @@ class PreemptivePolicy(Policy):
             for config in group:
                 if start_by_evicting(draft, state, config, self.worse_than(rank)):
                     return True
-        draft.decline(state, options[0], draft.capacity.shortage(options[0]))
+        if admitted := [each for each in options if not draft.over_quota(state, (each,))]:
+            draft.decline(state, admitted[0], draft.capacity.shortage(admitted[0]))
         return False
+
+    def _shape(self, state: JobState) -> _Shape:
+        job = state.job
+        return (state.configs, job.team, job.preemptible) if self.ledger.quotas else state.configs
 
     def job_queued(self, state: JobState) -> None:
         rank = self._waiting_ranks[state] = -state.job.priority, self.waiting_measure(state)
-        if state.configs not in self._waiting:
-            self._waiting[state.configs] = SortedList()
-        self._waiting[state.configs].add((rank, state.order, state))
+        if (shape := self._shape(state)) not in self._waiting:
+            self._waiting[shape] = SortedList()
+        self._waiting[shape].add((rank, state.order, state))
 
     def job_dequeued(self, state: JobState) -> None:
-        jobs = self._waiting[state.configs]
+        jobs = self._waiting[shape := self._shape(state)]
         jobs.remove((self._waiting_ranks.pop(state), state.order, state))
         if not jobs:
-            del self._waiting[state.configs]
+            del self._waiting[shape]
 
     def run_opened(self, run: Run) -> None:
         if run.state.job.preemptible:

@@ -8,9 +8,12 @@ from shunter.model.job import Config
 from shunter.model.reasons import BehindReservation
 from shunter.policy.base import Options, Policy
 from shunter.policy.order.backlog import Backlog, Lane
-from shunter.policy.place.eviction import LowerPriority, start_by_evicting
+from shunter.policy.place.eviction import LowerPriority
+from shunter.policy.place.preemption import await_min_run, preempt, shortage_despite
+from shunter.policy.place.quota_lines import QuotaLines
 from shunter.policy.place.reservation import Reservation
 from shunter.policy.place.timetable import Timetable
+from shunter.state.capacity import NodeFilter
 from shunter.state.draft import Draft
 from shunter.state.entries import JobState, Run
 from shunter.state.ledger import Ledger
@@ -26,6 +29,7 @@ class QueueingPolicy(Policy):
         self.backlog = Backlog(self, self.options, self.length_s)
         self.timetable = Timetable(ledger, self._run_length_s)
         self._lower_priority = LowerPriority(ledger)
+        self._lines = QuotaLines(ledger.quotas) if ledger.quotas else None
         self.reservation: Reservation | None = None
 
     def options(self, state: JobState) -> Options:
@@ -74,7 +78,8 @@ class QueueingPolicy(Policy):
         capacity, shapes = draft.capacity, self.backlog.by_shape
         if any(capacity.find(config) for options in shapes for config in options):
             return True
-        if shapes and self._lower_priority.any_below(self.ledger.highest_priority):
+        # With teams every lane is visited, as guarantees defer to the order within a team.
+        if shapes and (self._lines or self._lower_priority.any_below(self.ledger.highest_priority)):
             return True
         for options in shapes:
             draft.decline_shape(options[0], capacity.shortage(options[0]))
@@ -82,14 +87,22 @@ class QueueingPolicy(Policy):
 
     def try_start(self, draft: Draft, state: JobState, options: Options) -> bool:
         """Start a job unless it would delay the reservation. If it is blocked, it may get it."""
+        if self._lines:
+            if self._lines.holds_back(draft, state, options):
+                return False
+            if not (admitted := self._lines.admitted(state, options)):
+                # It may still take the place of a lower priority under the same limit.
+                started = self._evict_for(draft, state, options)
+                if not started:
+                    self._lines.join(state, options)
+                return started
+            options = admitted
         fitting = False
         for config in options:
             if placement := draft.find(state, config):
                 fitting = True
-                if self.reservation and not self._ends_in_time(state, config):
-                    if not (
-                        placement := draft.find(state, config, self.reservation.beside(config))
-                    ):
+                if self.reservation and (beside := self._confinement(state, config)):
+                    if not (placement := draft.find(state, config, beside)):
                         continue
                     self.reservation.charge(config, placement)
                 draft.start(state, config, placement, batch_size=self.batch_size(state, config))
@@ -102,18 +115,15 @@ class QueueingPolicy(Policy):
             return True
         if not self.reservation:
             self.reservation = Reservation(state, options, draft.capacity, self.timetable)
-        draft.decline(state, options[0], draft.capacity.shortage(options[0]))
         return False
 
     def may_start(self, state: JobState, config: Config) -> bool:
-        if not self.ledger.capacity.find(config):
+        """Whether quotas, free devices and the reservation allow it. Nothing is changed."""
+        capacity, quotas = self.ledger.capacity, self.ledger.quotas
+        if not capacity.find(config) or (quotas and quotas.obstacle(state.job, config)):
             return False
-        reserved = self.reservation
-        return (
-            not reserved
-            or self._ends_in_time(state, config)
-            or bool(self.ledger.capacity.find(config, reserved.beside(config)))
-        )
+        beside = self._confinement(state, config)
+        return not beside or bool(capacity.find(config, beside))
 
     def backfill_from(self, lane: Lane, options: Options) -> JobState | None:
         """A job of the lane that would be gone before the reserved time."""
@@ -127,18 +137,29 @@ class QueueingPolicy(Policy):
         assert self.reservation
         return self.ledger.now_s + self.length_s(state, config) <= self.reservation.start_s
 
+    def _confinement(self, state: JobState, config: Config) -> NodeFilter | None:
+        """Where a job must stay so as not to delay the reservation, if it would outlast it."""
+        if self.reservation and not self._ends_in_time(state, config):
+            return self.reservation.beside(config)
+        return None
+
     def _evict_for(self, draft: Draft, state: JobState, options: Options) -> bool:
-        priority = state.job.priority
-        if not self._lower_priority.any_below(priority):
-            return False
-        for config in options:
-            victims = self._lower_priority.below(priority)
+        """Start it in place of lower priorities, or else record why it waits."""
+        victims: list[Run] = []
+        if self._lower_priority.any_below(state.job.priority):
+            victims += self._lower_priority.below(state.job.priority)
             if self.reservation:
-                victims = filterfalse(self.reservation.counts_on, victims)
-            if start_by_evicting(draft, state, config, victims, self.batch_size(state, config)):
-                # The victims may fit elsewhere, and their lanes have no turn in this pass.
-                draft.wake_at(draft.now_s)
+                victims = list(filterfalse(self.reservation.counts_on, victims))
+            if any(preempt(self, draft, state, config, victims) for config in options):
                 return True
+            waits = [await_min_run(self, draft, state, config, victims) for config in options]
+            if wait := next(filter(None, waits), None):
+                draft.decline(state, options[0], wait)
+                return False
+        if obstacle := draft.over_quota(state, options):
+            draft.decline_job(state, obstacle)
+        else:
+            draft.decline(state, options[0], shortage_despite(draft, state, options[0], victims))
         return False
 
     def _turn(self, lane: Lane, state: JobState) -> tuple[Rank, Lane, JobState]:

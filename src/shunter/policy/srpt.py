@@ -50,7 +50,9 @@ class Srpt(PreemptivePolicy):
             for config in self.fastest_first(state):
                 if remaining_s(state, config.kind, draft.now_s) >= bar_s - _LEAST_GAIN_S:
                     break
-                if placement := draft.capacity.find(config):
+                if not draft.over_quota(state, (config,)) and (
+                    placement := draft.capacity.find(config)
+                ):
                     draft.stop(run)
                     draft.start(state, config, placement)
                     return True

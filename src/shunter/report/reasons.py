@@ -13,9 +13,10 @@ def describe(reason: reasons.Reason, now_s: float) -> str:
     match reason:
         case reasons.NoFreeDevices(kind, needed, free):
             return f"needs {needed} {kind}, {free or 'none'} free"
-        case reasons.Fragmented(kind, parts, free):
+        case reasons.Fragmented(kind, parts, free, preemptible):
             nodes = "one node" if len(parts) == 1 else f"{len(parts)} nodes"
-            return f"needs {sum(parts)} {kind} on {nodes}; the {free} free are scattered"
+            offer = f"{free + preemptible} free{' or preemptible' if preemptible else ''}"
+            return f"needs {sum(parts)} {kind} on {nodes}; the {offer} are scattered"
         case reasons.NoHostRoom(cpu_milli, memory_mib):
             return f"needs {_host(cpu_milli, memory_mib) or 'a node'}, not free now"
         case reasons.NoIsolatedPath():

@@ -6,13 +6,18 @@ from collections.abc import Sequence
 from shunter.model.cluster import Cluster, Placement
 from shunter.model.fabric import Routing
 from shunter.model.job import WHOLE
+from shunter.model.teams import Teams
 from shunter.state.draft import Action, InvalidPlan
 from shunter.state.entries import Run
 from shunter.state.link_books import LinkBooks
+from shunter.state.team_books import TeamBooks
 
 
 class Checker:
-    def __init__(self, cluster: Cluster, routing: Routing = Routing.AUTO) -> None:
+    def __init__(
+        self, cluster: Cluster, routing: Routing = Routing.AUTO, teams: Teams | None = None
+    ) -> None:
+        self._teams = TeamBooks(teams) if teams else None
         self._links = LinkBooks(cluster.fabric, routing) if cluster.fabric else None
         self._nodes = cluster.nodes
         self._load = [[0] * len(node.devices) for node in cluster.nodes]
@@ -41,6 +46,8 @@ class Checker:
         config, job_id = run.config, run.state.job.id
         if self._links:
             self._links.book(run, sign)
+        if self._teams:
+            self._teams.book(run, sign)
         self._runs_of[job_id] += sign
         if not self._runs_of[job_id]:
             self._runs_of.pop(job_id)
@@ -64,6 +71,8 @@ class Checker:
         if not declared and not _is_allowed_resize(run):
             return "has no such configuration"
         if run.packed and (fault := self._packing_fault(run)):
+            return fault
+        if self._teams and (fault := self._teams.fault(run)):
             return fault
         if run.sample is not None and config.kind not in job.sample_kinds:
             return f"cannot be sampled on {config.kind}"

@@ -1,12 +1,12 @@
 """One pass of a policy: the starts and stops that it wants, all of which can be undone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from math import inf
 from typing import NamedTuple
 
 from shunter.model.cluster import Placement
 from shunter.model.job import Config
-from shunter.model.reasons import Reason
+from shunter.model.reasons import QuotaReason, Reason, WaitingForMinRun
 from shunter.state.capacity import NodeFilter
 from shunter.state.entries import JobState, Run
 from shunter.state.ledger import Ledger
@@ -32,17 +32,28 @@ class Draft:
         self._ledger = ledger
         self.now_s = ledger.now_s
         self.capacity = ledger.capacity
+        self.quotas = ledger.quotas
         self.actions: list[Action] = []
         self.wake_s = inf
-        self._reasons: dict[str | Config | None, Reason] = {}
+        self._reasons: dict[str | tuple[str] | Config | None, Reason] = {}
+        """By job id, by team alone in a tuple, by configuration, or for all the rest."""
 
     def find(
         self, state: JobState, config: Config, allowed: NodeFilter | None = None
     ) -> Placement | None:
         """Where this job should go now, if anywhere."""
+        if self.quotas and self.quotas.obstacle(state.job, config):
+            return None
         if self._chooser:
             return self._chooser(self, state, config, allowed)
         return self.capacity.find(config, allowed)
+
+    def over_quota(self, state: JobState, options: Iterable[Config]) -> QuotaReason | None:
+        """The first option's obstacle, if quotas forbid them all."""
+        if not self.quotas:
+            return None
+        obstacles = [self.quotas.obstacle(state.job, config) for config in options]
+        return obstacles[0] if obstacles and all(obstacles) else None
 
     def start(
         self,
@@ -106,9 +117,16 @@ class Draft:
         """Record why a job waits. It also speaks for unvisited jobs with that configuration."""
         self._reasons[state.job.id] = self._reasons[config] = reason
 
+    def decline_job(self, state: JobState, reason: Reason) -> None:
+        """Record a reason that holds for this job alone."""
+        self._reasons[state.job.id] = reason
+
     def decline_shape(self, config: Config, reason: Reason) -> None:
         """Record one reason for all the jobs that wait for a configuration."""
         self._reasons[config] = reason
+
+    def decline_team(self, team: str, reason: Reason) -> None:
+        self._reasons[(team,)] = reason
 
     def decline_rest(self, reason: Reason) -> None:
         self._reasons[None] = reason
@@ -117,5 +135,10 @@ class Draft:
         return list(self._reasons.values())
 
     def reason(self, state: JobState) -> Reason | None:
-        keys = (state.job.id, None, *state.configs)
+        # Reasons recorded by configuration know no teams, so a quota speaks before them.
+        if not isinstance(self._reasons.get(state.job.id), WaitingForMinRun) and (
+            obstacle := self.over_quota(state, state.configs)
+        ):
+            return obstacle
+        keys = (state.job.id, (state.job.team,), None, *state.configs)
         return next((self._reasons[key] for key in keys if key in self._reasons), None)

@@ -13,7 +13,7 @@ class JobState:
     order: int
     """Its place in submit order."""
     configs: tuple[Config, ...]
-    """Those of its configurations that this cluster can host."""
+    """Those of its configurations that this cluster can host, and its team's quotas admit."""
     run: "Run | None" = None
     stays: int = 0
     """Runs launched so far, samples included."""

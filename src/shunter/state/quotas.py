@@ -101,7 +101,29 @@ class Quotas:
                     gone[team.name, pool] += amount
                 yield run
 
-    def counts_against(self, run: Run, reason: OverLimit) -> bool:
+    def relief(self, job: Job, config: Config, own: list[Run], runs: list[Run]) -> list[Run] | None:
+        """The earliest of `runs` that must go, with `own`, for the limits to admit a start."""
+        leavers: list[Run] = []
+        for run in own:
+            self.book(run, -1)
+        while isinstance(reason := self.obstacle(job, config), OverLimit):
+            others = (run for run in runs if run not in leavers)
+            if not (leaver := next((r for r in others if self._counts_against(r, reason)), None)):
+                break
+            self.book(leaver, -1)
+            leavers.append(leaver)
+        # A large run that came late may have made smaller ones needless.
+        for run in [] if reason else leavers[::-1]:
+            self.book(run, 1)
+            if self.obstacle(job, config):
+                self.book(run, -1)
+            else:
+                leavers.remove(run)
+        for run in own + leavers:
+            self.book(run, 1)
+        return None if reason else leavers
+
+    def _counts_against(self, run: Run, reason: OverLimit) -> bool:
         return (
             run.config.devices > 0
             and reason.kind in (ALL_KINDS, run.config.kind)

@@ -1,6 +1,7 @@
 """Starts the short runs that AlloX's estimator learns from."""
 
 from dataclasses import replace
+from math import inf
 
 from sortedcontainers import SortedList
 
@@ -27,13 +28,20 @@ class Sampler(Listener):
         if not self._wanted:
             return
         policy, held = self._policy, self._policy.reservation
-        priority = max(lane.priority for lane in policy.backlog.lanes())
+        lanes = policy.backlog.lanes()
+        if draft.quotas:
+            lanes = (lane for lane in lanes if not draft.over_quota(lane.oldest, lane.options))
+        priority = max((lane.priority for lane in lanes), default=-inf)
         # A fresh copy, as the runs have changed. Only a gang needs devices kept for it.
         keeps = held and held.state.job.id in policy.ledger.waiting and held.options[0].devices > 1
         reserved = replace(held) if held and keeps else None
         for config, entries in list(self._wanted.items()):
-            while entries and draft.capacity.find(config):
-                _, _, state, fraction = entries[0]
+            passed = 0
+            while passed < len(entries) and draft.capacity.find(config):
+                _, _, state, fraction = entries[passed]
+                if draft.over_quota(state, (config,)):
+                    passed += 1
+                    continue
                 end_s = draft.now_s + fraction * policy.stay_s(state, config)
                 beside = reserved if reserved and reserved.state is not state else None
                 beside = beside if beside and end_s > beside.start_s else None

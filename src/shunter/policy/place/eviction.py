@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from typing import NamedTuple
 
 from shunter.model.job import Config
 from shunter.state.draft import Draft
@@ -25,6 +26,45 @@ def lost_work_s(run: Run, now_s: float) -> float:
     return unsaved_s if unsaved_s <= _LONGEST_BELIEVED_SILENCE_S else 0.0
 
 
+class Choice(NamedTuple):
+    needed: list[Run]
+    considered: list[Run]
+
+
+def choose_victims(
+    draft: Draft, state: JobState, config: Config, victims: Iterable[Run]
+) -> Choice | None:
+    """The earliest `victims` that make room, on the nodes and under the job's limits."""
+    capacity, quotas = draft.capacity, draft.quotas
+    certain = [state.run] if state.run else []
+    victims = (run for run in victims if run is not state.run)
+    if quotas:
+        takeable = list(quotas.takeable(state.job, config, victims))
+        relief = quotas.relief(state.job, config, certain, takeable)
+        if relief is None:
+            return None
+        certain += relief
+        if certain and capacity.find(config):
+            return Choice(certain, certain)
+        victims = [run for run in takeable if run not in relief]
+    opening = first_opening(capacity, config, chain(certain, victims))
+    if opening is None:
+        return None
+    spare, needed = opening.spare, []
+    # Last first, so that the runs most worth keeping get the first claim on what is left over.
+    for run in reversed(opening.leavers[len(certain) :]):
+        overlap = [(spare[node], devices) for node, devices in run.placement if node in spare]
+        if all(room.keeps(devices, run.config, config) for room, devices in overlap):
+            for room, devices in overlap:
+                room.keep(devices, run.config, config)
+        else:
+            needed.append(run)
+    if not certain and (quotas or not needed) and capacity.find(config):
+        # It fits already, so whatever held it back was not these runs.
+        return None
+    return Choice(needed + certain, opening.leavers)
+
+
 def start_by_evicting(
     draft: Draft,
     state: JobState,
@@ -33,31 +73,14 @@ def start_by_evicting(
     batch_size: int | None = None,
 ) -> bool:
     """Start or move a job in place of the earliest `victims` that make room, or change nothing."""
-    capacity = draft.capacity
-    own = [state.run] if state.run else []
-    opening = first_opening(
-        capacity, config, chain(own, (v for v in victims if v is not state.run))
-    )
-    if opening is None:
-        return False
-    spare, needed = opening.spare, []
-    # Last first, so that the runs most worth keeping get the first claim on what is left over.
-    for run in reversed(opening.leavers[len(own) :]):
-        overlap = [(spare[node], devices) for node, devices in run.placement if node in spare]
-        if all(room.keeps(devices, run.config, config) for room, devices in overlap):
-            for room, devices in overlap:
-                room.keep(devices, run.config, config)
-        else:
-            needed.append(run)
-    if not own and not needed and capacity.find(config):
-        # It fits already, so whatever held it back was not these runs.
+    if not (choice := choose_victims(draft, state, config, victims)):
         return False
     mark = draft.mark()
-    for run in needed + own:
+    for run in choice.needed:
         draft.stop(run)
     # Under isolation, runs on other nodes may still hold the links that it needs.
-    holders = (run for run in opening.leavers if run.route and run.state.run is run)
-    while not (placement := capacity.find(config)):
+    holders = (run for run in choice.considered if run.route and run.state.run is run)
+    while not (placement := draft.capacity.find(config)):
         if not (holder := next(holders, None)):
             draft.undo(mark)
             return False
@@ -70,6 +93,7 @@ class LowerPriority(Listener):
     """Preemptible runs, by priority."""
 
     def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
         self._runs: dict[int, dict[int, Run]] = {}
         ledger.listeners.append(self)
 
@@ -77,10 +101,12 @@ class LowerPriority(Listener):
         return bool(self._runs) and min(self._runs) < priority
 
     def below(self, priority: int) -> Iterator[Run]:
-        """The lowest priority first, and within it the newest run."""
+        """The lowest priority first, then the least work lost, then the newest run."""
+        now_s = self._ledger.now_s
         for level in sorted(self._runs):
             if level < priority:
-                yield from reversed(self._runs[level].values())
+                newest_first = reversed(self._runs[level].values())
+                yield from sorted(newest_first, key=lambda run: lost_work_s(run, now_s))
 
     def run_opened(self, run: Run) -> None:
         if run.state.job.preemptible:

@@ -35,6 +35,8 @@ class Packer(Listener):
         for config in options:
             if config.kind not in state.job.pack_kinds or config.parts != (1,):
                 continue
+            if draft.over_quota(state, (config,)):
+                continue
             fitting = [
                 (sum(kept), -host.id, host)
                 for host in self.hosts

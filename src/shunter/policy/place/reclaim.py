@@ -1,0 +1,137 @@
+"""Makes good the teams' guarantees after any policy's pass."""
+
+from collections import Counter
+from collections.abc import Iterator
+from heapq import heapify, heappop, heappush
+
+from sortedcontainers import SortedDict
+
+from shunter.model.job import Config
+from shunter.model.reasons import Behind, BehindReservation, WaitingForFaster
+from shunter.policy.base import Options, Policy
+from shunter.policy.place.eviction import lost_work_s
+from shunter.policy.place.preemption import await_min_run, preempt
+from shunter.state.draft import Draft
+from shunter.state.entries import JobState, Run
+from shunter.state.ledger import Listener
+from shunter.state.quotas import Quotas
+
+_LaneKey = tuple[str, int, Options, bool]
+
+
+class Reclaimer(Listener):
+    """A job within its guarantee takes free devices, then those of borrowers.
+
+    The policy goes first, and so still orders each team's own jobs. A borrower that it has only
+    just started has not been launched, and gives way at no cost.
+    """
+
+    def __init__(self, policy: Policy, quotas: Quotas) -> None:
+        self._policy = policy
+        self._quotas = quotas
+        self._lanes: dict[_LaneKey, SortedDict[int, JobState]] = {}
+        self._runs: dict[tuple[str, str], dict[Run, None]] = {}
+        """By team and kind."""
+        policy.ledger.listeners.append(self)
+
+    def plan(self, draft: Draft) -> None:
+        turns = list(map(self._turn, self._lanes))
+        heapify(turns)
+        while turns:
+            *_, key = heappop(turns)
+            if key in self._lanes and self._start(draft, self._lanes[key].peekitem(0)[1]):
+                # Other teams, or the victims, may now have a claim of their own.
+                draft.wake_at(draft.now_s)
+                if key in self._lanes:
+                    heappush(turns, self._turn(key))
+
+    def _turn(self, key: _LaneKey) -> tuple[int, int, _LaneKey]:
+        order, state = self._lanes[key].peekitem(0)
+        return -state.job.priority, order, key
+
+    def _start(self, draft: Draft, state: JobState) -> bool:
+        policy, options = self._policy, self._claims(draft, state)
+        for config in options:
+            if placement := draft.find(state, config):
+                draft.start(state, config, placement, batch_size=policy.batch_size(state, config))
+                return True
+        borrowers = {config: self._borrowers(state, config) for config in options}
+        for config, runs in borrowers.items():
+            for victims in self._orders(state, runs):
+                if preempt(policy, draft, state, config, victims):
+                    return True
+        for config, runs in borrowers.items():
+            for victims in self._orders(state, runs):
+                if reason := await_min_run(policy, draft, state, config, victims):
+                    draft.decline_job(state, reason)
+        return False
+
+    def _claims(self, draft: Draft, state: JobState) -> list[Config]:
+        """Its guaranteed configurations, unless it waits for its own good or its own team's."""
+        job, options = state.job, self._policy.fastest_first(state)
+        options = tuple(each for each in options if self._quotas.is_guaranteed(job, each))
+        match draft.reason(state) if options else None:
+            case WaitingForFaster(kind):
+                return [config for config in options if config.kind == kind]
+            case Behind(job_id) | BehindReservation(job_id):
+                ahead = self._policy.ledger.waiting.get(job_id)
+                if ahead and ahead is not state and ahead.job.team == job.team:
+                    return []
+        return list(options)
+
+    def _borrowers(self, state: JobState, config: Config) -> list[Run]:
+        quotas, job, now_s = self._quotas, state.job, self._policy.ledger.now_s
+        runs = [
+            run
+            for alike in self._runs.values()
+            if quotas.has_claim(job, config, next(iter(alike)))
+            for run in alike
+            if run.state.job.preemptible or not run.launched
+        ]
+        return sorted(
+            runs,
+            key=lambda run: (
+                run.config.kind != config.kind,
+                run.launched,
+                not quotas.is_wholly_borrowed(job, run),
+                quotas.distance(job, run),
+                run.state.job.priority,
+                lost_work_s(run, now_s),
+                -run.id,
+            ),
+        )
+
+    def _orders(self, state: JobState, runs: list[Run]) -> Iterator[list[Run]]:
+        """A team gives up only so much, so if the cheapest runs lie scattered, go node by node."""
+        if runs:
+            yield runs
+        if len(runs) > 1 and state.configs[0].devices > 1:
+            capacity, offer = self._policy.ledger.capacity, Counter[int]()
+            for run in runs:
+                for node, devices in run.placement:
+                    free = 0 if node in offer else capacity.free_on(node, run.config.kind)
+                    offer[node] += len(devices) + free
+            yield sorted(runs, key=lambda run: min((-offer[n], n) for n, _ in run.placement))
+
+    def job_queued(self, state: JobState) -> None:
+        if self._quotas.has_guarantee(state.job):
+            self._lanes.setdefault(_lane_key(state), SortedDict())[state.order] = state
+
+    def job_dequeued(self, state: JobState) -> None:
+        if lane := self._lanes.get(key := _lane_key(state)):
+            del lane[state.order]
+            if not lane:
+                del self._lanes[key]
+
+    def run_opened(self, run: Run) -> None:
+        self._runs.setdefault((run.state.job.team, run.config.kind), {})[run] = None
+
+    def run_closed(self, run: Run) -> None:
+        key = run.state.job.team, run.config.kind
+        del self._runs[key][run]
+        if not self._runs[key]:
+            del self._runs[key]
+
+
+def _lane_key(state: JobState) -> _LaneKey:
+    return state.job.team, state.job.priority, state.configs, state.job.preemptible
