@@ -47,6 +47,7 @@ def test_every_reason_has_words():
     ("configs", "words"),
     [
         ([], "needs h100 or a100; here: 2 t4"),
+        ([Config("t4", (2,))], "needs 2 t4, more than its team's quotas ever allow"),
         ([Config("t4", (2, 1))], "needs 3 t4; here: 2"),
         ([Config("t4", memory_mib=2000)], "no node has 1 t4 with 2000 MiB of memory"),
     ],

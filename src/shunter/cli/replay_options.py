@@ -10,11 +10,13 @@ from typing import Annotated, Any
 import typer
 
 from shunter.cli.options import duration, finite
+from shunter.model.cluster import Cluster
 from shunter.model.errors import InputError
 from shunter.model.fabric import Routing
 from shunter.model.references import References
 from shunter.model.settings import Objective, Settings
 from shunter.model.speeds import SpeedTable
+from shunter.model.teams import Teams
 from shunter.sim.scenario import Estimates, Faults, Preemptible, Scenario
 
 
@@ -56,6 +58,9 @@ class ReplayOptions:
             min=0, max=4, callback=finite, help="How much past use counts under shunter; 0 is not."
         ),
     ] = Settings().fairness
+    teams: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Teams' weights, guarantees and limits.")
+    ] = None
     min_run: Annotated[
         float | None, _time("How long a run is safe from preemption; by default ten restarts.")
     ] = None
@@ -119,6 +124,7 @@ class ReplayOptions:
             ),
             speeds=speeds,
             references=partial(_with_built_ins, named),
+            teams=partial(_read_teams, self.teams) if self.teams else None,
             estimates=self.estimates,
             preemptible=self.preemptible,
             faults=Faults(self.node_mtbf, self.node_repair, self.start_delay),
@@ -126,6 +132,12 @@ class ReplayOptions:
             limit=self.limit,
             seed=self.seed,
         )
+
+
+def _read_teams(path: Path, cluster: Cluster) -> Teams:
+    from shunter.formats.teams_file import read_teams
+
+    return read_teams(path, cluster)
 
 
 def _with_built_ins(named: References) -> References:

@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from shunter.cli.options import duration
 from shunter.model.errors import InputError
 from shunter.model.fabric import Routing
 from shunter.model.settings import Settings
+from shunter.model.teams import Teams
 
 if TYPE_CHECKING:
     from shunter.backends.local.machine import Machine, SlotKind
@@ -34,6 +36,17 @@ def run(
     alpha: Annotated[
         float, typer.Option(help="AlloX's fairness knob, from 0 (fairest) to 1 (fastest).")
     ] = Settings().alpha,
+    teams: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Teams' weights, guarantees and limits.")
+    ] = None,
+    min_run: Annotated[
+        float | None,
+        typer.Option(
+            parser=duration,
+            metavar="TIME",
+            help="How long a run is safe from preemption; by default ten restarts.",
+        ),
+    ] = None,
     resize: Annotated[
         bool, typer.Option(help="Choose device count and batch size for jobs that give a range.")
     ] = True,
@@ -71,6 +84,7 @@ def run(
     from shunter.estimate.estimator import Estimator
     from shunter.formats.clusters import read_cluster
     from shunter.formats.jobs_file import read_jobs_file
+    from shunter.formats.teams_file import read_teams
     from shunter.policy.registry import policy_named
     from shunter.report.live_scene import Scene
     from shunter.report.live_summary import summary_data, summary_text
@@ -87,6 +101,7 @@ def run(
     _check_network_options(declared, routing, interleave)
     file = read_jobs_file(jobs, declared)
     machine = _find_machine(file.slots, declared, jobs)
+    tree = read_teams(teams, machine.cluster) if teams else Teams()
     bound = [bind(request, machine.cluster, machine.slot_cores) for request in file.requests]
     launches = {(job.id, kind): each for job, by_kind in bound for kind, each in by_kind.items()}
     folder = new_log_folder(logs)
@@ -102,6 +117,8 @@ def run(
         packing=packing,
         routing=routing,
         interleave=interleave,
+        min_run_s=min_run,
+        teams=tree,
     )
     estimator = Estimator(machine.cluster, settings, partial(consult, machine.hardware_names))
     engine = Engine(machine.cluster, policy_type, estimator, live=True)

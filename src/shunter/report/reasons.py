@@ -71,6 +71,8 @@ def _misfit(config: Config, cluster: Cluster) -> str:
     present = cluster.devices.get(config.kind, 0)
     if config.devices > present:
         return f"needs {config.devices} {config.kind}; here: {present}"
+    if cluster.can_host(config):
+        return f"needs {config.size:g} {config.kind}, more than its team's quotas ever allow"
     host = _host(config.cpu_milli, config.memory_mib)
     return f"no node has {config.parts[0]} {config.kind}" + (f" with {host}" if host else "")
 

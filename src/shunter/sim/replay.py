@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from math import inf
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ from shunter.model.cluster import Cluster
 from shunter.model.events import JobSubmitted
 from shunter.model.fabric import Routing
 from shunter.model.reasons import Fragmented, NoIsolatedPath
-from shunter.model.records import JobFinished, JobPreempted
+from shunter.model.records import JobFinished, JobPreempted, JobRefused
 from shunter.model.replay import NetworkFigures, Replay
 from shunter.model.trace import Trace
 from shunter.policy.preemptive import PreemptivePolicy
@@ -33,6 +34,9 @@ Progress = Callable[[int, int], None]
 class Simulation:
     def __init__(self, trace: Trace, cluster: Cluster, policy: str, scenario: Scenario) -> None:
         policy_type = policy_named(policy)
+        if scenario.teams:
+            settings = replace(scenario.settings, teams=scenario.teams(cluster))
+            scenario = replace(scenario, settings=settings)
         self._policy = policy.lower()
         self._preempts = issubclass(policy_type, PreemptivePolicy)
         self._oracle = policy_type.needs_oracle or scenario.estimates is Estimates.ORACLE
@@ -91,6 +95,8 @@ class Simulation:
                     continue
                 if isinstance(record, JobFinished):
                     world.jobs[record.job_id].outcome.end_s = now_s
+                elif isinstance(record, JobRefused) and record.quota:
+                    self._workload.notes["ask for more than their team's quotas ever allow"] += 1
                 ended += 1
                 if progress and not ended % 64:
                     progress(ended, len(jobs))

@@ -4,9 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from shunter.model.cluster import Cluster
 from shunter.model.references import References
 from shunter.model.settings import Settings
 from shunter.model.speeds import SpeedTable
+from shunter.model.teams import Teams
 
 
 class Estimates(StrEnum):
@@ -42,6 +44,8 @@ class Scenario:
     speeds: SpeedTable = field(default_factory=SpeedTable)
     references: Callable[[], References] = References
     """What a learning policy may consult, each job's own family apart."""
+    teams: Callable[[Cluster], Teams] | None = None
+    """Gives the settings their teams, which must suit each cluster."""
     estimates: Estimates = Estimates.LEARNED
     preemptible: Preemptible = Preemptible.DECLARED
     faults: Faults = field(default_factory=Faults)
