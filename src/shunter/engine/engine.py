@@ -193,7 +193,9 @@ class Engine:
             state = self.ledger.jobs[job.id] = JobState(job, next(self._orders), configs)
             state.waiting_since_s = self.ledger.now_s
             self.ledger.enqueue(state)
-        elif configs := tuple(filter(self.ledger.cluster.is_large_enough, job.configs)):
+        elif not obstacle and (
+            configs := tuple(filter(self.ledger.cluster.is_large_enough, job.configs))
+        ):
             self.ledger.jobs[job.id] = JobState(job, next(self._orders), configs)
             self._shut_out[job.id] = NoEligibleNode(configs[0].eligible.cause)
         else:

@@ -26,6 +26,9 @@ class Policy(Listener, ABC):
     interleaves = False
     """Whether jobs that share links get time shifts, where the operator does not say."""
 
+    limits_fragmentation = False
+    """Whether a job goes where it wastes the least, in place of the best fit."""
+
     def __init__(self, ledger: Ledger, estimator: Estimator) -> None:
         self.ledger = ledger
         self.estimator = estimator

@@ -23,6 +23,7 @@ class Shunter(Allox):
 
     replans_on_progress = True
     interleaves = True
+    limits_fragmentation = True
 
     def __init__(self, ledger: Ledger, estimator: Estimator) -> None:
         super().__init__(ledger, estimator)

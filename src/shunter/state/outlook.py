@@ -68,14 +68,14 @@ def first_opening(capacity: Capacity, config: Config, runs: Iterable[Run]) -> Op
     if len(parts) > 1:
         rooms = {n: Room(capacity, n, config) for n in capacity.nodes_for(config, parts[-1])}
     ready = {node: room for node, room in rooms.items() if room.holds(parts[-1], config)}
-    leavers, eligible = [], config.eligible.nodes
+    leavers, hosts = [], capacity.cluster.hosts(config, parts[-1])
     for run in runs:
         leavers.append(run)
         held = run.config
         for node, devices in run.placement:
             room = rooms.get(node)
             if room is None:
-                if not eligible >> node & 1:
+                if not hosts >> node & 1:
                     continue
                 room = rooms[node] = Room(capacity, node, config)
             room.cpu_milli += held.cpu_milli

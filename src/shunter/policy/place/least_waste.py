@@ -1,0 +1,111 @@
+"""Of a few places for a job on one node, the one that adds least to what nobody can use."""
+
+from collections.abc import Iterator
+from itertools import chain, islice
+
+from shunter.model.cluster import Placement, Slot
+from shunter.model.job import NO_DEVICE, WHOLE, Config
+from shunter.policy.place.mix import Mix, Space
+from shunter.state.bits import members
+from shunter.state.capacity import NodeFilter
+from shunter.state.draft import Chooser, Draft
+from shunter.state.entries import JobState
+from shunter.state.ledger import Ledger
+
+_PARTLY_USED_TRIED = 4
+_BUILDS_TRIED = 8
+"""For each count of free devices, one node is tried of each of so many builds."""
+
+
+class LeastWaste:
+    def __init__(self, ledger: Ledger, first: Chooser | None = None) -> None:
+        """`first` proposes a placement, or has the job wait. By default it is best fit."""
+        self._first = first
+        self._capacity = ledger.capacity
+        self._nodes = ledger.cluster.nodes
+        self._mix = Mix()
+        ledger.listeners.append(self._mix)
+        self._alike = [ledger.cluster.builds[node.build] for node in self._nodes]
+
+    def choose(
+        self, draft: Draft, state: JobState, config: Config, allowed: NodeFilter | None
+    ) -> Placement | None:
+        first = self._first
+        fit = (
+            first(draft, state, config, allowed) if first else self._capacity.find(config, allowed)
+        )
+        if (
+            fit
+            and len(fit) == 1
+            and (config.share < WHOLE or config.cpu_milli or config.memory_mib)
+        ):
+            return self._improve(config, allowed, fit)
+        return fit
+
+    def _improve(self, config: Config, allowed: NodeFilter | None, fit: Placement) -> Placement:
+        """The proposal wins ties."""
+        if config.kind != NO_DEVICE:
+            others = self._with_devices(config, allowed)
+        elif self._nodes[fit[0].node].devices:
+            others = self._without_devices(config, allowed)
+        else:
+            return fit
+        return (min(chain(fit, others), key=lambda slot: self._added_waste(config, slot)),)
+
+    def _with_devices(self, config: Config, allowed: NodeFilter | None) -> Iterator[Slot]:
+        capacity = self._capacity
+        if config.share < WHOLE:
+            yield from islice(capacity.partly_used(config, allowed), _PARTLY_USED_TRIED)
+        likely = capacity.likely_hosts(config)
+        for count, nodes in capacity.nodes_by_free(config.kind):
+            if count >= config.parts[0]:
+                for node in self._some_of(nodes & likely, config, allowed):
+                    yield from capacity.slots(config, [node])
+
+    def _without_devices(self, config: Config, allowed: NodeFilter | None) -> Iterator[Slot]:
+        capacity = self._capacity
+        rest = capacity.likely_hosts(config) & (1 << len(self._nodes)) - 1
+        groups = []
+        for kind in capacity.cluster.devices:
+            for _, nodes in capacity.nodes_by_free(kind):
+                groups.append(nodes & rest)
+                rest &= ~nodes
+        for nodes in (rest, *groups):
+            yield from (Slot(node, ()) for node in self._some_of(nodes, config, allowed))
+
+    def _some_of(self, nodes: int, config: Config, allowed: NodeFilter | None) -> Iterator[int]:
+        admits, count = self._capacity.admits, config.parts[0]
+        for _ in range(_BUILDS_TRIED):
+            if not nodes:
+                return
+            alike = nodes & self._alike[next(members(nodes))]
+            nodes ^= alike
+            fitting = (node for node in members(alike) if admits(node, count, config, allowed))
+            yield from islice(fitting, 1)
+
+    def _added_waste(self, config: Config, slot: Slot) -> float:
+        capacity, node = self._capacity, slot.node
+        kinds, cpu_milli, memory_mib = (
+            self._nodes[node].devices,
+            capacity.cpu_milli[node],
+            capacity.memory_mib[node],
+        )
+        before = capacity.load[node]
+        after = before.copy()
+        for device in slot.devices:
+            after[device] += config.share
+        added = 0.0
+        for kind in dict.fromkeys(kinds):
+            waste = self._mix.typical(kind).waste
+            left = _left(kind, kinds, after)
+            added += waste(
+                Space(left, cpu_milli - config.cpu_milli, memory_mib - config.memory_mib)
+            )
+            added -= waste(Space(_left(kind, kinds, before), cpu_milli, memory_mib))
+        # Rounded, so that a tie is not broken by the error of a sum.
+        return round(added, 6)
+
+
+def _left(kind: str, kinds: tuple[str, ...], loads: list[int]) -> tuple[int, ...]:
+    pairs = zip(kinds, loads, strict=True)
+    return tuple(sorted([WHOLE - load for each, load in pairs if each == kind and load < WHOLE]))
