@@ -93,7 +93,7 @@ class Estimator:
             return self._totals(job, [way])[0]
         cached = self._cached.setdefault(job.model, {}).setdefault(job.id, {})
         if way not in cached:
-            ways = [way, *(Way(config, job.batch_size) for config in job.configs)]
+            ways = list({way: None} | {Way(config, job.batch_size): None for config in job.configs})
             cached.update(zip(ways, self._totals(job, ways), strict=True))
         return cached[way]
 
@@ -152,8 +152,9 @@ class Estimator:
         evidence = self._evidence.setdefault(job.id, _Evidence())
         evidence.samples.setdefault(config.kind, []).append(sample)
         way, total = Way(config, job.batch_size), extrapolate(evidence.samples[config.kind])
-        if job.model and total.spread <= TRUSTED_SPREAD:
-            self._trainings.measured(job, way, max(total.value, SHORTEST_S))
+        trusted = job.model and total.spread <= TRUSTED_SPREAD
+        if trusted and self._trainings.measured(job, way, max(total.value, SHORTEST_S)):
+            self._revise_model(job)
         self._learn(job, way, total)
 
     def sample_failed(self, job: Job, kind: str) -> None:
@@ -178,8 +179,8 @@ class Estimator:
             self._evidence.setdefault(job.id, _Evidence()).totals.clear()
         elif expected == total:
             return False
-        if job.model or job.elastic:
-            self._trainings.reported(job, run.way, report)
+        if (job.model or job.elastic) and self._trainings.reported(job, run.way, report):
+            self._revise_model(job)
         self._learn(job, run.way, total)
         return bool(job.elastic) or abs(kept - 1) > _NEWS
 
@@ -189,8 +190,7 @@ class Estimator:
     def forget(self, job: Job) -> None:
         self._evidence.pop(job.id, None)
         self.traffic.forget(job)
-        for cache in (self._cached, self._best_ways):
-            cache.get(job.model, {}).pop(job.id, None)
+        self._revise_job(job)
         if job.elastic:
             self._trainings.forget(job)
 
@@ -213,11 +213,15 @@ class Estimator:
             first, first_total = next(iter(totals.items()))
             if first.config.kind != way.config.kind and total.spread <= TRUSTED_SPREAD:
                 self.kinds.compare(way.config.kind, first.config.kind, total[0] / first_total[0])
+        self._revise_job(job)
+
+    def _revise_job(self, job: Job) -> None:
         for cache in (self._cached, self._best_ways):
-            if job.model:
-                cache.pop(job.model, None)
-            else:
-                cache.get(None, {}).pop(job.id, None)
+            cache.get(job.model, {}).pop(job.id, None)
+
+    def _revise_model(self, job: Job) -> None:
+        for cache in (self._cached, self._best_ways) if job.model else ():
+            cache.pop(job.model, None)
 
     def _totals(self, job: Job, ways: Sequence[Way]) -> list[Estimate]:
         """Relative times, brought to scale by the most trusted thing that is known of the job."""

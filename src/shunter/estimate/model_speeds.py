@@ -1,7 +1,7 @@
 """One model's speed in every shape: what similar models suggest, bent to fit what was measured."""
 
 from collections.abc import Callable, Sequence
-from math import log, log2
+from math import inf, log, log2
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from shunter.model.references import Estimate, Origin, Shape
 
 _MEASUREMENT_SPREAD = 0.07
 _SHAPES_REMEMBERED = 150
+_WORTH_A_FIT = 0.03
 
 # How far the prior's error is expected to differ between kinds, batch sizes, gang sizes, and
 # all three at once; and over how many doublings a batch or gang size still tells of another.
@@ -33,6 +34,8 @@ class ModelSpeeds:
         self._priors: list[Estimate] = []
         self._features: list[tuple[float, ...]] = []
         self._errors: dict[int, list[float]] = {}
+        self._fitted: dict[int, float] = {}
+        """The mean errors behind the posterior."""
         self._posterior: list[Estimate] = []
 
     def speeds(self, steps: Sequence[Step]) -> list[Estimate]:
@@ -44,13 +47,18 @@ class ModelSpeeds:
             self._posterior = self._fit()
         return [self._posterior[row] for row in rows]
 
-    def measured(self, step: Step, samples_per_s: float) -> None:
+    def measured(self, step: Step, samples_per_s: float) -> bool:
+        """Says whether `speeds` may have changed. A repeat that agrees is not worth a new fit."""
         row = self._row(step)
         errors = self._errors.pop(row, [])[-7:]
         self._errors[row] = [*errors, log(samples_per_s / self._priors[row].value)]
         if len(self._errors) > _SHAPES_REMEMBERED:
             del self._errors[next(iter(self._errors))]
-        self._posterior = []
+        mean = sum(self._errors[row]) / len(self._errors[row])
+        if abs(mean - self._fitted.get(row, inf)) < _WORTH_A_FIT:
+            return False
+        self._posterior, self._fitted = [], {}
+        return True
 
     def _row(self, step: Step) -> int:
         if step not in self._rows:
@@ -72,7 +80,8 @@ class ModelSpeeds:
         cross = _covariance(features[:, None], features[seen])
         noise = [_MEASUREMENT_SPREAD**2 / len(errors) for errors in self._errors.values()]
         weights = cross @ np.linalg.inv(cross[seen] + np.diag(noise))
-        shifts = weights @ [sum(errors) / len(errors) for errors in self._errors.values()]
+        self._fitted = {row: sum(errors) / len(errors) for row, errors in self._errors.items()}
+        shifts = weights @ list(self._fitted.values())
         variances = _covariance(features, features) - (weights * cross).sum(axis=1)
         values = np.array([prior.value for prior in self._priors]) * np.exp(shifts)
         spreads = np.sqrt(np.maximum(variances, 0.0))

@@ -1,6 +1,6 @@
 """How two jobs fare on one device: guessed from similar pairs, then learned by trying."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING
 
 from shunter.model.cluster import Cluster
@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from shunter.estimate.similar.model import Similarity
 
 _UNKNOWN_KEPT = 0.6
+_MOST_HOPES = 1024
+_DOUBT = 0.1
 _PRIOR_WEIGHT = 2.0
 """How many observed pairs the prior counts for, when a model's own record corrects it."""
 
@@ -23,9 +25,11 @@ class Pairs:
     def __init__(self, cluster: Cluster, similarity: "Similarity | None") -> None:
         self._memory_mib = cluster.device_memory_mib
         self._similarity = similarity
+        self._doubt = _DOUBT if similarity else 0.0
         self._priors: dict[Hashable, float] = {}
         self._seen: dict[Hashable, float] = {}
         self._surprises: dict[Hashable, tuple[float, int]] = {}
+        self._hopes: dict[Hashable, dict[Hashable, float]] = {}
 
     def kept(self, job: Job, partner: Job, kind: str) -> float:
         """The fraction of its speed alone that `job` would keep. Zero where they do not fit."""
@@ -40,23 +44,51 @@ class Pairs:
             prior += total / (count + _PRIOR_WEIGHT) / 2
         return min(max(prior, 0.05), 1.0)
 
+    def hopes_among(self, jobs: Sequence[Job], kind: str) -> list[list[float]]:
+        """What each job may keep beside each. An untried pair gets the benefit of the doubt."""
+        if len(self._hopes) > _MOST_HOPES:
+            self._hopes.clear()
+        types, hopes, rows = list(map(type_of, jobs)), self._hopes, []
+        for job, own in zip(jobs, types, strict=True):
+            known = hopes.setdefault((own, kind), {})
+            for partner, other in zip(jobs, types, strict=True):
+                if other not in known:
+                    known[other] = self._hope(job, partner, kind)
+            rows.append([known[other] for other in types])
+        if (held_mib := self._memory_mib.get(kind)) is None:
+            return rows
+        needs_mib = list(map(self._needs_mib, jobs))
+        return [
+            [hope * (own + other <= held_mib) for hope, other in zip(row, needs_mib, strict=True)]
+            for row, own in zip(rows, needs_mib, strict=True)
+        ]
+
     def observed(self, job: Job, partner: Job, kind: str, kept: float) -> None:
         own, other = type_of(job), type_of(partner)
         if (own, other, kind) not in self._seen:
+            self._hopes.clear()
             surprise = kept - self._prior(job, partner, kind)
             for role in ((own, "suffers"), (other, "hurts")):
                 total, count = self._surprises.get(role, (0.0, 0))
                 self._surprises[role] = total + surprise, count + 1
         self._seen[own, other, kind] = min(kept, 1.0)
+        self._hopes.get((own, kind), {}).pop(other, None)
 
     def failed(self, job: Job, partner: Job, kind: str) -> None:
         own, other = type_of(job), type_of(partner)
         self._seen[own, other, kind] = self._seen[other, own, kind] = 0.0
+        self._hopes.clear()
 
     def fit_together(self, job: Job, partner: Job, kind: str) -> bool:
         """Whether their memory fits, as far as it is known."""
         held_mib = self._memory_mib.get(kind)
         return held_mib is None or self._needs_mib(job) + self._needs_mib(partner) <= held_mib
+
+    def _hope(self, job: Job, partner: Job, kind: str) -> float:
+        kept = self.kept(job, partner, kind)
+        # A trial teaches nothing unless the job reports its progress.
+        tried = (type_of(job), type_of(partner), kind) in self._seen
+        return kept if tried or not (kept and job.sample_kinds) else min(kept + self._doubt, 1.0)
 
     def _needs_mib(self, job: Job) -> float:
         if job.device_memory_mib or not (self._similarity and job.model):

@@ -59,14 +59,15 @@ class Trainings:
             return course.samples
         return job.steps and job.steps * (job.batch_size or 1)
 
-    def measured(self, job: Job, way: Way, total_s: float) -> None:
+    def measured(self, job: Job, way: Way, total_s: float) -> bool:
+        """Says whether it changed what is believed of other jobs, as `reported` does."""
         if samples := None if job.elastic else self.samples(job):
-            self._model_speeds(job).measured(_step(None, way), samples / total_s)
+            return self._model_speeds(job).measured(_step(None, way), samples / total_s)
+        return False
 
-    def reported(self, job: Job, way: Way, report: RunProgressed) -> None:
+    def reported(self, job: Job, way: Way, report: RunProgressed) -> bool:
         if not (job.elastic and report.samples_per_s):
-            self.measured(job, way, 1 / report.done_per_s)
-            return
+            return self.measured(job, way, 1 / report.done_per_s)
         self._model_speeds(job).measured(_step(job.elastic, way), report.samples_per_s)
         own = self._by_job.setdefault(job.id, _Course({}))
         shared = self._by_model.setdefault(_name(job), _Course({}))
@@ -78,6 +79,7 @@ class Trainings:
             scale = report.noise_scale or self._noise_scale(job, smallest)
             useful_per_s /= extra_samples(way.batch_size, smallest, scale)
         own.samples = shared.samples = useful_per_s / report.done_per_s
+        return True
 
     def forget(self, job: Job) -> None:
         self._by_job.pop(job.id, None)

@@ -36,14 +36,21 @@ def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
 
 def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
     """The file's text, with every line ending as a line feed."""
+    text = _decoded(read_bytes(path, limit))
+    if text is None or "\0" in text:
+        raise InputError("this is not a text file; save it as CSV or plain text in UTF-8", path)
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _decoded(data: bytes) -> str | None:
+    if data.isascii():
+        # Most files are, and importing the decoder takes longer than reading them.
+        return data.decode()
     from bs4.dammit import UnicodeDammit
 
     # This takes the first encoding that fits. Statistical detectors misread short UTF-8 files.
     encodings = ["utf-8", "windows-1252", "latin-1"]
-    text = UnicodeDammit(read_bytes(path, limit), user_encodings=encodings).unicode_markup
-    if text is None or "\0" in text:
-        raise InputError("this is not a text file; save it as CSV or plain text in UTF-8", path)
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return UnicodeDammit(data, user_encodings=encodings).unicode_markup
 
 
 def read_rows_text(path: Path) -> str:

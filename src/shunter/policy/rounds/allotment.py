@@ -1,148 +1,171 @@
 """One round's decision, before it is placed: who gets which way, alone or in a pair."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from shunter.estimate.estimator import Estimator
-from shunter.model.job import Way
-from shunter.policy.place.packing import TURNS_BEATEN_AT
 from shunter.policy.rounds.bidders import Bidder
 from shunter.policy.rounds.market import Offer, clear
+from shunter.policy.rounds.pairing import Candidates, Pair, standing_pairs
 
-_ATTEMPTS = 4
+_ATTEMPTS = 6
+_CHANGES_AT_ONCE = 8
 _CANDIDATES = 24
-"""Of each role, tried for new pairs in one attempt."""
+"""Of the winners and of the others each, tried for new pairs."""
 
-_LEAST_PAIR_GAIN = 0.03
-
-
-class Pair(NamedTuple):
-    host: Bidder
-    guest: Bidder
-    kind: str
-    value: float
+_PREMIUM = 1e4
+"""Times the highest value, added to a pinned bidder's offers so that nobody outbids it."""
 
 
 class Allotment(NamedTuple):
-    alone: dict[Bidder, Way]
+    alone: dict[Bidder, int]
     pairs: list[Pair]
     value: float
+    prices: list[float]
 
 
 class Allotter:
     """Clears the market, then makes or splits a few pairs, and keeps that if it adds value."""
 
-    def __init__(self, kinds: Sequence[str], estimator: Estimator) -> None:
-        self._kinds = {kind: index for index, kind in enumerate(kinds)}
+    def __init__(
+        self,
+        bidders: list[Bidder],
+        barred: dict[Bidder, set[int]],
+        supply: dict[str, float],
+        estimator: Estimator,
+    ) -> None:
+        """`barred` are the ways that some bidders may not have."""
+        self._kinds, self._supply = list(supply), list(supply.values())
         self._estimator = estimator
-        self._prices = [0.0] * len(kinds)
-        self._bids: dict[Bidder, list[Offer]] = {}
+        self._standing: list[Pair] = []
+        self._packers = [each for each in bidders if each.menu.shared]
+        self._overdue: list[Bidder] = []
+        if self._packers:
+            self._find_standing()
+        self._bids = {each: each.offers for each in bidders}
+        self._ways: dict[Bidder, list[int]] = {}
+        """Behind the offers of each bidder that does not bid for all of its ways."""
+        self._pinned = [each for each in bidders if each.pinned]
+        self._premium = 0.0
+        if self._pinned:
+            self._premium = _PREMIUM * max(offer[2] for each in bidders for offer in each.offers)
+        for each in dict.fromkeys([*self._pinned, *barred]):
+            self._narrow(each, barred.get(each, set()))
 
-    def allot(self, bidders: list[Bidder], supply: list[float]) -> Allotment:
-        standing, kinds = self._standing_pairs(bidders), self._kinds
-        self._bids = {
-            each: [Offer(kinds[w.config.kind], w.config.size, each.value(w)) for w in each.values]
-            for each in bidders
-        }
-        best = self._clear(bidders, standing, supply)
-        changes = 8
-        for _ in range(_ATTEMPTS if any(bidder.shared for bidder in bidders) else 0):
-            prices = self._prices.copy()
-            pairs, made = self._revised_pairs(bidders, best, changes)
-            if not made:
+    def allot(self, prices: list[float]) -> Allotment:
+        """`prices` is a first guess."""
+        best = self._clear(self._standing, prices)
+        if len(self._packers) < 2 or not (best.pairs or any(best.prices)):
+            return best
+        candidates = Candidates(self._likely_to_pair(best), self._kinds, self._estimator.pairs)
+        most, inseparable = _CHANGES_AT_ONCE, set[Pair]()
+        for _ in range(_ATTEMPTS):
+            if not (changes := self._changes(best, candidates, inseparable, most)):
                 break
-            other = self._clear(bidders, pairs, supply)
-            if other.value > best.value * (1 + 1e-9):
+            touched = {each for pair in changes for each in pair[:2]}
+            pairs = [pair for pair in best.pairs if touched.isdisjoint(pair[:2])]
+            other = self._clear(pairs + [p for p in changes if p not in best.pairs], best.prices)
+            if other.value > best.value * (1 + 1e-12):
                 best = other
-            elif made == 1:
-                break
+            elif len(changes) > 1:
+                most = len(changes) // 2
+            elif changes[0] in best.pairs:
+                inseparable.add(changes[0])
             else:
-                self._prices, changes = prices, 1
+                candidates.rule_out(changes[0])
         return best
 
-    def _clear(self, bidders: list[Bidder], pairs: list[Pair], supply: list[float]) -> Allotment:
-        paired = {bidder for pair in pairs for bidder in pair[:2]}
-        singles = [bidder for bidder in bidders if bidder not in paired]
-        bids = [self._bids[each] for each in singles]
-        bids += [[Offer(self._kinds[pair.kind], 1.0, pair.value)] for pair in pairs]
-        won = clear(bids, supply, self._prices)
-        alone = {
-            each: list(each.values)[at]
-            for each, at in zip(singles, won, strict=False)
-            if at is not None
-        }
+    def held_back_by(self, allotment: Allotment) -> list[Bidder]:
+        """The pinned bidders that, at these prices, would otherwise have given something up."""
+        prices, found = allotment.prices, self._overdue.copy()
+        for each in self._pinned:
+            if (at := allotment.alone.get(each)) is not None:
+                kind, size, value = each.offers[at]
+                if value - prices[kind] * size < _surplus(each, prices) - 1e-6 * value:
+                    found.append(each)
+        for pair in allotment.pairs:
+            if _gain(pair, prices) < 0:
+                found += [each for each in pair[:2] if each.pinned]
+        return found
+
+    def _find_standing(self) -> None:
+        for pair, slow in standing_pairs(self._packers, self._estimator.pairs):
+            pinned = [each for each in pair[:2] if each.pinned]
+            if pinned or not slow:
+                self._standing.append(pair)
+            if slow:
+                self._overdue += pinned
+            # Alone, only the host can keep the device without a restart.
+            if (at := (guest := pair.guest).stays) is not None:
+                guest.offers[at] = (*guest.offers[at][:2], guest.after_moving(at))
+                guest.stays = None
+
+    def _narrow(self, bidder: Bidder, barred: set[int]) -> None:
+        floor = premium = 0.0
+        if bidder.pinned and bidder.menu.present is not None:
+            floor, premium = bidder.value(bidder.menu.present), self._premium
+        ways = self._ways[bidder] = [
+            at for at, offer in enumerate(bidder.offers) if at not in barred and offer[2] >= floor
+        ]
+        self._bids[bidder] = [(*bidder.offers[at][:2], bidder.value(at) + premium) for at in ways]
+
+    def _clear(self, pairs: list[Pair], prices: list[float]) -> Allotment:
+        singles = self._bids.copy()
+        shared: list[list[Offer]] = []
+        for host, guest, kind, value, _ in pairs:
+            del singles[host], singles[guest]
+            shared.append([(kind, 1.0, value + self._premium * (host.pinned + guest.pinned))])
+        bids, prices = [*singles.values(), *shared], prices.copy()
+        won = clear(bids, self._supply, prices)
+        alone = {each: at for each, at in zip(singles, won, strict=False) if at is not None}
+        for each, ways in self._ways.items():
+            if each in alone:
+                alone[each] = ways[alone[each]]
         kept = [pair for pair, at in zip(pairs, won[len(singles) :], strict=True) if at is not None]
-        value = sum(bid[at].value for bid, at in zip(bids, won, strict=True) if at is not None)
-        return Allotment(alone, kept, value)
+        value = sum([bid[at][2] for bid, at in zip(bids, won, strict=True) if at is not None])
+        return Allotment(alone, kept, value, prices)
 
-    def _standing_pairs(self, bidders: list[Bidder]) -> list[Pair]:
-        """The pairs that run now, less those that have turned out slower than taking turns."""
-        by_run = {each.state.run: each for each in bidders if each.stays}
-        pairs = []
-        for run, host in by_run.items():
-            if run and run.partner in by_run and run.partner and run.id < run.partner.id:
-                guest = by_run[run.partner]
-                if pair := self._pair(host, guest, run.config.kind, 1.0):
-                    pairs.append(pair)
-        # Alone, only the host can keep the device without a restart.
-        for run, each in by_run.items():
-            if run and run.partner and run.id > run.partner.id:
-                each.stays = None
-        return pairs
+    def _likely_to_pair(self, now: Allotment) -> list[Bidder]:
+        """Winners that gain least alone give up least by sharing. Of the rest, the worthiest."""
+        fixed = {each for pair in now.pairs if _is_pinned(pair) for each in pair[:2]}
+        free = [each for each in self._packers if each not in fixed]
+        winners = [each for each in free if each in now.alone]
+        winners.sort(key=lambda each: _surplus(each, now.prices))
+        others = [each for each in free if each not in now.alone]
+        others.sort(key=lambda each: -each.moving_weight)
+        return winners[:_CANDIDATES] + others[:_CANDIDATES]
 
-    def _pair(self, host: Bidder, guest: Bidder, kind: str, guest_factor: float) -> Pair | None:
-        one, other = host.state.job, guest.state.job
-        kept = (
-            self._estimator.pairs.kept(one, other, kind),
-            self._estimator.pairs.kept(other, one, kind),
-        )
-        if min(kept) <= 0 or sum(kept) < (1.0 if guest_factor == 1 else TURNS_BEATEN_AT):
-            return None
-        value = host.value(host.shared[kind]) * kept[0]
-        value += guest.values[guest.shared[kind]] * guest_factor * kept[1]
-        return Pair(host, guest, kind, value)
-
-    def _surplus(self, bidder: Bidder) -> float:
-        """What it would gain alone, at today's prices."""
-        prices = self._prices
-        return max(0.0, *[value - prices[kind] * size for kind, size, value in self._bids[bidder]])
-
-    def _revised_pairs(
-        self, bidders: list[Bidder], now: Allotment, most: int
-    ) -> tuple[list[Pair], int]:
-        """The pairs after the changes that today's prices favour most, and how many those are."""
-        surplus = {each: self._surplus(each) for each in bidders if each.shared}
-
-        def gain(pair: Pair) -> float:
-            price = self._prices[self._kinds[pair.kind]]
-            return pair.value - price - surplus[pair.host] - surplus[pair.guest]
-
-        changes = [(-gain(pair), pair) for pair in now.pairs if gain(pair) < 0]
-        for pair in self._candidates(surplus, now):
-            if gain(pair) > _LEAST_PAIR_GAIN * pair.value:
-                changes.append((gain(pair), pair))
-        pairs, touched = list(now.pairs), set[Bidder]()
+    def _changes(
+        self, now: Allotment, candidates: Candidates, inseparable: set[Pair], most: int
+    ) -> list[Pair]:
+        """The pairs to split or to make that today's prices favour most."""
+        prices = now.prices
+        costs = {each: _surplus(each, prices) for each in candidates.bidders}
+        changes = []
+        for pair in now.pairs:
+            if (gain := _gain(pair, prices)) < 0 and pair not in inseparable:
+                changes += [] if _is_pinned(pair) else [(-gain, pair)]
+            for each in pair[:2]:
+                if each in costs:
+                    costs[each] += max(gain, 0.0)
+        if len(costs) > 1:
+            changes += candidates.best(prices, list(costs.values()), most)
+        chosen, touched = list[Pair](), set[Bidder]()
         for _, pair in sorted(changes, key=lambda change: -change[0]):
-            if len(touched) < 2 * most and touched.isdisjoint(pair[:2]):
+            if len(chosen) < most and touched.isdisjoint(pair[:2]):
                 touched.update(pair[:2])
-                (pairs.remove if pair in now.pairs else pairs.append)(pair)
-        return pairs, len(touched) // 2
+                chosen.append(pair)
+        return chosen
 
-    def _candidates(self, surplus: dict[Bidder, float], now: Allotment) -> list[Pair]:
-        """Jobs that gain least alone give up least by sharing."""
-        paired = {bidder for pair in now.pairs for bidder in pair[:2]}
-        singles = sorted((each for each in surplus if each not in paired), key=surplus.__getitem__)
-        hosts = [each for each in singles if each in now.alone][:_CANDIDATES]
-        waiting = [each for each in singles if each not in now.alone]
-        waiting.sort(key=lambda each: -max(each.values.values()))
-        found = []
-        for host in hosts:
-            kind, job = now.alone[host].config.kind, host.state.job
-            for guest in (
-                hosts + waiting[:_CANDIDATES] if now.alone[host] == host.shared.get(kind) else ()
-            ):
-                other = guest.state.job
-                allowed = guest is not host and kind in guest.shared
-                if allowed and self._estimator.pairs.fit_together(job, other, kind):
-                    found.append(self._pair(host, guest, kind, guest.moving))
-        return [pair for pair in found if pair]
+
+def _surplus(bidder: Bidder, prices: list[float]) -> float:
+    """What it would gain alone."""
+    return max(0.0, *[value - prices[kind] * size for kind, size, value in bidder.offers])
+
+
+def _gain(pair: Pair, prices: list[float]) -> float:
+    alone = _surplus(pair.host, prices) + _surplus(pair.guest, prices)
+    return pair.value - prices[pair.kind] - alone
+
+
+def _is_pinned(pair: Pair) -> bool:
+    return pair.stands and (pair.host.pinned or pair.guest.pinned)

@@ -1,128 +1,120 @@
 """Shares out devices to the most valuable uses, by finding a price for each kind.
 
-The prices solve the dual of the relaxed problem, in which gangs may be split. Whole gangs are
-then admitted in order of what they gain at those prices.
+The relaxed problem, in which gangs may be split, is solved exactly. If it splits any, whole gangs
+are then admitted in order of what they gain at its prices.
 """
 
-from collections.abc import Sequence
-from itertools import combinations
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from math import inf
 
-import numpy as np
+from shunter.policy.rounds.transport import Transport
 
-_SWEEPS = 4
-_MOST_KINDS_FOR_ALL_SUBSETS = 4
-
-
-class Offer(NamedTuple):
-    kind: int
-    size: float
-    value: float
-
+Offer = tuple[int, float, float]
+"""A kind, the devices wanted of it, and their value."""
 
 Bid = Sequence[Offer]
 """One bidder's alternatives, of which it gets at most one."""
 
+_JUST_ABOVE = 1 + 1e-6
+"""The last slice to fit gains exactly nothing. It is left to compete for the leftovers."""
+
 
 def clear(bids: Sequence[Bid], supply: Sequence[float], prices: list[float]) -> list[int | None]:
     """The offer that each bidder wins. `prices` is both the first guess and a result."""
-    if bids:
-        _settle_prices(*_slices(bids, len(supply)), np.array(supply), prices)
-    ranked = [
-        sorted(
-            ((offer.value - prices[offer.kind] * offer.size, at) for at, offer in enumerate(bid)),
-            reverse=True,
-        )
-        for bid in bids
-    ]
-    order = sorted(
-        (bidder for bidder, bid in enumerate(bids) if bid),
-        key=lambda bidder: -ranked[bidder][0][0] / bids[bidder][ranked[bidder][0][1]].size,
-    )
-    won: list[int | None] = [None] * len(bids)
-    free = list(supply)
-    for bidder in order:
-        for _, at in ranked[bidder]:
-            kind, size, _ = bids[bidder][at]
-            if size <= free[kind]:
-                won[bidder] = at
-                free[kind] -= size
+    kinds, sizes, rows = len(supply), list[float](), list[list[float]]()
+    rigid: dict[int, tuple[int, list[int | None]]] = {}
+    for bidder, bid in enumerate(bids):
+        row, offers = [-inf] * kinds + [0.0], list[int | None]([None] * (kinds + 1))
+        usual = bid[0][1] if bid else 1.0
+        for at, (kind, size, value) in enumerate(bid):
+            if size != usual or offers[kind] is not None:
+                for size, row in _slices(bid, kinds):
+                    sizes.append(size)
+                    rows.append(row)
                 break
+            row[kind], offers[kind] = value / size, at
+        else:
+            rigid[bidder] = len(rows), offers
+            sizes.append(usual)
+            rows.append(row)
+    transport = Transport(sizes, rows, supply, prices)
+    prices[:], homes = transport.prices, transport.homes()
+    whole = {
+        bidder: offers[home]
+        for bidder, (demand, offers) in rigid.items()
+        if (home := homes[demand]) is not None
+    }
+    if len(whole) == len(bids):
+        return list(whole.values())
+    return _admit(bids, whole, list(supply), [price * _JUST_ABOVE for price in prices])
+
+
+def _slices(bid: Bid, kinds: int) -> Iterator[tuple[float, list[float]]]:
+    """An elastic bidder's diminishing steps: the size of each, and its worth a device by kind."""
+    by_size: dict[float, list[float]] = {}
+    for kind, size, value in bid:
+        row = by_size.setdefault(size, [0.0] * (kinds + 1))
+        row[kind] = max(row[kind], value)
+    hull = [(0.0, 0.0)]
+    for size in sorted(by_size):
+        value = max(by_size[size])
+        while len(hull) > 1 and _slope(*hull[-2:]) <= _slope(hull[-1], (size, value)):
+            hull.pop()
+        hull.append((size, value))
+    held, had = 0.0, [0.0] * (kinds + 1)
+    for size, _ in hull[1:]:
+        step = size - held
+        yield step, [(new - old) / step for new, old in zip(by_size[size], had, strict=True)]
+        held, had = size, by_size[size]
+
+
+def _slope(one: tuple[float, float], other: tuple[float, float]) -> float:
+    return (other[1] - one[1]) / (other[0] - one[0])
+
+
+def _admit(
+    bids: Sequence[Bid], whole: dict[int, int | None], free: list[float], prices: list[float]
+) -> list[int | None]:
+    """Each takes what the relaxed problem gave it whole, or else the best that is still free."""
+    turns = []
+    for bidder, bid in enumerate(bids):
+        if bid:
+            gains = [value - prices[kind] * size for kind, size, value in bid]
+            turns.append((-max(gains) / bid[gains.index(max(gains))][1], bidder, gains))
+    won: list[int | None] = [None] * len(bids)
+    for _, bidder, gains in sorted(turns):
+        bid, at = bids[bidder], whole.get(bidder)
+        if at is None or bid[at][1] > free[bid[at][0]]:
+            fitting = [at for at, (kind, size, _) in enumerate(bid) if size <= free[kind]]
+            at = max(fitting, key=gains.__getitem__, default=None)
+        if at is not None:
+            won[bidder] = at
+            free[bid[at][0]] -= bid[at][1]
     _use_leftovers(bids, won, free)
     return won
 
 
-def _slices(bids: Sequence[Bid], kinds: int) -> tuple[np.ndarray, np.ndarray]:
-    """Sizes, and values a device by kind. An elastic bidder is cut into diminishing slices."""
-    sizes, rows = [], []
-    for bid in bids:
-        if bid and all(offer.size == bid[0].size for offer in bid):
-            row = [0.0] * kinds
-            for kind, size, value in bid:
-                row[kind] = max(row[kind], value / size)
-            sizes.append(bid[0].size)
-            rows.append(row)
-            continue
-        by_size: dict[float, list[float]] = {}
-        for kind, size, value in bid:
-            row = by_size.setdefault(size, [0.0] * kinds)
-            row[kind] = max(row[kind], value)
-        held, had = 0.0, [0.0] * kinds
-        while by_size:
-            size = max(by_size, key=lambda size: (max(by_size[size]) - max(had)) / (size - held))
-            sizes.append(size - held)
-            rows.append(
-                [(new - old) / sizes[-1] for new, old in zip(by_size[size], had, strict=True)]
-            )
-            held, had = size, by_size[size]
-            by_size = {size: row for size, row in by_size.items() if size > held}
-    return np.array(sizes), np.array(rows).reshape(-1, kinds)
-
-
-def _settle_prices(
-    sizes: np.ndarray, worth: np.ndarray, supply: np.ndarray, prices: list[float]
-) -> None:
-    """Move groups of prices together, since one at a time they would only chase each other."""
-    kinds, now = len(supply), np.array(prices)
-    for _ in range(_SWEEPS if kinds > 1 else 1):
-        before = now.copy()
-        for group in _groups(kinds, now):
-            gains = worth - now
-            inside = gains[:, group].max(axis=1, initial=-np.inf)
-            gains[:, group] = 0.0
-            margins = inside - gains.max(axis=1, initial=0.0)
-            order = np.argsort(-margins, kind="stable")
-            fitting = int(np.searchsorted(sizes[order].cumsum(), supply[group].sum(), "right"))
-            # Any price between the last slice that fits and the first that does not will clear.
-            low = margins[order[fitting]] if fitting < len(order) else -np.inf
-            high = margins[order[fitting - 1]] if fitting and low > -np.inf else low
-            low = max(low, -now[group].min())
-            now[group] += low + 0.01 * max(high - low, 0.0)
-        if abs(now - before).max() <= 1e-3 * now.max():
-            break
-    prices[:] = now.tolist()
-
-
-def _groups(kinds: int, prices: np.ndarray) -> list[list[int]]:
-    if kinds <= _MOST_KINDS_FOR_ALL_SUBSETS:
-        return [list(g) for n in range(kinds, 0, -1) for g in combinations(range(kinds), n)]
-    dearest_first = np.argsort(-prices, kind="stable").tolist()
-    return [dearest_first[:n] for n in range(kinds, 1, -1)] + [[kind] for kind in range(kinds)]
-
-
 def _use_leftovers(bids: Sequence[Bid], won: list[int | None], free: list[float]) -> None:
-    """Whole gangs leave gaps. Give them to whoever gains most, until nobody would."""
+    """Whole gangs leave gaps. Offer them around, the greatest gain first, while any is taken."""
+
+    def gain(bidder: int, other: int) -> float:
+        at, (kind, size, value) = won[bidder], bids[bidder][other]
+        held_kind, held_size, held_value = (0, 0.0, 0.0) if at is None else bids[bidder][at]
+        return value - held_value if size <= free[kind] + held_size * (kind == held_kind) else 0.0
+
     while any(free):
-        best = None
-        for bidder, (bid, at) in enumerate(zip(bids, won, strict=True)):
-            held = bid[at] if at is not None else Offer(0, 0.0, 0.0)
-            for other, (kind, size, value) in enumerate(bid):
-                fits = size <= free[kind] + held.size * (kind == held.kind)
-                if fits and value > held.value and (not best or value - held.value > best[0]):
-                    best = value - held.value, bidder, other, held
-        if not best:
+        changes = [
+            (-gained, bidder, other)
+            for bidder, bid in enumerate(bids)
+            for other, offer in enumerate(bid)
+            if free[offer[0]] and (gained := gain(bidder, other)) > 0
+        ]
+        if not changes:
             return
-        _, bidder, other, held = best
-        won[bidder] = other
-        free[held.kind] += held.size
-        free[bids[bidder][other].kind] -= bids[bidder][other].size
+        for _, bidder, other in sorted(changes):
+            if gain(bidder, other) > 0:
+                bid, at = bids[bidder], won[bidder]
+                if at is not None:
+                    free[bid[at][0]] += bid[at][1]
+                won[bidder] = other
+                free[bid[other][0]] -= bid[other][1]

@@ -1,89 +1,132 @@
 """Carries out an allotment with as few restarts as it can, and never a useless one."""
 
-from shunter.model.job import Way
+from collections import defaultdict
+from collections.abc import Iterator
+from heapq import heappop, heappush
+from itertools import chain, count, takewhile
+
+from shunter.model.job import Config, Way
 from shunter.policy.place.eviction import start_by_evicting
-from shunter.policy.rounds.allotment import Allotment, Pair
+from shunter.policy.rounds.allotment import Allotment
 from shunter.policy.rounds.bidders import Bidder
+from shunter.policy.rounds.pairing import Pair
+from shunter.policy.rounds.rules import Rules
 from shunter.state.draft import Draft
-from shunter.state.entries import Run
+from shunter.state.entries import JobState, Run
 
 
-def carry_out(
-    draft: Draft, bidders: list[Bidder], allotment: Allotment, outranked: list[Run]
-) -> None:
+class Mover:
     """A job that lost its devices, or won worse ones, keeps running until they are needed."""
-    wanted = allotment.alone | {pair.host: pair.host.shared[pair.kind] for pair in allotment.pairs}
-    standing = {bidder for pair in allotment.pairs if _is_standing(pair) for bidder in pair[:2]}
-    for guest in bidders:
-        run = guest.state.run
-        if run and run.partner and not guest.stays and guest not in standing:
-            draft.stop(run)
-    # Largest first: a gang may push smaller jobs to other nodes, and they are placed after it.
-    pending = sorted(wanted, key=lambda bidder: -wanted[bidder].config.size)
-    while bidder := next((each for each in pending if _wants_change(each, wanted[each])), None):
-        pending.remove(bidder)
-        leaving = [
-            run
-            for each in bidders
-            if (run := each.state.run)
-            and each not in standing
-            and (each not in wanted or (each in pending and wanted[each] != run.way))
-        ]
-        smaller = [
-            run
-            for each in reversed(pending)
-            if (run := each.state.run)
-            and each not in standing
-            and run.way == wanted[each]
-            and run.config.size < wanted[bidder].config.size
-        ]
-        victims = [run for run in outranked if run.state.run is run] + leaving
-        _place(draft, bidder, wanted[bidder], victims, smaller)
-    for pair in allotment.pairs:
-        if not _is_standing(pair):
-            _join(draft, pair)
 
+    def __init__(
+        self,
+        draft: Draft,
+        rules: Rules,
+        bidders: list[Bidder],
+        allotment: Allotment,
+        outranked: list[Run],
+    ) -> None:
+        self._draft, self._rules, self._outranked = draft, rules, outranked
+        self._new_pairs = [pair for pair in allotment.pairs if not pair.stands]
+        self._wanted = allotment.alone | {
+            pair.host: pair.host.menu.shared[pair.kind] for pair in self._new_pairs
+        }
+        standing = {each for pair in allotment.pairs if pair.stands for each in pair[:2]}
+        self._bidders = [each for each in bidders if each not in standing]
+        self._pending: list[tuple[bool, float, int, Bidder]] = []
+        self._ties = count()
+        self._leaving: dict[str, dict[Run, None]] = defaultdict(dict)
+        self._staying: dict[str, list[Run]] = defaultdict(list)
+        self._unplaced: dict[JobState, Bidder] = {}
+        """Winners that are content for now, and are placed only if they get pushed out."""
+        self._hopeless: set[tuple[Config, str]] = set()
 
-def _is_standing(pair: Pair) -> bool:
-    run = pair.host.state.run
-    return bool(run and run.partner and run.partner.state is pair.guest.state)
-
-
-def _wants_change(bidder: Bidder, way: Way) -> bool:
-    run = bidder.state.run
-    if not run:
-        return True
-    return run.way != way and bidder.value(way) > bidder.value(run.way)
-
-
-def _place(draft: Draft, bidder: Bidder, way: Way, victims: list[Run], smaller: list[Run]) -> None:
-    state, run = bidder.state, bidder.state.run
-    # Where the nodes are too broken up for the size that it won, an elastic job takes less.
-    floor = bidder.value(run.way) if run else 0.0
-    lesser = [
-        other
-        for other in bidder.values
-        if other.config.kind == way.config.kind
-        and other.config.size < way.config.size
-        and bidder.value(other) > floor
-    ]
-    for config, batch_size in (way, *sorted(lesser, key=bidder.value, reverse=True)):
-        if free := draft.capacity.find(config):
-            if run:
+    def carry_out(self) -> None:
+        draft = self._draft
+        for each in self._bidders:
+            run = each.state.run
+            if run and run.partner and each.stays is None and not each.pinned:
                 draft.stop(run)
-            placement = draft.find(state, config) or free
+        for each in self._bidders:
+            self._sort_out(each)
+        for runs in self._staying.values() if self._pending else ():
+            runs.sort(key=lambda run: (run.config.size, -run.id))
+        while self._pending:
+            bidder, mark = heappop(self._pending)[-1], draft.mark()
+            if run := bidder.state.run:
+                self._leaving[run.config.kind].pop(run, None)
+            self._place(bidder, self._wanted[bidder])
+            for run, starts, _ in draft.actions[mark:]:
+                self._leaving[run.config.kind].pop(run, None)
+                if not starts and (pushed := self._unplaced.pop(run.state, None)):
+                    self._await_place(pushed)
+        for pair in self._new_pairs:
+            self._join(pair)
+
+    def _sort_out(self, bidder: Bidder) -> None:
+        run, present, at = bidder.state.run, bidder.menu.present, self._wanted.get(bidder)
+        if run and at == present:
+            self._staying[run.config.kind].append(run)
+        elif run:
+            self._leaving[run.config.kind][run] = None
+        if at is None:
+            return
+        if run and present is not None and bidder.value(at) <= bidder.value(present):
+            self._unplaced[bidder.state] = bidder
+        else:
+            self._await_place(bidder)
+
+    def _await_place(self, bidder: Bidder) -> None:
+        # Others may wait for a pinned job's devices. Then the largest, as they push smaller aside.
+        size = bidder.offers[self._wanted[bidder]][1]
+        heappush(self._pending, (not bidder.pinned, -size, next(self._ties), bidder))
+
+    def _place(self, bidder: Bidder, at: int) -> None:
+        # Where the nodes are too broken up for the size that it won, an elastic job takes less.
+        present, (kind, size, _) = bidder.menu.present, bidder.offers[at]
+        floor = bidder.value(present) if bidder.state.run and present is not None else 0.0
+        lesser = [
+            other
+            for other, offer in enumerate(bidder.offers)
+            if offer[0] == kind and offer[1] < size and offer[2] > floor
+        ]
+        for each in (at, *sorted(lesser, key=bidder.value, reverse=True)):
+            if self._start(bidder.state, bidder.menu.ways[each], size):
+                return
+
+    def _start(self, state: JobState, way: Way, won_size: float) -> bool:
+        draft, rules, (config, batch_size) = self._draft, self._rules, way
+        mark, allowed = draft.mark(), rules.open_nodes(state, config)
+        if (free := draft.capacity.find(config, allowed)) and rules.within_quota(state, config):
+            if state.run:
+                draft.stop(state.run)
+            placement = draft.find(state, config, allowed) or free
             draft.start(state, config, placement, batch_size=batch_size)
-            return
-        if start_by_evicting(draft, state, config, victims + smaller, batch_size):
-            return
+            return rules.confirm(mark)
+        if not state.run and (config, state.job.team) in self._hopeless:
+            return False
+        if start_by_evicting(draft, state, config, self._victims(config, won_size), batch_size):
+            return rules.confirm(mark)
+        self._hopeless.add((config, state.job.team))
+        return False
 
+    def _victims(self, config: Config, won_size: float) -> Iterator[Run]:
+        """Lower priorities, then those that must leave anyway, then smaller jobs to push aside."""
+        asks_host = config.cpu_milli or config.memory_mib
+        kinds = dict.fromkeys([config.kind, *(self._leaving if asks_host else ())])
+        leaving = chain.from_iterable(self._leaving[kind] for kind in kinds)
+        smaller = takewhile(lambda run: run.config.size < won_size, self._staying[config.kind])
+        for run in chain(self._outranked, leaving, smaller):
+            if run.state.run is run and not self._rules.is_safe(run):
+                yield run
 
-def _join(draft: Draft, pair: Pair) -> None:
-    host, guest = pair.host.state.run, pair.guest.state
-    config, batch_size = pair.guest.shared[pair.kind]
-    if not host or host.partner or host.way != pair.host.shared[pair.kind]:
-        return
-    if draft.capacity.has_host_room(host.placement[0].node, config):
-        if guest.run:
-            draft.stop(guest.run)
-        draft.start(guest, config, host.placement, batch_size=batch_size, packed=True)
+    def _join(self, pair: Pair) -> None:
+        draft, host, guest = self._draft, pair.host.state.run, pair.guest.state
+        config, batch_size = pair.guest.menu.ways[pair.guest.menu.shared[pair.kind]]
+        if not host or host.partner or host.way != pair.host.menu.ways[self._wanted[pair.host]]:
+            return
+        fits = draft.capacity.has_host_room(host.placement[0].node, config)
+        if fits and self._rules.may_host(host, guest) and self._rules.within_quota(guest, config):
+            if guest.run:
+                draft.stop(guest.run)
+            draft.start(guest, config, host.placement, batch_size=batch_size, packed=True)

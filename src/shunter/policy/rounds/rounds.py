@@ -1,17 +1,16 @@
-"""When a round is held, and who takes part."""
+"""When a round is held, and its steps: appraise, allot and move, one priority at a time."""
 
 from collections.abc import Callable
-from heapq import merge
-from itertools import islice
 from math import inf
 
-from shunter.estimate.estimator import SHORTEST_S
-from shunter.model.job import NO_DEVICE, Way
+from shunter.model.job import NO_DEVICE
 from shunter.model.reasons import Outbid
 from shunter.policy.queueing import QueueingPolicy
 from shunter.policy.rounds.allotment import Allotter
-from shunter.policy.rounds.bidders import Bidder, Prospect, make_bidder
-from shunter.policy.rounds.moves import carry_out
+from shunter.policy.rounds.bidders import Appraiser, Bidder, Prospect, is_movable
+from shunter.policy.rounds.moves import Mover
+from shunter.policy.rounds.roster import Roster
+from shunter.policy.rounds.rules import Rules
 from shunter.state.draft import Draft
 from shunter.state.entries import JobState, Run
 from shunter.state.ledger import Listener
@@ -22,7 +21,6 @@ _GAP_A_BIDDER_S = 0.5
 """Rounds are spaced by their size, which bounds their cost on a large cluster."""
 
 _LONGEST_GAP_S = 6 * 3600.0
-_LEAST_WINDOW, _MOST_WINDOW = 32, 256
 
 
 class Rounds(Listener):
@@ -32,12 +30,10 @@ class Rounds(Listener):
         self._policy = policy
         self._ledger = policy.ledger
         self._weigh = weigh
-        self._kinds = list(self._ledger.cluster.devices)
-        devices = sum(self._ledger.cluster.devices.values())
-        self._window = min(max(2 * devices, _LEAST_WINDOW), _MOST_WINDOW)
-        self._movable: dict[Run, None] = {}
-        self._fixed = dict.fromkeys(self._kinds, 0.0)
-        self._allotters: dict[int, Allotter] = {}
+        self._roster = Roster(self._ledger.cluster, policy.backlog)
+        self._appraiser = Appraiser(policy)
+        self._held = dict.fromkeys(self._ledger.cluster.devices, 0.0)
+        self._prices: dict[int, list[float]] = {}
         self._choosers: set[JobState] = set()
         self._changed = False
         self._earliest_s = 0.0
@@ -50,15 +46,11 @@ class Rounds(Listener):
         return bool(self._choosers)
 
     def hold_if_due(self, draft: Draft) -> None:
-        if not self._movable:
+        if not self._roster.runs:
             return
-        now_s = draft.now_s
-        if now_s >= (self._earliest_s if self._changed else self._latest_s):
-            bidders = self._hold(draft)
-            self._changed = False
-            self._earliest_s = now_s + _GAP_A_BIDDER_S * bidders
-            self._latest_s = now_s + _LONGEST_GAP_S if self._ledger.waiting else inf
-        draft.wake_at(self._earliest_s if self._changed else self._latest_s)
+        if draft.now_s >= self._due_s():
+            self._hold(draft)
+        draft.wake_at(self._due_s())
 
     def job_queued(self, state: JobState) -> None:
         # A job that the last round stopped is no news.
@@ -70,104 +62,87 @@ class Rounds(Listener):
 
     def run_reported(self, run: Run) -> None:
         self._changed = True
+        self._roster.note_news(run)
 
     def run_opened(self, run: Run) -> None:
         self._note_choice(run.state)
-        if _is_movable(run.state) and not run.sample:
-            self._movable[run] = None
+        self._count_held(run, 1)
+        if is_movable(run.state) and not run.sample:
+            self._roster.add(run)
             self._changed = True
-        else:
-            self._count_fixed(run, 1)
 
     def run_closed(self, run: Run) -> None:
         self._choosers.discard(run.state)
+        self._count_held(run, -1)
+        self._roster.discard(run)
         self._changed |= not run.sample
-        if self._movable.pop(run, True):
-            self._count_fixed(run, -1)
+
+    def _due_s(self) -> float:
+        return self._earliest_s if self._changed else max(self._earliest_s, self._latest_s)
 
     def _note_choice(self, state: JobState) -> None:
         job, settings = state.job, self._policy.settings
-        if _is_movable(state) and (
+        if is_movable(state) and (
             len(state.configs) > 1
             or (settings.resize and job.elastic)
             or (settings.packing and job.pack_kinds)
         ):
             self._choosers.add(state)
 
-    def _count_fixed(self, run: Run, sign: int) -> None:
-        # Two fixed jobs on one device take it once.
+    def _count_held(self, run: Run, sign: int) -> None:
+        # Two jobs on one device take it once.
         if run.config.kind != NO_DEVICE and not self._ledger.is_shared(run):
-            self._fixed[run.config.kind] += sign * run.config.size
+            self._held[run.config.kind] += sign * run.config.size
 
-    def _hold(self, draft: Draft) -> int:
-        states = [run.state for run in self._movable] + self._waiting()
-        prospects = list(map(self._prospect, states))
-        tiers: dict[int, list[Bidder]] = {}
-        for prospect, weight in zip(prospects, self._weigh(prospects), strict=True):
-            bidder = make_bidder(prospect, weight, self._policy.settings, draft.now_s)
-            tiers.setdefault(prospect.state.job.priority, []).append(bidder)
-        for priority in sorted(tiers, reverse=True):
-            self._serve(draft, priority, tiers[priority])
-        return len(states)
-
-    def _serve(self, draft: Draft, priority: int, bidders: list[Bidder]) -> None:
-        """One priority at a time, each with what the higher ones have left."""
-        supply = {k: draft.capacity.healthy_devices(k) - self._fixed[k] for k in self._kinds}
-        outranked = []
-        for run in self._movable:
-            if run.state.job.priority > priority:
-                supply[run.config.kind] -= run.config.size / (2 if run.partner else 1)
-            elif run.state.job.priority < priority:
-                outranked.append(run)
-        if priority not in self._allotters:
-            self._allotters[priority] = Allotter(self._kinds, self._policy.estimator)
-        allotment = self._allotters[priority].allot(bidders, [max(s, 0.0) for s in supply.values()])
-        outranked.sort(key=lambda run: (run.state.job.priority, -run.id))
-        carry_out(draft, bidders, allotment, outranked)
-        for state in (bidder.state for bidder in bidders if not bidder.state.run):
-            draft.decline(state, state.configs[0], Outbid())
-
-    def _waiting(self) -> list[JobState]:
-        """The shortest, and a few of the longest and of the oldest."""
-        lanes = [lane for lane in self._policy.backlog.lanes() if _is_movable(lane.oldest)]
-        if sum(len(lane.by_age) for lane in lanes) <= self._window:
-            states = [state for lane in lanes for _, state in lane.by_age]
-        else:
-            few = self._window // 4
-            shortest = islice(merge(*(lane.by_length for lane in lanes)), self._window - 2 * few)
-            longest = merge(*(reversed(lane.by_length) for lane in lanes), reverse=True)
-            oldest = merge(*(lane.by_age for lane in lanes))
-            states = [state for _, _, state in (*shortest, *islice(longest, few))]
-            states += [state for _, state in islice(oldest, few)]
+    def _hold(self, draft: Draft) -> None:
+        running = self._roster.running()
+        states = [run.state for run in running] + self._roster.waiting()
         reserved = self._policy.reservation
         if reserved and not reserved.state.run and reserved.state.configs[0].kind != NO_DEVICE:
             states.append(reserved.state)
-        return list(dict.fromkeys(states))
+        prospects = self._appraiser.prospects(list(dict.fromkeys(states)))
+        bidders = list(map(self._appraiser.bidder, prospects, self._weigh(prospects)))
+        rules = Rules(self._policy, draft, bidders)
+        tiers: dict[int, list[Bidder]] = {}
+        for bidder in bidders:
+            tiers.setdefault(bidder.state.job.priority, []).append(bidder)
+        self._latest_s = inf
+        unfinished = len(running) < len(self._roster.runs)
+        for priority in sorted(tiers, reverse=True):
+            outranked = [
+                run for run in running if run.state.job.priority < priority and run.state.run is run
+            ]
+            outranked.sort(key=lambda run: (run.state.job.priority, -run.id))
+            self._serve(draft, rules, tiers[priority], outranked)
+        self._roster.note_round(bidders)
+        self._changed = False
+        self._earliest_s = draft.now_s + _GAP_A_BIDDER_S * len(bidders)
+        if self._ledger.waiting or unfinished:
+            self._latest_s = min(self._latest_s, draft.now_s + _LONGEST_GAP_S)
 
-    def _prospect(self, state: JobState) -> Prospect:
-        policy, job, run = self._policy, state.job, state.run
-        estimator = policy.estimator
-        left = estimator.left(state, self._ledger.now_s)
-        if _is_movable(state):
-            totals_s = {way: total.value for way, total in policy.ways(state).items()}
-        else:
-            ways = (
-                Way(config, policy.batch_size(state, config)) for config in policy.options(state)
-            )
-            totals_s = {way: estimator.total(job, way).value for way in ways}
-        if job.elastic:
-            best_s = min([estimator.total_s(job, config.kind) for config in state.configs])
-            if run:
-                totals_s.pop(run.way, None)
-                totals_s[run.way] = estimator.total(job, run.way).value
-        else:
-            best_s = min(totals_s.values())
-        if not policy.settings.choose_kind:
-            blind_s = {way[0].parts: time_s for way, time_s in totals_s.items()}
-            totals_s = {way: blind_s[way.config.parts] for way in totals_s}
-        remaining_s = {way: max(left * time_s, SHORTEST_S) for way, time_s in totals_s.items()}
-        return Prospect(state, remaining_s, max(left * best_s, SHORTEST_S))
-
-
-def _is_movable(state: JobState) -> bool:
-    return state.job.preemptible and state.configs[0].kind != NO_DEVICE
+    def _serve(
+        self, draft: Draft, rules: Rules, bidders: list[Bidder], outranked: list[Run]
+    ) -> None:
+        """Bidders of one priority share what is idle, what they hold and what lower ones hold."""
+        supply = {kind: draft.capacity.healthy_devices(kind) - n for kind, n in self._held.items()}
+        on_offer = [run for run in outranked if not rules.pins(run)]
+        for bidder in bidders:
+            if run := bidder.state.run:
+                bidder.pinned = rules.pins(run)
+                on_offer.append(run)
+        for run in on_offer:
+            supply[run.config.kind] += 0.5 if run.partner else run.config.size
+        # Sums of fractions drift, and a hair short of a device would leave it idle.
+        supply = {kind: max(round(devices, 6), 0.0) for kind, devices in supply.items()}
+        priority = bidders[0].state.job.priority
+        allotter = Allotter(bidders, rules.barred(bidders), supply, self._policy.estimator)
+        allotment = allotter.allot(self._prices.get(priority, [0.0] * len(supply)))
+        self._prices[priority] = allotment.prices
+        obstacles = [bidder.state.run for bidder in allotter.held_back_by(allotment)]
+        for run in obstacles + outranked * any(allotment.prices):
+            if run and rules.is_safe(run):
+                self._latest_s = min(self._latest_s, self._policy.safe_until_s(run))
+        Mover(draft, rules, bidders, allotment, outranked).carry_out()
+        reason = Outbid()
+        for state in [bidder.state for bidder in bidders if not bidder.state.run]:
+            draft.decline(state, state.configs[0], reason)
