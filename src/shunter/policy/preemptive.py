@@ -93,8 +93,11 @@ class PreemptivePolicy(Policy):
             for config in group:
                 if start_by_evicting(draft, state, config, self.worse_than(rank)):
                     return True
-        if admitted := [each for each in options if not draft.over_quota(state, (each,))]:
-            draft.decline(state, admitted[0], draft.capacity.shortage(admitted[0]))
+        for config in self.fastest_first(state):
+            if not draft.over_quota(state, (config,)):
+                awaited = config not in options and Behind(self._awaited[config.kind].job.id)
+                draft.decline(state, config, awaited or draft.capacity.shortage(config))
+                break
         return False
 
     def _shape(self, state: JobState) -> _Shape:

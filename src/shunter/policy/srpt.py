@@ -50,6 +50,12 @@ class Srpt(PreemptivePolicy):
             for config in self.fastest_first(state):
                 if remaining_s(state, config.kind, draft.now_s) >= bar_s - _LEAST_GAIN_S:
                     break
+                quotas = draft.quotas
+                if quotas and not (
+                    quotas.is_borrowing(run) or quotas.is_guaranteed(state.job, config)
+                ):
+                    # It would give up devices that are safe for ones that anybody may take.
+                    continue
                 if not draft.over_quota(state, (config,)) and (
                     placement := draft.capacity.find(config)
                 ):

@@ -1,5 +1,6 @@
 """One pass of a policy: the starts and stops that it wants, all of which can be undone."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from math import inf
 from typing import NamedTuple
@@ -33,8 +34,10 @@ class Draft:
         self.now_s = ledger.now_s
         self.capacity = ledger.capacity
         self.quotas = ledger.quotas
+        self.runs = ledger.runs.values()
         self.actions: list[Action] = []
-        self.wake_s = inf
+        self._wake_s = inf
+        self._again = False
         self._reasons: dict[str | tuple[str] | Config | None, Reason] = {}
         """By job id, by team alone in a tuple, by configuration, or for all the rest."""
 
@@ -111,7 +114,23 @@ class Draft:
 
     def wake_at(self, time_s: float) -> None:
         """Ask for another pass then, even if nothing happens."""
-        self.wake_s = min(self.wake_s, time_s)
+        if time_s > self.now_s:
+            self._wake_s = min(self._wake_s, time_s)
+        else:
+            self._again = True
+
+    @property
+    def wake_s(self) -> float:
+        return self.now_s if self._again else self._wake_s
+
+    def drop_if_futile(self) -> None:
+        """Undo actions that together leave every job as it ran, and the pass that they ask for."""
+        change = Counter[object]()
+        for run, starts, _ in self.actions:
+            change[run.state, run.way, run.placement, run.sample] += 1 if starts else -1
+        if self.actions and not any(change.values()):
+            self.undo()
+            self._again = False
 
     def decline(self, state: JobState, config: Config, reason: Reason) -> None:
         """Record why a job waits. It also speaks for unvisited jobs with that configuration."""

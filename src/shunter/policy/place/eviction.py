@@ -9,6 +9,7 @@ from shunter.state.draft import Draft
 from shunter.state.entries import JobState, Run
 from shunter.state.ledger import Ledger, Listener
 from shunter.state.outlook import first_opening
+from shunter.state.quotas import Quotas
 
 _LONGEST_BELIEVED_SILENCE_S = 12 * 3600.0
 
@@ -75,6 +76,8 @@ def start_by_evicting(
     """Start or move a job in place of the earliest `victims` that make room, or change nothing."""
     if not (choice := choose_victims(draft, state, config, victims)):
         return False
+    if draft.quotas and _can_reclaim_instead(draft, draft.quotas, state, config, choice.needed):
+        return False
     mark = draft.mark()
     for run in choice.needed:
         draft.stop(run)
@@ -87,6 +90,19 @@ def start_by_evicting(
         draft.stop(holder)
     draft.start(state, config, placement, batch_size=batch_size)
     return True
+
+
+def _can_reclaim_instead(
+    draft: Draft, quotas: Quotas, state: JobState, config: Config, victims: list[Run]
+) -> bool:
+    """A job that took its own team's devices would only send their job to reclaim others."""
+    job = state.job
+    if state.run or not quotas.is_guaranteed(job, config):
+        return False
+    if all(quotas.has_claim(job, config, run) for run in victims):
+        return False
+    runs = [r for r in draft.runs if r.state.job.preemptible and quotas.has_claim(job, config, r)]
+    return choose_victims(draft, state, config, runs) is not None
 
 
 class LowerPriority(Listener):

@@ -40,10 +40,15 @@ class Reclaimer(Listener):
         while turns:
             *_, key = heappop(turns)
             if key in self._lanes and self._start(draft, self._lanes[key].peekitem(0)[1]):
-                # Other teams, or the victims, may now have a claim of their own.
+                # The policy's reasons and reservation are out of date.
                 draft.wake_at(draft.now_s)
                 if key in self._lanes:
                     heappush(turns, self._turn(key))
+        # Else a policy that keeps asking for what a guarantee takes back would never come to rest.
+        draft.drop_if_futile()
+        if not all(action.starts for action in draft.actions):
+            # A stop frees quota, perhaps for a job that has had its turn.
+            draft.wake_at(draft.now_s)
 
     def _turn(self, key: _LaneKey) -> tuple[int, int, _LaneKey]:
         order, state = self._lanes[key].peekitem(0)
@@ -59,6 +64,8 @@ class Reclaimer(Listener):
         for config, runs in borrowers.items():
             for victims in self._orders(state, runs):
                 if preempt(policy, draft, state, config, victims):
+                    for run in (run for run in runs if not run.state.run):
+                        draft.decline_job(run.state, Behind(state.job.id))
                     return True
         for config, runs in borrowers.items():
             for victims in self._orders(state, runs):
@@ -94,7 +101,8 @@ class Reclaimer(Listener):
                 run.config.kind != config.kind,
                 run.launched,
                 not quotas.is_wholly_borrowed(job, run),
-                quotas.distance(job, run),
+                # A near team could claim the devices back from a far one: two stops for one.
+                -quotas.distance(job, run),
                 run.state.job.priority,
                 lost_work_s(run, now_s),
                 -run.id,
