@@ -1,5 +1,7 @@
 """The `shunter` command."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -25,6 +27,9 @@ app.add_typer(estimate, name="estimate")
 
 
 def main() -> None:
+    # Imports make few cycles, and at exit none is worth looking for.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except InputError as error:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
@@ -16,6 +17,7 @@ Layouts = Mapping[str, Sequence[str]]
 """The required columns of each format, by the format's name."""
 
 
+@lru_cache(maxsize=256)
 def column_key(name: str) -> str:
     """The same for `Time limit` and `time_limit`. A kind after `@` keeps its punctuation."""
     column, at, kind = name.lower().partition("@")
