@@ -1,5 +1,6 @@
 """The YAML teams file."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from shunter.model.cluster import Cluster
 from shunter.model.teams import ALL_KINDS, Team, Teams
 
 _LEAST_WEIGHT, _MOST_WEIGHT = 0.001, 1e6
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def _amounts(value: object) -> dict[str, int]:
@@ -32,9 +34,9 @@ def _weight(text: str) -> float:
 
 
 def _name(text: str) -> str:
-    if 0 < len(name := text.strip()) <= MAX_NAME_CHARACTERS and name.isprintable():
+    if 0 < len(name := text.strip()) <= MAX_NAME_CHARACTERS and not _CONTROL.search(name):
         return name
-    raise ValueError(f"must be 1 to {MAX_NAME_CHARACTERS} printable characters")
+    raise ValueError(f"must be 1 to {MAX_NAME_CHARACTERS} characters, on one line")
 
 
 _Name = Annotated[str, parsed_by(_name)]
@@ -126,18 +128,18 @@ def _words(count: int, kind: str) -> str:
 def read_teams(path: Path, cluster: Cluster) -> Teams:
     class TeamsFile(BaseModel, extra="forbid"):
         teams: list[_Entry]
-        users: dict[str, _Name] = {}
+        users: dict[str, _Name] | None = None
         _top: tuple[Team, ...] = PrivateAttr()
 
         @model_validator(mode="after")
         def _build(self) -> Self:
             builder = _Builder(cluster)
             self._top = builder.top(self.teams)
-            for user, team in self.users.items():
+            for user, team in (self.users or {}).items():
                 if team not in builder.names:
                     cause = f"there is no team {quoted(team)}; {suggestion(team, builder.names)}"
                     raise PartError(cause, "users", user)
             return self
 
     file = read_yaml(path, TeamsFile)
-    return Teams(file._top, file.users)
+    return Teams(file._top, file.users or {})

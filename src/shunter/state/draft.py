@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from shunter.model.cluster import Placement
 from shunter.model.job import Config
-from shunter.model.reasons import QuotaReason, Reason, WaitingForMinRun
+from shunter.model.reasons import Fragmented, Outbid, QuotaReason, Reason, WaitingForMinRun
 from shunter.state.capacity import NodeFilter
 from shunter.state.entries import JobState, Run
 from shunter.state.ledger import Ledger
@@ -134,6 +134,10 @@ class Draft:
 
     def decline(self, state: JobState, config: Config, reason: Reason) -> None:
         """Record why a job waits. It also speaks for unvisited jobs with that configuration."""
+        earlier = self._reasons.get(state.job.id)
+        if isinstance(reason, Outbid) and isinstance(earlier, Fragmented | WaitingForMinRun):
+            # No bid would have got it those devices.
+            return
         self._reasons[state.job.id] = self._reasons[config] = reason
 
     def decline_job(self, state: JobState, reason: Reason) -> None:

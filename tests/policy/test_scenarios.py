@@ -1,0 +1,152 @@
+"""Cases that schedulers in the field get wrong, under the default policy."""
+
+import pytest
+
+from shunter.model.events import NodeFailed, NodeRecovered, Outcome, RunCheckpointed
+from shunter.model.job import Elastic
+from shunter.model.reasons import BackingOff, Fragmented, WaitingForMinRun
+from shunter.model.records import JobFinished, JobPreempted
+from shunter.model.teams import Team, Teams
+from shunter.state.ledger import Ledger
+from tests.builders import ends, job, replay, row, simulation, starts
+from tests.policy.floor import Floor
+from tests.sim.test_properties import EVERY_FAULT, random_world
+
+HOUR_S = 3600
+
+
+def floor(cluster, **settings):
+    return Floor(cluster, "shunter", **settings)
+
+
+def test_useless_eviction():
+    site = floor("gpu=2x4", teams=Teams((Team("a", limit={"gpu": 4}),)))
+    for n in range(8):
+        site.submit(n, job(str(n), preemptible=n % 4 < 2))
+    protected = [site.running[name].placement[0].node for name in "2367"]
+    assert sorted(protected) == [0, 0, 1, 1]
+    urgent = job("urgent", 4, priority=1, team="a")
+    site.submit(1000, urgent)
+    assert site.stopped == []
+    assert site.reason("urgent") == Fragmented("gpu", (4,), 0, 4)
+    assert site.engine.ledger.quotas.obstacle(urgent, urgent.configs[0]) is None
+
+
+def test_fragmenting_placement():
+    site = floor("gpu=3x4")
+    site.submit(0, job("busy", 2, 2))
+    site.submit(1, job("a", 2, 2), job("b", 4))
+    assert set(site.running) == {"busy", "a", "b"}
+
+
+def test_preemption_loop():
+    site = floor("gpu=1x8", teams=Teams((Team("a", guarantee={"gpu": 8}),)))
+    site.submit(0, job("six", 6, team="a", preemptible=True))
+    site.submit(1, job("borrower", 2, team="b", preemptible=True, priority=5))
+    borrowed = site.running["borrower"].placement
+    site.submit(1000, job("two", 2, team="a", preemptible=True))
+    site.wait(48 * HOUR_S)
+    assert (site.stopped, site.running["two"].placement) == (["borrower"], borrowed)
+
+
+@pytest.mark.parametrize(("recent", "stale"), ["ab", "ba"])
+@pytest.mark.parametrize(("stale_for_s", "goes"), [(5 * HOUR_S, "recent"), (20 * HOUR_S, "stale")])
+def test_checkpoint_blind_victims(recent, stale, stale_for_s, goes):
+    site, now_s = floor("gpu=1x2"), 24 * HOUR_S
+    site.submit(0, job("a", preemptible=True), job("b", preemptible=True))
+    site.tell(now_s - stale_for_s, RunCheckpointed(site.running[stale].run_id))
+    site.tell(now_s - 120, RunCheckpointed(site.running[recent].run_id))
+    site.submit(now_s, job("urgent", priority=1))
+    assert site.stopped == [{"recent": recent, "stale": stale}[goes]]
+
+
+def test_starving_gang():
+    jobs = [("busy", 3600, 8), ("gang", 600, 16), ("long", 3 * HOUR_S, 1), ("short", 1800, 1)]
+    rows = [row(name, n, s, size, time_limit_s=s) for n, (name, s, size) in enumerate(jobs)]
+    expected = {"busy": 0, "gang": 3600, "long": 4200, "short": 3}
+    assert starts(replay(rows, "gpu=2x8", "shunter")) == expected
+
+
+def test_doomed_job():
+    site = floor("gpu=1x1")
+    site.submit(0, job("doomed"), job("second"))
+    site.end(0, "doomed", Outcome.NOT_STARTED, error="no image")
+    assert list(site.running) == ["second"]
+    assert site.reason("doomed") == BackingOff("no image", 2)
+
+
+def test_stale_cache_a_gang_starts_when_its_nodes_come_back():
+    site = floor("gpu=2x2")
+    site.tell(0, NodeFailed(1))
+    site.submit(1, job("gang", 2, 2))
+    assert not site.running
+    site.tell(2, NodeRecovered(1), NodeRecovered(1))
+    assert list(site.running) == ["gang"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_stale_cache_indexes_agree_with_ones_rebuilt_from_scratch(seed):
+    rows, cluster = random_world(seed)
+    rows = [each._replace(team=each.user) for each in rows]
+    teams = Teams((Team("a", guarantee={"fast": 1}), Team("b", limit={"slow": 2})))
+    run = simulation(rows, cluster, "shunter", settings={"teams": teams}, faults=EVERY_FAULT)
+    kept, step = run.engine.ledger, run.engine.step
+
+    def answers(ledger):
+        capacity, quotas = ledger.capacity, ledger.quotas
+        asked = [(state.job, config) for state in kept.jobs.values() for config in state.configs]
+        return (
+            capacity.load,
+            [capacity.free(kind) for kind in cluster.devices],
+            [bool(capacity.find(config)) for _, config in asked],
+            [(quotas.obstacle(*each), quotas.is_guaranteed(*each)) for each in asked],
+        )
+
+    def checked_step(now_s, events):
+        result = step(now_s, events)
+        rebuilt = Ledger(cluster, "auto", teams)
+        for each in kept.runs.values():
+            rebuilt.capacity.take(each.config, each.placement)
+            rebuilt.quotas.book(each, 1)
+        for node, healthy in enumerate(kept.capacity.healthy):
+            rebuilt.capacity.set_health(node, healthy)
+        assert answers(kept) == answers(rebuilt)
+        return result
+
+    run.engine.step = checked_step
+    assert run.run().stays
+
+
+@pytest.mark.parametrize(("min_run_s", "finishes_meanwhile"), [(None, True), (0, False)])
+def test_thrashing(min_run_s, finishes_meanwhile):
+    rows = [row("slow", 0, HOUR_S, preemptible=True)]
+    rows += [row(n, 240 * n, 10, priority=1) for n in range(1, 100)]
+    result = replay(rows, "gpu=1x1", "shunter", restart=300, settings={"min_run_s": min_run_s})
+    assert (ends(result)["slow"] < 240 * 99) == finishes_meanwhile
+
+
+def test_an_urgent_job_wakes_when_the_minimum_run_time_is_over():
+    site = floor("gpu=1x1")
+    site.submit(0, job("low", preemptible=True))
+    site.submit(10, job("urgent", priority=1))
+    assert (site.stopped, site.reason("urgent")) == ([], WaitingForMinRun(300))
+    site.wait(300)
+    assert list(site.running) == ["urgent"]
+
+
+def test_over_eviction():
+    site = floor("gpu=1x8")
+    site.submit(0, job("elastic", 8, preemptible=True, elastic=Elastic(2, 8)))
+    assert site.running["elastic"].config.devices == 8
+    site.submit(1000, job("urgent", priority=1))
+    sizes = {name: start.config.devices for name, start in site.running.items()}
+    assert (sizes, site.stopped) == ({"elastic": 7, "urgent": 1}, ["elastic"])
+
+
+def test_exit_taken_for_success():
+    site = floor("gpu=1x1")
+    site.submit(0, job("low", preemptible=True))
+    site.submit(1000, job("urgent", priority=1))
+    site.end(2000, "urgent")
+    assert site.records == [JobPreempted("low"), JobFinished("urgent")]
+    assert list(site.running) == ["low"]
