@@ -34,6 +34,14 @@ GAVEL = {
     "Gavel B": _gavel("0e4a51.trace", 24),
     "Gavel C": _gavel("b436b2.trace.gz", 32),
 }
+GAVEL_SMALL = {
+    "Gavel D": _gavel("103959.trace", 8),
+    "Gavel E": _gavel("11cb48.trace.gz", 16),
+    "Gavel F": _gavel("2869ce.trace", 16),
+    "Gavel G": _gavel("6214e9.trace.gz", 8),
+}
+"""A few large gangs among many small jobs."""
+
 POLLUX = {
     f"Pollux {n}": Workload(DATA / f"pollux/workloads/workload-{n}.csv", "t4=16x4", DATA / "pollux")
     for n in (1, 2, 3, 4, 6)

@@ -10,10 +10,13 @@ if TYPE_CHECKING:
     from shunter.estimate.similar.model import Similarity
 
 _UNKNOWN_KEPT = 0.6
-_MOST_HOPES = 1024
-_DOUBT = 0.1
 _PRIOR_WEIGHT = 2.0
 """How many observed pairs the prior counts for, when a model's own record corrects it."""
+
+_DOUBT = 0.15
+"""Added to an untried pair's guess: a bad trial costs minutes, and a good pair gains for days."""
+
+_MOST_HOPES = 1024
 
 
 def type_of(job: Job) -> Hashable:

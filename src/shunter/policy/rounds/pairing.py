@@ -9,7 +9,7 @@ from shunter.estimate.pairs import Pairs, type_of
 from shunter.policy.place.packing import TURNS_BEATEN_AT
 from shunter.policy.rounds.bidders import Bidder
 
-_LEAST_PAIR_GAIN = 0.03
+_LEAST_PAIR_GAIN = 0.01
 
 
 class Pair(NamedTuple):

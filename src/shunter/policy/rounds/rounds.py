@@ -4,7 +4,7 @@ from collections.abc import Callable
 from math import inf
 
 from shunter.model.job import NO_DEVICE
-from shunter.model.reasons import Outbid
+from shunter.model.reasons import Outbid, WaitingForMinRun
 from shunter.policy.queueing import QueueingPolicy
 from shunter.policy.rounds.allotment import Allotter
 from shunter.policy.rounds.bidders import Appraiser, Bidder, Prospect, is_movable
@@ -19,6 +19,9 @@ Weigh = Callable[[list[Prospect]], list[float]]
 
 _GAP_A_BIDDER_S = 0.5
 """Rounds are spaced by their size, which bounds their cost on a large cluster."""
+
+_PATIENCE = 0.02
+"""Of a job's time left, for which a round that concerns it may wait for more news."""
 
 _LONGEST_GAP_S = 6 * 3600.0
 
@@ -36,7 +39,9 @@ class Rounds(Listener):
         self._prices: dict[int, list[float]] = {}
         self._choosers: set[JobState] = set()
         self._changed = False
-        self._earliest_s = 0.0
+        self._last_s = self._earliest_s = 0.0
+        self._patience_s = 0.0
+        """How long after the last round a change may go unanswered."""
         self._latest_s = inf
         self._ledger.listeners.append(self)
 
@@ -54,14 +59,15 @@ class Rounds(Listener):
 
     def job_queued(self, state: JobState) -> None:
         # A job that the last round stopped is no news.
-        self._changed |= not state.stays or bool(state.refusals)
+        if not state.stays or state.refusals:
+            self._hurry(state)
         self._note_choice(state)
 
     def job_dequeued(self, state: JobState) -> None:
         self._choosers.discard(state)
 
     def run_reported(self, run: Run) -> None:
-        self._changed = True
+        self._hurry(run.state)
         self._roster.note_news(run)
 
     def run_opened(self, run: Run) -> None:
@@ -69,7 +75,7 @@ class Rounds(Listener):
         self._count_held(run, 1)
         if is_movable(run.state) and not run.sample:
             self._roster.add(run)
-            self._changed = True
+            self._hurry(run.state)
 
     def run_closed(self, run: Run) -> None:
         self._choosers.discard(run.state)
@@ -78,7 +84,15 @@ class Rounds(Listener):
         self._changed |= not run.sample
 
     def _due_s(self) -> float:
-        return self._earliest_s if self._changed else max(self._earliest_s, self._latest_s)
+        answer_s = self._last_s + self._patience_s if self._changed else inf
+        return max(self._earliest_s, min(answer_s, self._latest_s))
+
+    def _hurry(self, state: JobState) -> None:
+        self._changed = True
+        if self._last_s + self._patience_s > self._ledger.now_s:
+            left_s = self._policy.estimator.remaining_s
+            times_s = (left_s(state, config.kind, self._ledger.now_s) for config in state.configs)
+            self._patience_s = min(self._patience_s, _PATIENCE * min(times_s))
 
     def _note_choice(self, state: JobState) -> None:
         job, settings = state.job, self._policy.settings
@@ -106,7 +120,7 @@ class Rounds(Listener):
         tiers: dict[int, list[Bidder]] = {}
         for bidder in bidders:
             tiers.setdefault(bidder.state.job.priority, []).append(bidder)
-        self._latest_s = inf
+        self._last_s, self._patience_s, self._latest_s = draft.now_s, 0.0, inf
         unfinished = len(running) < len(self._roster.runs)
         for priority in sorted(tiers, reverse=True):
             outranked = [
@@ -117,6 +131,8 @@ class Rounds(Listener):
         self._roster.note_round(bidders)
         self._changed = False
         self._earliest_s = draft.now_s + _GAP_A_BIDDER_S * len(bidders)
+        short_s = sorted([prospect.best_s for prospect in prospects])[len(prospects) // 4]
+        self._patience_s = min(_PATIENCE * short_s, _LONGEST_GAP_S)
         if self._ledger.waiting or unfinished:
             self._latest_s = min(self._latest_s, draft.now_s + _LONGEST_GAP_S)
 
@@ -145,4 +161,6 @@ class Rounds(Listener):
         Mover(draft, rules, bidders, allotment, outranked).carry_out()
         reason = Outbid()
         for state in [bidder.state for bidder in bidders if not bidder.state.run]:
-            draft.decline(state, state.configs[0], reason)
+            # One that cannot resume was only passed over for the queue's own reason.
+            if is_movable(state) and not isinstance(draft.reason(state), WaitingForMinRun):
+                draft.decline(state, state.configs[0], reason)

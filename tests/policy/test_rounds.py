@@ -1,0 +1,70 @@
+"""The rules that a round obeys, and its bounds. `similarity` holds rounds for every job."""
+
+import pytest
+
+from shunter.model.job import Config, Job
+from shunter.policy.rounds.rounds import Rounds
+from shunter.sim.scenario import Estimates
+from tests.builders import ends, job, replay, row, simulation, starts, stays
+from tests.policy.floor import Floor
+
+ORACLE = {"estimates": Estimates.ORACLE}
+
+
+def resumable(id, submit, duration, devices=1):
+    return row(id, submit, duration, devices, preemptible=True)
+
+
+def test_a_run_keeps_its_devices_for_the_minimum_run_time_and_not_a_moment_longer():
+    rows = [resumable("long", 0, 5000), resumable("longest", 0, 1e6), resumable("short", 10, 50)]
+    result = replay(rows, "a=1x2", "similarity", settings={"min_run_s": 700}, **ORACLE)
+    assert starts(result)["short"] == 700
+
+
+def test_a_protected_run_still_moves_for_its_own_good():
+    rows = [row("holder", 0, {"a": 100}), row("mover", 1, {"a": 3000, "b": 9000}, preemptible=True)]
+    result = replay(rows, "a=1x1,b=1x1", "similarity", settings={"min_run_s": 5000}, **ORACLE)
+    assert stays(result, "mover")[0] == (1, 100, "b")
+
+
+def test_a_round_does_not_give_away_devices_that_wait_for_the_reserved_job():
+    rows = [
+        row("fixed", 0, 1000),
+        resumable("brief", 0, 100),
+        row("gang", 1, 100, 2),
+        resumable("filler", 2, 1500),
+        resumable("elsewhere", 0, {"b": 1e5}),
+    ]
+    rows = [each._replace(kinds=each.kinds or ("a",)) for each in rows]
+    rows.sort(key=lambda each: each.submit_s)
+    assert starts(replay(rows, "a=1x2,b=1x1", "similarity", **ORACLE))["gang"] == 1000
+
+
+@pytest.mark.parametrize("policy", ["similarity", "shunter"])
+def test_a_few_bid_at_a_time_on_a_large_cluster_and_every_run_gets_its_turn(policy, monkeypatch):
+    sizes, serve = [], Rounds._serve
+
+    def counted(rounds, draft, rules, bidders, outranked):
+        sizes.append(len(bidders))
+        serve(rounds, draft, rules, bidders, outranked)
+
+    monkeypatch.setattr(Rounds, "_serve", counted)
+    rows = [row(f"holder {n}", 0, {"a": 100}) for n in range(320)]
+    rows += [resumable(n, 1, {"a": 1e6, "b": 1e7}) for n in range(320)]
+    result = simulation(rows, "a=40x8,b=40x8", policy, **ORACLE).run()
+    assert max(sizes) < 250
+    assert max(ends(result).values()) < 1.1e6
+
+
+def test_there_are_choices_only_while_a_job_that_can_resume_has_some():
+    floor = Floor("a=1x1,b=1x1", "fairshare")
+    rounds = Rounds(floor.engine._policy, lambda prospects: [1.0] * len(prospects))
+    either = (Config("a"), Config("b"))
+    floor.submit(0, job("one kind", kind="a", preemptible=True), Job("fixed", 0, either))
+    assert not rounds.has_choices
+    floor.submit(1, Job("free", 1, either, preemptible=True))
+    assert rounds.has_choices
+    floor.end(2, "fixed")
+    assert rounds.has_choices
+    floor.end(3, "free")
+    assert not rounds.has_choices
