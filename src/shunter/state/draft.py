@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from shunter.model.cluster import Placement
 from shunter.model.job import Config
-from shunter.model.reasons import Fragmented, Outbid, QuotaReason, Reason, WaitingForMinRun
+from shunter.model.reasons import QuotaReason, Reason, WaitingForMinRun
 from shunter.state.capacity import NodeFilter
 from shunter.state.entries import JobState, Run
 from shunter.state.ledger import Ledger
@@ -38,6 +38,8 @@ class Draft:
         self.actions: list[Action] = []
         self._wake_s = inf
         self._again = False
+        self._met: dict[str, QuotaReason] = {}
+        """By team. It speaks for jobs whose obstacle went away after their turn."""
         self._reasons: dict[str | tuple[str] | Config | None, Reason] = {}
         """By job id, by team alone in a tuple, by configuration, or for all the rest."""
 
@@ -56,7 +58,10 @@ class Draft:
         if not self.quotas:
             return None
         obstacles = [self.quotas.obstacle(state.job, config) for config in options]
-        return obstacles[0] if obstacles and all(obstacles) else None
+        if not (obstacles and obstacles[0] and all(obstacles)):
+            return None
+        self._met[state.job.team] = obstacles[0]
+        return obstacles[0]
 
     def start(
         self,
@@ -134,10 +139,6 @@ class Draft:
 
     def decline(self, state: JobState, config: Config, reason: Reason) -> None:
         """Record why a job waits. It also speaks for unvisited jobs with that configuration."""
-        earlier = self._reasons.get(state.job.id)
-        if isinstance(reason, Outbid) and isinstance(earlier, Fragmented | WaitingForMinRun):
-            # No bid would have got it those devices.
-            return
         self._reasons[state.job.id] = self._reasons[config] = reason
 
     def decline_job(self, state: JobState, reason: Reason) -> None:
@@ -164,4 +165,5 @@ class Draft:
         ):
             return obstacle
         keys = (state.job.id, (state.job.team,), None, *state.configs)
-        return next((self._reasons[key] for key in keys if key in self._reasons), None)
+        recorded = (self._reasons[key] for key in keys if key in self._reasons)
+        return next(recorded, self._met.get(state.job.team))
