@@ -42,6 +42,13 @@ def test_a_job_without_devices_goes_where_the_gpus_are_taken():
     assert placed(nodes, jobs, "fifo") == [1, 0, None]
 
 
+def test_jobs_without_devices_leave_each_gpu_its_cpus():
+    on_gpu, on_cpus = Config("gpu", cpu_milli=8000), Config(NO_DEVICE, (0,), cpu_milli=8000)
+    jobs = [on_gpu] + [on_cpus] * 5 + [on_gpu] * 4
+    assert None not in placed([(1, 16000)] * 5, jobs)
+    assert None in placed([(1, 16000)] * 5, jobs, "fifo")
+
+
 def test_a_fraction_leaves_holes_that_the_usual_job_can_fill():
     jobs = [Config("gpu", share=500)] * 3 + [Config("gpu", share=300)]
     assert placed([(1,)] * 3, jobs, "fifo") == [0, 0, 1, 1]

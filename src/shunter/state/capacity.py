@@ -98,6 +98,10 @@ class Capacity:
             nodes &= self._memory_room.about(config.memory_mib)
         return nodes
 
+    def with_most_cpus(self, nodes: int) -> int:
+        """From a mask of nodes, those that have about the most CPUs left."""
+        return self._cpu_room.roomiest(nodes)
+
     def partly_used(self, config: Config, allowed: NodeFilter | None) -> Iterator[Slot]:
         """Devices in use that have room for a fractional job, the tightest first."""
         for _, node, device in self._pools[config.kind].partly_used.irange((config.share, 0, 0)):

@@ -1,5 +1,6 @@
 """Which nodes may have enough of their CPUs, or of their memory, left."""
 
+from bisect import bisect_left
 from collections.abc import Iterable
 from math import log2
 
@@ -27,6 +28,11 @@ class Headroom:
     def about(self, amount: float) -> int:
         """Every node with this much left, and those that fall short by less than one step."""
         return self._reaching[_level(amount)]
+
+    def roomiest(self, nodes: int) -> int:
+        """Those of these nodes that reach the highest step."""
+        beyond = bisect_left(self._reaching, True, key=lambda reaching: not reaching & nodes)
+        return self._reaching[beyond - 1] & nodes
 
     def set(self, node: int, amount: float) -> None:
         before, after = self._levels[node], _level(amount)

@@ -14,7 +14,7 @@ from shunter.state.ledger import Ledger
 
 _PARTLY_USED_TRIED = 4
 _BUILDS_TRIED = 8
-"""For each count of free devices, one node is tried of each of so many builds."""
+"""For each count of free devices, two nodes are tried of each of so many builds."""
 
 
 class LeastWaste:
@@ -47,7 +47,9 @@ class LeastWaste:
         if config.kind != NO_DEVICE:
             others = self._with_devices(config, allowed)
         elif self._nodes[fit[0].node].devices:
-            others = self._without_devices(config, allowed)
+            # Of equals, the node with the fewest devices: its CPUs can strand the least.
+            slots = self._without_devices(config, allowed)
+            others = iter(sorted(slots, key=lambda slot: len(self._nodes[slot.node].devices)))
         else:
             return fit
         return (min(chain(fit, others), key=lambda slot: self._added_waste(config, slot)),)
@@ -80,8 +82,10 @@ class LeastWaste:
                 return
             alike = nodes & self._alike[next(members(nodes))]
             nodes ^= alike
-            fitting = (node for node in members(alike) if admits(node, count, config, allowed))
-            yield from islice(fitting, 1)
+            # Nodes fill in order, so the first that fits tends to be the fullest.
+            for among in (alike, self._capacity.with_most_cpus(alike)):
+                fitting = (node for node in members(among) if admits(node, count, config, allowed))
+                yield from islice(fitting, 1)
 
     def _added_waste(self, config: Config, slot: Slot) -> float:
         capacity, node = self._capacity, slot.node
