@@ -66,6 +66,7 @@ class Estimator:
         self._evidence: dict[str, _Evidence] = {}
         self._cached: dict[str | None, dict[str, dict[Way, Estimate]]] = {}
         self._best_ways: dict[str | None, dict[str, dict[Way, Estimate]]] = {}
+        self._declared_s: dict[str | None, dict[str, dict[str, float]]] = {}
 
     @cached_property
     def kinds(self) -> KindSpeeds:
@@ -98,7 +99,12 @@ class Estimator:
         return cached[way]
 
     def total_s(self, job: Job, kind: str) -> float:
-        return self.total(job, _declared(job, kind)).value
+        if not job.model:
+            return self.total(job, _declared(job, kind)).value
+        cached = self._declared_s.setdefault(job.model, {}).setdefault(job.id, {})
+        if kind not in cached:
+            cached[kind] = self.total(job, _declared(job, kind)).value
+        return cached[kind]
 
     def ways(self, state: JobState) -> dict[Way, Estimate]:
         """What a job may be given: if it is elastic, each size with its best batch size."""
@@ -216,11 +222,11 @@ class Estimator:
         self._revise_job(job)
 
     def _revise_job(self, job: Job) -> None:
-        for cache in (self._cached, self._best_ways):
+        for cache in (self._cached, self._best_ways, self._declared_s):
             cache.get(job.model, {}).pop(job.id, None)
 
     def _revise_model(self, job: Job) -> None:
-        for cache in (self._cached, self._best_ways) if job.model else ():
+        for cache in (self._cached, self._best_ways, self._declared_s) if job.model else ():
             cache.pop(job.model, None)
 
     def _totals(self, job: Job, ways: Sequence[Way]) -> list[Estimate]:

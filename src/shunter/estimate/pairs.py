@@ -32,7 +32,7 @@ class Pairs:
         self._priors: dict[Hashable, float] = {}
         self._seen: dict[Hashable, float] = {}
         self._surprises: dict[Hashable, tuple[float, int]] = {}
-        self._hopes: dict[Hashable, dict[Hashable, float]] = {}
+        self._hopes: dict[tuple[Hashable, str], dict[Hashable, float]] = {}
 
     def kept(self, job: Job, partner: Job, kind: str) -> float:
         """The fraction of its speed alone that `job` would keep. Zero where they do not fit."""
@@ -69,7 +69,7 @@ class Pairs:
     def observed(self, job: Job, partner: Job, kind: str, kept: float) -> None:
         own, other = type_of(job), type_of(partner)
         if (own, other, kind) not in self._seen:
-            self._hopes.clear()
+            self._revise_hopes(own, other)
             surprise = kept - self._prior(job, partner, kind)
             for role in ((own, "suffers"), (other, "hurts")):
                 total, count = self._surprises.get(role, (0.0, 0))
@@ -80,7 +80,8 @@ class Pairs:
     def failed(self, job: Job, partner: Job, kind: str) -> None:
         own, other = type_of(job), type_of(partner)
         self._seen[own, other, kind] = self._seen[other, own, kind] = 0.0
-        self._hopes.clear()
+        self._revise_hopes(own, other)
+        self._revise_hopes(other, own)
 
     def fit_together(self, job: Job, partner: Job, kind: str) -> bool:
         """Whether their memory fits, as far as it is known."""
@@ -92,6 +93,12 @@ class Pairs:
         # A trial teaches nothing unless the job reports its progress.
         tried = (type_of(job), type_of(partner), kind) in self._seen
         return kept if tried or not (kept and job.sample_kinds) else min(kept + self._doubt, 1.0)
+
+    def _revise_hopes(self, suffers: Hashable, hurts: Hashable) -> None:
+        for (own, _), known in self._hopes.items():
+            known.pop(hurts, None)
+            if own == suffers:
+                known.clear()
 
     def _needs_mib(self, job: Job) -> float:
         if job.device_memory_mib or not (self._similarity and job.model):

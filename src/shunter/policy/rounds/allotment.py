@@ -139,7 +139,7 @@ class Allotter:
     ) -> list[Pair]:
         """The pairs to split or to make that today's prices favour most."""
         prices = now.prices
-        costs = {each: _surplus(each, prices) for each in candidates.bidders}
+        costs = dict(zip(candidates.bidders, candidates.surpluses(prices), strict=True))
         changes = []
         for pair in now.pairs:
             if (gain := _gain(pair, prices)) < 0 and pair not in inseparable:

@@ -23,8 +23,9 @@ def clear(bids: Sequence[Bid], supply: Sequence[float], prices: list[float]) -> 
     """The offer that each bidder wins. `prices` is both the first guess and a result."""
     kinds, sizes, rows = len(supply), list[float](), list[list[float]]()
     rigid: dict[int, tuple[int, list[int | None]]] = {}
+    no_worth, no_offers = [-inf] * kinds + [0.0], list[int | None]([None] * (kinds + 1))
     for bidder, bid in enumerate(bids):
-        row, offers = [-inf] * kinds + [0.0], list[int | None]([None] * (kinds + 1))
+        row, offers = no_worth.copy(), no_offers.copy()
         usual = bid[0][1] if bid else 1.0
         for at, (kind, size, value) in enumerate(bid):
             if size != usual or offers[kind] is not None:

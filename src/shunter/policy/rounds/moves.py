@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from heapq import heappop, heappush
-from itertools import chain, count, takewhile
+from itertools import chain, count
 
 from shunter.model.job import Config, Way
 from shunter.policy.place.eviction import start_by_evicting
@@ -49,8 +49,6 @@ class Mover:
                 draft.stop(run)
         for each in self._bidders:
             self._sort_out(each)
-        for runs in self._staying.values() if self._pending else ():
-            runs.sort(key=lambda run: (run.config.size, -run.id))
         while self._pending:
             bidder, mark = heappop(self._pending)[-1], draft.mark()
             if run := bidder.state.run:
@@ -115,10 +113,14 @@ class Mover:
         asks_host = config.cpu_milli or config.memory_mib
         kinds = dict.fromkeys([config.kind, *(self._leaving if asks_host else ())])
         leaving = chain.from_iterable(self._leaving[kind] for kind in kinds)
-        smaller = takewhile(lambda run: run.config.size < won_size, self._staying[config.kind])
-        for run in chain(self._outranked, leaving, smaller):
+        for run in chain(self._outranked, leaving, self._smaller(config.kind, won_size)):
             if run.state.run is run and not self._rules.is_safe(run):
                 yield run
+
+    def _smaller(self, kind: str, size: float) -> Iterator[Run]:
+        # A generator, as most moves never get this far.
+        runs = [run for run in self._staying[kind] if run.config.size < size]
+        yield from sorted(runs, key=lambda run: (run.config.size, -run.id))
 
     def _join(self, pair: Pair) -> None:
         draft, host, guest = self._draft, pair.host.state.run, pair.guest.state

@@ -40,6 +40,9 @@ class Candidates:
     def __init__(self, bidders: list[Bidder], kinds: Sequence[str], pairs: Pairs) -> None:
         self.bidders = bidders
         as_host, as_guest = np.full((2, len(kinds), len(bidders)), np.nan)
+        offers = [offer for each in bidders for offer in each.offers]
+        self._kinds, self._sizes, self._worths = np.array(offers).reshape(-1, 3).T
+        self._firsts = np.cumsum([0, *(len(each.offers) for each in bidders)])[:-1]
         for column, each in enumerate(bidders):
             for kind, at in each.menu.shared.items():
                 if at == each.stays or not each.pinned:
@@ -51,6 +54,11 @@ class Candidates:
         values = as_host[:, :, None] * kept + as_guest[:, None, :] * others
         sound = (kept > 0) & (others > 0) & (kept + others >= TURNS_BEATEN_AT) & ~np.isnan(values)
         self._values = np.where(sound & ~np.eye(len(bidders), dtype=bool), values, -np.inf)
+
+    def surpluses(self, prices: list[float]) -> list[float]:
+        """What each would gain alone."""
+        gains = self._worths - np.array(prices)[self._kinds.astype(int)] * self._sizes
+        return list(np.maximum.reduceat(gains, self._firsts).clip(0.0).tolist())
 
     def best(
         self, prices: list[float], costs: list[float], most: int

@@ -86,5 +86,5 @@ class Roster:
         long_lanes = nlargest(few, by_length, key=lambda jobs: jobs[-1])
         longest = merge(*map(reversed, long_lanes), reverse=True)
         oldest = merge(*nsmallest(few, [lane.by_age for lane in lanes], key=lambda jobs: jobs[0]))
-        entries = (*islice(shortest, many), *islice(longest, few), *islice(oldest, few))
-        return [entry[-1] for entry in entries]
+        states = [state for _, _, state in (*islice(shortest, many), *islice(longest, few))]
+        return states + [state for _, state in islice(oldest, few)]
