@@ -55,7 +55,7 @@ class ReplayOptions:
     fairness: Annotated[
         float,
         typer.Option(
-            min=0, max=4, callback=finite, help="How much past use counts under shunter; 0 is not."
+            min=0, max=1, callback=finite, help="Under shunter: 1 is fair, 0 ignores owners."
         ),
     ] = Settings().fairness
     teams: Annotated[

@@ -35,7 +35,6 @@ from shunter.model.records import (
 )
 from shunter.policy.base import Policy
 from shunter.policy.fifo import Fifo
-from shunter.policy.place.least_waste import LeastWaste
 from shunter.policy.place.reclaim import Reclaimer
 from shunter.state.checker import Checker
 from shunter.state.draft import Draft, InvalidPlan
@@ -75,9 +74,7 @@ class Engine:
 
             interleave = policy.interleaves if settings.interleave is None else settings.interleave
             self._network = network.NetworkControl(self.ledger, estimator, interleave)
-        self._chooser = self._network.chooser if self._network else None
-        if policy.limits_fragmentation:
-            self._chooser = LeastWaste(self.ledger, self._chooser).choose
+        self._chooser = self._policy.chooser(self._network.chooser if self._network else None)
         self._dispatcher = Dispatcher()
         self._draft = Draft(self.ledger)
         self._backing_off: dict[JobState, BackingOff] = {}

@@ -33,7 +33,7 @@ class Settings:
     """None leaves it to the policy."""
     objective: Objective = Objective.COMPLETION
     fairness: float = 1.0
-    """How much an owner's use counts against its jobs. At 0 owners are ignored."""
+    """From 0 to 1: how much an owner's use counts against its jobs."""
     min_run_s: float | None = None
     """How long a run is safe from preemption. None is ten restarts."""
     teams: Teams = field(default_factory=Teams)

@@ -6,7 +6,7 @@ from math import inf
 from shunter.estimate.estimator import Estimator
 from shunter.model.job import Config, Way
 from shunter.model.references import Estimate
-from shunter.state.draft import Draft
+from shunter.state.draft import Chooser, Draft
 from shunter.state.entries import JobState, Run
 from shunter.state.ledger import Ledger, Listener
 
@@ -26,9 +26,6 @@ class Policy(Listener, ABC):
     interleaves = False
     """Whether jobs that share links get time shifts, where the operator does not say."""
 
-    limits_fragmentation = False
-    """Whether a job goes where it wastes the least, in place of the best fit."""
-
     def __init__(self, ledger: Ledger, estimator: Estimator) -> None:
         self.ledger = ledger
         self.estimator = estimator
@@ -38,6 +35,10 @@ class Policy(Listener, ABC):
     @abstractmethod
     def plan(self, draft: Draft) -> None:
         """Start and stop runs, and say why the jobs that are left must wait."""
+
+    def chooser(self, network: Chooser | None) -> Chooser | None:
+        """What picks a job's place, given what the network would pick. None is best fit."""
+        return network
 
     def fastest_first(self, state: JobState) -> Options:
         if len(state.configs) == 1:

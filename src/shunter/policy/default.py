@@ -1,43 +1,84 @@
 """The default policy."""
 
+from dataclasses import replace
+from math import inf
+
 from shunter.estimate.estimator import Estimator
-from shunter.model.job import Config
-from shunter.policy.allox import Allox
+from shunter.model.job import Config, Way
+from shunter.model.references import Estimate
+from shunter.model.settings import Objective
 from shunter.policy.base import Options
+from shunter.policy.match.kind_choice import KindChoice
+from shunter.policy.match.sampler import Sampler
 from shunter.policy.order.backlog import Lane
+from shunter.policy.order.fair_weights import fair_weights
+from shunter.policy.order.fairness import Fairness
+from shunter.policy.order.objectives import OBJECTIVES
+from shunter.policy.order.overdue import Overdue
+from shunter.policy.order.turns import Turn, Turns
 from shunter.policy.parts import Parts
+from shunter.policy.place.displacement import Displacer
+from shunter.policy.place.least_waste import LeastWaste
+from shunter.policy.queueing import QueueingPolicy
 from shunter.policy.rounds.bidders import Prospect
-from shunter.state.draft import Draft
+from shunter.state.draft import Chooser, Draft
 from shunter.state.entries import JobState
 from shunter.state.ledger import Ledger
 
-_PATIENCE_S = 2 * 86400.0
-"""A job that has waited this long goes first, under a reservation."""
+_KEPT_IF_WITHIN_S = 2 * 3600.0
+"""A gang keeps a reservation that is this near, even against newcomers that outrank it."""
 
-_SHORTEST_FOR_SLOWDOWN_S = 600.0
-_BEARABLE_SLOWDOWN = 3.0
+_LIKE_JOBS_SPREAD = 1.5
+"""A looser forecast than one from like jobs does not overrule a time limit."""
 
 
-class Shunter(Allox):
-    """AlloX with backfill starts jobs. Rounds then move, resize and pack those that allow it."""
+class Shunter(QueueingPolicy):
+    """Owners take fair turns, with backfill. Rounds move, resize and pack jobs that allow it."""
 
     replans_on_progress = True
     interleaves = True
-    limits_fragmentation = True
 
     def __init__(self, ledger: Ledger, estimator: Estimator) -> None:
         super().__init__(ledger, estimator)
+        self._objective = OBJECTIVES[self.settings.objective](self)
+        self._fairness = Fairness(ledger, estimator)
+        self._overdue = Overdue(ledger)
+        self._sampler = Sampler(self)
+        self._kinds = KindChoice(self)
+        self._displacer = Displacer(self, self._fairness)
         self._parts = Parts(self, self._weigh)
+        self._gang: JobState | None = None
+        """The last to hold the reservation."""
+        self._is_overdue_turn = False
+
+    def chooser(self, network: Chooser | None) -> Chooser:
+        self._places = LeastWaste(self.ledger, network)
+        return self._places.choose
 
     def plan(self, draft: Draft) -> None:
         self._parts.before_queue(draft)
-        super().plan(draft)
-        self._parts.after_queue(draft)
+        self._sampler.start_samples(draft)
+        self.reservation = None
+        if self.ledger.waiting:
+            self._objective.begin_pass()
+            if self._displaces or self.anything_could_start(draft) or self._gang_could_reserve():
+                self._serve_queue(draft)
+        self._parts.after_queue(draft, self._holds_rounds)
+        if self.ledger.waiting and self._displaces:
+            draft.wake_at(self._displacer.next_review_s)
 
     def options(self, state: JobState) -> Options:
         if self._parts.resizes(state):
             return self._parts.sizes(state)
-        return self.fastest_first(state) if self.settings.choose_kind else state.configs
+        if not self.settings.choose_kind:
+            return state.configs
+        return self._objective.options(state, self.fastest_first(state))
+
+    def ways(self, state: JobState) -> dict[Way, Estimate]:
+        return self._objective.ways(self.estimator.ways(state))
+
+    def head(self, lane: Lane) -> JobState:
+        return self._objective.head(lane)
 
     def batch_size(self, state: JobState, config: Config) -> int | None:
         return self._parts.batch_size(state, config)
@@ -45,30 +86,106 @@ class Shunter(Allox):
     def sample_fraction(self, state: JobState, config: Config) -> float | None:
         return self._parts.sample_if_unfamiliar(state, config)
 
-    def gang_options(self, lane: Lane) -> Options:
-        return lane.options
-
-    def is_matched(self, lane: Lane) -> bool:
-        moves = self._parts.moves(lane.oldest)
-        return self.settings.choose_kind and not moves and super().is_matched(lane)
-
-    def start_one(self, draft: Draft, parked: set[Lane]) -> bool:
-        if not self.reservation:
-            lane = min(self.backlog.lanes(), key=lambda lane: (-lane.priority, lane.oldest.order))
-            state = lane.oldest
-            overdue = draft.now_s - state.job.submit_s - state.served_s >= _PATIENCE_S
-            if overdue and self.try_start(draft, state, lane.options):
+    def ends_in_time(self, state: JobState, config: Config) -> bool:
+        """A forecast will do until the reserved job is overdue. Then only a time limit will."""
+        reserved, limit_s = self.reservation, state.job.time_limit_s
+        assert reserved
+        if limit_s is not None:
+            if self.ledger.now_s + limit_s - state.served_s <= reserved.start_s:
                 return True
-        return super().start_one(draft, parked)
+            way = Way(config, self.batch_size(state, config))
+            if reserved.is_firm or self.estimator.total(state.job, way).spread > _LIKE_JOBS_SPREAD:
+                return reserved.start_s == inf
+        elif reserved.is_firm and self._overdue.is_twice_over(reserved.state):
+            return reserved.start_s == inf
+        return super().ends_in_time(state, config)
+
+    def evict_for(self, draft: Draft, state: JobState, options: Options) -> bool:
+        return super().evict_for(draft, state, options) or (
+            self._displaces and self._displacer.start(draft, state, options, self._is_overdue_turn)
+        )
+
+    @property
+    def _holds_rounds(self) -> bool:
+        return self._parts.has_choices or self.settings.objective is Objective.MAKESPAN
+
+    @property
+    def _displaces(self) -> bool:
+        return bool(self._displacer.runs) and self.settings.rounds and not self._holds_rounds
+
+    def _gang_could_reserve(self) -> bool:
+        free = self.ledger.capacity.free
+        configs = (config for options in self.backlog.by_shape for config in options)
+        return not self._waiting_gang() and any(c.devices > 1 and free(c.kind) for c in configs)
+
+    def _waiting_gang(self) -> JobState | None:
+        gang = self._gang
+        return gang if gang and gang.job.id in self.ledger.waiting else None
+
+    def _serve_queue(self, draft: Draft) -> None:
+        self._kinds.begin_pass()
+        levels: dict[int, list[Lane]] = {}
+        for lane in self.backlog.lanes():
+            levels.setdefault(lane.priority, []).append(lane)
+        for priority in sorted(levels, reverse=True):
+            lanes = levels[priority]
+            self._serve_overdue(draft, lanes)
+            gang = self._waiting_gang()
+            if gang and gang.job.priority == priority and not self.reservation:
+                self._keep_reservation(draft, gang)
+            turns = Turns(filter(None, map(self._turn_of, lanes)), self._fairness)
+            while turns:
+                turns.replace_first(self._take_turn(draft, turns.first))
+        held = self.reservation
+        self._gang = held.state if held and held.options[0].devices > 1 else None
+
+    def _serve_overdue(self, draft: Draft, lanes: list[Lane]) -> None:
+        self._is_overdue_turn = True
+        while not self.reservation and (state := self._overdue.most(lanes)):
+            if not self.try_start(draft, state, self.backlog.lane_of(state).options):
+                if self.reservation:
+                    self.reservation = replace(self.reservation, is_firm=True)
+                break
+            self._overdue.served(state)
+        self._is_overdue_turn = False
+
+    def _keep_reservation(self, draft: Draft, gang: JobState) -> None:
+        self.try_start(draft, gang, self.backlog.lane_of(gang).options)
+        if self.reservation and not self.reservation.is_within(draft.now_s + _KEPT_IF_WITHIN_S):
+            self.reservation = None
+
+    def _turn_of(self, lane: Lane, state: JobState | None = None) -> Turn | None:
+        if not lane.by_age:
+            return None
+        state = state or self.head(lane)
+        return Turn(self._objective.rank(lane, state), state.order, state, lane)
+
+    def _take_turn(self, draft: Draft, turn: Turn) -> Turn | None:
+        """Gives the lane's next turn in this pass, if it has one."""
+        _, _, head, lane = turn
+        state, options = head, lane.options
+        if len(options) > 1:
+            state, options = self._choose(draft, lane, head)
+        if not options:
+            return None
+        if self.try_start(draft, state, options):
+            return self._turn_of(lane)
+        other = self.backfill_from(lane, options) if state is head else None
+        return self._turn_of(lane, other) if other and other is not head else None
+
+    def _choose(self, draft: Draft, lane: Lane, head: JobState) -> tuple[JobState, Options]:
+        if not self.settings.choose_kind or self._parts.moves(head):
+            return head, lane.options
+        if self._parts.resizes(head):
+            return head, self._objective.permitted(head, lane.options)
+        if self._kinds.is_indifferent(head, lane.options):
+            return head, self._places.least_first(draft, head, lane.options)
+        if self.settings.objective is Objective.MAKESPAN:
+            return head, self._objective.permitted(head, lane.options)
+        return self._kinds.choose(draft, lane, head, lane.options)
 
     def _weigh(self, prospects: list[Prospect]) -> list[float]:
-        """Less time left weighs more, and so does a job that is heading for a bad slowdown."""
-        weights, now_s = [], self.ledger.now_s
-        for state, _, best_s in prospects:
-            alone_s = best_s + state.served_by(now_s)
-            slowdown = (now_s - state.job.submit_s + best_s) / max(
-                alone_s, _SHORTEST_FOR_SLOWDOWN_S
-            )
-            pressure = 1 + (slowdown / _BEARABLE_SLOWDOWN) ** 2
-            weights.append(pressure * (state.configs[0].size / best_s) ** 0.25)
-        return weights
+        weights = self._objective.weigh(prospects)
+        if not self._fairness.has_rivals:
+            return weights
+        return fair_weights(self._fairness, [each.state for each in prospects], weights)

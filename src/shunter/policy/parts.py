@@ -27,10 +27,15 @@ class Parts:
         if self._packer:
             self._packer.split_slow_pairs(draft)
 
-    def after_queue(self, draft: Draft) -> None:
+    @property
+    def has_choices(self) -> bool:
+        """Whether a round could give some job another kind, size or partner."""
+        return bool(self._rounds and self._rounds.has_choices)
+
+    def after_queue(self, draft: Draft, hold_rounds: bool = True) -> None:
         if self._packer and self._packer.hosts:
             self._pack_waiting(draft, self._packer)
-        if self._rounds:
+        if self._rounds and hold_rounds:
             self._rounds.hold_if_due(draft)
 
     def moves(self, state: JobState) -> bool:
@@ -52,7 +57,7 @@ class Parts:
 
     def sizes(self, state: JobState, least_efficiency: float = LEAST_EFFICIENCY) -> Options:
         """The quickest first, so that a job takes less when its first choice is not free."""
-        totals = self._estimator.ways(state)
+        totals = self._policy.ways(state)
         times_s = {way.config: total.value for way, total in totals.items()}
         # Until its scaling has been measured, the owner's own size is taken to be a sound one.
         guessed = max(total.spread for total in totals.values()) > _UNFAMILIAR_SPREAD

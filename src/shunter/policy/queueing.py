@@ -92,7 +92,7 @@ class QueueingPolicy(Policy):
                 return False
             if not (admitted := self._lines.admitted(state, options)):
                 # It may still take the place of a lower priority under the same limit.
-                started = self._evict_for(draft, state, options)
+                started = self.evict_for(draft, state, options)
                 if not started:
                     self._lines.join(state, options)
                 return started
@@ -111,7 +111,7 @@ class QueueingPolicy(Policy):
             reason = BehindReservation(self.reservation.state.job.id, self.reservation.start_s)
             draft.decline(state, options[0], reason)
             return False
-        if self._evict_for(draft, state, options):
+        if self.evict_for(draft, state, options):
             return True
         if not self.reservation:
             self.reservation = Reservation(state, options, draft.capacity, self.timetable)
@@ -130,20 +130,20 @@ class QueueingPolicy(Policy):
         if self.reservation and len(lane.by_age) > 1:
             for config in options:
                 if self.ledger.capacity.find(config):
-                    return lane.oldest_that(lambda state: self._ends_in_time(state, config))  # noqa: B023
+                    return lane.oldest_that(lambda state: self.ends_in_time(state, config))  # noqa: B023
         return None
 
-    def _ends_in_time(self, state: JobState, config: Config) -> bool:
+    def ends_in_time(self, state: JobState, config: Config) -> bool:
         assert self.reservation
         return self.ledger.now_s + self.length_s(state, config) <= self.reservation.start_s
 
     def _confinement(self, state: JobState, config: Config) -> NodeFilter | None:
         """Where a job must stay so as not to delay the reservation, if it would outlast it."""
-        if self.reservation and not self._ends_in_time(state, config):
+        if self.reservation and not self.ends_in_time(state, config):
             return self.reservation.beside(config)
         return None
 
-    def _evict_for(self, draft: Draft, state: JobState, options: Options) -> bool:
+    def evict_for(self, draft: Draft, state: JobState, options: Options) -> bool:
         """Start it in place of lower priorities, or else record why it waits."""
         victims: list[Run] = []
         if self._lower_priority.any_below(state.job.priority):

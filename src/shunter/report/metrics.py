@@ -7,9 +7,8 @@ from math import ceil, fsum
 
 from shunter.model.cluster import Placement
 from shunter.model.job import NO_DEVICE, WHOLE
+from shunter.model.metrics import SHORTEST_FOR_SLOWDOWN_S
 from shunter.model.replay import JobOutcome, NetworkFigures, Replay
-
-_SHORTEST_FOR_SLOWDOWN_S = 600.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +53,7 @@ def wait_s(outcome: JobOutcome) -> float:
 
 
 def slowdown(outcome: JobOutcome) -> float:
-    return jct_s(outcome) / max(outcome.alone_s, _SHORTEST_FOR_SLOWDOWN_S)
+    return jct_s(outcome) / max(outcome.alone_s, SHORTEST_FOR_SLOWDOWN_S)
 
 
 def mean(values: list[float]) -> float:

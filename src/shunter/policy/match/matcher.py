@@ -95,10 +95,14 @@ class Matcher(Listener):
         """The delay term: how long the first few devices of each kind are still busy."""
         ledger, end_s = self._policy.ledger, self._timetable.end_s
         busy_s = {k: [withheld_s.get(k, 0.0)] * min(ledger.capacity.free(k), most) for k in kinds}
+        short = {kind for kind in kinds if len(busy_s[kind]) < most}
         for run in self._timetable.soonest_first():
-            times = busy_s.get(run.config.kind)
-            if times is not None and len(times) < most:
-                times += [end_s[run] - ledger.now_s] * run.config.devices
+            if not short:
+                break
+            if (kind := run.config.kind) in short:
+                busy_s[kind] += [end_s[run] - ledger.now_s] * run.config.devices
+                if len(busy_s[kind]) >= min(most, ledger.cluster.devices[kind]):
+                    short.remove(kind)
         # A kind whose nodes have all failed still needs a slot, for jobs that have no other.
         return {kind: times or [1e9] for kind, times in busy_s.items()}
 

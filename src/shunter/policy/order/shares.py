@@ -1,13 +1,16 @@
 """What each owner holds now, and what each has used."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from math import exp, log
 
 from shunter.model.job import Config
 from shunter.policy.order.backlog import Owner, owner_of
 from shunter.state.entries import Run
 from shunter.state.ledger import Ledger, Listener
+
+Account = str | Owner
+"""A team by its name, or one user within a team."""
 
 Charges = Callable[[Run], dict[str, float]]
 """What a run counts for, by resource."""
@@ -48,19 +51,26 @@ class DecayedUsage(Listener):
     It is scaled so that a steady holder of n devices tends to n.
     """
 
-    def __init__(self, ledger: Ledger, half_life_s: float, weight: Callable[[Run], float]) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        half_life_s: float,
+        weight: Callable[[Run], float],
+        accounts_of: Callable[[Owner], tuple[Account, ...]] = lambda owner: (owner[0], owner),
+    ) -> None:
+        self._accounts_of = accounts_of
         self._ledger = ledger
         self._decay = log(2) / half_life_s
         self._weight = weight
         self._weights: dict[int, float] = {}
-        self._accounts: dict[Hashable, tuple[float, float, float]] = {}
+        self._accounts: dict[Account, tuple[float, float, float]] = {}
         ledger.listeners.append(self)
 
-    def used(self, account: str | Owner) -> float:
+    def used(self, account: Account) -> float:
         used, rate, since_s = self._accounts.get(account, (0.0, 0.0, 0.0))
         return rate + (used - rate) * exp(self._decay * (since_s - self._ledger.now_s))
 
-    def holding(self, account: str | Owner) -> float:
+    def holding(self, account: Account) -> float:
         return self._accounts.get(account, (0.0, 0.0, 0.0))[1]
 
     def run_opened(self, run: Run) -> None:
@@ -71,8 +81,7 @@ class DecayedUsage(Listener):
         self._change_rate(run, -self._weights.pop(run.id))
 
     def _change_rate(self, run: Run, change: float) -> None:
-        accounts: tuple[str | Owner, ...] = (run.state.job.team, owner_of(run.state))
-        for account in accounts:
+        for account in self._accounts_of(owner_of(run.state)):
             rate = round(self.holding(account) + round(change, 9), 9)
             self._accounts[account] = self.used(account), rate, self._ledger.now_s
 

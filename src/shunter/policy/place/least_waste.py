@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from itertools import chain, islice
+from math import inf
 
 from shunter.model.cluster import Placement, Slot
 from shunter.model.job import NO_DEVICE, WHOLE, Config
+from shunter.policy.base import Options
 from shunter.policy.place.mix import Mix, Space
 from shunter.state.bits import members
 from shunter.state.capacity import NodeFilter
@@ -34,13 +36,18 @@ class LeastWaste:
         fit = (
             first(draft, state, config, allowed) if first else self._capacity.find(config, allowed)
         )
-        if (
-            fit
-            and len(fit) == 1
-            and (config.share < WHOLE or config.cpu_milli or config.memory_mib)
-        ):
-            return self._improve(config, allowed, fit)
-        return fit
+        return self._improve(config, allowed, fit) if fit and _can_strand(config) else fit
+
+    def least_first(self, draft: Draft, state: JobState, options: Options) -> Options:
+        """Orders kinds that are as good as each other to the job."""
+        if not _can_strand(options[0]):
+            return options
+
+        def waste(config: Config) -> float:
+            placement = draft.find(state, config)
+            return self._added_waste(config, placement[0]) if placement else inf
+
+        return tuple(sorted(options, key=waste))
 
     def _improve(self, config: Config, allowed: NodeFilter | None, fit: Placement) -> Placement:
         """The proposal wins ties."""
@@ -108,6 +115,11 @@ class LeastWaste:
             added -= waste(Space(_left(kind, kinds, before), cpu_milli, memory_mib))
         # Rounded, so that a tie is not broken by the error of a sum.
         return round(added, 6)
+
+
+def _can_strand(config: Config) -> bool:
+    asks_part = config.share < WHOLE or config.cpu_milli or config.memory_mib
+    return bool(asks_part) and len(config.parts) == 1
 
 
 def _left(kind: str, kinds: tuple[str, ...], loads: list[int]) -> tuple[int, ...]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from math import inf
 
 from shunter.model.cluster import Placement
@@ -21,6 +22,8 @@ class Reservation:
     options: Options
     capacity: Capacity
     timetable: Timetable
+    is_firm: bool = False
+    """Whether its job is overdue, so that no guess may put it at risk."""
 
     @cached_property
     def _booking(self) -> tuple[float, str, dict[int, Room]]:
@@ -34,6 +37,15 @@ class Reservation:
     @property
     def start_s(self) -> float:
         return self._booking[0]
+
+    def is_within(self, time_s: float) -> bool:
+        """Looks no further ahead than that time."""
+        end_s = self.timetable.end_s
+        for config in self.options:
+            soon = takewhile(lambda run: end_s[run] <= time_s, self.timetable.soonest_first())
+            if first_opening(self.capacity, config, soon):
+                return True
+        return False
 
     def beside(self, config: Config) -> NodeFilter:
         """Lets a job go only where it would still leave the reserved job its room."""

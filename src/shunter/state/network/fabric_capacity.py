@@ -57,9 +57,7 @@ class FabricCapacity(Capacity):
         else:
             count = config.parts[0]
             nodes = [
-                n
-                for n in self.nodes_for(config, count)
-                if self.admits(n, count, config, allowed)
+                n for n in self.nodes_for(config, count) if self.admits(n, count, config, allowed)
             ]
             found = False
             for spread in self._spreads(config, nodes, ()):
