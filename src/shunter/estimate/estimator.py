@@ -61,7 +61,7 @@ class Estimator:
         self._cluster = cluster
         self._references = references
         self._hide_own_family = hide_own_family
-        self._history = History()
+        self.history = History()
         self._sizes = Sizes(cluster)
         self._evidence: dict[str, _Evidence] = {}
         self._cached: dict[str | None, dict[str, dict[Way, Estimate]]] = {}
@@ -191,7 +191,7 @@ class Estimator:
         return bool(job.elastic) or abs(kept - 1) > _NEWS
 
     def finished(self, job: Job, served_s: float) -> None:
-        self._history.record(job, served_s)
+        self.history.record(job, served_s)
 
     def forget(self, job: Job) -> None:
         self._evidence.pop(job.id, None)
@@ -234,7 +234,7 @@ class Estimator:
         own = self._evidence[job.id].totals if job.id in self._evidence else {}
         named = job.model or job.elastic
         if not own and not named and len(job.configs) == 1:
-            value, spread, origin = self._history.forecast(job)
+            value, spread, origin = self.history.forecast(job)
             return [Estimate(max(value, SHORTEST_S), spread, origin)] * len(ways)
         samples = self._trainings.samples(job) if named else None
         anchors = list(own) or [Way(config, job.batch_size) for config in job.configs]
@@ -252,7 +252,7 @@ class Estimator:
             anchor = min(own, key=lambda way: own[way].spread)
             scale = own[anchor]._replace(value=own[anchor].value / at_anchors[anchor].value)
         else:
-            forecast = self._history.forecast(job)
+            forecast = self.history.forecast(job)
             scale = forecast._replace(value=forecast.value / min(at_anchors.values()).value)
         return [
             own[way]

@@ -25,8 +25,11 @@ from shunter.state.draft import Chooser, Draft
 from shunter.state.entries import JobState
 from shunter.state.ledger import Ledger
 
+_LARGE = 0.1
+"""Of its kind's devices."""
+
 _KEPT_IF_WITHIN_S = 2 * 3600.0
-"""A gang keeps a reservation that is this near, even against newcomers that outrank it."""
+"""A large gang keeps a reservation that is this near, even against newcomers that outrank it."""
 
 _LIKE_JOBS_SPREAD = 1.5
 """A looser forecast than one from like jobs does not overrule a time limit."""
@@ -40,6 +43,7 @@ class Shunter(QueueingPolicy):
 
     def __init__(self, ledger: Ledger, estimator: Estimator) -> None:
         super().__init__(ledger, estimator)
+        estimator.history.damps_outliers = True
         self._objective = OBJECTIVES[self.settings.objective](self)
         self._fairness = Fairness(ledger, estimator)
         self._overdue = Overdue(ledger)
@@ -48,7 +52,7 @@ class Shunter(QueueingPolicy):
         self._displacer = Displacer(self, self._fairness)
         self._parts = Parts(self, self._weigh)
         self._gang: JobState | None = None
-        """The last to hold the reservation."""
+        """The last to hold the reservation, if it is large."""
         self._is_overdue_turn = False
 
     def chooser(self, network: Chooser | None) -> Chooser:
@@ -61,7 +65,7 @@ class Shunter(QueueingPolicy):
         self.reservation = None
         if self.ledger.waiting:
             self._objective.begin_pass()
-            if self._displaces or self.anything_could_start(draft) or self._gang_could_reserve():
+            if self._has_business(draft):
                 self._serve_queue(draft)
         self._parts.after_queue(draft, self._holds_rounds)
         if self.ledger.waiting and self._displaces:
@@ -113,10 +117,18 @@ class Shunter(QueueingPolicy):
     def _displaces(self) -> bool:
         return bool(self._displacer.runs) and self.settings.rounds and not self._holds_rounds
 
-    def _gang_could_reserve(self) -> bool:
-        free = self.ledger.capacity.free
-        configs = (config for options in self.backlog.by_shape for config in options)
-        return not self._waiting_gang() and any(c.devices > 1 and free(c.kind) for c in configs)
+    def _has_business(self, draft: Draft) -> bool:
+        """Whether a job could start, or a large gang could claim idle devices."""
+        if self.anything_could_start(draft) or self._displaces:
+            return True
+        if self.reservation or self._waiting_gang():
+            return False
+        shapes = (options[0] for options in self.backlog.by_shape)
+        return any(self._is_large(each) and draft.capacity.free(each.kind) for each in shapes)
+
+    def _is_large(self, config: Config) -> bool:
+        devices = config.devices
+        return devices > 1 and devices >= _LARGE * self.ledger.cluster.devices[config.kind]
 
     def _waiting_gang(self) -> JobState | None:
         gang = self._gang
@@ -133,11 +145,18 @@ class Shunter(QueueingPolicy):
             gang = self._waiting_gang()
             if gang and gang.job.priority == priority and not self.reservation:
                 self._keep_reservation(draft, gang)
-            turns = Turns(filter(None, map(self._turn_of, lanes)), self._fairness)
-            while turns:
-                turns.replace_first(self._take_turn(draft, turns.first))
-        held = self.reservation
-        self._gang = held.state if held and held.options[0].devices > 1 else None
+            self._take_turns(draft, lanes)
+        if held := self.reservation:
+            self._gang = held.state if self._is_large(held.options[0]) else None
+
+    def _take_turns(self, draft: Draft, lanes: list[Lane]) -> None:
+        turns = Turns([turn for lane in lanes if (turn := self._turn_of(lane))], self._fairness)
+        while turns:
+            mark = draft.mark()
+            following = self._take_turn(draft, turns.first)
+            if draft.mark() > mark and not self._has_business(draft):
+                return
+            turns.replace_first(following)
 
     def _serve_overdue(self, draft: Draft, lanes: list[Lane]) -> None:
         self._is_overdue_turn = True
@@ -152,7 +171,7 @@ class Shunter(QueueingPolicy):
     def _keep_reservation(self, draft: Draft, gang: JobState) -> None:
         self.try_start(draft, gang, self.backlog.lane_of(gang).options)
         if self.reservation and not self.reservation.is_within(draft.now_s + _KEPT_IF_WITHIN_S):
-            self.reservation = None
+            self.reservation = self._gang = None
 
     def _turn_of(self, lane: Lane, state: JobState | None = None) -> Turn | None:
         if not lane.by_age:

@@ -1,5 +1,6 @@
 """Where a gang would fit if some runs left: the ground of reservations and of preemption."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -38,6 +39,14 @@ class Room:
         self.cpu_milli -= config.cpu_milli
         self.memory_mib -= config.memory_mib
 
+    def count_out(self, devices: tuple[int, ...], held: Config, wanted: Config) -> None:
+        self.cpu_milli += held.cpu_milli
+        self.memory_mib += held.memory_mib
+        load, most = self.load, WHOLE - wanted.share
+        for device in devices if held.kind == wanted.kind else ():
+            load[device] -= held.share
+            self.devices += load[device] <= most < load[device] + held.share
+
     def keeps(self, devices: tuple[int, ...], held: Config, wanted: Config) -> bool:
         """Whether a run that was counted out could stay after all."""
         return self.holds(self._spoiled(devices, held, wanted), held)
@@ -63,31 +72,32 @@ class Opening(NamedTuple):
 
 def first_opening(capacity: Capacity, config: Config, runs: Iterable[Run]) -> Opening | None:
     """Count out `runs` one by one until a configuration that does not fit now would fit."""
-    kind, parts, most_load = config.kind, config.parts, WHOLE - config.share
-    rooms: dict[int, Room] = {}
-    if len(parts) > 1:
-        rooms = {n: Room(capacity, n, config) for n in capacity.nodes_for(config, parts[-1])}
-    ready = {node: room for node, room in rooms.items() if room.holds(parts[-1], config)}
-    leavers, hosts = [], capacity.cluster.hosts(config, parts[-1])
+    kind, parts, least = config.kind, config.parts, config.parts[-1]
+    idle = capacity.nodes_for(config, least) if len(parts) > 1 else ()
+    rooms = {node: Room(capacity, node, config) for node in idle}
+    ready = {node: room for node, room in rooms.items() if room.holds(least, config)}
+    leavers, hosts = [], capacity.cluster.hosts(config, least)
+    # Most nodes never come near to holding it, so a mere count comes before a Room.
+    lacking: dict[int, int] = {}
+    uncounted: defaultdict[int, list[tuple[tuple[int, ...], Config]]] = defaultdict(list)
     for run in runs:
         leavers.append(run)
-        held = run.config
+        held, changed = run.config, False
         for node, devices in run.placement:
-            room = rooms.get(node)
-            if room is None:
-                if not hosts >> node & 1:
-                    continue
-                room = rooms[node] = Room(capacity, node, config)
-            room.cpu_milli += held.cpu_milli
-            room.memory_mib += held.memory_mib
-            if held.kind == kind:
-                load = room.load
-                for device in devices:
-                    load[device] -= held.share
-                    room.devices += load[device] <= most_load < load[device] + held.share
-            if room.devices >= parts[-1] and room.holds(parts[-1], config):
-                ready[node] = room
-        if len(ready) >= len(parts) and (spare := _choose_nodes(capacity, config, ready, leavers)):
+            uncounted[node].append((devices, held))
+            if node not in lacking:
+                whole = least - capacity.free_on(node, kind)
+                lacking[node] = whole if config.share == WHOLE else 0
+            lacking[node] -= len(devices)
+            if lacking[node] > 0 or not hosts >> node & 1:
+                continue
+            room = rooms.get(node) or rooms.setdefault(node, Room(capacity, node, config))
+            for left in uncounted.pop(node):
+                room.count_out(*left, config)
+            if room.holds(least, config):
+                ready[node], changed = room, True
+        enough = (changed or run.route or len(leavers) == 1) and len(ready) >= len(parts)
+        if enough and (spare := _choose_nodes(capacity, config, ready, leavers)):
             return Opening(leavers, spare)
     return None
 

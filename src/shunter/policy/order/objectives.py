@@ -5,7 +5,7 @@ from math import log
 
 from shunter.model.job import Config, Way
 from shunter.model.metrics import SHORTEST_FOR_SLOWDOWN_S
-from shunter.model.references import Estimate, Origin
+from shunter.model.references import Estimate
 from shunter.model.settings import Objective
 from shunter.policy.base import Options
 from shunter.policy.order.backlog import Lane
@@ -36,12 +36,10 @@ class Completion:
     def begin_pass(self) -> None: ...
 
     def head(self, lane: Lane) -> JobState:
-        oldest = lane.oldest
-        if len(lane.by_age) == 1 or (shortest := lane.shortest) is oldest:
-            return oldest
+        oldest, shortest = lane.oldest, lane.shortest
+        job = shortest.job
         # Forecasts from one owner's history differ only by when they were made.
-        way = Way(shortest.configs[0], shortest.job.batch_size)
-        if self._policy.estimator.total(shortest.job, way).origin <= Origin.HISTORY:
+        if shortest is oldest or not (job.sample_kinds or job.steps or shortest.done):
             return oldest
         return shortest if self.rank(lane, shortest) < self.rank(lane, oldest) else oldest
 

@@ -1,6 +1,5 @@
 """Whose job is next: the fairest team, within it the fairest user, and that user's best job."""
 
-from collections.abc import Callable, Iterable
 from heapq import heapify, heappop, heapreplace
 from typing import NamedTuple
 
@@ -21,24 +20,26 @@ class Turn(NamedTuple):
 class Turns:
     """A tree of heaps for one pass. A start changes only the accounts above its own lane."""
 
+    __slots__ = ("_account", "_children", "_fairness", "_own")
+
     def __init__(
-        self, turns: Iterable[Turn], fairness: Fairness, account: Account = "", depth: int = 0
+        self, turns: list[Turn], fairness: Fairness, account: Account = "", depth: int = 0
     ) -> None:
-        self._handicap: Callable[[Account], float] = fairness.handicap
+        self._fairness = fairness
         self._account = account
         self._own: list[Turn] = []
+        self._children: list[tuple[float, Turn, Turns]] = []
+        if len({turn.lane.owner for turn in turns}) <= 1:
+            self._own = sorted(turns)
+            return
         below: dict[Account, list[Turn]] = {}
-        for turn in turns:
-            path = fairness.path(turn.lane.owner)
-            if depth < len(path):
-                below.setdefault(path[depth], []).append(turn)
-            else:
-                self._own.append(turn)
-        heapify(self._own)
-        self._is_contested = len(below) > 1
-        self._children = [
-            self._entry(Turns(group, fairness, child, depth + 1)) for child, group in below.items()
-        ]
+        # Accounts that all the turns share decide nothing.
+        while len(below) < 2:
+            below, depth = {}, depth + 1
+            for turn in turns:
+                below.setdefault(fairness.path(turn.lane.owner)[depth - 1], []).append(turn)
+        groups = below.items()
+        self._children = [self._entry(Turns(own, fairness, child, depth)) for child, own in groups]
         heapify(self._children)
 
     def __bool__(self) -> bool:
@@ -59,5 +60,4 @@ class Turns:
 
     def _entry(self, child: "Turns") -> tuple[float, Turn, "Turns"]:
         first = child.first
-        handicap = self._handicap(child._account) if self._is_contested else 0.0
-        return first.rank + handicap, first, child
+        return first.rank + self._fairness.handicap(child._account), first, child
