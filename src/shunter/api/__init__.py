@@ -1,0 +1,1 @@
+"""The HTTP API over the service: routes, access, limits and metrics."""

@@ -1,0 +1,52 @@
+"""How much a request may send, and for how long."""
+
+import asyncio
+
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+MAX_HEAD_BYTES = 16 * 2**10
+MAX_BODY_BYTES = 2 * 2**20
+MAX_BODY_S = 10.0
+MAX_WAIT_S = 60.0
+MAX_LOG_BYTES = 2**20
+"""In one answer."""
+
+_TOO_LARGE = (413, "too_large", f"the body is above the limit of {MAX_BODY_BYTES // 2**20} MiB")
+
+
+def refusal(status: int, code: str, message: str) -> JSONResponse:
+    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
+    return JSONResponse({"error": code, "message": message}, status, headers)
+
+
+class BoundedBody:
+    """Counts a body as it arrives, because a chunked one declares no length."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if int(Headers(scope=scope).get("content-length", 0)) > MAX_BODY_BYTES:
+            return await refusal(*_TOO_LARGE)(scope, receive, send)
+        body = bytearray()
+        message: Message = {"more_body": True}
+        try:
+            async with asyncio.timeout(MAX_BODY_S):
+                while message.get("more_body") and len(body) <= MAX_BODY_BYTES:
+                    message = await receive()
+                    body += message.get("body", b"")
+        except TimeoutError:
+            late = refusal(408, "too_slow", f"the body took more than {MAX_BODY_S:g} s to arrive")
+            return await late(scope, receive, send)
+        if len(body) > MAX_BODY_BYTES:
+            return await refusal(*_TOO_LARGE)(scope, receive, send)
+        if message["type"] == "http.disconnect":
+            return None
+        unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        return await self._app(scope, replay, send)
