@@ -1,14 +1,16 @@
 """What the live loop needs from anything that can run jobs."""
 
-from collections.abc import Iterable
-from typing import Protocol
+from collections.abc import Container, Iterable
+from pathlib import Path
+from typing import BinaryIO, NamedTuple, Protocol
 
-from shunter.model.commands import Command
+from shunter.backends.launch import User
+from shunter.model.commands import Command, Start
 from shunter.model.events import Event
 
 
 class Backend(Protocol):
-    """One thread uses a back end. Only `wake` may come from another."""
+    """One thread uses a back end. Only `wake` and `open_log` may come from another."""
 
     def send(self, commands: Iterable[Command]) -> None:
         """Carry out commands without waiting for their effect.
@@ -28,3 +30,58 @@ class Backend(Protocol):
 
     def close(self) -> None:
         """End the remaining runs without grace, and return when their processes are gone."""
+
+
+class Exit(NamedTuple):
+    """What a run's end adds to its RunEnded."""
+
+    code: int | None
+    """As a shell has it: 128 + N for signal N, 127 for a missing command. None if unknown."""
+    ran_s: float
+    ended_at: float
+    """Unix time. It may lie long before the recovery that found it."""
+    timed_out: bool = False
+
+
+class DeviceUse(NamedTuple):
+    """What a real GPU was last seen to do."""
+
+    node: int
+    device: int
+    used_mib: int | None
+    outside_pids: tuple[int, ...]
+    """Compute processes that belong to no run. While there are any, start nothing here."""
+    idle_s: float
+    """For how long a run has held it without using it."""
+
+
+class LastingBackend(Backend, Protocol):
+    """A back end whose runs outlive the service.
+
+    It looks up `launches[job_id, kind]` once for each Start that is sent or recovered, so the
+    mapping may be a view of the store. Store a Start or Stop before sending it, and never use a
+    run id twice.
+    """
+
+    def recover(self, live: Iterable[Start], stopping: Container[int] = ()) -> list[Event]:
+        """Call once, before all else, with each stored Start whose end is not stored.
+
+        A run that is alive is adopted, and one that never began begins now. Those in `stopping`
+        are stopped. The result has the ends that are already known; a run that a reboot or a dead
+        keeper took ends as LOST, maybe in a later `wait`. Any other run found is killed unreported.
+        """
+
+    def exit_of(self, run_id: int) -> Exit:
+        """From the run's RunEnded until it is acknowledged."""
+
+    def acknowledge(self, run_id: int) -> None:
+        """The run's end is stored, so all trace of it may go. Until then `recover` repeats it."""
+
+    def detach(self) -> None:
+        """In place of `close`: let go of the runs, and leave them running."""
+
+    def observe(self) -> list[DeviceUse]:
+        """Ask the devices now. Call it every few seconds, and before the first start."""
+
+    def open_log(self, job_id: str, log: Path | None, user: User | None) -> BinaryIO:
+        """For reading, with the rights of the launch's user. From any thread. Raises OSError."""

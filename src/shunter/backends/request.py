@@ -56,7 +56,7 @@ def bind(request: JobRequest, cluster: Cluster, slot_cores: Mapping[str, int]) -
                 ceil(total / len(parts)) for total in (option.cpu_milli, option.memory_mib)
             )
             configs.append(Config(kind, parts, cpu_milli=cpu_milli, memory_mib=memory_mib))
-            launches[kind] = option.launch
+            launches[kind] = replace(option.launch, device_memory_mib=job.device_memory_mib)
     sampled = frozenset(kind for kind, launch in launches.items() if launch.sample_command)
     packed = frozenset(each.kind for each in configs if request.pack and each.devices == 1)
     job = replace(job, configs=tuple(configs), sample_kinds=sampled, pack_kinds=packed)
