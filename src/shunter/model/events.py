@@ -27,6 +27,23 @@ class JobSubmitted:
 
 
 @dataclass(frozen=True, slots=True)
+class JobResubmitted:
+    """A job that was withdrawn, or that failed, comes back with what it has had so far."""
+
+    job: Job
+    stays: int = 0
+    served_s: float = 0.0
+    done: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class JobWithdrawn:
+    """It was cancelled or held. Its run is stopped, preemptible or not."""
+
+    job_id: str
+
+
+@dataclass(frozen=True, slots=True)
 class RunEnded:
     """The run's processes are gone, so its devices are free."""
 
@@ -79,12 +96,39 @@ class NodeRecovered:
     node: int
 
 
+@dataclass(frozen=True, slots=True)
+class NodeDrained:
+    """Nothing more starts there, and what runs there goes on."""
+
+    node: int
+
+
+@dataclass(frozen=True, slots=True)
+class NodeUndrained:
+    node: int
+
+
+@dataclass(frozen=True, slots=True)
+class HeldOutside:
+    """All that others hold on a node now, in place of what was last said."""
+
+    node: int
+    devices: frozenset[int] = frozenset()
+    cpu_milli: int = 0
+    memory_mib: int = 0
+
+
 Event = (
     JobSubmitted
+    | JobResubmitted
+    | JobWithdrawn
     | RunProgressed
     | RunCheckpointed
     | TrafficObserved
     | RunEnded
     | NodeFailed
     | NodeRecovered
+    | NodeDrained
+    | NodeUndrained
+    | HeldOutside
 )

@@ -1,0 +1,54 @@
+"""All that an engine needs to carry on from another, as plain picklable values.
+
+`Engine.snapshot()` takes one, and `Engine.restore(snapshot)` fills a new engine from it.
+"""
+
+from typing import NamedTuple
+
+from shunter.model.commands import Start
+from shunter.model.events import HeldOutside
+from shunter.model.job import Job
+
+
+class SavedJob(NamedTuple):
+    job: Job
+    stays: int = 0
+    served_s: float = 0.0
+    """Its present run left out."""
+    done: float | None = None
+    waiting_since_s: float = 0.0
+    checkpointed_s: float | None = None
+
+
+class SavedRun(NamedTuple):
+    start: Start
+    start_s: float
+    stopping: bool = False
+    """It holds its devices until its RunEnded. Its job waits again, unless it was withdrawn."""
+
+
+class PastUse(NamedTuple):
+    """Devices that an owner has held, which fair shares go on counting."""
+
+    user: str
+    team: str
+    kind: str
+    devices: int
+    start_s: float
+    end_s: float
+
+
+class Snapshot(NamedTuple):
+    now_s: float
+    next_run_id: int = 1
+    jobs: tuple[SavedJob, ...] = ()
+    """In submit order."""
+    runs: tuple[SavedRun, ...] = ()
+    """Those that were launched. A mere reservation is made again by the next pass."""
+    drained: frozenset[int] = frozenset()
+    failed: frozenset[int] = frozenset()
+    outside: tuple[HeldOutside, ...] = ()
+    past_use: tuple[PastUse, ...] = ()
+    """This and the next come from whoever keeps the history: an engine keeps none."""
+    finished: tuple[tuple[Job, float], ...] = ()
+    """Recent jobs with their durations, the oldest first."""

@@ -1,0 +1,36 @@
+"""Who calls, and what they may do."""
+
+from typing import NamedTuple
+
+from shunter.model.teams import Teams
+from shunter.service.errors import Forbidden
+from shunter.service.submission import Submission
+
+
+class Caller(NamedTuple):
+    """As the transport has authenticated them."""
+
+    uid: int
+    name: str
+    is_admin: bool = False
+
+    def owns(self, uid: int) -> bool:
+        return self.is_admin or self.uid == uid
+
+    def must_own(self, uid: int, job_id: str) -> None:
+        if not self.owns(uid):
+            raise Forbidden(f"job {job_id} is another user's")
+
+    def must_be_admin(self, action: str) -> None:
+        if not self.is_admin:
+            raise Forbidden(f"only an admin may {action}")
+
+
+def team_for(caller: Caller, submission: Submission, teams: Teams) -> str:
+    """The team to charge, once the caller's right to it and to the priority is checked."""
+    own = teams.team_of_user.get(caller.name, "")
+    if submission.priority > 0:
+        caller.must_be_admin("ask for a priority above 0")
+    if submission.team not in ("", own):
+        caller.must_be_admin(f"name a team other than {own or 'their own'}")
+    return submission.team or own

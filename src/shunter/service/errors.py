@@ -1,0 +1,27 @@
+"""Why the service declines a call. Each message is for the user."""
+
+from shunter.model.errors import InputError
+
+
+class ServiceError(InputError):
+    pass
+
+
+class Refused(ServiceError):
+    """The request is well formed, but could never run here."""
+
+
+class NotFound(ServiceError):
+    pass
+
+
+class Forbidden(ServiceError):
+    pass
+
+
+class Conflict(ServiceError):
+    """The job's state does not allow it, or the key was used for another submission."""
+
+
+class Unavailable(ServiceError):
+    """The disk or the queue is full, or the service is stopping. A later try may work."""

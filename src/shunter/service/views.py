@@ -1,0 +1,147 @@
+"""What the service tells its callers. Instants are seconds since the epoch."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from shunter.model.reasons import Reason
+
+
+class JobPhase(StrEnum):
+    WAITING = "waiting"
+    HELD = "held"
+    RUNNING = "running"
+    STOPPING = "stopping"
+    FINISHED = "finished"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def has_ended(self) -> bool:
+        return self in (JobPhase.FINISHED, JobPhase.FAILED, JobPhase.CANCELLED)
+
+
+@dataclass(slots=True)
+class JobView:
+    id: str
+    name: str
+    user: str
+    team: str
+    state: JobPhase
+    request: str
+    """Such as `a100:2|cpu:1`."""
+    priority: int
+    preemptible: bool
+    time_limit_s: float | None
+    submit_s: float
+    start_s: float | None = None
+    end_s: float | None = None
+    ran_s: float = 0.0
+    kind: str | None = None
+    """Of its present or last run."""
+    devices: tuple[str, ...] = ()
+    """`node:index`, likewise."""
+    done: float | None = None
+    runs: int = 0
+    preemptions: int = 0
+    retries_used: int = 0
+    exit_code: int | None = None
+    """Once it has ended, and never 0 unless it finished."""
+    error: str = ""
+    reason: Reason | None = None
+    """Why it waits, as recorded. `report.reasons.describe` words it."""
+    idle_s: float | None = None
+    """For how long its GPUs have done nothing."""
+    command: tuple[str, ...] | None = None
+    """This and the next two are only in `status`, and only for its owner or an admin."""
+    workdir: str | None = None
+    log: str | None = None
+
+
+@dataclass(slots=True)
+class Receipt:
+    id: str
+    tasks: int
+    repeated: bool = False
+    """Whether its key had been seen, so that nothing was added."""
+
+
+@dataclass(slots=True)
+class LogChunk:
+    data: bytes
+    offset: int
+    """Where the next read begins."""
+    has_ended: bool
+    """Whether the job has ended and this is the end of its log."""
+
+
+@dataclass(slots=True)
+class DeviceView:
+    index: int
+    kind: str
+    jobs: list[str] = field(default_factory=list)
+    held_outside: bool = False
+    idle_s: float | None = None
+    """For how long a job has held it without using it."""
+
+
+@dataclass(slots=True)
+class NodeView:
+    name: str
+    state: str
+    """`up`, `draining`, `drained` or `down`."""
+    note: str
+    devices: list[DeviceView]
+    cpus: float | None
+    """None, like the memory, where it is not limited."""
+    cpus_used: float
+    memory_mib: float | None
+    memory_used_mib: float
+
+
+@dataclass(slots=True)
+class UsageView:
+    user: str
+    team: str
+    kind: str
+    device_s: float
+    holding: float
+    """Devices now."""
+
+
+@dataclass(slots=True)
+class Counters:
+    """Since the service started."""
+
+    submitted: int = 0
+    started: int = 0
+    preemptions: int = 0
+    retries: int = 0
+    plans_rejected: int = 0
+    store_failures: int = 0
+    ended: dict[str, int] = field(default_factory=dict)
+    """By state."""
+    first_starts: int = 0
+    wait_s: float = 0.0
+    """Summed over the first starts."""
+    passes: int = 0
+    pass_s: float = 0.0
+    """Summed over the passes."""
+
+
+@dataclass(slots=True)
+class Metrics:
+    counters: Counters
+    jobs: dict[str, int]
+    """Those that have not ended, by state."""
+    waiting: dict[str, int]
+    """By the name of the reason's type."""
+    nodes: list[NodeView]
+    usage: list[UsageView]
+
+
+@dataclass(slots=True)
+class Health:
+    alive: bool
+    ready: bool
+    """Whether it takes new work."""
+    problem: str = ""
