@@ -33,15 +33,17 @@ class Dispatcher:
                 del self._reserved[run.id]
                 run.launched, run.start_s = True, now_s
                 run.state.stays += 1
-                where = run.config, run.placement, run.batch_size
-                commands.append(
-                    Start(run.id, run.state.job.id, *where, run.sample, run.packed, run.route)
-                )
+                commands.append(start_of(run))
         return commands
 
 
+def start_of(run: Run) -> Start:
+    where = run.config, run.placement, run.batch_size
+    return Start(run.id, run.state.job.id, *where, run.sample, run.packed, run.route)
+
+
 def _collide(run: Run, other: Run) -> bool:
-    if run.state is other.state or _needs_its_links(run.route, other.route):
+    if run.state.job.id == other.state.job.id or _needs_its_links(run.route, other.route):
         return True
     ours, theirs = run.config, other.config
     share_host = (ours.cpu_milli and theirs.cpu_milli) or (ours.memory_mib and theirs.memory_mib)

@@ -1,50 +1,45 @@
 """The decision core that the simulator and every live back end drive."""
 
 from collections.abc import Iterable
-from dataclasses import replace
-from functools import lru_cache
-from itertools import count
 from math import inf
 from typing import TYPE_CHECKING, NamedTuple
 
+from shunter.engine.availability import Availability
 from shunter.engine.dispatch import Dispatcher
+from shunter.engine.handover import Handover
+from shunter.engine.lifecycle import Lifecycle
+from shunter.engine.snapshot import Snapshot
 from shunter.estimate.estimator import Estimator
-from shunter.estimate.sampling import Sample
 from shunter.model.cluster import Cluster
 from shunter.model.commands import Command
 from shunter.model.events import (
     Event,
+    HeldOutside,
+    JobResubmitted,
     JobSubmitted,
+    JobWithdrawn,
+    NodeDrained,
+    NodeEvent,
     NodeFailed,
     NodeRecovered,
-    Outcome,
+    NodeUndrained,
     RunCheckpointed,
     RunEnded,
     RunProgressed,
     TrafficObserved,
 )
-from shunter.model.job import Config, Job
-from shunter.model.reasons import BackingOff, NoEligibleNode, Reason, WaitingForExit
-from shunter.model.records import (
-    JobFailed,
-    JobFinished,
-    JobPreempted,
-    JobRefused,
-    PlanRejected,
-    Record,
-)
+from shunter.model.job import Job
+from shunter.model.reasons import Reason, WaitingForExit
+from shunter.model.records import JobPreempted, JobRefused, PlanRejected, Record
 from shunter.policy.base import Policy
 from shunter.policy.fifo import Fifo
 from shunter.policy.place.reclaim import Reclaimer
 from shunter.state.checker import Checker
 from shunter.state.draft import Draft, InvalidPlan
-from shunter.state.entries import JobState, Run
 from shunter.state.ledger import Ledger
 
 if TYPE_CHECKING:
     from shunter.engine.network import NetworkControl
-
-_LONGEST_BACK_OFF_S = 300.0
 
 
 class Step(NamedTuple):
@@ -77,19 +72,33 @@ class Engine:
         self._chooser = self._policy.chooser(self._network.chooser if self._network else None)
         self._dispatcher = Dispatcher()
         self._draft = Draft(self.ledger)
-        self._backing_off: dict[JobState, BackingOff] = {}
-        self._shut_out: dict[str, NoEligibleNode] = {}
-        self._orders = count()
-        self._records: list[Record] = []
-        self._hostable = lru_cache(maxsize=4096)(self._find_hostable)
+        self._jobs = Lifecycle(self.ledger, estimator, self._checker, self._dispatcher)
+        self.availability = Availability(self.ledger, self._checker)
+        self._handover = Handover(
+            self.ledger, estimator, self._checker, self._dispatcher, self._jobs, self.availability
+        )
+
+    def snapshot(self) -> Snapshot:
+        return self._handover.take()
+
+    def restore(self, snapshot: Snapshot) -> list[JobRefused]:
+        """Before the first step. Its runs must lie on this cluster; other jobs may not fit it."""
+        self._draft.wake_at(self._draft.now_s)
+        return self._handover.restore(snapshot)
+
+    def refusal(self, job: Job) -> JobRefused | None:
+        """What submitting the job would meet with. It changes nothing."""
+        verdict = self._jobs.usable(job)
+        return verdict if isinstance(verdict, JobRefused) else None
 
     def step(self, now_s: float, events: Iterable[Event]) -> Step:
         self.ledger.now_s = now_s
-        self._records = []
+        jobs = self._jobs
+        jobs.records = []
         news = [self._apply(event) for event in events]
-        if news and not any(news) and now_s < self._draft.wake_s and not self._backing_off:
+        if news and not any(news) and now_s < self._draft.wake_s and not jobs.backing_off:
             return Step(self._with_phases([]), [], self._draft.wake_s)
-        retry_s = self._retry_due() if self._backing_off else inf
+        retry_s = jobs.retry_due() if jobs.backing_off else inf
         self._draft = self._plan()
         for run, starts, _ in self._draft.actions:
             if starts:
@@ -97,14 +106,14 @@ class Engine:
             else:
                 self._dispatcher.stop(run)
                 if run.launched:
-                    self._records.append(JobPreempted(run.state.job.id))
+                    jobs.records.append(JobPreempted(run.state.job.id))
         commands = self._with_phases(self._dispatcher.flush(now_s))
-        return Step(commands, self._records, min(self._draft.wake_s, retry_s))
+        return Step(commands, jobs.records, min(self._draft.wake_s, retry_s))
 
     @property
     def awaits_nodes(self) -> bool:
         """Whether every job left has no eligible node, so that an idle cluster is no fault."""
-        return len(self._shut_out) == len(self.ledger.jobs) > 0
+        return len(self._jobs.shut_out) == len(self.ledger.jobs) > 0
 
     def reasons(self) -> list[Reason]:
         """All that the last pass recorded."""
@@ -119,16 +128,21 @@ class Engine:
             blocker = None if state.run.launched else self._dispatcher.blocker(state.run)
             return WaitingForExit(blocker.state.job.id) if blocker else None
         return (
-            self._shut_out.get(job_id) or self._backing_off.get(state) or self._draft.reason(state)
+            self._jobs.shut_out.get(job_id)
+            or self._jobs.backing_off.get(state)
+            or (self.availability.obstacle(state.configs) if self.availability.drained else None)
+            or self._draft.reason(state)
         )
 
     def _apply(self, event: Event) -> bool:
         """Says whether the policy should take another look."""
         match event:
             case JobSubmitted():
-                self._admit(event.job)
+                self._jobs.admit(event.job)
             case RunEnded():
-                self._end(event)
+                if self._network:
+                    self._network.ended(event.run_id)
+                self._jobs.end(event)
             case RunProgressed():
                 return self._hear(event) and self._policy.replans_on_progress
             case RunCheckpointed():
@@ -139,11 +153,12 @@ class Engine:
                 if self._network:
                     self._network.observe(event)
                 return False
-            case NodeFailed():
-                self._fail_node(event.node)
-            case NodeRecovered():
-                self._checker.failed_nodes.discard(event.node)
-                self.ledger.capacity.set_health(event.node, True)
+            case JobResubmitted():
+                self._jobs.admit(event.job, event)
+            case JobWithdrawn():
+                self._jobs.withdraw(event.job_id)
+            case _:
+                self._change_node(event)
         return True
 
     def _with_phases(self, commands: list[Command]) -> list[Command]:
@@ -155,7 +170,7 @@ class Engine:
         except InvalidPlan as error:
             if not self._fallback:
                 raise
-            self._records.append(PlanRejected(str(error)))
+            self._jobs.records.append(PlanRejected(str(error)))
             return self._checked_draft(self._fallback)
 
     def _checked_draft(self, policy: Policy) -> Draft:
@@ -170,34 +185,6 @@ class Engine:
             raise
         return draft
 
-    def _find_hostable(self, configs: tuple[Config, ...]) -> tuple[Config, ...]:
-        return tuple(filter(self.ledger.cluster.can_host, configs))
-
-    def _admit(self, job: Job) -> None:
-        if job.id in self.ledger.jobs and job.id not in self._shut_out:
-            return
-        if self._shut_out.pop(job.id, None):
-            # Its back end sends it again when the nodes that it may use have changed.
-            del self.ledger.jobs[job.id]
-        configs, obstacle = self._hostable(job.configs), None
-        if quotas := self.ledger.quotas:
-            team = job.team or self._estimator.settings.teams.team_of_user.get(job.user, "")
-            job = replace(job, team=team)
-            obstacles = {config: quotas.lasting_obstacle(job, config) for config in configs}
-            configs = tuple(config for config in configs if not obstacles[config])
-            obstacle = next(iter(obstacles.values()), None)
-        if configs:
-            state = self.ledger.jobs[job.id] = JobState(job, next(self._orders), configs)
-            state.waiting_since_s = self.ledger.now_s
-            self.ledger.enqueue(state)
-        elif not obstacle and (
-            configs := tuple(filter(self.ledger.cluster.is_large_enough, job.configs))
-        ):
-            self.ledger.jobs[job.id] = JobState(job, next(self._orders), configs)
-            self._shut_out[job.id] = NoEligibleNode(configs[0].eligible.cause)
-        else:
-            self._records.append(JobRefused(job.id, obstacle))
-
     def _hear(self, event: RunProgressed) -> bool:
         if (run := self.ledger.runs.get(event.run_id)) and run.sample is None:
             run.state.done = event.done
@@ -208,68 +195,23 @@ class Engine:
                 return True
         return False
 
-    def _end(self, event: RunEnded) -> None:
-        if self._network:
-            self._network.ended(event.run_id)
-        if run := self._dispatcher.leaving.pop(event.run_id, None):
-            # Whatever its exit status, a run that was told to stop has not finished its job.
-            self._note_progress(run.state, event)
-        elif run := self.ledger.runs.get(event.run_id):
-            if event.outcome is Outcome.NOT_STARTED and run.packed and run.partner:
-                self._estimator.pairs.failed(run.state.job, run.partner.state.job, run.config.kind)
-            self._checker.release(run)
-            self.ledger.close(run)
-            self._note_progress(run.state, event)
-            self._settle(run, event)
-
-    def _note_progress(self, state: JobState, event: RunEnded) -> None:
-        if event.outcome is Outcome.LOST and not state.job.preemptible:
-            state.served_s = 0.0
-        if event.done is not None:
-            state.done = event.done
-            if state.job.id in self.ledger.waiting:
-                # Its place in the policy's queue may depend on the work that is left.
-                self.ledger.dequeue(state)
-                self.ledger.enqueue(state)
-
-    def _settle(self, run: Run, event: RunEnded) -> None:
-        """Decide what becomes of a job whose run ended by itself."""
-        state, job, outcome = run.state, run.state.job, event.outcome
-        if outcome is Outcome.NOT_STARTED:
-            state.refusals += 1
-            delay_s = min(2.0 ** min(state.refusals, 16), _LONGEST_BACK_OFF_S)
-            self._backing_off[state] = BackingOff(event.error, self.ledger.now_s + delay_s)
-            return
-        state.refusals = 0
-        if outcome in (Outcome.LOST, Outcome.STOPPED):
-            self.ledger.enqueue(state)
-        elif run.sample is not None and (event.done or 0.0) < 1:
-            if outcome is Outcome.COMPLETED and event.measured_s is not None:
-                self._estimator.sampled(job, run.config, Sample(run.sample, event.measured_s))
-            else:
-                self._estimator.sample_failed(job, run.config.kind)
-            self.ledger.enqueue(state)
-        else:
-            if outcome is Outcome.COMPLETED:
-                self._estimator.finished(job, state.served_s)
-                self._records.append(JobFinished(job.id))
-            else:
-                self._records.append(JobFailed(job.id, event.error))
-            self._estimator.forget(job)
-            del self.ledger.jobs[job.id]
-
-    def _fail_node(self, node: int) -> None:
-        self._checker.failed_nodes.add(node)
-        self.ledger.capacity.set_health(node, False)
-        for run in [run for run in self.ledger.runs.values() if node in dict(run.placement)]:
-            self._checker.release(run)
-            self.ledger.close(run)
-            self._dispatcher.stop(run)
-            self.ledger.enqueue(run.state)
-
-    def _retry_due(self) -> float:
-        for state, reason in list(self._backing_off.items()):
-            if reason.retry_s <= self.ledger.now_s:
-                del self._backing_off[state]
-                self.ledger.enqueue(state)
-        return min((reason.retry_s for reason in self._backing_off.values()), default=inf)
+    def _change_node(self, event: NodeEvent) -> None:
+        node, nodes, evict = event.node, self.availability, self._jobs.evict
+        match event:
+            case NodeFailed():
+                nodes.set_failed(node, True)
+                evict(lambda run: node in dict(run.placement))
+            case NodeRecovered():
+                nodes.set_failed(node, False)
+            case NodeDrained():
+                nodes.set_drained(node, True)
+                evict(lambda run: not run.launched and node in dict(run.placement))
+            case NodeUndrained():
+                nodes.set_drained(node, False)
+            case HeldOutside(devices=taken):
+                nodes.hold(event)
+                evict(
+                    lambda run: (
+                        not (run.launched or taken.isdisjoint(dict(run.placement).get(node, ())))
+                    )
+                )

@@ -118,6 +118,8 @@ class HeldOutside:
     memory_mib: int = 0
 
 
+NodeEvent = NodeFailed | NodeRecovered | NodeDrained | NodeUndrained | HeldOutside
+
 Event = (
     JobSubmitted
     | JobResubmitted
@@ -126,9 +128,5 @@ Event = (
     | RunCheckpointed
     | TrafficObserved
     | RunEnded
-    | NodeFailed
-    | NodeRecovered
-    | NodeDrained
-    | NodeUndrained
-    | HeldOutside
+    | NodeEvent
 )

@@ -110,6 +110,25 @@ class WaitingForMinRun:
     until_s: float
 
 
+@dataclass(frozen=True, slots=True)
+class Held:
+    cause: str = ""
+    """Empty if a user or an admin held it."""
+
+
+@dataclass(frozen=True, slots=True)
+class AwaitsJob:
+    job_id: str
+    condition: str
+
+
+@dataclass(frozen=True, slots=True)
+class Throttled:
+    """So many tasks of its array are under way already."""
+
+    limit: int
+
+
 QuotaReason = OverLimit | GuaranteedToOthers
 
 Reason = (
@@ -127,4 +146,7 @@ Reason = (
     | NoEligibleNode
     | QuotaReason
     | WaitingForMinRun
+    | Held
+    | AwaitsJob
+    | Throttled
 )

@@ -8,6 +8,8 @@ from shunter.model import reasons
 from shunter.model.cluster import Cluster
 from shunter.model.job import Config
 
+_AWAITED = {"afterok": "succeed", "afternotok": "fail", "afterany": "end"}
+
 
 def describe(reason: reasons.Reason, now_s: float) -> str:
     match reason:
@@ -48,6 +50,12 @@ def describe(reason: reasons.Reason, now_s: float) -> str:
             )
         case reasons.WaitingForMinRun(until_s):
             return f"can preempt in {duration(max(until_s - now_s, 0))}, after a minimum run time"
+        case reasons.Held(cause):
+            return f"held: {cause}" if cause else "held until it is released"
+        case reasons.AwaitsJob(job_id, condition):
+            return f"waits for {job_id} to {_AWAITED[condition]}"
+        case reasons.Throttled(limit):
+            return f"its array runs at most {limit} at once"
         case _:
             assert_never(reason)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from shunter.model.cluster import Cluster, Placement
 from shunter.model.fabric import Routing
-from shunter.model.job import WHOLE
+from shunter.model.job import WHOLE, Config
 from shunter.model.teams import Teams
 from shunter.state.draft import Action, InvalidPlan
 from shunter.state.entries import Run
@@ -42,6 +42,10 @@ class Checker:
         """Strike out a run that ended without a plan asking for it."""
         self._book(run, -1)
 
+    def adopt(self, run: Run) -> None:
+        """Book a run that an earlier engine started, whatever the rules now say."""
+        self._book(run, 1)
+
     def _book(self, run: Run, sign: int) -> None:
         config, job_id = run.config, run.state.job.id
         if self._links:
@@ -54,7 +58,10 @@ class Checker:
         if config.kind in run.state.job.pack_kinds:
             holders = self._packable_on.setdefault(run.placement, [])
             (holders.append if sign > 0 else holders.remove)(run)
-        for node, devices in run.placement:
+        self.occupy(config, run.placement, sign)
+
+    def occupy(self, config: Config, placement: Placement, sign: int) -> None:
+        for node, devices in placement:
             self._cpu_milli[node] += sign * config.cpu_milli
             self._memory_mib[node] += sign * config.memory_mib
             for device in devices:

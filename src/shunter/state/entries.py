@@ -7,7 +7,7 @@ from shunter.model.fabric import Route
 from shunter.model.job import Config, Job, Way
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, weakref_slot=True)
 class JobState:
     job: Job
     order: int

@@ -89,7 +89,7 @@ def first_opening(capacity: Capacity, config: Config, runs: Iterable[Run]) -> Op
                 whole = least - capacity.free_on(node, kind)
                 lacking[node] = whole if config.share == WHOLE else 0
             lacking[node] -= len(devices)
-            if lacking[node] > 0 or not hosts >> node & 1:
+            if lacking[node] > 0 or not (hosts >> node & 1 and capacity.healthy[node]):
                 continue
             room = rooms.get(node) or rooms.setdefault(node, Room(capacity, node, config))
             for left in uncounted.pop(node):

@@ -1,0 +1,168 @@
+"""How jobs enter and leave the ledger, and what becomes of them when a run ends."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache
+from itertools import count
+from math import inf
+from weakref import WeakValueDictionary
+
+from shunter.engine.dispatch import Dispatcher
+from shunter.estimate.estimator import Estimator
+from shunter.estimate.sampling import Sample
+from shunter.model.events import JobResubmitted, Outcome, RunEnded
+from shunter.model.job import Config, Job
+from shunter.model.reasons import BackingOff, NoEligibleNode
+from shunter.model.records import JobFailed, JobFinished, JobRefused, Record
+from shunter.state.checker import Checker
+from shunter.state.entries import JobState, Run
+from shunter.state.ledger import Ledger
+
+_LONGEST_BACK_OFF_S = 300.0
+
+
+class Lifecycle:
+    def __init__(
+        self, ledger: Ledger, estimator: Estimator, checker: Checker, dispatcher: Dispatcher
+    ) -> None:
+        self.records: list[Record] = []
+        self.backing_off: dict[JobState, BackingOff] = {}
+        self.shut_out: dict[str, NoEligibleNode] = {}
+        self._ledger = ledger
+        self._estimator = estimator
+        self._checker = checker
+        self._dispatcher = dispatcher
+        self._orders = count()
+        self._hostable = lru_cache(maxsize=4096)(self._find_hostable)
+        self._departed: WeakValueDictionary[str, JobState] = WeakValueDictionary()
+        """A policy or a leaving run may still hold these, so a job that returns gets its own."""
+
+    def usable(self, job: Job) -> tuple[Config, ...] | JobRefused:
+        """The configurations that could ever start, were their nodes eligible."""
+        configs = self._hostable(job.configs)
+        if configs and (quotas := self._ledger.quotas):
+            obstacles = {config: quotas.lasting_obstacle(job, config) for config in configs}
+            admitted = tuple(config for config in configs if not obstacles[config])
+            return admitted or JobRefused(job.id, obstacles[configs[0]])
+        configs = configs or tuple(filter(self._ledger.cluster.is_large_enough, job.configs))
+        return configs or JobRefused(job.id)
+
+    def admit(self, job: Job, past: JobResubmitted | None = None) -> None:
+        ledger = self._ledger
+        if job.id in ledger.jobs and job.id not in self.shut_out:
+            return
+        if self.shut_out.pop(job.id, None):
+            # Its back end sends it again when the nodes that it may use have changed.
+            del ledger.jobs[job.id]
+        if ledger.quotas and not job.team:
+            job = replace(job, team=self._estimator.settings.teams.team_of_user.get(job.user, ""))
+        configs = self.usable(job)
+        if isinstance(configs, JobRefused):
+            self.records.append(configs)
+            return
+        state = self.enter(job, configs)
+        if past:
+            state.stays, state.served_s, state.done = past.stays, past.served_s, past.done
+        self.offer(state)
+
+    def enter(self, job: Job, configs: tuple[Config, ...]) -> JobState:
+        """List a job, which as yet neither waits nor runs."""
+        state = JobState(job, next(self._orders), configs, waiting_since_s=self._ledger.now_s)
+        if self._departed and (earlier := self._departed.pop(job.id, None)):
+            for name in JobState.__dataclass_fields__:
+                setattr(earlier, name, getattr(state, name))
+            state = earlier
+        self._ledger.jobs[job.id] = state
+        return state
+
+    def offer(self, state: JobState) -> None:
+        if self._hostable(state.job.configs):
+            self._ledger.enqueue(state)
+        else:
+            self.shut_out[state.job.id] = NoEligibleNode(state.configs[0].eligible.cause)
+
+    def withdraw(self, job_id: str) -> None:
+        if not (state := self._ledger.jobs.get(job_id)):
+            return
+        if state.run:
+            self._stop(state.run)
+        elif job_id in self._ledger.waiting:
+            self._ledger.dequeue(state)
+        self.shut_out.pop(job_id, None)
+        self.backing_off.pop(state, None)
+        self._departed[job_id] = state
+        self._remove(state)
+
+    def evict(self, chosen: Callable[[Run], bool]) -> None:
+        """Stop runs without a plan. Their jobs wait again."""
+        for run in list(filter(chosen, self._ledger.runs.values())):
+            self._stop(run)
+            self._ledger.enqueue(run.state)
+
+    def end(self, event: RunEnded) -> None:
+        if run := self._dispatcher.leaving.pop(event.run_id, None):
+            # Whatever its exit status, a run that was told to stop has not finished its job.
+            self._note_progress(run.state, event)
+        elif run := self._ledger.runs.get(event.run_id):
+            if event.outcome is Outcome.NOT_STARTED and run.packed and run.partner:
+                self._estimator.pairs.failed(run.state.job, run.partner.state.job, run.config.kind)
+            self._checker.release(run)
+            self._ledger.close(run)
+            self._note_progress(run.state, event)
+            self._settle(run, event)
+
+    def retry_due(self) -> float:
+        """Queue the jobs that have backed off for long enough, and say when the next will have."""
+        for state, reason in list(self.backing_off.items()):
+            if reason.retry_s <= self._ledger.now_s:
+                del self.backing_off[state]
+                self._ledger.enqueue(state)
+        return min((reason.retry_s for reason in self.backing_off.values()), default=inf)
+
+    def _find_hostable(self, configs: tuple[Config, ...]) -> tuple[Config, ...]:
+        return tuple(filter(self._ledger.cluster.can_host, configs))
+
+    def _stop(self, run: Run) -> None:
+        self._checker.release(run)
+        self._ledger.close(run)
+        self._dispatcher.stop(run)
+
+    def _remove(self, state: JobState) -> None:
+        self._estimator.forget(state.job)
+        del self._ledger.jobs[state.job.id]
+
+    def _note_progress(self, state: JobState, event: RunEnded) -> None:
+        if event.outcome is Outcome.LOST and not state.job.preemptible:
+            state.served_s = 0.0
+        if event.done is not None:
+            state.done = event.done
+            if self._ledger.waiting.get(state.job.id) is state:
+                # Its place in the policy's queue may depend on the work that is left.
+                self._ledger.dequeue(state)
+                self._ledger.enqueue(state)
+
+    def _settle(self, run: Run, event: RunEnded) -> None:
+        """Decide what becomes of a job whose run ended by itself."""
+        state, job, outcome = run.state, run.state.job, event.outcome
+        if outcome is Outcome.NOT_STARTED:
+            state.refusals += 1
+            delay_s = min(2.0 ** min(state.refusals, 16), _LONGEST_BACK_OFF_S)
+            self.backing_off[state] = BackingOff(event.error, self._ledger.now_s + delay_s)
+            return
+        state.refusals = 0
+        if outcome in (Outcome.LOST, Outcome.STOPPED):
+            self._ledger.enqueue(state)
+        elif run.sample is not None and (event.done or 0.0) < 1:
+            if outcome is Outcome.COMPLETED and event.measured_s is not None:
+                self._estimator.sampled(job, run.config, Sample(run.sample, event.measured_s))
+            else:
+                self._estimator.sample_failed(job, run.config.kind)
+            self._ledger.enqueue(state)
+        elif outcome is Outcome.COMPLETED:
+            self._estimator.finished(job, state.served_s)
+            self.records.append(JobFinished(job.id))
+            self._remove(state)
+        else:
+            self.records.append(JobFailed(job.id, event.error))
+            self._departed[job.id] = state
+            self._remove(state)
