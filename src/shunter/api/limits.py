@@ -8,7 +8,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 MAX_HEAD_BYTES = 16 * 2**10
 MAX_BODY_BYTES = 2 * 2**20
-MAX_BODY_S = 10.0
+MAX_ARRIVAL_S = 10.0
 MAX_WAIT_S = 60.0
 MAX_LOG_BYTES = 2**20
 """In one answer."""
@@ -33,12 +33,14 @@ class BoundedBody:
         body = bytearray()
         message: Message = {"more_body": True}
         try:
-            async with asyncio.timeout(MAX_BODY_S):
+            async with asyncio.timeout(MAX_ARRIVAL_S):
                 while message.get("more_body") and len(body) <= MAX_BODY_BYTES:
                     message = await receive()
                     body += message.get("body", b"")
         except TimeoutError:
-            late = refusal(408, "too_slow", f"the body took more than {MAX_BODY_S:g} s to arrive")
+            late = refusal(
+                408, "too_slow", f"the body took more than {MAX_ARRIVAL_S:g} s to arrive"
+            )
             return await late(scope, receive, send)
         if len(body) > MAX_BODY_BYTES:
             return await refusal(*_TOO_LARGE)(scope, receive, send)

@@ -14,7 +14,7 @@ import uvicorn
 from fastapi import FastAPI
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from shunter.api.limits import MAX_HEAD_BYTES
+from shunter.api.limits import MAX_ARRIVAL_S, MAX_HEAD_BYTES
 from shunter.formats.service_config import Address, ServiceConfig, Tls
 from shunter.model.errors import InputError
 from shunter.remote.places import SOCKET_NAME, socket_address
@@ -31,6 +31,11 @@ class _PeerProtocol(H11Protocol):
         if link.family == socket.AF_UNIX:
             packed = link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
             self.app_state = {**self.app_state, "peer_uid": _CREDENTIALS.unpack(packed)[1]}
+        self.loop.call_later(MAX_ARRIVAL_S, self._close_if_silent)
+
+    def _close_if_silent(self) -> None:
+        if self.cycle is None:
+            self.transport.close()
 
 
 def serve_http(

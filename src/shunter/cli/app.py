@@ -3,27 +3,52 @@
 import atexit
 import gc
 import sys
+from collections.abc import Collection
+from importlib import import_module
 
 import typer
 
-from shunter.cli.estimate import estimate
-from shunter.cli.generate import generate
-from shunter.cli.interleave import interleave
-from shunter.cli.profile import profile
-from shunter.cli.profiles import profiles
-from shunter.cli.replay import compare, simulate
-from shunter.cli.run import run
 from shunter.model.errors import InputError
 
-app = typer.Typer(
-    help="Schedule machine-learning jobs on shared, unlike devices.",
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-)
-for command in (simulate, compare, generate, run, profile, interleave):
-    app.command()(command)
-app.add_typer(profiles, name="profiles")
-app.add_typer(estimate, name="estimate")
+_MODULES = {
+    "Replay and estimate": {
+        "replay": ("simulate", "compare"),
+        **{name: (name,) for name in ("generate", "interleave", "profile", "profiles", "estimate")},
+    },
+    "Run jobs": {"run": ("run",), "check_config": ("check_config",)},
+    "Use a service": {
+        "submit": ("submit",),
+        "jobs": ("queue", "status", "why", "logs", "wait", "cancel", "hold", "release", "history"),
+        "cluster": ("nodes", "drain", "undrain", "usage"),
+        "token": ("token",),
+    },
+}
+_HOMES = {
+    name.replace("_", "-"): (panel, module, name)
+    for panel, modules in _MODULES.items()
+    for module, names in modules.items()
+    for name in names
+}
+
+
+def _app(wanted: Collection[str]) -> typer.Typer:
+    """Only the command in use is imported, so that each starts quickly."""
+    app = typer.Typer(
+        help="Schedule machine-learning jobs on shared, unlike devices.",
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        callback=lambda: None,
+    )
+    for word in wanted:
+        panel, module, name = _HOMES[word]
+        command = getattr(import_module(f"shunter.cli.{module}"), name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=word, rich_help_panel=panel)
+        else:
+            # What follows a job's program is that program's own.
+            settings = {"allow_interspersed_args": word != "submit"}
+            app.command(word, rich_help_panel=panel, context_settings=settings)(command)
+    return app
 
 
 def main() -> None:
@@ -31,7 +56,7 @@ def main() -> None:
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     try:
-        app()
+        _app([word for word in sys.argv[1:2] if word in _HOMES] or _HOMES)()
     except InputError as error:
         _refuse(str(error))
     except OSError as error:

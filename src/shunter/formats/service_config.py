@@ -7,6 +7,7 @@ from typing import Annotated, NamedTuple, Self
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from shunter.formats.jobs_fields import Section, Text, scalar
+from shunter.formats.users import uid_of
 from shunter.formats.values import parse_duration, parse_number, parse_truth, quoted
 from shunter.formats.yaml_file import PartError, read_yaml, source_of
 from shunter.model.settings import Settings
@@ -48,7 +49,7 @@ class Tls(Section):
 
 
 class ServiceConfig(Section):
-    """`ServiceConfig()` holds the defaults. Flags go over a file's with `model_copy(update=...)`."""
+    """Without arguments it holds the defaults."""
 
     state: Place | None = None
     backend: Text = "local"
@@ -59,8 +60,8 @@ class ServiceConfig(Section):
     min_run: Annotated[float, scalar(parse_duration)] | None = None
     resize: Truth = True
     packing: Truth = True
-    admins: list[Text] = Field(default_factory=list)
-    """Names or numeric ids of users who may change any job, besides the service's own user."""
+    admins: list[Annotated[int, scalar(uid_of)]] = Field(default_factory=list)
+    """Users who may change any job, besides the service's own user."""
     listen: Annotated[Address, scalar(parse_address)] | None = None
     tls: Tls | None = None
 

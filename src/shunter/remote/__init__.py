@@ -1,1 +1,6 @@
-"""The HTTP client for Python programs."""
+"""The HTTP client for Python programs. It uses only the standard library."""
+
+from shunter.remote.client import Client
+from shunter.remote.errors import Refused, ServiceError, Unreachable
+
+__all__ = ["Client", "Refused", "ServiceError", "Unreachable"]

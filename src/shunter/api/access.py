@@ -1,0 +1,70 @@
+"""Who is calling: the kernel says over the Unix socket, and a token over TCP."""
+
+import os
+import pwd
+from collections.abc import Iterable
+from typing import Annotated
+
+from fastapi import Depends, Request
+from fastapi.security import HTTPBearer
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from shunter.api.limits import refusal
+from shunter.api.tokens import Tokens
+from shunter.service.access import Caller
+
+STATIC_PATH = "/static"
+_OPEN_PATHS = ("/healthz", "/readyz", "/docs", "/openapi.json")
+"""They say nothing of jobs or users, and probes and browsers bring no token."""
+
+
+def name_of(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
+
+
+class Authenticate:
+    """Comes before a body is read, and covers every route that is not listed as open."""
+
+    def __init__(self, app: ASGIApp, tokens: Tokens, admins: Iterable[int]) -> None:
+        self._app = app
+        self._tokens = tokens
+        self._admins = {os.geteuid(), *admins}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        answer = self._app
+        path, uid = scope["path"], self._uid(scope)
+        if uid is not None and os.geteuid() in (0, uid):
+            scope["state"]["caller"] = Caller(uid, name_of(uid), uid in self._admins)
+        elif scope["method"] in ("GET", "HEAD") and (
+            path in _OPEN_PATHS or path.startswith(f"{STATIC_PATH}/")
+        ):
+            pass
+        elif uid is None:
+            advice = "put one from `shunter token create` in SHUNTER_TOKEN"
+            answer = refusal(401, "unauthenticated", f"a valid token is needed over TCP; {advice}")
+        else:
+            cause = f"this service does not run as root, and serves only {name_of(os.geteuid())}"
+            answer = refusal(403, "forbidden", cause)
+        await answer(scope, receive, send)
+
+    def _uid(self, scope: Scope) -> int | None:
+        if (peer_uid := scope["state"].get("peer_uid")) is not None:
+            return int(peer_uid)
+        scheme, _, secret = Headers(scope=scope).get("authorization", "").partition(" ")
+        token = self._tokens.find(secret.strip()) if scheme.lower() == "bearer" else None
+        return token.uid if token else None
+
+
+class _Bearer(HTTPBearer):
+    """Hands over the caller, and shows on the OpenAPI page how a token is sent."""
+
+    async def __call__(self, request: Request) -> Caller:  # type: ignore[override]
+        caller: Caller = request.state.caller
+        return caller
+
+
+Calling = Annotated[Caller, Depends(_Bearer(scheme_name="token"))]

@@ -1,0 +1,94 @@
+"""A submission put together from flags, a script's own lines and the caller's surroundings."""
+
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from shunter.backends.command_line import split_command
+from shunter.formats.request_values import Fields
+from shunter.formats.sbatch import Script, read_script
+from shunter.formats.values import quoted
+from shunter.model.errors import InputError
+
+_SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
+
+
+def assemble(
+    command: list[str],
+    flags: Fields,
+    commands: list[str],
+    variables: list[str],
+    sample: str | None,
+    warn: Callable[[str], None],
+) -> Fields:
+    command, script = _find_script(command, Path(flags.get("workdir", ".")))
+    for warning in script.warnings:
+        warn(warning)
+    fields = script.fields | flags | {"command": command, "env": _environment(warn)}
+    workdir = Path(fields.get("workdir", ".")).absolute()
+    if "output" in fields:
+        # The service fills in the job's id and index.
+        name = fields.get("name", Path(command[0]).name).replace("/", "_")
+        output = fields["output"].replace("%x", name).replace("%u", os.environ.get("USER", ""))
+        fields["output"] = str(workdir / output)
+    if sample is not None:
+        fields["sample"] = _split("sample", sample)
+    for text in commands:
+        kind, _, words = text.partition("=")
+        _alternative(fields, kind, "on")["command"] = _split("on", words)
+    for text in variables:
+        place, has_value, value = text.partition("=")
+        kind, _, name = place.rpartition(":")
+        if not has_value:
+            raise InputError(f"--env: {quoted(text)} is not NAME=VALUE")
+        (_alternative(fields, kind, "env") if kind else fields).setdefault("env", {})[name] = value
+    return fields
+
+
+def _find_script(command: list[str], folder: Path) -> tuple[list[str], Script]:
+    """As with sbatch, a script need not be executable, nor be written with `./`."""
+    program, *arguments = command
+    by_shell = Path(program).name in _SHELLS and bool(arguments)
+    path = folder / (arguments[0] if by_shell else program)
+    on_path = "/" not in program and not by_shell and shutil.which(program)
+    # Unlike Path.is_file, this is only false for a name that is too long, as `sh -c` may give.
+    if on_path or not os.path.isfile(path) or not os.access(path, os.R_OK):  # noqa: PTH113
+        return command, Script({}, [], [])
+    script = read_script(path)
+    # Its own --chdir must not hide it.
+    found = str(path.absolute())
+    if by_shell:
+        return [program, found, *arguments[1:]] if "workdir" in script.fields else command, script
+    if os.access(path, os.X_OK):
+        return [found, *arguments], script
+    if not script.interpreter:
+        raise InputError("it is not executable, and has no #! line", path)
+    named = script._replace(fields={"name": path.name} | script.fields)
+    return [*script.interpreter, found, *arguments], named
+
+
+def _environment(warn: Callable[[str], None]) -> dict[str, str]:
+    passed = {}
+    for name, value in os.environ.items():
+        try:
+            (name + value).encode()
+        except UnicodeEncodeError:
+            warn(f"the variable {name} is not UTF-8, and is left out")
+        else:
+            passed[name] = value
+    return passed
+
+
+def _alternative(fields: Fields, kind: str, flag: str) -> Fields:
+    if kind.lower() not in fields.get("kinds", ()):
+        raise InputError(f"--{flag}: {quoted(kind)} is not among the kinds of --gpus")
+    alternative: Fields = fields["kinds"][kind.lower()]
+    return alternative
+
+
+def _split(flag: str, text: str) -> list[str]:
+    try:
+        return split_command(text)
+    except ValueError as error:
+        raise InputError(f"--{flag}: {error}") from None

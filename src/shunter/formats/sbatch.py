@@ -1,0 +1,187 @@
+"""The `#SBATCH` lines of a script, as fields of a submission."""
+
+import re
+import shlex
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from shunter.formats import request_values as request
+from shunter.formats.request_values import Fields
+from shunter.formats.values import parse_count, parse_memory_mib, parse_positive_count, quoted
+from shunter.model.errors import InputError
+
+MAX_SCRIPT_BYTES = 4 * 2**20
+"""Lines beyond this are not looked at."""
+MAX_DIRECTIVES = 1000
+MAX_DIRECTIVE_CHARACTERS = 10_000
+
+_MARK = re.compile(r"\s*#SBATCH(?=\s|$)")
+_SHORT = {
+    "D": "chdir",
+    "G": "gpus",
+    "H": "hold",
+    "J": "job-name",
+    "N": "nodes",
+    "a": "array",
+    "c": "cpus-per-task",
+    "d": "dependency",
+    "n": "ntasks",
+    "o": "output",
+    "t": "time",
+}
+
+
+class Script(NamedTuple):
+    fields: Fields
+    warnings: list[str]
+    interpreter: list[str]
+    """From its `#!` line."""
+
+
+def _gres(text: str) -> str | None:
+    """`gpu:a100:2` as `a100:2`. None if it asks for anything but one kind of GPU."""
+    match = re.fullmatch(r"(?:gres[/:])?gpu(?:[:=]([^,]+))?", text, re.IGNORECASE)
+    return (match[1] or "1") if match else None
+
+
+def _gpus(text: str) -> Fields:
+    if "," in text:
+        raise ValueError("a job runs on one kind of GPU")
+    return request.parse_gpus(text)
+
+
+def _gres_fields(text: str) -> Fields:
+    wanted = [gpus for part in text.split(",") if (gpus := _gres(part))]
+    return {"gpus_per_node": _gpus(",".join(wanted))} if wanted else {}
+
+
+_OPTIONS: dict[str, Callable[[str], Fields]] = {
+    "job-name": lambda text: {"name": text},
+    "time": lambda text: {"time_limit_s": request.parse_time_limit(text)},
+    "array": request.parse_array,
+    "dependency": lambda text: {"dependencies": request.parse_dependencies(text)},
+    "signal": request.parse_signal,
+    "chdir": lambda text: {"workdir": text},
+    "output": lambda text: {"output": text},
+    "nice": lambda text: {"priority": -parse_count(text)},
+    "gpus": _gpus,
+    # The rest count for each node, task, GPU or CPU, and `_totals` adds them up.
+    "gres": _gres_fields,
+    "gpus-per-node": lambda text: {"gpus_per_node": _gpus(text)},
+    "gpus-per-task": lambda text: {"gpus_per_task": _gpus(text)},
+    "nodes": lambda text: {"nodes": parse_positive_count(text.partition("-")[0])},
+    "ntasks": lambda text: {"tasks": parse_positive_count(text)},
+    "ntasks-per-node": lambda text: {"tasks_per_node": parse_positive_count(text)},
+    "cpus-per-task": lambda text: {"cpus_per_task": parse_positive_count(text)},
+    "cpus-per-gpu": lambda text: {"cpus_per_gpu": parse_positive_count(text)},
+    "mem": lambda text: {"mib_per_node": parse_memory_mib(text)},
+    "mem-per-cpu": lambda text: {"mib_per_cpu": parse_memory_mib(text)},
+    "mem-per-gpu": lambda text: {"mib_per_gpu": parse_memory_mib(text)},
+}
+_FLAGS: dict[str, Fields] = {
+    "hold": {"hold": True},
+    "requeue": {"preemptible": True},
+    "no-requeue": {"preemptible": False},
+}
+
+
+def read_script(path: Path) -> Script:
+    """A program that is not a script has no fields."""
+    with path.open("rb") as file:
+        data = file.read(MAX_SCRIPT_BYTES)
+    text = data.decode("utf-8-sig", "replace")
+    lines = [] if data.startswith(b"\x7fELF") else text.split("\n")
+    interpreter = lines[0][2:].strip().split(None, 1) if text.startswith("#!") else []
+    if interpreter and lines[0].endswith("\r") and "#SBATCH" in text:
+        raise InputError("the lines end as on Windows, which a shell misreads", path, 1)
+    fields: Fields = {}
+    warnings = []
+    for number, words in _directives(lines, path):
+        place = f"{path}, line {number}"
+        if words is None:
+            warnings.append(f"{place}: ignored; #SBATCH must start a line, above the first command")
+            continue
+        for name, value, written in _options(words):
+            try:
+                found = _fields_of(name, value)
+            except ValueError as error:
+                raise InputError(f"--{name}: {error}", path, number) from None
+            fields |= found
+            if not found:
+                warnings.append(f"{place}: ignored {quoted(written)}")
+            elif name == "gres" and not all(map(_gres, value.split(","))):
+                warnings.append(f"{place}: ignored all but the GPUs of {quoted(written)}")
+    if (
+        fields.get("nodes", 1) > 1
+        or max(fields.get("tasks", 1), fields.get("tasks_per_node", 1)) > 1
+    ):
+        warnings.append(f"{path}: nodes and tasks count only towards the totals; there is no srun")
+    if fields and (used := sorted(set(re.findall(r"\$\{?(SLURM_\w+)", text)))):
+        warnings.append(f"{path}: Slurm's variables are not set: {', '.join(used[:8])}")
+    return Script(_totals(fields), warnings, interpreter)
+
+
+def _fields_of(name: str, value: str) -> Fields:
+    if name not in _OPTIONS:
+        return _FLAGS.get(name, {})
+    if not value and name != "nice":
+        raise ValueError("a value is needed")
+    return _OPTIONS[name](value or "100")
+
+
+def _directives(lines: list[str], path: Path) -> Iterator[tuple[int, list[str] | None]]:
+    """Each line's words, or None for a line that sbatch too would pass over."""
+    in_head, count = True, 0
+    for number, line in enumerate(lines, 1):
+        if not (mark := _MARK.match(line)):
+            in_head = in_head and line.lstrip()[:1] in ("", "#")
+            continue
+        count += 1
+        if count > MAX_DIRECTIVES or len(line) > MAX_DIRECTIVE_CHARACTERS:
+            limit = f"{MAX_DIRECTIVES:,} lines of {MAX_DIRECTIVE_CHARACTERS:,} characters"
+            raise InputError(f"#SBATCH is limited to {limit}", path, number)
+        if not (in_head and line.startswith("#")):
+            yield number, None
+            continue
+        try:
+            words = shlex.split(line[mark.end() :], comments=True)
+        except ValueError as error:
+            raise InputError(str(error).lower(), path, number) from None
+        if words[:1] in (["hetjob"], ["packjob"]):
+            raise InputError("a job of unlike parts is not supported", path, number)
+        yield number, words
+
+
+def _options(words: list[str]) -> Iterator[tuple[str, str, str]]:
+    """Each option's long name and value, and how it was written."""
+    rest = words[::-1]
+    while rest:
+        written = rest.pop()
+        if written.startswith("--"):
+            name, has_value, value = written[2:].partition("=")
+        elif written.startswith("-"):
+            name, has_value, value = _SHORT.get(written[1:2], ""), written[2:], written[2:]
+        else:
+            name = has_value = value = ""
+        if not has_value and name not in _FLAGS and rest and not rest[-1].startswith("-"):
+            value = rest.pop()
+            written += f" {value}"
+        yield name, value, written
+
+
+def _totals(given: Fields) -> Fields:
+    fields = dict(given)
+    nodes = fields.pop("nodes", 1)
+    tasks = fields.pop("tasks", nodes * fields.pop("tasks_per_node", 1))
+    for key, times in (("gpus_per_node", nodes), ("gpus_per_task", tasks)):
+        if (each := fields.pop(key, None)) and "devices" not in fields:
+            fields |= each | {"devices": each["devices"] * times}
+    gpus = fields.get("devices", 1)
+    cpus = fields.pop("cpus_per_task", 0) * tasks or tasks * (tasks > 1)
+    if cpus := fields.pop("cpus_per_gpu", 0) * gpus or cpus:
+        fields["cpus"] = cpus
+    for key, times in (("mib_per_cpu", cpus or 1), ("mib_per_gpu", gpus), ("mib_per_node", nodes)):
+        if key in fields:
+            fields["memory_mib"] = fields.pop(key) * times
+    return fields

@@ -1,0 +1,190 @@
+"""The service's answers as people read them in a terminal."""
+
+import shlex
+import time
+from collections import Counter
+from typing import Any
+
+from shunter.report.text import as_text, columns
+
+Answer = dict[str, Any]
+
+_NAME_CHARACTERS = 32
+
+
+def queue_table(queue: Answer) -> str:
+    if not (jobs := queue["jobs"]):
+        return "No jobs are waiting or running."
+    now_s = queue["now_s"]
+    header = ("ID", "NAME", "USER", "STATE", "REQUEST", "RAN", "STARTS IN", "ENDS IN", "NOTE")
+    rows = (
+        (
+            *_identity(job),
+            job["request"],
+            _brief(job["ran_s"]) if job["ran_s"] else "",
+            _range(job["forecast"] and job["forecast"]["start"], now_s),
+            _range(job["forecast"] and job["forecast"]["finish"], now_s),
+            _note(job),
+        )
+        for job in jobs
+    )
+    lines = [columns(header, rows), ""]
+    tally = ", ".join(f"{count:,} {state}" for state, count in _states(jobs).items())
+    lines.append(tally + (", and more beyond --limit" if queue["more"] else ""))
+    lines += [as_text(f"{tip['job']}: {tip['words']}") for tip in queue["suggestions"]]
+    return "\n".join(lines)
+
+
+def history_table(history: Answer) -> str:
+    header = ("ID", "NAME", "USER", "STATE", "EXIT", "KIND", "ENDED", "RAN", "NOTE")
+    rows = (
+        (
+            *_identity(job),
+            str(job["exit_code"]),
+            job["kind"] or "",
+            _instant(job["end_s"]),
+            _brief(job["ran_s"]),
+            job["error"],
+        )
+        for job in history["jobs"]
+    )
+    return columns(header, rows) or "No job has ended."
+
+
+def status_lines(job: Answer) -> str:
+    facts = {
+        "id": job["id"],
+        "name": job["name"],
+        "user": job["user"],
+        "team": job["team"],
+        "state": job["state"],
+        "exit code": "" if job["exit_code"] is None else str(job["exit_code"]),
+        "note": _note(job),
+        "request": job["request"] + ", preemptible" * job["preemptible"],
+        "priority": job["priority"],
+        "time limit": job["time_limit_s"] and _brief(job["time_limit_s"]),
+        "submitted": _instant(job["submit_s"]),
+        "started": _instant(job["start_s"]),
+        "ended": _instant(job["end_s"]),
+        "ran": job["ran_s"] and _brief(job["ran_s"]),
+        "preemptions": job["preemptions"],
+        "retries": job["retries_used"],
+        "command": job["command"] and shlex.join(job["command"]),
+        "directory": job["workdir"],
+        "log": job["log"],
+        "tasks": ", ".join(f"{n} {state}" for state, n in _states(job["tasks"]).items()),
+    }
+    return "\n".join(as_text(f"{name:<12} {fact}") for name, fact in facts.items() if fact)
+
+
+def why_lines(why: Answer) -> str:
+    lines = [f"Job {why['id']} is {why['state']}" + (f": {why['words']}" if why["words"] else "")]
+    if why["remedy"]:
+        lines.append(f"What would change it: {why['remedy']}")
+    return "\n".join(map(as_text, [*lines, *why["advice"]]))
+
+
+def nodes_table(answer: Answer) -> str:
+    header = ("NODE", "STATE", "KIND", "BUSY", "CPUS", "MEMORY GIB", "JOBS", "NOTE")
+    rows = []
+    for node in answer["nodes"]:
+        for kind in dict.fromkeys(device["kind"] for device in node["devices"]):
+            devices = [device for device in node["devices"] if device["kind"] == kind]
+            jobs = dict.fromkeys(job for device in devices for job in device["jobs"])
+            busy = sum(bool(device["jobs"] or device["held_outside"]) for device in devices)
+            rows.append(
+                (
+                    node["name"],
+                    node["state"],
+                    kind,
+                    f"{busy}/{len(devices)}",
+                    _used(node["cpus_used"], node["cpus"], 1),
+                    _used(node["memory_used_mib"], node["memory_mib"], 1024),
+                    " ".join(jobs),
+                    "; ".join(filter(None, [node["note"], *map(_device_note, devices)])),
+                )
+            )
+    return columns(header, rows) or "There are no nodes."
+
+
+def usage_table(answer: Answer) -> str:
+    rows = (
+        (
+            row["user"],
+            row["team"],
+            row["kind"],
+            f"{row['device_s'] / 3600:,.2f}",
+            f"{row['holding']:g}",
+        )
+        for row in answer["usage"]
+    )
+    return columns(("USER", "TEAM", "KIND", "DEVICE-HOURS", "HOLDING"), rows) or "Nothing has run."
+
+
+def tokens_table(answer: Answer) -> str:
+    rows = (
+        (
+            each["id"],
+            each["user"],
+            each["label"],
+            _instant(each["created_s"]),
+            _instant(each["expires_s"]),
+        )
+        for each in answer["tokens"]
+    )
+    return columns(("ID", "USER", "LABEL", "CREATED", "EXPIRES"), rows) or "There are no tokens."
+
+
+def _states(jobs: list[Answer]) -> Counter[str]:
+    return Counter(job["state"] for job in jobs)
+
+
+def _identity(job: Answer) -> tuple[str, ...]:
+    name = job["name"]
+    if len(name) > _NAME_CHARACTERS:
+        name = name[: _NAME_CHARACTERS - 3] + "..."
+    return job["id"], name, job["user"], job["state"]
+
+
+def _note(job: Answer) -> str:
+    if words := job["reason_words"] or job["error"]:
+        return str(words)
+    notes = [" ".join(job["devices"])]
+    if job["done"] is not None:
+        notes.append(f"{job['done']:.0%} done")
+    if job["idle_s"]:
+        notes.append(f"GPUs idle for {_brief(job['idle_s'])}")
+    return ", ".join(filter(None, notes))
+
+
+def _device_note(device: Answer) -> str:
+    if device["held_outside"]:
+        return f"{device['index']} is used outside Shunter"
+    return f"{device['index']} idle for {_brief(device['idle_s'])}" if device["idle_s"] else ""
+
+
+def _used(used: float, total: float | None, unit: int) -> str:
+    return "" if total is None else f"{round(used / unit, 1):g}/{round(total / unit, 1):g}"
+
+
+def _range(span: Answer | None, now_s: float) -> str:
+    if not span:
+        return ""
+    early = _brief(max(span["early_s"] - now_s, 0))
+    if span["late_s"] is None:
+        return f"over {early}"
+    late = _brief(max(span["late_s"] - now_s, 0))
+    return early if early == late else f"{early} to {late}"
+
+
+def _brief(seconds: float) -> str:
+    """Two or three figures, to fit a column."""
+    if seconds < 99.5:
+        return f"{seconds:.0f}s"
+    if seconds < 99.5 * 60:
+        return f"{seconds / 60:.0f}m"
+    return f"{seconds / 3600:.1f}h" if seconds < 48 * 3600 else f"{seconds / 86400:.1f}d"
+
+
+def _instant(time_s: float | None) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(time_s)) if time_s else ""

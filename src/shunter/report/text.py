@@ -1,0 +1,26 @@
+"""Users' text in a terminal. Quick to import, for the client commands."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+_STEERING = re.compile(r"\x1b(?!\[[0-9;]*m)|[\x00-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f-\x9f]")
+
+
+def as_text(text: str) -> str:
+    """Spell out control characters, so that a name cannot steer a terminal or forge a line."""
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def as_output(text: str) -> str:
+    """Likewise for a job's output, which keeps its lines and colours."""
+    return _STEERING.sub(lambda found: as_text(found[0]), text)
+
+
+def columns(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Leaves out empty columns. Rich would take many seconds over a long queue."""
+    cells = [[*map(as_text, column)] for column in zip(header, *rows, strict=True)]
+    cells = [column for column in cells if any(column[1:])]
+    line = "  ".join(f"%-{max(map(len, column))}s" for column in cells)
+    return "\n".join((line % row).rstrip() for row in zip(*cells, strict=True))
