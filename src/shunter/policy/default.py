@@ -1,6 +1,5 @@
 """The default policy."""
 
-from dataclasses import replace
 from math import inf
 
 from shunter.estimate.estimator import Estimator
@@ -19,6 +18,7 @@ from shunter.policy.order.turns import Turn, Turns
 from shunter.policy.parts import Parts
 from shunter.policy.place.displacement import Displacer
 from shunter.policy.place.least_waste import LeastWaste
+from shunter.policy.place.reservation import Reservation
 from shunter.policy.queueing import QueueingPolicy
 from shunter.policy.rounds.bidders import Prospect
 from shunter.state.draft import Chooser, Draft
@@ -28,8 +28,11 @@ from shunter.state.ledger import Ledger
 _LARGE = 0.1
 """Of its kind's devices."""
 
-_KEPT_IF_WITHIN_S = 2 * 3600.0
-"""A large gang keeps a reservation that is this near, even against newcomers that outrank it."""
+_NEAR_S = 2 * 3600.0
+"""Any gang may reserve this far ahead, and a large one keeps that against whoever comes."""
+
+_EARNED = 0.5
+"""Of the time that a gang has waited: how far ahead it may reserve beyond that."""
 
 _LIKE_JOBS_SPREAD = 1.5
 """A looser forecast than one from like jobs does not overrule a time limit."""
@@ -54,6 +57,8 @@ class Shunter(QueueingPolicy):
         self._gang: JobState | None = None
         """The last to hold the reservation, if it is large."""
         self._is_overdue_turn = False
+        self._too_far_s: dict[Options, float] = {}
+        """In this pass, times by which a shape is known not to fit."""
 
     def chooser(self, network: Chooser | None) -> Chooser:
         self._places = LeastWaste(self.ledger, network)
@@ -104,6 +109,18 @@ class Shunter(QueueingPolicy):
             return reserved.start_s == inf
         return super().ends_in_time(state, config)
 
+    def reserve(self, draft: Draft, state: JobState, options: Options) -> Reservation | None:
+        """A gang keeps devices idle only for as long as its own wait has earned."""
+        held = Reservation(state, options, draft.capacity, self.timetable, self._is_overdue_turn)
+        is_idle = any(draft.capacity.free(each.kind) for each in options if each.devices > 1)
+        if held.is_firm or self._holds_rounds or not is_idle:
+            return held
+        until_s = draft.now_s + max(_NEAR_S, _EARNED * (draft.now_s - state.waiting_since_s))
+        if until_s > self._too_far_s.get(options, 0.0) and held.is_within(until_s):
+            return held
+        self._too_far_s[options] = max(until_s, self._too_far_s.get(options, 0.0))
+        return None
+
     def evict_for(self, draft: Draft, state: JobState, options: Options) -> bool:
         return super().evict_for(draft, state, options) or (
             self._displaces and self._displacer.start(draft, state, options, self._is_overdue_turn)
@@ -136,6 +153,7 @@ class Shunter(QueueingPolicy):
 
     def _serve_queue(self, draft: Draft) -> None:
         self._kinds.begin_pass()
+        self._too_far_s = {}
         levels: dict[int, list[Lane]] = {}
         for lane in self.backlog.lanes():
             levels.setdefault(lane.priority, []).append(lane)
@@ -162,15 +180,13 @@ class Shunter(QueueingPolicy):
         self._is_overdue_turn = True
         while not self.reservation and (state := self._overdue.most(lanes)):
             if not self.try_start(draft, state, self.backlog.lane_of(state).options):
-                if self.reservation:
-                    self.reservation = replace(self.reservation, is_firm=True)
                 break
             self._overdue.served(state)
         self._is_overdue_turn = False
 
     def _keep_reservation(self, draft: Draft, gang: JobState) -> None:
         self.try_start(draft, gang, self.backlog.lane_of(gang).options)
-        if self.reservation and not self.reservation.is_within(draft.now_s + _KEPT_IF_WITHIN_S):
+        if self.reservation and not self.reservation.is_within(draft.now_s + _NEAR_S):
             self.reservation = self._gang = None
 
     def _turn_of(self, lane: Lane, state: JobState | None = None) -> Turn | None:

@@ -114,8 +114,12 @@ class QueueingPolicy(Policy):
         if self.evict_for(draft, state, options):
             return True
         if not self.reservation:
-            self.reservation = Reservation(state, options, draft.capacity, self.timetable)
+            self.reservation = self.reserve(draft, state, options)
         return False
+
+    def reserve(self, draft: Draft, state: JobState, options: Options) -> Reservation | None:
+        """For a blocked job, while nobody has the reservation."""
+        return Reservation(state, options, draft.capacity, self.timetable)
 
     def may_start(self, state: JobState, config: Config) -> bool:
         """Whether quotas, free devices and the reservation allow it. Nothing is changed."""

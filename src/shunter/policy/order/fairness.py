@@ -12,7 +12,7 @@ from shunter.state.entries import JobState, Run
 from shunter.state.ledger import Ledger, Listener
 
 _HALF_LIFE_S = 7 * 86400.0
-_PRESENT = 0.25
+_PRESENT = 0.5
 """How much of an account's use is what it holds now. The rest is its decayed history."""
 
 _STEEPNESS = 8.0
