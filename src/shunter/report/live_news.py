@@ -4,8 +4,9 @@ from shunter.model.commands import SetPhase, Start, Stop
 from shunter.model.events import Outcome, RunEnded, RunProgressed, TrafficObserved
 from shunter.model.records import JobRefused, PlanRejected
 from shunter.report.live_network import cadence_words, routes_at_start, traffic_words
-from shunter.report.live_scene import Scene, as_text, estimate_words
+from shunter.report.live_scene import Scene, estimate_words
 from shunter.report.reasons import duration
+from shunter.report.text import as_text
 from shunter.service.board import Change
 
 

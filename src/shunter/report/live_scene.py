@@ -84,11 +84,6 @@ class Scene:
         return ", ".join(f"{counts[state]} {state}" for state in State if counts[state])
 
 
-def as_text(text: str) -> str:
-    """Spell out control characters, so that a name cannot steer a terminal or forge a line."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
-
-
 def estimate_cell(estimate: Estimate | None) -> str:
     return f"{_with_spread(estimate)} {_ORIGINS[estimate.origin][0]}" if estimate else ""
 

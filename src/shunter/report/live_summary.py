@@ -4,8 +4,9 @@ from rich.cells import cell_len, set_cell_size
 
 from shunter.model.references import Estimate
 from shunter.report.live_network import verdict
-from shunter.report.live_scene import Scene, as_text, estimate_cell, legend
+from shunter.report.live_scene import Scene, estimate_cell, legend
 from shunter.report.reasons import duration
+from shunter.report.text import as_text
 from shunter.service.board import JobStatus, Stay
 
 

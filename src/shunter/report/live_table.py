@@ -14,8 +14,9 @@ from rich.text import Text
 
 from shunter.model.events import Outcome, RunEnded, RunProgressed
 from shunter.report.live_news import news_line
-from shunter.report.live_scene import Scene, as_text, estimate_cell, legend
+from shunter.report.live_scene import Scene, estimate_cell, legend
 from shunter.report.reasons import describe, duration
+from shunter.report.text import as_text
 from shunter.service.board import Change, JobStatus, State
 from shunter.service.estimates import refresh_estimates
 from shunter.service.loop import Watcher
