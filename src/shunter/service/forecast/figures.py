@@ -19,11 +19,15 @@ class Span:
 class Withheld(StrEnum):
     HELD = "held"
     """It, or a job that it depends on, is held."""
+    AWAITS_FAILURE = "awaits_failure"
+    """It runs only if another job fails, and no job fails in a forward run."""
     BLOCKED = "blocked"
     """No end of a job would let it start."""
     BEYOND_HORIZON = "beyond_horizon"
     PENDING = "pending"
     """The forward runs have not finished yet."""
+    FAILED = "failed"
+    """The forward runs themselves did."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,80 @@
+"""The live estimator's answers, frozen so that they can travel to another process."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from math import inf
+from typing import NamedTuple
+
+from shunter.estimate.estimator import Estimator
+from shunter.estimate.kinds import KindSpeeds
+from shunter.estimate.pairs import Pairs
+from shunter.estimate.sampling import Sample
+from shunter.model.cluster import Cluster
+from shunter.model.job import Config, Job, Way
+from shunter.model.references import Estimate
+from shunter.model.settings import Settings
+from shunter.state.entries import JobState
+
+
+class Belief(NamedTuple):
+    """About one job, when the forecast began."""
+
+    ways: dict[Way, Estimate]
+    """The whole job's time in each way that it may be given."""
+    present: Way
+    """The way in which it runs, or else its first."""
+    total: Estimate
+    """In that way."""
+    served_s: float
+    left: float | None
+    """The fraction of its work, if it reports its progress."""
+
+    def total_in(self, way: Way) -> Estimate:
+        if way == self.present or way in self.ways:
+            return self.ways.get(way, self.total)
+        ratio = (self.present.config.size or 1) / (way.config.size or 1)
+        return self.total._replace(value=self.total.value * ratio)
+
+
+def belief_of(state: JobState, estimator: Estimator, now_s: float) -> Belief:
+    way = state.run.way if state.run else Way(state.configs[0], state.job.batch_size)
+    left = None if state.done is None else estimator.left(state, now_s)
+    total = estimator.total(state.job, way)
+    return Belief(dict(estimator.ways(state)), way, total, state.served_by(now_s), left)
+
+
+class FrozenEstimator(Estimator):
+    """It learns nothing and takes no samples, so the policy never sees a drawn run time."""
+
+    def __init__(
+        self, cluster: Cluster, settings: Settings, kinds: KindSpeeds, beliefs: Mapping[str, Belief]
+    ) -> None:
+        super().__init__(cluster, settings)
+        self.kinds = kinds
+        self._beliefs = beliefs
+
+    @cached_property
+    def pairs(self) -> Pairs:
+        return Pairs(self._cluster, None)
+
+    def total(self, job: Job, way: Way) -> Estimate:
+        return self._beliefs[job.id].total_in(way)
+
+    def ways(self, state: JobState) -> dict[Way, Estimate]:
+        return self._beliefs[state.job.id].ways
+
+    def left(self, state: JobState, now_s: float) -> float:
+        belief = self._beliefs[state.job.id]
+        if belief.left is None:
+            return super().left(state, now_s)
+        since = (state.served_by(now_s) - belief.served_s) / belief.total.value
+        return abs(belief.left - since)
+
+    def next_sample(self, job: Job, kind: str, longest_s: float = inf) -> None:
+        return None
+
+    def sampled(self, job: Job, config: Config, sample: Sample) -> None: ...
+
+    def finished(self, job: Job, served_s: float) -> None: ...
+
+    def forget(self, job: Job) -> None: ...

@@ -1,0 +1,151 @@
+"""One forward run: the live policy and the simulated world, with no further submissions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from math import inf
+from typing import Self
+
+from shunter.engine.engine import Engine
+from shunter.estimate.estimator import SHORTEST_S
+from shunter.model.commands import Start, Stop
+from shunter.model.events import Outcome, RunEnded
+from shunter.model.job import Job, Way
+from shunter.model.reasons import Reason
+from shunter.model.records import JobFinished
+from shunter.model.speeds import SpeedTable
+from shunter.model.trace import TraceRow
+from shunter.service.forecast.beliefs import Belief, FrozenEstimator
+from shunter.service.forecast.gatekeeper import Gatekeeper
+from shunter.service.forecast.scene import Scene
+from shunter.sim.agenda import Agenda
+from shunter.sim.pace import Pace
+from shunter.sim.scenario import Scenario
+from shunter.sim.truth import Truth
+from shunter.sim.workload import Entry, Workload
+from shunter.sim.world import World
+
+_HORIZON_S = 2 * 366 * 86400.0
+_NEVER_S = 1e12
+_MOST_IDLE_WAKES = 50
+"""A policy may keep asking to be woken where nothing will ever end."""
+
+_JOBS_IN_A_STEP = 25
+"""A pass over so many preemptible jobs counts as one more step, as a round weighs them all."""
+
+_NO_ROW, _NO_SPEEDS = TraceRow("", 0.0, 0), SpeedTable()
+
+TimeLeft = Callable[[Job, Belief], Callable[[Way], float]]
+"""Says how much longer a job runs in each way."""
+
+
+@dataclass(slots=True)
+class Future:
+    starts_s: dict[str, float] = field(default_factory=dict)
+    """Of each job's next run."""
+    ends_s: dict[str, float] = field(default_factory=dict)
+    is_settled: bool = False
+    """Whether nothing more would ever have happened."""
+    first_reason: Reason | None = None
+    """Why the watched job waited after the first pass."""
+
+
+class _Supposed(Truth):
+    job: Job
+    left_s: Callable[[Way], float]
+    estimator: FrozenEstimator
+
+    def __new__(cls, job: Job, left_s: Callable[[Way], float], estimator: FrozenEstimator) -> Self:
+        self = super().__new__(cls, _NO_ROW, _NO_SPEEDS)
+        self.job, self.left_s, self.estimator = job, left_s, estimator
+        return self
+
+    def pace(self, way: Way) -> Pace:
+        return Pace((0.0, min(max(self.left_s(way), SHORTEST_S), _NEVER_S)))
+
+    def kept_beside(self, partner: Truth, kind: str) -> float:
+        assert isinstance(partner, _Supposed)
+        return self.estimator.pairs.kept(self.job, partner.job, kind)
+
+
+def run_forward(scene: Scene, time_left: TimeLeft, steps: float, watched: str = "") -> Future:
+    """It stops after so many steps, or once the watched job's end is known."""
+    snapshot, future, agenda = scene.snapshot, Future(), Agenda()
+    now_s = agenda.now_s = snapshot.now_s
+    estimator = FrozenEstimator(scene.cluster, scene.settings, scene.kinds, scene.beliefs)
+    engine = Engine(scene.cluster, scene.policy, estimator, live=True)
+    engine.restore(snapshot)
+    world, gatekeeper = _world(scene, time_left, estimator, agenda), Gatekeeper(scene)
+    cut_lines = [set(line) for line in scene.cut_lines]
+    line_of = {job_id: line for line in cut_lines for job_id in line}
+    preemptible = {job_id for job_id, job in world.jobs.items() if job.outcome.job.preemptible}
+    idle_wakes = 0
+    while steps > 0:
+        events = [*world.events, *gatekeeper.events]
+        world.events.clear()
+        gatekeeper.events.clear()
+        commands, records, wake_s = engine.step(now_s, events)
+        steps -= 1 + len(preemptible) / _JOBS_IN_A_STEP
+        if watched and now_s == snapshot.now_s:
+            future.first_reason = engine.reason(watched)
+        for command in commands:
+            world.obey(command)
+            if isinstance(command, Start):
+                future.starts_s.setdefault(command.job_id, now_s)
+                if line := line_of.get(command.job_id):
+                    line.discard(command.job_id)
+                    steps = steps if line else 0
+        for record in records:
+            if isinstance(record, JobFinished):
+                future.ends_s[record.job_id] = now_s
+                preemptible.discard(record.job_id)
+                gatekeeper.ended(record.job_id)
+        if watched in future.starts_s and watched not in preemptible:
+            break
+        if not (world.events or gatekeeper.events):
+            is_idle = agenda.next_s() > snapshot.now_s + _HORIZON_S
+            idle_wakes = idle_wakes + 1 if is_idle and not commands else 0
+            now_s = max(now_s, min(agenda.next_s(), wake_s))
+            if now_s > snapshot.now_s + _HORIZON_S or idle_wakes > _MOST_IDLE_WAKES:
+                future.is_settled = not engine.ledger.runs and not cut_lines
+                break
+            agenda.advance(now_s)
+    _note_sure_ends(future, world, agenda.now_s, snapshot.now_s + _HORIZON_S)
+    return future
+
+
+def _world(scene: Scene, time_left: TimeLeft, estimator: FrozenEstimator, agenda: Agenda) -> World:
+    """Its jobs are only what is left of each, and they report nothing."""
+    saved = [*scene.snapshot.jobs, *(each.saved for each in scene.gates.deferred)]
+    entries = [
+        Entry(
+            replace(job, sample_kinds=frozenset()) if job.sample_kinds else job,
+            _Supposed(job, time_left(job, scene.beliefs[job.id]), estimator),
+            0.0,
+        )
+        for job, *_ in saved
+    ]
+    world = World(Workload(entries), Scenario(scene.settings), agenda, None)
+    for start, _, stopping in scene.snapshot.runs:
+        if start.job_id not in world.jobs:
+            world.events.append(RunEnded(start.run_id, Outcome.STOPPED))
+            continue
+        world.obey(start)
+        if stopping:
+            world.obey(Stop(start.run_id))
+    for each in saved:
+        if each.stays:
+            # So that its next run pays for a restart.
+            world.jobs[each.job.id].outcome.start_s = agenda.now_s
+    return world
+
+
+def _note_sure_ends(future: Future, world: World, now_s: float, horizon_s: float) -> None:
+    """A run that nothing can stop ends when it ends, however little of the queue was simulated."""
+    for job_id, job in world.jobs.items():
+        run, end_s = job.run, inf
+        if run and run.speed and not (job.outcome.job.preemptible or run.start.sample):
+            end_s = run.since_s + (run.work_s - run.worked_s) / run.speed
+        elif not run and job.saved == 1:
+            end_s = now_s
+        if end_s <= horizon_s:
+            future.ends_s.setdefault(job_id, end_s)

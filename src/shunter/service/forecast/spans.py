@@ -1,0 +1,53 @@
+"""Several forward runs, summed up as a range for each job."""
+
+from collections.abc import Sequence
+from functools import partial
+from math import inf
+
+from shunter.service.forecast.draws import by_limit, drawn
+from shunter.service.forecast.figures import Forecast, Span, Withheld
+from shunter.service.forecast.forward import Future, run_forward
+from shunter.service.forecast.scene import Scene
+
+STEPS = 6000
+"""Of the engine, over all the draws of one forecast."""
+
+_DRAWS = (19, 11, 7, 5)
+_TAIL = 0.1
+
+
+def forecast_all(scene: Scene, watched: str = "") -> dict[str, Forecast]:
+    """Watching one job saves the work past its end, and with it the forecasts of later jobs."""
+    draws = next((n for n in _DRAWS if n * len(scene.beliefs) <= STEPS), _DRAWS[-1])
+    futures = [
+        run_forward(scene, partial(drawn, draw, draws), STEPS / draws, watched)
+        for draw in range(draws)
+    ]
+    limits = run_forward(scene, by_limit, STEPS / _DRAWS[-1], watched)
+    running = {run.start.job_id for run in scene.snapshot.runs if not run.stopping}
+    found = {job_id: Forecast(withheld=cause) for job_id, cause in scene.withheld.items()}
+    for job_id in scene.beliefs:
+        found[job_id] = _forecast(job_id, job_id in running, futures, limits)
+    return found
+
+
+def _forecast(job_id: str, runs: bool, futures: Sequence[Future], limits: Future) -> Forecast:
+    starts_s = [each.starts_s.get(job_id, inf) for each in futures]
+    ends_s = [each.ends_s.get(job_id, inf) for each in futures]
+    start = None if runs else _span(starts_s, limits.starts_s.get(job_id))
+    if finish := _span(ends_s, limits.ends_s.get(job_id)):
+        return Forecast(start, finish)
+    is_blocked = not (start or runs) and all(each.is_settled for each in futures)
+    return Forecast(start, None, Withheld.BLOCKED if is_blocked else Withheld.BEYOND_HORIZON)
+
+
+def _span(times_s: list[float], by_limits_s: float | None) -> Span | None:
+    times_s.sort()
+    tail = int(_TAIL * len(times_s))
+    early_s, likely_s, late_s = times_s[tail], times_s[len(times_s) // 2], times_s[-1 - tail]
+    if likely_s == inf:
+        return None
+    # A job can start later because others ended sooner, so the run by limits may not be the last.
+    known_s = max(time_s for time_s in times_s if time_s < inf)
+    bound_s = None if by_limits_s is None else max(by_limits_s, known_s)
+    return Span(early_s, likely_s, late_s if late_s < inf else bound_s, bound_s)
