@@ -92,7 +92,7 @@ def test_ending_a_keeper_fails_its_run_and_spares_bystanders(rig, end_keeper):
     try:
         rig.start(with_detached_worker(obeys_term=True))
         worker = worker_in(rig.folder)
-        end_keeper(next(each for each in worker.parents() if each.ppid() == os.getpid()))
+        end_keeper(worker.parent())
         assert rig.end().outcome is Outcome.FAILED
         eventually(lambda: is_gone(worker))
         assert bystander.poll() is None

@@ -21,7 +21,7 @@ from shunter.model.job import Config
 def file(tmp_path):
     file = ReportFile(tmp_path / "reports")
     yield file
-    file.remove()
+    file.close()
 
 
 def append(path, data):

@@ -50,7 +50,7 @@ class DeviceUse(NamedTuple):
     device: int
     used_mib: int | None
     outside_pids: tuple[int, ...]
-    """Compute processes that belong to no run. While there are any, start nothing here."""
+    """Compute processes on a GPU that no run holds. While there are any, start nothing here."""
     idle_s: float
     """For how long a run has held it without using it."""
 
@@ -84,4 +84,4 @@ class LastingBackend(Backend, Protocol):
         """Ask the devices now. Call it every few seconds, and before the first start."""
 
     def open_log(self, job_id: str, log: Path | None, user: User | None) -> BinaryIO:
-        """For reading, with the rights of the launch's user. From any thread. Raises OSError."""
+        """For reading, from any thread. `log` is the launch's, made absolute. Raises OSError."""

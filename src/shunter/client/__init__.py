@@ -1,21 +1,30 @@
-"""What a training script imports, to report on itself and to learn what it was given.
+"""What a training script imports, to save and report on itself and to learn what it was given.
 
 Outside Shunter, reports go nowhere, nothing waits, and each question gets its default.
 """
 
 import os
 
+from shunter.client._checkpoint import Checkpoint
 from shunter.client._pacer import Pacer as _Pacer
 from shunter.client._pacer import UpPhase as _UpPhase
-from shunter.client._reporter import Reporter as _Reporter
+from shunter.client._reporter import IS_FIRST_RANK as _IS_FIRST_RANK
+from shunter.client._reporter import this_process as _this_process
 
-__all__ = ["batch_size", "communicating", "devices", "iteration", "pace_ddp", "passes", "progress"]
+__all__ = [
+    "Checkpoint",
+    "batch_size",
+    "communicating",
+    "devices",
+    "iteration",
+    "pace_ddp",
+    "passes",
+    "progress",
+]
 
-_this_process = _Reporter(os.environ.get("SHUNTER_REPORTS"))
 # Every rank keeps the cadence, and the first speaks for all.
-_is_first_rank = os.environ.get("RANK", os.environ.get("NODE_RANK", "0")) == "0"
 _this_loop = _Pacer(
-    os.environ.get("SHUNTER_CADENCE"), os.environ.get("SHUNTER_REPORTS") if _is_first_rank else None
+    os.environ.get("SHUNTER_CADENCE"), os.environ.get("SHUNTER_REPORTS") if _IS_FIRST_RANK else None
 )
 
 

@@ -4,6 +4,8 @@ import atexit
 import os
 from time import monotonic
 
+IS_FIRST_RANK = os.environ.get("RANK", os.environ.get("NODE_RANK", "0")) == "0"
+
 _SHORTEST_GAP_S = 0.25
 """Also the wait for the first line, as the first steps fill caches and choose kernels."""
 _LONGEST_GAP_S = 10.0
@@ -36,6 +38,11 @@ class Reporter:
             self._due_s = now_s + min(max(gap_s, _SHORTEST_GAP_S), _LONGEST_GAP_S)
             self.flush()
 
+    def checkpointed(self) -> None:
+        if self._path:
+            self.flush()
+            append_line(self._path, "checkpoint")
+
     def flush(self) -> None:
         if not (self._path and self._unsent):
             return
@@ -50,6 +57,9 @@ class Reporter:
         except (TypeError, ValueError):
             return
         append_line(self._path, line)
+
+
+this_process = Reporter(os.environ.get("SHUNTER_REPORTS"))
 
 
 def append_line(path: str, line: str) -> None:

@@ -4,6 +4,7 @@ import os
 import re
 from math import ceil
 from pathlib import Path
+from signal import SIGTERM
 from typing import Annotated, NamedTuple, Self
 
 from pydantic import (
@@ -13,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from shunter.backends.launch import DEFAULT_GRACE_S, FRACTION, Launch
+from shunter.backends.launch import DEFAULT_GRACE_S, FRACTION, Launch, Recipient, parse_signal
 from shunter.backends.local.environment import RESERVED
 from shunter.backends.local.machine import SlotKind
 from shunter.backends.network.site import Site
@@ -86,6 +87,12 @@ def _variable(name: str) -> str:
     return name
 
 
+def _recipient(text: str) -> Recipient:
+    if text.strip().lower() not in list(Recipient):
+        raise ValueError(f"the recipient is {' or '.join(Recipient)}")
+    return Recipient(text.strip().lower())
+
+
 def _by_kind(given: object) -> object:
     """A name or a list of names is short for a mapping that changes nothing for any kind."""
     if isinstance(given, str):
@@ -145,6 +152,8 @@ class _Job(_Configuration):
     time_limit: _Duration | None = None
     preemptible: _Truth = False
     grace: _Duration = DEFAULT_GRACE_S
+    signal: Annotated[int, scalar(parse_signal)] = SIGTERM
+    recipient: Annotated[Recipient, scalar(_recipient)] = Recipient.TREE
     workdir: Text = "."
     model: Annotated[str, scalar(_name)] | None = None
     steps: _Count | None = None
@@ -260,6 +269,8 @@ class _Job(_Configuration):
             env=self.env | own.env,
             time_limit_s=self.time_limit,
             grace_s=self.grace,
+            stop_signal=self.signal,
+            recipient=self.recipient,
             training=training,
             preemptible=self.preemptible,
         )

@@ -1,76 +1,48 @@
 """Gives each run a keeper on each of its nodes, and turns what they and jobs report into events.
 
+Starting and recovering are one act: look in the run's folder, and start only what never began.
 A run with routes to apply gets a route keeper first, and ends only when that has withdrawn them.
 """
 
-import errno
-import json
 import selectors
-import shlex
 import socket
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+import tempfile
+from collections import deque
+from collections.abc import Container, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from datetime import datetime
+from dataclasses import replace
 from functools import partial
 from math import inf
-from typing import NamedTuple
+from pathlib import Path
+from typing import BinaryIO
+from uuid import uuid4
 
-from shunter.backends.launch import Launches
-from shunter.backends.local import keeper, route_keeper
+from shunter.backends.base import DeviceUse, Exit
+from shunter.backends.launch import Launches, User
+from shunter.backends.local import keeper
 from shunter.backends.local.cadence_file import write_cadence
 from shunter.backends.local.child import Child
-from shunter.backends.local.environment import RUN_TOKEN, Channels
+from shunter.backends.local.environment import Channels
+from shunter.backends.local.forker import Forker
+from shunter.backends.local.gpu_watch import GpuWatch, Place, places
+from shunter.backends.local.leftovers import end_leftover
 from shunter.backends.local.listener import Listener
 from shunter.backends.local.logs import LogFolder
 from shunter.backends.local.machine import Machine
+from shunter.backends.local.member import Member
 from shunter.backends.local.orders import Orders
 from shunter.backends.local.rendezvous import free_port
-from shunter.backends.local.strays import kill_strays
+from shunter.backends.local.routing import Routing
+from shunter.backends.local.run import Run
+from shunter.backends.local.run_folder import Plan, RunFolders
 from shunter.backends.network.site import Site
 from shunter.backends.network.switches import Switches
-from shunter.model.commands import Command, SetPhase, Start
-from shunter.model.events import Event, Outcome, RunEnded
+from shunter.model.commands import Command, Start, Stop
+from shunter.model.events import Event, Outcome
 
-_PASSING_SHORTAGES = frozenset({errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE})
 _SWEEP_AGAIN_S = 0.05
 _LONGEST_SLEEP_S = 3600.0
-_ROUTE_TRIES = 3
-
-
-class _Member(NamedTuple):
-    """A run's process tree on one node."""
-
-    node: str
-    token: str
-    keeper: Child
-
-
-@dataclass(slots=True)
-class _Run:
-    start: Start
-    port: int = 0
-    channels: Channels = field(default_factory=Channels)
-    members: list[_Member] = field(default_factory=list)
-    """Those that are not yet gone."""
-    routes: Child | None = None
-    told_to_stop: bool = False
-    early_end: RunEnded | None = None
-    """The first thing that kept it from completing. The other nodes' troubles follow from it."""
-    took_s: float = 0.0
-
-    def end_early(self, outcome: Outcome, error: str = "") -> None:
-        self.early_end = self.early_end or RunEnded(self.start.run_id, outcome, error=error)
-        for member in self.members:
-            member.keeper.dismiss()
-
-    def stop(self) -> None:
-        self.told_to_stop = True
-        for member in self.members:
-            member.keeper.dismiss()
-        if self.routes and not self.members:
-            self.routes.dismiss()
+_ENDS_REMEMBERED = 1024
 
 
 class LocalBackend:
@@ -80,17 +52,26 @@ class LocalBackend:
         launches: Launches,
         logs: LogFolder,
         switches: Switches | None = None,
+        runs: Path | None = None,
     ) -> None:
+        """With a folder for its `runs` it is a LastingBackend. Without, they end when it does."""
         self._nodes = machine.cluster.nodes
         self._launches = launches
         self._logs = logs
-        self._switches = switches or Switches(machine.cluster, Site())
-        self._orders = Orders(machine, self._switches.site)
-        self._seen: set[int] = set()
-        self._runs: dict[int, _Run] = {}
-        self._keeperless: list[tuple[_Run, _Member]] = []
-        self._used_s: defaultdict[str, float] = defaultdict(float)
-        self._route_failures: Counter[str] = Counter()
+        self._lasting = runs is not None
+        runs = runs or Path(tempfile.mkdtemp(prefix="shunter-"))
+        self._folders = RunFolders(runs)
+        self._forker = Forker(scratch=None if self._lasting else runs)
+        switches = switches or Switches(machine.cluster, Site())
+        self._orders = Orders(machine, switches.site, logs)
+        self._routing = Routing(switches, self._orders, logs)
+        self._gpus = GpuWatch(machine)
+        self._runs: dict[int, Run] = {}
+        self._exits: dict[int, Exit] = {}
+        self._acknowledged: deque[int] = deque(maxlen=_ENDS_REMEMBERED)
+        self._keeperless: list[tuple[Run, Member]] = []
+        self._earlier: dict[str, tuple[int, float]] = {}
+        """The stays and the time of each stopped job, where no service counts them."""
         self._events: list[Event] = []
         self._listener = Listener(logs)
         self._selector = selectors.DefaultSelector()
@@ -98,17 +79,28 @@ class LocalBackend:
         self._bell_pull.setblocking(False)
         self._selector.register(self._bell, selectors.EVENT_READ, partial(self._bell.recv, 4096))
 
+    def recover(self, live: Iterable[Start], stopping: Container[int] = ()) -> list[Event]:
+        starts, found = {start.run_id: start for start in live}, self._folders.run_ids()
+        for run_id in found - starts.keys():
+            end_leftover(self._folders.of(run_id))
+        # Those that have a port come first, so that no other takes it.
+        for run_id in sorted(starts, key=lambda run_id: not self._folders.of(run_id).plan()):
+            self._start(starts[run_id], stopping=run_id in stopping)
+        return self.wait(0.0)
+
     def send(self, commands: Iterable[Command]) -> None:
         for command in commands:
+            run = self._runs.get(command.run_id)
             if isinstance(command, Start):
-                if command.run_id not in self._seen:
-                    self._seen.add(command.run_id)
+                if not (
+                    run or command.run_id in self._exits or command.run_id in self._acknowledged
+                ):
                     self._start(command)
-            elif run := self._runs.get(command.run_id):
-                if not isinstance(command, SetPhase):
+            elif isinstance(command, Stop):
+                if run:
                     run.stop()
-                elif run.channels.cadence:
-                    write_cadence(run.channels.cadence, command.cadence)
+            elif run and run.channels.cadence:
+                write_cadence(run.channels.cadence, command.cadence)
 
     def wait(self, timeout_s: float) -> list[Event]:
         # Strays are not our children, so nothing tells us when they are gone.
@@ -116,7 +108,10 @@ class LocalBackend:
         longest_s = min(longest_s, self._listener.next_look_in_s())
         for key, _ in self._selector.select(0 if self._events else min(timeout_s, longest_s)):
             key.data()
-        self._sweep()
+        for run, member in [pair for pair in self._keeperless if not pair[1].has_strays()]:
+            self._keeperless.remove((run, member))
+            run.member_ended(member, self._nodes[run.start.placement[member.rank].node].name)
+            self._conclude_if_gone(run)
         events, self._events = self._events, []
         return events + self._listener.look_if_due()
 
@@ -124,151 +119,141 @@ class LocalBackend:
         with suppress(OSError):
             self._bell_pull.send(b"!")
 
+    def exit_of(self, run_id: int) -> Exit:
+        return self._exits[run_id]
+
+    def acknowledge(self, run_id: int) -> None:
+        if self._exits.pop(run_id, None):
+            self._acknowledged.append(run_id)
+            with suppress(OSError):
+                self._folders.of(run_id).remove()
+
+    def observe(self) -> list[DeviceUse]:
+        return self._gpus.observe(self._held())
+
+    def open_log(self, job_id: str, log: Path | None, user: User | None) -> BinaryIO:
+        return self._logs.open(job_id, log, user)
+
     def close(self) -> None:
         for run in self._runs.values():
             run.stop()
-            for member in run.members:
-                member.keeper.process.send_signal(keeper.HURRY)
+            run.tell(keeper.HURRY)
         while self._runs:
             self.wait(inf)
+        self.detach()
+
+    def detach(self) -> None:
+        for run in self._runs.values():
+            for member in run.members:
+                member.hang_up()
+        self._runs.clear()
+        self._listener.close()
+        self._forker.close()
         self._selector.close()
         self._bell.close()
         self._bell_pull.close()
 
-    def _start(self, start: Start) -> None:
-        run = self._runs[start.run_id] = _Run(start)
-        training = self._launches[start.job_id, start.config.kind].training
+    def _held(self) -> set[Place]:
+        return {place for run in self._runs.values() for place in places(run.start.placement)}
+
+    def _start(self, start: Start, *, stopping: bool = False) -> None:
+        launch, held = self._launches[start.job_id, start.config.kind], self._held()
+        if start.sample is None and (earlier := self._earlier.get(start.job_id)):
+            launch = replace(launch, restarts=earlier[0], used_s=earlier[1])
+        folder = self._folders.of(start.run_id)
+        files = [str(self._logs.of_reports(start).absolute()), str(self._logs.of_cadence(start))]
+        # An error here is raised, as a run that may be alive must not be reported as ended.
+        is_new = not folder.path.exists()
+        plan = None if is_new else folder.plan()
+        run = Run(start, launch, self._lasting, plan or Plan(uuid4().hex, 0, 0, files))
+        members = [Member(folder, rank, run.plan.token) for rank in range(len(start.placement))]
+        unborn = [member for member in members if is_new or not member.find()]
+        for member in members:
+            if member not in unborn:
+                self._add(run, member)
+        self._runs[start.run_id] = run
+        if stopping:
+            run.stop()
         try:
-            self._logs.of_run(start).parent.mkdir(parents=True, exist_ok=True)
-            run.port = free_port({other.port for other in self._runs.values()})
-            cadence = self._logs.of_cadence(start) if len(start.placement) > 1 else None
-            run.channels = Channels(self._listener.begin(start, training.samples), cadence)
-            self._logs.note(start, self._switches.shown(start))
-            if start.route and self._switches.site.route_command:
-                order = self._orders.for_routes(self._switches.edits(start), self._logs.path)
-                run.routes = Child(route_keeper.__file__, order, self._logs.of_run(start))
-                self._listen(run.routes, partial(self._hear_routes, run, run.routes))
-                return
+            if not plan:
+                port = free_port({other.plan.port for other in self._runs.values()})
+                run.plan = run.plan._replace(port=port, nodes=len(members))
+                folder.create(run.plan)
+            self._logs.prepare(start, launch, private=self._lasting)
+            cadence = self._logs.of_cadence(start) if len(members) > 1 else None
+            run.channels = Channels(self._listener.begin(start, launch), cadence)
+            if not run.members:
+                self._prepare_first_start(run, held)
         except OSError as error:
-            _give_up_starting(run, error)
-        self._launch(run)
+            if unborn:
+                run.give_up_starting(error.errno, f"cannot start: {error}")
+        if run.routes:
+            hear = partial(self._hear_routes, run, run.routes, unborn)
+            self._selector.register(run.routes.channel, selectors.EVENT_READ, hear)
+        else:
+            self._launch(run, unborn)
 
-    def _launch(self, run: _Run) -> None:
-        if run.told_to_stop:
+    def _prepare_first_start(self, run: Run, held: set[Place]) -> None:
+        obstacle = self._lasting and self._gpus.outsider(run.start, held)
+        if obstacle := obstacle or self._gpus.lack_of_memory(
+            run.start, run.launch.device_memory_mib
+        ):
+            run.end_early(Outcome.NOT_STARTED, obstacle)
+        elif not run.told_to_stop:
+            run.routes = self._routing.begin(run)
+
+    def _launch(self, run: Run, unborn: list[Member]) -> None:
+        if unborn and run.told_to_stop:
             run.end_early(Outcome.STOPPED)
-        if not run.early_end:
-            start = run.start
-            launch, used_s = self._launches[start.job_id, start.config.kind], self._used_s
-            orders = self._orders.for_nodes(
-                start, launch, run.port, run.channels, used_s[start.job_id]
-            )
-            try:
-                for (node, _), order in zip(start.placement, orders, strict=True):
-                    self._add_member(run, self._nodes[node].name, order)
-            except OSError as error:
-                _give_up_starting(run, error)
+        folder = self._folders.of(run.start.run_id).path if self._lasting else None
+        try:
+            for member in () if run.early_end else unborn:
+                member.start(self._orders.for_member(run, member, folder), self._forker)
+                self._add(run, member)
+        except OSError as error:
+            run.give_up_starting(error.errno, f"cannot start: {error}")
         self._conclude_if_gone(run)
 
-    def _add_member(self, run: _Run, node: str, order: keeper.Order) -> None:
-        start = run.start
-        where = f"{start.config.kind} of {node}" if start.placement[1:] else start.config.kind
-        heading = f"{datetime.now():%F %T} on {where}: {shlex.join(order['arguments'])}"
-        self._logs.note(start, [heading])
-        child = Child(keeper.__file__, order, self._logs.of_run(start))
-        member = _Member(node, order["env"][RUN_TOKEN], child)
+    def _add(self, run: Run, member: Member) -> None:
         run.members.append(member)
-        self._listen(child, partial(self._hear_member, run, member))
+        if member.channel:
+            hear = partial(self._hear_member, run, member, member.channel)
+            self._selector.register(member.channel, selectors.EVENT_READ, hear)
+        else:
+            self._keeperless.append((run, member))
 
-    def _listen(self, child: Child, hear: Callable[[], None]) -> None:
-        self._selector.register(child.channel, selectors.EVENT_READ, hear)
+    def _hear_member(self, run: Run, member: Member, channel: socket.socket) -> None:
+        if not member.receive():
+            self._selector.unregister(channel)
+            member.hang_up()
+            self._keeperless.append((run, member))
 
-    def _has_ended(self, child: Child) -> bool:
-        if child.receive():
-            return False
-        self._selector.unregister(child.channel)
-        child.close()
-        return True
-
-    def _hear_member(self, run: _Run, member: _Member) -> None:
-        if self._has_ended(member.keeper):
-            if member.keeper.received:
-                self._member_ended(run, member, json.loads(member.keeper.received))
-            else:
-                self._keeperless.append((run, member))
-
-    def _sweep(self) -> None:
-        for run, member in [pair for pair in self._keeperless if not kill_strays(pair[1].token)]:
-            self._keeperless.remove((run, member))
-            error = f"the process that watched it died (status {member.keeper.process.returncode})"
-            self._member_ended(run, member, keeper.Report(error=error, stopped=False, took_s=0.0))
-
-    def _member_ended(self, run: _Run, member: _Member, report: keeper.Report) -> None:
-        run.members.remove(member)
-        run.took_s = max(run.took_s, report["took_s"])
-        where = f" on {member.node}" if run.start.placement[1:] else ""
-        if report["stopped"] and run.told_to_stop:
-            run.end_early(Outcome.STOPPED)
-        elif report["stopped"]:
-            # Reported as stopped, it would be started again, though it may not be able to resume.
-            run.end_early(Outcome.FAILED, f"stopped from outside{where}")
-        elif report["error"]:
-            run.end_early(Outcome.FAILED, report["error"] + where)
-        self._conclude_if_gone(run)
-
-    def _hear_routes(self, run: _Run, routes: Child) -> None:
-        routed, ended = self._switches.routed, self._has_ended(routes)
-        if routes.received.startswith(route_keeper.APPLIED) and run.start.run_id not in routed:
-            routed.add(run.start.run_id)
-            self._route_failures.pop(run.start.job_id, None)
-            self._launch(run)
+    def _hear_routes(self, run: Run, routes: Child, unborn: list[Member]) -> None:
+        ended = not routes.receive()
+        if self._routing.newly_applied(run, routes.received):
+            self._launch(run, unborn)
         if ended:
+            self._selector.unregister(routes.channel)
+            routes.close()
             run.routes = None
-            report = self._route_report(run, routes.received.removeprefix(route_keeper.APPLIED))
-            self._switches.left_behind += report["left_behind"]
-            if run.start.run_id not in routed:
-                self._refuse(run, report["error"])
+            self._routing.ended(run, routes.received)
             self._conclude_if_gone(run)
 
-    def _route_report(self, run: _Run, received: bytes) -> route_keeper.Report:
-        with suppress(ValueError):
-            report: route_keeper.Report = json.loads(received)
-            return report
-        order = self._orders.for_routes(self._switches.edits(run.start), self._logs.path)
-        left = [shlex.join(words) for change in order["changes"] for words in change["withdraw"]]
-        return route_keeper.Report(error="the process that applied them died", left_behind=left)
-
-    def _refuse(self, run: _Run, error: str) -> None:
-        """The run's routes were not applied, so it never began."""
-        if run.told_to_stop:
-            run.end_early(Outcome.STOPPED)
-            return
-        self._route_failures[run.start.job_id] += 1
-        hopeless = self._route_failures[run.start.job_id] >= _ROUTE_TRIES
-        error = f"cannot apply its routes{f' in {_ROUTE_TRIES} tries' if hopeless else ''}: {error}"
-        run.end_early(Outcome.FAILED if hopeless else Outcome.NOT_STARTED, error)
-        with suppress(OSError):
-            self._logs.note(run.start, [error])
-
-    def _conclude_if_gone(self, run: _Run) -> None:
+    def _conclude_if_gone(self, run: Run) -> None:
         if run.members:
             return
         if run.routes:
             run.routes.dismiss()
             return
-        start = run.start
+        start, launch = run.start, run.launch
         del self._runs[start.run_id]
-        if run.channels.cadence:
-            write_cadence(run.channels.cadence, None)
-        measured_s = None if start.sample is None else run.took_s
-        event = run.early_end or RunEnded(start.run_id, Outcome.COMPLETED, measured_s=measured_s)
+        self._gpus.release(start.placement)
+        event, self._exits[start.run_id] = run.result()
+        last_reports, done = self._listener.end(start, lost=event.outcome is Outcome.LOST)
+        self._events += [*last_reports, replace(event, done=done) if launch.preemptible else event]
+        if self._lasting:
+            return
         if event.outcome is Outcome.STOPPED and start.sample is None:
-            self._used_s[start.job_id] += run.took_s
-        last_report, done = self._listener.end(start)
-        if self._launches[start.job_id, start.config.kind].preemptible:
-            event = replace(event, done=done)
-        self._events += [last_report, event] if last_report else [event]
-
-
-def _give_up_starting(run: _Run, error: OSError) -> None:
-    outcome = Outcome.NOT_STARTED if error.errno in _PASSING_SHORTAGES else Outcome.FAILED
-    run.end_early(outcome, f"cannot start: {error}")
+            used_s = launch.used_s + self._exits[start.run_id].ran_s
+            self._earlier[start.job_id] = launch.restarts + 1, used_s
+        self.acknowledge(start.run_id)

@@ -15,4 +15,5 @@ def write_cadence(path: Path, cadence: Cadence | None) -> None:
             # A rank must never read half a line.
             draft = path.with_suffix(".draft")
             draft.write_text(f"{float(cadence.period_ms)!r} {float(cadence.shift_ms)!r}\n")
+            draft.chmod(0o644)
             draft.replace(path)

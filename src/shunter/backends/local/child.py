@@ -1,4 +1,4 @@
-"""A keeper of either sort, as the back end sees it: an order goes in, and a report comes out."""
+"""A route keeper, as the back end sees it: an order goes in, and a report comes out."""
 
 import json
 import socket

@@ -4,19 +4,20 @@ import os
 from math import ceil
 from pathlib import Path
 from typing import NamedTuple
-from uuid import uuid4
 
 from shunter.backends.launch import Launch, fraction_text
 from shunter.backends.local.machine import Machine
 from shunter.backends.local.rendezvous import Rendezvous
+from shunter.backends.local.strays import RUN_TOKEN
 from shunter.model.cluster import Slot
 from shunter.model.commands import Start
-
-RUN_TOKEN = "SHUNTER_RUN_TOKEN"
 
 RESERVED = frozenset(
     {
         "CUDA_VISIBLE_DEVICES",
+        "SHUNTER_ARRAY_JOB_ID",
+        "SHUNTER_ARRAY_TASK_COUNT",
+        "SHUNTER_ARRAY_TASK_ID",
         "SHUNTER_BATCH_SIZE",
         "SHUNTER_CADENCE",
         "SHUNTER_DEVICES",
@@ -24,11 +25,16 @@ RESERVED = frozenset(
         "SHUNTER_KIND",
         "SHUNTER_PASSES",
         "SHUNTER_REPORTS",
+        "SHUNTER_RESTART_COUNT",
         "SHUNTER_SAMPLE",
+        "SHUNTER_STOP_SIGNAL",
         RUN_TOKEN,
     }
 )
 """Set only from the Start, never inherited or taken from a job."""
+
+_OUTER_RANKS = frozenset({"RANK", "LOCAL_RANK", "NODE_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"})
+"""A job that is submitted from within another is no rank of that one."""
 
 _THREAD_COUNTS = (
     "OMP_NUM_THREADS",
@@ -57,11 +63,14 @@ def environment(
     machine: Machine,
     rendezvous: Rendezvous,
     channels: Channels,
+    token: str,
 ) -> dict[str, str]:
     """For the run's command on one of its nodes."""
     slot = start.placement[node_rank]
+    base = os.environ if launch.base_env is None else launch.base_env
+    inherited = {name: value for name, value in base.items() if name not in _OUTER_RANKS}
     # Python would otherwise hold back its output until a block is full, and lose it if killed.
-    env = {"PYTHONUNBUFFERED": "1", **os.environ, "PWD": str(launch.workdir)}
+    env = {"PYTHONUNBUFFERED": "1", **inherited, "PWD": str(launch.workdir.absolute())}
     if threads := len(pinned_cores(slot, machine)) or ceil(start.config.cpu_milli / 1000):
         env |= dict.fromkeys(_THREAD_COUNTS, str(threads))
     if slot_kind := machine.slot_kinds.get(start.config.kind):
@@ -72,6 +81,9 @@ def environment(
     batch = launch.training.batch(start)
     given = {
         "CUDA_VISIBLE_DEVICES": ",".join(each.gpu_uuid for each in devices if each.gpu_uuid),
+        "SHUNTER_ARRAY_JOB_ID": launch.array and launch.array.array_id,
+        "SHUNTER_ARRAY_TASK_COUNT": launch.array and launch.array.tasks,
+        "SHUNTER_ARRAY_TASK_ID": launch.array and launch.array.task_id,
         "SHUNTER_BATCH_SIZE": batch and batch.size,
         "SHUNTER_CADENCE": channels.cadence,
         "SHUNTER_DEVICES": start.config.devices,
@@ -79,8 +91,10 @@ def environment(
         "SHUNTER_KIND": start.config.kind,
         "SHUNTER_PASSES": batch and batch.passes,
         "SHUNTER_REPORTS": channels.reports,
+        "SHUNTER_RESTART_COUNT": launch.restarts,
+        "SHUNTER_STOP_SIGNAL": int(launch.stop_signal),
         "SHUNTER_SAMPLE": start.sample and fraction_text(start.sample),
-        RUN_TOKEN: uuid4().hex,
+        RUN_TOKEN: token,
     }
     return {name: value for name, value in env.items() if name not in RESERVED} | {
         name: str(value) for name, value in given.items() if value is not None

@@ -1,10 +1,9 @@
-"""A small process that starts one run, and lives until every process of that run is gone.
+"""A small process that starts one run on one node, and lives until every process of it is gone.
 
 As a subreaper it adopts workers that detach, so having no children proves that the tree is gone.
-It reads an Order from standard input and writes a Report to standard output. The end of its
-input means stop, so a scheduler that is killed leaves no orphans. HURRY skips the grace period.
-
-Every run pays for this module's imports, so they are few.
+It holds a listening socket for as long as it lives, so a scheduler needs no process id to find it.
+It takes STOP and HURRY there, and answers with one line, its Report. Unless the run is to outlive
+the scheduler, a hang-up means stop too. Later releases must keep to this exchange.
 """
 
 import ctypes
@@ -12,118 +11,183 @@ import json
 import os
 import select
 import signal
-import subprocess
-import sys
+import socket
 import time
 from contextlib import suppress
-from typing import TypedDict
+from math import inf
 
-HURRY = signal.SIGUSR1
+import psutil
+
+from shunter.backends.local.record import LONGEST_ERROR, Record, new_report, write_record
+from shunter.backends.local.spawn import Command, Order, note, start_command
+from shunter.backends.local.strays import birthmark
+
+STOP, HURRY = b"s", b"k"
+"""HURRY skips the grace period."""
 
 _PR_SET_CHILD_SUBREAPER = 36
-_NEVER = float("inf")
-_LONGEST_SLEEP_S = 3600.0
+_HEARTBEAT_S = 60.0
 _KILL_AGAIN_S = 0.1
+_WRITE_AGAIN_S = 1.0
+_prctl = ctypes.CDLL(None, use_errno=True).prctl
 
 
-class Order(TypedDict):
-    arguments: list[str]
-    workdir: str
-    env: dict[str, str]
-    cores: list[int]
-    time_limit_s: float | None
-    grace_s: float
-
-
-class Report(TypedDict):
-    error: str
-    """Empty if the command exited with status 0 within its time limit."""
-    stopped: bool
-    took_s: float
-    """Until the command itself exited."""
-
-
-class _Keeper:
-    def __init__(self, order: Order, signals: int, job: "subprocess.Popen[bytes]") -> None:
-        self._job = job
-        self._grace_s = order["grace_s"]
-        self._watched = [signals, sys.stdin.fileno()]
+class Keeper:
+    def __init__(self, order: Order, door: socket.socket, record_file: int) -> None:
+        self._order = order
+        self._door = door
+        self._callers: list[socket.socket] = []
+        self._signals = _catch_signals()
+        self._file = record_file
+        self._record = Record(began_at=time.time())
+        self._report = new_report(0.0)
         self._started_s = time.monotonic()
-        limit_s = order["time_limit_s"]
-        self._limit_at_s = _NEVER if limit_s is None else self._started_s + limit_s
-        self._kill_at_s = _NEVER
+        self._kill_at_s = inf
         self._warned: set[int] = set()
-        self._report = Report(error="", stopped=False, took_s=0.0)
 
-    def keep(self) -> Report:
-        while self._reap():
-            now_s = time.monotonic()
-            if self._kill_at_s == _NEVER:
-                self._end_if_due(now_s)
-            elif now_s >= self._kill_at_s:
-                self._kill()
-            elif self._job.returncode is not None:
-                # A worker that was detaching just as the others were warned has been missed.
-                self._warn(recursive=False)
-            due_s = self._limit_at_s if self._kill_at_s == _NEVER else self._kill_at_s
-            self._sleep(due_s - now_s if due_s > now_s else _KILL_AGAIN_S)
-        return self._report
+    def keep(self) -> None:
+        report = self._report
+        try:
+            command = self._begin()
+        except OSError as error:
+            report["error"], report["errno"] = f"cannot start: {error.strerror}", error.errno or 0
+        else:
+            self._watch(command)
+        note(self._order, "stopped" if report["stopped"] else report["error"] or "finished")
+        report["error"], report["ended_at"] = report["error"][:LONGEST_ERROR], time.time()
+        self._record["report"] = report
+        self._hand_over()
 
-    def _reap(self) -> bool:
+    def _begin(self) -> Command:
+        if _prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))):
+            raise OSError(ctypes.get_errno(), "this kernel cannot track detached processes")
+        # From here on, no scheduler will start this run again, even after a power cut.
+        self._store()
+        if folder := self._order["folder"]:
+            _sync_folder(folder)
+            _sync_folder(f"{folder}/..")
+        self._started_s = time.monotonic()
+        command = start_command(self._order, self._file)
+        with suppress(OSError):
+            self._record["command"] = birthmark(command.pid)
+            write_record(self._file, self._record)
+        return command
+
+    def _store(self) -> None:
+        write_record(self._file, self._record)
+        if self._order["folder"]:
+            os.fsync(self._file)
+
+    def _watch(self, command: Command) -> None:
+        limit_s, report = self._order["time_limit_s"], self._report
+        limit_at_s = inf if limit_s is None else self._started_s + limit_s
+        while self._reap(command):
+            now_s, has_exited = time.monotonic(), report["code"] is not None
+            if now_s >= self._kill_at_s:
+                _kill_tree()
+            elif self._kill_at_s < inf:
+                if has_exited:
+                    # These were not among the recipients, or were just detaching.
+                    self._warn(signal.SIGTERM, psutil.Process().children())
+            elif has_exited:
+                self._kill_at_s = now_s + self._order["grace_s"]
+                self._warn(signal.SIGTERM, psutil.Process().children(recursive=True))
+                note(
+                    self._order, "the command has exited; ending the processes that it left behind"
+                )
+            elif now_s >= limit_at_s:
+                report["error"], report["timed_out"] = "exceeded its time limit", True
+                self._begin_grace(command)
+            due_s = limit_at_s if self._kill_at_s == inf else self._kill_at_s
+            self._obey(
+                command, min(due_s - now_s, _HEARTBEAT_S) if due_s > now_s else _KILL_AGAIN_S
+            )
+            with suppress(OSError):
+                # After a reboot, this is how long the run is known to have lasted.
+                os.utime(self._file)
+
+    def _reap(self, command: Command) -> bool:
         """Collect the children that have exited, and say whether any is left."""
+        report = self._report
         try:
             while (child := os.waitpid(-1, os.WNOHANG))[0]:
                 self._warned.discard(child[0])
-                if child[0] == self._job.pid and self._job.returncode is None:
-                    self._job.returncode = os.waitstatus_to_exitcode(child[1])
-                    self._report["took_s"] = time.monotonic() - self._started_s
-                    self._report["error"] = self._report["error"] or _blame(self._job.returncode)
+                if child[0] == command.pid and report["code"] is None:
+                    status = os.waitstatus_to_exitcode(child[1])
+                    report["code"] = status if status >= 0 else 128 - status
+                    report["took_s"] = time.monotonic() - self._started_s
+                    complaint, report["errno"] = command.why_not_started()
+                    report["error"] = report["error"] or complaint or _blame(status)
         except ChildProcessError:
             return False
         return True
 
-    def _end_if_due(self, now_s: float) -> None:
-        if self._job.returncode is not None:
-            _note("the command has exited; ending the processes that it left behind")
-        elif now_s >= self._limit_at_s:
-            self._report["error"] = "exceeded its time limit"
-        else:
-            return
-        self._begin_grace()
+    def _obey(self, command: Command, timeout_s: float) -> None:
+        told, signalled = self._listen(timeout_s)
+        # A command that has just ended keeps its result, unless a shutdown signalled it with us.
+        if signalled or (told and self._reap(command)):
+            if self._kill_at_s == inf and (signalled or self._report["code"] is None):
+                self._report["stopped"], self._report["told"] = True, bool(told)
+                self._begin_grace(command)
+            if HURRY in told:
+                self._kill_at_s = 0.0
 
-    def _sleep(self, timeout_s: float) -> None:
-        for ready in select.select(self._watched, [], [], min(timeout_s, _LONGEST_SLEEP_S))[0]:
-            received = os.read(ready, 4096)
-            if not received:
-                self._watched.remove(ready)
-            if set(received) != {signal.SIGCHLD}:
-                if self._kill_at_s == _NEVER:
-                    self._report["stopped"] = True
-                    self._begin_grace()
-                if HURRY in received:
-                    self._kill_at_s = 0.0
+    def _listen(self, timeout_s: float) -> tuple[bytes, bool]:
+        """What a scheduler said, and whether someone sent TERM or INT."""
+        told, signalled = b"", False
+        watched: list[int | socket.socket] = [self._signals, self._door, *self._callers]
+        for ready in select.select(watched, [], [], timeout_s)[0]:
+            if isinstance(ready, int):
+                signalled = set(os.read(ready, 4096)) != {signal.SIGCHLD}
+            elif ready is self._door:
+                with suppress(OSError):
+                    self._callers.append(self._door.accept()[0])
+            else:
+                told += self._hear(ready)
+        return told, signalled
 
-    def _begin_grace(self) -> None:
-        self._kill_at_s = time.monotonic() + self._grace_s
-        self._warn(recursive=True)
+    def _hear(self, caller: socket.socket) -> bytes:
+        with suppress(OSError):
+            if said := caller.recv(4096):
+                return said
+        self._callers.remove(caller)
+        caller.close()
+        return b"" if self._order["folder"] else STOP
 
-    def _warn(self, *, recursive: bool) -> None:
-        """Send each process one TERM: many programs take a second as an order not to save."""
-        import psutil
+    def _begin_grace(self, command: Command) -> None:
+        self._kill_at_s = time.monotonic() + self._order["grace_s"]
+        if self._order["whole_tree"]:
+            self._warn(self._order["stop_signal"], psutil.Process().children(recursive=True))
+        elif self._report["code"] is None:
+            self._warn(self._order["stop_signal"], [psutil.Process(command.pid)])
 
-        for process in psutil.Process().children(recursive):
+    def _warn(self, number: int, processes: list[psutil.Process]) -> None:
+        """Send each process one signal: many programs take a second as an order not to save."""
+        for process in processes:
             if process.pid not in self._warned:
                 self._warned.add(process.pid)
                 with suppress(psutil.Error):
-                    process.terminate()
+                    process.send_signal(number)
                     process.resume()
 
-    def _kill(self) -> None:
-        import psutil
+    def _hand_over(self) -> None:
+        """The scheduler need not wait for the disk. If that refuses, the report stays on offer."""
+        while True:
+            for caller in self._callers:
+                with suppress(OSError), caller:
+                    caller.sendall(json.dumps(self._report).encode() + b"\n")
+            self._callers = []
+            with suppress(OSError):
+                if os.fstat(self._file).st_nlink:
+                    self._store()
+                return
+            self._listen(_WRITE_AGAIN_S)
 
-        for process in psutil.Process().children(recursive=True):
-            with suppress(psutil.Error):
-                process.kill()
+
+def _kill_tree() -> None:
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            process.kill()
 
 
 def _blame(status: int) -> str:
@@ -132,61 +196,18 @@ def _blame(status: int) -> str:
     return f"exit status {status}" if status else ""
 
 
-def _note(text: str) -> None:
-    # A full disk must not keep the tree from being ended.
-    with suppress(OSError):
-        os.write(sys.stderr.fileno(), f"[shunter] {text}\n".encode(errors="replace"))
+def _sync_folder(path: str) -> None:
+    folder = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
 
 
 def _catch_signals() -> int:
     """Return a descriptor from which the numbers of caught signals can be read."""
     reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
-    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, HURRY):
+    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: None)
     return reader
-
-
-def _start(order: Order) -> "subprocess.Popen[bytes]":
-    arguments = map(ctypes.c_ulong, (1, 0, 0, 0))
-    if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, *arguments):
-        raise OSError(ctypes.get_errno(), "this kernel cannot track detached processes")
-    if order["cores"]:
-        # The job inherits this, so none of its code ever runs on another core.
-        os.sched_setaffinity(0, order["cores"])
-    return subprocess.Popen(
-        order["arguments"],
-        cwd=order["workdir"],
-        env=order["env"],
-        stdin=subprocess.DEVNULL,
-        stdout=sys.stderr,
-        # A script that signals its own process group must not hit its keeper.
-        start_new_session=True,
-    )
-
-
-def _why_not_started(order: Order, error: OSError) -> str:
-    program = order["arguments"][0]
-    if error.filename == order["workdir"]:
-        return f"cannot enter {error.filename}: {error.strerror}"
-    if isinstance(error, FileNotFoundError):
-        return f"command not found: {program}"
-    return f"cannot run {program}: {error.strerror}"
-
-
-def main() -> None:
-    signals = _catch_signals()
-    order: Order = json.loads(sys.stdin.buffer.readline())
-    try:
-        job = _start(order)
-    except OSError as error:
-        report = Report(error=_why_not_started(order, error), stopped=False, took_s=0.0)
-    else:
-        report = _Keeper(order, signals, job).keep()
-    _note("stopped" if report["stopped"] else report["error"] or "finished")
-    with suppress(BrokenPipeError):
-        os.write(sys.stdout.fileno(), json.dumps(report).encode())
-
-
-if __name__ == "__main__":
-    main()

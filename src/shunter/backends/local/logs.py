@@ -1,14 +1,19 @@
 """Where each job's output goes."""
 
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from hashlib import sha256
 from itertools import count
 from pathlib import Path
+from typing import BinaryIO
 
-from shunter.backends.launch import fraction_text
+from shunter.backends.launch import Launch, User, fraction_text
+from shunter.backends.local.identity import is_another, open_as
+from shunter.backends.local.spawn import as_notes
 from shunter.model.commands import Start
 from shunter.model.errors import InputError
 
@@ -34,10 +39,45 @@ class LogFolder:
     def of_cadence(self, start: Start) -> Path:
         return self.of_reports(start).with_suffix(".cadence").absolute()
 
-    def note(self, start: Start, lines: Iterable[str]) -> None:
-        """Add Shunter's own lines to a run's log. Raises OSError."""
-        with self.of_run(start).open("ab") as log:
-            log.write("".join(f"[shunter] {line}\n" for line in lines).encode(errors="replace"))
+    def of_launch(self, start: Start, launch: Launch) -> Path:
+        own = launch.log and start.sample is None and launch.workdir / launch.log
+        return (own or self.of_run(start)).absolute()
+
+    def prepare(self, start: Start, launch: Launch, *, private: bool) -> None:
+        """Make the run's log, unless its user names one. Raises OSError."""
+        log = self.of_run(start).absolute()
+        for folder in {self.path, log.parent}:
+            folder.mkdir(parents=True, exist_ok=True)
+            if private:
+                # Users reach their own files, and can put no link in the place of one.
+                folder.chmod(0o711)
+        if self.of_launch(start, launch) == log:
+            os.close(open_for(launch.user, log, 0o600 if private else 0o666))
+
+    def note(self, start: Start, launch: Launch, lines: Sequence[str]) -> None:
+        """Add Shunter's own lines to a run's log, if it can be written."""
+        if lines:
+            path, flags = self.of_launch(start, launch), os.O_WRONLY | os.O_APPEND | os.O_CREAT
+            with suppress(OSError), os.fdopen(open_as(launch.user, str(path), flags), "ab") as log:
+                log.write(as_notes(lines))
+
+    def open(self, job_id: str, log: Path | None, user: User | None) -> BinaryIO:
+        """For reading. Raises OSError."""
+        if log:
+            return os.fdopen(open_as(user, str(log), os.O_RDONLY), "rb")
+        return os.fdopen(os.open(self.of_job(job_id), os.O_RDONLY | os.O_NOFOLLOW), "rb")
+
+
+def open_for(user: User | None, path: Path, mode: int) -> int:
+    """Open or make a file in the log folder, and give it to the user. Raises OSError."""
+    file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, mode)
+    try:
+        if user and is_another(user):
+            os.fchown(file, user.uid, user.gid)
+    except OSError:
+        os.close(file)
+        raise
+    return file
 
 
 def new_log_folder(parent: Path) -> LogFolder:

@@ -4,25 +4,31 @@ Unlike a pipe, a file never makes the job wait, and lets the reader skip a flood
 """
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
+from shunter.backends.launch import User
+from shunter.backends.local.logs import open_for
 from shunter.backends.progress import Mark, parse_mark
 from shunter.backends.traffic_report import WORD, parse_traffic_report
 from shunter.model.traffic import Traffic
 
+_CHECKPOINT = "checkpoint"
 _MOST_BYTES_A_LOOK = 16_384
 _QUOTED_CHARACTERS = 80
 
 
 class ReportFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, user: User | None = None) -> None:
         self.path = path.absolute()
         self.first_bad_line: str | None = None
         self.traffic: Traffic | None = None
         """The latest that `new_marks` has come across."""
+        self.checkpoints = 0
+        self.saved: float | None = None
+        """The fraction that was done at the latest of those."""
+        self._done: float | None = None
         # Held open, so it does not matter what the job leaves at this path.
-        self._file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+        self._file = open_for(user, path, 0o600)
         self._read_bytes = 0
 
     def new_marks(self) -> list[Mark]:
@@ -35,18 +41,19 @@ class ReportFile:
             try:
                 if line.split()[0] == WORD:
                     self.traffic = parse_traffic_report(line)
+                elif line.split() == [_CHECKPOINT]:
+                    self.checkpoints, self.saved = self.checkpoints + 1, self._done
                 else:
                     marks.append(parse_mark(line))
+                    self._done = marks[-1].done
             except ValueError:
                 self.first_bad_line = self.first_bad_line or line[:_QUOTED_CHARACTERS]
         if marks and marks[-1].time_s is None:
             marks[-1] = marks[-1]._replace(time_s=written_s)
         return marks
 
-    def remove(self) -> None:
-        with suppress(OSError):
-            os.close(self._file)
-            self.path.unlink()
+    def close(self) -> None:
+        os.close(self._file)
 
     def _new_lines(self) -> tuple[list[str], float]:
         """The newest whole lines, and when the last of them was written."""

@@ -1,18 +1,33 @@
 """The last resort for a run whose keeper was killed, and so no longer holds its tree together."""
 
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
-from shunter.backends.local.environment import RUN_TOKEN
+RUN_TOKEN = "SHUNTER_RUN_TOKEN"
+
+_STATE, _START_TICKS = 0, 19
+"""Among the fields of /proc/PID/stat that follow the name."""
 
 
-def kill_strays(token: str) -> bool:
-    """Kill the processes that inherited a run's random token, and say whether there were any."""
+def birthmark(pid: int) -> str:
+    """What no other process has, even after a reboot. Empty for a zombie. Raises OSError."""
+    fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
+    boot = Path("/proc/sys/kernel/random/boot_id").read_bytes().decode().strip()
+    return "" if fields[_STATE] == "Z" else f"{pid} {fields[_START_TICKS]} {boot}"
+
+
+def kill_strays(token: str, command: str) -> bool:
+    """Kill the command, by its birthmark, and whatever inherited the run's random token.
+
+    Says whether there were any.
+    """
     found = False
     for process in psutil.process_iter():
-        with suppress(psutil.Error):
-            if process.environ().get(RUN_TOKEN) == token:
+        with suppress(psutil.Error, OSError):
+            is_command = command.startswith(f"{process.pid} ") and birthmark(process.pid) == command
+            if is_command or process.environ().get(RUN_TOKEN) == token:
                 for member in [*process.children(recursive=True), process]:
                     with suppress(psutil.NoSuchProcess):
                         member.kill()

@@ -1,0 +1,93 @@
+"""A process that has loaded a keeper's code once, and forks a keeper for each order.
+
+So a start costs a fork and not an interpreter, and an upgrade changes no code under a keeper. It
+reads no order itself, so no keeper holds another user's environment. It ends with its scheduler.
+"""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from shunter.backends.local.keeper import Keeper
+from shunter.backends.local.spawn import Order
+
+
+class Forker:
+    """The scheduler's side."""
+
+    def __init__(self, scratch: Path | None) -> None:
+        """`scratch` is removed when the scheduler ends, however that comes about."""
+        self._arguments = [str(scratch)] if scratch else []
+        self._begin()
+
+    def fork(self, order: Order, door: socket.socket, record_file: int) -> None:
+        """Raises OSError. If no keeper comes of it, the door closes."""
+        with open(os.memfd_create("order"), "wb") as file:  # noqa: PTH123
+            file.write(json.dumps(order).encode())
+            file.seek(0)
+            files = file.fileno(), door.fileno(), record_file
+            try:
+                socket.send_fds(self._channel, [b"!"], files)
+            except ConnectionError:
+                self._process.wait()
+                dead = self._channel
+                self._begin()
+                dead.close()
+                socket.send_fds(self._channel, [b"!"], files)
+
+    def close(self) -> None:
+        """Orders that were sent are still carried out."""
+        self._channel.close()
+        self._process.wait()
+
+    def _begin(self) -> None:
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs:
+            # Its own session keeps the terminal's Ctrl-C and hang-up for us to pass on.
+            self._process = subprocess.Popen(
+                [sys.executable, "-Pm", __name__, *self._arguments],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        self._channel = ours
+
+
+def _become_keeper(order_file: int, door: int, record_file: int) -> None:
+    try:
+        os.setsid()
+        nothing = os.open(os.devnull, os.O_RDWR)
+        for standard in range(3):
+            os.dup2(nothing, standard)
+        for kept in (door, record_file):
+            os.set_inheritable(kept, False)
+        with open(order_file, "rb") as file:
+            order = json.load(file)
+        Keeper(order, socket.socket(fileno=door), record_file).keep()
+    finally:
+        os._exit(0)
+
+
+def _serve() -> None:
+    os.chdir("/")
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    channel = socket.socket(fileno=0)
+    while files := socket.recv_fds(channel, 1, 3)[1]:
+        with suppress(OSError):
+            if not os.fork():
+                _become_keeper(*files)
+        for file in files:
+            os.close(file)
+    for scratch in sys.argv[1:]:
+        shutil.rmtree(scratch, ignore_errors=True)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    _serve()

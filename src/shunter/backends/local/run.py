@@ -1,0 +1,91 @@
+"""A run that is not yet over, and the one result that its nodes' ends add up to."""
+
+import errno
+import time
+from dataclasses import dataclass, field
+
+from shunter.backends.base import Exit
+from shunter.backends.launch import Launch
+from shunter.backends.local import keeper
+from shunter.backends.local.child import Child
+from shunter.backends.local.environment import Channels
+from shunter.backends.local.member import Member
+from shunter.backends.local.record import Report
+from shunter.backends.local.run_folder import Plan
+from shunter.model.commands import Start
+from shunter.model.events import Outcome, RunEnded
+
+_PASSING_SHORTAGES = frozenset({errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE})
+
+
+@dataclass(slots=True)
+class Run:
+    start: Start
+    launch: Launch
+    lasting: bool
+    """Whether it outlives its scheduler."""
+    plan: Plan
+    channels: Channels = field(default_factory=Channels)
+    members: list[Member] = field(default_factory=list)
+    """Those that are not yet gone."""
+    routes: Child | None = None
+    told_to_stop: bool = False
+    early_end: RunEnded | None = None
+    """The first thing that kept it from completing. The other nodes' troubles follow from it."""
+    _reports: list[Report] = field(default_factory=list)
+    _blamed: Report | None = None
+
+    def end_early(self, outcome: Outcome, error: str = "") -> None:
+        self.early_end = self.early_end or RunEnded(self.start.run_id, outcome, error=error)
+        self.tell(keeper.STOP)
+
+    def give_up_starting(self, number: int | None, error: str) -> None:
+        # A service waits for room on the disk. In the foreground that would look like a hang.
+        passing = number in _PASSING_SHORTAGES or (self.lasting and number == errno.ENOSPC)
+        self.end_early(Outcome.NOT_STARTED if passing else Outcome.FAILED, error)
+
+    def stop(self) -> None:
+        self.told_to_stop = True
+        self.tell(keeper.STOP)
+        if self.routes and not self.members:
+            self.routes.dismiss()
+
+    def tell(self, word: bytes) -> None:
+        for member in self.members:
+            member.tell(word)
+
+    def member_ended(self, member: Member, node: str) -> None:
+        self.members.remove(member)
+        where = f" on {node}" if self.start.placement[1:] else ""
+        # `shunter run` would start a lost job again, though it may not be able to resume.
+        lost = Outcome.LOST if self.lasting else Outcome.FAILED
+        report = (member.record and member.record.get("report")) or member.last_known()
+        had_ended = self.early_end
+        if not member.record:
+            self.end_early(Outcome.NOT_STARTED, f"cannot start a process to watch it{where}")
+        elif "report" not in member.record:
+            self.end_early(lost, f"the process that watched it died{where}")
+        elif report["stopped"] and (report["told"] or self.told_to_stop):
+            self.tell(keeper.STOP)
+        elif report["stopped"]:
+            self.end_early(lost, f"stopped from outside{where}")
+        elif report["error"]:
+            self.give_up_starting(report["errno"], report["error"] + where)
+        self._reports.append(report)
+        if self.early_end is not had_ended:
+            self._blamed = report
+
+    def result(self) -> tuple[RunEnded, Exit]:
+        reports, run_id = self._reports, self.start.run_id
+        took_s = max((each["took_s"] for each in reports), default=0.0)
+        ended_at = max((each["ended_at"] for each in reports), default=time.time())
+        decisive = self._blamed
+        if self.early_end:
+            event = self.early_end
+        elif decisive := next((each for each in reports if each["stopped"]), None):
+            event = RunEnded(run_id, Outcome.STOPPED)
+        else:
+            measured_s = None if self.start.sample is None else took_s
+            event, decisive = RunEnded(run_id, Outcome.COMPLETED, measured_s=measured_s), reports[0]
+        code, timed_out = (decisive["code"], decisive["timed_out"]) if decisive else (None, False)
+        return event, Exit(code, took_s, ended_at, timed_out)
