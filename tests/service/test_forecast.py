@@ -13,7 +13,7 @@ from shunter.policy.registry import POLICIES
 from shunter.service.forecast.draws import total_s
 from shunter.service.forecast.figures import Change, Withheld
 from shunter.service.forecast.forecaster import Forecaster
-from shunter.service.forecast.scene import MOST_WAITING, Deferred, Gates, Throttle, capture
+from shunter.service.forecast.scene import Deferred, Gates, Throttle, capture
 from shunter.service.forecast.spans import forecast_all
 from shunter.service.forecast.suggestions import suggest
 from tests.builders import job
@@ -124,23 +124,31 @@ def test_holds_dependencies_and_throttles_are_respected():
     deferred = [
         Deferred(SavedJob(limited("2_1"))),
         Deferred(SavedJob(limited("2_2"))),
-        Deferred(SavedJob(limited("second")), ["first", "2_1"]),
+        Deferred(SavedJob(limited("second")), ["first", "2"]),
         Deferred(SavedJob(limited("held")), withheld=Withheld.HELD),
         Deferred(SavedJob(limited("after held")), ["first", "held"]),
     ]
-    found = site.forecasts(Gates(deferred, {f"2_{n}": Throttle("2", 1) for n in range(3)}))
+    found = site.forecasts(Gates(deferred, {f"2_{n}": Throttle("2", 1, 3) for n in range(3)}))
     bounds = [found[each].start.bound_s for each in ("2_1", "2_2", "second")]
-    assert bounds == [HOUR, 2 * HOUR, 2 * HOUR]
+    assert bounds == [HOUR, 2 * HOUR, 3 * HOUR]
     assert found["held"].withheld is found["after held"].withheld is Withheld.HELD
 
 
-def test_a_flood_lies_beyond_the_horizon_and_hides_nobody():
-    flood = [limited(str(n), user="flood") for n in range(3 * MOST_WAITING)]
+def test_a_flood_lies_beyond_the_horizon_and_hides_nobody(monkeypatch):
+    monkeypatch.setattr("shunter.service.forecast.scene.MOST_WAITING", 30)
+    flood = [limited(str(n), user="flood") for n in range(100)]
     site = Site("gpu=1x8").submit(*flood).submit(limited("other", user="bo"), at=1)
-    assert len(site.scene().beliefs) == MOST_WAITING + 8
+    assert len(site.scene().beliefs) == 30 + 8
     found = site.forecasts()
     assert found["other"].start.bound_s == found["8"].start.bound_s == HOUR
     assert found[flood[-1].id].withheld is Withheld.BEYOND_HORIZON
+
+
+def test_work_is_bounded_and_running_jobs_keep_their_forecasts(monkeypatch):
+    monkeypatch.setattr("shunter.service.forecast.spans.STEPS", 25)
+    found = Site("gpu=1x1").submit(*(limited(str(n)) for n in range(20))).forecasts()
+    assert found["0"].finish.bound_s == found["1"].start.bound_s == HOUR
+    assert found["19"].withheld is Withheld.BEYOND_HORIZON
 
 
 def test_fewer_devices_are_suggested_only_if_they_finish_sooner():

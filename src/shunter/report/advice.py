@@ -51,6 +51,12 @@ def remedy(reason: reasons.Reason) -> str:
             return "making it preemptible, asking for fewer, or a larger guarantee for its team"
         case reasons.WaitingForMinRun():
             return "that time passing, or a job ending before then"
+        case reasons.Held():
+            return "`shunter release`"
+        case reasons.AwaitsJob(job_id):
+            return f"{job_id} ending"
+        case reasons.Throttled():
+            return "another task of its array ending"
         case _:
             assert_never(reason)
 

@@ -5,7 +5,7 @@ from heapq import heappop, heappush
 
 from shunter.engine.snapshot import SavedJob
 from shunter.model.events import Event, JobResubmitted
-from shunter.service.forecast.scene import Scene
+from shunter.service.forecast.scene import Scene, Throttle
 
 
 class Gatekeeper:
@@ -17,20 +17,23 @@ class Gatekeeper:
         self._lines: dict[str, list[int]] = defaultdict(list)
         admitted = (each.job.id for each in scene.snapshot.jobs)
         self._under_way = Counter(throttles[each].array for each in admitted if each in throttles)
+        self._ended: Counter[str] = Counter()
         self.events: list[Event] = []
         """Not yet told to the engine."""
         for place, each in enumerate(scene.gates.deferred):
             self._unmet.append(len(each.after))
             for job_id in each.after:
-                if job_id in scene.beliefs:
-                    self._dependants[job_id].append(place)
+                self._dependants[job_id].append(place)
             if not each.after:
                 self._ready(place)
 
     def ended(self, job_id: str) -> None:
         if throttle := self._throttles.get(job_id):
             self._under_way[throttle.array] -= 1
-            self._fill(*throttle)
+            self._ended[throttle.array] += 1
+            self._fill(throttle)
+            if self._ended[throttle.array] == throttle.tasks:
+                self.ended(throttle.array)
         for place in self._dependants.pop(job_id, ()):
             self._unmet[place] -= 1
             if not self._unmet[place]:
@@ -39,11 +42,12 @@ class Gatekeeper:
     def _ready(self, place: int) -> None:
         if throttle := self._throttles.get(self._saved[place].job.id):
             heappush(self._lines[throttle.array], place)
-            self._fill(*throttle)
+            self._fill(throttle)
         else:
             self._admit(self._saved[place])
 
-    def _fill(self, array: str, most: int) -> None:
+    def _fill(self, throttle: Throttle) -> None:
+        array, most, _ = throttle
         while self._lines[array] and self._under_way[array] < most:
             self._under_way[array] += 1
             self._admit(self._saved[heappop(self._lines[array])])

@@ -1,10 +1,12 @@
-"""All that a forward run needs, copied from the live state on the thread that owns it."""
+"""All that a forward run needs, copied from the live state."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import chain
+from operator import call
 from typing import NamedTuple
 
 from shunter.engine.snapshot import SavedJob, Snapshot
@@ -27,13 +29,15 @@ class Deferred(NamedTuple):
 
     saved: SavedJob
     after: Sequence[str] = ()
-    """The jobs that must end first."""
+    """The jobs and whole arrays that must end first."""
     withheld: Withheld | None = None
 
 
 class Throttle(NamedTuple):
     array: str
     most: int
+    tasks: int
+    """Those that have not ended."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +47,7 @@ class Gates:
     deferred: Sequence[Deferred] = ()
     """In submit order."""
     throttles: Mapping[str, Throttle] = field(default_factory=dict)
-    """By task, whether it is deferred or not."""
+    """For every task of an array, whether it is deferred or not."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,58 +73,62 @@ def capture(
     policy: type[Policy],
     snapshot: Snapshot,
     gates: Gates | None = None,
-    advise: Iterable[str] = (),
+    advise: Sequence[str] = (),
+    exclusively: Callable[[Callable[[], Scene]], Scene] = call,
 ) -> Scene:
+    """Only what is handed to `exclusively` reads the ledger and the estimator."""
     gates = gates or Gates()
-    withheld = _withheld(gates.deferred)
+    withheld = _withheld(gates)
     deferred = [each for each in gates.deferred if each.saved.job.id not in withheld]
-    running = {run.start.job_id for run in snapshot.runs}
+    running = {run.start.job_id for run in snapshot.runs if not run.stopping}
     saved = [*snapshot.jobs, *(each.saved for each in deferred)]
     waiting = [each.job for each in saved if each.job.id not in running]
     chosen, cut_lines = _heads(waiting, gates.throttles)
-    chosen |= running
-    beliefs, slowdowns, advised = {}, {}, set(advise)
-    for each in saved:
-        if (job_id := each.job.id) not in chosen:
-            withheld[job_id] = Withheld.BEYOND_HORIZON
-            continue
-        state = ledger.jobs.get(job_id) or _state_of(each, ledger.cluster)
-        if not state.configs:
-            withheld[job_id] = Withheld.BLOCKED
-            continue
-        beliefs[job_id] = belief_of(state, estimator, snapshot.now_s)
-        if job_id in advised and job_id not in running:
-            slowdowns[job_id] = _slowdowns(state, ledger.cluster, estimator)
-    return Scene(
-        ledger.cluster,
-        policy,
-        estimator.settings,
-        deepcopy(estimator.kinds),
-        snapshot._replace(
-            jobs=tuple(each for each in snapshot.jobs if each.job.id in beliefs), finished=()
-        ),
-        Gates(
-            [each for each in deferred if each.saved.job.id in beliefs],
-            {job_id: gates.throttles[job_id] for job_id in beliefs if job_id in gates.throttles},
-        ),
-        beliefs,
-        withheld,
-        cut_lines,
-        slowdowns,
-    )
+    left_out = (job.id for job in waiting if job.id not in chosen)
+    withheld = dict.fromkeys(left_out, Withheld.BEYOND_HORIZON) | withheld
+    jobs = tuple(each for each in snapshot.jobs if each.job.id not in withheld)
+    deferred = [each for each in deferred if each.saved.job.id in chosen]
+    saved = [*jobs, *(each.saved for each in deferred)]
+    ids = (each.job.id for each in saved)
+    throttles = {job_id: gates.throttles[job_id] for job_id in ids if job_id in gates.throttles}
+    hostable = cache(lambda configs: tuple(filter(ledger.cluster.can_host, configs)) or configs)
+
+    def ask_estimator() -> Scene:
+        beliefs, slowdowns = {}, {}
+        for job, stays, served_s, done, *_ in saved:
+            state = known = ledger.jobs.get(job.id)
+            if not (state and state.run and job.id in running):
+                configs = known.configs if known else hostable(job.configs)
+                state = JobState(job, 0, configs, None, stays, served_s, done)
+            beliefs[job.id] = belief_of(state, estimator, snapshot.now_s)
+            if job.id in advise and job.id not in running:
+                slowdowns[job.id] = _slowdowns(state, ledger.cluster, estimator)
+            if not known:
+                estimator.forget(job)
+        return Scene(
+            ledger.cluster,
+            policy,
+            estimator.settings,
+            deepcopy(estimator.kinds),
+            snapshot._replace(jobs=jobs, finished=()),
+            Gates(deferred, throttles),
+            beliefs,
+            withheld,
+            cut_lines,
+            slowdowns,
+        )
+
+    return exclusively(ask_estimator)
 
 
-def _state_of(saved: SavedJob, cluster: Cluster) -> JobState:
-    configs = tuple(filter(cluster.can_host, saved.job.configs))
-    return JobState(saved.job, 0, configs, None, saved.stays, saved.served_s, saved.done)
-
-
-def _withheld(deferred: Iterable[Deferred]) -> dict[str, Withheld]:
+def _withheld(gates: Gates) -> dict[str, Withheld]:
     """A job depends only on earlier ones, so one pass finds all that wait for a withheld job."""
     found: dict[str, Withheld] = {}
-    for saved, after, cause in deferred:
+    for saved, after, cause in gates.deferred:
         if cause := cause or next(filter(None, map(found.get, after if found else ())), None):
             found[saved.job.id] = cause
+            if throttle := gates.throttles.get(saved.job.id):
+                found[throttle.array] = cause
     return found
 
 
