@@ -1,7 +1,6 @@
 """The training of train.py, with the hooks that let Shunter learn, resize and resume it."""
 
 import argparse
-import signal
 import time
 from pathlib import Path
 
@@ -19,13 +18,11 @@ def main():
     parser.add_argument("--checkpoint", type=Path, help="save here on TERM, and resume from here")
     args = parser.parse_args()
 
-    stop_signals = []
-    if args.checkpoint:
-        signal.signal(signal.SIGTERM, lambda number, _: stop_signals.append(number))
+    checkpoint = args.checkpoint and client.Checkpoint(args.checkpoint)
     rng = np.random.default_rng(0)
     inputs, labels = make_data(rng)
     seen, layers = 0, make_layers(rng, [FEATURES, args.width, args.width, CLASSES])
-    if args.checkpoint and args.checkpoint.exists():
+    if checkpoint and checkpoint.exists():
         seen, *layers = np.load(args.checkpoint).values()
     # Shunter has already told NumPy how many cores to use.
     batch_size = client.batch_size(64)
@@ -38,10 +35,8 @@ def main():
         loss = train_step(layers, inputs[batch], labels[batch], rate=0.05)
         seen = seen + batch_size
         client.progress(min(seen / args.samples, 1), samples=batch_size)
-        if stop_signals and seen < args.samples:
-            args.checkpoint.parent.mkdir(exist_ok=True)
-            np.savez(args.checkpoint, seen, *layers)
-            return
+        if checkpoint and seen < args.samples and checkpoint.due():
+            checkpoint.save(lambda file, seen=seen: np.savez(file, seen, *layers))
     print(f"loss {loss:.4f}")
     if args.checkpoint:
         args.checkpoint.unlink(missing_ok=True)

@@ -5,6 +5,8 @@ import time
 from itertools import count
 from pathlib import Path
 
+import pytest
+
 from shunter.backends.launch import Launch
 from shunter.backends.local.backend import LocalBackend
 from shunter.backends.local.gpus import Gpu
@@ -20,15 +22,19 @@ from tests.backends.processes import PATIENCE_S
 class LocalRig:
     """Its devices are two pretended GPUs, and then one real core."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, runs: Path | None = None) -> None:
         self.folder = folder
         self.core = max(os.sched_getaffinity(0))
         self.logs = LogFolder(folder / "logs")
         hardware = Hardware([Gpu("h100", "GPU-a"), Gpu("h100", "GPU-b")], [self.core], 1024)
-        machine = build_machine(hardware, [SlotKind("core", env={"FROM_SLOT": "yes"})])
+        self._runs = runs
+        self._machine = build_machine(hardware, [SlotKind("core", env={"FROM_SLOT": "yes"})])
         self._launches = {}
         self._run_ids = count(1)
-        self.backend = LocalBackend(machine, self._launches, self.logs)
+        self.backend = self.new_backend()
+
+    def new_backend(self) -> LocalBackend:
+        return LocalBackend(self._machine, self._launches, self.logs, runs=self._runs)
 
     def start_of(self, command, *, job="job", devices=(0,), sample=None, batch_size=None, **launch):
         kind = "core" if devices == (2,) else "h100"
@@ -58,4 +64,20 @@ class LocalRig:
         return "".join(line for line in lines if not line.startswith("[shunter]"))
 
 
-RIGS = [LocalRig]
+class LastingRig(LocalRig):
+    def __init__(self, folder: Path, runs: Path | None = None) -> None:
+        super().__init__(folder, runs or folder / "runs")
+
+    def recover(self, live, stopping=(), ends=0) -> list[RunEnded]:
+        """As a new service, once the last has gone."""
+        self.backend = self.new_backend()
+        events = self.backend.recover(live, stopping)
+        return sorted(events + self.ends(ends - len(events)), key=lambda event: event.run_id)
+
+
+def require_root() -> None:
+    if os.geteuid() and not os.environ.get("CI"):
+        pytest.skip("only root can act as other users or mount a small disk")
+
+
+RIGS = [LocalRig, LastingRig]

@@ -1,13 +1,7 @@
-import sys
-from types import SimpleNamespace
-
 import pytest
 
 from shunter.backends.local.gpus import Gpu, find_gpus, kind_of
-
-
-class NVMLError(Exception):
-    pass
+from tests.backends.nvml import NVMLError, install_nvml
 
 
 @pytest.fixture
@@ -18,25 +12,7 @@ def nvml(monkeypatch):
         ("NVIDIA H100 PCIe", "GPU-aa2", 81559),
         ("Tesla T4", "GPU-b", 15360),
     ]
-
-    def handle(index):
-        if index == len(cards):
-            raise NVMLError("Insufficient Permissions")
-        return cards[index]
-
-    fake = SimpleNamespace(
-        NVMLError=NVMLError,
-        nvmlInit=lambda: None,
-        nvmlShutdown=lambda: None,
-        nvmlDeviceGetCount=lambda: len(cards) + 1,
-        nvmlDeviceGetHandleByIndex=handle,
-        nvmlDeviceGetName=lambda card: card[0],
-        nvmlDeviceGetUUID=lambda card: card[1],
-        nvmlDeviceGetMemoryInfo=lambda card: SimpleNamespace(total=card[2] << 20),
-    )
-    monkeypatch.setitem(sys.modules, "pynvml", fake)
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    return fake
+    return install_nvml(monkeypatch, cards)
 
 
 def test_finds_the_gpus_that_it_may_open(nvml):

@@ -1,11 +1,14 @@
 import json
 import os
+import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
 
+from shunter.backends.launch import ArrayTask, Recipient
 from shunter.backends.local.logs import LogFolder, new_log_folder
 from shunter.model.commands import Stop
 from shunter.model.errors import InputError
@@ -126,3 +129,43 @@ def test_reports_become_events_and_say_what_a_stopped_job_saved(rig, preemptible
     rig.backend.send([Stop(start.run_id)])
     assert rig.end() == RunEnded(start.run_id, Outcome.STOPPED, done)
     assert "ignored reports such as 'progress 50%'" in rig.logs.of_run(start).read_text()
+
+
+def test_a_submitters_environment_replaces_the_schedulers(rig, monkeypatch):
+    monkeypatch.setenv("OF_THE_SERVICE", "1")
+    base_env = {"OWN": "1", "RANK": "3", "SHUNTER_ARRAY_TASK_ID": "9"}
+    start = rig.start(SHOW, base_env=base_env, array=ArrayTask("71", 0, 4))
+    rig.end()
+    env, _ = json.loads(rig.output(start))
+    assert not [name for name in env if name.startswith(("OF_THE", "RANK", "SLURM"))]
+    names = "OWN", "SHUNTER_ARRAY_JOB_ID", "SHUNTER_ARRAY_TASK_ID", "SHUNTER_ARRAY_TASK_COUNT"
+    assert [env[name] for name in names] == ["1", "71", "0", "4"]
+
+
+def test_each_stop_raises_the_restart_count(rig):
+    start = rig.start(["sleep", "120"])
+    rig.backend.send([Stop(start.run_id)])
+    rig.end()
+    rig.start(["printenv", "SHUNTER_RESTART_COUNT"])
+    rig.end()
+    assert rig.output(start) == "1\n"
+
+
+@pytest.mark.parametrize(
+    ("recipient", "worker_heard"), [(Recipient.TREE, "USR2"), (Recipient.COMMAND, "TERM")]
+)
+def test_the_stop_signal_goes_to_its_recipient(rig, recipient, worker_heard):
+    traps = 'for s in USR2 TERM; do trap "echo $s >$0; exit" $s; done; touch $0-ready'
+    loop = f"{traps}; while :; do sleep 0.02; done"
+    script = ["sh", "-c", f"sh -c '{loop}' worker & {loop}", "command"]
+    start = rig.start(script, stop_signal=signal.SIGUSR2, recipient=recipient, grace_s=600)
+    eventually(lambda: len(list(rig.folder.glob("*-ready"))) == 2)
+    rig.backend.send([Stop(start.run_id)])
+    assert rig.end().outcome is Outcome.STOPPED
+    heard = [(rig.folder / name).read_text().strip() for name in ("command", "worker")]
+    assert heard == ["USR2", worker_heard]
+
+
+def test_a_log_on_a_full_disk_does_not_fail_the_run(rig):
+    rig.start(["true"], log=Path("/dev/full"))
+    assert rig.end().outcome is Outcome.COMPLETED

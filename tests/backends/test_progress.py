@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from shunter.backends.launch import Launch
 from shunter.backends.local.listener import Listener
 from shunter.backends.local.logs import LogFolder
 from shunter.backends.local.report_file import ReportFile
@@ -95,14 +96,13 @@ def test_of_a_flood_only_the_end_is_read(file):
 @pytest.mark.parametrize(("device", "done_per_s"), [(0, 0.025), (1, 0.75 / 12)])
 def test_no_rate_spans_the_coming_of_a_partner(tmp_path, device, done_per_s):
     listener = Listener(LogFolder(tmp_path))
-    path = listener.begin(start(1), None)
+    path = listener.begin(start(1), Launch((), tmp_path))
     append(path, b"progress 0 time_s=0\n")
-    listener.begin(start(2, device), None)
+    listener.begin(start(2, device), Launch((), tmp_path))
     append(path, b"progress 0.5 time_s=2\nprogress 0.75 time_s=12\n")
-    assert listener.end(start(1)) == (RunProgressed(1, 0.75, done_per_s), 0.75)
-    assert listener.end(start(2, device)) == (None, None)
-    assert not list(tmp_path.iterdir())
+    assert listener.end(start(1), lost=False) == ([RunProgressed(1, 0.75, done_per_s)], 0.75)
+    assert listener.end(start(2, device), lost=False) == ([], None)
 
 
 def test_a_sample_has_nowhere_to_report(tmp_path):
-    assert Listener(LogFolder(tmp_path)).begin(start(1, sample=0.01), None) is None
+    assert Listener(LogFolder(tmp_path)).begin(start(1, sample=0.01), Launch((), tmp_path)) is None
