@@ -15,7 +15,7 @@ _MODULES = {
         "replay": ("simulate", "compare"),
         **{name: (name,) for name in ("generate", "interleave", "profile", "profiles", "estimate")},
     },
-    "Run jobs": {"run": ("run",), "check_config": ("check_config",)},
+    "Run jobs": {"run": ("run",), "serve": ("serve",), "check_config": ("check_config",)},
     "Use a service": {
         "submit": ("submit",),
         "jobs": ("queue", "status", "why", "logs", "wait", "cancel", "hold", "release", "history"),

@@ -6,19 +6,16 @@ import sys
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from shunter.cli.live import check_live_options, check_network_options, find_machine, live_policy
 from shunter.cli.options import duration
-from shunter.model.errors import InputError
 from shunter.model.fabric import Routing
-from shunter.model.settings import Settings
+from shunter.model.settings import Objective, Settings
 from shunter.model.teams import Teams
 
-if TYPE_CHECKING:
-    from shunter.backends.local.machine import Machine, SlotKind
-    from shunter.model.cluster import Cluster
 
 
 def run(
@@ -34,8 +31,14 @@ def run(
         ),
     ] = None,
     alpha: Annotated[
-        float, typer.Option(help="AlloX's fairness knob, from 0 (fairest) to 1 (fastest).")
+        float, typer.Option(help="Under allox: its fairness knob, from 0 (fairest) to 1 (fastest).")
     ] = Settings().alpha,
+    objective: Annotated[
+        Objective, typer.Option(help="What the shunter policy aims at.")
+    ] = Settings().objective,
+    fairness: Annotated[
+        float, typer.Option(help="Under shunter: 1 is fair, 0 ignores owners.")
+    ] = Settings().fairness,
     teams: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Teams' weights, guarantees and limits.")
     ] = None,
@@ -70,10 +73,7 @@ def run(
     as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
 ) -> None:
     """Run a file of jobs on this machine's GPUs and cores, and exit with their result."""
-    if sys.platform != "linux":
-        raise InputError("`shunter run` needs Linux, to pin cores and to track process trees")
-    if not 0 <= alpha <= 1:
-        raise InputError(f"--alpha is from 0 to 1, not {alpha:g}")
+    check_live_options("run", alpha, fairness)
 
     from shunter.backends.local.backend import LocalBackend
     from shunter.backends.local.logs import new_log_folder
@@ -85,7 +85,6 @@ def run(
     from shunter.formats.clusters import read_cluster
     from shunter.formats.jobs_file import read_jobs_file
     from shunter.formats.teams_file import read_teams
-    from shunter.policy.registry import policy_named
     from shunter.report.live_scene import Scene
     from shunter.report.live_summary import summary_data, summary_text
     from shunter.report.live_table import outliving, watching
@@ -94,13 +93,11 @@ def run(
     from shunter.service.measurements import measured_references
     from shunter.service.signals import catch_signals
 
-    policy_type = policy_named(policy)
-    if policy_type.needs_oracle:
-        raise InputError(f"{policy} needs every job's true duration, so it can only be simulated")
+    policy_type = live_policy(policy)
     declared = None if cluster is None else read_cluster(cluster)
-    _check_network_options(declared, routing, interleave)
+    check_network_options(declared, routing, interleave)
     file = read_jobs_file(jobs, declared)
-    machine = _find_machine(file.slots, declared, jobs)
+    machine = find_machine(file.slots, declared, jobs)
     tree = read_teams(teams, machine.cluster) if teams else Teams()
     bound = [bind(request, machine.cluster, machine.slot_cores) for request in file.requests]
     launches = {(job.id, kind): each for job, by_kind in bound for kind, each in by_kind.items()}
@@ -117,6 +114,8 @@ def run(
         packing=packing,
         routing=routing,
         interleave=interleave,
+        objective=objective,
+        fairness=fairness,
         min_run_s=min_run,
         teams=tree,
     )
@@ -154,28 +153,3 @@ def run(
         raise typer.Exit(128 + caught[0])
     if switches.left_behind or any(status.state is not State.FINISHED for status in statuses):
         raise typer.Exit(1)
-
-
-def _check_network_options(
-    cluster: "Cluster | None", routing: Routing, interleave: bool | None
-) -> None:
-    if routing is Routing.IDEAL:
-        raise InputError("--routing ideal is a fabric without limits, so it can only be simulated")
-    if not (cluster and cluster.fabric) and (interleave or routing is not Routing.AUTO):
-        option = "--interleave" if interleave else f"--routing {routing}"
-        raise InputError(f"{option} needs a --cluster file that has a `fabric`")
-
-
-def _find_machine(slots: "list[SlotKind]", cluster: "Cluster | None", source: Path) -> "Machine":
-    from shunter.backends.local.machine import build_machine, find_hardware
-
-    hardware = find_hardware()
-    wanted, present = sum(slot.cores * slot.count for slot in slots), len(hardware.cores)
-    if cluster is None and wanted > present:
-        cause = f"the slots need {wanted} cores, and this process may use {present}"
-        raise InputError(f"{cause}; declare fewer, or share cores by way of --cluster", source)
-    machine = build_machine(hardware, slots, cluster)
-    for kind, count in machine.lacking.items():
-        effect = "share cores" if kind in machine.slot_kinds else "see no GPU"
-        print(f"shunter: this machine lacks {count} {kind}; jobs there {effect}", file=sys.stderr)
-    return machine

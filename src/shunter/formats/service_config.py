@@ -10,7 +10,8 @@ from shunter.formats.jobs_fields import Section, Text, scalar
 from shunter.formats.users import uid_of
 from shunter.formats.values import parse_duration, parse_number, parse_truth, quoted
 from shunter.formats.yaml_file import PartError, read_yaml, source_of
-from shunter.model.settings import Settings
+from shunter.model.fabric import Routing
+from shunter.model.settings import Objective, Settings
 
 _ADDRESS = re.compile(r"(?:(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*)):)?([0-9]{1,5})")
 
@@ -58,6 +59,11 @@ class ServiceConfig(Section):
     alpha: Annotated[float, scalar(parse_number), Field(le=1)] = Settings().alpha
     teams: File | None = None
     min_run: Annotated[float, scalar(parse_duration)] | None = None
+    objective: Annotated[Objective, scalar(Objective)] = Settings().objective
+    fairness: Annotated[float, scalar(parse_number), Field(le=1)] = Settings().fairness
+    restart_cost: Annotated[float, scalar(parse_duration)] = Settings().restart_cost_s
+    routing: Annotated[Routing, scalar(Routing)] = Routing.AUTO
+    interleave: Truth | None = None
     resize: Truth = True
     packing: Truth = True
     admins: list[Annotated[int, scalar(uid_of)]] = Field(default_factory=list)

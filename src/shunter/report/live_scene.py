@@ -8,13 +8,12 @@ from math import exp
 from shunter.backends.launch import Launches
 from shunter.backends.local.logs import LogFolder
 from shunter.backends.network.switches import Switches
-from shunter.backends.request import ANY_GPU, BEST_AVAILABLE, kinds_too_small
 from shunter.estimate.estimator import Estimator
 from shunter.model.cluster import Cluster
 from shunter.model.commands import Start
 from shunter.model.reasons import Reason
 from shunter.model.references import Estimate, Origin
-from shunter.report.reasons import describe_misfit, duration
+from shunter.report.reasons import describe_refusal, duration
 from shunter.service.board import Board, JobStatus, State
 
 _ORIGINS = {
@@ -40,15 +39,7 @@ class Scene:
 
     def error(self, status: JobStatus) -> str:
         if status.state is State.UNRUNNABLE:
-            job, asked = status.job, self.kinds_asked[status.job.id]
-            too_small = [
-                f"{kind} has {mib:,}"
-                for kind, mib in kinds_too_small(job, self.cluster).items()
-                if not {kind.lower(), ANY_GPU, BEST_AVAILABLE}.isdisjoint(asked)
-            ]
-            if too_small and not job.configs:
-                return f"needs {job.device_memory_mib:,} MiB on a device; {', '.join(too_small)}"
-            return describe_misfit(job.configs, asked, self.cluster)
+            return describe_refusal(self.cluster, status.job, self.kinds_asked[status.job.id])
         return status.error
 
     def devices(self, run: Start) -> str:

@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from math import inf
 from typing import assert_never
 
+from shunter.backends.request import ANY_GPU, BEST_AVAILABLE, kinds_too_small
 from shunter.model import reasons
 from shunter.model.cluster import Cluster
-from shunter.model.job import Config
+from shunter.model.job import Config, Job
 
 _AWAITED = {"afterok": "succeed", "afternotok": "fail", "afterany": "end"}
 
@@ -58,6 +59,22 @@ def describe(reason: reasons.Reason, now_s: float) -> str:
             return f"its array runs at most {limit} at once"
         case _:
             assert_never(reason)
+
+
+def describe_refusal(
+    cluster: Cluster, job: Job, kinds: list[str], quota: reasons.QuotaReason | None = None
+) -> str:
+    """Why a job that asked for these kinds can never run."""
+    if quota:
+        return describe(quota, 0.0)
+    too_small = [
+        f"{kind} has {mib:,}"
+        for kind, mib in kinds_too_small(job, cluster).items()
+        if not {kind.lower(), ANY_GPU, BEST_AVAILABLE}.isdisjoint(kinds)
+    ]
+    if too_small and not job.configs:
+        return f"needs {job.device_memory_mib:,} MiB on a device; {', '.join(too_small)}"
+    return describe_misfit(job.configs, kinds, cluster)
 
 
 def describe_misfit(configs: Iterable[Config], kinds: Iterable[str], cluster: Cluster) -> str:

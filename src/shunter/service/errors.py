@@ -25,3 +25,7 @@ class Conflict(ServiceError):
 
 class Unavailable(ServiceError):
     """The disk or the queue is full, or the service is stopping. A later try may work."""
+
+
+def no_such_job(job_id: str) -> NotFound:
+    return NotFound(f"there is no job {ascii(job_id[:40])[1:-1]}")

@@ -18,6 +18,7 @@ MAX_ARRAY_TASKS = 10_000
 MAX_DEPENDENCIES = 1000
 MAX_KINDS = 32
 MAX_RETRIES = 100
+JOB_ID = r"^[1-9][0-9]{0,14}(_(0|[1-9][0-9]{0,8}))?$"
 _YEAR_S = 366 * 86400
 
 
@@ -49,7 +50,7 @@ Environment = Annotated[
     dict[Annotated[Word, AfterValidator(_variable)], Word], Field(max_length=MAX_VARIABLES)
 ]
 Kind = Annotated[str, Field(pattern=r"^\w[\w.-]*$", max_length=MAX_NAME_CHARACTERS)]
-JobId = Annotated[str, Field(pattern=r"^[0-9]{1,15}(_[0-9]{1,9})?$")]
+JobId = Annotated[str, Field(pattern=JOB_ID)]
 """`71`, or `71_3` for a task of an array. An array's own id stands for all its tasks."""
 Devices = Annotated[int, Field(ge=1, le=100_000)]
 Count = Annotated[int, Field(ge=1, le=10**15)]

@@ -1,0 +1,162 @@
+"""Follows runs from the engine's commands to the back end's exits, and settles their jobs."""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from shunter.backends.base import Exit
+from shunter.engine.engine import Step
+from shunter.model.commands import Start, Stop
+from shunter.model.events import Event, Outcome, RunEnded, RunProgressed
+from shunter.model.records import JobRefused, PlanRejected
+from shunter.service.board import JobStatus, Stay
+from shunter.service.measurements import measured_references
+from shunter.service.register import Register
+from shunter.service.setup import Setup
+from shunter.service.tasks import Fate, LiveRun, Task
+
+_REPORTS_KEPT = 100
+_LONGEST_ERROR = 1000
+MISFIT = "the cluster or its team's quotas have changed, and no longer have room for it"
+
+
+class Runs:
+    def __init__(self, register: Register, setup: Setup) -> None:
+        self.tasks: dict[int, Task] = {}
+        """By the id of the run that each has."""
+        self._register = register
+        self._setup = setup
+
+    def note_step(self, step: Step) -> None:
+        register = self._register
+        for record in step.records:
+            if isinstance(record, PlanRejected):
+                register.counters.plans_rejected += 1
+                register.log("plan_rejected", cause=record.cause)
+            elif isinstance(record, JobRefused) and (task := register.tasks.get(record.job_id)):
+                # Not failed: a slip in the cluster file must not empty the queue.
+                register.set_fate(task, Fate.HELD, MISFIT)
+                register.log("held", job=task.id, cause=MISFIT)
+        for command in step.commands:
+            if isinstance(command, Start):
+                self._start(command)
+            elif isinstance(command, Stop):
+                self._stop(command.run_id)
+        register.outbox.commands += step.commands
+
+    def hear(self, events: Iterable[Event], exit_of: Callable[[int], Exit]) -> None:
+        for event in events:
+            if not isinstance(event, RunEnded):
+                self._register.events.append(event)
+                if isinstance(event, RunProgressed) and event.run_id in self.tasks:
+                    self._progress(self.tasks[event.run_id], event)
+            elif event.run_id in self.tasks:
+                self._register.outbox.exits.append(event.run_id)
+                self.end(event, exit_of(event.run_id))
+
+    def end(self, event: RunEnded, exit: Exit) -> None:
+        register, task = self._register, self.tasks.pop(event.run_id)
+        assert task.run
+        run, task.run, body = task.run, None, task.spec.body
+        if event.outcome is Outcome.LOST and not (body.preemptible or run.stopping):
+            # Only its owner knows whether it is safe to run again, and says so with retries.
+            error = f"lost: {event.error or 'its machine restarted, or its keeper was killed'}"
+            event = replace(event, outcome=Outcome.FAILED, error=error)
+        register.events.append(event)
+        self._account(task, run, event, exit)
+        whole = run.start.sample is None or (event.done or 0.0) >= 1
+        if whole and event.outcome in (Outcome.COMPLETED, Outcome.FAILED):
+            # It may have ended by itself just before a stop reached it, and must not run again.
+            register.take_back(task)
+            self._conclude(task, event, exit)
+        elif event.outcome is Outcome.STOPPED and not task.fate:
+            task.preemptions += 1
+            register.counters.preemptions += 1
+        if not task.offered:
+            register.set_aside(task)
+
+    def _start(self, start: Start) -> None:
+        register, counters = self._register, self._register.counters
+        task = self.tasks[start.run_id] = register.tasks[start.job_id]
+        run = task.run = LiveRun(Stay(start, register.now_s))
+        register.changes.runs[start.run_id] = run
+        nodes = self._setup.cluster.nodes
+        task.kind = start.config.kind
+        task.devices = " ".join(f"{nodes[n].name}:{i}" for n, held in start.placement for i in held)
+        counters.started += 1
+        if start.sample is None:
+            task.runs += 1
+            if task.start_s is None:
+                task.start_s = register.now_s
+                counters.first_starts += 1
+                counters.wait_s += register.now_s - (task.eligible_s or register.now_s)
+        if start.packed and (partner := self._partner(task)) and partner.run:
+            run.stay.partners = [partner.id]
+            partner.run.stay.partners = [task.id]
+        register.touch(task)
+        facts = {"batch_size": start.batch_size, "sample": start.sample, "packed": start.packed}
+        how = {name: value for name, value in facts.items() if value}
+        register.log(
+            "start", job=task.id, run=start.run_id, kind=task.kind, devices=task.devices, **how
+        )
+
+    def _stop(self, run_id: int) -> None:
+        # The run may have ended in the same step.
+        if (task := self.tasks.get(run_id)) and task.run:
+            task.run.stopping = True
+            self._register.changes.runs[run_id] = task.run
+            self._register.log("stop", job=task.id, run=run_id, cause=task.fate or "preempted")
+
+    def _partner(self, task: Task) -> Task | None:
+        if not task.spec.body.pack:
+            return None
+        beside = (each for each in self.tasks.values() if each.devices == task.devices)
+        return next((each for each in beside if each is not task), None)
+
+    def _progress(self, task: Task, report: RunProgressed) -> None:
+        if task.run and task.run.start.sample is None:
+            task.done = report.done
+            if task.spec.body.model and not self._partner(task):
+                reports = task.run.stay.reports_alone
+                reports[:] = [*reports[1 - _REPORTS_KEPT :], report]
+
+    def _account(self, task: Task, run: LiveRun, event: RunEnded, exit: Exit) -> None:
+        register, stay, is_stay = self._register, run.stay, run.start.sample is None
+        register.touch(task)
+        register.changes.runs[event.run_id] = None
+        register.changes.charge(task.spec, run.start, stay.start_s, stay.start_s + exit.ran_s)
+        facts = {"outcome": event.outcome.value, "exit_code": exit.code, "cause": event.error}
+        register.log("exit", job=task.id, run=event.run_id, **facts)
+        if event.done is not None:
+            task.done = event.done
+        if not is_stay:
+            return
+        task.ran_s += exit.ran_s
+        task.served_s += exit.ran_s
+        if event.outcome is Outcome.NOT_STARTED:
+            task.runs -= 1
+            task.start_s = task.start_s if task.runs else None
+        elif event.outcome in (Outcome.STOPPED, Outcome.LOST) and not task.spec.body.preemptible:
+            task.served_s, task.done = 0.0, None
+        if task.spec.body.model and run.start.config.kind in task.spec.bound.launches:
+            stay.ran_s, stay.outcome = exit.ran_s, event.outcome
+            launches = {(task.id, kind): each for kind, each in task.spec.bound.launches.items()}
+            status, names = JobStatus(task.job(), stays=[stay]), self._setup.hardware_names
+            found = measured_references([status], launches, names, os.uname().nodename)
+            register.outbox.measured.append(found)
+
+    def _conclude(self, task: Task, event: RunEnded, exit: Exit) -> None:
+        # A command's name, and so its error, may hold bytes that are not text.
+        error = event.error.encode(errors="replace").decode()[:_LONGEST_ERROR]
+        may_retry = task.retries_used < task.spec.body.retries and not exit.timed_out
+        if event.outcome is Outcome.COMPLETED:
+            task.fate, task.error = Fate.FINISHED, ""
+        elif may_retry and task.fate is not Fate.CANCELLED:
+            task.retries_used, task.served_s, task.done = task.retries_used + 1, 0.0, None
+            task.eligible_s = None
+            self._register.counters.retries += 1
+            self._register.log("retry", job=task.id, attempt=task.retries_used + 1, cause=error)
+            return
+        elif task.fate is not Fate.CANCELLED:
+            task.fate, task.error = Fate.FAILED, error
+        task.exit_code, task.end_s = exit.code, min(exit.ended_at, self._register.now_s)

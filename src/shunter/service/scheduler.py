@@ -1,0 +1,138 @@
+"""Joins the engine, the store and the back end: decide, then store, then send."""
+
+import logging
+import time
+from concurrent.futures import ThreadPoolExecutor
+from math import inf
+
+from shunter.backends.base import DeviceUse
+from shunter.engine.engine import Engine
+from shunter.estimate.estimator import Estimator
+from shunter.model.events import HeldOutside
+from shunter.model.references import References
+from shunter.service.binding import TaskLaunches
+from shunter.service.errors import Unavailable
+from shunter.service.recovery import recover
+from shunter.service.register import Outbox, Register
+from shunter.service.runs import Runs
+from shunter.service.setup import Setup
+from shunter.service.store import writes
+from shunter.service.store.database import Database
+from shunter.service.store.reads import Reads
+
+decisions = logging.getLogger("shunter.decisions")
+"""Each message is a dict of plain values."""
+
+_OBSERVE_EVERY_S = 5.0
+_SAVE_AGAIN_S = 1.0
+
+
+class Scheduler:
+    """For one thread at a time."""
+
+    def __init__(self, setup: Setup, database: Database) -> None:
+        self.setup, self.database = setup, database
+        self.reads = Reads(database.connection)
+        self.register = Register()
+        self.runs = Runs(self.register, setup)
+        self.estimator = Estimator(setup.cluster, setup.settings, setup.references)
+        self.engine = Engine(setup.cluster, setup.policy, self.estimator, live=True)
+        launches = TaskLaunches(self.register.tasks, self.reads.environments, setup.family)
+        self.backend = setup.backend(launches)
+        self.device_use: dict[tuple[int, int], DeviceUse] = {}
+        self.unsaved = ""
+        """Why the last changes are not stored, for as long as they are not."""
+        self.version = 0
+        """It changes whenever a job or a node does."""
+        self._wake_s = self._observe_s = 0.0
+        self._rememberer = ThreadPoolExecutor(1, "references")
+        self.tick()
+        try:
+            recover(setup, self.reads, self.register, self.runs, self.engine, self.backend)
+        except BaseException:
+            self.close()
+            raise
+
+    def tick(self) -> None:
+        """The engine's time never runs backwards, though the clock may be set back."""
+        self.register.now_s = max(self.register.now_s, time.time())
+
+    def listen(self) -> None:
+        """Sleep until the back end has news, is woken, or something falls due."""
+        due_s = min(self._wake_s, self._observe_s) - max(self.register.now_s, time.time())
+        events = self.backend.wait(max(0.0, min(due_s, _SAVE_AGAIN_S if self.unsaved else inf)))
+        self.tick()
+        self.runs.hear(events, self.backend.exit_of)
+        if self.register.now_s >= self._observe_s:
+            self._observe()
+
+    def advance(self) -> list[str]:
+        """Gives the ids of the jobs and arrays whose ends it has stored."""
+        register = self.register
+        if (events := register.take_events()) or register.now_s >= self._wake_s:
+            began_s = time.perf_counter()
+            step = self.engine.step(register.now_s, events)
+            register.counters.passes += 1
+            register.counters.pass_s += time.perf_counter() - began_s
+            self.runs.note_step(step)
+            self._wake_s = register.now_s if register.events else step.wake_s
+        return self._send() if self._save() else []
+
+    def trouble(self) -> str:
+        """Why no new work can be taken, if so."""
+        if self.unsaved or self.database.keep_reserve():
+            return self.unsaved
+        return f"the disk that holds {self.database.path.parent} is full"
+
+    def close(self) -> None:
+        self.backend.detach()
+        self._rememberer.shutdown()
+
+    def _save(self) -> bool:
+        if not self.register.changes:
+            return True
+        before, self.unsaved = self.unsaved, self._try_to_save()
+        if self.unsaved:
+            self.register.counters.store_failures += 1
+            self.database.spend_reserve()
+            self.unsaved = self._try_to_save()
+        if self.unsaved != before:
+            event = "store_failing" if self.unsaved else "store_recovered"
+            decisions.warning({"event": event, "cause": self.unsaved})
+        return not self.unsaved
+
+    def _try_to_save(self) -> str:
+        try:
+            with self.database.transaction() as db:
+                writes.save(db, self.register.changes, self.setup.cluster)
+        except Unavailable as error:
+            return str(error)
+        self.register.changes = writes.Changes()
+        return ""
+
+    def _send(self) -> list[str]:
+        outbox, self.register.outbox = self.register.outbox, Outbox()
+        self.version += bool(outbox.log)
+        self.backend.send(outbox.commands)
+        for run_id in outbox.exits:
+            self.backend.acknowledge(run_id)
+        for entry in outbox.log:
+            decisions.info(entry)
+        for found in outbox.measured:
+            if self.setup.remember and found != References():
+                self._rememberer.submit(self.setup.remember, found)
+        return outbox.ended
+
+    def _observe(self) -> None:
+        self._observe_s = self.register.now_s + _OBSERVE_EVERY_S
+        before = self._taken()
+        self.device_use = {(use.node, use.device): use for use in self.backend.observe()}
+        taken = self._taken()
+        for node in sorted({node for node, _ in before ^ taken}):
+            devices = frozenset(device for each, device in taken if each == node)
+            self.register.events.append(HeldOutside(node, devices))
+            name = self.setup.cluster.nodes[node].name
+            self.register.log("held_outside", node=name, devices=sorted(devices))
+
+    def _taken(self) -> set[tuple[int, int]]:
+        return {place for place, use in self.device_use.items() if use.outside_pids}

@@ -1,0 +1,193 @@
+"""The service as its callers see it. Any thread may call, and each call blocks until answered.
+
+A job's id may be an array's, which stands for all its tasks. Refusals are ServiceErrors.
+"""
+
+import io
+from collections.abc import Iterable
+from concurrent.futures import Future
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+from shunter.formats.native import write_native
+from shunter.service.access import Caller
+from shunter.service.binding import log_of, user_of
+from shunter.service.controls import Controls
+from shunter.service.errors import Conflict, Forbidden
+from shunter.service.forecast.figures import Advice, Forecast
+from shunter.service.forecast.forecaster import Forecaster
+from shunter.service.history import trace_rows
+from shunter.service.outlook import scene_of
+from shunter.service.reporter import Reporter, view_of
+from shunter.service.scheduler import Scheduler
+from shunter.service.setup import Setup
+from shunter.service.store.database import Database
+from shunter.service.store.reads import Reads
+from shunter.service.submission import Submission
+from shunter.service.views import (
+    Health,
+    JobView,
+    LogChunk,
+    Metrics,
+    NodeView,
+    Receipt,
+    UsageView,
+)
+from shunter.service.writer import Writer
+
+LOG_CHUNK_BYTES = 1 << 20
+_ADVICE_WAIT_S = 5.0
+
+
+class Service:
+    def __init__(self, setup: Setup, state: Path) -> None:
+        """Takes the state's lock, adopts the runs that it finds, and begins to schedule."""
+        self.cluster = setup.cluster
+        with ExitStack() as stack:
+            self._database = Database(state)
+            stack.callback(self._database.close)
+            scheduler = self._scheduler = Scheduler(setup, self._database)
+            self._controls, self._reporter = Controls(scheduler), Reporter(scheduler)
+            self._writer = Writer(scheduler)
+            stack.callback(self._writer.stop)
+            self._forecaster = Forecaster(
+                lambda advise: self._writer.read(partial(scene_of, scheduler, advise)),
+                lambda: scheduler.version,
+            )
+            stack.callback(self._forecaster.close)
+            self._cleanup = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Running jobs go on, for the next service to adopt."""
+        self._cleanup.close()
+
+    @property
+    def is_alive(self) -> bool:
+        return self._writer.is_alive
+
+    @property
+    def has_crashed(self) -> bool:
+        return self._writer.has_crashed
+
+    def submit(self, caller: Caller, submission: Submission) -> Receipt:
+        return self._writer.submit(caller, submission)
+
+    def dry_run(self, caller: Caller, submission: Submission) -> Advice:
+        """Refuses as `submit` would. An array is forecast by its first task."""
+        spec = self._writer.read(partial(self._writer.intake.check, caller, submission))
+        scene = partial(scene_of, self._scheduler, [spec.id], spec)
+        return self._forecaster.trial(spec.id, partial(self._writer.read, scene), _ADVICE_WAIT_S)
+
+    def queue(
+        self, caller: Caller, user: str | None = None, limit: int | None = None
+    ) -> list[JobView]:
+        return self._writer.read(partial(self._reporter.queue, caller, user, limit))
+
+    def forecasts(self, job_ids: Iterable[str], wait_s: float) -> dict[str, Forecast]:
+        """For jobs that have not ended. Those not ready in time are withheld as pending."""
+        return self._forecaster.forecasts(job_ids, wait_s)
+
+    def status(self, caller: Caller, job_id: str) -> list[JobView]:
+        return self._writer.read(partial(self._reporter.status, caller, job_id))
+
+    def why(self, caller: Caller, job_id: str) -> tuple[JobView, Advice | None]:
+        """An array is answered for by its first waiting task. An ended job gets no advice."""
+        views = self.status(caller, job_id)
+        view = min(views, key=lambda view: (not view.reason, view.state.has_ended))
+        if view.state.has_ended:
+            return view, None
+        return view, self._forecaster.advice(view.id, _ADVICE_WAIT_S)
+
+    def wait(self, job_id: str) -> Future[None]:
+        """Done once the end is stored. Cancel it to give up, or to time out."""
+
+        def watch() -> Future[None]:
+            if not self._scheduler.register.live(job_id):
+                self._reporter.tasks(job_id)
+            return self._writer.when_ended(job_id)
+
+        return self._writer.read(watch)
+
+    def read_log(self, caller: Caller, job_id: str, offset: int = 0) -> LogChunk:
+        task, *others = self._writer.read(partial(self._reporter.tasks, job_id))
+        caller.must_own(task.spec.uid, job_id)
+        if others:
+            raise Conflict(f"job {job_id} is an array; name one of its tasks, such as {task.id}")
+        # Asked before the read, so that no last line is missed.
+        has_ended, data = task.end_s is not None, b""
+        try:
+            with self._scheduler.backend.open_log(task.id, log_of(task), user_of(task.spec)) as log:
+                log.seek(offset)
+                data = log.read(LOG_CHUNK_BYTES) or b""
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            raise Forbidden(f"cannot read the log of job {job_id}: {error.strerror}") from None
+        return LogChunk(data, offset + len(data), has_ended and len(data) < LOG_CHUNK_BYTES)
+
+    def cancel(self, caller: Caller, job_id: str) -> list[JobView]:
+        self._writer.change(partial(self._controls.cancel, caller, job_id))
+        return self.status(caller, job_id)
+
+    def hold(self, caller: Caller, job_id: str) -> list[JobView]:
+        self._writer.change(partial(self._controls.hold, caller, job_id))
+        return self.status(caller, job_id)
+
+    def release(self, caller: Caller, job_id: str) -> list[JobView]:
+        self._writer.change(partial(self._controls.release, caller, job_id))
+        return self.status(caller, job_id)
+
+    def history(
+        self,
+        caller: Caller,
+        user: str | None = None,
+        since_s: float | None = None,
+        limit: int | None = None,
+    ) -> list[JobView]:
+        """The last jobs to end since that instant, the oldest first."""
+        with closing(self._database.reader()) as db:
+            return [view_of(task, caller) for task in Reads(db).latest(limit, user, since_s)]
+
+    def trace(
+        self, user: str | None = None, since_s: float | None = None, limit: int | None = None
+    ) -> str:
+        """Those of the same jobs that ran, as a native trace."""
+        with closing(self._database.reader()) as db, io.StringIO() as text:
+            ran = (task for task in Reads(db).latest(limit, user, since_s) if task.runs)
+            rows = trace_rows(ran, self._scheduler.setup)
+            write_native(sorted(rows, key=lambda row: row.submit_s), text)
+            return text.getvalue()
+
+    def nodes(self) -> list[NodeView]:
+        return self._writer.read(self._reporter.nodes)
+
+    def drain(self, caller: Caller, node: str, note: str = "") -> NodeView:
+        return self._set_drained(caller, node, note)
+
+    def undrain(self, caller: Caller, node: str) -> NodeView:
+        return self._set_drained(caller, node, None)
+
+    def usage(self) -> list[UsageView]:
+        """Over the last `reporter.USAGE_DAYS`."""
+        return self._writer.read(self._reporter.usage)
+
+    def metrics(self) -> Metrics:
+        return self._writer.read(self._reporter.metrics)
+
+    def health(self) -> Health:
+        if not self.is_alive:
+            return Health(alive=False, ready=False, problem="the scheduler has stopped")
+        trouble = self._writer.read(self._scheduler.trouble)
+        return Health(alive=True, ready=not trouble, problem=trouble)
+
+    def _set_drained(self, caller: Caller, node: str, note: str | None) -> NodeView:
+        self._writer.change(partial(self._controls.drain, caller, node, note))
+        return next(view for view in self.nodes() if view.name == node)

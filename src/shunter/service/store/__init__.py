@@ -1,0 +1,1 @@
+"""The service's state on disk, in SQLite."""

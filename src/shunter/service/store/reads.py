@@ -1,0 +1,106 @@
+"""What is read from the store."""
+
+import json
+import re
+from collections.abc import Iterator
+from sqlite3 import Connection
+from typing import NamedTuple
+
+from shunter.model.commands import Start
+from shunter.service.binding import Environments
+from shunter.service.store.writes import DAY_S, JOB_FIELDS, STARTS
+from shunter.service.submission import JOB_ID, Submission
+from shunter.service.tasks import Fate, Spec, Task
+
+_JOBS = f"""SELECT id, uid, user, team, submit_s, tasks, body, task, {", ".join(JOB_FIELDS)}
+    FROM jobs JOIN submissions ON id = submission"""
+_IN_ORDER = "ORDER BY submission, task"
+
+
+class StoredRun(NamedTuple):
+    start: Start
+    nodes: list[str]
+    """By name, as their indexes change with the cluster."""
+    start_s: float
+    stopping: bool
+
+
+class DailyUse(NamedTuple):
+    day: int
+    user: str
+    team: str
+    kind: str
+    device_s: float
+
+
+class Reads:
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+
+    def live(self) -> Iterator[Task]:
+        return self._tasks(f"{_JOBS} WHERE end_s IS NULL {_IN_ORDER}")
+
+    def named(self, job_id: str) -> Iterator[Task]:
+        """One job, or all the tasks of an array."""
+        where, values = _selection(job_id)
+        return self._tasks(f"{_JOBS} WHERE {where} {_IN_ORDER}", *values)
+
+    def finished_well(self, job_id: str) -> bool | None:
+        """Whether all that have ended under this id have finished. None if there is no such job."""
+        where, values = _selection(job_id)
+        query = f"SELECT min(end_s IS NULL OR fate = 'finished') FROM jobs WHERE {where}"
+        (verdict,) = self._db.execute(query, values).fetchone()
+        return None if verdict is None else bool(verdict)
+
+    def latest(
+        self, limit: int | None, user: str | None = None, since_s: float | None = None
+    ) -> Iterator[Task]:
+        """The last to end, the oldest first."""
+        chosen = "WHERE end_s >= ? AND user = coalesce(?, user) ORDER BY end_s DESC LIMIT ?"
+        values = since_s or 0.0, user, -1 if limit is None else limit
+        return self._tasks(f"SELECT * FROM ({_JOBS} {chosen}) ORDER BY end_s, id, task", *values)
+
+    def by_key(self, uid: int, key: str) -> tuple[int, int, bytes] | None:
+        """A submission's number, size and digest."""
+        query = "SELECT id, tasks, digest FROM submissions WHERE uid = ? AND key = ?"
+        found: tuple[int, int, bytes] | None = self._db.execute(query, (uid, key)).fetchone()
+        return found
+
+    def environments(self, spec: Spec) -> Environments:
+        query = "SELECT by_kind FROM environments WHERE submission = ?"
+        found: Environments = json.loads(self._db.execute(query, (spec.number,)).fetchone()[0])
+        return found
+
+    def runs(self) -> list[StoredRun]:
+        rows = self._db.execute("SELECT start, nodes, start_s, stopping FROM runs ORDER BY id")
+        return [
+            StoredRun(STARTS.validate_json(start), json.loads(nodes), start_s, bool(stopping))
+            for start, nodes, start_s, stopping in rows
+        ]
+
+    def next_run_id(self) -> int:
+        return int(self._db.execute("SELECT id FROM next_run").fetchone()[0])
+
+    def drained(self) -> dict[str, str]:
+        return dict(self._db.execute("SELECT node, note FROM drained"))
+
+    def usage(self, since_s: float) -> list[DailyUse]:
+        rows = self._db.execute("SELECT * FROM usage WHERE day >= ?", (since_s // DAY_S,))
+        return [DailyUse(*row) for row in rows]
+
+    def _tasks(self, query: str, *values: object) -> Iterator[Task]:
+        """Neighbouring tasks of an array share their Spec."""
+        spec = None
+        for row in self._db.execute(query, values):
+            number, uid, user, team, submit_s, size, body, index, fate, *rest = row
+            if not spec or spec.number != number:
+                submission = Submission.model_validate_json(body)
+                spec = Spec(number, uid, user, team, submit_s, size, submission)
+            yield Task(spec, index, fate and Fate(fate), *rest)
+
+
+def _selection(job_id: str) -> tuple[str, list[int]]:
+    if not re.fullmatch(JOB_ID, job_id):
+        return "0", []
+    numbers = list(map(int, job_id.split("_")))
+    return "submission = ?" + (" AND task = ?" if numbers[1:] else ""), numbers

@@ -1,0 +1,80 @@
+"""The store's format. A change is a new step at the end: released steps are never edited."""
+
+import sqlite3
+from collections.abc import Sequence
+from pathlib import Path
+
+from shunter.model.errors import InputError
+
+_APPLICATION_ID = int.from_bytes(b"SHNT")
+
+STEPS = (
+    """
+    CREATE TABLE submissions (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        uid INTEGER NOT NULL,
+        user TEXT NOT NULL,
+        team TEXT NOT NULL,
+        submit_s REAL NOT NULL,
+        tasks INTEGER NOT NULL,
+        body TEXT NOT NULL,
+        key TEXT,
+        digest BLOB
+    );
+    CREATE UNIQUE INDEX keys ON submissions (uid, key) WHERE key IS NOT NULL;
+    CREATE TABLE environments (submission INTEGER PRIMARY KEY, by_kind TEXT NOT NULL);
+    CREATE TABLE jobs (
+        submission INTEGER NOT NULL,
+        task INTEGER NOT NULL,
+        fate TEXT,
+        eligible_s REAL,
+        start_s REAL,
+        end_s REAL,
+        ran_s REAL NOT NULL,
+        served_s REAL NOT NULL,
+        done REAL,
+        runs INTEGER NOT NULL,
+        preemptions INTEGER NOT NULL,
+        retries_used INTEGER NOT NULL,
+        exit_code INTEGER,
+        error TEXT NOT NULL,
+        kind TEXT,
+        devices TEXT NOT NULL,
+        PRIMARY KEY (submission, task)
+    ) WITHOUT ROWID;
+    CREATE INDEX ends ON jobs (end_s);
+    CREATE TABLE runs (
+        id INTEGER PRIMARY KEY,
+        start TEXT NOT NULL,
+        nodes TEXT NOT NULL,
+        start_s REAL NOT NULL,
+        stopping INTEGER NOT NULL
+    );
+    CREATE TABLE next_run (id INTEGER NOT NULL);
+    INSERT INTO next_run VALUES (1);
+    CREATE TABLE usage (
+        day INTEGER NOT NULL,
+        user TEXT NOT NULL,
+        team TEXT NOT NULL,
+        kind TEXT NOT NULL,
+        device_s REAL NOT NULL,
+        PRIMARY KEY (day, user, team, kind)
+    ) WITHOUT ROWID;
+    CREATE TABLE drained (node TEXT PRIMARY KEY, note TEXT NOT NULL);
+    """,
+)
+
+
+def migrate(connection: sqlite3.Connection, path: Path, steps: Sequence[str] = STEPS) -> None:
+    """Bring a store up to date, wholly or not at all. Its version is its number of steps."""
+    (version,) = connection.execute("PRAGMA user_version").fetchone()
+    (owner,) = connection.execute("PRAGMA application_id").fetchone()
+    if owner != _APPLICATION_ID and connection.execute("SELECT 1 FROM sqlite_master").fetchone():
+        raise InputError("this database is not a store of Shunter's", path)
+    if version > len(steps):
+        cause = f"its format is {version}, and this release knows up to {len(steps)}"
+        raise InputError(f"{cause}; upgrade Shunter", path)
+    if version < len(steps):
+        marks = f"PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {len(steps)}"
+        with connection:
+            connection.executescript(";".join(["BEGIN IMMEDIATE", *steps[version:], marks]))

@@ -1,0 +1,143 @@
+"""The one thread that changes the service's state. Other threads hand it their calls."""
+
+import logging
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from threading import Lock, Thread
+from typing import Any, TypeVar
+
+from shunter.service.access import Caller
+from shunter.service.errors import ServiceError, Unavailable
+from shunter.service.intake import Intake
+from shunter.service.scheduler import Scheduler
+from shunter.service.submission import Submission
+from shunter.service.views import Receipt
+
+Answer = TypeVar("Answer")
+
+_log = logging.getLogger(__name__)
+_STOPPED = "the service is stopping"
+
+
+class Writer:
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.intake = Intake(
+            scheduler.setup, scheduler.database, scheduler.register, scheduler.engine
+        )
+        self.is_alive = True
+        self.has_crashed = False
+        self._scheduler = scheduler
+        self._submissions: deque[tuple[tuple[Caller, Submission], Future[Receipt]]] = deque()
+        self._changes: deque[tuple[Callable[[], None], Future[None]]] = deque()
+        self._reads: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
+        self._unanswered: set[Future[Any]] = set()
+        self._waiters: dict[str, list[Future[None]]] = {}
+        self._lock = Lock()
+        self._thread = Thread(target=self._run, name="writer")
+        self._thread.start()
+
+    def submit(self, caller: Caller, submission: Submission) -> Receipt:
+        return self._post(self._submissions, (caller, submission)).result()
+
+    def change(self, work: Callable[[], None]) -> None:
+        """Returns once the change, and what the engine made of it, is stored."""
+        self._post(self._changes, work).result()
+
+    def read(self, work: Callable[[], Answer]) -> Answer:
+        answer: Answer = self._post(self._reads, work).result()
+        return answer
+
+    def when_ended(self, job_id: str) -> Future[None]:
+        """Call it within `read`."""
+        register, future = self._scheduler.register, Future[None]()
+        if job_id in register.specs or job_id in register.tasks or job_id in register.outbox.ended:
+            waiting = [each for each in self._waiters.get(job_id, ()) if not each.cancelled()]
+            self._waiters[job_id] = [*waiting, future]
+        else:
+            future.set_result(None)
+        return future
+
+    def stop(self) -> None:
+        with self._lock:
+            if self.is_alive:
+                self.is_alive = False
+                self._scheduler.backend.wake()
+        self._thread.join()
+
+    def _post(self, inbox: deque[tuple[Any, Future[Answer]]], item: object) -> Future[Answer]:
+        future = Future[Answer]()
+        with self._lock:
+            if not self.is_alive:
+                raise Unavailable(_STOPPED)
+            self._unanswered.add(future)
+            future.add_done_callback(self._unanswered.discard)
+            inbox.append((item, future))
+            self._scheduler.backend.wake()
+        return future
+
+    def _run(self) -> None:
+        try:
+            while self.is_alive:
+                self._scheduler.listen()
+                self._make_changes()
+                if self._submissions:
+                    self._take_submissions()
+                for work, future in _drained(self._reads):
+                    _answer(future, work)
+        except Exception:
+            # Memory may be half changed. The store is whole, and the next service starts from it.
+            self.has_crashed = True
+            _log.exception("the scheduler failed, and its jobs run on")
+        finally:
+            with self._lock:
+                self.is_alive = False
+            waiters = [future for futures in self._waiters.values() for future in futures]
+            for future in [*self._unanswered, *waiters]:
+                with suppress(InvalidStateError):
+                    future.set_exception(Unavailable(_STOPPED))
+            self._scheduler.close()
+
+    def _make_changes(self) -> None:
+        made = []
+        for work, future in _drained(self._changes):
+            try:
+                work()
+                made.append(future)
+            except ServiceError as error:
+                future.set_exception(error)
+        self._advance()
+        for future in made:
+            if cause := self._scheduler.unsaved:
+                future.set_exception(Unavailable(f"{cause}; the change waits until that is mended"))
+            else:
+                future.set_result(None)
+
+    def _take_submissions(self) -> None:
+        batch = _drained(self._submissions)
+        answers = self.intake.accept([item for item, _ in batch], self._scheduler.trouble())
+        for (_, future), answer in zip(batch, answers, strict=True):
+            if isinstance(answer, ServiceError):
+                future.set_exception(answer)
+            else:
+                future.set_result(answer)
+        self._advance()
+
+    def _advance(self) -> None:
+        for job_id in self._scheduler.advance():
+            for future in self._waiters.pop(job_id, ()):
+                with suppress(InvalidStateError):
+                    future.set_result(None)
+
+
+def _drained(inbox: deque[Answer]) -> list[Answer]:
+    """Only what is there now, so that a stream of calls cannot keep exits waiting."""
+    return [inbox.popleft() for _ in range(len(inbox))]
+
+
+def _answer(future: Future[Answer], work: Callable[[], Answer]) -> None:
+    try:
+        future.set_result(work())
+    except Exception as error:
+        future.set_exception(error)
