@@ -4,7 +4,7 @@ from math import inf
 
 from shunter.estimate.estimator import Estimator
 from shunter.model.job import Config, Way
-from shunter.model.references import Estimate
+from shunter.model.references import Estimate, Origin
 from shunter.model.settings import Objective
 from shunter.policy.base import Options
 from shunter.policy.match.kind_choice import KindChoice
@@ -33,6 +33,9 @@ _NEAR_S = 2 * 3600.0
 
 _EARNED = 0.5
 """Of the time that a gang has waited: how far ahead it may reserve beyond that."""
+
+_SLIP = 2.0
+"""Where lengths come from history, a reservation waits for the slowest of many rough guesses."""
 
 _LIKE_JOBS_SPREAD = 1.5
 """A looser forecast than one from like jobs does not overrule a time limit."""
@@ -99,15 +102,17 @@ class Shunter(QueueingPolicy):
         """A forecast will do until the reserved job is overdue. Then only a time limit will."""
         reserved, limit_s = self.reservation, state.job.time_limit_s
         assert reserved
-        if limit_s is not None:
-            if self.ledger.now_s + limit_s - state.served_s <= reserved.start_s:
-                return True
-            way = Way(config, self.batch_size(state, config))
-            if reserved.is_firm or self.estimator.total(state.job, way).spread > _LIKE_JOBS_SPREAD:
-                return reserved.start_s == inf
-        elif reserved.is_firm and self._overdue.is_twice_over(reserved.state):
-            return reserved.start_s == inf
-        return super().ends_in_time(state, config)
+        gap_s = reserved.start_s - self.ledger.now_s
+        if gap_s == inf or (limit_s is not None and limit_s - state.served_s <= gap_s):
+            return True
+        if reserved.is_firm and (limit_s or self._overdue.is_twice_over(reserved.state)):
+            return False
+        total = self.estimator.total(state.job, Way(config, self.batch_size(state, config)))
+        if limit_s and total.spread > _LIKE_JOBS_SPREAD:
+            return False
+        return self.length_s(state, config) <= gap_s * (
+            _SLIP if total.origin is Origin.HISTORY else 1
+        )
 
     def reserve(self, draft: Draft, state: JobState, options: Options) -> Reservation | None:
         """A gang keeps devices idle only for as long as its own wait has earned."""
