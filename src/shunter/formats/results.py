@@ -23,10 +23,10 @@ def write_csv(path: Path, header: str, rows: Iterable[Sequence[Cell]]) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(header.split(","))
-        writer.writerows(map(_inert, row) for row in rows)
+        writer.writerows(map(inert, row) for row in rows)
 
 
-def _inert(cell: Cell) -> Cell:
+def inert(cell: Cell) -> Cell:
     """A spreadsheet would run text that starts like a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
 
@@ -34,11 +34,10 @@ def _inert(cell: Cell) -> Cell:
 def _jobs(replay: Replay) -> Iterator[Sequence[Cell]]:
     for outcome in replay.jobs:
         job = outcome.job
-        state = (
-            ("finished", "")
-            if outcome.end_s is not None
-            else ("unrunnable", "no kind here can run it")
+        cause = (
+            "its team's quotas never allow it" if outcome.over_quota else "no kind here can run it"
         )
+        state = ("finished", "") if outcome.end_s is not None else ("unrunnable", cause)
         yield job.id, job.user, job.submit_s, outcome.start_s, outcome.end_s, *state
     for row in replay.skipped:
         yield row.id, row.user, row.submit_s, None, None, "skipped", row.cause
