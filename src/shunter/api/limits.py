@@ -1,6 +1,7 @@
 """How much a request may send, and for how long."""
 
 import asyncio
+from dataclasses import dataclass
 
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
@@ -10,15 +11,19 @@ MAX_HEAD_BYTES = 16 * 2**10
 MAX_BODY_BYTES = 2 * 2**20
 MAX_ARRIVAL_S = 10.0
 MAX_WAIT_S = 60.0
-MAX_LOG_BYTES = 2**20
-"""In one answer."""
 
 _TOO_LARGE = (413, "too_large", f"the body is above the limit of {MAX_BODY_BYTES // 2**20} MiB")
 
 
+@dataclass
+class Refusal:
+    error: str
+    message: str
+
+
 def refusal(status: int, code: str, message: str) -> JSONResponse:
     headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
-    return JSONResponse({"error": code, "message": message}, status, headers)
+    return JSONResponse(vars(Refusal(code, message)), status, headers)
 
 
 class BoundedBody:

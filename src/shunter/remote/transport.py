@@ -12,7 +12,6 @@ from urllib.parse import urlencode, urlsplit
 from shunter.remote.errors import NoService, Refused, ServiceError, Unreachable
 from shunter.remote.places import SOCKET_NAME, socket_address, states_to_try
 
-_GATEWAY_FAILURES = (502, 504)
 _ADVICE = "Start one with `shunter serve`, or name yours in SHUNTER_STATE or SHUNTER_URL."
 
 
@@ -109,9 +108,11 @@ def _over_tcp(url: str, timeout_s: float) -> tuple[HTTPConnection, str]:
 def _failure(response: HTTPResponse, content: bytes) -> ServiceError:
     try:
         answer = json.loads(content)
+        if answer["error"] == "stopping":
+            return Unreachable(answer["message"])
         return Refused(response.status, answer["error"], answer["message"])
     except (ValueError, KeyError, TypeError):
         message = f"the server answered {response.status} {response.reason}"
-        if response.status in _GATEWAY_FAILURES:
+        if response.status >= 500:  # From a proxy in front of a service that is away.
             return Unreachable(message)
         return Refused(response.status, "unknown", message)

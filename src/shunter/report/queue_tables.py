@@ -31,6 +31,8 @@ def queue_table(queue: Answer) -> str:
     lines = [columns(header, rows), ""]
     tally = ", ".join(f"{count:,} {state}" for state, count in _states(jobs).items())
     lines.append(tally + (", and more beyond --limit" if queue["more"] else ""))
+    if any(job["forecast"] and job["forecast"]["withheld"] == "pending" for job in jobs):
+        lines.append("Some forecasts are still being worked out; ask again in a moment.")
     lines += [as_text(f"{tip['job']}: {tip['words']}") for tip in queue["suggestions"]]
     return "\n".join(lines)
 
@@ -78,7 +80,8 @@ def status_lines(job: Answer) -> str:
 
 
 def why_lines(why: Answer) -> str:
-    lines = [f"Job {why['id']} is {why['state']}" + (f": {why['words']}" if why["words"] else "")]
+    words = why["reason_words"] or why["error"]
+    lines = [f"Job {why['id']} is {why['state']}" + (f": {words}" if words else "")]
     if why["remedy"]:
         lines.append(f"What would change it: {why['remedy']}")
     return "\n".join(map(as_text, [*lines, *why["advice"]]))

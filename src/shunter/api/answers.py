@@ -1,0 +1,181 @@
+"""The bodies of the API's answers: the service's views, with their wording."""
+
+import csv
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields, replace
+from operator import attrgetter
+from typing import Any
+
+from pydantic_core import to_json
+from starlette.responses import Response
+
+from shunter.formats.results import inert
+from shunter.model.reasons import BackingOff, Reason
+from shunter.report import advice as wording
+from shunter.report.reasons import describe
+from shunter.report.text import as_text
+from shunter.service.access import Caller
+from shunter.service.forecast.figures import Advice, Forecast, Suggestion
+from shunter.service.views import JobPhase, JobView, NodeView, UsageView
+
+_VIEW_FIELDS = attrgetter(*(each.name for each in fields(JobView)))
+_TELLING_FIRST = [JobPhase(name) for name in ("running", "stopping", "waiting", "held")]
+_TEXT_COLUMNS = {"user", "team", "model"}
+
+
+@dataclass(slots=True)
+class Job(JobView):
+    reason_type: str | None = None
+    reason_words: str = ""
+    forecast: Forecast | None = None
+
+
+@dataclass(slots=True)
+class Status(Job):
+    """An array has the state of a task that has not ended, else of the first that went wrong."""
+
+    tasks: list[Job] = field(default_factory=list)
+
+
+@dataclass
+class Tip:
+    job: str
+    words: str
+    suggestion: Suggestion
+
+
+@dataclass
+class Queue:
+    now_s: float
+    jobs: list[Job]
+    more: bool
+    suggestions: list[Tip]
+
+
+@dataclass
+class Outlook:
+    now_s: float
+    forecast: Forecast | None
+    suggestions: tuple[Suggestion, ...]
+    advice: list[str]
+
+
+@dataclass
+class Why(Outlook):
+    id: str
+    state: JobPhase
+    reason: Reason | None
+    reason_type: str | None
+    reason_words: str
+    remedy: str
+    error: str
+
+
+@dataclass
+class Changed:
+    changed: list[str]
+
+
+@dataclass
+class History:
+    jobs: list[Job]
+
+
+@dataclass
+class Nodes:
+    nodes: list[NodeView]
+
+
+@dataclass
+class Usage:
+    usage: list[UsageView]
+
+
+def answer(body: object, status: int = 200) -> Response:
+    """Skips FastAPI's check of the body, which takes longer than making a long queue."""
+    return Response(to_json(body, inf_nan_mode="null"), status, media_type="application/json")
+
+
+def jobs_of(views: list[JobView], caller: Caller, now_s: float) -> list[Job]:
+    worded: dict[Reason | None, tuple[Any, ...]] = {None: ()}
+    jobs = []
+    for view in views:
+        if isinstance(view.reason, BackingOff) and not (
+            caller.is_admin or caller.name == view.user
+        ):
+            # It may quote the command.
+            view.reason = replace(view.reason, error="")
+        if (words := worded.get(reason := view.reason)) is None:
+            assert reason
+            words = worded[reason] = (type(reason).__name__, describe(reason, now_s))
+        jobs.append(Job(*_VIEW_FIELDS(view), *words))
+    return jobs
+
+
+def status_of(job_id: str, jobs: list[Job]) -> Status:
+    def rank(job: Job) -> int:
+        if job.state.has_ended:
+            return len(_TELLING_FIRST) + (job.state is JobPhase.FINISHED)
+        return _TELLING_FIRST.index(job.state)
+
+    telling = min(jobs, key=rank)
+    status = Status(*(getattr(telling, each.name) for each in fields(Job)))
+    if not telling.state.has_ended:
+        status.exit_code = None
+    if len(jobs) > 1 or telling.id.count("_") > job_id.count("_"):
+        status.id, status.tasks = job_id, jobs
+        status.ran_s = sum(job.ran_s for job in jobs)
+        status.start_s = min(filter(None, (job.start_s for job in jobs)), default=None)
+        status.end_s = telling.end_s and max(job.end_s or 0 for job in jobs)
+        for task in jobs:
+            task.command = task.workdir = None
+    return status
+
+
+def outlook_of(advice: Advice | None, now_s: float) -> Outlook:
+    if not advice:
+        return Outlook(now_s, None, (), [])
+    return Outlook(now_s, advice.forecast, advice.suggestions, [*_advice_lines(advice, now_s)])
+
+
+def why_of(job: Job, advice: Advice | None, now_s: float) -> Why:
+    return Why(
+        **vars(outlook_of(advice, now_s)),
+        id=job.id,
+        state=job.state,
+        reason=job.reason,
+        reason_type=job.reason_type,
+        reason_words=job.reason_words,
+        remedy=wording.remedy(job.reason) if job.reason else "",
+        error=job.error,
+    )
+
+
+def tips_of(job_id: str, advice: Advice | None) -> list[Tip]:
+    suggestions = advice.suggestions if advice else ()
+    return [Tip(job_id, wording.describe_suggestion(each), each) for each in suggestions]
+
+
+def safe_trace(trace: str) -> str:
+    """Its text stays text in a spreadsheet, and in a terminal."""
+    header, *rows = csv.reader(io.StringIO(trace, newline=""))
+    safe = io.StringIO()
+    writer = csv.writer(safe, lineterminator="\n")
+    writer.writerow(header)
+    for row in rows:
+        cells = zip(header, row, strict=True)
+        writer.writerow(inert(as_text(c)) if name in _TEXT_COLUMNS else c for name, c in cells)
+    return safe.getvalue()
+
+
+def _advice_lines(advice: Advice, now_s: float) -> Iterator[str]:
+    forecast = advice.forecast
+    for verb, span in (("start", forecast.start), ("finish", forecast.finish)):
+        if span:
+            yield f"It should {verb} {wording.describe_span(span, now_s)}"
+    if forecast.withheld:
+        what = "forecast of its end" if forecast.start else "forecast"
+        yield f"No {what}: {wording.WITHHELD[forecast.withheld]}"
+    for suggestion in advice.suggestions:
+        yield f"Sooner: {wording.describe_suggestion(suggestion)}"

@@ -1,0 +1,63 @@
+"""Every failure as `{"error": CODE, "message": TEXT}`."""
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+
+from shunter.api.limits import refusal
+from shunter.model.errors import InputError
+from shunter.service import errors
+from shunter.service.service import Service
+
+_CODES: dict[type[Exception], tuple[int, str]] = {
+    errors.Forbidden: (403, "forbidden"),
+    errors.NotFound: (404, "not_found"),
+    errors.Conflict: (409, "conflict"),
+    errors.Unavailable: (503, "unavailable"),
+    InputError: (422, "refused"),
+}
+_STEP_CHARACTERS = 40
+
+
+def add_error_answers(app: FastAPI, service: Service) -> None:
+    async def answer(_: Request, error: Exception) -> Response:
+        if isinstance(error, errors.Unavailable) and not service.is_alive:
+            return refusal(503, "stopping", str(error))
+        return _answer(error)
+
+    for kind in (InputError, RequestValidationError, HTTPException, OSError, Exception):
+        app.add_exception_handler(kind, answer)
+
+
+def _answer(error: Exception) -> Response:
+    for kind, (status, code) in _CODES.items():
+        if isinstance(error, kind):
+            return refusal(status, code, str(error))
+    match error:
+        case RequestValidationError():
+            return refusal(422, "invalid", _first_fault(error))
+        case HTTPException():
+            code = "not_found" if error.status_code == 404 else "invalid"
+            return refusal(error.status_code, code, f"{error.detail.lower()}; see /docs")
+        case OSError():
+            return refusal(
+                503, "unavailable", f"the service cannot use its files: {error.strerror}"
+            )
+    return refusal(500, "internal", "the service failed; its log has the details")
+
+
+def _first_fault(error: RequestValidationError) -> str:
+    """Without the value, which may be long or secret."""
+    fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+    if fault["type"] == "json_invalid":
+        return f"the body is not JSON: {fault['ctx']['error']} at character {fault['loc'][-1]}"
+    if isinstance(fault.get("input"), bytes):
+        return "the body must be sent as application/json"
+    if fault["loc"] == ("path", "job"):
+        return "a job's id is a number such as 71, or 71_3 for a task of an array"
+    place = ".".join(ascii(step).strip("'")[:_STEP_CHARACTERS] for step in fault["loc"][1:])
+    cause: str = fault["msg"].removeprefix("Value error, ").replace(" after validation", "")
+    if "surrogates not allowed" in cause:
+        cause = "is not UTF-8"
+    return f"{place}: {cause}" if place else cause

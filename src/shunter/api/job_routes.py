@@ -1,0 +1,150 @@
+"""The routes about jobs. A long wait holds no thread."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Annotated
+
+from anyio import CapacityLimiter, move_on_after
+from anyio.to_thread import run_sync
+from fastapi import APIRouter, Query, Request, Response
+
+from shunter.api import answers
+from shunter.api.access import Calling
+from shunter.api.answers import answer
+from shunter.api.limits import MAX_WAIT_S
+from shunter.service.access import Caller
+from shunter.service.service import Service
+from shunter.service.submission import JobId, Name, Submission
+from shunter.service.views import JobPhase, JobView, Receipt
+
+Wait = Annotated[float, Query(ge=0, le=MAX_WAIT_S, description="How long to wait for news.")]
+Limit = Annotated[int | None, Query(ge=1, le=10**9)]
+Since = Annotated[float | None, Query(ge=0, le=1e11, description="Seconds since the epoch.")]
+
+_LONGEST_PAUSE_S = 0.5
+_FORECAST_THREADS = 8
+_SHORT_QUEUE = 200
+"""A longer queue shows the forecasts that are ready, and waits for none."""
+_FORECAST_WAIT_S = 2.0
+_TIP_WAIT_S = 0.5
+
+
+def queue_routes(service: Service) -> APIRouter:
+    routes = APIRouter(prefix="/v1", tags=["jobs"])
+    # Calls that wait for a forecast have threads of their own, and so hold up no others.
+    slow = CapacityLimiter(_FORECAST_THREADS)
+
+    @routes.post("/jobs", status_code=201, response_model=Receipt)
+    async def submit(caller: Calling, submission: Submission) -> Response:
+        receipt = await run_sync(service.submit, caller, submission)
+        return answer(receipt, 200 if receipt.repeated else 201)
+
+    @routes.post("/dry-run", response_model=answers.Outlook)
+    async def dry_run(caller: Calling, submission: Submission) -> Response:
+        advice = await run_sync(service.dry_run, caller, submission, limiter=slow)
+        return answer(answers.outlook_of(advice, time.time()))
+
+    @routes.get("/jobs", response_model=answers.Queue)
+    async def queue(
+        caller: Calling, user: Name | None = None, limit: Limit = None, forecast: bool = True
+    ) -> Response:
+        """Running jobs, then the rest in submit order. Suggestions are for the caller's next job."""
+        views = await run_sync(service.queue, caller, user, limit and limit + 1)
+        jobs = await run_sync(answers.jobs_of, views[:limit], caller, time.time())
+        tips = []
+        if forecast and jobs:
+            wait_s = _FORECAST_WAIT_S if len(jobs) <= _SHORT_QUEUE else 0.0
+            ids = [job.id for job in jobs]
+            forecasts = await run_sync(service.forecasts, ids, wait_s, limiter=slow)
+            for job in jobs:
+                job.forecast = forecasts[job.id]
+            own = (job for job in jobs if job.user == caller.name and job.state is JobPhase.WAITING)
+            if wait_s and (first := next(own, None)):
+                with move_on_after(_TIP_WAIT_S):
+                    why = await run_sync(
+                        service.why, caller, first.id, limiter=slow, abandon_on_cancel=True
+                    )
+                    tips = answers.tips_of(first.id, why[1])
+        return answer(answers.Queue(time.time(), jobs, len(views) > len(jobs), tips))
+
+    @routes.get("/jobs/{job}/why", response_model=answers.Why)
+    async def why(caller: Calling, job: JobId) -> Response:
+        view, advice = await run_sync(service.why, caller, job, limiter=slow)
+        now_s = time.time()
+        return answer(answers.why_of(answers.jobs_of([view], caller, now_s)[0], advice, now_s))
+
+    @routes.get("/history", response_model=answers.History)
+    def history(
+        caller: Calling, user: Name | None = None, since_s: Since = None, limit: Limit = None
+    ) -> Response:
+        views = service.history(caller, user, since_s, limit)
+        return answer(answers.History(answers.jobs_of(views, caller, time.time())))
+
+    @routes.get("/history.csv", response_class=Response)
+    def trace(
+        caller: Calling, user: Name | None = None, since_s: Since = None, limit: Limit = None
+    ) -> Response:
+        text = answers.safe_trace(service.trace(user, since_s, limit))
+        return Response(text, media_type="text/csv")
+
+    return routes
+
+
+def job_routes(service: Service) -> APIRouter:
+    routes = APIRouter(prefix="/v1/jobs/{job}", tags=["jobs"])
+
+    @routes.get("", response_model=answers.Status)
+    async def status(caller: Calling, request: Request, job: JobId, wait_s: Wait = 0) -> Response:
+        """With `wait_s`, the answer comes when the job ends, or after that long."""
+        end_s = time.monotonic() + wait_s
+        if wait_s:
+            ended = asyncio.wrap_future(await run_sync(service.wait, job))
+            try:
+                while not ended.done() and (left_s := _left_s(request, end_s)):
+                    await asyncio.wait([ended], timeout=min(left_s, _LONGEST_PAUSE_S))
+            finally:
+                ended.cancel()
+        jobs = answers.jobs_of(await run_sync(service.status, caller, job), caller, time.time())
+        return answer(answers.status_of(job, jobs))
+
+    @routes.get("/log", response_class=Response)
+    async def log(
+        caller: Calling,
+        request: Request,
+        job: JobId,
+        offset: Annotated[int, Query(ge=0, le=2**60)] = 0,
+        wait_s: Wait = 0,
+    ) -> Response:
+        """Bytes from `offset` on. Ask again from `Shunter-Offset` until `Shunter-Ended` is true."""
+        end_s, pause_s = time.monotonic() + wait_s, 0.02
+        while True:
+            chunk = await run_sync(service.read_log, caller, job, offset)
+            if chunk.data or chunk.has_ended or not (left_s := _left_s(request, end_s)):
+                break
+            pause_s = min(2 * pause_s, _LONGEST_PAUSE_S, left_s)
+            await asyncio.sleep(pause_s)
+        headers = {
+            "Shunter-Offset": str(chunk.offset),
+            "Shunter-Ended": str(chunk.has_ended).lower(),
+            "X-Content-Type-Options": "nosniff",
+        }
+        return Response(chunk.data, headers=headers, media_type="application/octet-stream")
+
+    def add_change(change: Callable[[Caller, str], list[JobView]]) -> None:
+        @routes.post(f"/{change.__name__}", name=change.__name__)
+        def route(caller: Calling, job: JobId) -> answers.Changed:
+            """`changed` lists the jobs under this id that had not ended."""
+            asked_s = time.time()
+            views = change(caller, job)
+            return answers.Changed(
+                [each.id for each in views if (each.end_s or asked_s) >= asked_s]
+            )
+
+    for change in (service.cancel, service.hold, service.release):
+        add_change(change)
+    return routes
+
+
+def _left_s(request: Request, end_s: float) -> float:
+    return 0.0 if request.app.state.closing else max(end_s - time.monotonic(), 0.0)

@@ -1,0 +1,144 @@
+"""The client commands as real processes, against a real service."""
+
+import csv
+import json
+import subprocess
+import sys
+
+import pytest
+
+from shunter.report.text import as_output
+from tests.api.served import serving
+from tests.backends.processes import PATIENCE_S, eventually
+
+HOSTILE = "=1+1 [red]\x1b[2J\nforged"
+
+
+def test_a_job_keeps_its_directory_environment_arguments_and_exit_code(served):
+    script = 'echo "$PWD $COLOUR $SHAPE $1"; exit 7'
+    words = ["--gpus", "v100:1", "--time", "1:30", "--env", "v100:SHAPE=round", "--json"]
+    job = json.loads(
+        served.ok("submit", *words, "sh", "-c", script, "-", "$(id)", env={"COLOUR": "red"})
+    )["id"]
+    code, out, _ = served.run("wait", job, "--json")
+    assert (code, json.loads(out)["time_limit_s"], json.loads(out)["kind"]) == (7, 90, "v100")
+    assert f"{served.folder} red round $(id)" in served.ok("logs", job)
+
+
+def test_an_sbatch_script_runs_unchanged(served):
+    lines = [
+        "#!/bin/sh",
+        "#SBATCH -J sweep -a 1-3%1 -t 5 -p gpu",
+        "#SBATCH -o %x-%a.out",
+        "echo $1",
+    ]
+    (served.folder / "sweep.sh").write_text("\n".join(lines))
+    code, out, err = served.run("submit", "--parsable", "--time=4h", "sweep.sh", "--fast")
+    assert code == 0
+    assert "sweep.sh, line 2: ignored '-p gpu'" in err
+    ended = served.client.wait(out.strip(), PATIENCE_S)
+    assert (ended["exit_code"], ended["time_limit_s"], len(ended["tasks"])) == (0, 14_400, 3)
+    assert "--fast" in (served.folder / "sweep-2.out").read_text()
+
+
+def test_why_and_the_forecasts(served):
+    big = {"kinds": {"a100": {}}, "devices": 2, "time_limit_s": 3600}
+    first = served.client.submit(["sleep", "60"], **big)["id"]
+    second = served.client.submit(["true"], **big)["id"]
+    eventually(lambda: "start" in " ".join(served.client.why(second)["advice"]).lower())
+    why = served.ok("why", second)
+    assert "needs 2 a100, none free" in why
+    assert "What would change it: 2 more a100" in why
+    assert "STARTS IN" in served.ok("queue")
+    assert "on v100" in served.ok("submit", "--dry-run", "--gpus=a100:2", "--time=1h", "true")
+    assert [job["id"] for job in served.client.queue()["jobs"]] == [first, second]
+    assert served.run("wait", second, "--timeout", "0")[0] == 124
+
+
+def test_hold_release_and_drain(served):
+    node = served.client.nodes()["nodes"][0]
+    kind = node["devices"][0]["kind"]
+    assert "new fan" in served.ok("drain", node["name"], "--note", "new fan")
+    job = served.client.submit(["true"], kinds={kind: {}})["id"]
+    assert served.ok("hold", job) == f"Held {job}"
+    assert json.loads(served.ok("undrain", node["name"], "--json"))["state"] == "up"
+    assert served.client.status(job)["state"] == "held"
+    code, out, _ = served.run("release", "999999", job, "--json")
+    assert (code, json.loads(out)) == (2, {"changed": [job], "refused": ["999999"]})
+    assert served.client.wait(job, PATIENCE_S)["state"] == "finished"
+    assert kind in served.ok("usage")
+
+
+def test_names_stay_text_and_the_history_replays(served):
+    job = served.client.submit(["true"], name=HOSTILE, team=HOSTILE, hold=True)["id"]
+    shown = [served.ok("queue", "--no-forecast"), served.ok("status", job)]
+    served.client.release(job)
+    served.client.wait(job)
+    for text in [*shown, served.ok("history")]:
+        assert r"=1+1 [red]\x1b[2J\nforged" in text
+    assert "\x1b" not in (served.folder / "service.log").read_text()
+
+    trace = served.ok("history", "--csv")
+    rows = {row["id"]: row for row in csv.DictReader(trace.splitlines())}
+    assert rows[job]["team"].startswith("'=1+1")
+    assert "\x1b" not in trace
+    (served.folder / "trace.csv").write_text(trace)
+    replay = served.ok("simulate", "trace.csv", "--cluster=a100=1x2,v100=1x2", "--json")
+    assert json.loads(replay)["jobs_finished"] == len(rows)
+
+
+def test_output_keeps_only_colours_in_a_terminal():
+    assert as_output("\x1b[31ma\r\n\x1b]0;t\x07\x9b") == "\x1b[31ma\r\n" + r"\x1b]0;t\x07\x9b"
+
+
+def test_the_shell_completes_job_ids(served):
+    job = served.client.submit(["true"], hold=True)["id"]
+    env = {"_SHUNTER_COMPLETE": "complete_bash", "COMP_WORDS": "shunter why ", "COMP_CWORD": "2"}
+    assert job in served.ok(env=env).split()
+
+
+def test_wait_and_follow_ride_out_a_restart():
+    with serving() as served:
+        script = "echo before; until [ -e go ]; do sleep 0.05; done; echo after; exit 3"
+        job = served.client.submit(["sh", "-c", script], workdir=served.folder)["id"]
+        with served.popen("wait", job) as waiter, served.popen("logs", "-f", job) as follower:
+            try:
+                while follower.stdout.readline() not in ("before\n", ""):
+                    pass
+                served.process.kill()
+                served.process.wait()
+                assert "Trying again" in waiter.stderr.readline()
+            finally:
+                (served.folder / "go").touch()
+                served.start()
+            assert (waiter.wait(PATIENCE_S), follower.wait(PATIENCE_S)) == (3, 0)
+            rest = follower.stdout.read()
+        assert (rest.count("before"), rest.count("after")) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("words", "env", "cause"),
+    [
+        (["submit", "true"], {"SHUNTER_STATE": "absent"}, "Start one with `shunter serve`"),
+        (["queue"], {"SHUNTER_URL": "7420"}, "is not a URL"),
+        (["submit", "--time=soon", "true"], {}, "--time: 'soon' is not a duration"),
+        (["submit", "--gpus=h100:1", "true"], {}, "needs h100"),
+        (["status", "train"], {}, "a job's id is a number"),
+    ],
+)
+def test_a_mistake_gets_one_line(served, words, env, cause):
+    code, out, err = served.run(*words, env=env)
+    assert (code, out, err.count("\n")) == (2, "", 1)
+    assert cause in err
+
+
+def test_a_configuration_is_checked_without_starting(served):
+    assert "is in order" in served.ok("check-config", "shunter.yaml")
+    (served.folder / "bad.yaml").write_text("policy: fofi\n")
+    assert "fofi" in served.run("check-config", "bad.yaml")[2]
+
+
+def test_client_commands_import_nothing_heavy():
+    code = "import sys; from shunter.cli import app, cluster, jobs, submit; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"fastapi", "numpy", "pydantic", "rich", "shunter.engine"} & set(loaded)

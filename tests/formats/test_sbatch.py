@@ -1,0 +1,125 @@
+import pytest
+
+from shunter.formats import request_values as request
+from shunter.formats.sbatch import read_script
+from shunter.model.errors import InputError
+
+
+@pytest.fixture
+def script(tmp_path):
+    def read(*lines, end="\n"):
+        (tmp_path / "job.sh").write_bytes(end.join(["#!/bin/bash -l", *lines, ""]).encode())
+        return read_script(tmp_path / "job.sh")
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [
+        ("30", 1800),
+        ("1:30", 90),
+        ("90:00", 5400),
+        ("1:30:00", 5400),
+        ("2-12", 216_000),
+        ("0-05:10", 18_600),
+        ("1-00:00:01", 86_401),
+        ("4h", 14_400),
+        ("1h30m", 5400),
+        ("0", None),
+        ("UNLIMITED", None),
+    ],
+)
+def test_time_limits_are_read_as_sbatch_reads_them(text, seconds):
+    assert request.parse_time_limit(text) == seconds
+
+
+@pytest.mark.parametrize(
+    ("text", "kinds", "devices", "most"),
+    [
+        ("2", {"gpu": {}}, 2, None),
+        ("0", {"cpu": {}}, 1, None),
+        ("A100", {"a100": {}}, 1, None),
+        ("a100:1-4|v100:1-4", {"a100": {}, "v100": {}}, 1, 4),
+        ("a100:2,v100:4", {"a100": {"devices": 2}, "v100": {"devices": 4}}, 1, None),
+    ],
+)
+def test_gpus(text, kinds, devices, most):
+    assert request.parse_gpus(text) == {"kinds": kinds, "devices": devices, "max_devices": most}
+
+
+@pytest.mark.parametrize(
+    ("parse", "text", "cause"),
+    [
+        (request.parse_time_limit, "1.5", "needs a unit"),
+        (request.parse_gpus, "a100:0", "asks for none"),
+        (request.parse_gpus, "a100:1-2,v100:1", "same for every kind"),
+        (request.parse_gpus, "1,2", "twice"),
+        (request.parse_array, "0-999999999", "more than"),
+        (request.parse_array, "5-1", "no index"),
+        (request.parse_array, "1-5%0", "at least 1"),
+        (request.parse_dependencies, "singleton", "not one of"),
+        (request.parse_dependencies, "afterok:", "must list"),
+        (request.parse_dependencies, "afterok:1?afterok:2", "must list"),
+        (request.parse_signal, "KILL", "not one of"),
+    ],
+)
+def test_bad_values_name_their_cause(parse, text, cause):
+    with pytest.raises(ValueError, match=cause):
+        parse(text)
+
+
+def test_a_script_as_people_write_it(script):
+    found = script(
+        '#SBATCH -J "my run"  # shown in the queue',
+        "",
+        "##SBATCH --time=1",
+        "#SBATCH --time 2-12 -c4",
+        "#SBATCH --gres=gpu:a100:2",
+        "#SBATCH --mem-per-cpu=2G --requeue",
+        "#SBATCH --array=0-8:4,9%2 --signal=B:SIGUSR1@90",
+        "#SBATCH -d afterok:7:8_1",
+        "python train.py",
+    )
+    assert found.warnings == []
+    assert found.interpreter == ["/bin/bash", "-l"]
+    assert found.fields == {
+        "name": "my run",
+        "time_limit_s": 216_000,
+        "kinds": {"a100": {}},
+        "devices": 2,
+        "max_devices": None,
+        "cpus": 4,
+        "memory_mib": 8192,
+        "preemptible": True,
+        "array": [0, 4, 8, 9],
+        "throttle": 2,
+        "signal": "USR1",
+        "recipient": "main",
+        "grace_s": 90,
+        "dependencies": [{"condition": "afterok", "job": job} for job in ("7", "8_1")],
+    }
+
+
+def test_counts_for_each_node_and_task_are_added_up(script):
+    found = script("#SBATCH -N 2 --ntasks-per-node=4 --gpus-per-node=4 -c 3 --mem=1G")
+    assert [found.fields[key] for key in ("devices", "cpus", "memory_mib")] == [8, 24, 2048]
+    assert "no srun" in found.warnings[0]
+
+
+def test_whatever_is_ignored_gets_a_warning(script):
+    found = script(
+        "#SBATCH -p short --exclusive --gres=gpu,shard:1",
+        "echo $SLURM_JOB_ID",
+        "#SBATCH --time=5",
+    )
+    assert found.fields.keys() == {"kinds", "devices", "max_devices"}
+    parts = ["2: ignored '-p short'", "'--exclusive'", "but the GPUs", "4: ignored", "SLURM_JOB_ID"]
+    assert all(part in warning for part, warning in zip(parts, found.warnings, strict=True))
+
+
+def test_errors_name_the_line(script):
+    with pytest.raises(InputError, match=r"job\.sh, line 3: --time: 'soon' is not a duration"):
+        script("#SBATCH -c 1", "#SBATCH -t soon")
+    with pytest.raises(InputError, match="line 1: the lines end as on Windows"):
+        script("#SBATCH -c 1", end="\r\n")
