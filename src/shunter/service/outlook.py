@@ -1,36 +1,82 @@
-"""Copies the live state for a forecast. For the writer's thread."""
+"""Copies the live state for a forecast, in two short turns on the writer's thread."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
-from shunter.engine.snapshot import SavedJob
-from shunter.service.forecast.figures import Withheld
+from shunter.engine.snapshot import SavedJob, Snapshot
+from shunter.service.forecast.figures import Forecast, Withheld
 from shunter.service.forecast.scene import Deferred, Gates, Scene, Throttle, capture
+from shunter.service.recovery import past_use
+from shunter.service.register import Register
 from shunter.service.scheduler import Scheduler
 from shunter.service.tasks import NO_TASK, Fate, Spec, Task
+from shunter.service.views import JobPhase
+from shunter.service.writer import Writer
 
 
-def scene_of(scheduler: Scheduler, advise: Sequence[str], trial: Spec | None = None) -> Scene:
+class _Entry(NamedTuple):
+    """A submission, as it stood."""
+
+    spec: Spec
+    tasks: list[Task]
+    deferred: list[Task]
+    after: list[str]
+    withheld: Withheld | None
+
+
+def scene_of(
+    scheduler: Scheduler, writer: Writer, advise: Sequence[str], trial: Spec | None = None
+) -> Scene:
     """A `trial` takes part as one job, with its spec's id."""
-    register, engine = scheduler.register, scheduler.engine
-    deferred, throttles = [], {}
-    for spec in [*register.specs.values(), *filter(None, [trial])]:
-        tasks: Iterable[Task] = [Task(spec, NO_TASK)] if spec is trial else spec.live.values()
-        after, withheld = _awaited(scheduler, spec)
-        for task in tasks:
-            if spec.body.throttle:
-                throttles[task.id] = Throttle(spec.id, spec.body.throttle)
-            if not task.offered and task.fate is not Fate.CANCELLED:
-                saved = SavedJob(task.job(), task.runs, task.served_s, task.done)
-                deferred.append(Deferred(saved, after, Withheld.HELD if task.is_held else withheld))
-    snapshot = engine.snapshot()._replace(now_s=register.now_s)
-    policy, gates = scheduler.setup.policy, Gates(deferred, throttles)
-    return capture(engine.ledger, scheduler.estimator, policy, snapshot, gates, advise)
+    snapshot, entries = writer.read(partial(_glance, scheduler, trial))
+    deferred, throttles = [], dict[str, Throttle]()
+    for spec, tasks, kept_back, after, withheld in entries:
+        if spec.body.array and spec is not trial:
+            throttle = Throttle(spec.id, spec.body.throttle or spec.size, len(tasks))
+            throttles |= dict.fromkeys((task.id for task in tasks), throttle)
+        for task in kept_back:
+            saved = SavedJob(task.job(), task.runs, task.served_s, task.done)
+            deferred.append(Deferred(saved, after, Withheld.HELD if task.is_held else withheld))
+    live = scheduler.engine.ledger, scheduler.estimator, scheduler.setup.policy
+    return capture(*live, snapshot, Gates(deferred, throttles), advise, writer.read)
 
 
-def _awaited(scheduler: Scheduler, spec: Spec) -> tuple[list[str], Withheld | None]:
-    after, withheld = [], None
-    for each in spec.body.dependencies:
-        if live := scheduler.register.live(each.job):
-            after += [task.id for task in live if task.fate is not Fate.CANCELLED]
-            withheld = Withheld.AWAITS_FAILURE if each.condition == "afternotok" else withheld
-    return after, withheld
+def still_true(forecast: Forecast, task: Task | None) -> Forecast:
+    """A forecast may be older than its job's hold, or its start."""
+    if task and task.is_held:
+        return Forecast(withheld=Withheld.HELD)
+    if forecast.start and task and task.phase is JobPhase.RUNNING:
+        return replace(forecast, start=None)
+    return forecast
+
+
+def _glance(scheduler: Scheduler, trial: Spec | None) -> tuple[Snapshot, list[_Entry]]:
+    register, entries = scheduler.register, []
+    for spec in register.specs.values():
+        # The engine has all that a plain job needs.
+        if spec.body.array or not spec.live[spec.id].offered:
+            entries.append(_entry(register, spec, list(spec.live.values())))
+    if trial:
+        task = Task(trial, NO_TASK, Fate.HELD if trial.body.hold else None)
+        entries.append(_entry(register, trial, [task]))
+    past = tuple(past_use(scheduler.reads, register.now_s))
+    return scheduler.engine.snapshot()._replace(now_s=register.now_s, past_use=past), entries
+
+
+def _entry(register: Register, spec: Spec, tasks: list[Task]) -> _Entry:
+    tasks = [task for task in tasks if task.fate is not Fate.CANCELLED]
+    awaited = [
+        each
+        for each in spec.body.dependencies
+        if any(task.fate is not Fate.CANCELLED for task in register.live(each.job))
+    ]
+    needs_failure = any(each.condition == "afternotok" for each in awaited)
+    return _Entry(
+        spec,
+        tasks,
+        [task for task in tasks if not task.offered],
+        [each.job for each in awaited],
+        Withheld.AWAITS_FAILURE if needs_failure else None,
+    )

@@ -19,7 +19,7 @@ from shunter.service.errors import Conflict, Forbidden
 from shunter.service.forecast.figures import Advice, Forecast
 from shunter.service.forecast.forecaster import Forecaster
 from shunter.service.history import trace_rows
-from shunter.service.outlook import scene_of
+from shunter.service.outlook import scene_of, still_true
 from shunter.service.reporter import Reporter, view_of
 from shunter.service.scheduler import Scheduler
 from shunter.service.setup import Setup
@@ -53,7 +53,7 @@ class Service:
             self._writer = Writer(scheduler)
             stack.callback(self._writer.stop)
             self._forecaster = Forecaster(
-                lambda advise: self._writer.read(partial(scene_of, scheduler, advise)),
+                partial(scene_of, scheduler, self._writer),
                 lambda: scheduler.version,
             )
             stack.callback(self._forecaster.close)
@@ -83,8 +83,8 @@ class Service:
     def dry_run(self, caller: Caller, submission: Submission) -> Advice:
         """Refuses as `submit` would. An array is forecast by its first task."""
         spec = self._writer.read(partial(self._writer.intake.check, caller, submission))
-        scene = partial(scene_of, self._scheduler, [spec.id], spec)
-        return self._forecaster.trial(spec.id, partial(self._writer.read, scene), _ADVICE_WAIT_S)
+        scene = partial(scene_of, self._scheduler, self._writer, [spec.id], spec)
+        return self._forecaster.trial(spec.id, scene, _ADVICE_WAIT_S)
 
     def queue(
         self, caller: Caller, user: str | None = None, limit: int | None = None
@@ -93,7 +93,8 @@ class Service:
 
     def forecasts(self, job_ids: Iterable[str], wait_s: float) -> dict[str, Forecast]:
         """For jobs that have not ended. Those not ready in time are withheld as pending."""
-        return self._forecaster.forecasts(job_ids, wait_s)
+        found, tasks = self._forecaster.forecasts(job_ids, wait_s), self._scheduler.register.tasks
+        return {job_id: still_true(each, tasks.get(job_id)) for job_id, each in found.items()}
 
     def status(self, caller: Caller, job_id: str) -> list[JobView]:
         return self._writer.read(partial(self._reporter.status, caller, job_id))

@@ -1,6 +1,7 @@
 """Several forward runs, summed up as a range for each job."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from math import inf
 
@@ -14,11 +15,14 @@ STEPS = 6000
 
 _DRAWS = (19, 11, 7, 5)
 _TAIL = 0.1
+_WIDENING = 2.0
+"""No forward run has later submissions, which both pass a job and open gaps for it. So the ends
+of its wait, as multiples of the likely one, are raised to this power."""
 
 
 def forecast_all(scene: Scene, watched: str = "") -> dict[str, Forecast]:
     """Watching one job saves the work past its end, and with it the forecasts of later jobs."""
-    draws = next((n for n in _DRAWS if n * len(scene.beliefs) <= STEPS), _DRAWS[-1])
+    draws = next((n for n in _DRAWS if 2 * n * len(scene.beliefs) <= STEPS), _DRAWS[-1])
     futures = [
         run_forward(scene, partial(drawn, draw, draws), STEPS / draws, watched)
         for draw in range(draws)
@@ -27,7 +31,8 @@ def forecast_all(scene: Scene, watched: str = "") -> dict[str, Forecast]:
     running = {run.start.job_id for run in scene.snapshot.runs if not run.stopping}
     found = {job_id: Forecast(withheld=cause) for job_id, cause in scene.withheld.items()}
     for job_id in scene.beliefs:
-        found[job_id] = _forecast(job_id, job_id in running, futures, limits)
+        forecast = _forecast(job_id, job_id in running, futures, limits)
+        found[job_id] = _widened(forecast, scene.snapshot.now_s)
     return found
 
 
@@ -39,6 +44,23 @@ def _forecast(job_id: str, runs: bool, futures: Sequence[Future], limits: Future
         return Forecast(start, finish)
     is_blocked = not (start or runs) and all(each.is_settled for each in futures)
     return Forecast(start, None, Withheld.BLOCKED if is_blocked else Withheld.BEYOND_HORIZON)
+
+
+def _widened(forecast: Forecast, now_s: float) -> Forecast:
+    start, finish = forecast.start, forecast.finish
+    if not start or start.likely_s <= now_s:
+        return forecast
+    wait_s = start.likely_s - now_s
+    sooner_s, later_s = (
+        now_s + wait_s * ((time_s - now_s) / wait_s) ** _WIDENING - time_s
+        for time_s in (start.early_s, start.late_s or start.likely_s)
+    )
+
+    def widen(span: Span) -> Span:
+        late_s = span.late_s and min(span.late_s + later_s, span.bound_s or inf)
+        return replace(span, early_s=span.early_s + sooner_s, late_s=late_s)
+
+    return Forecast(widen(start), finish and widen(finish), forecast.withheld)
 
 
 def _span(times_s: list[float], by_limits_s: float | None) -> Span | None:
