@@ -24,7 +24,10 @@ nvmlDeviceGetCount = lambda: 1
 nvmlDeviceGetHandleByIndex = lambda index: index
 nvmlDeviceGetName = lambda _: "Tesla T4"
 nvmlDeviceGetUUID = lambda _: "GPU-only"
-nvmlDeviceGetMemoryInfo = lambda _: SimpleNamespace(total=16 << 30)
+nvmlDeviceGetMemoryInfo = lambda _: SimpleNamespace(total=16 << 30, used=0)
+nvmlDeviceGetHandleByUUID = lambda _: 0
+nvmlDeviceGetComputeRunningProcesses = lambda _: []
+nvmlDeviceGetUtilizationRates = lambda _: SimpleNamespace(gpu=0)
 """
 
 RESUMES_ON_TWO = """

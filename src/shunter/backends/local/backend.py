@@ -138,7 +138,8 @@ class LocalBackend:
         for run in self._runs.values():
             run.stop()
             run.tell(keeper.HURRY)
-        while self._runs:
+        # An error in the midst of a start leaves a run that has nothing to wait for.
+        while any(run.members or run.routes for run in self._runs.values()):
             self.wait(inf)
         self.detach()
 

@@ -43,7 +43,9 @@ class Forker:
 
     def close(self) -> None:
         """Orders that were sent are still carried out."""
-        self._channel.close()
+        with suppress(OSError), self._channel:
+            # A fork of the scheduler may hold a copy, which a mere close would leave open.
+            self._channel.shutdown(socket.SHUT_WR)
         self._process.wait()
 
     def _begin(self) -> None:
