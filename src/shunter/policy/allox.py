@@ -3,10 +3,8 @@
 from math import ceil, inf
 
 from shunter.estimate.estimator import Estimator
-from shunter.model.job import WHOLE
 from shunter.model.reasons import WaitingForFaster
-from shunter.policy.base import Options
-from shunter.policy.match.matcher import Matcher, Matching
+from shunter.policy.match.matcher import Matcher, Matching, is_matched
 from shunter.policy.match.sampler import Sampler
 from shunter.policy.order.backlog import Lane, Owner
 from shunter.policy.order.shares import Holdings, resource_shares
@@ -87,15 +85,9 @@ class Allox(QueueingPolicy):
                 return True
         return False
 
-    def is_matched(self, lane: Lane) -> bool:
-        return all(config.parts == (1,) and config.share == WHOLE for config in lane.options)
-
-    def gang_options(self, lane: Lane) -> Options:
-        """The paper has no gangs. Here one waits for enough devices of its best kind."""
-        return lane.options[:1]
-
     def _start_shortest(self, draft: Draft, lane: Lane, parked: set[Lane]) -> bool:
-        options = self.gang_options(lane) if lane.options[0].devices > 1 else lane.options
+        # The paper has no gangs. Here one waits for enough devices of its best kind.
+        options = lane.options[:1] if lane.options[0].devices > 1 else lane.options
         if self.try_start(draft, lane.shortest, options):
             return True
         parked.add(lane)
@@ -143,5 +135,5 @@ class Allox(QueueingPolicy):
         draft.wake_at(matching.until_s)
 
     def _singles_with_a_choice(self, lanes: list[Lane]) -> list[Lane]:
-        singles = list(filter(self.is_matched, lanes))
+        singles = list(filter(is_matched, lanes))
         return singles if any(len(lane.options) > 1 for lane in singles) else []

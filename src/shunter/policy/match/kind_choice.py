@@ -2,10 +2,10 @@
 
 from math import inf
 
-from shunter.model.job import WHOLE, Config
+from shunter.model.job import Config
 from shunter.model.reasons import WaitingForFaster
 from shunter.policy.base import Options
-from shunter.policy.match.matcher import Matcher
+from shunter.policy.match.matcher import Matcher, is_matched
 from shunter.policy.order.backlog import Lane
 from shunter.policy.place.reservation import Reservation
 from shunter.policy.queueing import QueueingPolicy
@@ -57,12 +57,12 @@ class KindChoice:
         return head, options
 
     def _plan_for(self, lane: Lane) -> list[tuple[JobState, Config]]:
-        if not _is_matched(lane):
+        if not is_matched(lane):
             return []
         if self._matched is None:
             backlog, self._matched = self._policy.backlog, {}
             lanes = [each for each in backlog.lanes() if each.priority >= lane.priority]
-            matching = self._matcher.match([e for e in lanes if _is_matched(e)], {})
+            matching = self._matcher.match([e for e in lanes if is_matched(e)], {})
             self._until_s = matching.until_s
             for state, config in matching.now + matching.later:
                 if config in (own := backlog.lane_of(state)).options:
@@ -87,7 +87,3 @@ class KindChoice:
             return False
         draft.wake_at(min(self._openings_s[best], give_up_s))
         return True
-
-
-def _is_matched(lane: Lane) -> bool:
-    return all(config.parts == (1,) and config.share == WHOLE for config in lane.options)

@@ -5,7 +5,7 @@ from itertools import islice
 from math import inf
 from typing import NamedTuple
 
-from shunter.model.job import Config
+from shunter.model.job import WHOLE, Config
 from shunter.policy.base import Policy
 from shunter.policy.order.backlog import Lane
 from shunter.policy.place.timetable import Timetable
@@ -105,6 +105,11 @@ class Matcher(Listener):
                     short.remove(kind)
         # A kind whose nodes have all failed still needs a slot, for jobs that have no other.
         return {kind: times or [1e9] for kind, times in busy_s.items()}
+
+
+def is_matched(lane: Lane) -> bool:
+    """The matching gives each job one whole device."""
+    return all(config.parts == (1,) and config.share == WHOLE for config in lane.options)
 
 
 def _window(lanes: list[Lane]) -> list[JobState]:
