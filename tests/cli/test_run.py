@@ -67,6 +67,7 @@ def test_only_kinds_with_a_sample_command_are_sampled(launch, tmp_path):
     [
         (["--policy", "srpt"], {}, "can only be simulated"),
         (["--alpha", "2"], {}, "--alpha is from 0 to 1"),
+        (["--fairness", "nan"], {}, "--fairness is from 0 to 1"),
         ([], {"slots": [{"name": "all", "cores": 4096, "count": 2}]}, "need 8192 cores"),
     ],
 )

@@ -17,7 +17,6 @@ from shunter.model.settings import Objective, Settings
 from shunter.model.teams import Teams
 
 
-
 def run(
     jobs: Annotated[Path, typer.Argument(metavar="JOBS.yaml", help="The file of jobs.")],
     policy: Annotated[
@@ -35,7 +34,7 @@ def run(
     ] = Settings().alpha,
     objective: Annotated[
         Objective, typer.Option(help="What the shunter policy aims at.")
-    ] = Settings().objective,
+    ] = Objective.COMPLETION,
     fairness: Annotated[
         float, typer.Option(help="Under shunter: 1 is fair, 0 ignores owners.")
     ] = Settings().fairness,
