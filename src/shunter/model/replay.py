@@ -42,6 +42,8 @@ class JobOutcome:
     end_s: float | None = None
     """None for a job that can never fit."""
     on_devices_s: float = 0.0
+    over_quota: bool = False
+    """Whether it is its team's quotas, and not the cluster, that it can never fit."""
 
 
 @dataclass(frozen=True, slots=True)

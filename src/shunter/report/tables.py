@@ -11,6 +11,10 @@ from shunter.model.replay import NetworkFigures, Replay
 from shunter.report.metrics import Summary
 
 _UNRUNNABLE_NAMED = 5
+_UNRUNNABLE_CAUSES = {
+    False: "no kind here can run them",
+    True: "they ask for more than their team's quotas ever allow",
+}
 
 
 def readable_time(seconds: float) -> str:
@@ -71,16 +75,15 @@ def summary_tables(summaries: Sequence[Summary]) -> list[Table]:
 
 def row_account(replay: Replay) -> list[str]:
     """How many rows were used and skipped, and why."""
-    unrunnable = [outcome.job.id for outcome in replay.jobs if outcome.end_s is None]
+    unrunnable = [outcome for outcome in replay.jobs if outcome.end_s is None]
     lines = [f"Rows used: {len(replay.jobs):,}. Skipped: {len(replay.skipped):,}."]
     causes = Counter(row.cause for row in replay.skipped)
     lines += [f"  {count:,} skipped: {cause}" for cause, count in causes.most_common()]
     if replay.past_limit:
         lines.append(f"  {replay.past_limit:,} left out by --limit")
-    if unrunnable:
-        named = ", ".join(map(repr, unrunnable[:_UNRUNNABLE_NAMED]))
-        more = ", ..." if len(unrunnable) > _UNRUNNABLE_NAMED else ""
-        lines.append(
-            f"  {len(unrunnable):,} unrunnable, as no kind here can run them: {named}{more}"
-        )
+    for over_quota, cause in _UNRUNNABLE_CAUSES.items():
+        if ids := [outcome.job.id for outcome in unrunnable if outcome.over_quota is over_quota]:
+            named = ", ".join(map(repr, ids[:_UNRUNNABLE_NAMED]))
+            more = ", ..." if len(ids) > _UNRUNNABLE_NAMED else ""
+            lines.append(f"  {len(ids):,} unrunnable, as {cause}: {named}{more}")
     return lines + [f"  {note}" for note in replay.notes]

@@ -96,7 +96,7 @@ class Simulation:
                 if isinstance(record, JobFinished):
                     world.jobs[record.job_id].outcome.end_s = now_s
                 elif isinstance(record, JobRefused) and record.quota:
-                    self._workload.notes["ask for more than their team's quotas ever allow"] += 1
+                    world.jobs[record.job_id].outcome.over_quota = True
                 ended += 1
                 if progress and not ended % 64:
                     progress(ended, len(jobs))
