@@ -17,17 +17,22 @@ class Packer(Listener):
         self._policy = policy
         self._moved_by_rounds = moved_by_rounds
         self.hosts: dict[Run, None] = {}
-        self._reported: list[Run] = []
+        self._reported: dict[Run, None] = {}
         policy.ledger.listeners.append(self)
 
     def split_slow_pairs(self, draft: Draft) -> None:
-        for run in self._reported:
+        """Once the one that would leave has had its minimum run time."""
+        reported, self._reported = self._reported, {}
+        for run in filter(self.hosts.__contains__, reported):
             partner = run.partner
             if partner and sum(self._kept(run.state, partner.state, run.config.kind)) < 1:
                 newest_first = sorted((run, partner), key=lambda each: -each.id)
                 if leaver := next((e for e in newest_first if e.state.job.preemptible), None):
-                    draft.stop(leaver)
-        self._reported.clear()
+                    if (safe_until_s := self._policy.safe_until_s(leaver)) <= draft.now_s:
+                        draft.stop(leaver)
+                    else:
+                        self._reported[run] = None
+                        draft.wake_at(safe_until_s)
 
     def pack(self, draft: Draft, state: JobState, options: Iterable[Config]) -> bool:
         """Put a waiting job beside the running one that suits it best, on its best kind."""
@@ -65,7 +70,7 @@ class Packer(Listener):
 
     def run_reported(self, run: Run) -> None:
         if run in self.hosts:
-            self._reported.append(run)
+            self._reported[run] = None
 
     def _kept(self, one: JobState, other: JobState, kind: str) -> tuple[float, float]:
         kept = self._policy.estimator.pairs.kept

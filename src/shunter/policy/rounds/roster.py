@@ -1,12 +1,13 @@
 """Who bids in a round: everyone on a small cluster, and a bounded few on a large one."""
 
-from collections import defaultdict
-from heapq import merge, nlargest, nsmallest
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from heapq import heapify, heappop, heapreplace, merge, nlargest, nsmallest
 from itertools import islice
 from math import gcd
 
 from shunter.model.cluster import Cluster
-from shunter.policy.order.backlog import Backlog
+from shunter.policy.order.backlog import Backlog, Lane, Owner, owner_of
 from shunter.policy.rounds.bidders import Bidder, is_movable
 from shunter.state.entries import JobState, Run
 
@@ -26,6 +27,7 @@ class Roster:
         self._on_node: list[dict[Run, None]] = [{} for _ in cluster.nodes]
         self._news: dict[Run, None] = {}
         self._cheapest: list[Run] = []
+        self._devices: Counter[Owner] = Counter()
         # Neighbouring nodes are alike, so the tour strides across the cluster.
         self._node, self._stride = 0, int(_GOLDEN_STEP * len(cluster.nodes)) or 1
         while gcd(self._stride, len(cluster.nodes)) > 1:
@@ -33,8 +35,11 @@ class Roster:
 
     def add(self, run: Run) -> None:
         self.runs[run] = self._news[run] = self._on_node[run.placement[0].node][run] = None
+        self._devices[owner_of(run.state)] += run.config.devices
 
     def discard(self, run: Run) -> None:
+        if run in self.runs:
+            self._devices[owner_of(run.state)] -= run.config.devices
         for runs in (self.runs, self._news, self._on_node[run.placement[0].node]):
             runs.pop(run, None)
 
@@ -71,7 +76,7 @@ class Roster:
         return list(chosen | {run.partner: None for run in chosen if run.partner in self.runs})
 
     def waiting(self) -> list[JobState]:
-        """The shortest, and a few of the longest and of the oldest."""
+        """The shortest, a few of the longest and of the oldest, and some of each owner's."""
         lanes = [
             lane
             for lane in self._backlog.lanes()
@@ -87,4 +92,27 @@ class Roster:
         longest = merge(*map(reversed, long_lanes), reverse=True)
         oldest = merge(*nsmallest(few, [lane.by_age for lane in lanes], key=lambda jobs: jobs[0]))
         states = [state for _, _, state in (*islice(shortest, many), *islice(longest, few))]
-        return states + [state for _, state in islice(oldest, few)]
+        states += [state for _, state in islice(oldest, few)]
+        return states + list(islice(self._by_owner(lanes), many))
+
+    def _by_owner(self, lanes: list[Lane]) -> Iterator[JobState]:
+        """Always the oldest of whoever would hold least, so that no flood keeps others out."""
+        owners: dict[Owner, list[Lane]] = {}
+        for lane in lanes:
+            owners.setdefault(lane.owner, []).append(lane)
+        turns = [
+            (self._devices[owner], min(lane.by_age[0][0] for lane in own), owner)
+            for owner, own in (owners.items() if len(owners) > 1 else ())
+        ]
+        heapify(turns)
+        queues: dict[Owner, Iterator[tuple[int, JobState]]] = {}
+        while turns:
+            devices, _, owner = turns[0]
+            if owner not in queues:
+                queues[owner] = merge(*(lane.by_age for lane in owners[owner]))
+            if entry := next(queues[owner], None):
+                order, state = entry
+                heapreplace(turns, (devices + state.configs[0].devices, order, owner))
+                yield state
+            else:
+                heappop(turns)
