@@ -83,7 +83,7 @@ def serve(
         typer.Option("--abandon-runs", help="Kill running jobs whose devices this cluster lacks."),
     ] = False,
 ) -> None:
-    """Run the service in the foreground. When it stops, running jobs go on for the next to adopt."""
+    """Run the service in the foreground. Running jobs outlive it, and the next adopts them."""
     check_live_options("serve", alpha or 0, fairness or 0)
 
     from shunter.api.app import create_app

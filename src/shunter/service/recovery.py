@@ -64,7 +64,7 @@ def recover(
             tuple(saved_jobs),
             tuple(saved_runs),
             drained=frozenset(index for index, node in nodes if node.name in register.drained),
-            past_use=tuple(_past_use(reads, now_s)),
+            past_use=tuple(past_use(reads, now_s)),
             finished=tuple(_finished(setup, reads)),
         )
     )
@@ -101,7 +101,7 @@ def _on_this_cluster(stored: StoredRun, setup: Setup, indexes: dict[str, int]) -
     return replace(start, placement=tuple(placement))
 
 
-def _past_use(reads: Reads, now_s: float) -> Iterator[PastUse]:
+def past_use(reads: Reads, now_s: float) -> Iterator[PastUse]:
     """Each day's use, as so many devices held until the end of that day, or until now."""
     for day, user, team, kind, device_s in reads.usage(now_s - _DAYS_RECALLED * DAY_S):
         end_s, devices = min((day + 1) * DAY_S, now_s), ceil(device_s / DAY_S)

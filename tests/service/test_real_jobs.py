@@ -1,0 +1,132 @@
+"""The service with real processes."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from benchmarks.service_faults import Promise, judge, trial
+from shunter.cli.serve import setup_of
+from shunter.formats.service_config import ServiceConfig
+from shunter.service.errors import Unavailable
+from shunter.service.service import Service
+from shunter.service.submission import Submission
+from tests.service.scripted import ME
+
+
+def serve(state, cluster="gpu=1x2"):
+    config = ServiceConfig().model_copy(update={"cluster": cluster, "min_run": 0.0})
+    return Service(setup_of(config, state), state)
+
+
+def submit(service, folder, script, **fields):
+    fields = {"workdir": str(folder), "env": {"PATH": os.environ["PATH"]}} | fields
+    return service.submit(ME, Submission(command=["sh", "-c", script], **fields)).id
+
+
+def ended(service, job_id):
+    service.wait(job_id).result(30)
+    return service.status(ME, job_id)[0]
+
+
+def until(condition):
+    deadline_s = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline_s
+        time.sleep(0.02)
+
+
+def test_kills_at_random_moments_lose_nothing_and_double_nothing(tmp_path):
+    verdict = trial(5, tmp_path)
+    assert verdict.jobs > 0
+    assert verdict[2:] == (0, 0, 0, 0)
+
+
+def test_the_judge_of_those_kills_sees_each_fault():
+    promises = [Promise(name, name, 0, name == "c") for name in "abcd"]
+    marks = ["began b 0", "began b 1", "ended b 1", "began c 0", "began c 1", "ended c 1"]
+    marks += ["shared d 0", "began d 0", "ended d 0"]
+    assert judge(promises, marks, {"a": 0, "b": 0, "c": 0, "d": 3}) == (4, 1, 1, 1, 1, 1)
+
+
+def test_an_exit_code_and_a_time_limit_outlast_the_service(tmp_path):
+    with serve(tmp_path / "state") as service:
+        slow = submit(service, tmp_path, "echo $$ > slow; exec sleep 60", time_limit_s=1)
+        quick = submit(service, tmp_path, "until [ -e go ]; do sleep 0.02; done; echo bye; exit 5")
+        until(lambda: (tmp_path / "slow").exists() and (tmp_path / "slow").read_text())
+    (tmp_path / "go").touch()
+    until(lambda: not psutil.pid_exists(int((tmp_path / "slow").read_text())))
+    with serve(tmp_path / "state") as service:
+        assert ended(service, quick).exit_code == 5
+        assert b"bye\n" in service.read_log(ME, quick).data
+        assert "time limit" in ended(service, slow).error
+
+
+def test_orphans_are_gone_before_a_cancelled_jobs_devices_are_given_away(tmp_path):
+    worker = "(setsid sh -c 'trap \"\" TERM; echo $$ >> pids; exec sleep 60' &)"
+    check = "for pid in $(cat pids); do [ ! -e /proc/$pid ] || exit 1; done"
+    pids = tmp_path / "pids"
+    with serve(tmp_path / "state") as service:
+        first = submit(service, tmp_path, f"{worker}; {worker}; sleep 60", devices=2, grace_s=0.3)
+        second = submit(service, tmp_path, check, devices=2)
+        until(lambda: pids.exists() and len(pids.read_text().split()) == 2)
+        service.cancel(ME, first)
+        assert ended(service, second).exit_code == 0
+        assert ended(service, first).state == "cancelled"
+
+
+def test_a_clean_exit_after_preemption_is_not_taken_for_success(tmp_path):
+    saver = """if [ -e saved ]; then echo resumed >> story; exit 0; fi
+        trap 'echo saving >> story; touch saved; exit 0' USR1
+        touch begun; while :; do sleep 0.02; done"""
+    with serve(tmp_path / "state", "gpu=1x1") as service:
+        low = submit(service, tmp_path, saver, preemptible=True, signal="USR1", recipient="command")
+        until((tmp_path / "begun").exists)
+        submit(service, tmp_path, "echo urgent >> story", priority=1)
+        view = ended(service, low)
+    assert (view.state, view.preemptions) == ("finished", 1)
+    assert (tmp_path / "story").read_text().split() == ["saving", "urgent", "resumed"]
+
+
+def fill_the_disk(disk):
+    """Runs in a mount namespace of its own, where `disk` is small."""
+    state, marks = disk / "state", disk.parent / "marks"
+    script = "until [ -e go ]; do sleep 0.02; done; echo $SHUNTER_JOB_ID >> marks"
+    with serve(state) as service:
+        accepted = [submit(service, disk.parent, script) for _ in range(6)]
+        with pytest.raises(OSError), (disk / "filler").open("wb", buffering=0) as filler:
+            while True:
+                filler.write(bytes(4096))
+        with pytest.raises(Unavailable, match=r"not accepted.*full"):
+            while True:
+                accepted.append(submit(service, disk.parent, script))
+        assert ended(service, service.cancel(ME, accepted.pop(2))[0].id).state == "cancelled"
+    with serve(state) as service:
+        with pytest.raises(Unavailable, match="full"):
+            submit(service, disk.parent, script)
+        (disk.parent / "go").touch()
+        assert {ended(service, job).state for job in accepted} == {"finished"}
+        (disk / "filler").unlink()
+        assert ended(service, submit(service, disk.parent, "true")).state == "finished"
+    assert sorted(marks.read_text().split()) == sorted(accepted)
+
+
+def test_a_full_disk_refuses_new_work_and_finishes_the_old(tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    script = 'mount -t tmpfs -o size=16m tmpfs "$0" && exec "$@"'
+    on_small_disk = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, disk]
+    if not shutil.which("unshare") or subprocess.run([*on_small_disk, "true"]).returncode:
+        pytest.skip("needs a mount namespace")
+    command = [sys.executable, "-m", "tests.service.test_real_jobs", disk]
+    subprocess.run(
+        [*on_small_disk, *command], check=True, timeout=100, cwd=Path(__file__).parents[2]
+    )
+
+
+if __name__ == "__main__":
+    fill_the_disk(Path(sys.argv[1]))

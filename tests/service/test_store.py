@@ -1,0 +1,136 @@
+import sqlite3
+import stat
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from shunter.model import reasons
+from shunter.model.errors import InputError
+from shunter.model.events import Outcome
+from shunter.service.errors import Unavailable
+from shunter.service.store.schema import STEPS, migrate
+from tests.service.scripted import ME, Lab
+
+VERSION_1 = Path(__file__).with_name("store_v1.sql")
+
+
+def connect(lab):
+    (lab.state / "store").mkdir(parents=True, exist_ok=True)
+    return closing(sqlite3.connect(lab.state / "store" / "shunter.db"))
+
+
+def test_a_store_of_version_1_is_carried_on(lab):
+    with connect(lab) as db:
+        db.executescript(VERSION_1.read_text())
+    lab.start("gpu=1x2")
+    states = {view.id: view.state for view in lab.service.queue(ME)}
+    assert states == {"2_0": "running", "2_1": "waiting", "3": "waiting", "4": "held"}
+    ((start, launch),) = lab.backend.launched
+    assert (start.run_id, start.config.parts, launch.base_env) == (2, (2,), {"A": "1"})
+    assert lab.job("1").exit_code == 7
+    assert lab.submit(key="first") == "1"
+
+
+def test_later_steps_apply_in_order_and_wholly_or_not_at_all(lab):
+    with connect(lab) as db:
+        db.executescript(VERSION_1.read_text())
+        steps = [*STEPS, "ALTER TABLE jobs ADD COLUMN extra DEFAULT 1", "UPDATE jobs SET extra = 2"]
+        with pytest.raises(sqlite3.OperationalError):
+            migrate(db, Path("store"), [*steps, "UPDATE nothing SET x = 1"])
+        assert db.execute("PRAGMA user_version").fetchone() == (1,)
+        for _ in range(2):
+            migrate(db, Path("store"), steps)
+        assert db.execute("SELECT DISTINCT extra FROM jobs").fetchall() == [(2,)]
+    with pytest.raises(InputError, match=f"format is {len(steps)}.*upgrade"):
+        lab.start()
+
+
+def test_a_file_that_is_no_store_is_refused_and_left_alone(lab):
+    with connect(lab) as db:
+        db.execute("CREATE TABLE accounts (id)")
+    with pytest.raises(InputError, match="not a store"):
+        lab.start()
+    (path := lab.state / "store" / "shunter.db").write_text("rubbish " * 100)
+    with pytest.raises(InputError, match="cannot open the store"):
+        lab.start()
+    assert path.read_text() == "rubbish " * 100
+
+
+def test_a_second_service_is_refused(lab):
+    lab.start()
+    with pytest.raises(InputError, match="another service"):
+        Lab(lab.state).start()
+
+
+def test_environments_are_private_and_go_when_their_job_ends(lab):
+    job = lab.start().submit(env={"TOKEN": "hunter2"}, kinds={"gpu": {"env": {"KEY": "hunter3"}}})
+    folder = lab.state / "store"
+    assert {stat.S_IMODE(each.stat().st_mode) & 0o77 for each in [folder, *folder.iterdir()]} == {0}
+    lab.end(job)
+    lab.stop()
+    assert not any(b"hunter" in each.read_bytes() for each in folder.iterdir())
+
+
+def pragma(lab, setting):
+    lab.service._writer.read(lambda: lab.service._database.connection.execute(f"PRAGMA {setting}"))
+
+
+def test_a_full_store_refuses_new_work_and_loses_none(lab):
+    lab.start()
+    pragma(lab, "max_page_count = 40")
+    accepted = []
+    with pytest.raises(Unavailable, match=r"not accepted.*full"):
+        while True:
+            accepted.append(lab.submit(env={"BULK": "x" * 20_000}))
+    assert len(accepted) > 1
+    assert [view.id for view in lab.start().service.queue(ME)] == accepted
+
+
+def test_nothing_is_sent_or_acknowledged_until_it_is_stored(lab):
+    first, second = lab.start().submit(), lab.submit()
+    pragma(lab, "query_only = ON")
+    lab.end(first)
+    ended = lab.service.wait(first)
+    assert (lab.running, list(lab.backend.exits), ended.done()) == ([], [1], False)
+    assert not lab.service.health().ready
+    with pytest.raises(Unavailable):
+        lab.submit()
+    pragma(lab, "query_only = OFF")
+    lab.settle()
+    assert (lab.running, list(lab.backend.exits), ended.done()) == ([second], [], True)
+    assert lab.service.health().ready
+
+
+def test_exits_missed_while_away_free_the_nodes_for_a_waiting_gang(lab):
+    lab.start("gpu=2x2")
+    small, gang = lab.submit(), lab.submit(devices=4)
+    before = lab.service.nodes(), lab.job(gang).reason
+    assert (lab.start("gpu=2x2").service.nodes(), lab.job(gang).reason) == before
+    lab.stop()
+    lab.end(small, Outcome.FAILED, code=9)
+    assert (lab.start("gpu=2x2").running, lab.job(small).exit_code) == ([gang], 9)
+
+
+def test_learned_durations_and_usage_outlive_the_service(lab):
+    lab.end(lab.start().submit(), ran_s=500.0)
+    job = lab.start().submit()
+    engine, estimator = lab.service._scheduler.engine, lab.service._scheduler.estimator
+    assert estimator.history.forecast(engine.ledger.jobs[job].job).value == pytest.approx(500)
+    assert engine._policy._fairness._usage.used(("", "me")) > 0
+    assert lab.service.usage()[0].device_s == pytest.approx(500, abs=20)
+
+
+def test_a_changed_cluster_keeps_runs_by_node_name_and_holds_what_no_longer_fits(lab):
+    running = lab.start("a=1x1,b=1x2").submit(kinds={"b": {}})
+    wide = lab.submit(kinds={"b": {}}, devices=2)
+    placed = lab.job(running).devices
+    with pytest.raises(InputError, match="--abandon-runs"):
+        lab.start("a=1x1")
+    lab.backend.running.clear()
+    lab.start("b=1x1,a=1x1")
+    assert lab.backend.running[running].placement == ((0, (0,)),)
+    assert lab.job(running).devices == placed
+    assert isinstance(lab.job(wide).reason, reasons.Held)
+    lab.start("a=1x1", setup={"abandon_runs": True})
+    assert lab.job(running).state == "failed"
