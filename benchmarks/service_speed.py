@@ -1,6 +1,6 @@
 """A real service's speed and memory, beside task-spooler on the same short jobs.
 
-Task-spooler is `tsp` on the PATH. `python -m benchmarks.service_speed 0.1` runs a tenth of the size.
+Task-spooler is `tsp` on the PATH. `python -m benchmarks.service_speed 0.1` is a tenth the size.
 """
 
 import os
@@ -121,12 +121,13 @@ def shunter_figures(long_queue: int) -> dict[str, object]:
             submit = (*SHUNTER, "submit", "true")
             figures["command"] = 1 / took_s(lambda: place.run(*submit), COMMANDS)
             each_s = took_s(lambda: client.submit(["true"]), SHORT_QUEUE - COMMANDS)
-            figures["short"] = place.command_ms(*SHUNTER, "queue")
+            figures["short"] = place.command_ms(*SHUNTER, "queue", "--all")
             rest = long_queue - SHORT_QUEUE
             each_s *= SHORT_QUEUE - COMMANDS
             each_s += rest * took_s(lambda: client.submit(["true"]), rest)
             figures["api"] = (long_queue - COMMANDS) / each_s
             figures["long"] = place.command_ms(*SHUNTER, "queue")
+            figures["all"] = place.command_ms(*SHUNTER, "queue", "--all")
             figures["json"] = place.command_ms(*SHUNTER, "queue", "--json")
             for job in client.queue(forecast=False)["jobs"]:
                 if job["state"] == "waiting":
@@ -181,8 +182,12 @@ def report(scale: float = 1.0) -> str:
         "command": ("Submissions a second, a command for each", ""),
         "handover": ("From one job's end to the next start, ms: median (95th centile)", "100"),
         "short": (f"Listing {SHORT_QUEUE} jobs, whole command, ms", ""),
-        "long": (f"Listing {long_queue:,} jobs, whole command, ms", "500"),
-        "json": ("The same as JSON, ms", "500"),
+        "long": (
+            f"`queue` with {long_queue:,} jobs (its first 200 rows), whole command, ms",
+            "500",
+        ),
+        "all": ("`queue --all`, ms", "500"),
+        "json": ("`queue --json`, every job, ms", "500"),
         "memory": (f"The service's resident MiB after {after} jobs", "flat"),
     }
     return table(

@@ -13,11 +13,7 @@ from pathlib import Path
 from shunter.remote import Client, Refused
 from tests.backends.processes import PATIENCE_S, eventually
 
-SHUNTER = (sys.executable, "-m", "shunter")
-
-
-def as_user(uid):
-    return {} if uid is None else {"user": uid, "group": uid, "extra_groups": []}
+AS_USER = str(Path(__file__).with_name("as_user.py"))
 
 
 class Served:
@@ -45,14 +41,15 @@ class Served:
             return probe.connect_ex(str(self.state / "socket")) == 0
 
     def popen(self, *words, uid=None, env=None, stdout=subprocess.PIPE, stderr=subprocess.PIPE):
+        uid = self.owner if uid is None else uid
+        program = ["-m", "shunter"] if uid is None else [AS_USER, str(uid)]
         return subprocess.Popen(
-            [*SHUNTER, *map(str, words)],
+            [sys.executable, *program, *map(str, words)],
             cwd=self.folder,
             env=self.env | (env or {}),
             stdout=stdout,
             stderr=stderr,
             text=True,
-            **as_user(self.owner if uid is None else uid),
         )
 
     def run(self, *words, **options):

@@ -7,9 +7,10 @@ import subprocess
 import pytest
 
 from shunter.remote import Client, Refused
-from tests.api.served import as_user, serving
+from tests.api.served import serving
 
 FIRST, SECOND, ADMIN = 54321, 54322, 54323
+NO_GROUP = 65534
 pytestmark = pytest.mark.skipif(
     os.geteuid() != 0 and not os.environ.get("CI"), reason="acting as two users needs root"
 )
@@ -23,7 +24,7 @@ def test_a_job_is_its_submitters_alone(served):
     output = b""
     while b"swordfish" not in output:
         output += next(pieces)
-    assert f"{FIRST}\n{FIRST}\nswordfish" in served.ok("logs", job, uid=FIRST)
+    assert f"{FIRST}\n{NO_GROUP}\nswordfish" in served.ok("logs", job, uid=FIRST)
 
     for verb in ("logs", "cancel", "hold", "release"):
         code, out, err = served.run(verb, job, uid=SECOND)
@@ -33,10 +34,11 @@ def test_a_job_is_its_submitters_alone(served):
     assert (seen["user"], seen["state"], seen["command"]) == (str(FIRST), "running", None)
     assert "PRIVATE" not in served.ok("queue", "--json", uid=SECOND)
     # The folder cannot be listed, so the other user is told every name in it.
+    second = {"user": SECOND, "group": SECOND, "extra_groups": []}
     files = [path for path in served.state.rglob("*") if path.is_file()]
     search = ["grep", "-ls", "swordfish", *files]
     assert subprocess.run(search, capture_output=True).stdout
-    assert not subprocess.run(search, capture_output=True, **as_user(SECOND)).stdout
+    assert not subprocess.run(search, capture_output=True, **second).stdout
 
     assert served.ok("cancel", job, uid=FIRST) == f"Cancelled {job}"
 

@@ -41,7 +41,15 @@ def test_an_sbatch_script_runs_unchanged(served):
     assert "--fast" in (served.folder / "sweep-2.out").read_text()
 
 
-def test_why_and_the_forecasts(served):
+@pytest.fixture
+def fresh():
+    """It has learned nothing from other tests' jobs."""
+    with serving() as served:
+        yield served
+
+
+def test_why_and_the_forecasts(fresh):
+    served = fresh
     big = {"kinds": {"a100": {}}, "devices": 2, "time_limit_s": 3600}
     first = served.client.submit(["sleep", "60"], **big)["id"]
     second = served.client.submit(["true"], **big)["id"]

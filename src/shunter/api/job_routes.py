@@ -49,12 +49,12 @@ def queue_routes(service: Service) -> APIRouter:
     async def queue(
         caller: Calling, user: Name | None = None, limit: Limit = None, forecast: bool = True
     ) -> Response:
-        """Running jobs, then the rest in submit order. Suggestions are for the caller's next job."""
+        """Running jobs, then the rest in submit order, with suggestions for the caller's next."""
         views = await run_sync(service.queue, caller, user, limit and limit + 1)
         jobs = await run_sync(answers.jobs_of, views[:limit], caller, time.time())
         tips = []
         if forecast and jobs:
-            wait_s = _FORECAST_WAIT_S if len(jobs) <= _SHORT_QUEUE else 0.0
+            wait_s = _FORECAST_WAIT_S if len(views) <= _SHORT_QUEUE else 0.0
             ids = [job.id for job in jobs]
             forecasts = await run_sync(service.forecasts, ids, wait_s, limiter=slow)
             for job in jobs:

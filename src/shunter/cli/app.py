@@ -2,13 +2,16 @@
 
 import atexit
 import gc
+import os
 import sys
 from collections.abc import Collection
 from importlib import import_module
-
-import typer
+from typing import TYPE_CHECKING
 
 from shunter.model.errors import InputError
+
+if TYPE_CHECKING:
+    import typer
 
 _MODULES = {
     "Replay and estimate": {
@@ -31,8 +34,10 @@ _HOMES = {
 }
 
 
-def _app(wanted: Collection[str]) -> typer.Typer:
+def _app(wanted: Collection[str]) -> "typer.Typer":
     """Only the command in use is imported, so that each starts quickly."""
+    import typer
+
     app = typer.Typer(
         help="Schedule machine-learning jobs on shared, unlike devices.",
         no_args_is_help=True,
@@ -56,11 +61,26 @@ def main() -> None:
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     try:
-        _app([word for word in sys.argv[1:2] if word in _HOMES] or _HOMES)()
+        _run(sys.argv[1:])
+    except BrokenPipeError:
+        # As after `| head`. Leaving in the usual way would try the pipe again.
+        os._exit(1)
+    except KeyboardInterrupt:
+        sys.exit(130)
     except InputError as error:
         _refuse(str(error))
     except OSError as error:
         _refuse(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+
+
+def _run(words: list[str]) -> None:
+    if words in (["queue"], ["queue", "--json"]):
+        # People and scripts poll these two, and loading the parser is most of their time.
+        from shunter.cli.listing import print_queue
+
+        print_queue(as_json="--json" in words)
+        sys.exit(0)
+    _app([word for word in words[:1] if word in _HOMES] or _HOMES)(prog_name="shunter")
 
 
 def _refuse(message: str) -> None:

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from shunter.cli.asking import AsJson, NodeName, service, show
+from shunter.cli.asking import service, show
+from shunter.cli.client_options import AsJson, NodeName
 from shunter.report.queue_tables import nodes_table, usage_table
 
 

@@ -8,7 +8,9 @@ from typing import Annotated
 
 import typer
 
-from shunter.cli.asking import AsJson, Job, Jobs, User, service, show, warn
+from shunter.cli.asking import service, show, warn
+from shunter.cli.client_options import AsJson, Job, Jobs, User
+from shunter.cli.listing import ROWS_SHOWN, print_queue
 from shunter.cli.options import duration
 from shunter.model.errors import InputError
 from shunter.remote import Client, Refused
@@ -23,13 +25,16 @@ _HISTORY_SHOWN = 50
 
 def queue(
     user: User = None,
-    limit: Annotated[int | None, typer.Option(min=1, help="Show only this many.")] = None,
+    limit: Annotated[
+        int | None,
+        typer.Option(min=1, help=f"Only this many; a table has {ROWS_SHOWN} by default."),
+    ] = None,
+    every: Annotated[bool, typer.Option("--all", help="A row for every job.")] = False,
     forecast: Annotated[bool, typer.Option(help="Say when jobs should start and end.")] = True,
     as_json: AsJson = False,
 ) -> None:
     """List the jobs that wait or run."""
-    with service() as client:
-        show(client.queue(user=user, limit=limit, forecast=forecast), as_json, tables.queue_table)
+    print_queue(user=user, limit=limit, every=every, forecast=forecast, as_json=as_json)
 
 
 def status(job: Job, as_json: AsJson = False) -> None:

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from shunter.cli.asking import AsJson, service, show, warn
+from shunter.cli.asking import service, show, warn
+from shunter.cli.client_options import AsJson
 from shunter.cli.options import duration
 from shunter.report.queue_tables import tokens_table
 

@@ -63,7 +63,15 @@ class Client:
     def queue(
         self, *, user: str | None = None, limit: int | None = None, forecast: bool = True
     ) -> Answer:
-        return self._get("/v1/jobs", user=user, limit=limit, forecast=forecast)
+        queue: Answer = json.loads(self.queue_json(user=user, limit=limit, forecast=forecast))
+        return queue
+
+    def queue_json(
+        self, *, user: str | None = None, limit: int | None = None, forecast: bool = True
+    ) -> bytes:
+        """The same, not parsed."""
+        query = {"user": user, "limit": limit, "forecast": forecast}
+        return self._transport.call("GET", "/v1/jobs", query, None)[1]
 
     def status(self, job: str) -> Answer:
         return self._get(_job(job))

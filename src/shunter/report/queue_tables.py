@@ -30,7 +30,7 @@ def queue_table(queue: Answer) -> str:
     )
     lines = [columns(header, rows), ""]
     tally = ", ".join(f"{count:,} {state}" for state, count in _states(jobs).items())
-    lines.append(tally + (", and more beyond --limit" if queue["more"] else ""))
+    lines.append(tally + ("; there are more, which --all or --user shows" if queue["more"] else ""))
     if any(job["forecast"] and job["forecast"]["withheld"] == "pending" for job in jobs):
         lines.append("Some forecasts are still being worked out; ask again in a moment.")
     lines += [as_text(f"{tip['job']}: {tip['words']}") for tip in queue["suggestions"]]
