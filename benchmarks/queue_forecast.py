@@ -23,7 +23,8 @@ from shunter.state.ledger import Listener
 
 QUARTERS = {"2017Q4": "2017Q4 (tuned on)", "2018Q1": "2018Q1 (held out)"}
 CLUSTER = "gpu=40x8"
-SAMPLE = 120
+JOBS = 40_000
+SAMPLE = 50
 DAY_S = 86400
 REMEMBERED_DAYS = 21
 
@@ -58,10 +59,10 @@ class DailyUse(Listener):
         return tuple(found)
 
 
-def sample(quarter: str, size: int = SAMPLE, limit: int | None = None) -> list[Case]:
+def sample(quarter: str) -> list[Case]:
     """A uniform sample of the submissions that had to wait, each with what was known then."""
     trace = read_trace(DATA / f"aaic/aaicwl-{quarter}.csv.gz")
-    simulation = Simulation(trace, read_cluster(CLUSTER), "shunter", Scenario(limit=limit))
+    simulation = Simulation(trace, read_cluster(CLUSTER), "shunter", Scenario(limit=JOBS))
     engine, chance, step = simulation.engine, Random(0), simulation.engine.step
     use, reservoir, waited = DailyUse(engine.ledger), [], 0
 
@@ -70,9 +71,9 @@ def sample(quarter: str, size: int = SAMPLE, limit: int | None = None) -> list[C
         result = step(now_s, events)
         for event in events:
             if isinstance(event, JobSubmitted) and event.job.id in engine.ledger.waiting:
-                place = chance.randint(0, waited) if waited >= size else waited
+                place = chance.randint(0, waited) if waited >= SAMPLE else waited
                 waited += 1
-                if place < size:
+                if place < SAMPLE:
                     snapshot = engine.snapshot()._replace(past_use=use.past())
                     scene = capture(engine.ledger, engine._estimator, Shunter, snapshot)
                     reservoir[place : place + 1] = [(event.job.id, scene)]

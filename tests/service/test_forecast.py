@@ -17,6 +17,7 @@ from shunter.service.forecast.scene import Deferred, Gates, Throttle, capture
 from shunter.service.forecast.spans import forecast_all
 from shunter.service.forecast.suggestions import suggest
 from tests.builders import job
+from tests.service.scripted import ME
 
 MINUTE, HOUR = 60.0, 3600.0
 
@@ -78,6 +79,12 @@ def test_a_job_without_a_limit_gives_no_bound_to_those_behind_it():
     start = site.forecasts()["next"].start
     assert start.bound_s is None
     assert start.early_s < start.likely_s < start.late_s
+
+
+def test_the_likely_finish_is_a_likely_run_time_after_the_likely_start():
+    site = Site("gpu=1x1").submit(limited("busy", limit=40 * MINUTE))
+    forecast = site.submit(limited("2", limit=10 * MINUTE), at=1).forecasts()["2"]
+    assert forecast.finish.likely_s - forecast.start.likely_s == pytest.approx(10 * MINUTE)
 
 
 def test_draws_are_conditioned_on_the_time_already_run():
@@ -197,3 +204,15 @@ def test_the_forecaster_caches_never_waits_past_its_deadline_and_outlives_its_wo
         assert forecaster.advice("last", 30).forecast.start.bound_s == 2 * HOUR
     finally:
         forecaster.close()
+
+
+def test_the_service_follows_whole_arrays_and_shows_a_hold_at_once(lab):
+    lab.start("gpu=1x4")
+    array = lab.submit(array=[0, 1, 2], throttle=2, time_limit_s=HOUR)
+    last = lab.submit(after=f"afterok:{array}")
+    rescue = lab.submit(after=f"afternotok:{array}")
+    found = lab.service.forecasts([last, rescue], 60)
+    assert found[last].start.bound_s - lab.job(last).submit_s == pytest.approx(2 * HOUR, abs=30)
+    assert found[rescue].withheld is Withheld.AWAITS_FAILURE
+    lab.service.hold(ME, last)
+    assert lab.service.forecasts([last], 0)[last].withheld is Withheld.HELD

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from math import inf
+from statistics import median
 
 from shunter.service.forecast.draws import by_limit, drawn
 from shunter.service.forecast.figures import Forecast, Span, Withheld
@@ -41,6 +42,12 @@ def _forecast(job_id: str, runs: bool, futures: Sequence[Future], limits: Future
     ends_s = [each.ends_s.get(job_id, inf) for each in futures]
     start = None if runs else _span(starts_s, limits.starts_s.get(job_id))
     if finish := _span(ends_s, limits.ends_s.get(job_id)):
+        if start:
+            # Otherwise draws that start early and run long could put it just after the start.
+            pairs = zip(starts_s, ends_s, strict=True)
+            length_s = median(end_s - start_s for start_s, end_s in pairs if end_s < inf)
+            likely_s = min(max(start.likely_s + length_s, finish.early_s), finish.late_s or inf)
+            finish = replace(finish, likely_s=likely_s)
         return Forecast(start, finish)
     is_blocked = not (start or runs) and all(each.is_settled for each in futures)
     return Forecast(start, None, Withheld.BLOCKED if is_blocked else Withheld.BEYOND_HORIZON)
@@ -64,7 +71,7 @@ def _widened(forecast: Forecast, now_s: float) -> Forecast:
 
 
 def _span(times_s: list[float], by_limits_s: float | None) -> Span | None:
-    times_s.sort()
+    times_s = sorted(times_s)
     tail = int(_TAIL * len(times_s))
     early_s, likely_s, late_s = times_s[tail], times_s[len(times_s) // 2], times_s[-1 - tail]
     if likely_s == inf:

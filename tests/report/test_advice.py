@@ -1,0 +1,29 @@
+from shunter.model.reasons import NoFreeDevices
+from shunter.report.advice import WITHHELD, describe_span, describe_suggestion, remedy
+from shunter.service.forecast.figures import Change, Span, Suggestion, Withheld
+
+
+def test_a_remedy_offers_a_smaller_request_only_if_something_is_free():
+    assert remedy(NoFreeDevices("t4", 4, 1)) == "3 more t4 coming free, or asking for at most 1"
+    assert remedy(NoFreeDevices("t4", 4, 0)) == "4 more t4 coming free"
+
+
+def test_a_span_is_told_from_now():
+    assert (
+        describe_span(Span(160, 400, 700, 2500), 100)
+        == "in 5m00s (1m00s to 10m00s; 40m00s by time limits)"
+    )
+    assert describe_span(Span(160, 400, None), 100) == "in 5m00s (1m00s to beyond the horizon)"
+    assert describe_span(Span(99, 99, 99, 99), 100) == "now"
+
+
+def test_a_suggestion_says_what_it_assumes():
+    words = describe_suggestion(Suggestion(Change.DEVICES, "t4", 2, 7200, 2.0, 0, 7200, 600))
+    assert words == (
+        "on 2 t4 with a time limit of 2h00m it should finish 10m00s sooner,"
+        " if it fits and takes 2.0 times as long (linear scaling)"
+    )
+
+
+def test_every_withheld_forecast_has_words():
+    assert set(WITHHELD) == set(Withheld)
