@@ -169,3 +169,20 @@ def test_mistakes_name_their_line_and_cause(read, keys, line, cause):
         read("jobs:\n  - name: a\n" + "".join(f"    {key}\n" for key in keys))
     assert f"jobs.yaml, line {line}: " in str(raised.value)
     assert cause in str(raised.value)
+
+
+@pytest.mark.parametrize("name", ["USR2", "sigusr2", "12"])
+def test_a_job_chooses_its_stop_signal_and_who_gets_it(read, name):
+    (request,) = read(
+        f"jobs: [{{name: a, command: x, signal: {name}, recipient: Command}}]"
+    ).requests
+    launch = request.options[BEST_AVAILABLE].launch
+    assert (launch.stop_signal, launch.recipient) == (12, "command")
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"), [("signal: STOP", "one of TERM, INT"), ("recipient: all", "tree or command")]
+)
+def test_an_unusable_signal_or_recipient_is_refused(read, keys, cause):
+    with pytest.raises(InputError, match=cause):
+        read(f"jobs: [{{name: a, command: x, {keys}}}]")

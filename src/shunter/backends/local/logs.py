@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from hashlib import sha256
 from itertools import count
 from pathlib import Path
+from threading import Thread
 from typing import BinaryIO
 
 from shunter.backends.launch import Launch, User, fraction_text
@@ -56,16 +58,26 @@ class LogFolder:
 
     def note(self, start: Start, launch: Launch, lines: Sequence[str]) -> None:
         """Add Shunter's own lines to a run's log, if it can be written."""
-        if lines:
-            path, flags = self.of_launch(start, launch), os.O_WRONLY | os.O_APPEND | os.O_CREAT
-            with suppress(OSError), os.fdopen(open_as(launch.user, str(path), flags), "ab") as log:
-                log.write(as_notes(lines))
+        if not lines:
+            return
+        append = partial(_append, launch.user, self.of_launch(start, launch), as_notes(lines))
+        if is_another(launch.user):
+            # That takes a process of the user's, who could suspend it to hold up the scheduler.
+            Thread(target=append, daemon=True).start()
+        else:
+            append()
 
     def open(self, job_id: str, log: Path | None, user: User | None) -> BinaryIO:
         """For reading. Raises OSError."""
         if log:
             return os.fdopen(open_as(user, str(log), os.O_RDONLY), "rb")
         return os.fdopen(os.open(self.of_job(job_id), os.O_RDONLY | os.O_NOFOLLOW), "rb")
+
+
+def _append(user: User | None, path: Path, notes: bytes) -> None:
+    flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
+    with suppress(OSError), os.fdopen(open_as(user, str(path), flags), "ab") as log:
+        log.write(notes)
 
 
 def open_for(user: User | None, path: Path, mode: int) -> int:

@@ -12,6 +12,10 @@ from typing import NamedTuple, NoReturn, TypedDict
 from shunter.backends.local.identity import become, is_another
 
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOCTTY | os.O_NONBLOCK
+_HANDLED = frozenset(
+    {signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGPIPE, signal.SIGXFSZ}
+)
+"""Caught by the keeper, or ignored by Python."""
 _NOTE_PATIENCE_S = 1.0
 _NOT_FOUND, _CANNOT_RUN = 127, 126
 
@@ -48,7 +52,7 @@ def start_command(order: Order, record: int) -> Command:
     """It does not wait, so a folder that hangs holds up only this job. Raises OSError."""
     reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     # A stop that comes at once must not meet the keeper's handlers in the child.
-    signal.pthread_sigmask(signal.SIG_BLOCK, _CATCHABLE)
+    signal.pthread_sigmask(signal.SIG_BLOCK, _HANDLED)
     try:
         if not (pid := os.fork()):
             _execute(order, record, writer)
@@ -58,17 +62,13 @@ def start_command(order: Order, record: int) -> Command:
     return Command(pid, reader)
 
 
-_CATCHABLE = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
-_RESET = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGPIPE, signal.SIGXFSZ)
-
-
 def _execute(order: Order, record: int, complaints: int) -> NoReturn:
     program, status = order["arguments"][0], _CANNOT_RUN
     doing = "cannot start"
     try:
         os.close(record)
         signal.set_wakeup_fd(-1)
-        for number in _CATCHABLE.intersection([*_RESET, order["stop_signal"]]):
+        for number in {*_HANDLED, order["stop_signal"]} - {signal.SIGKILL}:
             signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         # A script that signals its own process group must not hit its keeper.
