@@ -4,10 +4,11 @@ import csv
 import io
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, replace
+from functools import cache
 from operator import attrgetter
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic import TypeAdapter
 from starlette.responses import Response
 
 from shunter.formats.results import inert
@@ -94,7 +95,13 @@ class Usage:
 
 def answer(body: object, status: int = 200) -> Response:
     """Skips FastAPI's check of the body, which takes longer than making a long queue."""
-    return Response(to_json(body, inf_nan_mode="null"), status, media_type="application/json")
+    kind: Any = type(body)
+    return Response(_writer(kind).dump_json(body), status, media_type="application/json")
+
+
+@cache
+def _writer(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
 
 
 def jobs_of(views: list[JobView], caller: Caller, now_s: float) -> list[Job]:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import uvicorn
 from fastapi import FastAPI
-from uvicorn.protocols.http.h11_impl import H11Protocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from shunter.api.limits import MAX_ARRIVAL_S, MAX_HEAD_BYTES
 from shunter.formats.service_config import Address, ServiceConfig, Tls
@@ -22,8 +22,10 @@ from shunter.remote.places import SOCKET_NAME, socket_address
 _CREDENTIALS = struct.Struct("iII")
 
 
-class _PeerProtocol(H11Protocol):
-    """Tells the application who is at the other end, as the kernel says."""
+class _PeerProtocol(HttpToolsProtocol):
+    """Says who is at the other end, and bounds heads and trailers, as the parser does not."""
+
+    _pending_bytes = 0
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -32,6 +34,20 @@ class _PeerProtocol(H11Protocol):
             packed = link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
             self.app_state = {**self.app_state, "peer_uid": _CREDENTIALS.unpack(packed)[1]}
         self.loop.call_later(MAX_ARRIVAL_S, self._close_if_silent)
+
+    def data_received(self, data: bytes) -> None:
+        self._pending_bytes += len(data)
+        super().data_received(data)
+        if self._pending_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
+            self.send_400_response(f"the head is above the limit of {MAX_HEAD_BYTES // 1024} KiB")
+
+    def on_headers_complete(self) -> None:
+        self._pending_bytes = 0
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._pending_bytes = 0
+        super().on_body(body)
 
     def _close_if_silent(self) -> None:
         if self.cycle is None:
@@ -116,7 +132,6 @@ def _server(app: FastAPI, tls: Tls | None) -> _Server:
             proxy_headers=False,
             server_header=False,
             timeout_graceful_shutdown=3,
-            h11_max_incomplete_event_size=MAX_HEAD_BYTES,
             ssl_certfile=tls.certificate if tls else None,
             ssl_keyfile=tls.key if tls else None,
         )
