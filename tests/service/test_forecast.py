@@ -16,6 +16,7 @@ from shunter.service.forecast.forecaster import Forecaster
 from shunter.service.forecast.scene import Deferred, Gates, Throttle, capture
 from shunter.service.forecast.spans import forecast_all
 from shunter.service.forecast.suggestions import suggest
+from shunter.service.forecast.worker import Worker, WorkerFailed
 from tests.builders import job
 from tests.service.scripted import ME
 
@@ -198,12 +199,20 @@ def test_the_forecaster_caches_never_waits_past_its_deadline_and_outlives_its_wo
         for _ in range(2):
             assert forecaster.forecasts(["next"], 30)["next"].start.bound_s == HOUR
         assert len(captured) == 1
-        forecaster._worker.interrupt()
+        forecaster._worker._process.kill()
         forecaster._worker._process.wait()
         site.submit(limited("last"), at=2)
         assert forecaster.advice("last", 30).forecast.start.bound_s == 2 * HOUR
     finally:
         forecaster.close()
+
+
+def test_a_dismissed_worker_begins_no_more_work():
+    worker = Worker()
+    worker.dismiss()
+    with pytest.raises(WorkerFailed, match="stopping"):
+        worker.ask(forecast_all, Site("gpu=1x1").scene())
+    worker.close()
 
 
 def test_the_service_follows_whole_arrays_and_shows_a_hold_at_once(lab):

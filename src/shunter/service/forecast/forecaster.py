@@ -47,7 +47,6 @@ class Forecaster:
         self._thread = ThreadPoolExecutor(1, "forecast")
         self._lock = Lock()
         self._questions: dict[Hashable, _Question] = {}
-        self._is_closed = False
 
     def forecasts(self, job_ids: Iterable[str], wait_s: float) -> dict[str, Forecast]:
         answers, missing = self._ask(None, _survey, partial(self._capture, ()), wait_s)
@@ -65,8 +64,7 @@ class Forecaster:
 
     def close(self) -> None:
         with self._lock:
-            self._is_closed = True
-        self._worker.interrupt()
+            self._worker.dismiss()
         self._thread.shutdown(cancel_futures=True)
         self._worker.close()
 
@@ -91,7 +89,7 @@ class Forecaster:
                 and (question.version != version or now_s - question.asked_s > _FRESH_S)
             )
             unanswered = sum(not each.answer.done() for each in self._questions.values())
-            if is_due and unanswered < _MOST_UNANSWERED and not self._is_closed:
+            if is_due and unanswered < _MOST_UNANSWERED and not self._worker.is_dismissed:
                 if question:
                     question.earlier = None
                 answer = self._thread.submit(self._answer, work, scene)
@@ -114,7 +112,7 @@ class Forecaster:
         try:
             return self._worker.ask(work, scene())
         except Exception:
-            if not self._is_closed:
+            if not self._worker.is_dismissed:
                 _log.exception("a forecast failed")
             return None
 

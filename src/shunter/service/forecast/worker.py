@@ -30,6 +30,7 @@ class Worker:
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
+        self.is_dismissed = False
 
     def ask(self, work: Callable[[Scene], Answer], scene: Scene) -> Answer:
         if not self._process or self._process.poll() is not None:
@@ -40,6 +41,8 @@ class Worker:
             self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, process_group=0)
         process = self._process
         assert process.stdin and process.stdout
+        if self.is_dismissed:
+            raise WorkerFailed("the service is stopping")
         watchdog = Timer(_PATIENCE_S, process.kill)
         watchdog.daemon = True
         watchdog.start()
@@ -56,8 +59,9 @@ class Worker:
             raise answer
         return answer
 
-    def interrupt(self) -> None:
-        """From any thread."""
+    def dismiss(self) -> None:
+        """From any thread. The question under way fails, and so does every later one."""
+        self.is_dismissed = True
         if process := self._process:
             process.kill()
 
