@@ -106,6 +106,9 @@ def test_an_array_keeps_to_its_throttle_through_holds_and_a_restart(lab):
     lab.service.cancel(ME, "1")
     states = [view.state for view in lab.service.status(ME, "1")]
     assert states == ["finished", "stopping", "cancelled", "stopping", "cancelled"]
+    lab.end("1_1", STOPPED, code=143)
+    lab.end("1_3", STOPPED, code=0)
+    assert [view.exit_code for view in lab.service.status(ME, "1")] == [0, 143, 1, 1, 1]
 
 
 @pytest.mark.parametrize("restart", [False, True])
@@ -265,7 +268,8 @@ def test_what_a_job_reports_reaches_the_references(lab):
     lab.backend.tell(RunProgressed(1, 0.5, 0.1, samples_per_s=320.0))
     lab.end(job)
     lab.stop()
-    assert [row[:3] for each in kept for row in each.measurements][0][::2] == ("own-net", 320.0)
+    ((row,),) = (each.measurements for each in kept)
+    assert (row[0], row.shape.kind, row[2]) == ("own-net", "a100", 320.0)
 
 
 def test_the_history_replays(lab, tmp_path):

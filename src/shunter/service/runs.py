@@ -72,6 +72,8 @@ class Runs:
         elif event.outcome is Outcome.STOPPED and not task.fate:
             task.preemptions += 1
             register.counters.preemptions += 1
+        elif task.fate is Fate.CANCELLED:
+            task.exit_code = exit.code
         if not task.offered:
             register.set_aside(task)
 

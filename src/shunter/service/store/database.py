@@ -76,8 +76,11 @@ class Database:
 
 
 def _private_folder(state: Path) -> Path:
-    # The users of a root service must reach its socket.
-    state.mkdir(0o755 if os.geteuid() == 0 else 0o700, parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        state.mkdir(0o700, parents=True)
+        if os.geteuid() == 0:
+            # Its users must reach the socket, whatever the umask.
+            state.chmod(0o755)
     folder = state / "store"
     with suppress(FileExistsError):
         folder.mkdir(0o700)
