@@ -104,19 +104,11 @@ def blocked(client: Client) -> Iterator[None]:
 def shunter_figures(long_queue: int) -> dict[str, object]:
     figures: dict[str, object] = {}
     with service() as (place, client, _):
-
-        def handover(priority: int) -> str:
-            (place.folder / "stamps").write_text("")
-            with blocked(client):
-                jobs = [
-                    client.submit(STAMP, workdir=place.folder, priority=priority)["id"]
-                    for _ in range(HANDOVERS)
-                ]
-            for job in jobs:
-                client.wait(job)
-            return place.handover_ms()
-
-        figures["handover"] = handover(0)
+        with blocked(client):
+            jobs = [client.submit(STAMP, workdir=place.folder)["id"] for _ in range(HANDOVERS)]
+        for job in jobs:
+            client.wait(job)
+        figures["handover"] = place.handover_ms()
         with blocked(client):
             submit = (*SHUNTER, "submit", "true")
             figures["command"] = 1 / took_s(lambda: place.run(*submit), COMMANDS)

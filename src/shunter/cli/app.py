@@ -13,7 +13,7 @@ from shunter.model.errors import InputError
 if TYPE_CHECKING:
     import typer
 
-_MODULES = {
+_MODULES: dict[str, dict[str, tuple[str, ...]]] = {
     "Replay and estimate": {
         "replay": ("simulate", "compare"),
         **{name: (name,) for name in ("generate", "interleave", "profile", "profiles", "estimate")},

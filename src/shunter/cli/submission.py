@@ -25,7 +25,7 @@ def assemble(
     command, script = _find_script(command, Path(flags.get("workdir", ".")))
     for warning in script.warnings:
         warn(warning)
-    fields = script.fields | flags | {"command": command, "env": _environment(warn)}
+    fields: Fields = script.fields | flags | {"command": command, "env": _environment(warn)}
     workdir = Path(fields.get("workdir", ".")).absolute()
     if "output" in fields:
         # The service fills in the job's id and index.

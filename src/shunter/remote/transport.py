@@ -12,6 +12,7 @@ from urllib.parse import urlencode, urlsplit
 from shunter.remote.errors import NoService, Refused, ServiceError, Unreachable
 from shunter.remote.places import SOCKET_NAME, socket_address, states_to_try
 
+_SCHEMES: dict[str, type[HTTPConnection]] = {"http": HTTPConnection, "https": HTTPSConnection}
 _ADVICE = "Start one with `shunter serve`, or name yours in SHUNTER_STATE or SHUNTER_URL."
 
 
@@ -96,7 +97,7 @@ class Transport:
 def _over_tcp(url: str, timeout_s: float) -> tuple[HTTPConnection, str]:
     try:
         parts = urlsplit(url)
-        kind = {"http": HTTPConnection, "https": HTTPSConnection}[parts.scheme]
+        kind = _SCHEMES[parts.scheme]
         if parts.hostname:
             port = parts.port or kind.default_port
             return kind(parts.hostname, port, timeout=timeout_s), parts.path.rstrip("/")
