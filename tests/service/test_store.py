@@ -8,6 +8,7 @@ import pytest
 from shunter.model import reasons
 from shunter.model.errors import InputError
 from shunter.model.events import Outcome
+from shunter.model.fabric import Routing
 from shunter.service.errors import Unavailable
 from shunter.service.store.schema import STEPS, migrate
 from tests.service.scripted import ME, Lab
@@ -134,3 +135,17 @@ def test_a_changed_cluster_keeps_runs_by_node_name_and_holds_what_no_longer_fits
     assert isinstance(lab.job(wide).reason, reasons.Held)
     lab.start("a=1x1", setup={"abandon_runs": True})
     assert lab.job(running).state == "failed"
+
+
+def test_a_gang_keeps_its_links_over_a_restart(lab, tmp_path):
+    (path := tmp_path / "cluster.yaml").write_text(
+        "nodes: [{names: 'n[1-4]', kind: gpu, devices: 2}]\n"
+        "fabric: {leaves: 2, spines: 4, link_gbps: 100}"
+    )
+    gang = lab.start(str(path), routing=Routing.VCLOS).submit(devices=8)
+    before = lab.backend.running.pop(gang)
+    assert before.route.links
+    assert lab.start(str(path), routing=Routing.VCLOS).backend.running[gang] == before
+    following = lab.submit(devices=8)
+    lab.end(gang)
+    assert lab.running == [following]
