@@ -14,6 +14,7 @@ from shunter.api.access import Calling
 from shunter.api.answers import answer
 from shunter.api.limits import MAX_WAIT_S
 from shunter.service.access import Caller
+from shunter.service.forecast.figures import Withheld
 from shunter.service.service import Service
 from shunter.service.submission import JobId, Name, Submission
 from shunter.service.views import JobPhase, JobView, Receipt
@@ -54,13 +55,14 @@ def queue_routes(service: Service) -> APIRouter:
         jobs = await run_sync(answers.jobs_of, views[:limit], caller, time.time())
         tips = []
         if forecast and jobs:
-            wait_s = _FORECAST_WAIT_S if len(views) <= _SHORT_QUEUE else 0.0
-            ids = [job.id for job in jobs]
-            forecasts = await run_sync(service.forecasts, ids, wait_s, limiter=slow)
+            is_short, ids = len(views) <= _SHORT_QUEUE, [job.id for job in jobs]
+            forecasts = await run_sync(service.forecasts, ids, 0.0)
+            if is_short and any(each.withheld is Withheld.PENDING for each in forecasts.values()):
+                forecasts = await run_sync(service.forecasts, ids, _FORECAST_WAIT_S, limiter=slow)
             for job in jobs:
                 job.forecast = forecasts[job.id]
             own = (job for job in jobs if job.user == caller.name and job.state is JobPhase.WAITING)
-            if wait_s and (first := next(own, None)):
+            if is_short and (first := next(own, None)):
                 with move_on_after(_TIP_WAIT_S):
                     why = await run_sync(
                         service.why, caller, first.id, limiter=slow, abandon_on_cancel=True
