@@ -19,7 +19,7 @@ class Backfill(QueueingPolicy):
         limit_s = state.job.time_limit_s
         if limit_s is None:
             return self.stay_s(state, config)
-        return max(limit_s - state.served_s, 0.0)
+        return max(limit_s - state.served_by(self.ledger.now_s), 0.0)
 
 
 class Fairshare(Backfill):

@@ -25,14 +25,14 @@ from shunter.state.draft import Chooser, Draft
 from shunter.state.entries import JobState
 from shunter.state.ledger import Ledger
 
-_LARGE = 0.1
-"""Of its kind's devices."""
-
 _NEAR_S = 2 * 3600.0
 """Any gang may reserve this far ahead, and a large one keeps that against whoever comes."""
 
 _EARNED = 0.5
 """Of the time that a gang has waited: how far ahead it may reserve beyond that."""
+
+_OWED_WEIGHT = 4.0
+"""In a round, over the weightiest job's, so that it wins even a slow kind."""
 
 _SLIP = 2.0
 """Where lengths come from history, a reservation waits for the slowest of many rough guesses."""
@@ -52,10 +52,10 @@ class Shunter(QueueingPolicy):
         estimator.history.damps_outliers = True
         self._objective = OBJECTIVES[self.settings.objective](self)
         self._fairness = Fairness(ledger, estimator)
-        self._overdue = Overdue(ledger)
+        self._overdue = Overdue(self)
         self._sampler = Sampler(self)
         self._kinds = KindChoice(self)
-        self._displacer = Displacer(self, self._fairness)
+        self._displacer = Displacer(self, self._fairness, self._overdue.is_owed)
         self._parts = Parts(self, self._weigh)
         self._gang: JobState | None = None
         """The last to hold the reservation, if it is large."""
@@ -105,7 +105,7 @@ class Shunter(QueueingPolicy):
         gap_s = reserved.start_s - self.ledger.now_s
         if gap_s == inf or (limit_s is not None and limit_s - state.served_s <= gap_s):
             return True
-        if reserved.is_firm and (limit_s or self._overdue.is_twice_over(reserved.state)):
+        if reserved.is_firm and (limit_s or self._overdue.trusts_no_forecast(reserved.state)):
             return False
         total = self.estimator.total(state.job, Way(config, self.batch_size(state, config)))
         if limit_s and total.spread > _LIKE_JOBS_SPREAD:
@@ -146,11 +146,9 @@ class Shunter(QueueingPolicy):
         if self.reservation or self._waiting_gang():
             return False
         shapes = (options[0] for options in self.backlog.by_shape)
-        return any(self._is_large(each) and draft.capacity.free(each.kind) for each in shapes)
-
-    def _is_large(self, config: Config) -> bool:
-        devices = config.devices
-        return devices > 1 and devices >= _LARGE * self.ledger.cluster.devices[config.kind]
+        return any(
+            self._overdue.is_large(each) and draft.capacity.free(each.kind) for each in shapes
+        )
 
     def _waiting_gang(self) -> JobState | None:
         gang = self._gang
@@ -170,7 +168,7 @@ class Shunter(QueueingPolicy):
                 self._keep_reservation(draft, gang)
             self._take_turns(draft, lanes)
         if held := self.reservation:
-            self._gang = held.state if self._is_large(held.options[0]) else None
+            self._gang = held.state if self._overdue.is_large(held.options[0]) else None
 
     def _take_turns(self, draft: Draft, lanes: list[Lane]) -> None:
         turns = Turns([turn for lane in lanes if (turn := self._turn_of(lane))], self._fairness)
@@ -225,7 +223,10 @@ class Shunter(QueueingPolicy):
         return self._kinds.choose(draft, lane, head, lane.options)
 
     def _weigh(self, prospects: list[Prospect]) -> list[float]:
-        weights = self._objective.weigh(prospects)
-        if not self._fairness.has_rivals:
-            return weights
-        return fair_weights(self._fairness, [each.state for each in prospects], weights)
+        states, weights = [each.state for each in prospects], self._objective.weigh(prospects)
+        if self._fairness.has_rivals:
+            weights = fair_weights(self._fairness, states, weights)
+        for at, state in enumerate(states):
+            if (size := state.configs[0].devices) > 1 and self._overdue.is_owed(state):
+                weights[at] = _OWED_WEIGHT * size * max(weights)
+        return weights

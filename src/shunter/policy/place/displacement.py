@@ -1,5 +1,6 @@
 """Preemption for a much smaller job of the same priority, where no round is needed to choose."""
 
+from collections.abc import Callable
 from itertools import takewhile
 from math import inf, sqrt
 
@@ -24,7 +25,10 @@ _VICTIMS_A_DEVICE = 32
 
 
 class Displacer(Listener):
-    def __init__(self, policy: QueueingPolicy, fairness: Fairness) -> None:
+    def __init__(
+        self, policy: QueueingPolicy, fairness: Fairness, is_owed: Callable[[JobState], bool]
+    ) -> None:
+        self._is_owed = is_owed
         self._policy = policy
         self._fairness = fairness
         self.runs: dict[Run, None] = {}
@@ -78,7 +82,8 @@ class Displacer(Listener):
         if now_s >= self._review_s:
             self._review_s, self._largest_first = now_s + _REVIEW_S, []
             for run in self.runs:
-                if run.launched and policy.safe_until_s(run) <= now_s:
+                is_ripe = run.launched and policy.safe_until_s(run) <= now_s
+                if is_ripe and not (run.config.devices > 1 and self._is_owed(run.state)):
                     left_s = policy.estimator.remaining_s(run.state, run.config.kind, now_s)
                     kept = 1 / (1 + lost_work_s(run, now_s) / (left_s + _START_UP_S))
                     self._largest_first.append((self._bulk(run.state, left_s) * kept, -run.id, run))

@@ -132,7 +132,9 @@ class Rounds(Listener):
         self._changed = False
         self._earliest_s = draft.now_s + _GAP_A_BIDDER_S * len(bidders)
         short_s = sorted([prospect.best_s for prospect in prospects])[len(prospects) // 4]
-        self._patience_s = min(_PATIENCE * short_s, _LONGEST_GAP_S)
+        # While every job is new, their lengths are mere guesses.
+        age_s = draft.now_s - min(prospect.state.job.submit_s for prospect in prospects)
+        self._patience_s = min(_PATIENCE * short_s, age_s, _LONGEST_GAP_S)
         if self._ledger.waiting or unfinished:
             self._latest_s = min(self._latest_s, draft.now_s + _LONGEST_GAP_S)
 
