@@ -15,6 +15,9 @@ _HALF_LIFE_S = 7 * 86400.0
 _PRESENT = 0.5
 """How much of an account's use is what it holds now. The rest is its decayed history."""
 
+_TRIFLE = 1 / 64
+"""Of the cluster, and at most a device: use below this counts as none."""
+
 _STEEPNESS = 8.0
 """An account that has used twice as much passes another only with a job 256 times as small."""
 
@@ -31,6 +34,7 @@ class Fairness(Listener):
     def __init__(self, ledger: Ledger, estimator: Estimator) -> None:
         self.strength = estimator.settings.fairness
         self._cluster = ledger.cluster
+        self._trifle = min(self._total * _TRIFLE, 1.0) or 1.0
         self._estimator = estimator
         self._paths: dict[Owner, tuple[Account, ...]] = {}
         self._weights: dict[Account, float] = {}
@@ -68,7 +72,7 @@ class Fairness(Listener):
     def use(self, account: Account, holding: float) -> float:
         """For each unit of its weight, if it held so much. Never zero."""
         past = self._usage.used(account)
-        return (1 + _PRESENT * holding + (1 - _PRESENT) * past) / self._weights[account]
+        return (self._trifle + _PRESENT * holding + (1 - _PRESENT) * past) / self._weights[account]
 
     def share(self, account: Account) -> float:
         """Its part of what its parent has or is due, among the siblings that have jobs."""
