@@ -34,6 +34,9 @@ _EARNED = 0.5
 _OWED_WEIGHT = 4.0
 """In a round, over the weightiest job's, so that it wins even a slow kind."""
 
+_DISPLACING_TURNS = 128
+"""A pass takes about so many turns in which only displacement could start a job."""
+
 _SLIP = 2.0
 """Where lengths come from history, a reservation waits for the slowest of many rough guesses."""
 
@@ -172,8 +175,12 @@ class Shunter(QueueingPolicy):
 
     def _take_turns(self, draft: Draft, lanes: list[Lane]) -> None:
         turns = Turns([turn for lane in lanes if (turn := self._turn_of(lane))], self._fairness)
+        taken = 0
         while turns:
-            mark = draft.mark()
+            taken, mark = taken + 1, draft.mark()
+            is_deep = taken % _DISPLACING_TURNS == 0 and self.reservation
+            if is_deep and not self.anything_could_start(draft):
+                return
             following = self._take_turn(draft, turns.first)
             if draft.mark() > mark and not self._has_business(draft):
                 return

@@ -1,7 +1,7 @@
 """Preemption for a much smaller job of the same priority, where no round is needed to choose."""
 
 from collections.abc import Callable
-from itertools import takewhile
+from itertools import islice, takewhile
 from math import inf, sqrt
 
 from shunter.policy.base import Options
@@ -20,6 +20,9 @@ _MARGIN = 16.0
 _START_UP_S = 60.0
 _REVIEW_S = 600.0
 """Runs grow slowly, so they are ranked anew only this often."""
+
+_MOST_REVIEWED = 512
+"""At a time. More runs than that are ranked in turn, at shorter intervals."""
 
 _VICTIMS_A_DEVICE = 32
 
@@ -80,8 +83,12 @@ class Displacer(Listener):
     def _ranked(self) -> list[tuple[float, int, Run]]:
         policy, now_s = self._policy, self._policy.ledger.now_s
         if now_s >= self._review_s:
-            self._review_s, self._largest_first = now_s + _REVIEW_S, []
-            for run in self.runs:
+            due = dict.fromkeys(islice(self.runs, _MOST_REVIEWED))
+            self._review_s = now_s + _REVIEW_S / max(len(self.runs) / _MOST_REVIEWED, 1)
+            others = self.runs.keys() - due
+            self._largest_first = [entry for entry in self._largest_first if entry[2] in others]
+            for run in due:
+                self.runs[run] = self.runs.pop(run)
                 is_ripe = run.launched and policy.safe_until_s(run) <= now_s
                 if is_ripe and not (run.config.devices > 1 and self._is_owed(run.state)):
                     left_s = policy.estimator.remaining_s(run.state, run.config.kind, now_s)
