@@ -29,7 +29,7 @@ def _option(help: str, metavar: str | None = None, **more: Any) -> Any:
 
 def serve(
     config: Annotated[Path | None, _option("Settings, which flags override.", "FILE")] = None,
-    backend: Annotated[str | None, _option("What runs the jobs.", "local")] = None,
+    backend: Annotated[str | None, _option("What runs the jobs.", "local|kubernetes")] = None,
     cluster: Annotated[
         str | None,
         _option(
@@ -82,6 +82,25 @@ def serve(
         bool,
         typer.Option("--abandon-runs", help="Kill running jobs whose devices this cluster lacks."),
     ] = False,
+    kubeconfig: Annotated[
+        Path | None, _option("Kubernetes: the credentials; by default the pod's own.", "FILE")
+    ] = None,
+    scheduler_name: Annotated[
+        str | None,
+        _option("Kubernetes: the schedulerName to answer to.", "NAME", show_default="shunter"),
+    ] = None,
+    lease_namespace: Annotated[
+        str | None,
+        _option("Kubernetes: where the Lease is; by default the credentials' namespace.", "NAME"),
+    ] = None,
+    api_rate: Annotated[
+        float | None,
+        _option("Kubernetes: the most requests a second.", "N", min=1, show_default="1000"),
+    ] = None,
+    shadow: Annotated[
+        bool | None,
+        typer.Option("--shadow/--no-shadow", help="Change nothing, and log what it would do."),
+    ] = None,
 ) -> None:
     """Run the service in the foreground. Running jobs outlive it, and the next adopts them."""
     check_live_options("serve", alpha or 0, fairness or 0)
@@ -112,6 +131,11 @@ def serve(
         "packing": packing,
         "routing": routing,
         "interleave": interleave,
+        "kubeconfig": kubeconfig,
+        "scheduler_name": scheduler_name,
+        "lease_namespace": lease_namespace,
+        "api_rate": api_rate,
+        "shadow": shadow,
     }
     chosen = (read_service_config(config) if config else ServiceConfig()).model_copy(
         update={name: value for name, value in flags.items() if value is not None}

@@ -70,6 +70,11 @@ class ServiceConfig(Section):
     """Users who may change any job, besides the service's own user."""
     listen: Annotated[Address, scalar(parse_address)] | None = None
     tls: Tls | None = None
+    kubeconfig: File | None = None
+    scheduler_name: Text = "shunter"
+    lease_namespace: Text | None = None
+    api_rate: Annotated[float, scalar(parse_number), Field(ge=1)] = 1000
+    shadow: Truth = False
 
     @field_validator("cluster")
     @classmethod
