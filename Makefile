@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+KUBERNETES := .engines/kubernetes
 EXAMPLE_CLUSTER := a100=2x4,v100=2x4,t4=4x4
 
 # PyTorch is installed uncompiled, to save minutes, so Python must keep what it compiles on use.
@@ -15,8 +16,9 @@ demo: .venv/.run
 test: .venv/.dev
 	$(BIN)/pytest -q -n auto --ignore tests/engines
 
-# Real packets in network namespaces, which needs root and iproute2.
-test-engines: .venv/.dev
+# Real packets and a real Kubernetes control plane, in network namespaces of their own.
+# It needs root, iproute2 and openssl, and micromamba and Debian's apt to install the latter.
+test-engines: .venv/.dev $(KUBERNETES)/.installed
 	$(BIN)/pytest -q tests/engines
 
 lint: .venv/.dev
@@ -37,4 +39,8 @@ $(BIN)/python:
 
 .venv/.dev: .venv/.run
 	$(BIN)/pip install --quiet --no-compile --requirement requirements-dev.txt
+	touch $@
+
+$(KUBERNETES)/.installed: tests/engines/kubernetes/install.sh
+	$< $(KUBERNETES)
 	touch $@

@@ -37,11 +37,11 @@ def with_detached_worker(*, obeys_term: bool, parent_exits: bool = False) -> lis
     return [sys.executable, "-Sc", _DETACHED_WORKER, manner, "0" if parent_exits else "120"]
 
 
-def eventually(condition) -> None:
+def eventually(condition, every_s: float = 0.01) -> None:
     deadline = time.monotonic() + PATIENCE_S
     while not condition():
         assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.01)
+        time.sleep(every_s)
 
 
 def worker_in(folder: Path) -> psutil.Process:
