@@ -74,8 +74,13 @@ class Fate(NamedTuple):
     """Of the device time given out while both users had work waiting, a slow device's halved."""
 
 
-def contest(arena: Arena, trick: str, policy: str, seed: int, tasks: int = 60) -> dict[str, Fate]:
-    """Two users submit the same work, each enough to fill the cluster. One plays a trick."""
+def contest(
+    arena: Arena, trick: str, policy: str, seed: int, tasks: int = 60, **settings: Any
+) -> dict[str, Fate]:
+    """Two users submit the same work, each enough to fill the cluster. One plays a trick.
+
+    Both want more than their half even without one, so whatever a trick gains is the other's due.
+    """
     chance, rows, wholes = Random(seed), [], {}
     for whole in range(tasks):
         run_s = chance.uniform(0.5, 1.5) * HOUR_S
@@ -84,7 +89,7 @@ def contest(arena: Arena, trick: str, policy: str, seed: int, tasks: int = 60) -
             for part in TRICKS[trick if user == "gamer" else "none"](task):
                 wholes[id := str(len(rows))] = user, part.whole
                 rows.append(arena.job(id, *part[:3], user=user, time_limit_s=part.limit_s))
-    replay = arena.replay(rows, policy)
+    replay = arena.replay(rows, policy, **settings)
     jcts_s: dict[str, dict[int, float]] = {"honest": {}, "gamer": {}}
     last_starts_s = dict.fromkeys(jcts_s, 0.0)
     for outcome in replay.jobs:
