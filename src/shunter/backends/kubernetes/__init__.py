@@ -1,0 +1,1 @@
+"""Scheduling the pods of a Kubernetes cluster."""

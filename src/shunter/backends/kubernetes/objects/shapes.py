@@ -1,0 +1,256 @@
+"""How a gang of pods becomes configurations, and a placement becomes a node for each pod.
+
+A configuration is one part for each of several nodes. Members are dealt to the parts in rank order,
+and each part is charged the CPUs and memory of the heaviest. A member without devices, such as a
+launcher, rides with the first part if it may go wherever the workers may. Otherwise it is `apart`:
+it gets a node of its own when the gang starts, and the core hears of it as held outside.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import chain, combinations
+from typing import NamedTuple
+
+from shunter.backends.kubernetes.objects.devices import is_device
+from shunter.backends.kubernetes.objects.fleet import Closure, Fleet, narrow
+from shunter.backends.kubernetes.objects.occupancy import Occupancy, core_counts
+from shunter.backends.kubernetes.objects.pods import Demand, PodInfo
+from shunter.backends.kubernetes.objects.quantities import CPU, MEMORY, MIB
+from shunter.model.cluster import Placement
+from shunter.model.job import ANY_NODE, NO_DEVICE, Config, Eligibility, Job
+from shunter.state.bits import members
+
+_LEFT_BY_DAEMONS = 0.9
+"""Of a node's CPUs and memory. A part that needs more might wait for ever for an idle node."""
+
+
+class Layout(NamedTuple):
+    """Members are indexes into the gang in rank order."""
+
+    config: Config
+    parts: tuple[tuple[int, ...], ...]
+    """The members on each node."""
+    apart: tuple[int, ...] = ()
+
+
+class Shape(NamedTuple):
+    demands: tuple[Demand, ...]
+    layouts: tuple[Layout, ...]
+    """At most one for each kind. None if the gang could not run even on an idle cluster."""
+    cause: str = ""
+    """Why there is none."""
+
+    @property
+    def configs(self) -> tuple[Config, ...]:
+        return tuple(layout.config for layout in self.layouts)
+
+    def layout(self, kind: str) -> Layout:
+        return next(layout for layout in self.layouts if layout.config.kind == kind)
+
+    def seat(
+        self, kind: str, placement: Placement, fleet: Fleet, books: Occupancy, shut: int = 0
+    ) -> list[str]:
+        """A node's name for each member. Raises ValueError with the cause if one does not fit.
+
+        `shut` is a mask of the nodes that are cordoned or not ready.
+        """
+        layout, guests = self.layout(kind), dict[int, list[int]]()
+        waiting = list(layout.parts)
+        for node, devices in placement:
+            part = next(each for each in waiting if _devices(self.demands, each) == len(devices))
+            waiting.remove(part)
+            guests[node] = list(part)
+            if lack := books.lack(fleet.nodes[node], (self.demands[each] for each in part)):
+                raise ValueError(f"{fleet.nodes[node].name} is a node {lack}")
+        for member in layout.apart:
+            allowed = narrow(fleet.everywhere & ~shut, _closures(fleet, [self.demands[member]]))[0]
+            # The core may have promised any node's CPUs in this pass, so spare those with devices.
+            for node in sorted(members(allowed), key=lambda each: bool(fleet.nodes[each].pools)):
+                together = [*guests.get(node, ()), member]
+                if not books.lack(fleet.nodes[node], (self.demands[each] for each in together)):
+                    guests[node] = together
+                    break
+            else:
+                raise ValueError("no node has room for the gang's member that needs no device")
+        names = {each: fleet.nodes[node].name for node, part in guests.items() for each in part}
+        return [names[member] for member in range(len(self.demands))]
+
+
+def in_rank_order(pods: Iterable[PodInfo]) -> list[PodInfo]:
+    return sorted(pods, key=lambda pod: pod.rank)
+
+
+def shape_of(pods: Sequence[PodInfo], fleet: Fleet, closed: tuple[Closure, ...] = ()) -> Shape:
+    """For pods in rank order, past `with_volumes`. `closed` is from `Occupancy.closures`."""
+    demands = tuple(pod.demand for pod in pods)
+    for pod in pods:
+        unread = [f"the volume claim {claim} has not been read" for claim in pod.claims]
+        gates = [f"it has the scheduling gate {gate}" for gate in pod.gates]
+        if causes := "; ".join([*pod.faults, *unread, *gates]):
+            return Shape(demands, (), f"pod {pod.name}: {causes}" if pods[1:] else causes)
+    named = [pod.declared.kinds for pod in pods if pod.declared.kinds]
+    kinds = frozenset.intersection(*named) if named else None
+    most = min(pod.declared.pods_per_node or len(pods) for pod in pods)
+    return _shape(fleet, demands, kinds, most, closed)
+
+
+def job_of(job_id: str, submit_s: float, pods: Sequence[PodInfo], shape: Shape) -> Job:
+    """The first member that declares a thing speaks for all, but any one can forbid preemption."""
+    declared = [pod.declared for pod in pods]
+    batch_size = next((each.batch_size for each in declared if each.batch_size), None)
+    steps = next((each.steps for each in declared if each.steps), None)
+    # The core takes a fixed job's batch as one device's, and its steps as all devices'.
+    own_batch = batch_size and -(-batch_size // max(_devices(shape.demands, range(len(pods))), 1))
+    priority = min(pod.priority for pod in pods)
+    return Job(
+        job_id,
+        submit_s,
+        shape.configs,
+        user=pods[0].namespace,
+        team=pods[0].namespace,
+        priority=priority if all(pod.may_preempt for pod in pods) else min(priority, 0),
+        time_limit_s=next((each.time_limit for each in declared if each.time_limit), None),
+        preemptible=all(each.preemptible for each in declared),
+        model=next((each.model for each in declared if each.model), None),
+        batch_size=own_batch,
+        steps=steps and steps * (batch_size or 1) / (own_batch or 1),
+    )
+
+
+@lru_cache(maxsize=1024)
+def _shape(
+    fleet: Fleet,
+    demands: tuple[Demand, ...],
+    kinds: frozenset[str] | None,
+    most_a_node: int,
+    closed: tuple[Closure, ...],
+) -> Shape:
+    resources = sorted({name for demand in demands for name in demand.devices})
+    if resources[1:]:
+        cause = f"Shunter does not support {' and '.join(resources)} in one pod or gang"
+        return Shape(demands, (), cause)
+    workers = [at for at, demand in enumerate(demands) if demand.devices or not resources]
+    others = [at for at, demand in enumerate(demands) if resources and not demand.devices]
+    for demand in {demands[at] for at in others}:
+        nodes, cause = narrow(fleet.everywhere, _closures(fleet, [demand]))
+        if not nodes:
+            return Shape(demands, (), f"no node will take the member without devices: {cause}")
+    closures = [*_closures(fleet, (demands[at] for at in workers)), *closed]
+    offers, slices = {NO_DEVICE: fleet.everywhere}, set()
+    if resources:
+        pools = fleet.kinds.get(resources[0], {})
+        offers = {kind: fleet.offering[resources[0], kind] for kind in pools}
+        slices = {kind for kind, pool in pools.items() if not pool.is_whole}
+        if any(_devices(demands, [at]) > 1 for at in workers):
+            why = "with time-sliced GPUs, of which two shares may be one GPU"
+            closures += [(offers[kind], why) for kind, pool in pools.items() if pool.replicas > 1]
+        if kinds is not None:
+            why = "of a kind that shunter/kinds does not name"
+            closures.append((sum(offers[kind] for kind in offers.keys() - kinds), why))
+        elif narrow(sum(offers[kind] for kind in offers.keys() - slices), closures)[0]:
+            # A slice is no stand-in for a whole GPU, unless the pod's own rules leave nothing else.
+            offers = {kind: nodes for kind, nodes in offers.items() if kind not in slices}
+    layouts = tuple(
+        layout
+        for kind, nodes in offers.items()
+        if (layout := _lay_out(fleet, demands, workers, others, kind, nodes, closures, most_a_node))
+    )
+    if layouts:
+        return Shape(demands, layouts)
+    if not offers:
+        return Shape(demands, (), f"no node has {resources[0]}")
+    nodes, cause = narrow(sum(offers.values()), closures)
+    if nodes:
+        few = f"{nodes.bit_count():,} open to it cannot hold its {len(demands):,} pods on one kind"
+        cause = f"{cause}; the {few}" if cause else f"the nodes are too few or small: the {few}"
+    return Shape(demands, (), f"no node will take it: {cause or 'the cluster has no nodes'}")
+
+
+def _closures(fleet: Fleet, demands: Iterable[Demand]) -> Iterator[Closure]:
+    for demand in dict.fromkeys(demands):
+        yield from fleet.closures(demand.constraints)
+        for name, amount in demand.amounts:
+            yield ~fleet.having(name, amount), f"with too little allocatable {name}"
+
+
+def _lay_out(
+    fleet: Fleet,
+    demands: tuple[Demand, ...],
+    workers: list[int],
+    others: list[int],
+    kind: str,
+    offering: int,
+    closures: list[Closure],
+    most_a_node: int,
+) -> Layout | None:
+    """Workers with devices go on as few nodes as will do, and others on as many."""
+    nodes = narrow(offering, closures)[0]
+    if not nodes:
+        return None
+    counts = sorted({-(-len(workers) // each) for each in range(1, most_a_node + 1)})
+    counts = [each for each in counts if each <= nodes.bit_count()]
+    may_ride = narrow(nodes, _closures(fleet, (demands[at] for at in others)))[0] == nodes
+    for share in (_LEFT_BY_DAEMONS, 1.0) if demands[1:] else (1.0,):
+        for count in reversed(counts) if kind == NO_DEVICE else counts:
+            for riders in (others, []) if others and may_ride else ([],):
+                parts = _deal(demands, workers, count, riders)
+                config = _config(fleet, demands, parts, kind, offering, closures)
+                if config and fleet.cluster.can_host(_with_margin(config, share)):
+                    return Layout(config, parts, () if riders else tuple(others))
+    return None
+
+
+def _deal(
+    demands: tuple[Demand, ...], workers: list[int], count: int, riders: list[int]
+) -> tuple[tuple[int, ...], ...]:
+    """Neighbours in rank stay together. The parts with the most devices come first."""
+    each, extra = divmod(len(workers), count)
+    starts = [part * each + min(part, extra) for part in range(count + 1)]
+    parts = [workers[starts[part] : starts[part + 1]] for part in range(count)]
+    parts[0] = sorted(parts[0] + riders)
+    return tuple(sorted(map(tuple, parts), key=lambda part: -_devices(demands, part)))
+
+
+def _config(
+    fleet: Fleet,
+    demands: tuple[Demand, ...],
+    parts: tuple[tuple[int, ...], ...],
+    kind: str,
+    offering: int,
+    closures: list[Closure],
+) -> Config | None:
+    heaviest: Counter[str] = Counter()
+    for part in parts:
+        ports = [port for at in part for port in demands[at].ports]
+        if part[1:] and any(one.clashes(other) for one, other in combinations(ports, 2)):
+            return None
+        heaviest |= sum((Counter(dict(demands[at].amounts)) for at in part), Counter())
+    small = [
+        (~fleet.having(name, amount), f"with too little allocatable {name}")
+        for name, amount in heaviest.items()
+        if not core_counts(name)
+    ]
+    nodes, cause = narrow(offering, chain(closures, small))
+    # One kind may come under two resources, so the other's nodes are closed too.
+    is_everywhere = not cause and (kind == NO_DEVICE or _has_one_resource(fleet, kind))
+    return Config(
+        kind,
+        tuple(_devices(demands, part) for part in parts),
+        cpu_milli=heaviest[CPU],
+        memory_mib=-(-heaviest[MEMORY] // MIB),
+        eligible=ANY_NODE if is_everywhere else Eligibility(nodes, cause),
+    )
+
+
+def _has_one_resource(fleet: Fleet, kind: str) -> bool:
+    return sum(kind in kinds for kinds in fleet.kinds.values()) == 1
+
+
+def _with_margin(config: Config, share: float) -> Config:
+    cpu_milli, memory_mib = int(config.cpu_milli / share), int(config.memory_mib / share)
+    return config._replace(cpu_milli=cpu_milli, memory_mib=memory_mib)
+
+
+def _devices(demands: Sequence[Demand], part: Iterable[int]) -> int:
+    return sum(amount for at in part for name, amount in demands[at].amounts if is_device(name))
