@@ -68,8 +68,8 @@ def arrivals(name: str, seed: int) -> Iterator[Pod]:
 
 
 def under_shunter(pods: Iterator[Pod]) -> float:
-    """The real engine and policy, one pod a second. Pods have no speeds to match kinds by."""
-    engine = Engine(cluster(), Shunter, Estimator(cluster(), Settings(choose_kind=False)))
+    """The real engine and policy, one pod a second."""
+    engine = Engine(cluster(), Shunter, Estimator(cluster(), Settings()))
     ledger = engine.ledger
     for second, pod in enumerate(pods):
         engine.step(second, [JobSubmitted(Job(str(second), second, pod))])
