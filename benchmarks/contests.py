@@ -13,6 +13,7 @@ from shunter.sim.replay import Simulation
 from shunter.sim.scenario import Scenario
 
 HOUR_S = 3600.0
+_TASK_GAP_S = 300.0
 SLOW = 2.0
 """How much longer a job takes on the slow kind."""
 
@@ -71,7 +72,7 @@ class Fate(NamedTuple):
     mean_jct_s: float
     """Of its real tasks, each done when its last part is."""
     share: float
-    """Of the device time given out while both users had work waiting, a slow device's halved."""
+    """Of the device time given out while each wanted the whole cluster, a slow device's halved."""
 
 
 def contest(
@@ -85,20 +86,23 @@ def contest(
     for whole in range(tasks):
         run_s = chance.uniform(0.5, 1.5) * HOUR_S
         for user in chance.sample(["honest", "gamer"], 2):
-            task = Task(whole * 300.0, 2, run_s, 2.5 * run_s, whole)
+            task = Task(whole * _TASK_GAP_S, 2, run_s, 2.5 * run_s, whole)
             for part in TRICKS[trick if user == "gamer" else "none"](task):
                 wholes[id := str(len(rows))] = user, part.whole
                 rows.append(arena.job(id, *part[:3], user=user, time_limit_s=part.limit_s))
     replay = arena.replay(rows, policy, **settings)
     jcts_s: dict[str, dict[int, float]] = {"honest": {}, "gamer": {}}
-    last_starts_s = dict.fromkeys(jcts_s, 0.0)
+    ends_s: dict[str, list[float]] = {user: [] for user in jcts_s}
     for outcome in replay.jobs:
         user, whole = wholes[outcome.job.id]
-        last_starts_s[user] = max(last_starts_s[user], outcome.start_s)
+        ends_s[user] += [outcome.end_s] * outcome.job.configs[0].devices
         if whole >= 0:
             jct_s = outcome.end_s - outcome.job.submit_s
             jcts_s[user][whole] = max(jcts_s[user].get(whole, 0.0), jct_s)
-    had = received(replay, 0.0, min(last_starts_s.values()))
+    # Outside this period one user has too little work, and the other may just take what is idle.
+    devices = sum(replay.cluster.devices.values())
+    from_s = (devices // 2 - 1) * _TASK_GAP_S
+    had = received(replay, from_s, min(sorted(own)[-devices] for own in ends_s.values()))
     return {user: Fate(fmean(own.values()), had[user]) for user, own in jcts_s.items()}
 
 
