@@ -36,6 +36,8 @@ class Fairness(Listener):
         self._cluster = ledger.cluster
         self._trifle = min(self._total * _TRIFLE, 1.0) or 1.0
         self._estimator = estimator
+        self._ledger = ledger
+        self._worths_at: tuple[float, dict[str, float]] | None = None
         self._paths: dict[Owner, tuple[Account, ...]] = {}
         self._weights: dict[Account, float] = {}
         self._parents: dict[Account, Account | None] = {}
@@ -126,8 +128,14 @@ class Fairness(Listener):
     def _total(self) -> float:
         return float(sum(self._cluster.devices.values()))
 
-    @cached_property
+    @property
     def _worths(self) -> dict[str, float]:
+        """Renewed as time passes, since the speeds of kinds are learned."""
+        if not self._worths_at or self._worths_at[0] != self._ledger.now_s:
+            self._worths_at = self._ledger.now_s, self._appraise_kinds()
+        return self._worths_at[1]
+
+    def _appraise_kinds(self) -> dict[str, float]:
         """By price if every kind has one, and otherwise by the speed that is expected of it."""
         devices, prices = self._cluster.devices, self._cluster.prices
         if all(prices.get(kind) for kind in devices):
