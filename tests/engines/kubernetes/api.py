@@ -24,6 +24,10 @@ def pod_path(pod: dict) -> str:
     return f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}"
 
 
+def has_ended(pod: dict) -> bool:
+    return pod["status"].get("phase") in ("Succeeded", "Failed")
+
+
 class Api:
     """Any thread may call it."""
 
@@ -122,7 +126,8 @@ class Watch:
         present = {thing["metadata"]["uid"] for thing in listed["items"]}
         for uid in self._known.keys() - present:
             self._tell("DELETED", self._known[uid])
-        for thing in listed["items"]:
+        # What gave up room comes first, so that no listener sees it held twice.
+        for thing in sorted(listed["items"], key=has_ended, reverse=True):
             self._tell("ADDED", thing)
         self._version = listed["metadata"]["resourceVersion"]
 

@@ -52,7 +52,7 @@ class ControlPlane:
             f"--kubeconfig={self.kubeconfig}",
             "--leader-elect=false",
             "--secure-port=0",
-            "--controllers=job,serviceaccount,garbagecollector,namespace,disruption,podgc",
+            "--controllers=job,serviceaccount,garbagecollector,namespace,disruption",
         )
         self.await_path("/api/v1/namespaces/default/serviceaccounts/default")
 

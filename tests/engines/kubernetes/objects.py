@@ -1,0 +1,78 @@
+"""Nodes, pods and Jobs as users would write them."""
+
+from tests.engines.kubernetes.auditor import gang_labels
+
+A100, T4 = "NVIDIA-A100-SXM4-40GB", "Tesla-T4"
+GPU = "nvidia.com/gpu"
+
+
+def node(name, kubelet_port=0, *, gpus=4, product=A100, cpu=32, labels=None, **spec) -> dict:
+    room = {"cpu": str(cpu), "memory": "256Gi", "pods": "110"}
+    labels = {"kubernetes.io/hostname": name, **(labels or {})}
+    if gpus:
+        room[GPU] = str(gpus)
+        labels |= {f"{GPU}.product": product, f"{GPU}.count": str(gpus)}
+    status = {
+        "capacity": room,
+        "allocatable": room,
+        "conditions": [{"type": "Ready", "status": "True"}],
+        "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
+        "daemonEndpoints": {"kubeletEndpoint": {"Port": kubelet_port}},
+    }
+    return {"metadata": {"name": name, "labels": labels}, "spec": spec, "status": status}
+
+
+def until(name: str) -> list[str]:
+    """A command that succeeds once `Site.finish(name)` is called, and obeys TERM."""
+    return ["sh", "-c", f"trap 'exit 143' TERM; until [ -e {name} ]; do sleep 0.1; done"]
+
+
+def pod(
+    name, *, gpus=1, cpu="1", command=("true",), env=(), labels=None, annotations=None, **spec
+) -> dict:
+    resources = {"requests": {"cpu": cpu, "memory": "1Gi"}, "limits": {GPU: gpus} if gpus else {}}
+    container = {"name": "main", "image": "none", "command": command, "env": env}
+    defaults = {"schedulerName": "shunter", "restartPolicy": "Never"}
+    return {
+        "metadata": {"name": name, "labels": labels or {}, "annotations": annotations or {}},
+        "spec": {
+            **defaults,
+            "terminationGracePeriodSeconds": 1,
+            "containers": [container | {"resources": resources}],
+            **spec,
+        },
+    }
+
+
+def kueue_gang(name: str, size: int) -> dict:
+    """The arguments of `pod` for a member of a gang that needs no other object."""
+    return {
+        "labels": {"kueue.x-k8s.io/pod-group-name": name, **gang_labels(name, size)},
+        "annotations": {"kueue.x-k8s.io/pod-group-total-count": str(size)},
+    }
+
+
+def indexed_job(name: str, size: int, **shape) -> dict:
+    """A gang whose controller replaces the pods that are disrupted."""
+    template = pod(
+        "", labels=gang_labels(name, size), annotations={"shunter/gang": "true"}, **shape
+    )
+    ignored = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
+    spec = {"completionMode": "Indexed", "completions": size, "parallelism": size}
+    spec |= {"template": template, "podFailurePolicy": {"rules": [ignored]}}
+    return {"metadata": {"name": name}, "spec": spec}
+
+
+def definition(group: str, version: str, kind: str) -> dict:
+    """Of a custom resource whose operator is not installed."""
+    plural = f"{kind.lower()}s"
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    return {
+        "metadata": {"name": f"{plural}.{group}"},
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"plural": plural, "kind": kind},
+            "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+        },
+    }
