@@ -5,10 +5,11 @@ from math import ceil
 from pathlib import Path
 from typing import NamedTuple
 
-from shunter.backends.launch import Launch, fraction_text
+from shunter.backends.launch import Launch
 from shunter.backends.local.machine import Machine
 from shunter.backends.local.rendezvous import Rendezvous
 from shunter.backends.local.strays import RUN_TOKEN
+from shunter.backends.run_variables import run_variables
 from shunter.model.cluster import Slot
 from shunter.model.commands import Start
 
@@ -78,22 +79,10 @@ def environment(
     env |= rendezvous.variables(start, node_rank)
     env |= launch.env
     devices = machine.devices_at((slot,))
-    batch = launch.training.batch(start)
-    given = {
+    given = run_variables(start, launch) | {
         "CUDA_VISIBLE_DEVICES": ",".join(each.gpu_uuid for each in devices if each.gpu_uuid),
-        "SHUNTER_ARRAY_JOB_ID": launch.array and launch.array.array_id,
-        "SHUNTER_ARRAY_TASK_COUNT": launch.array and launch.array.tasks,
-        "SHUNTER_ARRAY_TASK_ID": launch.array and launch.array.task_id,
-        "SHUNTER_BATCH_SIZE": batch and batch.size,
         "SHUNTER_CADENCE": channels.cadence,
-        "SHUNTER_DEVICES": start.config.devices,
-        "SHUNTER_JOB_ID": start.job_id,
-        "SHUNTER_KIND": start.config.kind,
-        "SHUNTER_PASSES": batch and batch.passes,
         "SHUNTER_REPORTS": channels.reports,
-        "SHUNTER_RESTART_COUNT": launch.restarts,
-        "SHUNTER_STOP_SIGNAL": int(launch.stop_signal),
-        "SHUNTER_SAMPLE": start.sample and fraction_text(start.sample),
         RUN_TOKEN: token,
     }
     return {name: value for name, value in env.items() if name not in RESERVED} | {

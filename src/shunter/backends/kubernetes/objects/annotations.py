@@ -6,8 +6,6 @@ from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 PREFIX = "shunter/"
-REPORTS = f"{PREFIX}reports"
-"""The pod's latest lines of progress, as it would write them to SHUNTER_REPORTS."""
 CADENCE = f"{PREFIX}cadence"
 
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -29,6 +27,8 @@ class Declared(NamedTuple):
     gang: bool | None = None
     pods_per_node: int | None = None
     rank: int | None = None
+    progress: float | None = None
+    """The fraction that is done, which a running pod may keep up to date."""
 
 
 def read_declared(annotations: Mapping[str, str]) -> tuple[Declared, list[str]]:
@@ -71,6 +71,12 @@ def _seconds(text: str) -> float:
     return seconds
 
 
+def _fraction(text: str) -> float:
+    if not re.fullmatch(r"[0-9]*\.?[0-9]+(e-[0-9]+)?", text) or float(text) > 1:
+        raise ValueError("is not a fraction from 0 to 1")
+    return float(text)
+
+
 def _model(text: str) -> str:
     if not text or not text.isprintable():
         raise ValueError("is not a model's name")
@@ -92,6 +98,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "steps": whole_number,
     "kinds": _kinds,
     "gang": _truth,
+    "progress": _fraction,
     "pods-per-node": whole_number,
     "rank": lambda text: whole_number(text, least=0),
 }

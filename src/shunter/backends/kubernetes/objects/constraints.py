@@ -19,8 +19,11 @@ class Requirement(NamedTuple):
     is_field: bool = False
 
     def holds(self, node: NodeInfo) -> bool:
+        values = {"metadata.name": node.name} if self.is_field else node.labels
+        return self.allows(values.get(self.key))
+
+    def allows(self, value: str | None) -> bool:
         """An operator that is not known matches nothing."""
-        value = ({"metadata.name": node.name} if self.is_field else node.labels).get(self.key)
         match self.operator, self.values:
             case "In", _:
                 return value in self.values

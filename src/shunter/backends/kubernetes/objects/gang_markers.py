@@ -61,6 +61,10 @@ def read_gang(metadata: Json, declared: Declared) -> Gang | None:
         return gang("coscheduling", name, COSCHEDULING)
     if name := marks.get("scheduling.k8s.io/group-name"):
         return gang("volcano", name, VOLCANO, _VOLCANO_SIZE)
+    if "pod-group-name" in marks:
+        raise ValueError(
+            "Shunter does not support KAI's gang marker, the annotation pod-group-name"
+        )
     if name := marks.get(f"{_JOBSET}jobset-name"):
         return gang(f"jobset.{marks.get(f'{_JOBSET}restart-attempt', '0')}", name, JOBSET)
     for owner in metadata.get("ownerReferences") or ():

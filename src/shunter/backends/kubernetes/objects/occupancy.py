@@ -1,14 +1,16 @@
 """Exact books of what pods hold on each node, whoever scheduled them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from shunter.backends.kubernetes.objects.devices import is_device
-from shunter.backends.kubernetes.objects.fleet import Closure, Fleet
+from shunter.backends.kubernetes.objects.fleet import Closure, Fleet, mask_of
 from shunter.backends.kubernetes.objects.nodes import NodeInfo
 from shunter.backends.kubernetes.objects.pods import Demand
 from shunter.backends.kubernetes.objects.quantities import CPU, MEMORY
 from shunter.backends.kubernetes.objects.requests import HostPort
+
+REPELLED = "closed by another pod's anti-affinity"
 
 
 def core_counts(resource: str) -> bool:
@@ -21,6 +23,7 @@ class Occupancy:
         """By node and resource."""
         self._ports: dict[str, list[HostPort]] = defaultdict(list)
         self._held: dict[str, tuple[str, Demand]] = {}
+        self._repelling: set[str] = set()
 
     def hold(self, uid: str, node: str, demand: Demand) -> None:
         """In place of what this pod held before. Call it before a binding is sent."""
@@ -28,10 +31,13 @@ class Occupancy:
         self._held[uid] = node, demand
         self.used[node].update(dict(demand.amounts))
         self._ports[node] += demand.ports
+        if demand.repulsions:
+            self._repelling.add(uid)
 
     def release(self, uid: str) -> None:
         if held := self._held.pop(uid, None):
             node, demand = held
+            self._repelling.discard(uid)
             self.used[node].subtract(dict(demand.amounts))
             for port in demand.ports:
                 self._ports[node].remove(port)
@@ -58,9 +64,23 @@ class Occupancy:
 
         It visits every node. Call it after a refusal, and again when pods have left.
         """
-        closed: dict[str, int] = defaultdict(int)
         together = tuple(demands)
+        closed = defaultdict(int, {REPELLED: self.repelled(fleet, together)})
         for index, node in enumerate(fleet.nodes):
             if cause := self.lack(node, together, counted_too=False):
                 closed[cause] |= 1 << index
-        return tuple((nodes, cause) for cause, nodes in closed.items())
+        return tuple((nodes, cause) for cause, nodes in closed.items() if nodes)
+
+    def repelled(self, fleet: Fleet, demands: Sequence[Demand]) -> int:
+        """A mask of the nodes that bound pods' anti-affinity closes to any of these."""
+        domains = {
+            (rule.topology_key, value)
+            for node, holder in map(self._held.__getitem__, self._repelling)
+            for rule in holder.repulsions
+            if node in fleet.index
+            and any(rule.repels(each.namespace, each.labels) for each in demands)
+            and (value := fleet.nodes[fleet.index[node]].labels.get(rule.topology_key)) is not None
+        }
+        if not domains:
+            return 0
+        return mask_of(not domains.isdisjoint(node.labels.items()) for node in fleet.nodes)

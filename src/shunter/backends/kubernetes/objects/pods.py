@@ -1,6 +1,7 @@
 """What scheduling needs of a Pod, ours or another scheduler's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from shunter.backends.kubernetes.objects import Json
@@ -9,17 +10,23 @@ from shunter.backends.kubernetes.objects.constraints import Constraints, read_co
 from shunter.backends.kubernetes.objects.devices import is_device
 from shunter.backends.kubernetes.objects.gang_markers import Gang, Rank, read_gang, read_rank
 from shunter.backends.kubernetes.objects.quantities import Amounts
+from shunter.backends.kubernetes.objects.repulsion import Repulsion, read_repulsions
 from shunter.backends.kubernetes.objects.requests import HostPort, effective_requests, host_ports
 from shunter.backends.kubernetes.objects.unsupported import unsupported
 from shunter.backends.kubernetes.objects.volumes import claim_names, volume_selectors
 
 
-class Demand(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Demand:
     """All that decides where a pod fits. Alike pods' are equal, and hash alike."""
 
     amounts: tuple[tuple[str, int], ...]
     ports: frozenset[HostPort]
     constraints: Constraints
+    repulsions: tuple[Repulsion, ...] = ()
+    namespace: str = field(default="", compare=False)
+    labels: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """With the namespace, only for other pods' anti-affinity. They differ among alike pods."""
 
     def amount(self, resource: str) -> int:
         return next((amount for name, amount in self.amounts if name == resource), 0)
@@ -65,10 +72,18 @@ def read_pod(pod: Json) -> PodInfo:
         gang = read_gang(metadata, declared)
     except ValueError as error:
         faults.append(str(error))
-    demand = Demand(tuple(sorted(amounts.items())), host_ports(spec), read_constraints(spec))
+    namespace = metadata.get("namespace", "default")
+    demand = Demand(
+        tuple(sorted(amounts.items())),
+        host_ports(spec),
+        read_constraints(spec),
+        read_repulsions(pod),
+        namespace,
+        metadata.get("labels") or {},
+    )
     return PodInfo(
         metadata.get("uid", ""),
-        metadata.get("namespace", "default"),
+        namespace,
         metadata["name"],
         spec.get("nodeName") or "",
         (pod.get("status") or {}).get("phase") in ("Succeeded", "Failed"),
@@ -97,5 +112,5 @@ def with_volumes(
         except ValueError as error:
             faults.append(str(error))
     constraints = pod.demand.constraints._replace(selectors=tuple(selectors))
-    demand = pod.demand._replace(constraints=constraints)
+    demand = replace(pod.demand, constraints=constraints)
     return pod._replace(demand=demand, claims=(), faults=tuple(faults))

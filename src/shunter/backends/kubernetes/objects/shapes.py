@@ -8,13 +8,13 @@ it gets a node of its own when the gang starts, and the core hears of it as held
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
 from itertools import chain, combinations
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from shunter.backends.kubernetes.objects.devices import is_device
 from shunter.backends.kubernetes.objects.fleet import Closure, Fleet, narrow
-from shunter.backends.kubernetes.objects.occupancy import Occupancy, core_counts
+from shunter.backends.kubernetes.objects.occupancy import REPELLED, Occupancy, core_counts
 from shunter.backends.kubernetes.objects.pods import Demand, PodInfo
 from shunter.backends.kubernetes.objects.quantities import CPU, MEMORY, MIB
 from shunter.model.cluster import Placement
@@ -61,10 +61,14 @@ class Shape(NamedTuple):
             part = next(each for each in waiting if _devices(self.demands, each) == len(devices))
             waiting.remove(part)
             guests[node] = list(part)
-            if lack := books.lack(fleet.nodes[node], (self.demands[each] for each in part)):
+            demands = [self.demands[each] for each in part]
+            is_repelled = books.repelled(fleet, demands) >> node & 1
+            if lack := REPELLED if is_repelled else books.lack(fleet.nodes[node], demands):
                 raise ValueError(f"{fleet.nodes[node].name} is a node {lack}")
         for member in layout.apart:
-            allowed = narrow(fleet.everywhere & ~shut, _closures(fleet, [self.demands[member]]))[0]
+            demands = [self.demands[member]]
+            allowed = narrow(fleet.everywhere & ~shut, _closures(fleet, demands))[0]
+            allowed &= ~books.repelled(fleet, demands)
             # The core may have promised any node's CPUs in this pass, so spare those with devices.
             for node in sorted(members(allowed), key=lambda each: bool(fleet.nodes[each].pools)):
                 together = [*guests.get(node, ()), member]
@@ -75,6 +79,10 @@ class Shape(NamedTuple):
                 raise ValueError("no node has room for the gang's member that needs no device")
         names = {each: fleet.nodes[node].name for node, part in guests.items() for each in part}
         return [names[member] for member in range(len(self.demands))]
+
+
+_REMEMBERED = 1024
+_SHAPES: WeakKeyDictionary[Fleet, dict[object, Shape]] = WeakKeyDictionary()
 
 
 def in_rank_order(pods: Iterable[PodInfo]) -> list[PodInfo]:
@@ -92,7 +100,12 @@ def shape_of(pods: Sequence[PodInfo], fleet: Fleet, closed: tuple[Closure, ...] 
     named = [pod.declared.kinds for pod in pods if pod.declared.kinds]
     kinds = frozenset.intersection(*named) if named else None
     most = min(pod.declared.pods_per_node or len(pods) for pod in pods)
-    return _shape(fleet, demands, kinds, most, closed)
+    known, key = _SHAPES.setdefault(fleet, {}), (demands, kinds, most, closed)
+    if (shape := known.get(key)) is None:
+        if len(known) >= _REMEMBERED:
+            known.clear()
+        shape = known[key] = _shape(fleet, *key)
+    return shape._replace(demands=demands)
 
 
 def job_of(job_id: str, submit_s: float, pods: Sequence[PodInfo], shape: Shape) -> Job:
@@ -118,7 +131,6 @@ def job_of(job_id: str, submit_s: float, pods: Sequence[PodInfo], shape: Shape) 
     )
 
 
-@lru_cache(maxsize=1024)
 def _shape(
     fleet: Fleet,
     demands: tuple[Demand, ...],
@@ -184,15 +196,15 @@ def _lay_out(
     closures: list[Closure],
     most_a_node: int,
 ) -> Layout | None:
-    """Workers with devices go on as few nodes as will do, and others on as many."""
+    """On as few nodes as will do. A gang without devices would rather take half of each."""
     nodes = narrow(offering, closures)[0]
     if not nodes:
         return None
     counts = sorted({-(-len(workers) // each) for each in range(1, most_a_node + 1)})
     counts = [each for each in counts if each <= nodes.bit_count()]
     may_ride = narrow(nodes, _closures(fleet, (demands[at] for at in others)))[0] == nodes
-    for share in (_LEFT_BY_DAEMONS, 1.0) if demands[1:] else (1.0,):
-        for count in reversed(counts) if kind == NO_DEVICE else counts:
+    for share in [0.5] * (kind == NO_DEVICE) + [_LEFT_BY_DAEMONS, 1.0]:
+        for count in counts:
             for riders in (others, []) if others and may_ride else ([],):
                 parts = _deal(demands, workers, count, riders)
                 config = _config(fleet, demands, parts, kind, offering, closures)

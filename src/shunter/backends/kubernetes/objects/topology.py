@@ -8,6 +8,7 @@ from shunter.model.fabric import Fabric
 
 _LEAF_LABELS = (
     "shunter/leaf",
+    "fabric.topograph.run/tier-0",
     "network.topology.nvidia.com/leaf",
     "network.topology.nvidia.com/block",
     "cloud.google.com/gce-topology-subblock",
