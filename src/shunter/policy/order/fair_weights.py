@@ -40,7 +40,7 @@ def fair_weights(
 
 
 def _fill(fairness: Fairness, claims: list[_Claim], depth: int) -> list[_Claim]:
-    """In the order of progressive filling, each with its account's use once it is served."""
+    """In the order of progressive filling, each with its account's use as it is served."""
     if depth == len(claims[0].path):
         return sorted(claims)
     groups: dict[Account, list[_Claim]] = {}
@@ -52,6 +52,7 @@ def _fill(fairness: Fairness, claims: list[_Claim], depth: int) -> list[_Claim]:
     for account, group in groups.items():
         holding = max(fairness.holding(account) - sum(claim.held for claim in group), 0.0)
         for claim in _fill(fairness, group, depth + 1):
+            # At its middle, so that a gang is worth what its devices would be one by one.
+            levelled.append(claim._replace(level=fairness.use(account, holding + claim.value / 2)))
             holding += claim.value
-            levelled.append(claim._replace(level=fairness.use(account, holding)))
     return sorted(levelled)

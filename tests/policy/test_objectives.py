@@ -1,0 +1,65 @@
+"""What the default policy aims at, and the trades that it makes for it."""
+
+import pytest
+
+from benchmarks.objectives import MEASURES, outcome
+from shunter.model.events import RunCheckpointed
+from shunter.model.settings import Objective
+from shunter.sim.scenario import Estimates
+from tests.builders import job, replay, row, stays
+from tests.policy.floor import Floor
+from tests.policy.test_similarity import packed_replay
+
+HOUR_S = 3600.0
+
+
+@pytest.mark.parametrize("preemptible", [False, True])
+def test_each_objective_does_best_at_its_own_measure(preemptible):
+    figures = {
+        objective: outcome(objective, preemptible, Estimates.ORACLE, seed=0, jobs=40)
+        for objective in Objective
+    }
+    for own, measure in MEASURES.items():
+        others = [measure(figures[other]) for other in Objective if other is not own]
+        assert measure(figures[own]) < min(others), own
+
+
+@pytest.mark.parametrize("devices", [1, 4])
+@pytest.mark.parametrize(
+    ("busy_s", "stay"), [(100, (100, 1100, "fast")), (8000, (1, 5001, "slow"))]
+)
+def test_a_job_waits_for_a_faster_kind_only_if_it_then_ends_sooner(devices, busy_s, stay):
+    rows = [
+        row("holder", 0, {"fast": busy_s}, devices),
+        row("chooser", 1, {"fast": 1000, "slow": 5000}, devices),
+    ]
+    cluster = f"fast=1x{devices},slow=1x{devices}"
+    assert stays(replay(rows, cluster, "shunter", estimates=Estimates.ORACLE), "chooser") == [stay]
+
+
+@pytest.mark.parametrize(("recent", "stale"), ["ab", "ba"])
+def test_a_small_job_displaces_the_run_that_saved_last(recent, stale):
+    site, now_s = Floor("gpu=1x2", "shunter"), 24 * HOUR_S
+    site.submit(0, job("a", preemptible=True), job("b", preemptible=True))
+    site.tell(now_s - 5 * HOUR_S, RunCheckpointed(site.running[stale].run_id))
+    site.tell(now_s - 120, RunCheckpointed(site.running[recent].run_id))
+    site.submit(now_s, job("small", time_limit_s=60))
+    assert site.stopped == [recent]
+
+
+def test_a_small_job_finds_the_largest_of_more_runs_than_one_review_ranks():
+    site = Floor("gpu=76x8", "shunter")
+    site.submit(0, *(job(str(n), preemptible=True, time_limit_s=1e4) for n in range(600)))
+    site.submit(1, job("largest", 8, preemptible=True, time_limit_s=1e7))
+    site.submit(1000, job("small", time_limit_s=600))
+    site.wait(1600)
+    assert site.stopped == ["largest"]
+
+
+@pytest.mark.parametrize("rounds", [True, False])
+@pytest.mark.parametrize("min_run_s", [5000, 20_000])
+def test_a_slow_pair_is_split_only_after_the_minimum_run_time(rounds, min_run_s):
+    result = packed_replay("shunter", 0.2, settings={"rounds": rounds, "min_run_s": min_run_s})
+    long_stays = [stay for stay in result.stays if stay.end_s - stay.start_s > 3000]
+    first = min(long_stays, key=lambda stay: stay.end_s)
+    assert first.end_s - first.start_s == pytest.approx(min_run_s)
