@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from shunter.formats.clusters import read_cluster
-from shunter.model.replay import Replay
+from shunter.model.replay import JobOutcome, Replay
 from shunter.model.settings import Settings
 from shunter.model.trace import Trace, TraceRow
 from shunter.sim.replay import Simulation
@@ -82,7 +82,8 @@ def contest(
 
     Both want more than their half even without one, so whatever a trick gains is the other's due.
     """
-    chance, rows, wholes = Random(seed), [], {}
+    chance, wholes = Random(seed), {}
+    rows: list[TraceRow] = []
     for whole in range(tasks):
         run_s = chance.uniform(0.5, 1.5) * HOUR_S
         for user in chance.sample(["honest", "gamer"], 2):
@@ -95,15 +96,20 @@ def contest(
     ends_s: dict[str, list[float]] = {user: [] for user in jcts_s}
     for outcome in replay.jobs:
         user, whole = wholes[outcome.job.id]
-        ends_s[user] += [outcome.end_s] * outcome.job.configs[0].devices
+        ends_s[user] += [_end_s(outcome)] * outcome.job.configs[0].devices
         if whole >= 0:
-            jct_s = outcome.end_s - outcome.job.submit_s
+            jct_s = _end_s(outcome) - outcome.job.submit_s
             jcts_s[user][whole] = max(jcts_s[user].get(whole, 0.0), jct_s)
     # Outside this period one user has too little work, and the other may just take what is idle.
     devices = sum(replay.cluster.devices.values())
     from_s = (devices // 2 - 1) * _TASK_GAP_S
     had = received(replay, from_s, min(sorted(own)[-devices] for own in ends_s.values()))
     return {user: Fate(fmean(own.values()), had[user]) for user, own in jcts_s.items()}
+
+
+def _end_s(outcome: JobOutcome) -> float:
+    assert outcome.end_s is not None
+    return outcome.end_s
 
 
 def received(replay: Replay, from_s: float, to_s: float) -> dict[str, float]:
@@ -120,7 +126,8 @@ def gangs_among_small_jobs(
     arena: Arena, owners: int, seed: int, days: float, load: float = 0.95
 ) -> list[TraceRow]:
     """Three four-hour gangs that need a whole kind, in a stream of one-device jobs."""
-    chance, rows, now_s = Random(seed), [], 0.0
+    chance, now_s = Random(seed), 0.0
+    rows: list[TraceRow] = []
     devices = read_cluster(arena.cluster).devices
     speed = sum(count / (SLOW if kind == "slow" else 1) for kind, count in devices.items())
     mean_s = 4 * HOUR_S
@@ -136,6 +143,6 @@ def worst_gang(replay: Replay) -> tuple[float, float]:
     """The longest time that a gang spent off its devices, and the worst slowdown."""
     gangs = [outcome for outcome in replay.jobs if outcome.job.id.startswith("gang")]
     return (
-        max(each.end_s - each.job.submit_s - each.on_devices_s for each in gangs),
-        max((each.end_s - each.job.submit_s) / each.alone_s for each in gangs),
+        max(_end_s(each) - each.job.submit_s - each.on_devices_s for each in gangs),
+        max((_end_s(each) - each.job.submit_s) / each.alone_s for each in gangs),
     )

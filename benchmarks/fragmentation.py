@@ -14,7 +14,7 @@ from shunter.formats.clusters import read_cluster
 from shunter.formats.table import Column, Table, number_column
 from shunter.formats.text_file import read_rows_text
 from shunter.formats.values import parse_count, parse_kinds
-from shunter.model.cluster import Cluster
+from shunter.model.cluster import Cluster, Placement
 from shunter.model.events import JobSubmitted
 from shunter.model.job import NO_DEVICE, WHOLE, Config, Job
 from shunter.model.settings import Settings
@@ -30,6 +30,7 @@ LISTS = {
 }
 SEEDS = range(3)
 
+Kinds = tuple[str, ...]
 Pod = tuple[Config, ...]
 """One configuration for each kind that it accepts."""
 
@@ -43,7 +44,7 @@ def read_pods(name: str) -> list[Pod]:
     """Every pod, with or without times: the replay's reader keeps only those that ran."""
 
     @cache
-    def pod(gpus: int, gpu_milli: int, cpu_milli: int, memory_mib: int, only: tuple) -> Pod:
+    def pod(gpus: int, gpu_milli: int, cpu_milli: int, memory_mib: int, only: Kinds) -> Pod:
         kinds = [kind for kind in cluster().devices if not only or kind in only]
         share = gpu_milli if gpus == 1 else WHOLE
         return tuple(
@@ -83,7 +84,7 @@ def under_tightest_device(pods: Iterator[Pod]) -> float:
     """The baselines' placement, given the choice of every kind that the pod accepts."""
     capacity, allocated = Capacity(cluster()), 0.0
 
-    def room(config, placement):
+    def room(config: Config, placement: Placement) -> tuple[int, int]:
         [(node, devices)] = placement
         load = capacity.load[node][devices[0]] if devices else 0
         return -load, capacity.free_on(node, config.kind)
@@ -106,7 +107,7 @@ def under_cpus_and_gpus(pods: Iterator[Pod]) -> float:
     total, largest, whole = free.sum(axis=1), free.max(axis=1), (free == WHOLE).sum(axis=1)
 
     @cache
-    def accepted(pod):
+    def accepted(pod: Pod) -> np.ndarray:
         kinds = {config.kind for config in pod}
         return np.array([NO_DEVICE in kinds or not kinds.isdisjoint(n.devices) for n in nodes])
 
@@ -121,7 +122,7 @@ def under_cpus_and_gpus(pods: Iterator[Pod]) -> float:
             own = free[node]
             own[np.where(own >= want.share, own, np.inf).argsort()[: want.devices]] -= want.share
             total[node], largest[node], whole[node] = own.sum(), own.max(), (own == WHOLE).sum()
-    return sum(cluster().devices.values()) - total.sum() / WHOLE
+    return float(sum(cluster().devices.values()) - total.sum() / WHOLE)
 
 
 PLACERS: dict[str, Callable[[Iterator[Pod]], float]] = {
