@@ -75,7 +75,7 @@ def sample(quarter: str) -> list[Case]:
                 waited += 1
                 if place < SAMPLE:
                     snapshot = engine.snapshot()._replace(past_use=use.past())
-                    scene = capture(engine.ledger, engine._estimator, Shunter, snapshot)
+                    scene = capture(engine.ledger, simulation.estimator, Shunter, snapshot)
                     reservoir[place : place + 1] = [(event.job.id, scene)]
         return result
 

@@ -3,9 +3,8 @@
 import csv
 import io
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
-from operator import attrgetter
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -14,29 +13,22 @@ from starlette.responses import Response
 from shunter.formats.results import inert
 from shunter.model.reasons import BackingOff, Reason
 from shunter.report import advice as wording
+from shunter.report.queue_tables import queue_table
 from shunter.report.reasons import describe
 from shunter.report.text import as_text
 from shunter.service.access import Caller
 from shunter.service.forecast.figures import Advice, Forecast, Suggestion
 from shunter.service.views import JobPhase, JobView, NodeView, UsageView
 
-_VIEW_FIELDS = attrgetter(*(each.name for each in fields(JobView)))
 _TELLING_FIRST = [JobPhase(name) for name in ("running", "stopping", "waiting", "held")]
 _TEXT_COLUMNS = {"user", "team", "model"}
 
 
-@dataclass(slots=True)
-class Job(JobView):
-    reason_type: str | None = None
-    reason_words: str = ""
-    forecast: Forecast | None = None
-
-
-@dataclass(slots=True)
-class Status(Job):
+@dataclass
+class Status(JobView):
     """An array has the state of a task that has not ended, else of the first that went wrong."""
 
-    tasks: list[Job] = field(default_factory=list)
+    tasks: list[JobView] = field(default_factory=list)
 
 
 @dataclass
@@ -49,7 +41,7 @@ class Tip:
 @dataclass
 class Queue:
     now_s: float
-    jobs: list[Job]
+    jobs: list[JobView]
     more: bool
     suggestions: list[Tip]
 
@@ -80,7 +72,7 @@ class Changed:
 
 @dataclass
 class History:
-    jobs: list[Job]
+    jobs: list[JobView]
 
 
 @dataclass
@@ -104,30 +96,40 @@ def _writer(kind: type) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
 
 
-def jobs_of(views: list[JobView], caller: Caller, now_s: float) -> list[Job]:
-    worded: dict[Reason | None, tuple[Any, ...]] = {None: ()}
-    jobs = []
+def jobs_of(views: list[JobView], caller: Caller, now_s: float) -> list[JobView]:
+    """Words their reasons, in place."""
+    worded: dict[Reason, tuple[str, str]] = {}
     for view in views:
-        if isinstance(view.reason, BackingOff) and not (
-            caller.is_admin or caller.name == view.user
-        ):
+        if not (reason := view.reason):
+            continue
+        if isinstance(reason, BackingOff) and not (caller.is_admin or caller.name == view.user):
             # It may quote the command.
-            view.reason = replace(view.reason, error="")
-        if (words := worded.get(reason := view.reason)) is None:
-            assert reason
+            reason = view.reason = replace(reason, error="")
+        if (words := worded.get(reason)) is None:
             words = worded[reason] = (type(reason).__name__, describe(reason, now_s))
-        jobs.append(Job(*_VIEW_FIELDS(view), *words))
-    return jobs
+        view.reason_type, view.reason_words = words
+    return views
 
 
-def status_of(job_id: str, jobs: list[Job]) -> Status:
-    def rank(job: Job) -> int:
+def table_of(queue: Queue) -> str:
+    """Uses up the queue. Sent as JSON, a long one would take longer to parse than to print."""
+    jobs = [*map(vars, queue.jobs)]
+    shared = {id(job["forecast"]): job["forecast"] for job in jobs}
+    plain = {key: forecast and asdict(forecast) for key, forecast in shared.items()}
+    for job in jobs:
+        job["forecast"] = plain[id(job["forecast"])]
+    tips = [*map(vars, queue.suggestions)]
+    return queue_table(vars(queue) | {"jobs": jobs, "suggestions": tips})
+
+
+def status_of(job_id: str, jobs: list[JobView]) -> Status:
+    def rank(job: JobView) -> int:
         if job.state.has_ended:
             return len(_TELLING_FIRST) + (job.state is JobPhase.FINISHED)
         return _TELLING_FIRST.index(job.state)
 
     telling = min(jobs, key=rank)
-    status = Status(*(getattr(telling, each.name) for each in fields(Job)))
+    status = Status(**vars(telling))
     if not telling.state.has_ended:
         status.exit_code = None
     if len(jobs) > 1 or telling.id.count("_") > job_id.count("_"):
@@ -146,7 +148,7 @@ def outlook_of(advice: Advice | None, now_s: float) -> Outlook:
     return Outlook(now_s, advice.forecast, advice.suggestions, [*_advice_lines(advice, now_s)])
 
 
-def why_of(job: Job, advice: Advice | None, now_s: float) -> Why:
+def why_of(job: JobView, advice: Advice | None, now_s: float) -> Why:
     return Why(
         **vars(outlook_of(advice, now_s)),
         id=job.id,

@@ -58,6 +58,6 @@ def _first_fault(error: RequestValidationError) -> str:
         return "a job's id is a number such as 71, or 71_3 for a task of an array"
     place = ".".join(ascii(step).strip("'")[:_STEP_CHARACTERS] for step in fault["loc"][1:])
     cause: str = fault["msg"].removeprefix("Value error, ").replace(" after validation", "")
-    if "surrogates not allowed" in cause:
+    if fault["type"] == "string_unicode":
         cause = "is not UTF-8"
     return f"{place}: {cause}" if place else cause

@@ -2,12 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import Callable
-from typing import Annotated
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any
 
 from anyio import CapacityLimiter, move_on_after
 from anyio.to_thread import run_sync
 from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import PlainTextResponse
+from fastapi.routing import APIRoute
+from pydantic import ValidationError
 
 from shunter.api import answers
 from shunter.api.access import Calling
@@ -31,15 +34,42 @@ _FORECAST_WAIT_S = 2.0
 _TIP_WAIT_S = 0.5
 
 
+class _SubmitRoute(APIRoute):
+    """A valid body skips FastAPI's general reading, which took a third of a submission's time."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        general = super().get_route_handler()
+
+        async def handle(request: Request) -> Response:
+            if request.headers.get("content-type") != "application/json":
+                return await general(request)
+            try:
+                submission = Submission.model_validate_json(await request.body())
+            except ValidationError:
+                return await general(request)
+            response: Response = await self.endpoint(request.state.caller, submission)
+            return response
+
+        return handle
+
+
 def queue_routes(service: Service) -> APIRouter:
     routes = APIRouter(prefix="/v1", tags=["jobs"])
     # Calls that wait for a forecast have threads of their own, and so hold up no others.
     slow = CapacityLimiter(_FORECAST_THREADS)
 
-    @routes.post("/jobs", status_code=201, response_model=Receipt)
     async def submit(caller: Calling, submission: Submission) -> Response:
-        receipt = await run_sync(service.submit, caller, submission)
+        receipt = await asyncio.wrap_future(service.submit_soon(caller, submission))
         return answer(receipt, 200 if receipt.repeated else 201)
+
+    routes.add_api_route(
+        "/jobs",
+        submit,
+        methods=["POST"],
+        status_code=201,
+        response_model=Receipt,
+        route_class_override=_SubmitRoute,
+    )
 
     @routes.post("/dry-run", response_model=answers.Outlook)
     async def dry_run(caller: Calling, submission: Submission) -> Response:
@@ -51,6 +81,18 @@ def queue_routes(service: Service) -> APIRouter:
         caller: Calling, user: Name | None = None, limit: Limit = None, forecast: bool = True
     ) -> Response:
         """Running jobs, then the rest in submit order, with suggestions for the caller's next."""
+        return answer(await look(caller, user, limit, forecast))
+
+    @routes.get("/jobs.txt", response_class=PlainTextResponse)
+    async def table(
+        caller: Calling, user: Name | None = None, limit: Limit = None, forecast: bool = True
+    ) -> str:
+        """The same, for people to read. Its layout may change."""
+        return await run_sync(answers.table_of, await look(caller, user, limit, forecast))
+
+    async def look(
+        caller: Caller, user: str | None, limit: int | None, forecast: bool
+    ) -> answers.Queue:
         views = await run_sync(service.queue, caller, user, limit and limit + 1)
         jobs = await run_sync(answers.jobs_of, views[:limit], caller, time.time())
         tips = []
@@ -68,7 +110,7 @@ def queue_routes(service: Service) -> APIRouter:
                         service.why, caller, first.id, limiter=slow, abandon_on_cancel=True
                     )
                     tips = answers.tips_of(first.id, why[1])
-        return answer(answers.Queue(time.time(), jobs, len(views) > len(jobs), tips))
+        return answers.Queue(time.time(), jobs, len(views) > len(jobs), tips)
 
     @routes.get("/jobs/{job}/why", response_model=answers.Why)
     async def why(caller: Calling, job: JobId) -> Response:

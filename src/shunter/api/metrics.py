@@ -48,9 +48,15 @@ def _counters(counts: Counters) -> Iterator[Metric]:
         if state.has_ended:
             ended.add_metric([state.value], counts.ended.get(state, 0))
     yield ended
+    text = "Work that has to be done again."
+    lost = CounterMetricFamily("shunter_lost_device_seconds", text, labels=["kind"])
+    for kind, lost_s in counts.lost_device_s.items():
+        lost.add_metric([kind], lost_s)
+    yield lost
     for name, text, count, total in (
         ("admission_wait_seconds", "From eligible to started.", counts.first_starts, counts.wait_s),
         ("cycle_duration_seconds", "The scheduler's passes.", counts.passes, counts.pass_s),
+        ("estimate_error_ratio", "Of run times; 0 to 1.", counts.estimates, counts.estimate_error),
     ):
         yield SummaryMetricFamily(f"shunter_{name}", text, count, total)
 

@@ -26,6 +26,11 @@ class Training(NamedTuple):
         """The whole job's. Without a batch size, a step is a sample."""
         return self.steps and self.steps * (self.batch_size or 1)
 
+    def in_core_terms(self, devices: int) -> tuple[int | None, float | None]:
+        """The core takes a fixed job's batch as one device's, and its steps as all devices'."""
+        size = self.batch_size and ceil(self.batch_size / (1 if self.elastic else devices))
+        return size, self.samples and self.samples / (size or 1)
+
     def batch(self, start: Start) -> Batch | None:
         devices = start.config.devices
         if self.elastic and start.batch_size:

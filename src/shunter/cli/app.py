@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
 from collections.abc import Collection
@@ -13,13 +14,14 @@ from shunter.model.errors import InputError
 if TYPE_CHECKING:
     import typer
 
+_CLIENTS = "Use a service"
 _MODULES: dict[str, dict[str, tuple[str, ...]]] = {
     "Replay and estimate": {
         "replay": ("simulate", "compare"),
         **{name: (name,) for name in ("generate", "interleave", "profile", "profiles", "estimate")},
     },
     "Run jobs": {"run": ("run",), "serve": ("serve",), "check_config": ("check_config",)},
-    "Use a service": {
+    _CLIENTS: {
         "submit": ("submit",),
         "jobs": ("queue", "status", "why", "logs", "wait", "cancel", "hold", "release", "history"),
         "cluster": ("nodes", "drain", "undrain", "usage"),
@@ -50,16 +52,23 @@ def _app(wanted: Collection[str]) -> "typer.Typer":
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=word, rich_help_panel=panel)
         else:
-            # What follows a job's program is that program's own.
-            settings = {"allow_interspersed_args": word != "submit"}
+            settings = {"allow_interspersed_args": _is_interspersed(word)}
             app.command(word, rich_help_panel=panel, context_settings=settings)(command)
     return app
+
+
+def _is_interspersed(word: str) -> bool:
+    """What follows a job's program is that program's own."""
+    return word != "submit"
 
 
 def main() -> None:
     # Imports make few cycles, and at exit none is worth looking for.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        # A name may hold letters that this terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _run(sys.argv[1:])
     except BrokenPipeError:
@@ -74,12 +83,22 @@ def main() -> None:
 
 
 def _run(words: list[str]) -> None:
-    if words in (["queue"], ["queue", "--json"]):
-        # People and scripts poll these two, and loading the parser is most of their time.
+    if words[:1] == ["queue"] and {*words[1:]} <= {"--all", "--json"}:
+        # People and scripts poll this, and loading the parser is most of its time.
         from shunter.cli.listing import print_queue
 
-        print_queue(as_json="--json" in words)
+        print_queue(every="--all" in words, as_json="--json" in words)
         sys.exit(0)
+    panel, module, name = _HOMES.get(words[0] if words else "", ("", "", ""))
+    if panel == _CLIENTS and name != "token":
+        from shunter.cli.quick import plain_arguments
+
+        command = getattr(import_module(f"shunter.cli.{module}"), name)
+        given = plain_arguments(command, words[1:], interspersed=_is_interspersed(name))
+        if given is not None:
+            command(**given)
+            sys.stdout.flush()
+            sys.exit(0)
     _app([word for word in words[:1] if word in _HOMES] or _HOMES)(prog_name="shunter")
 
 

@@ -85,10 +85,10 @@ def wait(
                 ended = client.wait(job, left_s)
             except TimeoutError as error:
                 warn(str(error))
-                raise typer.Exit(_TIMED_OUT) from None
+                sys.exit(_TIMED_OUT)
             show(ended, as_json, _outcome)
             code = code or ended["exit_code"]
-    raise typer.Exit(code)
+    sys.exit(code)
 
 
 def cancel(jobs: Jobs, as_json: AsJson = False) -> None:
@@ -143,7 +143,7 @@ def _change(
     """One refusal does not spare the other jobs."""
     changed, refused = [], []
     with service() as client:
-        for job in jobs:
+        for job in dict.fromkeys(jobs):
             try:
                 changed += call(client, job)["changed"]
             except Refused as error:
@@ -153,4 +153,4 @@ def _change(
         named = " ".join(changed) if len(changed) <= 20 else f"{len(changed):,} jobs"
         show({"changed": changed, "refused": refused}, as_json, lambda _: f"{verb} {named}")
     if refused:
-        raise typer.Exit(2)
+        sys.exit(2)

@@ -3,7 +3,6 @@
 import sys
 
 from shunter.cli.asking import service
-from shunter.report.queue_tables import queue_table
 
 ROWS_SHOWN = 200
 
@@ -22,4 +21,4 @@ def print_queue(
             print()
         else:
             limit = limit or (None if every else ROWS_SHOWN)
-            print(queue_table(client.queue(user=user, limit=limit, forecast=forecast)))
+            print(client.queue_text(user=user, limit=limit, forecast=forecast))

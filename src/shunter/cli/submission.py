@@ -42,8 +42,32 @@ def assemble(
         kind, _, name = place.rpartition(":")
         if not has_value:
             raise InputError(f"--env: {quoted(text)} is not NAME=VALUE")
+        if name.startswith(("CUDA_", "SHUNTER_")):
+            from shunter.backends.local.environment import RESERVED  # Slow to import.
+
+            if name in RESERVED:
+                raise InputError(f"--env: Shunter sets {name} itself")
         (_alternative(fields, kind, "env") if kind else fields).setdefault("env", {})[name] = value
+    if not os.environ.get("SHUNTER_URL") and (absent := _first_absent(fields, workdir)):
+        # No refusal, because an earlier job may yet make it.
+        warn(f"{absent}; the job fails if that is still so when it starts")
     return fields
+
+
+def _first_absent(fields: Fields, workdir: Path) -> str:
+    """Its owner would otherwise learn of it only after the wait."""
+    log_folder = os.path.dirname(fields.get("output", "/"))  # noqa: PTH120
+    for folder in (str(workdir), "/" if "%" in log_folder else log_folder):
+        if not os.path.isdir(folder):  # noqa: PTH112
+            return f"there is no folder {folder}"
+    for own in fields.get("kinds", {}).values() or [{}]:
+        program = own.get("command", fields["command"])[0]
+        path = (fields["env"] | own.get("env", {})).get("PATH", os.defpath)
+        places = os.pathsep.join(str(workdir / place) for place in path.split(os.pathsep))
+        if not shutil.which(str(workdir / program) if "/" in program else program, path=places):
+            advice = " (give a command's words unquoted, or use sh -c)" * (" " in program)
+            return f"there is no command {quoted(program)}{advice}"
+    return ""
 
 
 def _find_script(command: list[str], folder: Path) -> tuple[list[str], Script]:

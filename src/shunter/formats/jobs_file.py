@@ -236,10 +236,7 @@ class _Job(_Configuration):
         training = Training(
             self.batch_size.least if self.batch_size else None, self.steps, self.elastic
         )
-        batch_size = training.batch_size
-        if batch_size and not training.elastic:
-            # The core takes a fixed job's batch as one device's, and its steps as all devices'.
-            batch_size = ceil(batch_size / self.size.least)
+        batch_size, steps = training.in_core_terms(self.size.least)
         job = Job(
             self.name,
             submit_s=0.0,
@@ -251,7 +248,7 @@ class _Job(_Configuration):
             preemptible=self.preemptible,
             model=self.model,
             batch_size=batch_size,
-            steps=training.samples and training.samples / (batch_size or 1),
+            steps=steps,
             elastic=training.elastic,
             device_memory_mib=self.device_memory,
             traffic=self.traffic,

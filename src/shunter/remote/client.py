@@ -73,6 +73,13 @@ class Client:
         query = {"user": user, "limit": limit, "forecast": forecast}
         return self._transport.call("GET", "/v1/jobs", query, None)[1]
 
+    def queue_text(
+        self, *, user: str | None = None, limit: int | None = None, forecast: bool = True
+    ) -> str:
+        """The same, as the table that the command prints."""
+        query = {"user": user, "limit": limit, "forecast": forecast}
+        return self._transport.call("GET", "/v1/jobs.txt", query, None)[1].decode()
+
     def status(self, job: str) -> Answer:
         return self._get(_job(job))
 

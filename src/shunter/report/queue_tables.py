@@ -22,8 +22,8 @@ def queue_table(queue: Answer) -> str:
             *_identity(job),
             job["request"],
             _brief(job["ran_s"]) if job["ran_s"] else "",
-            _range(job["forecast"] and job["forecast"]["start"], now_s),
-            _range(job["forecast"] and job["forecast"]["finish"], now_s),
+            _range(span, now_s) if (span := job["forecast"] and job["forecast"]["start"]) else "",
+            _range(span, now_s) if (span := job["forecast"] and job["forecast"]["finish"]) else "",
             _note(job),
         )
         for job in jobs
@@ -170,9 +170,7 @@ def _used(used: float, total: float | None, unit: int) -> str:
     return "" if total is None else f"{round(used / unit, 1):g}/{round(total / unit, 1):g}"
 
 
-def _range(span: Answer | None, now_s: float) -> str:
-    if not span:
-        return ""
+def _range(span: Answer, now_s: float) -> str:
     early = _brief(max(span["early_s"] - now_s, 0))
     if span["late_s"] is None:
         return f"over {early}"

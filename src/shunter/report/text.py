@@ -20,7 +20,20 @@ def as_output(text: str) -> str:
 
 def columns(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """Leaves out empty columns. Rich would take many seconds over a long queue."""
-    cells = [[*map(as_text, column)] for column in zip(header, *rows, strict=True)]
-    cells = [column for column in cells if any(column[1:])]
-    line = "  ".join(f"%-{max(map(len, column))}s" for column in cells)
-    return "\n".join((line % row).rstrip() for row in zip(*cells, strict=True))
+    cells = [_padded(column) for column in zip(header, *rows, strict=True) if any(column[1:])]
+    return "\n".join(map(str.rstrip, map("  ".join, zip(*cells, strict=True))))
+
+
+def _padded(column: Sequence[str]) -> list[str]:
+    """Most cells repeat, so each text is worked out once."""
+    shown = {cell: as_text(cell) for cell in set(column)}
+    widths = {cell: len(text) if text.isascii() else _width(text) for cell, text in shown.items()}
+    widest = max(widths.values())
+    padded = {cell: text + " " * (widest - widths[cell]) for cell, text in shown.items()}
+    return [*map(padded.__getitem__, column)]
+
+
+def _width(text: str) -> int:
+    from rich.cells import cell_len
+
+    return cell_len(text)

@@ -19,13 +19,17 @@ Environments = dict[str, dict[str, str]]
 """What each kind adds, and under the empty name the submitter's own."""
 
 _NO_GROUP = 65534
+_ANY_KIND = {BEST_AVAILABLE: Alternative()}
 
 
-def split_secrets(submission: Submission) -> tuple[Submission, Environments]:
+def without_secrets(submission: Submission) -> Submission:
     kinds = {kind: own.model_copy(update={"env": {}}) for kind, own in submission.kinds.items()}
     public = {"env": {}, "kinds": kinds, "array": submission.array[:1], "key": None}
-    added = {kind.lower(): own.env for kind, own in submission.kinds.items()}
-    return submission.model_copy(update=public), {"": submission.env, **added}
+    return submission.model_copy(update=public)
+
+
+def environments_of(submission: Submission) -> Environments:
+    return {"": submission.env} | {kind.lower(): own.env for kind, own in submission.kinds.items()}
 
 
 def request_of(spec: Spec) -> JobRequest:
@@ -39,8 +43,7 @@ def request_of(spec: Spec) -> JobRequest:
             max_device_batch=body.max_batch_per_device,
         )
     training = Training(body.batch_size, body.steps, elastic)
-    # The core takes a fixed job's batch as one device's, and its steps as all devices'.
-    batch_size = body.batch_size and ceil(body.batch_size / (1 if elastic else body.devices))
+    batch_size, steps = training.in_core_terms(body.devices)
     job = Job(
         spec.id,
         spec.submit_s,
@@ -52,11 +55,11 @@ def request_of(spec: Spec) -> JobRequest:
         preemptible=body.preemptible,
         model=body.model or None,
         batch_size=batch_size,
-        steps=training.samples and training.samples / (batch_size or 1),
+        steps=steps,
         elastic=elastic,
         device_memory_mib=body.device_memory_mib,
     )
-    kinds = body.kinds or {BEST_AVAILABLE: Alternative()}
+    kinds = body.kinds or _ANY_KIND
     options = {kind.lower(): _option(body, own, training) for kind, own in kinds.items()}
     return JobRequest(job, options, body.pack)
 

@@ -9,7 +9,7 @@ from sqlite3 import Connection
 from shunter.backends.request import BEST_AVAILABLE
 from shunter.engine.engine import Engine
 from shunter.service.access import Caller, team_for
-from shunter.service.binding import split_secrets
+from shunter.service.binding import environments_of, without_secrets
 from shunter.service.errors import Conflict, Forbidden, Refused, ServiceError, Unavailable
 from shunter.service.register import Register
 from shunter.service.setup import Setup
@@ -40,7 +40,7 @@ class Intake:
         if os.geteuid() not in (0, caller.uid):
             raise Forbidden("this service is not root, so it runs only its owner's jobs")
         team = team_for(caller, submission, self._setup.settings.teams)
-        body, size = split_secrets(submission)[0], len(submission.array) or 1
+        body, size = without_secrets(submission), len(submission.array) or 1
         spec = Spec(0, caller.uid, caller.name, team, self._register.now_s, size, body)
         spec.bound = self._setup.bind(spec)
         if refusal := self._engine.refusal(spec.bound.job):
@@ -95,7 +95,7 @@ class Intake:
         spec = self.check(caller, submission)
         if len(self._register.tasks) + len(added) + spec.size > MAX_LIVE_JOBS:
             raise Unavailable(f"the queue is full: it holds at most {MAX_LIVE_JOBS:,} jobs")
-        number = writes.add_submission(db, spec, split_secrets(submission)[1], key, digest)
+        number = writes.add_submission(db, spec, environments_of(submission), key, digest)
         spec.number, body = number, spec.body
         fate = Fate.HELD if body.hold else None
         eligible_s = None if fate or body.dependencies or body.throttle else spec.submit_s

@@ -45,7 +45,7 @@ def scene_of(
 
 def still_true(forecast: Forecast, task: Task | None) -> Forecast:
     """A forecast may be older than its job's hold, or its start."""
-    if task and task.is_held:
+    if task and task.fate and task.is_held:
         return Forecast(withheld=Withheld.HELD)
     if forecast.start and task and task.phase is JobPhase.RUNNING:
         return replace(forecast, start=None)

@@ -140,7 +140,7 @@ class Reporter:
         return view
 
     def _reason(self, task: Task) -> Reason | None:
-        if task.is_held:
+        if task.fate and task.is_held:
             return Held(task.error or ("by an admin" if task.fate is Fate.HELD_BY_ADMIN else ""))
         if task.run:
             return WaitingForExit(task.id) if task.run.stopping and not task.fate else None

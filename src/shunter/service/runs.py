@@ -3,11 +3,14 @@
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from signal import SIGKILL
 
 from shunter.backends.base import Exit
 from shunter.engine.engine import Step
+from shunter.estimate.estimator import Estimator
 from shunter.model.commands import Start, Stop
-from shunter.model.events import Event, Outcome, RunEnded, RunProgressed
+from shunter.model.events import Event, Outcome, RunCheckpointed, RunEnded, RunProgressed
+from shunter.model.job import Way
 from shunter.model.records import JobRefused, PlanRejected
 from shunter.service.board import JobStatus, Stay
 from shunter.service.measurements import measured_references
@@ -15,17 +18,19 @@ from shunter.service.register import Register
 from shunter.service.setup import Setup
 from shunter.service.tasks import Fate, LiveRun, Task
 
+_KILLED = 128 + SIGKILL
 _REPORTS_KEPT = 100
 _LONGEST_ERROR = 1000
 MISFIT = "the cluster or its team's quotas have changed, and no longer have room for it"
 
 
 class Runs:
-    def __init__(self, register: Register, setup: Setup) -> None:
+    def __init__(self, register: Register, setup: Setup, estimator: Estimator) -> None:
         self.tasks: dict[int, Task] = {}
         """By the id of the run that each has."""
         self._register = register
         self._setup = setup
+        self._estimator = estimator
 
     def note_step(self, step: Step) -> None:
         register = self._register
@@ -50,6 +55,10 @@ class Runs:
                 self._register.events.append(event)
                 if isinstance(event, RunProgressed) and event.run_id in self.tasks:
                     self._progress(self.tasks[event.run_id], event)
+                elif isinstance(event, RunCheckpointed) and event.run_id in self.tasks:
+                    run = self.tasks[event.run_id].run
+                    assert run
+                    run.saved_s = self._register.now_s
             elif event.run_id in self.tasks:
                 self._register.outbox.exits.append(event.run_id)
                 self.end(event, exit_of(event.run_id))
@@ -74,6 +83,8 @@ class Runs:
             register.counters.preemptions += 1
         elif task.fate is Fate.CANCELLED:
             task.exit_code = exit.code
+        if run.start.sample is None:
+            self._count(task, run, event.outcome, exit)
         if not task.offered:
             register.set_aside(task)
 
@@ -91,6 +102,8 @@ class Runs:
             if task.start_s is None:
                 task.start_s = register.now_s
                 counters.first_starts += 1
+                way = Way(start.config, start.batch_size)
+                run.stay.expected = self._estimator.total(task.job(), way)
                 counters.wait_s += register.now_s - (task.eligible_s or register.now_s)
         if start.packed and (partner := self._partner(task)) and partner.run:
             run.stay.partners = [partner.id]
@@ -146,6 +159,19 @@ class Runs:
             status, names = JobStatus(task.job(), stays=[stay]), self._setup.hardware_names
             found = measured_references([status], launches, names, os.uname().nodename)
             register.outbox.measured.append(found)
+
+    def _count(self, task: Task, run: LiveRun, outcome: Outcome, exit: Exit) -> None:
+        counters, stay, config = self._register.counters, run.stay, run.start.config
+        if outcome is Outcome.COMPLETED and stay.expected:
+            counters.estimates += 1
+            shorter_s, longer_s = sorted([stay.expected.value, exit.ran_s])
+            counters.estimate_error += 1 - shorter_s / longer_s
+        resumes = task.spec.body.preemptible
+        has_saved = resumes and outcome is Outcome.STOPPED and exit.code != _KILLED
+        if not (has_saved or task.phase.has_ended or outcome is Outcome.NOT_STARTED):
+            kept_s = max(run.saved_s - stay.start_s, 0.0) if resumes else 0.0
+            lost = counters.lost_device_s
+            lost[config.kind] = lost.get(config.kind, 0) + config.size * max(exit.ran_s - kept_s, 0)
 
     def _conclude(self, task: Task, event: RunEnded, exit: Exit) -> None:
         # A command's name, and so its error, may hold bytes that are not text.

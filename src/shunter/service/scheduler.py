@@ -34,8 +34,10 @@ class Scheduler:
         self.setup, self.database = setup, database
         self.reads = Reads(database.connection)
         self.register = Register()
-        self.runs = Runs(self.register, setup)
         self.estimator = Estimator(setup.cluster, setup.settings, setup.references)
+        # Rating unlike GPUs takes a second, which is better spent now than at the first job.
+        _ = self.estimator.kinds
+        self.runs = Runs(self.register, setup, self.estimator)
         self.engine = Engine(setup.cluster, setup.policy, self.estimator, live=True)
         launches = TaskLaunches(self.register.tasks, self.reads.environments, setup.family)
         self.backend = setup.backend(launches)

@@ -5,9 +5,10 @@ A job's id may be an array's, which stands for all its tasks. Refusals are Servi
 
 import io
 from collections.abc import Iterable
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Self
 
@@ -45,6 +46,8 @@ class Service:
     def __init__(self, setup: Setup, state: Path) -> None:
         """Takes the state's lock, adopts the runs that it finds, and begins to schedule."""
         self.cluster = setup.cluster
+        self._knows_models = False
+        self._loader = ThreadPoolExecutor(1, "models")
         with ExitStack() as stack:
             self._database = Database(state)
             stack.callback(self._database.close)
@@ -78,10 +81,23 @@ class Service:
         return self._writer.has_crashed
 
     def submit(self, caller: Caller, submission: Submission) -> Receipt:
-        return self._writer.submit(caller, submission)
+        return self.submit_soon(caller, submission).result()
+
+    def submit_soon(self, caller: Caller, submission: Submission) -> Future[Receipt]:
+        """Does not block."""
+        if self._knows_models or not (submission.model or submission.is_elastic):
+            return self._writer.submit(caller, submission)
+
+        def load_and_submit() -> Receipt:
+            self._load_models()
+            return self._writer.submit(caller, submission).result()
+
+        return self._loader.submit(load_and_submit)
 
     def dry_run(self, caller: Caller, submission: Submission) -> Advice:
         """Refuses as `submit` would. An array is forecast by its first task."""
+        if submission.model or submission.is_elastic:
+            self._load_models()
         spec = self._writer.read(partial(self._writer.intake.check, caller, submission))
         scene = partial(scene_of, self._scheduler, self._writer, [spec.id], spec)
         return self._forecaster.trial(spec.id, scene, _ADVICE_WAIT_S)
@@ -188,6 +204,11 @@ class Service:
             return Health(alive=False, ready=False, problem="the scheduler has stopped")
         trouble = self._writer.read(self._scheduler.trouble)
         return Health(alive=True, ready=not trouble, problem=trouble)
+
+    def _load_models(self) -> None:
+        """It takes a second, for which the writer would otherwise start no job."""
+        import_module("shunter.estimate.training")
+        self._knows_models = self._scheduler.estimator.pairs is not None
 
     def _set_drained(self, caller: Caller, node: str, note: str | None) -> NodeView:
         self._writer.change(partial(self._controls.drain, caller, node, note))

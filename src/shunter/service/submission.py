@@ -1,6 +1,7 @@
 """What a user hands to the service, and the limits on it."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
@@ -25,15 +26,28 @@ _YEAR_S = 366 * 86400
 def _passable(text: str) -> str:
     if "\0" in text:
         raise ValueError("holds a NUL character")
-    if len(text.encode()) > MAX_WORD_BYTES:
+    try:
+        size = len(text.encode())
+    except UnicodeEncodeError:
+        raise ValueError("is not UTF-8") from None
+    if size > MAX_WORD_BYTES:
         raise ValueError(f"is over {MAX_WORD_BYTES:,} bytes")
     return text
 
 
-def _variable(name: str) -> str:
-    if not name or "=" in name:
+def _variables(env: dict[str, str]) -> dict[str, str]:
+    """All at once, as a check for each would take longer than the rest of a submission."""
+    if "" in env or "=" in "".join(env):
         raise ValueError("a variable's name is not empty and holds no =")
-    return name
+    with suppress(ValueError):
+        _passable("".join([*env, *env.values()]))
+        return env
+    for name, value in env.items():
+        try:
+            _passable(name), _passable(value)
+        except ValueError as error:
+            raise ValueError(f"{name[:40]!a} {error}") from None
+    return env
 
 
 def _absolute(path: str) -> str:
@@ -46,9 +60,7 @@ Word = Annotated[str, AfterValidator(_passable)]
 Name = Annotated[str, Field(max_length=MAX_NAME_CHARACTERS), AfterValidator(_passable)]
 AbsolutePath = Annotated[Word, Field(max_length=4096), AfterValidator(_absolute)]
 Command = Annotated[list[Word], Field(min_length=1, max_length=MAX_ARGUMENTS)]
-Environment = Annotated[
-    dict[Annotated[Word, AfterValidator(_variable)], Word], Field(max_length=MAX_VARIABLES)
-]
+Environment = Annotated[dict[str, str], Field(max_length=MAX_VARIABLES), AfterValidator(_variables)]
 Kind = Annotated[str, Field(pattern=r"^\w[\w.-]*$", max_length=MAX_NAME_CHARACTERS)]
 JobId = Annotated[str, Field(pattern=JOB_ID)]
 """`71`, or `71_3` for a task of an array. An array's own id stands for all its tasks."""
@@ -134,7 +146,7 @@ class Submission(_Part):
     def _faults(self) -> Iterator[str]:
         parts = self.kinds.values()
         counts = [each.devices or self.devices for each in parts] or [self.devices]
-        if sum(len(word.encode()) + 1 for word in self._words()) > MAX_TEXT_BYTES:
+        if len(" ".join(self._words()).encode()) >= MAX_TEXT_BYTES:
             yield f"the command and environment are over {MAX_TEXT_BYTES // 1024} KiB"
         if len(set(self.array)) < len(self.array):
             yield "the array repeats an index"
@@ -153,7 +165,9 @@ class Submission(_Part):
         if self.pack and min(counts) > 1:
             yield "only a job that can run on one device can share it"
 
-    def _words(self) -> Iterator[str]:
+    def _words(self) -> list[str]:
+        words: list[str] = []
         parts: list[Submission | Alternative] = [self, *self.kinds.values()]
         for part in parts:
-            yield from (*(part.command or ()), *(part.sample or ()), *part.env, *part.env.values())
+            words += (*(part.command or ()), *(part.sample or ()), *part.env, *part.env.values())
+        return words

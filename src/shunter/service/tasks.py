@@ -63,6 +63,8 @@ class Spec:
 class LiveRun:
     stay: Stay
     stopping: bool = False
+    saved_s: float = 0.0
+    """When it last reported a checkpoint."""
 
     @property
     def start(self) -> Start:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from shunter.model.reasons import Reason
+from shunter.service.forecast.figures import Forecast
 
 
 class JobPhase(StrEnum):
@@ -20,7 +21,7 @@ class JobPhase(StrEnum):
         return self in (JobPhase.FINISHED, JobPhase.FAILED, JobPhase.CANCELLED)
 
 
-@dataclass(slots=True)
+@dataclass
 class JobView:
     id: str
     name: str
@@ -55,6 +56,10 @@ class JobView:
     """This and the next two are only in `status`, and only for its owner or an admin."""
     workdir: str | None = None
     log: str | None = None
+    reason_type: str | None = None
+    """This and the next two are added by the API."""
+    reason_words: str = ""
+    forecast: Forecast | None = None
 
 
 @dataclass(slots=True)
@@ -123,6 +128,11 @@ class Counters:
     first_starts: int = 0
     wait_s: float = 0.0
     """Summed over the first starts."""
+    lost_device_s: dict[str, float] = field(default_factory=dict)
+    """By kind: the time of work that has to be done again."""
+    estimates: int = 0
+    estimate_error: float = 0.0
+    """Summed over the estimates, each over the larger of itself and the true time."""
     passes: int = 0
     pass_s: float = 0.0
     """Summed over the passes."""

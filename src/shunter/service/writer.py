@@ -38,8 +38,8 @@ class Writer:
         self._thread = Thread(target=self._run, name="writer")
         self._thread.start()
 
-    def submit(self, caller: Caller, submission: Submission) -> Receipt:
-        return self._post(self._submissions, (caller, submission)).result()
+    def submit(self, caller: Caller, submission: Submission) -> Future[Receipt]:
+        return self._post(self._submissions, (caller, submission))
 
     def change(self, work: Callable[[], None]) -> None:
         """Returns once the change, and what the engine made of it, is stored."""
@@ -67,7 +67,9 @@ class Writer:
         self._thread.join()
 
     def _post(self, inbox: deque[tuple[Any, Future[Answer]]], item: object) -> Future[Answer]:
-        future = Future[Answer]()
+        future: Future[Answer] = Future()
+        # A caller who gives up cannot then cancel it under the writer's hands.
+        future.set_running_or_notify_cancel()
         with self._lock:
             if not self.is_alive:
                 raise Unavailable(_STOPPED)

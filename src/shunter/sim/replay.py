@@ -50,7 +50,7 @@ class Simulation:
             self._network = network.Network(cluster, cluster.fabric, scenario)
         self._blocked_s: dict[type, float] = defaultdict(float)
         self._world = World(self._workload, scenario, self._agenda, self._network)
-        estimator = (
+        self.estimator = estimator = (
             Oracle(cluster, scenario.settings, self._world)
             if self._oracle
             else Estimator(cluster, scenario.settings, scenario.references, hide_own_family=True)
