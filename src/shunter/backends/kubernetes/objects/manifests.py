@@ -75,6 +75,8 @@ def image_pods(
             "hostname": f"{name}-{rank}",
             "subdomain": SUBDOMAIN,
             "restartPolicy": "Never",
+            # As a container's process 1, a command without a handler would never hear TERM.
+            "shareProcessNamespace": True,
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,
             "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
