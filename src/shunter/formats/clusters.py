@@ -8,8 +8,9 @@ from pathlib import Path
 from shunter.formats import alibaba, philly
 from shunter.formats.cluster_builder import ClusterBuilder
 from shunter.formats.headers import find_header, incomplete_header
+from shunter.formats.kubernetes_nodes import is_node_list, parse_node_list
 from shunter.formats.table import Table
-from shunter.formats.text_file import read_rows_text
+from shunter.formats.text_file import check_rows, read_text
 from shunter.formats.values import quoted
 from shunter.model.cluster import Cluster
 from shunter.model.errors import InputError
@@ -51,7 +52,10 @@ def _parse_inline(text: str) -> Cluster:
 
 
 def _read_file(path: Path) -> Cluster:
-    text = read_rows_text(path)
+    text = read_text(path)
+    if is_node_list(text):
+        return parse_node_list(text, path)
+    check_rows(text, path)
     layouts = {name: required for name, (required, _) in _NODE_LISTS.items()}
     if header := find_header(text, layouts):
         name, line = header

@@ -56,6 +56,11 @@ def _decoded(data: bytes) -> str | None:
 def read_rows_text(path: Path) -> str:
     """The text of a file that has one record a line."""
     text = read_text(path)
+    check_rows(text, path)
+    return text
+
+
+def check_rows(text: str, path: Path) -> None:
     if text.count("\n") > MAX_ROWS:
         raise InputError(f"the file is above the limit of {MAX_ROWS:,} rows", path)
     start = 0
@@ -65,7 +70,6 @@ def read_rows_text(path: Path) -> str:
             cause = f"the line is above the limit of {MAX_LINE_CHARACTERS:,} characters"
             raise InputError(cause, path, text.count("\n", 0, start) + 1)
         start = end + 1
-    return text
 
 
 def lines_of(text: str) -> Iterator[str]:
