@@ -29,7 +29,10 @@ def name_of(uid: int) -> str:
 class Authenticate:
     """Comes before a body is read, and covers every route that is not listed as open."""
 
-    def __init__(self, app: ASGIApp, tokens: Tokens, admins: Iterable[int]) -> None:
+    def __init__(
+        self, app: ASGIApp, tokens: Tokens, admins: Iterable[int], open_metrics: bool
+    ) -> None:
+        self._open_paths = (*_OPEN_PATHS, "/metrics") if open_metrics else _OPEN_PATHS
         self._app = app
         self._tokens = tokens
         self._admins = {os.geteuid(), *admins}
@@ -40,7 +43,7 @@ class Authenticate:
         if uid is not None and os.geteuid() in (0, uid):
             scope["state"]["caller"] = Caller(uid, name_of(uid), uid in self._admins)
         elif scope["method"] in ("GET", "HEAD") and (
-            path in _OPEN_PATHS or path.startswith(f"{STATIC_PATH}/")
+            path in self._open_paths or path.startswith(f"{STATIC_PATH}/")
         ):
             pass
         elif uid is None:

@@ -10,6 +10,7 @@ from shunter.api.cluster_routes import cluster_routes
 from shunter.api.errors import add_error_answers
 from shunter.api.job_routes import job_routes, queue_routes
 from shunter.api.limits import BoundedBody, Refusal
+from shunter.api.quick_submit import QuickSubmit
 from shunter.api.token_routes import token_routes
 from shunter.api.tokens import Tokens
 from shunter.formats.service_config import ServiceConfig
@@ -38,6 +39,7 @@ def create_app(service: Service, config: ServiceConfig, state: Path) -> FastAPI:
     app.include_router(token_routes(tokens))
     add_error_answers(app, service)
     # The last one added is the first to see a request.
+    app.add_middleware(QuickSubmit, service)
     app.add_middleware(BoundedBody)
-    app.add_middleware(Authenticate, tokens, config.admins)
+    app.add_middleware(Authenticate, tokens, config.admins, config.open_metrics)
     return app

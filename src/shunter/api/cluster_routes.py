@@ -39,7 +39,7 @@ def cluster_routes(service: Service, teams: Teams) -> APIRouter:
         return answers.Usage(service.usage())
 
     @routes.get("/metrics", response_class=Response)
-    def metrics(caller: Calling) -> Response:
+    def metrics() -> Response:
         return Response(exposition(service.metrics(), teams), media_type=CONTENT_TYPE_LATEST)
 
     @routes.get("/healthz")

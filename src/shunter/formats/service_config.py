@@ -70,6 +70,8 @@ class ServiceConfig(Section):
     """Users who may change any job, besides the service's own user."""
     listen: Annotated[Address, scalar(parse_address)] | None = None
     tls: Tls | None = None
+    open_metrics: Truth = False
+    """Whether /metrics is served without a token."""
     kubeconfig: File | None = None
     scheduler_name: Text = "shunter"
     lease_namespace: Text | None = None
