@@ -1,0 +1,73 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "shunter.metadata" . | nindent 2 }}
+spec:
+  replicas: {{ ternary 1 (int .Values.replicas) .Values.shadow }}
+  strategy:
+    # Only the leader is ready, so a rollout that kept one ready would never end.
+    rollingUpdate: {maxUnavailable: 100%}
+  selector:
+    matchLabels: {{- include "shunter.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "shunter.selector" . | nindent 8 }}
+      annotations:
+        checksum/config: {{ include "shunter.config" . | sha256sum | quote }}
+        {{- if .Values.openMetrics }}
+        prometheus.io/scrape: "true"
+        prometheus.io/port: {{ int .Values.port | quote }}
+        {{- end }}
+    spec:
+      serviceAccountName: {{ .Release.Name | quote }}
+      # Kubernetes would set SHUNTER_PORT and the like.
+      enableServiceLinks: false
+      priorityClassName: {{ .Values.priorityClassName | quote }}
+      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "shunter.selector" . | nindent 14 }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        fsGroup: 10001
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: shunter
+          image: {{ printf "%s:%s" .Values.image.repository (toString (.Values.image.tag | default .Chart.AppVersion)) | quote }}
+          args: [serve, --config, /etc/shunter/shunter.yaml]
+          env:
+            - {name: HOME, value: /var/lib/shunter}
+            - {name: SHUNTER_STATE, value: /var/lib/shunter/state}
+          ports:
+            - {name: http, containerPort: {{ int .Values.port }}}
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            failureThreshold: 150
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources: {{ toJson .Values.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: config, mountPath: /etc/shunter, readOnly: true}
+            - {name: state, mountPath: /var/lib/shunter}
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - {name: config, configMap: {name: {{ .Release.Name | quote }}}}
+        - {name: state, emptyDir: {}}
+        - {name: tmp, emptyDir: {}}

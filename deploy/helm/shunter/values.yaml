@@ -1,0 +1,31 @@
+image:
+  # Build it from deploy/Dockerfile, and push it where your nodes can pull it.
+  repository: shunter
+  # By default the chart's appVersion.
+  tag: ""
+  pullSecrets: []
+
+# What pods put in spec.schedulerName. It also names the Lease.
+schedulerName: shunter
+# One leads, and the others stand by. Shadow mode runs one.
+replicas: 2
+# Only read the cluster, and log what would have been done.
+shadow: false
+# Where the pods of `shunter submit --image` may run. Each must exist.
+jobNamespaces: [default]
+
+# Further keys of the service's configuration file, such as {policy: allox}.
+config: {}
+# The content of a teams file. A team is a namespace.
+teams: {}
+
+port: 8750
+# Serve /metrics without a token, for Prometheus. It shows teams' names and usage.
+openMetrics: false
+
+resources:
+  requests: {cpu: "1", memory: 512Mi}
+  limits: {memory: 2Gi}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
