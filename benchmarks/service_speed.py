@@ -67,7 +67,8 @@ def took_s(work: Callable[[], object], times: int) -> float:
 def service() -> Iterator[tuple[Place, Client, psutil.Process]]:
     with tempfile.TemporaryDirectory() as folder:
         state = f"{folder}/state"
-        place = Place(Path(folder), os.environ | {"SHUNTER_STATE": state, "SHUNTER_URL": ""})
+        own = {"SHUNTER_STATE": state, "SHUNTER_URL": "", "SHUNTER_PROFILES": f"{folder}/own.db"}
+        place = Place(Path(folder), os.environ | own)
         command = [*SHUNTER, "serve", "--cluster", "cpu=1x1"]
         with (
             subprocess.Popen(command, env=place.env, stderr=subprocess.DEVNULL) as process,
@@ -121,9 +122,8 @@ def shunter_figures(long_queue: int) -> dict[str, object]:
             figures["long"] = place.command_ms(*SHUNTER, "queue")
             figures["all"] = place.command_ms(*SHUNTER, "queue", "--all")
             figures["json"] = place.command_ms(*SHUNTER, "queue", "--json")
-            for job in client.queue(forecast=False)["jobs"]:
-                if job["state"] == "waiting":
-                    client.cancel(job["id"])
+            # So that none of them starts.
+            client.drain(client.nodes()["nodes"][0]["name"])
     return figures
 
 

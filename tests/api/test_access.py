@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif(
 
 
 def test_a_job_is_its_submitters_alone(served):
-    script = "id -u; id -G; echo $PRIVATE; exec sleep 60"
+    script = "id -u; id -G; echo $PRIVATE; exec sleep 600"
     first = {"uid": FIRST, "env": {"PRIVATE": "swordfish", "USER": "root", "LOGNAME": "root"}}
     job = served.ok("submit", "--id-only", "sh", "-c", script, **first)
     pieces = served.client.logs(job, follow=True)
@@ -84,7 +84,7 @@ def test_a_token_acts_as_its_user_until_revoked(served):
 
 
 def test_an_unprivileged_service_serves_only_its_owner():
-    with serving(owner=FIRST) as served:
+    with serving(owner=FIRST, cluster="a100=1x1") as served:
         assert "a100" in served.ok("nodes")
         assert "only its owner" in served.run("queue", uid=SECOND)[2]
         # Root passes every file mode, so this refusal is the service's own.

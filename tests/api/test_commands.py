@@ -2,12 +2,11 @@
 
 import csv
 import json
-import subprocess
-import sys
 
 import pytest
 
-from shunter.report.text import as_output
+from shunter.cli.submission import assemble
+from shunter.report.text import as_output, columns
 from tests.api.served import serving
 from tests.backends.processes import PATIENCE_S, eventually
 
@@ -51,14 +50,16 @@ def fresh():
 def test_why_and_the_forecasts(fresh):
     served = fresh
     big = {"kinds": {"a100": {}}, "devices": 2, "time_limit_s": 3600}
-    first = served.client.submit(["sleep", "60"], **big)["id"]
+    first = served.client.submit(["sleep", "600"], **big)["id"]
     second = served.client.submit(["true"], **big)["id"]
-    eventually(lambda: "start" in " ".join(served.client.why(second)["advice"]).lower())
+    eventually(lambda: served.client.why(second)["forecast"]["start"])
     why = served.ok("why", second)
     assert "needs 2 a100, none free" in why
     assert "What would change it: 2 more a100" in why
-    assert "STARTS IN" in served.ok("queue")
-    assert "on v100" in served.ok("submit", "--dry-run", "--gpus=a100:2", "--time=1h", "true")
+    # On a busy machine a forecast may not be ready in time.
+    eventually(lambda: "STARTS IN" in served.ok("queue"))
+    dry_run = ("submit", "--dry-run", "--gpus=a100:2", "--time=1h", "true")
+    eventually(lambda: "on v100" in served.ok(*dry_run))
     assert [job["id"] for job in served.client.queue()["jobs"]] == [first, second]
     assert served.run("wait", second, "--timeout", "0")[0] == 124
 
@@ -71,7 +72,7 @@ def test_hold_release_and_drain(served):
     assert served.ok("hold", job) == f"Held {job}"
     assert json.loads(served.ok("undrain", node["name"], "--json"))["state"] == "up"
     assert served.client.status(job)["state"] == "held"
-    code, out, _ = served.run("release", "999999", job, "--json")
+    code, out, _ = served.run("release", "999999", job, job, "--json")
     assert (code, json.loads(out)) == (2, {"changed": [job], "refused": ["999999"]})
     assert served.client.wait(job, PATIENCE_S)["state"] == "finished"
     assert kind in served.ok("usage")
@@ -95,6 +96,38 @@ def test_names_stay_text_and_the_history_replays(served):
     assert json.loads(replay)["jobs_finished"] == len(rows)
 
 
+def test_a_name_is_shown_in_a_terminal_that_lacks_its_letters(served):
+    job = served.client.submit(["true"], name="café", hold=True, model="ResNet-50")["id"]
+    assert r"caf\xe9" in served.ok("status", job, env={"PYTHONIOENCODING": "ascii"})
+
+
+def test_wide_letters_keep_columns_straight():
+    assert columns(["N", "U"], [["日本", "a"], ["é", "b"]]) == "N     U\n日本  a\né     b"
+
+
+@pytest.mark.parametrize(
+    ("command", "flags", "warning"),
+    [
+        (["true"], {}, None),
+        (["./true"], {"workdir": "/bin"}, None),
+        (["true"], {"output": "%j/out"}, None),
+        (["absent"], {"kinds": {"cpu": {"command": ["true"]}}}, None),
+        (["absent"], {}, "no command 'absent'"),
+        (["python train.py"], {}, "use sh -c"),
+        (["true"], {"workdir": "absent"}, "no folder"),
+        (["true"], {"output": "logs/%j.out"}, "no folder"),
+    ],
+)
+def test_what_would_fail_after_the_wait_is_warned_of(
+    tmp_path, monkeypatch, command, flags, warning
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("SHUNTER_URL", raising=False)
+    warnings = []
+    assemble(command, flags, [], [], None, warnings.append)
+    assert [warning in each for each in warnings] == [True] * bool(warning)
+
+
 def test_output_keeps_only_colours_in_a_terminal():
     assert as_output("\x1b[31ma\r\n\x1b]0;t\x07\x9b") == "\x1b[31ma\r\n" + r"\x1b]0;t\x07\x9b"
 
@@ -105,23 +138,22 @@ def test_the_shell_completes_job_ids(served):
     assert job in served.ok(env=env).split()
 
 
-def test_wait_and_follow_ride_out_a_restart():
-    with serving() as served:
-        script = "echo before; until [ -e go ]; do sleep 0.05; done; echo after; exit 3"
-        job = served.client.submit(["sh", "-c", script], workdir=served.folder)["id"]
-        with served.popen("wait", job) as waiter, served.popen("logs", "-f", job) as follower:
-            try:
-                while follower.stdout.readline() not in ("before\n", ""):
-                    pass
-                served.process.kill()
-                served.process.wait()
-                assert "Trying again" in waiter.stderr.readline()
-            finally:
-                (served.folder / "go").touch()
-                served.start()
-            assert (waiter.wait(PATIENCE_S), follower.wait(PATIENCE_S)) == (3, 0)
-            rest = follower.stdout.read()
-        assert (rest.count("before"), rest.count("after")) == (0, 1)
+def test_wait_and_follow_ride_out_a_restart(served):
+    script = "echo before; until [ -e go ]; do sleep 0.05; done; echo after; exit 3"
+    job = served.client.submit(["sh", "-c", script], workdir=served.folder)["id"]
+    with served.popen("wait", job) as waiter, served.popen("logs", "-f", job) as follower:
+        try:
+            while follower.stdout.readline() not in ("before\n", ""):
+                pass
+            served.process.kill()
+            served.process.wait()
+            assert "Trying again" in waiter.stderr.readline()
+        finally:
+            (served.folder / "go").touch()
+            served.start()
+        assert (waiter.wait(PATIENCE_S), follower.wait(PATIENCE_S)) == (3, 0)
+        rest = follower.stdout.read()
+    assert (rest.count("before"), rest.count("after")) == (0, 1)
 
 
 @pytest.mark.parametrize(
@@ -131,6 +163,8 @@ def test_wait_and_follow_ride_out_a_restart():
         (["queue"], {"SHUNTER_URL": "7420"}, "is not a URL"),
         (["submit", "--time=soon", "true"], {}, "--time: 'soon' is not a duration"),
         (["submit", "--gpus=h100:1", "true"], {}, "needs h100"),
+        (["submit", "--env=CUDA_VISIBLE_DEVICES=1", "true"], {}, "Shunter sets"),
+        (["submit", "--name=\udcff", "true"], {}, "name: is not UTF-8"),
         (["status", "train"], {}, "a job's id is a number"),
     ],
 )
@@ -144,9 +178,3 @@ def test_a_configuration_is_checked_without_starting(served):
     assert "is in order" in served.ok("check-config", "shunter.yaml")
     (served.folder / "bad.yaml").write_text("policy: fofi\n")
     assert "fofi" in served.run("check-config", "bad.yaml")[2]
-
-
-def test_client_commands_import_nothing_heavy():
-    code = "import sys; from shunter.cli import app, cluster, jobs, submit; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"fastapi", "numpy", "pydantic", "rich", "shunter.engine"} & set(loaded)

@@ -54,6 +54,9 @@ def test_the_openapi_page_needs_no_other_host(served):
             "command: Input should be a valid list",
         ),
         (lambda: json.dumps(JOB | {"command": ["\ud800"]}), 422, "command.0"),
+        (lambda: json.dumps(JOB | {"env": {"A": "\udcff"}}), 422, "env: 'A' is not UTF-8"),
+        (lambda: json.dumps(JOB | {"env": {"A": "", "B": "\0"}}), 422, "'B' holds a NUL"),
+        (lambda: json.dumps(JOB | {"env": {"A=": ""}}), 422, "holds no ="),
         (lambda: json.dumps(JOB | {"cpus": float("nan")}), 422, "cpus"),
         (lambda: json.dumps(JOB | {"user": "root"}), 422, "user: Extra inputs"),
         (lambda: json.dumps(JOB | {"array": [*range(10_001)]}), 422, "at most 10000"),
@@ -98,7 +101,11 @@ def test_metrics_count_jobs_and_name_none(served, token):
     served.client.wait(served.client.submit(["true"], array=[1, 2])["id"])
     served.client.submit(["true"], hold=True)
     after = samples()
-    for name, more in {"jobs_submitted_total": 3, "admission_wait_seconds_count": 2}.items():
+    for name, more in {
+        "jobs_submitted_total": 3,
+        "admission_wait_seconds_count": 2,
+        "estimate_error_ratio_count": 2,
+    }.items():
         assert total(after, name) - total(before, name) == more
     assert (total(after, "devices"), total(after, "jobs")) == (4, 1)
     labels = {label for sample in after for label in sample.labels}

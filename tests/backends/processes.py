@@ -37,8 +37,8 @@ def with_detached_worker(*, obeys_term: bool, parent_exits: bool = False) -> lis
     return [sys.executable, "-Sc", _DETACHED_WORKER, manner, "0" if parent_exits else "120"]
 
 
-def eventually(condition, every_s: float = 0.01) -> None:
-    deadline = time.monotonic() + PATIENCE_S
+def eventually(condition, every_s: float = 0.01, patience_s: float = PATIENCE_S) -> None:
+    deadline = time.monotonic() + patience_s
     while not condition():
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(every_s)

@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
@@ -16,6 +15,7 @@ from shunter.formats.service_config import ServiceConfig
 from shunter.service.errors import Unavailable
 from shunter.service.service import Service
 from shunter.service.submission import Submission
+from tests.backends.processes import PATIENCE_S, eventually
 from tests.service.scripted import ME
 
 
@@ -30,15 +30,8 @@ def submit(service, folder, script, **fields):
 
 
 def ended(service, job_id):
-    service.wait(job_id).result(30)
+    service.wait(job_id).result(PATIENCE_S)
     return service.status(ME, job_id)[0]
-
-
-def until(condition):
-    deadline_s = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline_s
-        time.sleep(0.02)
 
 
 def test_kills_at_random_moments_lose_nothing_and_double_nothing(tmp_path):
@@ -56,11 +49,11 @@ def test_the_judge_of_those_kills_sees_each_fault():
 
 def test_an_exit_code_and_a_time_limit_outlast_the_service(tmp_path):
     with serve(tmp_path / "state") as service:
-        slow = submit(service, tmp_path, "echo $$ > slow; exec sleep 60", time_limit_s=1)
+        slow = submit(service, tmp_path, "echo $$ > slow; exec sleep 60", time_limit_s=2)
         quick = submit(service, tmp_path, "until [ -e go ]; do sleep 0.02; done; echo bye; exit 5")
-        until(lambda: (tmp_path / "slow").exists() and (tmp_path / "slow").read_text())
+        eventually(lambda: (tmp_path / "slow").exists() and (tmp_path / "slow").read_text())
     (tmp_path / "go").touch()
-    until(lambda: not psutil.pid_exists(int((tmp_path / "slow").read_text())))
+    eventually(lambda: not psutil.pid_exists(int((tmp_path / "slow").read_text())))
     with serve(tmp_path / "state") as service:
         assert ended(service, quick).exit_code == 5
         assert b"bye\n" in service.read_log(ME, quick).data
@@ -74,7 +67,7 @@ def test_orphans_are_gone_before_a_cancelled_jobs_devices_are_given_away(tmp_pat
     with serve(tmp_path / "state") as service:
         first = submit(service, tmp_path, f"{worker}; {worker}; sleep 60", devices=2, grace_s=0.3)
         second = submit(service, tmp_path, check, devices=2)
-        until(lambda: pids.exists() and len(pids.read_text().split()) == 2)
+        eventually(lambda: pids.exists() and len(pids.read_text().split()) == 2)
         service.cancel(ME, first)
         assert ended(service, second).exit_code == 0
         assert ended(service, first).state == "cancelled"
@@ -86,7 +79,7 @@ def test_a_clean_exit_after_preemption_is_not_taken_for_success(tmp_path):
         touch begun; while :; do sleep 0.02; done"""
     with serve(tmp_path / "state", "gpu=1x1") as service:
         low = submit(service, tmp_path, saver, preemptible=True, signal="USR1", recipient="command")
-        until((tmp_path / "begun").exists)
+        eventually((tmp_path / "begun").exists)
         submit(service, tmp_path, "echo urgent >> story", priority=1)
         view = ended(service, low)
     assert (view.state, view.preemptions) == ("finished", 1)

@@ -22,15 +22,15 @@ _STEP_CHARACTERS = 40
 
 def add_error_answers(app: FastAPI, service: Service) -> None:
     async def answer(_: Request, error: Exception) -> Response:
-        if isinstance(error, errors.Unavailable) and not service.is_alive:
-            return refusal(503, "stopping", str(error))
-        return _answer(error)
+        return answer_to(error, service)
 
     for kind in (InputError, RequestValidationError, HTTPException, OSError, Exception):
         app.add_exception_handler(kind, answer)
 
 
-def _answer(error: Exception) -> Response:
+def answer_to(error: Exception, service: Service) -> Response:
+    if isinstance(error, errors.Unavailable) and not service.is_alive:
+        return refusal(503, "stopping", str(error))
     for kind, (status, code) in _CODES.items():
         if isinstance(error, kind):
             return refusal(status, code, str(error))

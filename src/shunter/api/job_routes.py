@@ -2,20 +2,19 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine
-from typing import Annotated, Any
+from collections.abc import Callable
+from typing import Annotated
 
 from anyio import CapacityLimiter, move_on_after
 from anyio.to_thread import run_sync
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import PlainTextResponse
-from fastapi.routing import APIRoute
-from pydantic import ValidationError
 
 from shunter.api import answers
 from shunter.api.access import Calling
 from shunter.api.answers import answer
 from shunter.api.limits import MAX_WAIT_S
+from shunter.api.quick_submit import receipt_for
 from shunter.service.access import Caller
 from shunter.service.forecast.figures import Withheld
 from shunter.service.service import Service
@@ -34,42 +33,14 @@ _FORECAST_WAIT_S = 2.0
 _TIP_WAIT_S = 0.5
 
 
-class _SubmitRoute(APIRoute):
-    """A valid body skips FastAPI's general reading, which took a third of a submission's time."""
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        general = super().get_route_handler()
-
-        async def handle(request: Request) -> Response:
-            if request.headers.get("content-type") != "application/json":
-                return await general(request)
-            try:
-                submission = Submission.model_validate_json(await request.body())
-            except ValidationError:
-                return await general(request)
-            response: Response = await self.endpoint(request.state.caller, submission)
-            return response
-
-        return handle
-
-
 def queue_routes(service: Service) -> APIRouter:
     routes = APIRouter(prefix="/v1", tags=["jobs"])
     # Calls that wait for a forecast have threads of their own, and so hold up no others.
     slow = CapacityLimiter(_FORECAST_THREADS)
 
+    @routes.post("/jobs", status_code=201, response_model=Receipt)
     async def submit(caller: Calling, submission: Submission) -> Response:
-        receipt = await asyncio.wrap_future(service.submit_soon(caller, submission))
-        return answer(receipt, 200 if receipt.repeated else 201)
-
-    routes.add_api_route(
-        "/jobs",
-        submit,
-        methods=["POST"],
-        status_code=201,
-        response_model=Receipt,
-        route_class_override=_SubmitRoute,
-    )
+        return await receipt_for(service, caller, submission)
 
     @routes.post("/dry-run", response_model=answers.Outlook)
     async def dry_run(caller: Calling, submission: Submission) -> Response:
