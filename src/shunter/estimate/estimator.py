@@ -34,6 +34,9 @@ _OBSERVED_SPREAD = 0.05
 _PAIR_SPREAD = 0.4
 _NEWS = 0.15
 _KIND_RATIO_SPREAD = 0.6
+_TIE = 1e-3
+"""An exponent. A guess that one kind is faster only breaks ties, if nothing would correct it."""
+
 _LEAST_LEFT = 0.02
 """Of what was left at its last report, however long a job has run since."""
 
@@ -114,10 +117,10 @@ class Estimator:
             return cached[job.id]
         if not (job.elastic and self.settings.resize):
             ways = [Way(config, job.batch_size) for config in state.configs]
-            totals = {way: self.total(job, way) for way in ways}
-            if job.model or job.id in self._evidence:
-                cached[job.id] = totals
-            return totals
+            if not (job.model or job.id in self._evidence):
+                return dict(zip(ways, self._totals(job, ways), strict=True))
+            cached[job.id] = {way: self.total(job, way) for way in ways}
+            return cached[job.id]
         ways = self._sizes.ways(state.configs, job.elastic)
         ways = ways or [Way(config, job.batch_size) for config in state.configs]
         slowest_first = sorted(zip(self._totals(job, ways), ways, strict=True), reverse=True)
@@ -233,16 +236,14 @@ class Estimator:
         """Relative times, brought to scale by the most trusted thing that is known of the job."""
         own = self._evidence[job.id].totals if job.id in self._evidence else {}
         named = job.model or job.elastic
-        if not own and not named and len(job.configs) == 1:
-            value, spread, origin = self.history.forecast(job)
-            return [Estimate(max(value, SHORTEST_S), spread, origin)] * len(ways)
+        if not own and not named:
+            return self._forecasts(job, ways)
         samples = self._trainings.samples(job) if named else None
         anchors = list(own) or [Way(config, job.batch_size) for config in job.configs]
         relative = self._relative_times(job, [*ways, *anchors])
         if not (own or job.sample_kinds or job.steps or job.elastic):
-            # Nothing would ever correct a guess that one kind is faster, so it only breaks ties.
             relative = [
-                each if each.origin >= Origin.SAME_MODEL else each._replace(value=each.value**1e-3)
+                each if each.origin >= Origin.SAME_MODEL else each._replace(value=each.value**_TIE)
                 for each in relative
             ]
         at_anchors = dict(zip(anchors, relative[len(ways) :], strict=True))
@@ -260,10 +261,20 @@ class Estimator:
             else Estimate(
                 max(value * scale.value, SHORTEST_S),
                 hypot(spread, scale.spread),
-                min(origin, scale.origin) if named or own else scale.origin,
+                min(origin, scale.origin),
             )
             for way, (value, spread, origin) in zip(ways, relative, strict=False)
         ]
+
+    def _forecasts(self, job: Job, ways: Sequence[Way]) -> list[Estimate]:
+        """For a job of which only its owner's history tells."""
+        value, spread, origin = self.history.forecast(job)
+        if len(job.configs) == 1:
+            return [Estimate(max(value, SHORTEST_S), spread, origin)] * len(ways)
+        speed, power = self.kinds.speed, 1 if job.sample_kinds or job.steps else _TIE
+        best, spread = max([speed(c.kind) for c in job.configs]), hypot(spread, _KIND_RATIO_SPREAD)
+        times_s = [value * (best / speed(way.config.kind)) ** power for way in ways]
+        return [Estimate(max(time_s, SHORTEST_S), spread, origin) for time_s in times_s]
 
     def _relative_times(self, job: Job, ways: Sequence[Way]) -> list[Estimate]:
         if job.model or job.elastic:

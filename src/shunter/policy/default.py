@@ -34,8 +34,8 @@ _EARNED = 0.5
 _OWED_WEIGHT = 4.0
 """In a round, over the weightiest job's, so that it wins even a slow kind."""
 
-_DISPLACING_TURNS = 128
-"""A pass takes about so many turns in which only displacement could start a job."""
+_TURNS_TRIED = 128
+"""For backfill or displacement in one pass, like Slurm's bf_max_job_test."""
 
 _SLIP = 2.0
 """Where lengths come from history, a reservation waits for the slowest of many rough guesses."""
@@ -178,8 +178,7 @@ class Shunter(QueueingPolicy):
         taken = 0
         while turns:
             taken, mark = taken + 1, draft.mark()
-            is_deep = taken % _DISPLACING_TURNS == 0 and self.reservation
-            if is_deep and not self.anything_could_start(draft):
+            if taken % _TURNS_TRIED == 0 and self.only_backfill_is_left(draft):
                 return
             following = self._take_turn(draft, turns.first)
             if draft.mark() > mark and not self._has_business(draft):

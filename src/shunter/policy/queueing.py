@@ -85,6 +85,19 @@ class QueueingPolicy(Policy):
             draft.decline_shape(options[0], capacity.shortage(options[0]))
         return False
 
+    def only_backfill_is_left(self, draft: Draft) -> bool:
+        """Whether all idle devices that a waiting job fits are kept for the reservation."""
+        held, capacity = self.reservation, draft.capacity
+        if not held or self._lines or self._lower_priority.any_below(self.ledger.highest_priority):
+            return False
+        for options in self.backlog.by_shape:
+            fitting = [config for config in options if capacity.find(config)]
+            if any(capacity.find(config, held.beside(config)) for config in fitting):
+                return False
+            behind = BehindReservation(held.state.job.id, held.start_s) if fitting else None
+            draft.decline_shape(options[0], behind or capacity.shortage(options[0]))
+        return True
+
     def try_start(self, draft: Draft, state: JobState, options: Options) -> bool:
         """Start a job unless it would delay the reservation. If it is blocked, it may get it."""
         if self._lines:
