@@ -1,37 +1,16 @@
-"""How a gang of pods becomes configurations, and a placement becomes a node for each pod.
+"""How a gang of pods becomes a job, and a placement becomes a node for each pod."""
 
-A configuration is one part for each of several nodes. Members are dealt to the parts in rank order,
-and each part is charged the CPUs and memory of the heaviest. A member without devices, such as a
-launcher, rides with the first part if it may go wherever the workers may. Otherwise it is `apart`:
-it gets a node of its own when the gang starts, and the core hears of it as held outside.
-"""
-
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, combinations
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from shunter.backends.kubernetes.objects.devices import is_device
 from shunter.backends.kubernetes.objects.fleet import Closure, Fleet, narrow
-from shunter.backends.kubernetes.objects.occupancy import REPELLED, Occupancy, core_counts
+from shunter.backends.kubernetes.objects.layouts import Layout, closures_of, devices_of, lay_out
+from shunter.backends.kubernetes.objects.occupancy import REPELLED, Occupancy
 from shunter.backends.kubernetes.objects.pods import Demand, PodInfo
-from shunter.backends.kubernetes.objects.quantities import CPU, MEMORY, MIB
 from shunter.model.cluster import Placement
-from shunter.model.job import ANY_NODE, NO_DEVICE, Config, Eligibility, Job
+from shunter.model.job import NO_DEVICE, Config, Job
 from shunter.state.bits import members
-
-_LEFT_BY_DAEMONS = 0.9
-"""Of a node's CPUs and memory. A part that needs more might wait for ever for an idle node."""
-
-
-class Layout(NamedTuple):
-    """Members are indexes into the gang in rank order."""
-
-    config: Config
-    parts: tuple[tuple[int, ...], ...]
-    """The members on each node."""
-    apart: tuple[int, ...] = ()
 
 
 class Shape(NamedTuple):
@@ -58,7 +37,7 @@ class Shape(NamedTuple):
         layout, guests = self.layout(kind), dict[int, list[int]]()
         waiting = list(layout.parts)
         for node, devices in placement:
-            part = next(each for each in waiting if _devices(self.demands, each) == len(devices))
+            part = next(each for each in waiting if devices_of(self.demands, each) == len(devices))
             waiting.remove(part)
             guests[node] = list(part)
             demands = [self.demands[each] for each in part]
@@ -67,7 +46,7 @@ class Shape(NamedTuple):
                 raise ValueError(f"{fleet.nodes[node].name} is a node {lack}")
         for member in layout.apart:
             demands = [self.demands[member]]
-            allowed = narrow(fleet.everywhere & ~shut, _closures(fleet, demands))[0]
+            allowed = narrow(fleet.everywhere & ~shut, closures_of(fleet, demands))[0]
             allowed &= ~books.repelled(fleet, demands)
             # The core may have promised any node's CPUs in this pass, so spare those with devices.
             for node in sorted(members(allowed), key=lambda each: bool(fleet.nodes[each].pools)):
@@ -114,7 +93,7 @@ def job_of(job_id: str, submit_s: float, pods: Sequence[PodInfo], shape: Shape) 
     batch_size = next((each.batch_size for each in declared if each.batch_size), None)
     steps = next((each.steps for each in declared if each.steps), None)
     # The core takes a fixed job's batch as one device's, and its steps as all devices'.
-    own_batch = batch_size and -(-batch_size // max(_devices(shape.demands, range(len(pods))), 1))
+    own_batch = batch_size and -(-batch_size // max(devices_of(shape.demands, range(len(pods))), 1))
     priority = min(pod.priority for pod in pods)
     return Job(
         job_id,
@@ -145,16 +124,16 @@ def _shape(
     workers = [at for at, demand in enumerate(demands) if demand.devices or not resources]
     others = [at for at, demand in enumerate(demands) if resources and not demand.devices]
     for demand in {demands[at] for at in others}:
-        nodes, cause = narrow(fleet.everywhere, _closures(fleet, [demand]))
+        nodes, cause = narrow(fleet.everywhere, closures_of(fleet, [demand]))
         if not nodes:
             return Shape(demands, (), f"no node will take the member without devices: {cause}")
-    closures = [*_closures(fleet, (demands[at] for at in workers)), *closed]
+    closures = [*closures_of(fleet, (demands[at] for at in workers)), *closed]
     offers, slices = {NO_DEVICE: fleet.everywhere}, set()
     if resources:
         pools = fleet.kinds.get(resources[0], {})
         offers = {kind: fleet.offering[resources[0], kind] for kind in pools}
         slices = {kind for kind, pool in pools.items() if not pool.is_whole}
-        if any(_devices(demands, [at]) > 1 for at in workers):
+        if any(devices_of(demands, [at]) > 1 for at in workers):
             why = "with time-sliced GPUs, of which two shares may be one GPU"
             closures += [(offers[kind], why) for kind, pool in pools.items() if pool.replicas > 1]
         if kinds is not None:
@@ -166,7 +145,7 @@ def _shape(
     layouts = tuple(
         layout
         for kind, nodes in offers.items()
-        if (layout := _lay_out(fleet, demands, workers, others, kind, nodes, closures, most_a_node))
+        if (layout := lay_out(fleet, demands, workers, others, kind, nodes, closures, most_a_node))
     )
     if layouts:
         return Shape(demands, layouts)
@@ -177,92 +156,3 @@ def _shape(
         few = f"{nodes.bit_count():,} open to it cannot hold its {len(demands):,} pods on one kind"
         cause = f"{cause}; the {few}" if cause else f"the nodes are too few or small: the {few}"
     return Shape(demands, (), f"no node will take it: {cause or 'the cluster has no nodes'}")
-
-
-def _closures(fleet: Fleet, demands: Iterable[Demand]) -> Iterator[Closure]:
-    for demand in dict.fromkeys(demands):
-        yield from fleet.closures(demand.constraints)
-        for name, amount in demand.amounts:
-            yield ~fleet.having(name, amount), f"with too little allocatable {name}"
-
-
-def _lay_out(
-    fleet: Fleet,
-    demands: tuple[Demand, ...],
-    workers: list[int],
-    others: list[int],
-    kind: str,
-    offering: int,
-    closures: list[Closure],
-    most_a_node: int,
-) -> Layout | None:
-    """On as few nodes as will do. A gang without devices would rather take half of each."""
-    nodes = narrow(offering, closures)[0]
-    if not nodes:
-        return None
-    counts = sorted({-(-len(workers) // each) for each in range(1, most_a_node + 1)})
-    counts = [each for each in counts if each <= nodes.bit_count()]
-    may_ride = narrow(nodes, _closures(fleet, (demands[at] for at in others)))[0] == nodes
-    for share in [0.5] * (kind == NO_DEVICE) + [_LEFT_BY_DAEMONS, 1.0]:
-        for count in counts:
-            for riders in (others, []) if others and may_ride else ([],):
-                parts = _deal(demands, workers, count, riders)
-                config = _config(fleet, demands, parts, kind, offering, closures)
-                if config and fleet.cluster.can_host(_with_margin(config, share)):
-                    return Layout(config, parts, () if riders else tuple(others))
-    return None
-
-
-def _deal(
-    demands: tuple[Demand, ...], workers: list[int], count: int, riders: list[int]
-) -> tuple[tuple[int, ...], ...]:
-    """Neighbours in rank stay together. The parts with the most devices come first."""
-    each, extra = divmod(len(workers), count)
-    starts = [part * each + min(part, extra) for part in range(count + 1)]
-    parts = [workers[starts[part] : starts[part + 1]] for part in range(count)]
-    parts[0] = sorted(parts[0] + riders)
-    return tuple(sorted(map(tuple, parts), key=lambda part: -_devices(demands, part)))
-
-
-def _config(
-    fleet: Fleet,
-    demands: tuple[Demand, ...],
-    parts: tuple[tuple[int, ...], ...],
-    kind: str,
-    offering: int,
-    closures: list[Closure],
-) -> Config | None:
-    heaviest: Counter[str] = Counter()
-    for part in parts:
-        ports = [port for at in part for port in demands[at].ports]
-        if part[1:] and any(one.clashes(other) for one, other in combinations(ports, 2)):
-            return None
-        heaviest |= sum((Counter(dict(demands[at].amounts)) for at in part), Counter())
-    small = [
-        (~fleet.having(name, amount), f"with too little allocatable {name}")
-        for name, amount in heaviest.items()
-        if not core_counts(name)
-    ]
-    nodes, cause = narrow(offering, chain(closures, small))
-    # One kind may come under two resources, so the other's nodes are closed too.
-    is_everywhere = not cause and (kind == NO_DEVICE or _has_one_resource(fleet, kind))
-    return Config(
-        kind,
-        tuple(_devices(demands, part) for part in parts),
-        cpu_milli=heaviest[CPU],
-        memory_mib=-(-heaviest[MEMORY] // MIB),
-        eligible=ANY_NODE if is_everywhere else Eligibility(nodes, cause),
-    )
-
-
-def _has_one_resource(fleet: Fleet, kind: str) -> bool:
-    return sum(kind in kinds for kinds in fleet.kinds.values()) == 1
-
-
-def _with_margin(config: Config, share: float) -> Config:
-    cpu_milli, memory_mib = int(config.cpu_milli / share), int(config.memory_mib / share)
-    return config._replace(cpu_milli=cpu_milli, memory_mib=memory_mib)
-
-
-def _devices(demands: Sequence[Demand], part: Iterable[int]) -> int:
-    return sum(amount for at in part for name, amount in demands[at].amounts if is_device(name))
