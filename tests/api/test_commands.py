@@ -7,6 +7,7 @@ import pytest
 
 from shunter.cli.submission import assemble
 from shunter.report.text import as_output, columns
+from shunter.service.submission import Submission
 from tests.api.served import serving
 from tests.backends.processes import PATIENCE_S, eventually
 
@@ -94,6 +95,34 @@ def test_names_stay_text_and_the_history_replays(served):
     (served.folder / "trace.csv").write_text(trace)
     replay = served.ok("simulate", "trace.csv", "--cluster=a100=1x2,v100=1x2", "--json")
     assert json.loads(replay)["jobs_finished"] == len(rows)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "--signal=B:USR1@90 --requeue --nice=5 --time=UNLIMITED -H",
+        "--signal=SIGINT --no-requeue --nice --chdir=/ -o out.%j -J a",
+        "--gres=gpu:a100:1 -N1 --ntasks-per-node=2 -c2 --mem=0",
+        "--gpus-per-node=2 --cpus-per-gpu=2 --mem-per-gpu=1G -a 0-8:4%2",
+        "-n2 --gpus-per-task=1 --mem-per-cpu=100",
+    ],
+)
+def test_the_service_takes_whatever_sbatch_lines_become(tmp_path, line):
+    (tmp_path / "job.sh").write_text(f"#!/bin/sh\n#SBATCH {line}\ntrue\n")
+    warnings = []
+    fields = assemble([str(tmp_path / "job.sh")], {}, [], [], None, warnings.append)
+    assert Submission(**{"workdir": "/"} | fields).name in ("job.sh", "a")
+    assert not [each for each in warnings if "ignored" in each]
+
+
+def test_every_flag_of_submit_reaches_the_service(served):
+    line = (
+        "--gpus=a100:1-2,v100:1-2 --on=v100=true --cpus=1 --memory=1G --gpu-memory=1G --pack -t5"
+        " -a1-2%1 --priority=-1 --team=t --hold --retries=1 --preemptible --signal=B:USR1@9"
+        " --grace=1m --recipient=tree --model=BERT --batch-size=8-64 --max-batch-per-device=16"
+        " --steps=9 --sample=true -Jall -D/ -o/dev/null --env=A=b --key=all --json true"
+    )
+    assert json.loads(served.ok("submit", *line.split()))["tasks"] == 2
 
 
 def test_a_name_is_shown_in_a_terminal_that_lacks_its_letters(served):

@@ -95,7 +95,7 @@ def test_a_script_as_people_write_it(script):
         "array": [0, 4, 8, 9],
         "throttle": 2,
         "signal": "USR1",
-        "recipient": "main",
+        "recipient": "command",
         "grace_s": 90,
         "dependencies": [{"condition": "afterok", "job": job} for job in ("7", "8_1")],
     }

@@ -58,7 +58,7 @@ def submit(
     retries: Annotated[int | None, _option(_WHEN, "N", "Run again after a failure.")] = None,
     preemptible: Annotated[bool | None, _option(_STOPS, None, "It resumes if stopped.")] = None,
     signal: Annotated[Text, _option(_STOPS, "NAME", "TERM, or as sbatch: B:USR1@90.")] = None,
-    recipient: Annotated[Text, _option(_STOPS, "all|main", "Which processes get it.")] = None,
+    recipient: Annotated[Text, _option(_STOPS, "tree|command", "Which processes get it.")] = None,
     grace: Annotated[Text, _option(_STOPS, "TIME", "From the signal to the kill.")] = None,
     model: Annotated[Text, _option(_MODEL, "NAME", "Such as ResNet-50.")] = None,
     batch_size: Annotated[Text, _option(_MODEL, "N[-N]", "Over all devices.")] = None,

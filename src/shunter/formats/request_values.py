@@ -104,7 +104,7 @@ def parse_signal(text: str) -> Fields:
         raise ValueError(f"{quoted(text)} is not one of {', '.join(_SIGNALS)}")
     fields: Fields = {"signal": names[match[2]]}
     if "B" in (match[1] or ""):
-        fields["recipient"] = "main"
+        fields["recipient"] = "command"
     if match[3]:
         fields["grace_s"] = int(match[3])
     return fields

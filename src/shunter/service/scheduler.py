@@ -35,8 +35,6 @@ class Scheduler:
         self.reads = Reads(database.connection)
         self.register = Register()
         self.estimator = Estimator(setup.cluster, setup.settings, setup.references)
-        # Rating unlike GPUs takes a second, which is better spent now than at the first job.
-        _ = self.estimator.kinds
         self.runs = Runs(self.register, setup, self.estimator)
         self.engine = Engine(setup.cluster, setup.policy, self.estimator, live=True)
         launches = TaskLaunches(self.register.tasks, self.reads.environments, setup.family)

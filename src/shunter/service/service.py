@@ -40,14 +40,16 @@ from shunter.service.writer import Writer
 
 LOG_CHUNK_BYTES = 1 << 20
 _ADVICE_WAIT_S = 5.0
+_SOLVER = "shunter.policy.match.assignment"
+"""Matches jobs to unlike kinds."""
 
 
 class Service:
     def __init__(self, setup: Setup, state: Path) -> None:
         """Takes the state's lock, adopts the runs that it finds, and begins to schedule."""
         self.cluster = setup.cluster
-        self._knows_models = False
-        self._loader = ThreadPoolExecutor(1, "models")
+        self._needs_solver = len(setup.cluster.devices) > 1
+        self._loader = ThreadPoolExecutor(1, "loader")
         with ExitStack() as stack:
             self._database = Database(state)
             stack.callback(self._database.close)
@@ -85,19 +87,19 @@ class Service:
 
     def submit_soon(self, caller: Caller, submission: Submission) -> Future[Receipt]:
         """Does not block."""
-        if self._knows_models or not (submission.model or submission.is_elastic):
+        if not (self._needs_solver and (submission.model or submission.sample)):
             return self._writer.submit(caller, submission)
 
         def load_and_submit() -> Receipt:
-            self._load_models()
+            # The policy would load it on first use, and for that second start no job.
+            import_module(_SOLVER)
+            self._needs_solver = False
             return self._writer.submit(caller, submission).result()
 
         return self._loader.submit(load_and_submit)
 
     def dry_run(self, caller: Caller, submission: Submission) -> Advice:
         """Refuses as `submit` would. An array is forecast by its first task."""
-        if submission.model or submission.is_elastic:
-            self._load_models()
         spec = self._writer.read(partial(self._writer.intake.check, caller, submission))
         scene = partial(scene_of, self._scheduler, self._writer, [spec.id], spec)
         return self._forecaster.trial(spec.id, scene, _ADVICE_WAIT_S)
@@ -204,11 +206,6 @@ class Service:
             return Health(alive=False, ready=False, problem="the scheduler has stopped")
         trouble = self._writer.read(self._scheduler.trouble)
         return Health(alive=True, ready=not trouble, problem=trouble)
-
-    def _load_models(self) -> None:
-        """It takes a second, for which the writer would otherwise start no job."""
-        import_module("shunter.estimate.training")
-        self._knows_models = self._scheduler.estimator.pairs is not None
 
     def _set_drained(self, caller: Caller, node: str, note: str | None) -> NodeView:
         self._writer.change(partial(self._controls.drain, caller, node, note))
