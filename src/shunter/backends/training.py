@@ -32,7 +32,7 @@ class Training(NamedTuple):
         return size, self.samples and self.samples / (size or 1)
 
     def batch(self, start: Start) -> Batch | None:
-        devices = start.config.devices
+        devices = start.config.devices or 1
         if self.elastic and start.batch_size:
             return Batch(start.batch_size, *self.elastic.split(devices, start.batch_size))
         size = self.batch_size or start.batch_size

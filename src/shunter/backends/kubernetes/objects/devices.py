@@ -29,7 +29,8 @@ _CLOUD_NAMES = (
 _CLOUD_MEMORY = ("eks.amazonaws.com/instance-gpu-memory", "karpenter.k8s.aws/instance-gpu-memory")
 _INSTANCE_TYPES = {
     r"p2\.": "k80",
-    r"p3(dn)?\.|standard_nc\d+r?s_v3|standard_nd40rs_v2": "v100",
+    r"p3\.|standard_nc\d+r?s_v3": "v100",
+    r"p3dn\.|standard_nd40rs_v2": "v100-32gb",
     r"p4d\.|a2-(high|mega)gpu|standard_nd96asr_v4": "a100",
     r"p4de\.|a2-ultragpu|standard_n.*_a100_v4": "a100-80gb",
     r"p5\.|a3-(high|mega|edge)gpu|standard_n.*_h100_v5": "h100",

@@ -17,6 +17,7 @@ from shunter.backends.kubernetes.objects.occupancy import core_counts
 from shunter.backends.kubernetes.objects.pods import Demand
 from shunter.backends.kubernetes.objects.quantities import CPU, MEMORY, MIB
 from shunter.model.job import ANY_NODE, NO_DEVICE, Config, Eligibility
+from shunter.state.bits import members
 
 _LEFT_BY_DAEMONS = 0.9
 """Of a node's CPUs and memory. A part that needs more might wait for ever for an idle node."""
@@ -55,25 +56,42 @@ def lay_out(
     counts = sorted({-(-len(workers) // each) for each in range(1, most_a_node + 1)})
     counts = [each for each in counts if each <= nodes.bit_count()]
     may_ride = narrow(nodes, closures_of(fleet, (demands[at] for at in others)))[0] == nodes
+    sizes = [fleet.cluster.nodes[node].devices.count(kind) for node in members(nodes)]
     for share in [0.5] * (kind == NO_DEVICE) + [_LEFT_BY_DAEMONS, 1.0]:
-        for count in counts:
+        evenly = (_deal(workers, count) for count in counts)
+        for first, *rest in chain(evenly, _fill(demands, workers, sizes, most_a_node)):
             for riders in (others, []) if others and may_ride else ([],):
-                parts = _deal(demands, workers, count, riders)
+                dealt = [tuple(sorted(part)) for part in (first + riders, *rest)]
+                parts = tuple(sorted(dealt, key=lambda part: -devices_of(demands, part)))
                 config = _config(fleet, demands, parts, kind, offering, closures)
                 if config and fleet.cluster.can_host(_with_margin(config, share)):
                     return Layout(config, parts, () if riders else tuple(others))
     return None
 
 
-def _deal(
-    demands: tuple[Demand, ...], workers: list[int], count: int, riders: list[int]
-) -> tuple[tuple[int, ...], ...]:
-    """Neighbours in rank stay together. The parts with the most devices come first."""
+def _deal(workers: list[int], count: int) -> list[list[int]]:
+    """Neighbours in rank stay together."""
     each, extra = divmod(len(workers), count)
     starts = [part * each + min(part, extra) for part in range(count + 1)]
-    parts = [workers[starts[part] : starts[part + 1]] for part in range(count)]
-    parts[0] = sorted(parts[0] + riders)
-    return tuple(sorted(map(tuple, parts), key=lambda part: -devices_of(demands, part)))
+    return [workers[starts[part] : starts[part + 1]] for part in range(count)]
+
+
+def _fill(
+    demands: tuple[Demand, ...], workers: list[int], sizes: list[int], most_a_node: int
+) -> Iterator[list[list[int]]]:
+    """First fit, largest first, for members or nodes of unequal size. Nothing if that fails."""
+    room = sorted(sizes, reverse=True)[: len(workers)]
+    parts: list[list[int]] = [[] for _ in room]
+    for worker in sorted(workers, key=lambda at: -devices_of(demands, [at])):
+        needed = devices_of(demands, [worker])
+        for at, part in enumerate(parts):
+            if room[at] >= needed and len(part) < most_a_node:
+                room[at] -= needed
+                part.append(worker)
+                break
+        else:
+            return
+    yield list(filter(None, parts))
 
 
 def _config(

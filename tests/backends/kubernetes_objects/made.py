@@ -1,0 +1,44 @@
+"""Nodes and pods as the API serves them."""
+
+from shunter.backends.kubernetes.objects.fleet import Fleet
+from shunter.backends.kubernetes.objects.nodes import read_node
+from shunter.backends.kubernetes.objects.pods import read_pod
+from shunter.backends.kubernetes.objects.shapes import in_rank_order, shape_of
+
+GPU, PRODUCT = "nvidia.com/gpu", "nvidia.com/gpu.product"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+def node(name, gpus=4, labels=(), has=(), product="NVIDIA-A100-SXM4-40GB", **spec):
+    allocatable = {"cpu": "32", "memory": "128Gi", "pods": "110", GPU: str(gpus), **dict(has)}
+    return {
+        "kind": "Node",
+        "metadata": {"name": name, "labels": {PRODUCT: product, **dict(labels)}},
+        "spec": spec,
+        "status": {"allocatable": allocatable, "conditions": [{"type": "Ready", "status": "True"}]},
+    }
+
+
+def pod(name="p", gpus=1, wants=(), labels=(), annotations=(), ports=(), **spec):
+    resources = {"requests": {"cpu": "1", "memory": "1Gi", **dict(wants)}, "limits": {GPU: gpus}}
+    container = {"name": "main", "resources": resources, "ports": list(ports)}
+    marks = {"labels": dict(labels), "annotations": dict(annotations)}
+    metadata = {"name": name, "namespace": "vision", "uid": name, **marks}
+    return {"metadata": metadata, "spec": {"containers": [container], **spec}}
+
+
+def taint(key, value="", effect="NoSchedule"):
+    return {"key": key, "value": value, "effect": effect}
+
+
+def fleet(*nodes):
+    return Fleet([read_node(each) for each in nodes])
+
+
+def shape(nodes, *pods):
+    return shape_of(in_rank_order(map(read_pod, pods)), nodes)
+
+
+def open_to(nodes, *pods):
+    masks = [nodes.cluster.hosts(each, each.parts[0]) for each in shape(nodes, *pods).configs]
+    return {name for name, index in nodes.index.items() if any(m >> index & 1 for m in masks)}
