@@ -1,0 +1,54 @@
+"""What the real API server makes of the chart and of the pods of `submit --image`."""
+
+import json
+
+import yaml
+
+from shunter.backends.kubernetes.objects.pods import read_pod
+from shunter.backends.kubernetes.objects.unsupported import unsupported
+from shunter.formats.service_config import read_service_config
+from shunter.formats.teams_file import read_teams
+from tests.backends.kubernetes_objects.test_manifests import GANG, NODES, ON_CPUS, made
+from tests.engines.kubernetes.cluster import CHART, PODS
+
+
+def rendered(plane, *options):
+    text = plane.run("helm", "template", "trial", CHART, "-n", "trial", *options)
+    return {each["kind"]: each for each in yaml.safe_load_all(text) if each}
+
+
+def test_the_charts_pod_is_admitted_under_the_restricted_standard(plane):
+    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+    plane.api.create("/api/v1/namespaces", {"metadata": {"name": "trial", "labels": labels}})
+    objects = rendered(plane)
+    plane.run("kubectl", "create", "-f-", stdin=json.dumps(objects["ServiceAccount"]))
+    plane.run(
+        "kubectl", "create", "--dry-run=server", "-f-", stdin=json.dumps(objects["Deployment"])
+    )
+    spec = objects["Deployment"]["spec"]
+    pod = {"metadata": {"name": "p"}, "spec": spec["template"]["spec"]}
+    admitted = plane.api.create("/api/v1/namespaces/trial/pods?dryRun=All", pod)
+    assert (spec["replicas"], admitted["spec"]["schedulerName"]) == (2, "default-scheduler")
+
+
+def test_the_service_accepts_the_charts_configuration(plane, tmp_path):
+    values = "config.policy=allox,teams.teams[0].name=vision,teams.teams[0].limit=2,shadow=true"
+    for name, text in rendered(plane, "--set", values)["ConfigMap"]["data"].items():
+        (tmp_path / name).write_text(text)
+    config = read_service_config(tmp_path / "shunter.yaml")
+    assert (config.backend, config.policy, config.shadow) == ("kubernetes", "allox", True)
+    assert [team.name for team in read_teams(config.teams, NODES.cluster)] == ["vision"]
+
+
+def test_an_images_pods_are_admitted_as_they_were_made(plane):
+    for pod in (*made(GANG, time_limit_s=5), *made(ON_CPUS, "echo", "$(A)\n'", env={"a.b": "$"})):
+        admitted = read_pod(plane.api.create(f"{PODS}?dryRun=All", pod))
+        assert (admitted.faults, admitted.demand.amounts) == ((), read_pod(pod).demand.amounts)
+
+
+def test_every_field_of_the_real_pod_spec_has_been_considered(plane):
+    schemas = plane.api.get("/openapi/v3/api/v1")["components"]["schemas"]
+    fields = schemas["io.k8s.api.core.v1.PodSpec"]["properties"]
+    examined = {"affinity", "resourceClaims", "topologySpreadConstraints", "volumes"}
+    assert examined < fields.keys()
+    assert list(unsupported(dict.fromkeys(fields.keys() - examined, "set"))) == []
