@@ -74,6 +74,7 @@ class Launch:
     used_s: float = 0.0
     """What those stays took of the time limit."""
     device_memory_mib: int | None = None
+    image: str | None = None
 
     def arguments(self, sample: float | None) -> list[str]:
         if sample is None:

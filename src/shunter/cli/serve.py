@@ -17,10 +17,14 @@ from shunter.model.settings import Objective, Settings
 from shunter.model.teams import Teams
 
 if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+
+    from shunter.backends.base import LastingBackend
+    from shunter.backends.launch import Launches
     from shunter.formats.service_config import ServiceConfig
     from shunter.service.setup import Setup
 
-_BACKENDS = ("local",)
+_BACKENDS = ("local", "kubernetes")
 
 
 def _option(help: str, metavar: str | None = None, **more: Any) -> Any:
@@ -162,15 +166,30 @@ def setup_of(config: "ServiceConfig", state: Path, abandon_runs: bool = False) -
     from shunter.cli.run_references import consult, remember
     from shunter.formats.clusters import read_cluster
     from shunter.formats.teams_file import read_teams
-    from shunter.report.reasons import describe_refusal
+    from shunter.report.reasons import describe, describe_refusal
     from shunter.service.setup import Setup
 
     if config.backend not in _BACKENDS:
         raise InputError(f"there is no back end {config.backend!r}; choose {', '.join(_BACKENDS)}")
     policy = live_policy(config.policy)
-    declared = None if config.cluster is None else read_cluster(config.cluster)
-    check_network_options(declared, config.routing, config.interleave)
-    machine = find_machine([], declared)
+    backend: Callable[[Launches], LastingBackend]
+    if config.backend == "kubernetes":
+        from shunter.cli.serve_kubernetes import reach_kubernetes
+
+        cluster, backend = reach_kubernetes(config, state)
+        slot_cores: Mapping[str, int] = {}
+        hardware_names: Mapping[str, str] = {kind: kind for kind in cluster.devices}
+    elif config.shadow or config.kubeconfig:
+        raise InputError("--shadow and --kubeconfig need --backend kubernetes")
+    else:
+        declared = None if config.cluster is None else read_cluster(config.cluster)
+        check_network_options(declared, config.routing, config.interleave)
+        machine = find_machine([], declared)
+        cluster, slot_cores = machine.cluster, machine.slot_cores
+        hardware_names = machine.hardware_names
+        backend = partial(
+            LocalBackend, machine, logs=LogFolder(state / "logs"), runs=state / "runs"
+        )
     settings = Settings(
         restart_cost_s=config.restart_cost,
         alpha=config.alpha,
@@ -181,20 +200,22 @@ def setup_of(config: "ServiceConfig", state: Path, abandon_runs: bool = False) -
         objective=config.objective,
         fairness=config.fairness,
         min_run_s=config.min_run,
-        teams=read_teams(config.teams, machine.cluster) if config.teams else Teams(),
+        teams=read_teams(config.teams, cluster) if config.teams else Teams(),
     )
-    return Setup(
-        machine.cluster,
+    setup: Setup = Setup(
+        cluster,
         policy,
         settings,
-        partial(LocalBackend, machine, logs=LogFolder(state / "logs"), runs=state / "runs"),
-        partial(describe_refusal, machine.cluster),
-        machine.slot_cores,
-        machine.hardware_names,
-        partial(consult, machine.hardware_names),
+        backend,
+        lambda job, kinds, quota: describe_refusal(setup.cluster, job, kinds, quota),
+        slot_cores,
+        hardware_names,
+        partial(consult, hardware_names),
         remember,
         abandon_runs,
+        describe,
     )
+    return setup
 
 
 class _JsonLines(logging.Formatter):

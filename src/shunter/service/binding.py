@@ -76,6 +76,7 @@ def _option(body: Submission, own: Alternative, training: Training) -> Option:
         preemptible=body.preemptible,
         stop_signal=parse_signal(body.signal),
         recipient=body.recipient,
+        image=body.image,
         device_memory_mib=body.device_memory_mib,
     )
     cpus = body.cpus if own.cpus is None else own.cpus

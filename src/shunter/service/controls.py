@@ -16,6 +16,7 @@ class Controls:
         """Cancelling what has ended is no error, as its end may only just have come."""
         for task in self._owned(caller, job_id, "cancel"):
             self._register.set_fate(task, Fate.CANCELLED, f"cancelled by {caller.name}")
+            self._register.outbox.cancelled.append(task.id)
 
     def hold(self, caller: Caller, job_id: str) -> None:
         for task in self._unended(caller, job_id, "hold"):
@@ -40,7 +41,8 @@ class Controls:
         register.changes.drained[node] = note
         if note is None:
             register.drained.pop(node, None)
-            register.events.append(NodeUndrained(names.index(node)))
+            if node not in register.closed:
+                register.events.append(NodeUndrained(names.index(node)))
         else:
             register.drained[node] = note
             register.events.append(NodeDrained(names.index(node)))

@@ -2,12 +2,13 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from hashlib import sha256
 from sqlite3 import Connection
 
 from shunter.backends.request import BEST_AVAILABLE
 from shunter.engine.engine import Engine
+from shunter.model.errors import InputError
 from shunter.service.access import Caller, team_for
 from shunter.service.binding import environments_of, without_secrets
 from shunter.service.errors import Conflict, Forbidden, Refused, ServiceError, Unavailable
@@ -25,7 +26,7 @@ MAX_LIVE_JOBS = 200_000
 
 class Intake:
     def __init__(
-        self, setup: Setup, database: Database, register: Register, engine: Engine
+        self, setup: Setup, database: Database, register: Register, engine: Callable[[], Engine]
     ) -> None:
         self._setup, self._database, self._register, self._engine = (
             setup,
@@ -37,13 +38,19 @@ class Intake:
 
     def check(self, caller: Caller, submission: Submission) -> Spec:
         """Raises unless it could run here. The result has no number yet."""
-        if os.geteuid() not in (0, caller.uid):
+        if not self._setup.site and os.geteuid() not in (0, caller.uid):
             raise Forbidden("this service is not root, so it runs only its owner's jobs")
         team = team_for(caller, submission, self._setup.settings.teams)
         body, size = without_secrets(submission), len(submission.array) or 1
         spec = Spec(0, caller.uid, caller.name, team, self._register.now_s, size, body)
-        spec.bound = self._setup.bind(spec)
-        if refusal := self._engine.refusal(spec.bound.job):
+        if bool(body.image) != bool(self._setup.site):
+            cause = "runs no images" if body.image else "runs only images; give --image"
+            raise Refused(f"this service {cause}")
+        try:
+            spec.bound = self._setup.bind(spec)
+        except InputError as error:
+            raise Refused(str(error)) from None
+        if refusal := self._engine().refusal(spec.bound.job):
             kinds = [kind.lower() for kind in body.kinds] or [BEST_AVAILABLE]
             cause = self._setup.describe_refusal(spec.bound.job, kinds, refusal.quota)
             raise Refused(f"it can never run here: {cause}")
@@ -72,6 +79,7 @@ class Intake:
         for spec in dict.fromkeys(task.spec for task in tasks):
             who = {"user": spec.user, "team": spec.team, "name": spec.name}
             register.log("submitted", job=spec.id, tasks=spec.size, request=spec.request, **who)
+        register.unlisted += tasks if self._setup.site else []
         register.enter(tasks, self._reads.finished_well)
         return answers
 

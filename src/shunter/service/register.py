@@ -22,6 +22,7 @@ class Outbox:
 
     commands: list[Command] = field(default_factory=list)
     exits: list[int] = field(default_factory=list)
+    cancelled: list[str] = field(default_factory=list)
     ended: list[str] = field(default_factory=list)
     """Ids of jobs and of whole arrays."""
     log: list[dict[str, object]] = field(default_factory=list)
@@ -35,6 +36,10 @@ class Register:
         self.tasks: dict[str, Task] = {}
         self.drained: dict[str, str] = {}
         """Each drained node's note, by its name."""
+        self.closed: dict[str, str] = {}
+        """Why a site starts nothing on a node, by its name."""
+        self.unlisted: list[Task] = []
+        """Not yet made known to the site."""
         self.gates = Gates()
         self.counters = Counters()
         self.changes = Changes()

@@ -79,12 +79,17 @@ class Reporter:
         scheduler, views = self._scheduler, []
         for index, node in enumerate(scheduler.setup.cluster.nodes):
             devices = [DeviceView(number, kind) for number, kind in enumerate(node.devices)]
-            note = self._register.drained.get(node.name)
+            note = self._register.drained.get(node.name, self._register.closed.get(node.name))
             state = "up" if note is None else "drained"
             state = "down" if index in scheduler.engine.availability.failed else state
             cpus = None if node.cpu_milli == inf else node.cpu_milli / 1000
             memory_mib = None if node.memory_mib == inf else node.memory_mib
             views.append(NodeView(node.name, state, note or "", devices, cpus, 0, memory_mib, 0))
+        for index, outside in scheduler.engine.availability.outside.items():
+            views[index].cpus_used += outside.cpu_milli / 1000
+            views[index].memory_used_mib += outside.memory_mib
+            for device in outside.devices:
+                views[index].devices[device].held_outside = True
         for task in scheduler.runs.tasks.values():
             assert task.run
             for index, held in task.run.start.placement:
@@ -96,7 +101,6 @@ class Reporter:
                     view.devices[device].jobs.append(task.id)
         for (index, device), use in scheduler.device_use.items():
             shown = views[index].devices[device]
-            shown.held_outside = bool(use.outside_pids)
             shown.idle_s = use.idle_s if shown.jobs and use.idle_s else None
         return views
 

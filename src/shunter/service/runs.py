@@ -30,7 +30,7 @@ class Runs:
         """By the id of the run that each has."""
         self._register = register
         self._setup = setup
-        self._estimator = estimator
+        self.estimator = estimator
 
     def note_step(self, step: Step) -> None:
         register = self._register
@@ -44,7 +44,7 @@ class Runs:
                 register.log("held", job=task.id, cause=MISFIT)
         for command in step.commands:
             if isinstance(command, Start):
-                self._start(command)
+                self.start(command)
             elif isinstance(command, Stop):
                 self._stop(command.run_id)
         register.outbox.commands += step.commands
@@ -88,7 +88,7 @@ class Runs:
         if not task.offered:
             register.set_aside(task)
 
-    def _start(self, start: Start) -> None:
+    def start(self, start: Start, event: str = "start") -> None:
         register, counters = self._register, self._register.counters
         task = self.tasks[start.run_id] = register.tasks[start.job_id]
         run = task.run = LiveRun(Stay(start, register.now_s))
@@ -96,6 +96,7 @@ class Runs:
         nodes = self._setup.cluster.nodes
         task.kind = start.config.kind
         task.devices = " ".join(f"{nodes[n].name}:{i}" for n, held in start.placement for i in held)
+        task.devices = task.devices or " ".join(nodes[slot.node].name for slot in start.placement)
         counters.started += 1
         if start.sample is None:
             task.runs += 1
@@ -103,7 +104,7 @@ class Runs:
                 task.start_s = register.now_s
                 counters.first_starts += 1
                 way = Way(start.config, start.batch_size)
-                run.stay.expected = self._estimator.total(task.job(), way)
+                run.stay.expected = self.estimator.total(task.job(), way)
                 counters.wait_s += register.now_s - (task.eligible_s or register.now_s)
         if start.packed and (partner := self._partner(task)) and partner.run:
             run.stay.partners = [partner.id]
@@ -112,7 +113,7 @@ class Runs:
         facts = {"batch_size": start.batch_size, "sample": start.sample, "packed": start.packed}
         how = {name: value for name, value in facts.items() if value}
         register.log(
-            "start", job=task.id, run=start.run_id, kind=task.kind, devices=task.devices, **how
+            event, job=task.id, run=start.run_id, kind=task.kind, devices=task.devices, **how
         )
 
     def _stop(self, run_id: int) -> None:

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from math import inf
 
 from shunter.backends.base import DeviceUse
+from shunter.backends.site import Site
 from shunter.engine.engine import Engine
 from shunter.estimate.estimator import Estimator
 from shunter.model.events import HeldOutside
@@ -14,11 +15,13 @@ from shunter.service.binding import TaskLaunches
 from shunter.service.errors import Unavailable
 from shunter.service.recovery import recover
 from shunter.service.register import Outbox, Register
+from shunter.service.resurvey import recall, resurvey
 from shunter.service.runs import Runs
 from shunter.service.setup import Setup
 from shunter.service.store import writes
 from shunter.service.store.database import Database
 from shunter.service.store.reads import Reads
+from shunter.service.visitors import Visitors
 
 decisions = logging.getLogger("shunter.decisions")
 """Each message is a dict of plain values."""
@@ -39,6 +42,10 @@ class Scheduler:
         self.engine = Engine(setup.cluster, setup.policy, self.estimator, live=True)
         launches = TaskLaunches(self.register.tasks, self.reads.environments, setup.family)
         self.backend = setup.backend(launches)
+        self._visitors: Visitors | None = None
+        if isinstance(self.backend, Site):
+            setup.site = self.backend
+            self._visitors = Visitors(self.backend, setup, self.register, self.reads)
         self.device_use: dict[tuple[int, int], DeviceUse] = {}
         self.unsaved = ""
         """Why the last changes are not stored, for as long as they are not."""
@@ -48,7 +55,10 @@ class Scheduler:
         self._rememberer = ThreadPoolExecutor(1, "references")
         self.tick()
         try:
-            recover(setup, self.reads, self.register, self.runs, self.engine, self.backend)
+            if self._visitors:
+                recall(self._visitors, setup, self.reads, self.register, self.runs, self.estimator)
+            else:
+                recover(setup, self.reads, self.register, self.runs, self.engine, self.backend)
         except BaseException:
             self.close()
             raise
@@ -57,19 +67,27 @@ class Scheduler:
         """The engine's time never runs backwards, though the clock may be set back."""
         self.register.now_s = max(self.register.now_s, time.time())
 
-    def listen(self) -> None:
+    def listen(self, longest_s: float) -> None:
         """Sleep until the back end has news, is woken, or something falls due."""
         due_s = min(self._wake_s, self._observe_s) - max(self.register.now_s, time.time())
-        events = self.backend.wait(max(0.0, min(due_s, _SAVE_AGAIN_S if self.unsaved else inf)))
+        due_s = min(due_s, longest_s, _SAVE_AGAIN_S if self.unsaved else inf)
+        events = self.backend.wait(max(0.0, due_s))
         self.tick()
         self.runs.hear(events, self.backend.exit_of)
+        # Commands that wait for the store name nodes as the last survey did.
+        if self._visitors and not self.unsaved:
+            self._hear_site(self._visitors)
         if self.register.now_s >= self._observe_s:
             self._observe()
 
     def advance(self) -> list[str]:
         """Gives the ids of the jobs and arrays whose ends it has stored."""
         register = self.register
-        if (events := register.take_events()) or register.now_s >= self._wake_s:
+        if self._visitors:
+            self._visitors.enlist_submitted()
+        if self._visitors and not self._visitors.has_surveyed:
+            self._wake_s = inf
+        elif (events := register.take_events()) or register.now_s >= self._wake_s:
             began_s = time.perf_counter()
             step = self.engine.step(register.now_s, events)
             register.counters.passes += 1
@@ -81,7 +99,7 @@ class Scheduler:
     def trouble(self) -> str:
         """Why no new work can be taken, if so."""
         if self.unsaved or self.database.keep_reserve():
-            return self.unsaved
+            return self.unsaved or (self._visitors.trouble() if self._visitors else "")
         return f"the disk that holds {self.database.path.parent} is full"
 
     def close(self) -> None:
@@ -113,7 +131,12 @@ class Scheduler:
     def _send(self) -> list[str]:
         outbox, self.register.outbox = self.register.outbox, Outbox()
         self.version += bool(outbox.log)
+        if self._visitors:
+            self._visitors.dismiss(outbox.cancelled)
         self.backend.send(outbox.commands)
+        if self._visitors:
+            self._visitors.delist(outbox.ended)
+            self._visitors.explain(self.engine)
         for run_id in outbox.exits:
             self.backend.acknowledge(run_id)
         for entry in outbox.log:
@@ -122,6 +145,20 @@ class Scheduler:
             if self.setup.remember and found != References():
                 self._rememberer.submit(self.setup.remember, found)
         return outbox.ended
+
+    def _hear_site(self, visitors: Visitors) -> None:
+        news, setup, old = visitors.site.news(), self.setup, self.engine
+        if not news.survey:
+            visitors.hear_jobs(news, old)
+            visitors.hear_nodes(news)
+            return
+        if news.survey.cluster != setup.cluster:
+            setup.cluster, history = news.survey.cluster, self.estimator.history
+            self.estimator = Estimator(setup.cluster, setup.settings, setup.references)
+            self.estimator.history, self.runs.estimator = history, self.estimator
+        self.engine = Engine(setup.cluster, setup.policy, self.estimator, live=True)
+        resurvey(news, visitors, setup, self.reads, self.register, self.runs, old, self.engine)
+        self._wake_s = 0.0
 
     def _observe(self) -> None:
         self._observe_s = self.register.now_s + _OBSERVE_EVERY_S

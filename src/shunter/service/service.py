@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Self
 
 from shunter.formats.native import write_native
+from shunter.model.cluster import Cluster
 from shunter.service.access import Caller
 from shunter.service.binding import log_of, user_of
 from shunter.service.controls import Controls
@@ -47,7 +48,7 @@ _SOLVER = "shunter.policy.match.assignment"
 class Service:
     def __init__(self, setup: Setup, state: Path) -> None:
         """Takes the state's lock, adopts the runs that it finds, and begins to schedule."""
-        self.cluster = setup.cluster
+        self._setup = setup
         self._needs_solver = len(setup.cluster.devices) > 1
         self._loader = ThreadPoolExecutor(1, "loader")
         with ExitStack() as stack:
@@ -73,6 +74,10 @@ class Service:
     def close(self) -> None:
         """Running jobs go on, for the next service to adopt."""
         self._cleanup.close()
+
+    @property
+    def cluster(self) -> Cluster:
+        return self._setup.cluster
 
     @property
     def is_alive(self) -> bool:

@@ -95,6 +95,9 @@ class Submission(_Part):
     command: Command
     workdir: AbsolutePath
     env: Environment = Field({}, description="The job's whole environment.")
+    image: Annotated[str, Field(pattern=r"^[!-~]{1,512}$")] | None = Field(
+        None, description="Under Kubernetes, where the command runs. It keeps its own variables."
+    )
     name: Name = ""
     team: Name = ""
     kinds: dict[Kind, Alternative] = Field(

@@ -36,6 +36,8 @@ class Spec:
     size: int
     body: Submission
     """Without environments, which stay in the store, and with at most one index of its array."""
+    origin: str | None = None
+    """What a site calls it, if it arrived there and was not submitted here."""
     bound: BoundJob = field(init=False)
     """Only while some of its jobs have not ended."""
     live: dict[str, "Task"] = field(default_factory=dict)

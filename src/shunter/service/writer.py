@@ -1,10 +1,12 @@
 """The one thread that changes the service's state. Other threads hand it their calls."""
 
 import logging
+import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
+from math import inf
 from threading import Lock, Thread
 from typing import Any, TypeVar
 
@@ -19,12 +21,14 @@ Answer = TypeVar("Answer")
 
 _log = logging.getLogger(__name__)
 _STOPPED = "the service is stopping"
+_BURST_S = 0.025
+"""Submissions that come this close together share a pass. Exits and other calls wait for none."""
 
 
 class Writer:
     def __init__(self, scheduler: Scheduler) -> None:
         self.intake = Intake(
-            scheduler.setup, scheduler.database, scheduler.register, scheduler.engine
+            scheduler.setup, scheduler.database, scheduler.register, lambda: scheduler.engine
         )
         self.is_alive = True
         self.has_crashed = False
@@ -34,6 +38,9 @@ class Writer:
         self._reads: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
         self._unanswered: set[Future[Any]] = set()
         self._waiters: dict[str, list[Future[None]]] = {}
+        self._is_behind = False
+        """Whether there are stored submissions that the engine has not seen."""
+        self._burst_end_s = 0.0
         self._lock = Lock()
         self._thread = Thread(target=self._run, name="writer")
         self._thread.start()
@@ -81,12 +88,17 @@ class Writer:
 
     def _run(self) -> None:
         try:
-            while self.is_alive:
-                self._scheduler.listen()
-                self._make_changes()
+            while self.is_alive or self._is_behind:
+                self._scheduler.listen(_BURST_S if self._is_behind else inf)
+                if self._changes or self._scheduler.register.events or not self._submissions:
+                    self._make_changes()
                 if self._submissions:
                     self._take_submissions()
-                for work, future in _drained(self._reads):
+                reads = _drained(self._reads)
+                if self._is_behind and (reads or time.monotonic() >= self._burst_end_s):
+                    self._burst_end_s = time.monotonic() + _BURST_S
+                    self._advance()
+                for work, future in reads:
                     _answer(future, work)
         except Exception:
             # Memory may be half changed. The store is whole, and the next service starts from it.
@@ -124,9 +136,10 @@ class Writer:
                 future.set_exception(answer)
             else:
                 future.set_result(answer)
-        self._advance()
+        self._is_behind = True
 
     def _advance(self) -> None:
+        self._is_behind = False
         for job_id in self._scheduler.advance():
             for future in self._waiters.pop(job_id, ()):
                 with suppress(InvalidStateError):

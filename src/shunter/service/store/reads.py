@@ -12,8 +12,8 @@ from shunter.service.store.writes import DAY_S, JOB_FIELDS, STARTS
 from shunter.service.submission import JOB_ID, Submission
 from shunter.service.tasks import Fate, Spec, Task
 
-_JOBS = f"""SELECT id, uid, user, team, submit_s, tasks, body, task, {", ".join(JOB_FIELDS)}
-    FROM jobs JOIN submissions ON id = submission"""
+_JOBS = f"""SELECT id, uid, user, team, submit_s, tasks, body, origin, request, task,
+    {", ".join(JOB_FIELDS)} FROM jobs JOIN submissions ON id = submission"""
 _IN_ORDER = "ORDER BY submission, task"
 
 
@@ -78,6 +78,9 @@ class Reads:
             for start, nodes, start_s, stopping in rows
         ]
 
+    def last_number(self) -> int:
+        return int(self._db.execute("SELECT coalesce(max(id), 0) FROM submissions").fetchone()[0])
+
     def next_run_id(self) -> int:
         return int(self._db.execute("SELECT id FROM next_run").fetchone()[0])
 
@@ -92,10 +95,12 @@ class Reads:
         """Neighbouring tasks of an array share their Spec."""
         spec = None
         for row in self._db.execute(query, values):
-            number, uid, user, team, submit_s, size, body, index, fate, *rest = row
+            number, uid, user, team, submit_s, size, body, origin, request, index, fate, *rest = row
             if not spec or spec.number != number:
                 submission = Submission.model_validate_json(body)
-                spec = Spec(number, uid, user, team, submit_s, size, submission)
+                spec = Spec(number, uid, user, team, submit_s, size, submission, origin)
+                if request:
+                    spec.request = request
             yield Task(spec, index, fate and Fate(fate), *rest)
 
 

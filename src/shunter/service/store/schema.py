@@ -62,6 +62,10 @@ STEPS = (
     ) WITHOUT ROWID;
     CREATE TABLE drained (node TEXT PRIMARY KEY, note TEXT NOT NULL);
     """,
+    """
+    ALTER TABLE submissions ADD COLUMN origin TEXT;
+    ALTER TABLE submissions ADD COLUMN request TEXT;
+    """,
 )
 
 

@@ -38,6 +38,7 @@ _PUT_JOB = (
     f"REPLACE INTO jobs (submission, task, {', '.join(JOB_FIELDS)})"
     f" VALUES (?, ?{', ?' * len(JOB_FIELDS)})"
 )
+_ADD_ARRIVAL = "INSERT INTO submissions VALUES (?, ?, ?, ?, ?, 1, ?, NULL, NULL, ?, ?)"
 _ADD_USE = """INSERT INTO usage VALUES (?, ?, ?, ?, ?)
     ON CONFLICT (day, user, team, kind) DO UPDATE SET device_s = device_s + excluded.device_s"""
 
@@ -46,6 +47,8 @@ _ADD_USE = """INSERT INTO usage VALUES (?, ?, ?, ?, ?)
 class Changes:
     """What has happened in memory and is not yet stored."""
 
+    specs: list[Spec] = field(default_factory=list)
+    """Of jobs that have arrived at a site."""
     tasks: dict[Task, None] = field(default_factory=dict)
     runs: dict[int, LiveRun | None] = field(default_factory=dict)
     """None for one that has ended."""
@@ -70,7 +73,7 @@ def add_submission(
     body = spec.body.model_dump_json(exclude_defaults=True)
     row = spec.uid, spec.user, spec.team, spec.submit_s, spec.size, body, key, digest
     number = db.execute(
-        "INSERT INTO submissions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row
+        "INSERT INTO submissions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL)", row
     ).lastrowid
     assert number
     db.execute("INSERT INTO environments VALUES (?, ?)", (number, json.dumps(environments)))
@@ -82,6 +85,7 @@ def put_jobs(db: Connection, tasks: Iterable[Task]) -> None:
 
 
 def save(db: Connection, changes: Changes, cluster: Cluster) -> None:
+    db.executemany(_ADD_ARRIVAL, map(_arrival_row, changes.specs))
     put_jobs(db, changes.tasks)
     over = {(task.spec.number,) for task in changes.tasks if not task.spec.live}
     db.executemany("DELETE FROM environments WHERE submission = ?", over)
@@ -106,6 +110,11 @@ def save(db: Connection, changes: Changes, cluster: Cluster) -> None:
             db.execute("DELETE FROM drained WHERE node = ?", (node,))
         else:
             db.execute("REPLACE INTO drained VALUES (?, ?)", (node, note))
+
+
+def _arrival_row(spec: Spec) -> tuple[object, ...]:
+    who, body = (spec.uid, spec.user, spec.team), spec.body.model_dump_json(exclude_defaults=True)
+    return spec.number, *who, spec.submit_s, body, spec.origin, spec.request
 
 
 def _by_day(start_s: float, end_s: float) -> Iterator[tuple[int, float]]:

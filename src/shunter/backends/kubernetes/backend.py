@@ -1,0 +1,222 @@
+"""A Kubernetes cluster as a site of the service."""
+
+import time
+from collections.abc import Container, Iterable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from shunter.backends.base import DeviceUse, Exit
+from shunter.backends.kubernetes.api import Api
+from shunter.backends.kubernetes.explainer import Explainer
+from shunter.backends.kubernetes.gang_sizes import GangSizes
+from shunter.backends.kubernetes.gangs import Gangs
+from shunter.backends.kubernetes.lease import Lease
+from shunter.backends.kubernetes.link import Link
+from shunter.backends.kubernetes.mirror import Mirror, view_node, view_storage
+from shunter.backends.kubernetes.newsroom import Newsroom
+from shunter.backends.kubernetes.objects.fleet import Fleet, mask_of
+from shunter.backends.kubernetes.offers import Offers
+from shunter.backends.kubernetes.pod_run import PodRun
+from shunter.backends.kubernetes.pod_view import Pod, view_pod
+from shunter.backends.kubernetes.watch import pages
+from shunter.backends.kubernetes.writes import Failure, ShadowWrites, Writes
+from shunter.backends.launch import Launches, User
+from shunter.backends.request import BoundJob, JobRequest
+from shunter.backends.site import News
+from shunter.model.cluster import Cluster
+from shunter.model.commands import Command, Start, Stop
+from shunter.model.errors import InputError
+from shunter.model.events import Event, Outcome
+from shunter.model.job import Job
+
+_TICK_S = 0.25
+
+
+class Access(NamedTuple):
+    api: Api
+    scheduler_name: str
+    lease_namespace: str
+    is_shadow: bool = False
+
+
+def present_cluster(api: Api) -> Cluster:
+    """Raises ApiError."""
+    listed = (each for page in pages(api, "/api/v1/nodes") for each in page["items"] or ())
+    return Fleet([view_node(each) for each in listed]).cluster
+
+
+class KubernetesBackend:
+    def __init__(self, access: Access, logs: Path, launches: Launches) -> None:
+        api, name, namespace, is_shadow = access
+        link = self._link = Link(api, None if is_shadow else Lease(api, namespace, name))
+        mirror = self._mirror = Mirror(is_shadow)
+        self._writes = (ShadowWrites if is_shadow else Writes)(link, name)
+        self._explainer = Explainer(link, mirror, self._writes)
+        self._gangs = Gangs(link, mirror, self._writes, self._explainer)
+        self._sizes = GangSizes(link, mirror)
+        self._offers = Offers(mirror, self._sizes)
+        self._newsroom = Newsroom(mirror, self._gangs, self._offers, self._sizes, self._explainer)
+        self._origins: dict[str, str] = {}
+        self._stored: list[PodRun] = []
+        self._unwanted: dict[str, Pod] = {}
+        self._sweep_s = 0.0
+        self._is_current = False
+        link.watch("nodes", view_node, mirror.hear_nodes)
+        link.watch("pods", partial(view_pod, name), mirror.hear_pods)
+        link.watch("persistentvolumeclaims", view_storage, partial(mirror.hear_storage, True))
+        link.watch("persistentvolumes", view_storage, partial(mirror.hear_storage, False))
+
+    def wait(self, timeout_s: float) -> list[Event]:
+        gangs, mirror = self._gangs, self._mirror
+        is_due = self._is_current and (gangs.events or self._offers.retries)
+        self._link.sleep(0.0 if is_due else min(timeout_s, _TICK_S))
+        # Asked first, as a watch is current only once it has posted what it had missed.
+        self._is_current = not self._link.trouble()
+        self._link.deliver()
+        if self._is_current:
+            gangs.binder.dispatch()
+            self._resume_stored()
+            stirred = (gangs.runs[each] for each in mirror.stirred if each in gangs.runs)
+            for run in list(
+                gangs.runs.values() if mirror.fleet_is_stale else {*stirred, *gangs.unsettled}
+            ):
+                gangs.review(run)
+            self._sweep()
+        events, gangs.events = gangs.events, []
+        return events
+
+    def news(self) -> News:
+        return self._newsroom.news() if self._is_current else News()
+
+    def send(self, commands: Iterable[Command]) -> None:
+        gangs = self._gangs
+        for command in commands:
+            if isinstance(command, Start):
+                if command.run_id not in gangs.by_id and command.run_id not in gangs.exits:
+                    self._start(command)
+            elif isinstance(command, Stop) and (run := gangs.by_id.get(command.run_id)):
+                gangs.stop(run)
+        if gangs.binder.is_busy and not self._link.trouble():
+            # The pass took time, in which other schedulers may have bound pods.
+            self._link.deliver()
+            gangs.binder.dispatch()
+
+    def recover(self, live: Iterable[Start], stopping: Container[int] = ()) -> list[Event]:
+        for start in live:
+            run = PodRun(self._origins[start.job_id], 1, time.time(), start)
+            self._stored.append(self._gangs.open(run))
+            if start.run_id in stopping:
+                self._gangs.stop(run)
+        return []
+
+    def adopt(self, starts: Iterable[Start]) -> News:
+        self._gangs.on_node.clear()
+        for start in starts:
+            self._gangs.place(self._gangs.runs[self._origins[start.job_id]], start)
+        return self._newsroom.of_nodes(News())
+
+    def bind(self, request: JobRequest) -> BoundJob:
+        raise InputError("this cluster runs only pods")
+
+    def enlist(self, job_id: str, origin: str | None, job: Job) -> str:
+        assert origin
+        self._origins[job_id] = origin
+        return origin
+
+    def delist(self, job_id: str) -> None:
+        origin = self._origins.pop(job_id)
+        self._newsroom.forget(origin)
+
+    def dismiss(self, job_id: str) -> None:
+        origin = self._origins[job_id]
+        self._gangs.disposable.add(origin)
+        self._discard(pod for pod in self._mirror.members(origin) if not pod.info.has_ended)
+
+    def wants_reasons(self) -> Iterable[str]:
+        return self._explainer.due() if self._is_current and not self._gangs.binder.is_busy else ()
+
+    def explain(self, reasons: Mapping[str, str]) -> None:
+        self._explainer.explain(reasons)
+        if self._is_current and not self._gangs.binder.is_busy:
+            self._explainer.send_events()
+
+    def trouble(self) -> str:
+        return self._link.trouble()
+
+    def exit_of(self, run_id: int) -> Exit:
+        return self._gangs.exits[run_id]
+
+    def acknowledge(self, run_id: int) -> None:
+        self._gangs.exits.pop(run_id, None)
+
+    def observe(self) -> list[DeviceUse]:
+        return []
+
+    def open_log(self, job_id: str, log: Path | None, user: User | None) -> BinaryIO:
+        raise OSError(0, "its pods have it; use kubectl logs")
+
+    def wake(self) -> None:
+        self._link.wake()
+
+    def detach(self) -> None:
+        self._link.close()
+
+    close = detach
+
+    def _start(self, start: Start) -> None:
+        mirror, gangs, origin = self._mirror, self._gangs, self._origins[start.job_id]
+        run = gangs.open(PodRun(origin, 1, time.time()))
+        gangs.place(run, start)
+        pods, shape = self._offers.gang(origin) or ([], None)
+        kind = start.config.kind
+        try:
+            if not shape or start.config not in shape.configs:
+                raise ValueError("its pods have changed")
+            names = (node.name for node in mirror.fleet.nodes)
+            shut = mask_of(map(bool, map(mirror.closure, names))) if shape.layout(kind).apart else 0
+            nodes = shape.seat(kind, start.placement, mirror.fleet, mirror.books, shut)
+        except ValueError as error:
+            run.error = str(error)
+            is_full = any(mirror.closure(mirror.fleet.nodes[n].name) for n, _ in start.placement)
+            if shape and start.config in shape.configs and not is_full:
+                part = max(shape.layout(kind).parts, key=len)
+                self._offers.note_crowding(origin, tuple(shape.demands[each] for each in part))
+            gangs.finish(run, Outcome.NOT_STARTED, again=True)
+            return
+        run.size = len(pods)
+        self._offers.started(origin)
+        gangs.binder.bind(run, list(zip(pods, nodes, strict=True)))
+
+    def _resume_stored(self) -> None:
+        """The store says only which job each run is. The pods say the rest."""
+        for run in self._stored:
+            bound = [pod for pod in self._mirror.members(run.origin) if pod.info.node]
+            run.seats = {pod.info.uid: pod.info.node for pod in bound}
+            run.size, run.was_whole = len(bound) or 1, bool(bound)
+            self._gangs.unsettled.add(run)
+        self._stored.clear()
+
+    def _discard(self, pods: Iterable[Pod]) -> None:
+        for pod in pods:
+            self._unwanted[pod.info.uid] = pod
+            self._mirror.disown(pod)
+
+    def _sweep(self) -> None:
+        """Deletes the pods of cancelled jobs, and copies whose originals stay after all."""
+        mirror, runs = self._mirror, self._gangs.runs
+        for origin in list(mirror.stirred):
+            if not (origin in runs and runs[origin].ending):
+                spares = (
+                    pod for pod in mirror.members(origin) if pod.replaces and mirror.is_spare(pod)
+                )
+                self._discard(pod for pod in spares if not (pod.info.node or pod.is_leaving))
+        if self._unwanted and time.monotonic() >= self._sweep_s:
+            pods, self._unwanted = self._unwanted, {}
+            work = partial(self._writes.delete, pods.values())
+            self._link.ask(work, partial(self._hear_deletions, pods))
+
+    def _hear_deletions(self, pods: dict[str, Pod], failure: Failure | None) -> None:
+        if failure:
+            self._unwanted |= pods
+            self._sweep_s = time.monotonic() + 5

@@ -1,0 +1,134 @@
+"""Gathers what has changed in the cluster into news for the service."""
+
+import time
+
+from shunter.backends.kubernetes.explainer import Explainer
+from shunter.backends.kubernetes.gang_sizes import GangSizes
+from shunter.backends.kubernetes.gangs import Gangs
+from shunter.backends.kubernetes.mirror import Mirror
+from shunter.backends.kubernetes.offers import Offers
+from shunter.backends.kubernetes.pod_run import PodRun
+from shunter.backends.kubernetes.seating import held_outside, reseat
+from shunter.backends.site import News, Survey
+from shunter.model.events import HeldOutside
+
+_SURVEY_GAP_S = 0.5
+_SURVEY_GAP_A_JOB_S = 0.0005
+"""A survey's cost grows with the jobs, and nodes that join one by one must not stall binding."""
+
+
+class Newsroom:
+    def __init__(
+        self, mirror: Mirror, gangs: Gangs, offers: Offers, sizes: GangSizes, explainer: Explainer
+    ) -> None:
+        self.submitted: set[str] = set()
+        """The origins of the jobs that the service knows better than the cluster does."""
+        self._mirror, self._gangs, self._offers = mirror, gangs, offers
+        self._sizes, self._explainer = sizes, explainer
+        self._held: dict[int, HeldOutside] = {}
+        self._closed: dict[int, str] = {}
+        self._protected: list[PodRun] = []
+        self._survey_s: float | None = None
+
+    def news(self) -> News:
+        mirror, gangs, offers, now_s = self._mirror, self._gangs, self._offers, time.monotonic()
+        self._sizes.refresh(offers.held_back)
+        if self._survey_s is None and not self._knows_sizes():
+            return News()
+        over, gangs.over = gangs.over, {}
+        for origin in filter(over.get, over):
+            offers.retry(origin)
+        origins, mirror.stirred = {**mirror.stirred, **over, **dict.fromkeys(offers.relieved())}, {}
+        strays = {each for each in origins if each not in gangs.runs and self._is_running(each)}
+        gangs.needs_survey |= bool(strays) or mirror.fleet_is_stale
+        gangs.needs_survey |= any(now_s >= run.protected_until_s for run in self._protected)
+        if gangs.needs_survey and now_s >= (self._survey_s or 0.0):
+            return self._survey()
+        news = News(retries=offers.take_retries())
+        for origin in {**origins, **dict.fromkeys(news.retries)}:
+            if origin not in gangs.runs and origin not in strays:
+                self._describe(origin, news)
+        return self.of_nodes(news)
+
+    def of_nodes(self, news: News) -> News:
+        mirror = self._mirror
+        names, mirror.stirred_nodes = mirror.stirred_nodes, set()
+        for name in names & mirror.fleet.index.keys():
+            index = mirror.fleet.index[name]
+            before = self._held.get(index) or HeldOutside(index)
+            if (held := held_outside(mirror, index, self._gangs.on_node[index], before)) != before:
+                self._held[index] = held
+                news.held.append(held)
+            if (closure := mirror.closure(name)) != self._closed.get(index, ""):
+                self._closed[index] = news.closed[index] = closure
+        return news
+
+    def forget(self, origin: str) -> None:
+        """Its job has ended. Any pod that still waits under that name is a new job."""
+        self._offers.forget(origin)
+        self._explainer.forget(origin)
+        self._gangs.disposable.discard(origin)
+        self.submitted.discard(origin)
+        if origin in self._mirror.groups:
+            self._mirror.stirred[origin] = None
+
+    def _describe(self, origin: str, news: News, is_survey: bool = False) -> None:
+        if origin in self.submitted:
+            return
+        offers, run = self._offers, self._gangs.runs.get(origin)
+        job = offers.describe(origin, run)
+        if job and not run:
+            self._explainer.follow(origin)
+        if offers.awaits_size(job) and origin not in offers.told and not is_survey:
+            return
+        if not job:
+            news.jobs[origin] = None
+            offers.forget(origin)
+            self._explainer.forget(origin)
+        elif is_survey or job != offers.told.get(origin):
+            news.jobs[origin] = offers.told[origin] = job
+
+    def _is_running(self, origin: str) -> bool:
+        members = self._mirror.members(origin)
+        return any(pod.info.node and not (pod.info.has_ended or pod.is_leaving) for pod in members)
+
+    def _knows_sizes(self) -> bool:
+        """A gang that was left half bound gets the first pick of the free nodes."""
+        for group in self._mirror.groups.values():
+            if pod := next((pod for pod in group.values() if not pod.info.has_ended), None):
+                self._sizes.of(pod)
+        return not self._sizes.asking
+
+    def _survey(self) -> News:
+        mirror, gangs, now_s = self._mirror, self._gangs, time.monotonic()
+        is_first = self._survey_s is None
+        self._survey_s = now_s + _SURVEY_GAP_S + _SURVEY_GAP_A_JOB_S * len(mirror.groups)
+        gangs.needs_survey = False
+        mirror.renew_fleet()
+        for origin in list(mirror.groups):
+            if (is_first or origin not in gangs.runs) and self._is_running(origin):
+                self._take_over(origin)
+        runs, news = gangs.runs.values(), News()
+        self._protected = [run for run in runs if now_s < run.protected_until_s]
+        for origin in {**mirror.groups, **gangs.runs}:
+            self._describe(origin, news, is_survey=True)
+        self._offers.retries.clear()
+        self._held, self._closed = {}, {}
+        mirror.stirred_nodes |= mirror.nodes.keys()
+        stopping = frozenset(run.origin for run in runs if run.was_told)
+        news.survey = Survey(mirror.fleet.cluster, reseat(mirror, runs), stopping)
+        return news
+
+    def _take_over(self, origin: str) -> None:
+        gangs = self._gangs
+        bound = [pod for pod in self._mirror.members(origin) if pod.info.node]
+        live = [pod for pod in bound if not pod.info.has_ended]
+        began_s = min(time.time(), *(pod.started_s for pod in live))
+        run = gangs.runs.get(origin) or gangs.open(PodRun(origin, 1, began_s))
+        size = self._sizes.of(live[0])
+        run.size, run.began_s = size if isinstance(size, int) else len(live), began_s
+        run.seats |= {pod.info.uid: pod.info.node for pod in bound}
+        gangs.unsettled.add(run)
+        gangs.count_members(run)
+        if not (run.ending or run.requests):
+            gangs.make_whole(run)

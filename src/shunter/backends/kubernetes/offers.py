@@ -1,0 +1,135 @@
+"""Describes each group of pods to the service as a job, and again whenever that changes."""
+
+import time
+from dataclasses import replace
+from itertools import islice
+
+from shunter.backends.kubernetes.gang_sizes import UNREAD, GangSizes
+from shunter.backends.kubernetes.mirror import Mirror
+from shunter.backends.kubernetes.objects.fleet import Closure
+from shunter.backends.kubernetes.objects.pods import Demand
+from shunter.backends.kubernetes.objects.shapes import Shape, job_of, shape_of
+from shunter.backends.kubernetes.pod_run import PodRun
+from shunter.backends.kubernetes.pod_view import Pod
+from shunter.backends.site import OutsideJob
+from shunter.model.job import NO_DEVICE
+
+_RETRIES_A_PASS = 100
+"""The engine does not count pods, and would put any number of tiny ones on the next node too."""
+_QUICK_RETRIES = 50
+
+
+class Offers:
+    def __init__(self, mirror: Mirror, sizes: GangSizes) -> None:
+        self.told: dict[str, OutsideJob] = {}
+        self.held_back: dict[str, None] = {}
+        self.retries: dict[str, None] = {}
+        self._mirror, self._sizes = mirror, sizes
+        self._shapes: dict[str, tuple[list[str], Shape]] = {}
+        self._tries: dict[str, int] = {}
+        self._crowded: dict[str, tuple[Demand, ...]] = {}
+        """What was refused for a host port, or for a resource that the engine does not count."""
+        self._closures: dict[tuple[Demand, ...], tuple[Closure, ...]] = {}
+        self._releases, self._looked_s = 0, 0.0
+
+    def gang(self, origin: str) -> tuple[list[Pod], Shape] | None:
+        """The pods that the job's configurations were made for, if they all still wait."""
+        uids, shape = self._shapes.get(origin, ([], None))
+        waiting = {pod.info.uid: pod for pod in self._mirror.waiting(origin)}
+        if shape and all(uid in waiting for uid in uids):
+            return [waiting[uid] for uid in uids], shape
+        return None
+
+    def note_crowding(self, origin: str, demands: tuple[Demand, ...]) -> None:
+        self._crowded[origin] = demands
+
+    def retry(self, origin: str) -> None:
+        """Without the engine's back-off, unless that has been tried too often."""
+        self._tries[origin] = self._tries.get(origin, 0) + 1
+        if self._tries[origin] <= _QUICK_RETRIES:
+            self.retries[origin] = None
+
+    def take_retries(self) -> list[str]:
+        taken = list(islice(self.retries, _RETRIES_A_PASS))
+        for origin in taken:
+            del self.retries[origin]
+        return taken
+
+    def relieved(self) -> list[str]:
+        """The crowded jobs, if pods have left. It begins a pass."""
+        self._closures.clear()
+        if self._releases == self._mirror.releases or time.monotonic() < self._looked_s + 1:
+            return []
+        self._releases, self._looked_s = self._mirror.releases, time.monotonic()
+        return list(self._crowded)
+
+    def describe(self, origin: str, run: PodRun | None) -> OutsideJob | None:
+        mirror = self._mirror
+        self.held_back.pop(origin, None)
+        self._shapes.pop(origin, None)
+        if run:
+            return self._describe_running(run)
+        if not (pods := mirror.waiting(origin)):
+            return None
+        size, cause = self._sizes.of(pods[0]), ""
+        if isinstance(size, str):
+            cause = size
+        elif len(pods) < (needed := max(size - self._finished(pods[0]), 1)):
+            cause = f"its gang has {len(pods):,} of its {size:,} pods"
+        else:
+            pods = pods[:needed]
+        infos = [mirror.resolved(pod) for pod in pods]
+        shape = shape_of(infos, mirror.fleet, self._closed_to(origin))
+        if cause and not any(info.faults for info in infos):
+            shape = Shape(shape.demands, (), cause)
+        if cause:
+            self.held_back[origin] = None
+        else:
+            self._shapes[origin] = [info.uid for info in infos], shape
+        return _outside_job(pods, shape, shape.cause or cause)
+
+    def awaits_size(self, job: OutsideJob | None) -> bool:
+        return job is not None and job.obstacle == UNREAD
+
+    def started(self, origin: str) -> None:
+        self._crowded.pop(origin, None)
+
+    def forget(self, origin: str) -> None:
+        for each in (self.told, self.retries, self._tries, self._crowded, self.held_back):
+            each.pop(origin, None)
+        self._sizes.forget(origin)
+
+    def _describe_running(self, run: PodRun) -> OutsideJob | None:
+        seated = (self._mirror.pods[uid] for uid in run.seats if uid in self._mirror.pods)
+        pods = sorted(seated, key=lambda pod: pod.info.rank)
+        if not pods:
+            return self.told.get(run.origin)
+        infos = [self._mirror.resolved(pod) for pod in pods]
+        described = _outside_job(pods, shape_of(infos, self._mirror.fleet), "")
+        if time.monotonic() < run.protected_until_s:
+            return described._replace(job=replace(described.job, preemptible=False))
+        return described
+
+    def _finished(self, pod: Pod) -> int:
+        """Members that will not come again, having succeeded. Those of a namesake do not count."""
+        return sum(
+            each.info.has_ended and not each.exit_code and each.controller == pod.controller
+            for each in self._mirror.members(pod.origin)
+            if pod.controller or pod.replaces
+        )
+
+    def _closed_to(self, origin: str) -> tuple[Closure, ...]:
+        if not (demands := self._crowded.get(origin)):
+            return ()
+        if demands not in self._closures:
+            self._closures[demands] = self._mirror.books.closures(self._mirror.fleet, demands)
+        return self._closures[demands]
+
+
+def _outside_job(pods: list[Pod], shape: Shape, obstacle: str) -> OutsideJob:
+    first, infos = pods[0].info, [pod.info for pod in pods]
+    job = job_of("", min(pod.created_s for pod in pods), infos, shape)
+    devices = sum(sum(info.demand.devices.values()) for info in infos)
+    kinds = [each.kind for each in job.configs if each.kind != NO_DEVICE]
+    request = f"{kinds[0] if len(kinds) == 1 else 'gpu'}:{devices}"
+    return OutsideJob(first.gang.name if first.gang else first.name, job, request, obstacle)

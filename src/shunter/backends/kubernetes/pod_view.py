@@ -1,0 +1,101 @@
+"""What is kept of each pod. It is made on the watch's thread, and the JSON is then dropped."""
+
+from datetime import datetime
+from functools import lru_cache
+from typing import NamedTuple
+
+from shunter.backends.kubernetes.objects import Json
+from shunter.backends.kubernetes.objects.annotations import PREFIX
+from shunter.backends.kubernetes.objects.pods import Demand, PodInfo, read_pod
+
+REPLACES = f"{PREFIX}replaces"
+"""On a copy of a bare pod: the uid of the pod whose place it takes."""
+FIRST_UID, FIRST_NAME = f"{PREFIX}first-uid", f"{PREFIX}first-name"
+SUBMISSION = f"{PREFIX}submission"
+"""On the pods of `submit --image`, with the next: the job, and how many pods its run has."""
+SIZE = f"{PREFIX}run-size"
+
+
+class Tenant(NamedTuple):
+    """Another scheduler's pod, while it holds part of a node."""
+
+    node: str
+    demand: Demand
+
+
+class Pod(NamedTuple):
+    """One of ours."""
+
+    info: PodInfo
+    origin: str
+    version: str
+    created_s: float
+    started_s: float
+    controller: str
+    """The uid of what would make it again. A bare pod has none."""
+    is_leaving: bool
+    exit_code: int
+    """Once it has ended."""
+    error: str
+    replaces: str
+    stated_size: int | None
+
+    @property
+    def path(self) -> str:
+        return f"/api/v1/namespaces/{self.info.namespace}/pods/{self.info.name}"
+
+    @property
+    def title(self) -> str:
+        return f"{self.info.namespace}/{self.info.name}"
+
+
+def view_pod(scheduler_name: str, pod: Json) -> Pod | Tenant | None:
+    metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status") or {}
+    is_ours = spec.get("schedulerName") == scheduler_name
+    if not (is_ours or spec.get("nodeName")):
+        return None
+    info = read_pod(pod)
+    if not is_ours:
+        return None if info.has_ended else Tenant(info.node, info.demand)
+    notes, owners = metadata.get("annotations") or {}, metadata.get("ownerReferences") or ()
+    if SUBMISSION in notes:
+        origin = submission_origin(info.namespace, notes[SUBMISSION])
+    else:
+        origin = info.gang.key if info.gang else own_origin(info, notes.get(FIRST_UID))
+    created, size = metadata["creationTimestamp"], notes.get(SIZE, "")
+    return Pod(
+        info,
+        origin,
+        metadata["resourceVersion"],
+        _instant(created),
+        _instant(status.get("startTime") or created),
+        next((owner["uid"] for owner in owners if owner.get("controller")), ""),
+        "deletionTimestamp" in metadata,
+        *_failure(info.name, status),
+        notes.get(REPLACES, ""),
+        int(size) if size.isdecimal() and len(size) < 10 else None,
+    )
+
+
+def own_origin(info: PodInfo, first_uid: str | None = None) -> str:
+    """An origin begins with the namespace, so that no annotation reaches another team's job."""
+    return f"{info.namespace}/pod/{(first_uid or info.uid)[:64]}"
+
+
+def submission_origin(namespace: str, token: str) -> str:
+    return f"{namespace}/submission/{token[:64]}"
+
+
+def _failure(name: str, status: Json) -> tuple[int, str]:
+    if status.get("phase") != "Failed":
+        return 0, ""
+    reports = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+    ends = (each.get("state", {}).get("terminated") or {} for each in reports)
+    end = next((each for each in ends if each.get("exitCode")), {})
+    cause = status.get("reason") or (end and f"exit code {end['exitCode']}") or "it failed"
+    return end.get("exitCode", 1), f"pod {name}: {cause}"
+
+
+@lru_cache(maxsize=256)
+def _instant(text: str) -> float:
+    return datetime.fromisoformat(text).timestamp()

@@ -1,0 +1,122 @@
+"""Where pods may sit, by the exact books, and what those books come to in the engine's terms."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import chain, islice
+
+from shunter.backends.kubernetes.mirror import Mirror
+from shunter.backends.kubernetes.objects.fleet import narrow
+from shunter.backends.kubernetes.objects.occupancy import REPELLED
+from shunter.backends.kubernetes.objects.quantities import CPU, MEMORY, MIB
+from shunter.backends.kubernetes.pod_run import PodRun
+from shunter.backends.kubernetes.pod_view import Pod
+from shunter.backends.site import Seated
+from shunter.model.cluster import Slot
+from shunter.model.events import HeldOutside
+from shunter.model.job import NO_DEVICE, Config
+
+
+def obstacle(mirror: Mirror, pod: Pod, name: str) -> str:
+    """Why a pod that holds no room may not go to a node, as the watches know it this instant."""
+    if closure := mirror.closure(name, counts_pods=False):
+        return f"{name} is {closure}"
+    node, fleet, info = mirror.nodes[name], mirror.fleet, mirror.resolved(pod)
+    if info.faults or info.gates or pod.is_leaving:
+        return f"the pod {info.name} has changed"
+    index = fleet.index.get(name)
+    known = None if index is None else fleet.nodes[index]
+    if index is None or not known or (known.labels, known.taints) != (node.labels, node.taints):
+        return f"{name} has changed"
+    is_open, cause = narrow(1 << index, fleet.closures(info.demand.constraints))
+    if not is_open:
+        return f"{name} is {cause.replace('1 node', 'a node', 1)}"
+    is_repelled = mirror.books.repelled(fleet, [info.demand]) >> index & 1
+    lack = REPELLED if is_repelled else mirror.books.lack(node, [info.demand])
+    return lack and f"{name} is a node {lack}"
+
+
+def find_seats(mirror: Mirror, run: PodRun, pods: Sequence[Pod]) -> list[str] | None:
+    """Claims a node for each of a running gang's late members, or else for none."""
+    chosen: list[str] = []
+    kinds = {
+        pool.kind
+        for uid, name in run.seats.items()
+        for pool in (mirror.nodes[name].pools if name in mirror.nodes else ())
+        if mirror.pods[uid].info.demand.amount(pool.resource)
+    }
+    for at, pod in enumerate(pods):
+        demand = pod.info.demand
+        for name in chain(run.vacated[at:], run.vacated, run.seats.values(), mirror.nodes):
+            if not obstacle(mirror, pod, name) and all(
+                pool.kind in (kinds or pod.info.declared.kinds or {pool.kind})
+                for pool in mirror.nodes[name].pools
+                if demand.amount(pool.resource)
+            ):
+                mirror.claim(pod, name)
+                chosen.append(name)
+                break
+        else:
+            for each in pods:
+                mirror.release(each.info.uid, is_moving=True)
+            return None
+    return chosen
+
+
+def held_outside(
+    mirror: Mirror, index: int, runs: Iterable[PodRun], before: HeldOutside
+) -> HeldOutside:
+    """All that pods hold on a node, less what the engine has booked for these runs there."""
+    node = mirror.fleet.nodes[index]
+    rest, ours = dict(mirror.books.used[node.name]), set[int]()
+    for run in runs:
+        assert run.start
+        config, devices = run.start.config, dict(run.start.placement)[index]
+        ours.update(devices)
+        booked = {CPU: config.cpu_milli, MEMORY: config.memory_mib * MIB}
+        for pool in node.pools if devices else ():
+            if devices[0] in node.indexes(pool.resource):
+                booked[pool.resource] = len(devices)
+        for uid, name in run.seats.items():
+            if name == node.name == mirror.node_of.get(uid):
+                for resource, amount in mirror.pods[uid].info.demand.amounts:
+                    if covered := min(amount, booked.get(resource, 0)):
+                        booked[resource] -= covered
+                        rest[resource] -= covered
+    taken: list[int] = []
+    for pool in node.pools:
+        if count := rest.get(pool.resource):
+            # Pods name no device, so any will do that the engine has not given out.
+            free = (each for each in reversed(node.indexes(pool.resource)) if each not in ours)
+            taken += sorted(free, key=lambda each: each not in before.devices)[:count]
+    return HeldOutside(index, frozenset(taken), rest.get(CPU, 0), -(-rest.get(MEMORY, 0) // MIB))
+
+
+def reseat(mirror: Mirror, runs: Iterable[PodRun]) -> dict[str, Seated]:
+    """Numbers the devices of each run afresh. What does not fit this form is held outside."""
+    taken: dict[int, set[int]] = defaultdict(set)
+    return {run.origin: _seat(mirror, run, taken) for run in runs}
+
+
+def _seat(mirror: Mirror, run: PodRun, taken: dict[int, set[int]]) -> Seated:
+    fleet, parts = mirror.fleet, defaultdict[int, Counter[str]](Counter)
+    for uid, name in run.seats.items():
+        if name in fleet.index and uid in mirror.pods:
+            parts[fleet.index[name]].update(dict(mirror.pods[uid].info.demand.amounts))
+    slots: dict[str, list[Slot]] = defaultdict(list)
+    for index, amounts in parts.items():
+        node = fleet.nodes[index]
+        pool = next((each for each in node.pools if amounts[each.resource]), None)
+        numbers = node.indexes(pool.resource) if pool else range(0)
+        free = (each for each in numbers if each not in taken[index])
+        devices = tuple(islice(free, amounts[pool.resource] if pool else 0))
+        slots[pool.kind if pool and devices else NO_DEVICE].append(Slot(index, devices))
+    kind = max(slots, key=lambda each: (each != NO_DEVICE, len(slots[each])), default=NO_DEVICE)
+    placement = tuple(slots[kind])
+    for index, devices in placement:
+        taken[index].update(devices)
+    sizes = tuple(sorted((len(slot.devices) for slot in placement), reverse=True)) or (0,)
+    cpu_milli, memory = (
+        min((parts[slot.node][each] for slot in placement), default=0) for each in (CPU, MEMORY)
+    )
+    config = Config(kind, sizes, cpu_milli=cpu_milli, memory_mib=-(-memory // MIB))
+    return Seated(config, placement, run.began_s)

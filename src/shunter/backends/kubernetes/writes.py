@@ -1,0 +1,211 @@
+"""Every change that Shunter makes to pods. Each call blocks, and so belongs on a worker."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from http import HTTPStatus
+from itertools import count
+from typing import NamedTuple
+
+from shunter.backends.kubernetes.api import NO_ANSWER, ApiError, back_off_s
+from shunter.backends.kubernetes.link import Link
+from shunter.backends.kubernetes.objects import Json
+from shunter.backends.kubernetes.pod_view import FIRST_NAME, FIRST_UID, REPLACES, Pod
+
+_DRY = "?dryRun=All"
+_GONE = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
+"""A conflict is a failed precondition: another pod has the name now."""
+
+_log = logging.getLogger(__name__)
+
+
+class Failure(NamedTuple):
+    cause: str
+    may_pass: bool = False
+    """The server gave no verdict, so the same request is worth making again."""
+
+
+def _failure(what: str, error: ApiError) -> Failure:
+    return Failure(f"{what} was refused: {error}", error.status == NO_ANSWER)
+
+
+class Writes:
+    def __init__(self, link: Link, scheduler_name: str) -> None:
+        self._link, self._name = link, scheduler_name
+
+    def bind(self, pod: Pod, node: str, is_trial: bool = False) -> Failure | None:
+        """A failure means that the pod is not on that node, even if an answer was lost."""
+        body = {"metadata": _identity(pod), "target": {"kind": "Node", "name": node}}
+        try:
+            self._send("POST", f"{pod.path}/binding{_DRY * is_trial}", body)
+        except ApiError as error:
+            is_unsure = error.is_transient or error.status == HTTPStatus.CONFLICT
+            if not (is_unsure and not is_trial and self._node_of(pod) == node):
+                return _failure(f"binding {pod.info.name} to {node}", error)
+        return None
+
+    def create(self, manifests: Iterable[Json]) -> Failure | None:
+        try:
+            for manifest in manifests:
+                self._create(manifest)
+        except ApiError as error:
+            return _failure("creating a pod", error)
+        return None
+
+    def evict(self, pods: Sequence[Pod], stranded: Sequence[Pod], copies: bool) -> Failure | None:
+        """All are tried first, so that a budget on one member costs the others nothing.
+
+        With `copies`, a bare pod's copy exists before it goes, so that no crash loses it.
+        The `stranded` have no node, and so no kubelet that would confirm their end.
+        """
+        try:
+            for pod in pods:
+                self._evict(pod, _DRY)
+            for pod in (*pods, *stranded) if copies else ():
+                if not pod.controller and not pod.is_leaving:
+                    self._copy(pod)
+            for pod in pods:
+                self._evict(pod)
+            for pod in stranded:
+                self._unless_gone("DELETE", pod.path, _only(pod) | {"gracePeriodSeconds": 0})
+        except ApiError as error:
+            return _failure("the eviction", error)
+        return None
+
+    def delete(self, pods: Iterable[Pod]) -> Failure | None:
+        try:
+            for pod in pods:
+                self._unless_gone("DELETE", pod.path, _only(pod))
+        except ApiError as error:
+            return _failure("deleting a pod", error)
+        return None
+
+    def mark_waiting(self, pod: Pod, message: str) -> bool:
+        """The version keeps this from landing on a pod that has been bound meanwhile."""
+        condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+        status = {"conditions": [condition | {"message": message, "lastTransitionTime": _now()}]}
+        patch = {"metadata": {"resourceVersion": pod.version}, "status": status}
+        try:
+            self._send("PATCH", f"{pod.path}/status", patch)
+        except ApiError:
+            return False
+        self.record(pod, "FailedScheduling", message)
+        return True
+
+    def record(self, pod: Pod, reason: str, message: str) -> None:
+        """An event. One that is lost is not worth another try."""
+        event = {
+            "metadata": {"generateName": f"{pod.info.name[:200].rstrip('.-')}-"},
+            "involvedObject": {"apiVersion": "v1", "kind": "Pod", **_identity(pod)},
+            "type": "Normal" if reason == "Scheduled" else "Warning",
+            "reason": reason,
+            "message": message,
+            "source": {"component": self._name},
+            "count": 1,
+            **dict.fromkeys(("firstTimestamp", "lastTimestamp"), _now()),
+        }
+        with suppress(ApiError):
+            self._send("POST", f"/api/v1/namespaces/{pod.info.namespace}/events", event)
+
+    def _send(self, method: str, path: str, body: Json) -> None:
+        self._link.api.await_turn()
+        if not self._link.may_write():
+            raise ApiError(NO_ANSWER, "this scheduler does not hold the Lease")
+        self._link.api.call(method, path, body)
+
+    def _unless_gone(self, method: str, path: str, body: Json) -> None:
+        try:
+            self._send(method, path, body)
+        except ApiError as error:
+            if error.status not in _GONE:
+                raise
+
+    def _evict(self, pod: Pod, query: str = "") -> None:
+        body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": _identity(pod)}
+        self._unless_gone(
+            "POST", f"{pod.path}/eviction{query}", body | {"deleteOptions": _only(pod)}
+        )
+
+    def _create(self, manifest: Json) -> None:
+        """Names are never random, so a repeat adds no pod."""
+        path = f"/api/v1/namespaces/{manifest['metadata']['namespace']}/pods"
+        try:
+            self._send("POST", path, manifest)
+        except ApiError as error:
+            if error.status != HTTPStatus.CONFLICT:
+                raise
+
+    def _copy(self, pod: Pod) -> None:
+        if (original := self._fetch(pod)) and "deletionTimestamp" not in original["metadata"]:
+            self._create(copy_of(original))
+
+    def _fetch(self, pod: Pod) -> Json | None:
+        try:
+            found = self._link.api.get(pod.path)
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            return None
+        return found if found["metadata"]["uid"] == pod.info.uid else None
+
+    def _node_of(self, pod: Pod) -> str | None:
+        """Asks until it knows, as the pod's room may not be given away before."""
+        for failures in count(1):
+            try:
+                found = self._fetch(pod)
+                return found and found["spec"].get("nodeName")  # type: ignore[return-value]
+            except ApiError as error:
+                if not error.is_transient or self._link.closing.wait(back_off_s(failures)):
+                    break
+        return None
+
+
+class ShadowWrites(Writes):
+    """Logs what it would do. As it has no Lease, a write that slipped through would not be sent."""
+
+    def bind(self, pod: Pod, node: str, is_trial: bool = False) -> Failure | None:
+        if not is_trial:
+            _log.info({"event": "would_bind", "pod": pod.title, "node": node})
+        return None
+
+    def evict(self, pods: Sequence[Pod], stranded: Sequence[Pod], copies: bool) -> Failure | None:
+        for pod in (*pods, *stranded):
+            _log.info({"event": "would_evict", "pod": pod.title})
+        return Failure("shadow mode evicts nothing")
+
+    def delete(self, pods: Iterable[Pod]) -> Failure | None:
+        for pod in pods:
+            _log.info({"event": "would_delete", "pod": pod.title})
+        return None
+
+    def mark_waiting(self, pod: Pod, message: str) -> bool:
+        _log.info({"event": "would_wait", "pod": pod.title, "cause": message})
+        return True
+
+
+def copy_of(pod: Json) -> Json:
+    """Unbound, and under a new name, as a binding cannot be undone."""
+    metadata = pod["metadata"]
+    notes = {FIRST_UID: metadata["uid"], FIRST_NAME: metadata["name"]}
+    notes |= metadata.get("annotations", {}) | {REPLACES: metadata["uid"]}
+    # A name may serve as a host's, which has 63 characters at most.
+    name = f"{notes[FIRST_NAME][:54].rstrip('.-')}-{metadata['uid'][:8]}"
+    kept = {
+        key: metadata[key] for key in ("namespace", "labels", "ownerReferences") if key in metadata
+    }
+    dropped = ("nodeName", "ephemeralContainers")
+    spec = {key: value for key, value in pod["spec"].items() if key not in dropped}
+    return {"metadata": kept | {"name": name, "annotations": notes}, "spec": spec}
+
+
+def _identity(pod: Pod) -> Json:
+    return {"namespace": pod.info.namespace, "name": pod.info.name, "uid": pod.info.uid}
+
+
+def _only(pod: Pod) -> Json:
+    return {"preconditions": {"uid": pod.info.uid}}
+
+
+def _now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,0 +1,43 @@
+"""The part of `serve` that reaches a Kubernetes cluster."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from shunter.backends.base import LastingBackend
+from shunter.backends.launch import Launches
+from shunter.formats.service_config import ServiceConfig
+from shunter.formats.values import quoted
+from shunter.model.cluster import Cluster
+from shunter.model.errors import InputError
+
+_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?")
+
+
+def reach_kubernetes(
+    config: ServiceConfig, state: Path
+) -> tuple[Cluster, Callable[[Launches], LastingBackend]]:
+    """It lists the nodes once, and writes nothing."""
+    try:
+        from shunter.backends.kubernetes.api import Api, ApiError
+        from shunter.backends.kubernetes.backend import Access, KubernetesBackend, present_cluster
+        from shunter.backends.kubernetes.credentials import Credentials
+    except ModuleNotFoundError as error:
+        cause = f"this back end needs {error.name}: pip install 'shunter[kubernetes]'"
+        raise InputError(cause) from None
+    if config.cluster:
+        raise InputError("--cluster: under Kubernetes the nodes are read from the cluster")
+    names = {"scheduler-name": config.scheduler_name, "lease-namespace": config.lease_namespace}
+    for flag, name in names.items():
+        if name is not None and not _NAME.fullmatch(name):
+            raise InputError(f"--{flag}: {quoted(name)} is not a name that Kubernetes allows")
+    credentials = Credentials(config.kubeconfig)
+    api = Api(credentials, config.api_rate)
+    try:
+        cluster = present_cluster(api)
+    except ApiError as error:
+        raise InputError(f"cannot list the nodes of {credentials.server}: {error}") from None
+    namespace = config.lease_namespace or credentials.namespace
+    access = Access(api, config.scheduler_name, namespace, config.shadow)
+    return cluster, partial(KubernetesBackend, access, state / "logs")
