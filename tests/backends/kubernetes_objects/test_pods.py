@@ -147,6 +147,7 @@ def test_a_slice_does_not_stand_in_for_a_whole_gpu():
     nodes = fleet(node("whole"), node("sliced", 8, product="Tesla-T4-SHARED"))
     asks = {"nodeSelector": {PRODUCT: "Tesla-T4-SHARED"}}
     assert open_to(nodes, pod()) == {"whole"}
+    assert not shape_of([read_pod(pod())], nodes, ((0b01, "that is full"),)).configs
     assert open_to(nodes, pod(**asks)) == {"sliced"}
     assert open_to(nodes, pod(annotations={"shunter/kinds": "t4-shared,a100"})) == set(nodes.index)
     assert "time-sliced" in shape(nodes, pod(gpus=2, **asks)).cause

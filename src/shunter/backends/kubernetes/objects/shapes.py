@@ -127,7 +127,7 @@ def _shape(
         nodes, cause = narrow(fleet.everywhere, closures_of(fleet, [demand]))
         if not nodes:
             return Shape(demands, (), f"no node will take the member without devices: {cause}")
-    closures = [*closures_of(fleet, (demands[at] for at in workers)), *closed]
+    closures = list(closures_of(fleet, (demands[at] for at in workers)))
     offers, slices = {NO_DEVICE: fleet.everywhere}, set()
     if resources:
         pools = fleet.kinds.get(resources[0], {})
@@ -142,6 +142,7 @@ def _shape(
         elif narrow(sum(offers[kind] for kind in offers.keys() - slices), closures)[0]:
             # A slice is no stand-in for a whole GPU, unless the pod's own rules leave nothing else.
             offers = {kind: nodes for kind, nodes in offers.items() if kind not in slices}
+    closures += closed
     layouts = tuple(
         layout
         for kind, nodes in offers.items()
