@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
@@ -29,6 +30,7 @@ BATCH = 1000
 RUN_IN_A_BATCH = 10
 HANDOVERS = 100
 COMMANDS = 20
+CLIENTS = 4
 REPEATS = 5
 SHUNTER = (sys.executable, "-m", "shunter")
 BLOCKER = ("sleep", "3600")
@@ -102,6 +104,12 @@ def blocked(client: Client) -> Iterator[None]:
         client.wait(blocker)
 
 
+def submit_many(place: Place, jobs: int) -> None:
+    with Client(place.env["SHUNTER_STATE"]) as client:
+        for _ in range(jobs):
+            client.submit(["true"])
+
+
 def shunter_figures(long_queue: int) -> dict[str, object]:
     figures: dict[str, object] = {}
     with service() as (place, client, _):
@@ -113,12 +121,15 @@ def shunter_figures(long_queue: int) -> dict[str, object]:
         with blocked(client):
             submit = (*SHUNTER, "submit", "true")
             figures["command"] = 1 / took_s(lambda: place.run(*submit), COMMANDS)
-            each_s = took_s(lambda: client.submit(["true"]), SHORT_QUEUE - COMMANDS)
+            submit_many(place, SHORT_QUEUE - COMMANDS)
             figures["short"] = place.command_ms(*SHUNTER, "queue", "--all")
-            rest = long_queue - SHORT_QUEUE
-            each_s *= SHORT_QUEUE - COMMANDS
-            each_s += rest * took_s(lambda: client.submit(["true"]), rest)
-            figures["api"] = (long_queue - COMMANDS) / each_s
+            share = (long_queue - SHORT_QUEUE) // (CLIENTS + 1)
+            alone = long_queue - SHORT_QUEUE - CLIENTS * share
+            figures["api"] = alone / took_s(lambda: submit_many(place, alone), 1)
+            with ThreadPoolExecutor(CLIENTS) as pool:
+                loads = [place] * CLIENTS, [share] * CLIENTS
+                together_s = took_s(lambda: [*pool.map(submit_many, *loads)], 1)
+            figures["together"] = CLIENTS * share / together_s
             figures["long"] = place.command_ms(*SHUNTER, "queue")
             figures["all"] = place.command_ms(*SHUNTER, "queue", "--all")
             figures["json"] = place.command_ms(*SHUNTER, "queue", "--json")
@@ -170,7 +181,8 @@ def report(scale: float = 1.0) -> str:
     ours["memory"] = ", ".join(f"{sizes[mark - 1]:.0f}" for mark in marks)
     after = " / ".join(f"{mark * BATCH:,}" for mark in marks)
     rows = {
-        "api": ("Submissions a second, over the API", "200"),
+        "api": ("Submissions a second, over the API, each after the last is on disk", "200"),
+        "together": (f"The same from {CLIENTS} clients at once", "200"),
         "command": ("Submissions a second, a command for each", ""),
         "handover": ("From one job's end to the next start, ms: median (95th centile)", "100"),
         "short": (f"Listing {SHORT_QUEUE} jobs, whole command, ms", ""),
