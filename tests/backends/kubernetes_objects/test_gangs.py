@@ -61,6 +61,21 @@ def test_a_kubeflow_job_is_found_through_its_pods_owner():
         gang_size(gang, {"spec": {"pytorchReplicaSpecs": 3}})
 
 
+def test_a_jobset_does_not_await_pods_that_come_only_later():
+    def size(first):
+        jobs = [{"name": first}, {"name": "node", "dependsOn": [{"name": first}]}]
+        spec = {"replicatedJobs": [TWO_BY_THREE | job for job in jobs]}
+        return gang_size(member("node").gang, {"spec": spec})
+
+    def member(job):
+        return read_pod(
+            pod(labels={f"{JOBSET}jobset-name": "g", f"{JOBSET}replicatedjob-name": job})
+        )
+
+    assert (size("dataset-initializer"), size("driver")) == (6, 1)
+    assert member("dataset-initializer").gang is None
+
+
 def test_what_is_no_gang():
     assert read_pod(pod(labels=INDEXED)).gang is None
     assert read_pod(pod(annotations=VOLCANO | {"shunter/gang": "false"})).gang is None

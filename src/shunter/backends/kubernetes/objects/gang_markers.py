@@ -66,6 +66,8 @@ def read_gang(metadata: Json, declared: Declared) -> Gang | None:
             "Shunter does not support KAI's gang marker, the annotation pod-group-name"
         )
     if name := marks.get(f"{_JOBSET}jobset-name"):
+        if _is_initializer(marks.get(f"{_JOBSET}replicatedjob-name", "")):
+            return None
         return gang(f"jobset.{marks.get(f'{_JOBSET}restart-attempt', '0')}", name, JOBSET)
     for owner in metadata.get("ownerReferences") or ():
         kind, version = owner["kind"], owner["apiVersion"]
@@ -129,12 +131,18 @@ def _pods_at_once(job: Json) -> int:
 
 
 def _jobset_size(spec: Json) -> int:
-    jobs = spec["replicatedJobs"]
+    jobs = [job for job in spec["replicatedJobs"] if not _is_initializer(job.get("name", ""))]
+    awaited = [each["name"] for job in jobs for each in job.get("dependsOn") or ()]
     in_order = (spec.get("startupPolicy") or {}).get("startupPolicyOrder") == "InOrder"
-    if in_order or any(job.get("dependsOn") for job in jobs):
+    if (in_order and jobs[1:]) or not all(map(_is_initializer, awaited)):
         # Later jobs' pods are not created until earlier ones run, so to await them is to deadlock.
         return 1
     return sum(job.get("replicas", 1) * _pods_at_once(job["template"]["spec"]) for job in jobs)
+
+
+def _is_initializer(replicated_job: str) -> bool:
+    """Kubeflow Trainer's, which fetch data and have ended before the training pods are made."""
+    return replicated_job in ("dataset-initializer", "model-initializer", "initializer")
 
 
 def _kubeflow_size(spec: Json) -> int:

@@ -54,9 +54,12 @@ def lay_out(
     if not nodes:
         return None
     counts = sorted({-(-len(workers) // each) for each in range(1, most_a_node + 1)})
-    counts = [each for each in counts if each <= nodes.bit_count()]
-    may_ride = narrow(nodes, closures_of(fleet, (demands[at] for at in others)))[0] == nodes
     sizes = [fleet.cluster.nodes[node].devices.count(kind) for node in members(nodes)]
+    if (needed := devices_of(demands, workers)) > sum(sizes):
+        return None
+    largest = max(sizes)
+    counts = [each for each in counts if each <= len(sizes) and each * largest >= needed]
+    may_ride = narrow(nodes, closures_of(fleet, (demands[at] for at in others)))[0] == nodes
     for share in [0.5] * (kind == NO_DEVICE) + [_LEFT_BY_DAEMONS, 1.0]:
         evenly = (_deal(workers, count) for count in counts)
         for first, *rest in chain(evenly, _fill(demands, workers, sizes, most_a_node)):
