@@ -15,6 +15,10 @@ from shunter.model.events import HeldOutside
 from shunter.model.job import Config, Job
 
 
+class Deposed(Exception):
+    """From `wait`: another scheduler has taken the site over, and this one must end."""
+
+
 class OutsideJob(NamedTuple):
     name: str
     job: Job
@@ -41,6 +45,8 @@ class Survey(NamedTuple):
     """By origin, all whose end has not been told."""
     stopping: frozenset[str]
     """The Stop of any other run has been refused."""
+    protected: frozenset[str]
+    """Not to be preempted before the next survey."""
 
 
 @dataclass

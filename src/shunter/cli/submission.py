@@ -22,10 +22,17 @@ def assemble(
     sample: str | None,
     warn: Callable[[str], None],
 ) -> Fields:
-    command, script = _find_script(command, Path(flags.get("workdir", ".")))
+    if is_image := "image" in flags:
+        if flags.keys() & {"workdir", "output"} or flags.get("signal", "TERM") != "TERM":
+            raise InputError("--image goes with none of --chdir, --output and --signal")
+        # An image has its own files and variables.
+        script, environment = Script({"workdir": "/"}, [], []), {}
+    else:
+        command, script = _find_script(command, Path(flags.get("workdir", ".")))
+        environment = _environment(warn)
     for warning in script.warnings:
         warn(warning)
-    fields: Fields = script.fields | flags | {"command": command, "env": _environment(warn)}
+    fields: Fields = script.fields | flags | {"command": command, "env": environment}
     workdir = Path(fields.get("workdir", ".")).absolute()
     if "output" in fields:
         # The service fills in the job's id and index.
@@ -48,7 +55,8 @@ def assemble(
             if name in RESERVED:
                 raise InputError(f"--env: Shunter sets {name} itself")
         (_alternative(fields, kind, "env") if kind else fields).setdefault("env", {})[name] = value
-    if not os.environ.get("SHUNTER_URL") and (absent := _first_absent(fields, workdir)):
+    is_here = not (is_image or os.environ.get("SHUNTER_URL"))
+    if is_here and (absent := _first_absent(fields, workdir)):
         # No refusal, because an earlier job may yet make it.
         warn(f"{absent}; the job fails if that is still so when it starts")
     return fields

@@ -39,6 +39,7 @@ def submit(
         ),
     ] = None,
     on: Annotated[Texts, _option(_NEEDS, "KIND=COMMAND", "Another command on that kind.")] = None,
+    image: Annotated[Text, _option(_NEEDS, "IMAGE", "Under Kubernetes: run it in this.")] = None,
     cpus: Annotated[Text, _option(_NEEDS, "N", "Cores in all.", "--cpus", "-c")] = None,
     memory: Annotated[Text, _option(_NEEDS, "SIZE", "Such as 16G.", "--memory", "--mem")] = None,
     gpu_memory: Annotated[Text, _option(_NEEDS, "SIZE", "On each GPU.")] = None,
@@ -84,6 +85,7 @@ def submit(
     if id_only and (dry_run or as_json):
         raise InputError("--id-only goes with neither --dry-run nor --json")
     plain = {
+        "image": image,
         "name": name,
         "team": team,
         "priority": priority,

@@ -14,7 +14,7 @@ class KindSpeeds:
 
     def __init__(self, cluster: Cluster, rated_speeds: dict[str, float]) -> None:
         slowest = min(rated_speeds.values(), default=1.0)
-        self._log_speeds = {NO_DEVICE: 0.0}
+        self._log_speeds = {NO_DEVICE: -log(_CPU_SLOWDOWN)}
         for place, kind in enumerate(cluster.devices):
             rated = rated_speeds.get(kind, slowest) / slowest / _NEXT_KIND_SLOWDOWN**place
             self._log_speeds[kind] = -log(_CPU_SLOWDOWN) if kind.lower() == "cpu" else log(rated)

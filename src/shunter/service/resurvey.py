@@ -79,9 +79,10 @@ def resurvey(
         saved_runs[task] = SavedRun(task.run.start, task.run.stay.start_s, task.run.stopping)
     # The register has all that these would tell.
     register.take_events()
-    jobs = []
+    jobs, protected = [], {visitors.tasks[origin] for origin in survey.protected}
     for task in filter(lambda task: task.offered, register.tasks.values()):
         job = _as_it_runs(task.job(), task.run.start) if task.run else task.job()
+        job = replace(job, preemptible=False) if task in protected else job
         saved = before.get(task.id) or SavedJob(job, waiting_since_s=job.submit_s)
         jobs.append(
             saved._replace(job=job, stays=task.runs, served_s=task.served_s, done=task.done)

@@ -10,6 +10,7 @@ from math import inf
 from threading import Lock, Thread
 from typing import Any, TypeVar
 
+from shunter.backends.site import Deposed
 from shunter.service.access import Caller
 from shunter.service.errors import ServiceError, Unavailable
 from shunter.service.intake import Intake
@@ -100,6 +101,9 @@ class Writer:
                     self._advance()
                 for work, future in reads:
                     _answer(future, work)
+        except Deposed as error:
+            self.has_crashed = True
+            _log.warning({"event": "deposed", "cause": str(error)})
         except Exception:
             # Memory may be half changed. The store is whole, and the next service starts from it.
             self.has_crashed = True

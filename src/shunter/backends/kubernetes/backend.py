@@ -11,22 +11,24 @@ from shunter.backends.kubernetes.api import Api
 from shunter.backends.kubernetes.explainer import Explainer
 from shunter.backends.kubernetes.gang_sizes import GangSizes
 from shunter.backends.kubernetes.gangs import Gangs
+from shunter.backends.kubernetes.image_jobs import ImageJobs, bind_image, origin_of
 from shunter.backends.kubernetes.lease import Lease
 from shunter.backends.kubernetes.link import Link
 from shunter.backends.kubernetes.mirror import Mirror, view_node, view_storage
 from shunter.backends.kubernetes.newsroom import Newsroom
 from shunter.backends.kubernetes.objects.fleet import Fleet, mask_of
 from shunter.backends.kubernetes.offers import Offers
+from shunter.backends.kubernetes.pod_logs import PodLogs
 from shunter.backends.kubernetes.pod_run import PodRun
-from shunter.backends.kubernetes.pod_view import Pod, view_pod
+from shunter.backends.kubernetes.pod_view import view_pod
+from shunter.backends.kubernetes.sweeper import Sweeper
 from shunter.backends.kubernetes.watch import pages
-from shunter.backends.kubernetes.writes import Failure, ShadowWrites, Writes
+from shunter.backends.kubernetes.writes import ShadowWrites, Writes
 from shunter.backends.launch import Launches, User
 from shunter.backends.request import BoundJob, JobRequest
 from shunter.backends.site import News
 from shunter.model.cluster import Cluster
-from shunter.model.commands import Command, Start, Stop
-from shunter.model.errors import InputError
+from shunter.model.commands import Command, SetPhase, Start, Stop
 from shunter.model.events import Event, Outcome
 from shunter.model.job import Job
 
@@ -59,8 +61,9 @@ class KubernetesBackend:
         self._newsroom = Newsroom(mirror, self._gangs, self._offers, self._sizes, self._explainer)
         self._origins: dict[str, str] = {}
         self._stored: list[PodRun] = []
-        self._unwanted: dict[str, Pod] = {}
-        self._sweep_s = 0.0
+        self._sweeper = Sweeper(link, mirror, self._writes, self._gangs.runs)
+        parts = link, mirror, self._gangs, self._writes, self._sweeper
+        self._images = ImageJobs(*parts, PodLogs(api, logs), launches, name)
         self._is_current = False
         link.watch("nodes", view_node, mirror.hear_nodes)
         link.watch("pods", partial(view_pod, name), mirror.hear_pods)
@@ -75,14 +78,17 @@ class KubernetesBackend:
         self._is_current = not self._link.trouble()
         self._link.deliver()
         if self._is_current:
-            gangs.binder.dispatch()
             self._resume_stored()
+            self._images.tend()
             stirred = (gangs.runs[each] for each in mirror.stirred if each in gangs.runs)
-            for run in list(
-                gangs.runs.values() if mirror.fleet_is_stale else {*stirred, *gangs.unsettled}
-            ):
-                gangs.review(run)
-            self._sweep()
+            due = gangs.runs.values() if mirror.fleet_is_stale else {*stirred, *gangs.unsettled}
+            for run in list(due):
+                # A stored run's size is not known before the first survey.
+                gangs.count_members(run)
+                if self._newsroom.has_surveyed or not run.seats:
+                    gangs.review(run)
+            gangs.binder.dispatch()
+            self._sweeper.sweep()
         events, gangs.events = gangs.events, []
         return events
 
@@ -97,6 +103,8 @@ class KubernetesBackend:
                     self._start(command)
             elif isinstance(command, Stop) and (run := gangs.by_id.get(command.run_id)):
                 gangs.stop(run)
+            elif isinstance(command, SetPhase) and (run := gangs.by_id.get(command.run_id)):
+                self._images.set_phase(run, command.cadence)
         if gangs.binder.is_busy and not self._link.trouble():
             # The pass took time, in which other schedulers may have bound pods.
             self._link.deliver()
@@ -106,6 +114,8 @@ class KubernetesBackend:
         for start in live:
             run = PodRun(self._origins[start.job_id], 1, time.time(), start)
             self._stored.append(self._gangs.open(run))
+            if run.origin in self._newsroom.submitted:
+                self._images.follow(run)
             if start.run_id in stopping:
                 self._gangs.stop(run)
         return []
@@ -117,10 +127,12 @@ class KubernetesBackend:
         return self._newsroom.of_nodes(News())
 
     def bind(self, request: JobRequest) -> BoundJob:
-        raise InputError("this cluster runs only pods")
+        return bind_image(request, self._mirror.fleet)
 
     def enlist(self, job_id: str, origin: str | None, job: Job) -> str:
-        assert origin
+        if not origin:
+            self._newsroom.submitted.add(origin := origin_of(job_id, job))
+            self._gangs.disposable.add(origin)
         self._origins[job_id] = origin
         return origin
 
@@ -131,7 +143,7 @@ class KubernetesBackend:
     def dismiss(self, job_id: str) -> None:
         origin = self._origins[job_id]
         self._gangs.disposable.add(origin)
-        self._discard(pod for pod in self._mirror.members(origin) if not pod.info.has_ended)
+        self._sweeper.discard(pod for pod in self._mirror.members(origin) if not pod.info.has_ended)
 
     def wants_reasons(self) -> Iterable[str]:
         return self._explainer.due() if self._is_current and not self._gangs.binder.is_busy else ()
@@ -154,7 +166,10 @@ class KubernetesBackend:
         return []
 
     def open_log(self, job_id: str, log: Path | None, user: User | None) -> BinaryIO:
-        raise OSError(0, "its pods have it; use kubectl logs")
+        origin = self._origins.get(job_id)
+        if origin and origin not in self._newsroom.submitted:
+            raise OSError(0, "its pods have it; use kubectl logs")
+        return self._images.open_log(job_id)
 
     def wake(self) -> None:
         self._link.wake()
@@ -168,6 +183,9 @@ class KubernetesBackend:
         mirror, gangs, origin = self._mirror, self._gangs, self._origins[start.job_id]
         run = gangs.open(PodRun(origin, 1, time.time()))
         gangs.place(run, start)
+        if origin in self._newsroom.submitted:
+            self._images.start(run)
+            return
         pods, shape = self._offers.gang(origin) or ([], None)
         kind = start.config.kind
         try:
@@ -182,7 +200,7 @@ class KubernetesBackend:
             if shape and start.config in shape.configs and not is_full:
                 part = max(shape.layout(kind).parts, key=len)
                 self._offers.note_crowding(origin, tuple(shape.demands[each] for each in part))
-            gangs.finish(run, Outcome.NOT_STARTED, again=True)
+            gangs.finish(run, Outcome.NOT_STARTED)
             return
         run.size = len(pods)
         self._offers.started(origin)
@@ -192,31 +210,9 @@ class KubernetesBackend:
         """The store says only which job each run is. The pods say the rest."""
         for run in self._stored:
             bound = [pod for pod in self._mirror.members(run.origin) if pod.info.node]
+            run.ending = run.ending or (None if bound else Outcome.NOT_STARTED)
+            run.began_s = min([run.began_s, *(pod.started_s for pod in bound)])
             run.seats = {pod.info.uid: pod.info.node for pod in bound}
             run.size, run.was_whole = len(bound) or 1, bool(bound)
             self._gangs.unsettled.add(run)
         self._stored.clear()
-
-    def _discard(self, pods: Iterable[Pod]) -> None:
-        for pod in pods:
-            self._unwanted[pod.info.uid] = pod
-            self._mirror.disown(pod)
-
-    def _sweep(self) -> None:
-        """Deletes the pods of cancelled jobs, and copies whose originals stay after all."""
-        mirror, runs = self._mirror, self._gangs.runs
-        for origin in list(mirror.stirred):
-            if not (origin in runs and runs[origin].ending):
-                spares = (
-                    pod for pod in mirror.members(origin) if pod.replaces and mirror.is_spare(pod)
-                )
-                self._discard(pod for pod in spares if not (pod.info.node or pod.is_leaving))
-        if self._unwanted and time.monotonic() >= self._sweep_s:
-            pods, self._unwanted = self._unwanted, {}
-            work = partial(self._writes.delete, pods.values())
-            self._link.ask(work, partial(self._hear_deletions, pods))
-
-    def _hear_deletions(self, pods: dict[str, Pod], failure: Failure | None) -> None:
-        if failure:
-            self._unwanted |= pods
-            self._sweep_s = time.monotonic() + 5

@@ -12,6 +12,7 @@ from shunter.backends.kubernetes.link import Link
 from shunter.backends.kubernetes.mirror import Mirror
 from shunter.backends.kubernetes.pod_run import PodRun
 from shunter.backends.kubernetes.pod_view import Pod
+from shunter.backends.kubernetes.reports import hear_fraction
 from shunter.backends.kubernetes.seating import find_seats
 from shunter.backends.kubernetes.writes import Failure, Writes
 from shunter.model.commands import Start
@@ -37,8 +38,8 @@ class Gangs:
         """Those to review again even if no pod changes."""
         self.disposable: set[str] = set()
         """The origins whose pods are not copied, as the service makes them."""
-        self.over: dict[str, bool] = {}
-        """The origins whose runs have ended, and whether each is worth another try at once."""
+        self.over: dict[str, PodRun] = {}
+        """The runs that have ended, until the service has had the news of their jobs."""
         self.needs_survey = False
         self.binder = Binder(link, mirror, writes, self._hear_bindings)
         self._link, self._mirror, self._writes, self._explainer = link, mirror, writes, explainer
@@ -61,16 +62,20 @@ class Gangs:
         self.unsettled.add(run)
 
     def review(self, run: PodRun) -> None:
+        if self.runs.get(run.origin) is not run:
+            self.unsettled.discard(run)
+            return
         self.unsettled.add(run)
         self.count_members(run)
         if run.requests or not run.start:
             return
-        if not run.seats and not (run.origin in self.disposable and self._is_forming(run)):
+        if not run.seats and not self._is_forming(run):
             self._conclude(run)
         elif run.ending:
             self._remove(run)
         else:
             self.make_whole(run)
+            self._hear_progress(run)
 
     def count_members(self, run: PodRun) -> None:
         mirror = self._mirror
@@ -116,9 +121,7 @@ class Gangs:
                 run.ending = Outcome.STOPPED if run.was_whole else Outcome.NOT_STARTED
                 run.retry_s = 0.0
 
-    def finish(
-        self, run: PodRun, outcome: Outcome, code: int | None = None, again: bool = False
-    ) -> None:
+    def finish(self, run: PodRun, outcome: Outcome, code: int | None = None) -> None:
         assert run.start
         del self.runs[run.origin], self.by_id[run.start.run_id]
         self.unsettled.discard(run)
@@ -131,23 +134,29 @@ class Gangs:
         measured_s = ran_s if run.start.sample is not None else None
         self.exits[run.start.run_id] = Exit(code, ran_s, now_s, run.timed_out)
         self.events.append(RunEnded(run.start.run_id, outcome, done, measured_s, run.error))
-        self.over[run.origin] = again or outcome is not Outcome.NOT_STARTED
+        self.over[run.origin] = run
+
+    def _hear_progress(self, run: PodRun) -> None:
+        told = (self._mirror.pods[uid].info.declared.progress for uid in run.seats)
+        if (done := max((each for each in told if each is not None), default=None)) is not None:
+            self.events += hear_fraction(run, done)
 
     def _is_forming(self, run: PodRun) -> bool:
-        """Its pods have been created, and the watch has yet to show them all."""
-        return not (run.ending or run.was_whole or run.failures or run.ended)
+        """Whether its pods were made for it, and have yet to be bound."""
+        is_new = not (run.ending or run.was_whole or run.failures or run.ended)
+        return is_new and run.origin in self.disposable
 
     def _conclude(self, run: PodRun) -> None:
         code, error = next((each for each in run.ended.values() if each[0]), (0, ""))
         if run.ending is Outcome.FAILED or (code and not run.ending):
-            run.error = error or run.error
+            run.error = run.error if run.ending else error
             self.finish(run, Outcome.FAILED, code or None)
         elif len(run.ended) >= run.size and not code:
             self.finish(run, Outcome.COMPLETED, 0)
         elif run.ending or run.was_whole:
             self.finish(run, run.ending or Outcome.STOPPED)
         else:
-            self.finish(run, Outcome.NOT_STARTED, again=not run.failures)
+            self.finish(run, Outcome.NOT_STARTED)
 
     def _remove(self, run: PodRun) -> None:
         mirror = self._mirror

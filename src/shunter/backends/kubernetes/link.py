@@ -11,16 +11,13 @@ from shunter.backends.kubernetes.api import Api
 from shunter.backends.kubernetes.lease import Lease
 from shunter.backends.kubernetes.objects import Json
 from shunter.backends.kubernetes.watch import Changes, Watch
+from shunter.backends.site import Deposed
 
 Result = TypeVar("Result")
 
 WORKERS = 16
 _GATHER_S = 0.03
 """News comes pod by pod, and each pass costs a commit."""
-
-
-class Deposed(Exception):
-    pass
 
 
 class Link:

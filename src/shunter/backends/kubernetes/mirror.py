@@ -123,7 +123,7 @@ class Mirror:
     def disown(self, pod: Pod) -> None:
         """It counts as leaving from now, though its deletion may take a while."""
         self._disowned.add(pod.info.uid)
-        self._put(pod)
+        self._put(self.pods[pod.info.uid])
 
     def members(self, origin: str) -> list[Pod]:
         return list(self.groups.get(origin, {}).values())

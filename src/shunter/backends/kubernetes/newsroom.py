@@ -30,15 +30,20 @@ class Newsroom:
         self._protected: list[PodRun] = []
         self._survey_s: float | None = None
 
+    @property
+    def has_surveyed(self) -> bool:
+        return self._survey_s is not None
+
     def news(self) -> News:
         mirror, gangs, offers, now_s = self._mirror, self._gangs, self._offers, time.monotonic()
         self._sizes.refresh(offers.held_back)
-        if self._survey_s is None and not self._knows_sizes():
+        if not self.has_surveyed and not self._knows_sizes():
             return News()
         over, gangs.over = gangs.over, {}
-        for origin in filter(over.get, over):
-            offers.retry(origin)
-        origins, mirror.stirred = {**mirror.stirred, **over, **dict.fromkeys(offers.relieved())}, {}
+        for origin, run in over.items():
+            if run.was_whole or not run.failures:
+                offers.retry(origin, run.was_whole)
+        origins, mirror.stirred = mirror.stirred | dict.fromkeys([*over, *offers.relieved()]), {}
         strays = {each for each in origins if each not in gangs.runs and self._is_running(each)}
         gangs.needs_survey |= bool(strays) or mirror.fleet_is_stale
         gangs.needs_survey |= any(now_s >= run.protected_until_s for run in self._protected)
@@ -101,7 +106,7 @@ class Newsroom:
 
     def _survey(self) -> News:
         mirror, gangs, now_s = self._mirror, self._gangs, time.monotonic()
-        is_first = self._survey_s is None
+        is_first = not self.has_surveyed
         self._survey_s = now_s + _SURVEY_GAP_S + _SURVEY_GAP_A_JOB_S * len(mirror.groups)
         gangs.needs_survey = False
         mirror.renew_fleet()
@@ -116,7 +121,8 @@ class Newsroom:
         self._held, self._closed = {}, {}
         mirror.stirred_nodes |= mirror.nodes.keys()
         stopping = frozenset(run.origin for run in runs if run.was_told)
-        news.survey = Survey(mirror.fleet.cluster, reseat(mirror, runs), stopping)
+        protected = frozenset(run.origin for run in self._protected)
+        news.survey = Survey(mirror.fleet.cluster, reseat(mirror, runs), stopping, protected)
         return news
 
     def _take_over(self, origin: str) -> None:

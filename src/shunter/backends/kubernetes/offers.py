@@ -1,7 +1,6 @@
 """Describes each group of pods to the service as a job, and again whenever that changes."""
 
 import time
-from dataclasses import replace
 from itertools import islice
 
 from shunter.backends.kubernetes.gang_sizes import UNREAD, GangSizes
@@ -43,9 +42,9 @@ class Offers:
     def note_crowding(self, origin: str, demands: tuple[Demand, ...]) -> None:
         self._crowded[origin] = demands
 
-    def retry(self, origin: str) -> None:
+    def retry(self, origin: str, has_run: bool) -> None:
         """Without the engine's back-off, unless that has been tried too often."""
-        self._tries[origin] = self._tries.get(origin, 0) + 1
+        self._tries[origin] = 0 if has_run else self._tries.get(origin, 0) + 1
         if self._tries[origin] <= _QUICK_RETRIES:
             self.retries[origin] = None
 
@@ -105,10 +104,7 @@ class Offers:
         if not pods:
             return self.told.get(run.origin)
         infos = [self._mirror.resolved(pod) for pod in pods]
-        described = _outside_job(pods, shape_of(infos, self._mirror.fleet), "")
-        if time.monotonic() < run.protected_until_s:
-            return described._replace(job=replace(described.job, preemptible=False))
-        return described
+        return _outside_job(pods, shape_of(infos, self._mirror.fleet), "")
 
     def _finished(self, pod: Pod) -> int:
         """Members that will not come again, having succeeded. Those of a namesake do not count."""

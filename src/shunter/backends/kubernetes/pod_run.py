@@ -36,4 +36,6 @@ class PodRun:
     protected_until_s: float = 0.0
     """After a refused eviction."""
     meter: Meter | None = None
+    lines: list[str] = field(default_factory=list)
+    """The reports at the end of its log, when that was last read."""
     timed_out: bool = False

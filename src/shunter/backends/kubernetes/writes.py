@@ -81,6 +81,17 @@ class Writes:
             return _failure("deleting a pod", error)
         return None
 
+    def drop_copy(self, copy: Pod, original: Pod) -> None:
+        """It asks afresh, as the watch may not yet have shown an eviction."""
+        with suppress(ApiError):
+            if (found := self._fetch(original)) and "deletionTimestamp" not in found["metadata"]:
+                self.delete([copy])
+
+    def patch(self, pods: Iterable[Pod], patch: Json) -> None:
+        for pod in pods:
+            with suppress(ApiError):
+                self._send("PATCH", pod.path, patch)
+
     def mark_waiting(self, pod: Pod, message: str) -> bool:
         """The version keeps this from landing on a pod that has been bound meanwhile."""
         condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
@@ -154,7 +165,7 @@ class Writes:
         for failures in count(1):
             try:
                 found = self._fetch(pod)
-                return found and found["spec"].get("nodeName")  # type: ignore[return-value]
+                return found["spec"].get("nodeName") if found else None
             except ApiError as error:
                 if not error.is_transient or self._link.closing.wait(back_off_s(failures)):
                     break
@@ -178,6 +189,12 @@ class ShadowWrites(Writes):
         for pod in pods:
             _log.info({"event": "would_delete", "pod": pod.title})
         return None
+
+    def create(self, manifests: Iterable[Json]) -> Failure | None:
+        return Failure("shadow mode creates no pods")
+
+    def drop_copy(self, copy: Pod, original: Pod) -> None:
+        self.delete([copy])
 
     def mark_waiting(self, pod: Pod, message: str) -> bool:
         _log.info({"event": "would_wait", "pod": pod.title, "cause": message})

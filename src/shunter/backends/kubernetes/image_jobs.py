@@ -1,0 +1,200 @@
+"""The jobs of `submit --image`. A pod's requests cannot change, so each run makes its own pods.
+
+They are made unbound, and then bound as any others are: admission may add to what they ask for.
+"""
+
+import re
+import time
+from dataclasses import dataclass, replace
+from functools import partial
+from math import ceil
+from typing import BinaryIO
+
+from shunter.backends.kubernetes.gangs import PATIENCE_S, Gangs
+from shunter.backends.kubernetes.link import Link
+from shunter.backends.kubernetes.mirror import Mirror
+from shunter.backends.kubernetes.objects.fleet import Fleet
+from shunter.backends.kubernetes.objects.manifests import (
+    cadence_patch,
+    image_eligibility,
+    image_pods,
+)
+from shunter.backends.kubernetes.pod_logs import PodLogs
+from shunter.backends.kubernetes.pod_run import PodRun
+from shunter.backends.kubernetes.pod_view import SIZE, SUBMISSION, Pod, submission_origin
+from shunter.backends.kubernetes.reports import hear_lines
+from shunter.backends.kubernetes.sweeper import Sweeper
+from shunter.backends.kubernetes.writes import Failure, Writes
+from shunter.backends.launch import Launches
+from shunter.backends.request import ANY_CPU, BEST_AVAILABLE, BoundJob, JobRequest, bind
+from shunter.model.errors import InputError
+from shunter.model.events import Outcome
+from shunter.model.job import NO_DEVICE, Config, Job
+from shunter.model.traffic import Cadence
+
+_NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
+_LOOK_EVERY_S = 2.0
+_LOOK_WHILE_STOPPING_S = 0.25
+
+
+def bind_image(request: JobRequest, fleet: Fleet) -> BoundJob:
+    """There are no CPU slots here: the CPU form asks for cores, one for each slot by default."""
+    if not _NAMESPACE.fullmatch(request.job.team or "default"):
+        raise InputError("its pods go to its team's namespace, and no namespace can have that name")
+    options = dict(request.options)
+    cpu = options.pop(ANY_CPU, None) or (None if fleet.kinds else options.get(BEST_AVAILABLE))
+    job, launches = bind(replace(request, options=options, pack=False), fleet.cluster, {})
+    configs = list(job.configs)
+    # As for any pod, a slice is no stand-in for a whole GPU unless it is named.
+    slices = {kind for pools in fleet.kinds.values() for kind in pools if not pools[kind].is_whole}
+    if any(each.kind not in slices for each in configs):
+        configs = [each for each in configs if each.kind in options or each.kind not in slices]
+    if cpu and not job.elastic:
+        cores = cpu.cpu_milli or cpu.devices * 1000
+        configs.append(Config(NO_DEVICE, (0,), cpu_milli=cores, memory_mib=cpu.memory_mib))
+        launches[NO_DEVICE] = cpu.launch
+    open_to = (each._replace(eligible=image_eligibility(fleet, each.kind)) for each in configs)
+    sampled = frozenset(each.kind for each in configs if launches[each.kind].sample_command)
+    return BoundJob(replace(job, configs=tuple(open_to), sample_kinds=sampled), launches)
+
+
+def origin_of(job_id: str, job: Job) -> str:
+    """With the instant, as ids begin again in a new state folder."""
+    token = f"{job_id.replace('_', '-')}-{ceil(job.submit_s * 1000) % 16**7:07x}"
+    return submission_origin(job.team or "default", token)
+
+
+@dataclass(slots=True)
+class _Watched:
+    run: PodRun
+    job_id: str
+    run_id: int
+    unseen_until_s: float | None = None
+    """While its new pods are awaited from the watch."""
+    look_s: float = 0.0
+    is_looking: bool = False
+    is_kept: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"shunter-{self.run.origin.rpartition('/')[2]}-{self.run_id}"
+
+    @property
+    def first_path(self) -> str:
+        return f"/api/v1/namespaces/{self.run.origin.partition('/')[0]}/pods/{self.name}-0"
+
+
+@dataclass
+class ImageJobs:
+    link: Link
+    mirror: Mirror
+    gangs: Gangs
+    writes: Writes
+    sweeper: Sweeper
+    logs: PodLogs
+    launches: Launches
+    scheduler_name: str
+
+    def __post_init__(self) -> None:
+        self._watched: dict[str, _Watched] = {}
+
+    def follow(self, run: PodRun) -> _Watched:
+        assert run.start
+        watched = _Watched(run, run.start.job_id, run.start.run_id)
+        self._watched[watched.job_id] = watched
+        return watched
+
+    def start(self, run: PodRun) -> None:
+        assert run.start
+        start, watched = run.start, self.follow(run)
+        launch = self.launches[start.job_id, start.config.kind]
+        namespace, _, token = run.origin.split("/")
+        run.size = len(start.placement)
+        manifests = image_pods(
+            start,
+            replace(launch, env={**(launch.base_env or {}), **launch.env}),
+            self.mirror.fleet,
+            image=launch.image or "",
+            name=watched.name,
+            namespace=namespace,
+            scheduler_name=self.scheduler_name,
+            annotations={SUBMISSION: token, SIZE: str(run.size)},
+        )
+        run.vacated = [each["spec"].pop("nodeName") for each in manifests]
+        self.sweeper.discard(self.mirror.members(run.origin))
+        run.requests += 1
+        self.link.ask(partial(self.writes.create, manifests), partial(self._hear_creation, watched))
+
+    def set_phase(self, run: PodRun, cadence: Cadence | None) -> None:
+        pods = [self.mirror.pods[uid] for uid in run.seats if uid in self.mirror.pods]
+        if run.meter:
+            run.meter.restart()
+        self.link.ask(partial(self.writes.patch, pods, cadence_patch(cadence)), lambda _: None)
+
+    def tend(self) -> None:
+        """Before the runs are reviewed, as a log must be kept before its run's end is told."""
+        for watched in list(self._watched.values()):
+            run, members = watched.run, self.mirror.members(watched.run.origin)
+            if self.gangs.runs.get(run.origin) is not run:
+                del self._watched[watched.job_id]
+                # A pod that has failed is left to be looked at, until the job is tried again.
+                self.sweeper.discard(pod for pod in members if not pod.exit_code)
+                continue
+            own = [pod for pod in members if pod.info.name.startswith(f"{watched.name}-")]
+            self.sweeper.discard(pod for pod in members if pod not in own)
+            until_s = watched.unseen_until_s
+            if until_s and (len(own) >= run.size or time.monotonic() > until_s):
+                watched.unseen_until_s, run.requests = None, run.requests - 1
+                self.gangs.unsettled.add(run)
+            self._end_if_failed(run, own)
+            self._look(watched, own)
+
+    def open_log(self, job_id: str) -> BinaryIO:
+        """From any thread."""
+        if (watched := self._watched.get(job_id)) and _is_stay(watched.run):
+            self.logs.keep(job_id, watched.run_id, watched.first_path)
+        return self.logs.open(job_id)
+
+    def _hear_creation(self, watched: _Watched, failure: Failure | None) -> None:
+        run = watched.run
+        watched.unseen_until_s = time.monotonic() + (PATIENCE_S / 15 if failure else PATIENCE_S)
+        if failure:
+            run.ending, run.error = run.ending or Outcome.NOT_STARTED, failure.cause
+            run.failures += 1
+
+    def _end_if_failed(self, run: PodRun, own: list[Pod]) -> None:
+        """Nothing will replace a rank, so the others would wait for it for ever."""
+        failed = [pod for pod in own if pod.exit_code and not pod.is_leaving]
+        if failed and not run.ending:
+            run.ending, run.error = Outcome.FAILED, failed[0].error
+            run.timed_out = any("DeadlineExceeded" in pod.error for pod in failed)
+
+    def _look(self, watched: _Watched, own: list[Pod]) -> None:
+        run, now_s = watched.run, time.monotonic()
+        first = min(own, key=lambda pod: pod.info.rank, default=None)
+        if not (first and first.info.node) or watched.is_kept:
+            return
+        if first.info.has_ended:
+            watched.is_kept, run.requests = True, run.requests + 1
+        elif watched.is_looking or now_s < watched.look_s:
+            return
+        watched.look_s = now_s + (_LOOK_WHILE_STOPPING_S if run.ending else _LOOK_EVERY_S)
+        watched.is_looking, is_last = True, watched.is_kept
+        keeps = _is_stay(run) and bool(is_last or run.ending or first.is_leaving)
+
+        def read() -> list[str]:
+            if keeps:
+                self.logs.keep(watched.job_id, watched.run_id, watched.first_path)
+            return self.logs.tail(watched.first_path)
+
+        def hear(tail: list[str]) -> None:
+            watched.is_looking, run.requests = False, run.requests - is_last
+            self.gangs.events += hear_lines(run, tail)
+            if is_last:
+                self.gangs.unsettled.add(run)
+
+        self.link.ask(read, hear)
+
+
+def _is_stay(run: PodRun) -> bool:
+    return bool(run.start and run.start.sample is None)
