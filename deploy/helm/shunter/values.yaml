@@ -11,7 +11,7 @@ schedulerName: shunter
 replicas: 2
 # Only read the cluster, and log what would have been done.
 shadow: false
-# Where the pods of `shunter submit --image` may run. Each must exist.
+# The teams whose jobs from `shunter submit --image` span nodes or take phases. Each must exist.
 jobNamespaces: [default]
 
 # Further keys of the service's configuration file, such as {policy: allox}.

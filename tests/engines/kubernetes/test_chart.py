@@ -1,6 +1,8 @@
 """What the real API server makes of the chart and of the pods of `submit --image`."""
 
 import json
+from contextlib import closing, suppress
+from http.client import HTTPConnection
 
 import yaml
 
@@ -9,7 +11,8 @@ from shunter.backends.kubernetes.objects.unsupported import unsupported
 from shunter.formats.service_config import read_service_config
 from shunter.formats.teams_file import read_teams
 from tests.backends.kubernetes_objects.test_manifests import GANG, NODES, ON_CPUS, made
-from tests.engines.kubernetes.cluster import CHART, PODS
+from tests.backends.processes import eventually
+from tests.engines.kubernetes.cluster import CHART, LIVE, PODS, chart_kubeconfig
 
 
 def rendered(plane, *options):
@@ -38,6 +41,27 @@ def test_the_service_accepts_the_charts_configuration(plane, tmp_path):
     config = read_service_config(tmp_path / "shunter.yaml")
     assert (config.backend, config.policy, config.shadow) == ("kubernetes", "allox", True)
     assert [team.name for team in read_teams(config.teams, NODES.cluster)] == ["vision"]
+
+
+def probed(port, probe):
+    with suppress(OSError), closing(HTTPConnection("127.0.0.1", port, timeout=5)) as link:
+        link.request("GET", probe["httpGet"]["path"])
+        return link.getresponse().status
+
+
+def test_both_replicas_are_alive_and_only_the_leader_is_ready(site, chart, tmp_path):
+    site.add_node("a")
+    for port, readiness in ((8751, 200), (8752, 503)):
+        objects = rendered(site.plane, f"--set=port={port}")
+        (config := tmp_path / f"{port}.yaml").write_text(
+            objects["ConfigMap"]["data"]["shunter.yaml"]
+        )
+        flags = f"--config={config}", f"--state={tmp_path / str(port)}", f"--lease-namespace={LIVE}"
+        site.start_shunter(chart_kubeconfig(site.plane), *flags)
+        (container,) = objects["Deployment"]["spec"]["template"]["spec"]["containers"]
+        right = {"startupProbe": 200, "livenessProbe": 200, "readinessProbe": readiness}
+        for probe, status in right.items():
+            eventually(lambda: probed(port, container[probe]) == status, every_s=0.2)  # noqa: B023
 
 
 def test_an_images_pods_are_admitted_as_they_were_made(plane):

@@ -1,7 +1,7 @@
 """The pods of a job from `submit --image`, made once its kind and nodes are chosen.
 
-Each is created on its node, so none is ever pending. The cadence reaches it through a file that
-mirrors an annotation, and its reports come back as lines of its log.
+The cadence reaches each through a file that mirrors an annotation, and its reports come back as
+lines of its log.
 """
 
 import signal
@@ -28,7 +28,7 @@ _FOLDER = "/var/run/shunter"
 
 
 def image_eligibility(fleet: Fleet, kind: str) -> Eligibility:
-    """A pod that names its node is not checked for taints, so its configuration must have this."""
+    """The nodes whose taints the pods of this kind will tolerate."""
     resources = [resource for resource, kinds in fleet.kinds.items() if kind in kinds]
     constraints = read_constraints({"tolerations": _tolerations(resources)})
     return Eligibility(*narrow(fleet.everywhere, fleet.closures(constraints)))
