@@ -17,18 +17,29 @@ from tests.engines.kubernetes.objects import node, pod
 
 CHART = ROOT / "deploy/helm/shunter"
 PODS = "/api/v1/namespaces/default/pods"
+JOBS = "/apis/batch/v1/namespaces/default/jobs"
+BUDGETS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
 LIVE, SHADOW = "shunter", "shunter-shadow"
 """Each is the name of a release and of its namespace."""
 
 _SHUNTER = (sys.executable, "-m", "shunter")
 _CLEARED = (
-    "/apis/batch/v1/namespaces/default/jobs",
-    "/apis/policy/v1/namespaces/default/poddisruptionbudgets",
+    JOBS,
+    BUDGETS,
     PODS,
     "/api/v1/nodes",
     "/api/v1/namespaces/default/events",
     f"/apis/coordination.k8s.io/v1/namespaces/{LIVE}/leases",
 )
+
+
+def clear(plane: ControlPlane) -> None:
+    def is_empty() -> bool:
+        for path in _CLEARED:
+            plane.api.delete(path, gracePeriodSeconds=0, propagationPolicy="Background")
+        return not plane.api.items(PODS)
+
+    eventually(is_empty, every_s=0.1)
 
 
 def install_chart(plane: ControlPlane, release: str, *options: str) -> None:
@@ -77,13 +88,12 @@ class Shunter:
 
 
 class Site(ExitStack):
-    """Leaving it ends what it started, and empties the cluster for the next."""
+    """Leaving it ends what it started."""
 
     def __init__(self, plane: ControlPlane, folder: Path, *, runs_pods: bool = True) -> None:
         super().__init__()
         self.plane, self.api, self.folder = plane, plane.api, folder
         self.services: list[Shunter] = []
-        self.callback(self._clear)
         self.auditor = Auditor(self.api)
         self.callback(self.auditor.close)
         self._kubelet_port = 0
@@ -136,11 +146,3 @@ class Site(ExitStack):
 
     def remove(self, gone: dict) -> None:
         self.api.delete(pod_path(gone), gracePeriodSeconds=0)
-
-    def _clear(self) -> None:
-        def is_empty() -> bool:
-            for path in _CLEARED:
-                self.api.delete(path, gracePeriodSeconds=0, propagationPolicy="Background")
-            return not self.api.items(PODS)
-
-        eventually(is_empty, every_s=0.1)

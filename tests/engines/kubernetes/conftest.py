@@ -3,7 +3,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from tests.engines.kubernetes.cluster import LIVE, Site, chart_kubeconfig, install_chart
+from tests.engines.kubernetes.cluster import LIVE, Site, chart_kubeconfig, clear, install_chart
 from tests.engines.kubernetes.control_plane import control_plane
 from tests.engines.kubernetes.relay import Relay
 
@@ -26,6 +26,7 @@ def chart(plane):
 
 @pytest.fixture
 def unjudged_site(plane, tmp_path):
+    clear(plane)
     with Site(plane, tmp_path) as site:
         yield site
         # Shown only if the test fails.

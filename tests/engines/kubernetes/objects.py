@@ -28,13 +28,27 @@ def until(name: str) -> list[str]:
 
 
 def pod(
-    name, *, gpus=1, cpu="1", command=("true",), env=(), labels=None, annotations=None, **spec
+    name,
+    *,
+    gpus=1,
+    cpu="1",
+    command=("true",),
+    env=(),
+    labels=None,
+    annotations=None,
+    owners=(),
+    **spec,
 ) -> dict:
     resources = {"requests": {"cpu": cpu, "memory": "1Gi"}, "limits": {GPU: gpus} if gpus else {}}
     container = {"name": "main", "image": "none", "command": command, "env": env}
     defaults = {"schedulerName": "shunter", "restartPolicy": "Never"}
     return {
-        "metadata": {"name": name, "labels": labels or {}, "annotations": annotations or {}},
+        "metadata": {
+            "name": name,
+            "labels": labels or {},
+            "annotations": annotations or {},
+            "ownerReferences": owners,
+        },
         "spec": {
             **defaults,
             "terminationGracePeriodSeconds": 1,

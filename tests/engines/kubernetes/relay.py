@@ -14,7 +14,7 @@ class Relay:
     def __init__(self, plane: ControlPlane) -> None:
         self._api = plane.api
         self.answered: list[tuple[str, str, int]] = []
-        """Method, path and status."""
+        """Method, path and status. Only a dry run's path keeps its query."""
         self.expiries = 0
         """How many watches the API server has ended as too old."""
         self.loses_request: Callable[[str], bool] = lambda path: False
@@ -58,7 +58,7 @@ class Relay:
 
     def _forward(self, client: Handler) -> None:
         body = client.rfile.read(int(client.headers.get("Content-Length", 0)))
-        address, path = client.path, client.path.partition("?")[0]
+        address, path = client.path, re.sub(r"\?(?!dryRun).*", "", client.path)
         is_watch = bool(re.search(r"[?&]watch=", address))
         if is_watch:
             self._watching.wait()
@@ -90,8 +90,8 @@ class Relay:
             self._watches.add(link)
         client.send_response(200)
         client.send_header("Content-Type", "application/json")
-        client.send_header("Connection", "close")
+        client.send_header("Transfer-Encoding", "chunked")
         client.end_headers()
         for line in reply:
             self.expiries += b'"reason":"Expired"' in line
-            client.wfile.write(line)
+            client.wfile.write(b"%x\r\n%b\r\n" % (len(line), line))
