@@ -129,7 +129,7 @@ class Gangs:
             if run in self.on_node[slot.node]:
                 self.on_node[slot.node].remove(run)
                 self._mirror.stirred_nodes.add(self._mirror.fleet.nodes[slot.node].name)
-        now_s, done = time.time(), run.meter.done if run.meter else None
+        now_s, done = run.ended_s or time.time(), run.meter.done if run.meter else None
         ran_s = 0.0 if outcome is Outcome.NOT_STARTED else max(now_s - run.began_s, 0.0)
         measured_s = ran_s if run.start.sample is not None else None
         self.exits[run.start.run_id] = Exit(code, ran_s, now_s, run.timed_out)

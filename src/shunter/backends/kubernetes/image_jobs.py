@@ -74,6 +74,7 @@ class _Watched:
     look_s: float = 0.0
     is_looking: bool = False
     is_kept: bool = False
+    was_ending: bool = False
 
     @property
     def name(self) -> str:
@@ -157,7 +158,7 @@ class ImageJobs:
 
     def _hear_creation(self, watched: _Watched, failure: Failure | None) -> None:
         run = watched.run
-        watched.unseen_until_s = time.monotonic() + (PATIENCE_S / 15 if failure else PATIENCE_S)
+        watched.unseen_until_s = time.monotonic() + (_LOOK_EVERY_S if failure else PATIENCE_S)
         if failure:
             run.ending, run.error = run.ending or Outcome.NOT_STARTED, failure.cause
             run.failures += 1
@@ -174,12 +175,13 @@ class ImageJobs:
         first = min(own, key=lambda pod: pod.info.rank, default=None)
         if not (first and first.info.node) or watched.is_kept:
             return
-        if first.info.has_ended:
-            watched.is_kept, run.requests = True, run.requests + 1
-        elif watched.is_looking or now_s < watched.look_s:
+        # The pod may go at any moment after its end or its eviction, and its log with it.
+        is_last = first.info.has_ended or (bool(run.ending) and not watched.was_ending)
+        if not is_last and (watched.is_looking or now_s < watched.look_s):
             return
+        watched.is_kept, watched.was_ending = first.info.has_ended, bool(run.ending)
         watched.look_s = now_s + (_LOOK_WHILE_STOPPING_S if run.ending else _LOOK_EVERY_S)
-        watched.is_looking, is_last = True, watched.is_kept
+        watched.is_looking, run.requests = True, run.requests + is_last
         keeps = _is_stay(run) and bool(is_last or run.ending or first.is_leaving)
 
         def read() -> list[str]:

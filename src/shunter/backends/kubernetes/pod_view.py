@@ -31,6 +31,7 @@ class Pod(NamedTuple):
     version: str
     created_s: float
     started_s: float
+    ended_s: float | None
     controller: str
     """The uid of what would make it again. A bare pod has none."""
     is_leaving: bool
@@ -63,15 +64,18 @@ def view_pod(scheduler_name: str, pod: Json) -> Pod | Tenant | None:
     else:
         origin = info.gang.key if info.gang else own_origin(info, notes.get(FIRST_UID))
     created, size = metadata["creationTimestamp"], notes.get(SIZE, "")
+    reports = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+    ends = [each.get("state", {}).get("terminated") or {} for each in reports]
     return Pod(
         info,
         origin,
         metadata["resourceVersion"],
         _instant(created),
         _instant(status.get("startTime") or created),
+        max((_instant(end["finishedAt"]) for end in ends if end.get("finishedAt")), default=None),
         next((owner["uid"] for owner in owners if owner.get("controller")), ""),
         "deletionTimestamp" in metadata,
-        *_failure(info.name, status),
+        *_failure(info.name, status, ends),
         notes.get(REPLACES, ""),
         int(size) if size.isdecimal() and len(size) < 10 else None,
     )
@@ -86,11 +90,9 @@ def submission_origin(namespace: str, token: str) -> str:
     return f"{namespace}/submission/{token[:64]}"
 
 
-def _failure(name: str, status: Json) -> tuple[int, str]:
+def _failure(name: str, status: Json, ends: list[Json]) -> tuple[int, str]:
     if status.get("phase") != "Failed":
         return 0, ""
-    reports = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
-    ends = (each.get("state", {}).get("terminated") or {} for each in reports)
     end = next((each for each in ends if each.get("exitCode")), {})
     cause = status.get("reason") or (end and f"exit code {end['exitCode']}") or "it failed"
     return end.get("exitCode", 1), f"pod {name}: {cause}"
