@@ -2,13 +2,13 @@
 
 import pytest
 
-from shunter.model.events import NodeFailed, NodeRecovered, Outcome, RunCheckpointed
+from shunter.model.events import JobSubmitted, NodeFailed, NodeRecovered, Outcome, RunCheckpointed
 from shunter.model.job import Elastic
 from shunter.model.reasons import BackingOff, Fragmented, WaitingForMinRun
 from shunter.model.records import JobFinished, JobPreempted
 from shunter.model.teams import Team, Teams
 from shunter.state.ledger import Ledger
-from tests.builders import ends, job, replay, row, simulation, starts
+from tests.builders import ends, engine, job, replay, row, simulation, starts
 from tests.policy.floor import Floor
 from tests.sim.test_properties import EVERY_FAULT, random_world
 
@@ -150,3 +150,17 @@ def test_exit_taken_for_success():
     site.end(2000, "urgent")
     assert site.records == [JobPreempted("low"), JobFinished("urgent")]
     assert list(site.running) == ["low"]
+
+
+def test_a_short_job_that_cannot_resume_still_wins_a_device_in_a_round():
+    long = [row(n, 0, {"a": 1e6, "b": 2e6}, preemptible=True) for n in range(2)]
+    short = row("short", 1e5, 300, user="other", time_limit_s=300)
+    assert starts(replay([*long, short], "a=1x1,b=1x1", "shunter"))["short"] < 1e5 + 600
+
+
+@pytest.mark.parametrize("may_preempt", [True, False])
+def test_a_job_that_may_not_preempt_evicts_nobody(may_preempt):
+    core = engine("gpu=1x1", "shunter", min_run_s=0)
+    core.step(0, [JobSubmitted(job("low", preemptible=True))])
+    step = core.step(1, [JobSubmitted(job("high", priority=5, may_preempt=may_preempt))])
+    assert bool(step.commands) == may_preempt

@@ -108,3 +108,5 @@ class Job:
     """What it needs on each device, if its owner says."""
     traffic: Traffic | None = None
     """If its owner declares it. In a replay it is hidden until the job runs."""
+    may_preempt: bool = True
+    """Otherwise its priority only orders the queue."""

@@ -143,12 +143,16 @@ class Shunter(QueueingPolicy):
         return bool(self._displacer.runs) and self.settings.rounds and not self._holds_rounds
 
     def _has_business(self, draft: Draft) -> bool:
-        """Whether a job could start, or a large gang could claim idle devices."""
+        """Whether a job could start, or needs the reservation although it cannot."""
         if self.anything_could_start(draft) or self._displaces:
             return True
-        if self.reservation or self._waiting_gang():
+        if self.reservation:
             return False
-        shapes = (options[0] for options in self.backlog.by_shape)
+        # One that cannot resume bids in a round only as the holder of the reservation.
+        lanes = self.backlog.lanes() if self._holds_rounds and self._displacer.runs else ()
+        if any(not lane.key.preemptible for lane in lanes):
+            return True
+        shapes = () if self._waiting_gang() else (options[0] for options in self.backlog.by_shape)
         return any(
             self._overdue.is_large(each) and draft.capacity.free(each.kind) for each in shapes
         )

@@ -202,7 +202,8 @@ def _submission(command: Sequence[str], fields: Answer) -> Answer:
     if isinstance(command, str):
         raise TypeError("the command is a list of arguments, and is never given to a shell")
     workdir = Path(fields.get("workdir") or ".").absolute()
-    env = fields.get("env", os.environ)
+    # A pod's variables are readable throughout its namespace, so it inherits none.
+    env = fields.get("env", {} if fields.get("image") else os.environ)
     # The token would let the job act as its owner from anywhere, and would be stored in the clear.
     passed = {name: value for name, value in env.items() if name != "SHUNTER_TOKEN"}
     return fields | {"command": [*map(os.fspath, command)], "workdir": str(workdir), "env": passed}

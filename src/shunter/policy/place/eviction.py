@@ -38,7 +38,7 @@ def choose_victims(
     """The earliest `victims` that make room, on the nodes and under the job's limits."""
     capacity, quotas = draft.capacity, draft.quotas
     certain = [state.run] if state.run else []
-    victims = (run for run in victims if run is not state.run)
+    victims = (run for run in victims if run is not state.run and state.job.may_preempt)
     if quotas:
         takeable = list(quotas.takeable(state.job, config, victims))
         relief = quotas.relief(state.job, config, certain, takeable)

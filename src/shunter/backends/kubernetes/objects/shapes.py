@@ -94,14 +94,14 @@ def job_of(job_id: str, submit_s: float, pods: Sequence[PodInfo], shape: Shape) 
     steps = next((each.steps for each in declared if each.steps), None)
     # The core takes a fixed job's batch as one device's, and its steps as all devices'.
     own_batch = batch_size and -(-batch_size // max(devices_of(shape.demands, range(len(pods))), 1))
-    priority = min(pod.priority for pod in pods)
     return Job(
         job_id,
         submit_s,
         shape.configs,
         user=pods[0].namespace,
         team=pods[0].namespace,
-        priority=priority if all(pod.may_preempt for pod in pods) else min(priority, 0),
+        priority=min(pod.priority for pod in pods),
+        may_preempt=all(pod.may_preempt for pod in pods),
         time_limit_s=next((each.time_limit for each in declared if each.time_limit), None),
         preemptible=all(each.preemptible for each in declared),
         model=next((each.model for each in declared if each.model), None),
