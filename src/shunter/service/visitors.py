@@ -133,12 +133,11 @@ class Visitors:
 def _body_of(outside: OutsideJob) -> Submission:
     """What history keeps of it."""
     job = outside.job
-    return Submission(
-        command=["-"],
-        workdir="/",
-        name=outside.name.replace("\0", "")[:MAX_NAME_CHARACTERS],
-        devices=max([1, *(each.devices for each in job.configs)]),
-        priority=max(-_HIGHEST_PRIORITY, min(job.priority, _HIGHEST_PRIORITY)),
-        preemptible=job.preemptible,
-        time_limit_s=job.time_limit_s and min(job.time_limit_s, _LONGEST_LIMIT_S),
-    )
+    fields = {
+        "name": outside.name.replace("\0", "")[:MAX_NAME_CHARACTERS],
+        "devices": max([1, *(each.devices for each in job.configs)]),
+        "priority": max(-_HIGHEST_PRIORITY, min(job.priority, _HIGHEST_PRIORITY)),
+        "preemptible": job.preemptible,
+        "time_limit_s": job.time_limit_s and min(job.time_limit_s, _LONGEST_LIMIT_S),
+    }
+    return Submission.model_validate({"command": ["-"], "workdir": "/", **fields})

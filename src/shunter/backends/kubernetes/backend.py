@@ -211,6 +211,8 @@ class KubernetesBackend:
         for run in self._stored:
             bound = [pod for pod in self._mirror.members(run.origin) if pod.info.node]
             run.ending = run.ending or (None if bound else Outcome.NOT_STARTED)
+            if all(pod.info.has_ended for pod in bound):
+                run.ended_s = max(filter(None, (pod.ended_s for pod in bound)), default=None)
             run.began_s = min([run.began_s, *(pod.started_s for pod in bound)])
             run.seats = {pod.info.uid: pod.info.node for pod in bound}
             run.size, run.was_whole = len(bound) or 1, bool(bound)

@@ -69,7 +69,7 @@ class Binder:
             pod = mirror.pods.get(seated.info.uid)
             if not pod or pod.info.node or pod.info.has_ended:
                 return f"the pod {seated.info.name} no longer waits"
-            mirror.release(pod.info.uid, is_moving=True)
+            mirror.release(pod.info.uid)
             if cause := obstacle(mirror, pod, node):
                 return cause
             mirror.claim(pod, node)

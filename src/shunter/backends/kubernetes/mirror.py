@@ -47,7 +47,6 @@ class Mirror:
         self.stirred: dict[str, None] = {}
         """The origins whose pods have changed."""
         self.stirred_nodes: set[str] = set()
-        self.releases = 0
         self.node_of: dict[str, str] = {}
         """For each pod in the books, be it bound or only about to be."""
         self._is_shadow, self._is_listed = is_shadow, False
@@ -104,16 +103,15 @@ class Mirror:
         return with_volumes(pod.info, lambda *name: find(name), lambda name: find(("", name)))
 
     def claim(self, pod: Pod, node: str) -> None:
-        self.release(pod.info.uid, is_moving=True)
+        self.release(pod.info.uid)
         self.node_of[pod.info.uid] = node
         self.books.hold(pod.info.uid, node, pod.info.demand)
         self.stirred_nodes.add(node)
 
-    def release(self, uid: str, is_moving: bool = False) -> None:
+    def release(self, uid: str) -> None:
         if node := self.node_of.pop(uid, None):
             self.books.release(uid)
             self.stirred_nodes.add(node)
-            self.releases += not is_moving
 
     def set_apart(self, pod: Pod) -> None:
         """A pod beyond its gang's size becomes a job of its own."""

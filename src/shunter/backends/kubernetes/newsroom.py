@@ -43,7 +43,10 @@ class Newsroom:
         for origin, run in over.items():
             if run.was_whole or not run.failures:
                 offers.retry(origin, run.was_whole)
-        origins, mirror.stirred = mirror.stirred | dict.fromkeys([*over, *offers.relieved()]), {}
+        origins, mirror.stirred = (
+            mirror.stirred | dict.fromkeys([*over, *offers.reconsidered()]),
+            {},
+        )
         strays = {each for each in origins if each not in gangs.runs and self._is_running(each)}
         gangs.needs_survey |= bool(strays) or mirror.fleet_is_stale
         gangs.needs_survey |= any(now_s >= run.protected_until_s for run in self._protected)
@@ -58,6 +61,8 @@ class Newsroom:
     def of_nodes(self, news: News) -> News:
         mirror = self._mirror
         names, mirror.stirred_nodes = mirror.stirred_nodes, set()
+        if names:
+            self._offers.note_movement()
         for name in names & mirror.fleet.index.keys():
             index = mirror.fleet.index[name]
             before = self._held.get(index) or HeldOutside(index)

@@ -2,20 +2,23 @@
 
 import time
 from itertools import islice
+from math import ceil
 
 from shunter.backends.kubernetes.gang_sizes import UNREAD, GangSizes
 from shunter.backends.kubernetes.mirror import Mirror
 from shunter.backends.kubernetes.objects.fleet import Closure
-from shunter.backends.kubernetes.objects.pods import Demand
-from shunter.backends.kubernetes.objects.shapes import Shape, job_of, shape_of
+from shunter.backends.kubernetes.objects.pods import Demand, PodInfo
+from shunter.backends.kubernetes.objects.shapes import Layout, Shape, job_of, shape_of
 from shunter.backends.kubernetes.pod_run import PodRun
 from shunter.backends.kubernetes.pod_view import Pod
 from shunter.backends.site import OutsideJob
-from shunter.model.job import NO_DEVICE
+from shunter.model.job import NO_DEVICE, Config
+from shunter.state.bits import members
 
 _RETRIES_A_PASS = 100
 """The engine does not count pods, and would put any number of tiny ones on the next node too."""
 _QUICK_RETRIES = 50
+_RECONSIDER_EVERY_S = 1.0
 
 
 class Offers:
@@ -29,7 +32,10 @@ class Offers:
         self._crowded: dict[str, tuple[Demand, ...]] = {}
         """What was refused for a host port, or for a resource that the engine does not count."""
         self._closures: dict[tuple[Demand, ...], tuple[Closure, ...]] = {}
-        self._releases, self._looked_s = 0, 0.0
+        self._gangs: dict[str, None] = {}
+        """Those that wait, and could be dealt to their nodes in several ways."""
+        self._roomy: dict[tuple[tuple[Demand, ...], Config], int] = {}
+        self._has_moved, self._looked_s = False, 0.0
 
     def gang(self, origin: str) -> tuple[list[Pod], Shape] | None:
         """The pods that the job's configurations were made for, if they all still wait."""
@@ -54,18 +60,23 @@ class Offers:
             del self.retries[origin]
         return taken
 
-    def relieved(self) -> list[str]:
-        """The crowded jobs, if pods have left. It begins a pass."""
+    def note_movement(self) -> None:
+        self._has_moved = True
+
+    def reconsidered(self) -> list[str]:
+        """The jobs whose offers depend on the books, if those have changed. It begins a pass."""
         self._closures.clear()
-        if self._releases == self._mirror.releases or time.monotonic() < self._looked_s + 1:
+        self._roomy.clear()
+        if not self._has_moved or time.monotonic() < self._looked_s + _RECONSIDER_EVERY_S:
             return []
-        self._releases, self._looked_s = self._mirror.releases, time.monotonic()
-        return list(self._crowded)
+        self._has_moved, self._looked_s = False, time.monotonic()
+        return [*self._crowded, *self._gangs]
 
     def describe(self, origin: str, run: PodRun | None) -> OutsideJob | None:
         mirror = self._mirror
         self.held_back.pop(origin, None)
         self._shapes.pop(origin, None)
+        self._gangs.pop(origin, None)
         if run:
             return self._describe_running(run)
         if not (pods := mirror.waiting(origin)):
@@ -84,6 +95,9 @@ class Offers:
         if cause:
             self.held_back[origin] = None
         else:
+            if infos[1:] and shape.layouts:
+                self._gangs[origin] = None
+                shape = self._spread(infos, shape, self._closed_to(origin))
             self._shapes[origin] = [info.uid for info in infos], shape
         return _outside_job(pods, shape, shape.cause or cause)
 
@@ -92,6 +106,7 @@ class Offers:
 
     def started(self, origin: str) -> None:
         self._crowded.pop(origin, None)
+        self._gangs.pop(origin, None)
 
     def forget(self, origin: str) -> None:
         for each in (self.told, self.retries, self._tries, self._crowded, self.held_back):
@@ -105,6 +120,28 @@ class Offers:
             return self.told.get(run.origin)
         infos = [self._mirror.resolved(pod) for pod in pods]
         return _outside_job(pods, shape_of(infos, self._mirror.fleet), "")
+
+    def _spread(self, pods: list[PodInfo], tight: Shape, closed: tuple[Closure, ...]) -> Shape:
+        """On the fewest nodes that have room now, or else on the fewest that ever could."""
+        shape, most = tight, len(pods)
+        while not any(self._has_room(shape, layout) for layout in shape.layouts):
+            if not shape.layouts or most == 1:
+                return tight
+            most = ceil(min(most, max(len(each.parts[-1]) for each in shape.layouts)) / 2)
+            first = pods[0]._replace(declared=pods[0].declared._replace(pods_per_node=most))
+            shape = shape_of([first, *pods[1:]], self._mirror.fleet, closed)
+        return shape
+
+    def _has_room(self, shape: Shape, layout: Layout) -> bool:
+        mirror, config = self._mirror, layout.config
+        demands = tuple(shape.demands[each] for each in layout.parts[0])
+        if (demands, config) not in self._roomy:
+            hosts = members(mirror.fleet.cluster.hosts(config, config.parts[0]))
+            self._roomy[demands, config] = sum(
+                not (mirror.closure(node.name) or mirror.books.lack(node, demands))
+                for node in map(mirror.fleet.nodes.__getitem__, hosts)
+            )
+        return self._roomy[demands, config] >= len(layout.parts)
 
     def _finished(self, pod: Pod) -> int:
         """Members that will not come again, having succeeded. Those of a namesake do not count."""

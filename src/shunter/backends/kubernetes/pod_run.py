@@ -38,4 +38,6 @@ class PodRun:
     meter: Meter | None = None
     lines: list[str] = field(default_factory=list)
     """The reports at the end of its log, when that was last read."""
+    ended_s: float | None = None
+    """If it ended while no scheduler was there to see."""
     timed_out: bool = False

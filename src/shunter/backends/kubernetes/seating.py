@@ -57,7 +57,7 @@ def find_seats(mirror: Mirror, run: PodRun, pods: Sequence[Pod]) -> list[str] | 
                 break
         else:
             for each in pods:
-                mirror.release(each.info.uid, is_moving=True)
+                mirror.release(each.info.uid)
             return None
     return chosen
 
