@@ -87,7 +87,7 @@ class Gangs:
             if not member or member.info.has_ended or member.origin != run.origin:
                 run.vacated.append(run.seats.pop(uid))
                 if member and not member.is_leaving and uid not in run.evicted:
-                    run.ended[uid] = member.exit_code, member.error
+                    run.ended[uid] = member.exit_code, member.error_among(run.size)
 
     def make_whole(self, run: PodRun) -> None:
         mirror, now_s = self._mirror, time.monotonic()

@@ -21,7 +21,7 @@ from shunter.backends.kubernetes.objects.manifests import (
 )
 from shunter.backends.kubernetes.pod_logs import PodLogs
 from shunter.backends.kubernetes.pod_run import PodRun
-from shunter.backends.kubernetes.pod_view import SIZE, SUBMISSION, Pod, submission_origin
+from shunter.backends.kubernetes.pod_view import SIZE, SUBMISSION, TIMED_OUT, Pod, submission_origin
 from shunter.backends.kubernetes.reports import hear_lines
 from shunter.backends.kubernetes.sweeper import Sweeper
 from shunter.backends.kubernetes.writes import Failure, Writes
@@ -167,8 +167,8 @@ class ImageJobs:
         """Nothing will replace a rank, so the others would wait for it for ever."""
         failed = [pod for pod in own if pod.exit_code and not pod.is_leaving]
         if failed and not run.ending:
-            run.ending, run.error = Outcome.FAILED, failed[0].error
-            run.timed_out = any("DeadlineExceeded" in pod.error for pod in failed)
+            run.ending, run.error = Outcome.FAILED, failed[0].error_among(run.size)
+            run.timed_out = any(pod.error == TIMED_OUT for pod in failed)
 
     def _look(self, watched: _Watched, own: list[Pod]) -> None:
         run, now_s = watched.run, time.monotonic()

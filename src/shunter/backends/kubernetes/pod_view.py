@@ -1,5 +1,6 @@
 """What is kept of each pod. It is made on the watch's thread, and the JSON is then dropped."""
 
+import re
 from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple
@@ -14,6 +15,9 @@ FIRST_UID, FIRST_NAME = f"{PREFIX}first-uid", f"{PREFIX}first-name"
 SUBMISSION = f"{PREFIX}submission"
 """On the pods of `submit --image`, with the next: the job, and how many pods its run has."""
 SIZE = f"{PREFIX}run-size"
+TIMED_OUT = "exceeded its time limit"
+
+_NOT_FOUND = re.compile(r'exec: "(.{1,200}?)": (executable file not found|stat .*no such file)')
 
 
 class Tenant(NamedTuple):
@@ -45,6 +49,9 @@ class Pod(NamedTuple):
     def path(self) -> str:
         return f"/api/v1/namespaces/{self.info.namespace}/pods/{self.info.name}"
 
+    def error_among(self, pods: int) -> str:
+        return f"pod {self.info.name}: {self.error}" if self.error and pods > 1 else self.error
+
     @property
     def title(self) -> str:
         return f"{self.info.namespace}/{self.info.name}"
@@ -75,7 +82,7 @@ def view_pod(scheduler_name: str, pod: Json) -> Pod | Tenant | None:
         max((_instant(end["finishedAt"]) for end in ends if end.get("finishedAt")), default=None),
         next((owner["uid"] for owner in owners if owner.get("controller")), ""),
         "deletionTimestamp" in metadata,
-        *_failure(info.name, status, ends),
+        *_failure(status, ends),
         notes.get(REPLACES, ""),
         int(size) if size.isdecimal() and len(size) < 10 else None,
     )
@@ -90,12 +97,17 @@ def submission_origin(namespace: str, token: str) -> str:
     return f"{namespace}/submission/{token[:64]}"
 
 
-def _failure(name: str, status: Json, ends: list[Json]) -> tuple[int, str]:
+def _failure(status: Json, ends: list[Json]) -> tuple[int, str]:
+    """In the words and codes of the local back end."""
     if status.get("phase") != "Failed":
         return 0, ""
     end = next((each for each in ends if each.get("exitCode")), {})
-    cause = status.get("reason") or (end and f"exit code {end['exitCode']}") or "it failed"
-    return end.get("exitCode", 1), f"pod {name}: {cause}"
+    code, reason = end.get("exitCode", 1), status.get("reason") or end.get("reason") or "Error"
+    said = status.get("message") or end.get("message") or ""
+    if reason == "StartError" and (missing := _NOT_FOUND.search(said)):
+        return 127, f"command not found: {missing[1]}"
+    plain = {"Error": f"exit status {code}", "DeadlineExceeded": TIMED_OUT}
+    return code, plain.get(reason) or (f"{reason}: {said[:200]}" if said else reason)
 
 
 @lru_cache(maxsize=256)
