@@ -1,4 +1,4 @@
-"""A back end with two devices, set up for tests. A new back end adds its rig to RIGS."""
+"""A back end with two devices, set up for tests. RIGS has those that need no other engine."""
 
 import os
 import time
@@ -19,7 +19,30 @@ from shunter.model.job import Config
 from tests.backends.processes import PATIENCE_S
 
 
-class LocalRig:
+class Rig:
+    """A subclass gives `backend`, `folder`, `start_of` and `output`."""
+
+    def hear(self) -> list:
+        return self.backend.wait(1.0)
+
+    def start(self, command, **options) -> Start:
+        start = self.start_of(command, **options)
+        self.backend.send([start])
+        return start
+
+    def ends(self, expected: int) -> list[RunEnded]:
+        events, deadline = [], time.monotonic() + PATIENCE_S
+        while len(events) < expected:
+            assert time.monotonic() < deadline, "gave up waiting"
+            events += self.hear()
+        return sorted(events, key=lambda event: event.run_id)
+
+    def end(self) -> RunEnded:
+        (event,) = self.ends(1)
+        return event
+
+
+class LocalRig(Rig):
     """Its devices are two pretended GPUs, and then one real core."""
 
     def __init__(self, folder: Path, runs: Path | None = None) -> None:
@@ -42,22 +65,6 @@ class LocalRig:
         self._launches[job, kind] = Launch(tuple(command), **launch)
         config, placement = Config(kind, (len(devices),)), (Slot(0, devices),)
         return Start(next(self._run_ids), job, config, placement, batch_size, sample)
-
-    def start(self, command, **options) -> Start:
-        start = self.start_of(command, **options)
-        self.backend.send([start])
-        return start
-
-    def ends(self, expected: int) -> list[RunEnded]:
-        events, deadline = [], time.monotonic() + PATIENCE_S
-        while len(events) < expected:
-            assert time.monotonic() < deadline, "gave up waiting"
-            events += self.backend.wait(1.0)
-        return sorted(events, key=lambda event: event.run_id)
-
-    def end(self) -> RunEnded:
-        (event,) = self.ends(1)
-        return event
 
     def output(self, start: Start) -> str:
         lines = self.logs.of_run(start).read_text().splitlines(keepends=True)

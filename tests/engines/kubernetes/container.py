@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.backends.processes import eventually, is_gone
+from tests.backends.processes import eventually
 
 _MARK = "STAND_IN_POD_UID"
 
@@ -74,7 +74,7 @@ class Container:
             for process in left:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
-            eventually(lambda: all(map(is_gone, left)))
+            eventually(lambda: not psutil.wait_procs(left, timeout=0.05)[1])
         return code if code >= 0 else 128 - code
 
     def _descendants(self) -> list[psutil.Process]:

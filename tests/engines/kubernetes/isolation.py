@@ -13,6 +13,7 @@ import psutil
 from tests.backends.processes import eventually
 
 _CLONE_NEWNET = 0x40000000
+_PR_SET_CHILD_SUBREAPER = 36
 _OWN = Path("/proc/thread-self/ns/net")
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -50,7 +51,10 @@ def own_network() -> Iterator[None]:
         namespace = _OWN.readlink()
         try:
             subprocess.run(["ip", "link", "set", "lo", "up"], check=True, timeout=60)
+            # Orphans come to us, as the machine's first process may never collect them.
+            _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
             yield
         finally:
+            _libc.prctl(_PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
             eventually(lambda: not _kill_all_within(namespace))
             _check(_libc.setns(outside.fileno(), _CLONE_NEWNET))

@@ -1,0 +1,76 @@
+"""Each marker of a gang, with the objects that its operator would make."""
+
+import pytest
+
+from tests.engines.kubernetes.auditor import gang_labels
+from tests.engines.kubernetes.cluster import JOBS
+from tests.engines.kubernetes.objects import definition, indexed_job, kueue_gang, until
+
+PAIR_OF_JOBS = [{"name": "w", "replicas": 2, "template": {"spec": {"parallelism": 1}}}]
+ROLES = {"Master": {"replicas": 1}, "Worker": {"replicas": 1}}
+SOURCES = {
+    "coscheduling": ("scheduling.x-k8s.io", "v1alpha1", "PodGroup", {"minMember": 2}),
+    "volcano": ("scheduling.volcano.sh", "v1beta1", "PodGroup", {"minMember": 2}),
+    "jobset": ("jobset.x-k8s.io", "v1alpha2", "JobSet", {"replicatedJobs": PAIR_OF_JOBS}),
+    "kubeflow": ("kubeflow.org", "v1", "PyTorchJob", {"pytorchReplicaSpecs": ROLES}),
+}
+
+
+@pytest.fixture
+def markers(plane):
+    """By system, the arguments of `pod` for a member of a gang of two."""
+    made = {}
+    for name, (group, version, kind, spec) in SOURCES.items():
+        defined = definition(group, version, kind)
+        plane.api.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", defined)
+        path = f"/apis/{group}/{version}/namespaces/default/{kind.lower()}s"
+        plane.await_path(path)
+        body = {"apiVersion": f"{group}/{version}", "kind": kind, "metadata": {"name": name}}
+        made[name] = plane.api.create(path, body | {"spec": spec})
+    owner = {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "name": "kubeflow"}
+    marks = {
+        "kueue": kueue_gang("kueue", 2),
+        "coscheduling": {"labels": {"scheduling.x-k8s.io/pod-group": "coscheduling"}},
+        "volcano": {"annotations": {"scheduling.k8s.io/group-name": "volcano"}},
+        "jobset": {"labels": {"jobset.sigs.k8s.io/jobset-name": "jobset"}},
+        "kubeflow": {
+            "labels": {"training.kubeflow.org/job-name": "kubeflow"},
+            "owners": [owner | {"uid": made["kubeflow"]["metadata"]["uid"]}],
+        },
+    }
+    return {
+        name: each | {"labels": each.get("labels", {}) | gang_labels(name, 2)}
+        for name, each in marks.items()
+    }
+
+
+def test_a_gang_waits_for_all_its_members_and_for_room_for_all(site, serve, markers):
+    for name in "ab":
+        site.add_node(name)
+    serve()
+    site.add_pod("blocker", gpus=4, command=until("blocker"))
+    site.await_pods("blocker", "Running")
+    for name, marks in markers.items():
+        site.add_pod(f"gang-{name}-0", gpus=4, **marks)
+    for name in markers:
+        site.await_reason(f"gang-{name}-0", "1 of its 2 pods")
+    assert site.auditor.ever_bound("gang") == []
+
+    for name, marks in markers.items():
+        site.add_pod(f"gang-{name}-1", gpus=4, **marks)
+    site.api.create(JOBS, indexed_job("gang-indexed", 2, gpus=4))
+    for member in site.await_pods("gang", "Pending", 12):
+        site.await_reason(member["metadata"]["name"], "")
+    assert site.auditor.ever_bound("gang") == []
+
+    site.finish("blocker")
+    site.await_pods("gang", "Succeeded", 12)
+
+
+def test_an_indexed_job_that_does_not_opt_in_is_a_sweep(site, serve):
+    site.add_node("a", gpus=1)
+    serve()
+    sweep = indexed_job("sweep", 3)
+    sweep["spec"]["template"]["metadata"] = {}
+    site.api.create(JOBS, sweep)
+    assert len(site.await_pods("sweep", "Succeeded", 3)) == 3
