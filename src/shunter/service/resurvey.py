@@ -75,8 +75,9 @@ def resurvey(
             _adopt(task, seated, next(run_ids), register, runs)
         assert task.run
         task.run.stopping = origin in survey.stopping
-        task.offered = not task.run.stopping
-        saved_runs[task] = SavedRun(task.run.start, task.run.stay.start_s, task.run.stopping)
+        # A run that is on no node is hidden from the policy, as one that is leaving is.
+        task.offered = bool(seated.placement) and not task.run.stopping
+        saved_runs[task] = SavedRun(task.run.start, task.run.stay.start_s, not task.offered)
     # The register has all that these would tell.
     register.take_events()
     jobs, protected = [], {visitors.tasks[origin] for origin in survey.protected}

@@ -181,7 +181,7 @@ class KubernetesBackend:
 
     def _start(self, start: Start) -> None:
         mirror, gangs, origin = self._mirror, self._gangs, self._origins[start.job_id]
-        run = gangs.open(PodRun(origin, 1, time.time()))
+        run = gangs.open(PodRun(origin, 1, time.time(), kind=start.config.kind))
         gangs.place(run, start)
         if origin in self._newsroom.submitted:
             self._images.start(run)

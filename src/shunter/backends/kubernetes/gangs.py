@@ -102,6 +102,8 @@ class Gangs:
                 for uid in [uid for uid, (code, _) in run.ended.items() if code][: len(nodes)]:
                     del run.ended[uid]
                 run.vacated.clear()
+                indexes = (mirror.fleet.index[name] for name in nodes)
+                self.needs_survey |= any(run not in self.on_node[each] for each in indexes)
                 self.binder.bind(run, list(zip(newcomers, nodes, strict=True)))
                 return
             run.retry_s, run.error = now_s + 1, "no node has room for the rest of its gang"

@@ -113,11 +113,11 @@ class Newsroom:
         mirror, gangs, now_s = self._mirror, self._gangs, time.monotonic()
         is_first = not self.has_surveyed
         self._survey_s = now_s + _SURVEY_GAP_S + _SURVEY_GAP_A_JOB_S * len(mirror.groups)
-        gangs.needs_survey = False
         mirror.renew_fleet()
         for origin in list(mirror.groups):
             if (is_first or origin not in gangs.runs) and self._is_running(origin):
                 self._take_over(origin)
+        gangs.needs_survey = False
         runs, news = gangs.runs.values(), News()
         self._protected = [run for run in runs if now_s < run.protected_until_s]
         for origin in {**mirror.groups, **gangs.runs}:

@@ -15,6 +15,8 @@ class PodRun:
     began_s: float
     start: Start | None = None
     """None for one that was found running, until the service has given it an id."""
+    kind: str = ""
+    """The one that was chosen, if it was this scheduler that chose."""
     seats: dict[str, str] = field(default_factory=dict)
     """By uid, the node of each member that holds room."""
     vacated: list[str] = field(default_factory=list)

@@ -38,7 +38,7 @@ def obstacle(mirror: Mirror, pod: Pod, name: str) -> str:
 def find_seats(mirror: Mirror, run: PodRun, pods: Sequence[Pod]) -> list[str] | None:
     """Claims a node for each of a running gang's late members, or else for none."""
     chosen: list[str] = []
-    kinds = {
+    kinds = {run.kind} - {"", NO_DEVICE} or {
         pool.kind
         for uid, name in run.seats.items()
         for pool in (mirror.nodes[name].pools if name in mirror.nodes else ())

@@ -1,0 +1,108 @@
+"""The adapter, the Lease and the reports, each by itself."""
+
+import json
+import ssl
+import sys
+import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from threading import Thread
+
+import pytest
+
+from shunter.backends.kubernetes.api import Api, ApiError, RateLimit
+from shunter.backends.kubernetes.credentials import Credentials
+from shunter.backends.kubernetes.lease import DURATION_S, TRUSTED_S, Lease
+from shunter.backends.kubernetes.pod_run import PodRun
+from shunter.backends.kubernetes.reports import hear_lines
+from shunter.backends.kubernetes.writes import copy_of
+from shunter.cli.serve_kubernetes import reach_kubernetes
+from shunter.formats.service_config import ServiceConfig
+from shunter.model.commands import Start
+from shunter.model.errors import InputError
+from shunter.model.events import RunCheckpointed
+from shunter.model.job import Config
+
+
+class Picky(BaseHTTPRequestHandler):
+    def do_GET(self):
+        is_known = self.headers["Authorization"] == "Bearer new"
+        self.send_response(200 if is_known else 401)
+        self.end_headers()
+        self.wfile.write(b'{"n": 1}\n' if is_known else b'{"message": "who?"}')
+
+    def log_message(self, *_): ...
+
+
+def test_a_rotated_token_is_read_again(tmp_path, monkeypatch):
+    with HTTPServer(("127.0.0.1", 0), Picky) as server:
+        Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+        monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(server.server_port))
+        monkeypatch.setattr(
+            "shunter.backends.kubernetes.credentials.verify_cluster",
+            lambda *_: ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+        )
+        (tmp_path / "token").write_text("old")
+        (tmp_path / "namespace").write_text("ours\n")
+        credentials = Credentials(None, account=tmp_path)
+        credentials.server = credentials.server.replace("https", "http")
+        api = Api(credentials, 100)
+        with pytest.raises(ApiError, match="who"):
+            api.get("/")
+        (tmp_path / "token").write_text("new")
+        assert (api.get("/"), credentials.namespace) == ({"n": 1}, "ours")
+        assert list(api.stream("/", 5)) == [{}, {"n": 1}]
+        server.shutdown()
+
+
+@pytest.mark.parametrize("text", ["", "[]", "users: [{token: secret", "\0", json.dumps({"a": 1})])
+def test_a_bad_kubeconfig_is_named_and_not_quoted(tmp_path, text):
+    (tmp_path / "config").write_text(text)
+    with pytest.raises(InputError, match="not a usable kubeconfig") as caught:
+        Credentials(tmp_path / "config")
+    assert "secret" not in str(caught.value)
+
+
+def test_a_missing_extra_is_named(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "lightkube", None)
+    monkeypatch.delitem(sys.modules, "shunter.backends.kubernetes.credentials")
+    config = ServiceConfig().model_copy(update={"kubeconfig": tmp_path / "absent"})
+    with pytest.raises(InputError, match=r"shunter\[kubernetes\]"):
+        reach_kubernetes(config, Path(tmp_path))
+
+
+def test_the_rate_limit_allows_one_seconds_burst():
+    limit = RateLimit(4)
+    assert [limit.delay_s(100.0) for _ in range(6)] == [0, 0, 0, 0, 0.25, 0.5]
+
+
+def test_a_lease_passes_on_only_after_its_holder_has_stopped_trusting_it(api):
+    first, second = Lease(api, "system", "shunter"), Lease(api, "system", "shunter")
+    assert first.contend(time.monotonic() - TRUSTED_S) == ""
+    assert not first.is_held
+    assert second.contend(time.monotonic()) == f"{first.identity} holds the Lease"
+    assert second.contend(time.monotonic() + TRUSTED_S)
+    assert second.contend(time.monotonic() + DURATION_S) == ""
+    assert first.contend(time.monotonic())
+    assert (first.is_lost, first.is_held, second.is_held) == (True, False, True)
+    second.release()
+    assert Lease(api, "system", "shunter").contend(time.monotonic()) == ""
+
+
+def test_a_copy_of_a_copy_keeps_the_first_name():
+    pod = {"metadata": {"name": "n" * 63, "uid": "1" * 36}, "spec": {"nodeName": "a", "x": 1}}
+    copy = copy_of(pod)
+    again = copy_of(copy | {"metadata": copy["metadata"] | {"uid": "2" * 36}})
+    assert again["metadata"]["name"] == "n" * 54 + "-22222222"
+    assert again["metadata"]["annotations"]["shunter/first-uid"] == "1" * 36
+    assert again["spec"] == {"x": 1}
+
+
+def test_a_report_in_two_tails_of_a_log_counts_once():
+    run = PodRun("origin", 1, 0.0, Start(1, "1", Config("gpu"), ()))
+    tail = ["progress 0.1 time_s=0", "progress bar", "checkpoint"]
+    assert hear_lines(run, tail) == [RunCheckpointed(1)]
+    assert hear_lines(run, tail) == []
+    (report,) = hear_lines(run, [*tail[1:], "loss 3", "progress 0.3 time_s=2"])
+    assert (report.done, report.done_per_s) == (0.3, pytest.approx(0.1))
