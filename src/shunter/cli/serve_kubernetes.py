@@ -1,6 +1,5 @@
 """The part of `serve` that reaches a Kubernetes cluster."""
 
-import gc
 import re
 from collections.abc import Callable
 from functools import partial
@@ -14,7 +13,6 @@ from shunter.model.cluster import Cluster
 from shunter.model.errors import InputError
 
 _NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?")
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def reach_kubernetes(
@@ -34,8 +32,6 @@ def reach_kubernetes(
     for flag, name in names.items():
         if name is not None and not _NAME.fullmatch(name):
             raise InputError(f"--{flag}: {quoted(name)} is not a name that Kubernetes allows")
-    # A list of pods makes millions of objects, which the collector would go over again and again.
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     credentials = Credentials(config.kubeconfig)
     api = Api(credentials, config.api_rate)
     try:

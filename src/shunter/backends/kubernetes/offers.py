@@ -7,8 +7,9 @@ from math import ceil
 from shunter.backends.kubernetes.gang_sizes import UNREAD, GangSizes
 from shunter.backends.kubernetes.mirror import Mirror
 from shunter.backends.kubernetes.objects.fleet import Closure
+from shunter.backends.kubernetes.objects.layouts import Layout
 from shunter.backends.kubernetes.objects.pods import Demand, PodInfo
-from shunter.backends.kubernetes.objects.shapes import Layout, Shape, job_of, shape_of
+from shunter.backends.kubernetes.objects.shapes import Shape, job_of, shape_of
 from shunter.backends.kubernetes.pod_run import PodRun
 from shunter.backends.kubernetes.pod_view import Pod
 from shunter.backends.site import OutsideJob
