@@ -155,6 +155,17 @@ def test_a_budget_sends_the_urgent_pod_to_another_victim(api, serve):
     await_bound(api, "o", 2)
 
 
+def test_a_pod_that_ends_as_it_is_preempted_has_finished(api, serve):
+    api.add_node("a", gpus=1)
+    api.add_pod("victim", notes=PREEMPTIBLE)
+    service = serve()
+    await_bound(api, "", 1)
+    api.after = lambda path: path.endswith("eviction?dryRun=All") and api.end("victim")
+    api.add_pod("urgent", priority=10)
+    eventually(lambda: states(service) == {"victim": "finished", "urgent": "running"})
+    assert api.placed("victim") == {}
+
+
 def test_a_copy_is_dropped_if_its_original_stays(api, serve):
     api.add_node("a", gpus=1)
     api.add_pod("victim", notes=PREEMPTIBLE)
@@ -302,4 +313,13 @@ def test_every_job_runs_whatever_comes_between(api, serve, seed):
             service = serve(draw.choice(["state", f"empty{step}"]))
     api.before = api.after = lambda path: None
     eventually(finish_whole_jobs)
-    eventually(lambda: not service.queue(ADMIN))
+
+    def finish_copies():
+        """A pod that ends between its copy and its eviction runs once more."""
+        with api.lock:
+            for name in [name for name, node in api.placed().items() if node]:
+                assert "shunter/replaces" in api.things["pods"][name]["metadata"]["annotations"]
+                api.end(name)
+        return not service.queue(ADMIN)
+
+    eventually(finish_copies)

@@ -86,7 +86,7 @@ class Gangs:
             member = mirror.pods.get(uid)
             if not member or member.info.has_ended or member.origin != run.origin:
                 run.vacated.append(run.seats.pop(uid))
-                if member and not member.is_leaving and uid not in run.evicted:
+                if member and not member.is_leaving:
                     run.ended[uid] = member.exit_code, member.error_among(run.size)
 
     def make_whole(self, run: PodRun) -> None:

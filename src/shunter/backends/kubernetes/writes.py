@@ -11,6 +11,7 @@ from typing import NamedTuple
 from shunter.backends.kubernetes.api import NO_ANSWER, ApiError, back_off_s
 from shunter.backends.kubernetes.link import Link
 from shunter.backends.kubernetes.objects import Json
+from shunter.backends.kubernetes.objects.pods import read_pod
 from shunter.backends.kubernetes.pod_view import FIRST_NAME, FIRST_UID, REPLACES, Pod
 
 _DRY = "?dryRun=All"
@@ -62,11 +63,11 @@ class Writes:
         try:
             for pod in pods:
                 self._evict(pod, _DRY)
-            for pod in (*pods, *stranded) if copies else ():
-                if not pod.controller and not pod.is_leaving:
-                    self._copy(pod)
+            bare = [pod for pod in (*pods, *stranded) if not (pod.controller or pod.is_leaving)]
+            over = [pod for pod in bare if copies and not self._copy(pod)]
             for pod in pods:
-                self._evict(pod)
+                if pod not in over:
+                    self._evict(pod)
             for pod in stranded:
                 self._unless_gone("DELETE", pod.path, _only(pod) | {"gracePeriodSeconds": 0})
         except ApiError as error:
@@ -147,9 +148,17 @@ class Writes:
             if error.status != HTTPStatus.CONFLICT:
                 raise
 
-    def _copy(self, pod: Pod) -> None:
-        if (original := self._fetch(pod)) and "deletionTimestamp" not in original["metadata"]:
-            self._create(copy_of(original))
+    def _copy(self, pod: Pod) -> bool:
+        """Unless it has ended or is going, which the watch may not have shown yet."""
+        original = self._fetch(pod)
+        if (
+            not original
+            or read_pod(original).has_ended
+            or "deletionTimestamp" in original["metadata"]
+        ):
+            return False
+        self._create(copy_of(original))
+        return True
 
     def _fetch(self, pod: Pod) -> Json | None:
         try:
