@@ -1,7 +1,9 @@
 """A pod's first container as local processes, which end as a container's would."""
 
+import errno
 import os
 import re
+import shutil
 import signal
 import subprocess
 from contextlib import suppress
@@ -10,6 +12,7 @@ from pathlib import Path
 import psutil
 
 from tests.backends.processes import eventually
+from tests.engines.kubernetes.isolation import ENDS_WITH_US
 
 _MARK = "STAND_IN_POD_UID"
 
@@ -48,9 +51,12 @@ class Container:
         env = _environment(pod, spec)
         self._uid = pod["metadata"]["uid"]
         self._is_init = not pod["spec"].get("shareProcessNamespace")
+        command = [_expand(word, env) for word in spec["command"] + spec.get("args", [])]
+        if not shutil.which(command[0]):
+            raise FileNotFoundError(errno.ENOENT, "not on the PATH", command[0])
         with log.open("ab") as output:
             self.process = subprocess.Popen(
-                [_expand(word, env) for word in spec["command"] + spec.get("args", [])],
+                [*ENDS_WITH_US, *command],
                 env={"PATH": os.environ["PATH"], **env, _MARK: self._uid},
                 cwd=spec.get("workingDir", workdir),
                 stdin=subprocess.DEVNULL,

@@ -171,7 +171,7 @@ def test_a_gang_with_a_refused_member_is_rolled_back_and_later_runs(site, serve,
     add_gang(site, 4, gpus=1)
     allow = refuse("gang-3")
     serve()
-    site.await_pods("gang", "Running", 3)
+    eventually(lambda: len(site.auditor.ever_bound("gang")) >= 3, every_s=0.1)
     site.add_pod("whole-node", gpus=4)
     site.await_pods("whole-node", "Succeeded")
     allow()
