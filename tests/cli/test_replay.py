@@ -91,7 +91,7 @@ def test_a_generated_log_replays_alike_in_every_process(shunter, tmp_path):
 
 
 def test_help_loads_no_heavy_library():
-    code = "import sys, shunter.cli.app; print(*sys.modules)"
+    code = "import sys; from shunter.cli import app; app._app(app._HOMES); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert "typer" in loaded.split()
     assert not {"numpy", "scipy", "pydantic", "psutil", "bs4", "torch"} & set(loaded.split())

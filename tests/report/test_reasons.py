@@ -31,6 +31,9 @@ WORDS = {
         "needs 4 t4 and is not preemptible; other teams' guarantees leave it 1"
     ),
     reasons.WaitingForMinRun(160): "can preempt in 1m00s, after a minimum run time",
+    reasons.Held(): "held until it is released",
+    reasons.AwaitsJob("7", "afterok"): "waits for 7 to succeed",
+    reasons.Throttled(2): "its array runs at most 2 at once",
 }
 
 
