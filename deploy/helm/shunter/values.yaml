@@ -12,6 +12,7 @@ replicas: 2
 # Only read the cluster, and log what would have been done.
 shadow: false
 # The teams whose jobs from `shunter submit --image` span nodes or take phases. Each must exist.
+# It does not limit the namespaces in which such jobs run.
 jobNamespaces: [default]
 
 # Further keys of the service's configuration file, such as {policy: allox}.

@@ -32,6 +32,9 @@ def reach_kubernetes(
     for flag, name in names.items():
         if name is not None and not _NAME.fullmatch(name):
             raise InputError(f"--{flag}: {quoted(name)} is not a name that Kubernetes allows")
+    if config.scheduler_name == "default-scheduler" and not config.shadow:
+        cause = "default-scheduler needs --shadow, or two schedulers would bind and evict its pods"
+        raise InputError(f"--scheduler-name: {cause}")
     credentials = Credentials(config.kubeconfig)
     api = Api(credentials, config.api_rate)
     try:

@@ -64,6 +64,12 @@ def test_a_bad_kubeconfig_is_named_and_not_quoted(tmp_path, text):
     assert "secret" not in str(caught.value)
 
 
+def test_a_kubeconfig_that_is_not_yaml_has_its_line_named(tmp_path):
+    (tmp_path / "config").write_text("kind: Config\nusers:\n\t- name: c\n")
+    with pytest.raises(InputError, match=r"config(:|, line )3\b"):
+        Credentials(tmp_path / "config")
+
+
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "lightkube", None)
     monkeypatch.delitem(sys.modules, "shunter.backends.kubernetes.credentials")

@@ -4,13 +4,14 @@ import ssl
 from collections.abc import Generator
 from pathlib import Path
 from threading import Lock
+from urllib.parse import urlsplit
 
 import httpx2
 from lightkube import KubeConfig
 from lightkube.config.client_adapter import user_auth, verify_cluster
 from lightkube.config.kubeconfig import SERVICE_ACCOUNT
 from lightkube.core.exceptions import ConfigError
-from yaml import YAMLError
+from yaml import MarkedYAMLError, YAMLError
 
 from shunter.model.errors import InputError
 
@@ -29,6 +30,8 @@ class Credentials:
             if not (config and config.user):
                 raise ConfigError("its context names no user")
             self.server, self.namespace = config.cluster.server, config.namespace.strip()
+            if not _is_address(self.server):
+                raise ConfigError("its server is not an address such as https://HOST:6443")
             self.tls: ssl.SSLContext = verify_cluster(config.cluster, config.user, config.abs_file)
             self._auth = user_auth(config.user)
             self._request = httpx2.Request("GET", self.server)
@@ -40,7 +43,9 @@ class Credentials:
                 raise InputError("this is not a pod with an account; give --kubeconfig") from None
             # A parser's message may quote the line that holds the token.
             cause = str(error) if isinstance(error, ConfigError | OSError) else "it is malformed"
-            raise InputError(f"not a usable kubeconfig: {cause}", kubeconfig) from None
+            mark = error.problem_mark if isinstance(error, MarkedYAMLError) else None
+            line = mark.line + 1 if mark else None
+            raise InputError(f"not a usable kubeconfig: {cause}", kubeconfig, line) from None
 
     def refresh(self, refused: str) -> None:
         """Tokens in files, and those that a program gives, expire. Raises OSError."""
@@ -58,3 +63,11 @@ class Credentials:
             except ConfigError as error:
                 raise OSError(str(error)) from None
             self.authorization = self._request.headers["Authorization"]
+
+
+def _is_address(server: str) -> bool:
+    try:
+        parts = urlsplit(server)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False

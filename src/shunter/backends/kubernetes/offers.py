@@ -32,7 +32,7 @@ class Offers:
         self._tries: dict[str, int] = {}
         self._crowded: dict[str, tuple[Demand, ...]] = {}
         """What was refused for a host port, or for a resource that the engine does not count."""
-        self._closures: dict[tuple[Demand, ...], tuple[Closure, ...]] = {}
+        self._closures: dict[tuple[tuple[Demand, ...], int], tuple[Closure, ...]] = {}
         self._gangs: dict[str, None] = {}
         """Those that wait, and could be dealt to their nodes in several ways."""
         self._roomy: dict[tuple[tuple[Demand, ...], Config], int] = {}
@@ -155,9 +155,12 @@ class Offers:
     def _closed_to(self, origin: str) -> tuple[Closure, ...]:
         if not (demands := self._crowded.get(origin)):
             return ()
-        if demands not in self._closures:
-            self._closures[demands] = self._mirror.books.closures(self._mirror.fleet, demands)
-        return self._closures[demands]
+        books, fleet = self._mirror.books, self._mirror.fleet
+        # Equal demands may have other labels, and so be repelled from other nodes.
+        key = demands, books.repelled(fleet, demands)
+        if key not in self._closures:
+            self._closures[key] = books.closures(fleet, demands)
+        return self._closures[key]
 
 
 def _outside_job(pods: list[Pod], shape: Shape, obstacle: str) -> OutsideJob:

@@ -44,9 +44,15 @@ def find_seats(mirror: Mirror, run: PodRun, pods: Sequence[Pod]) -> list[str] | 
         for pool in (mirror.nodes[name].pools if name in mirror.nodes else ())
         if mirror.pods[uid].info.demand.amount(pool.resource)
     }
+    infos = [each.info for each in (*map(mirror.pods.__getitem__, run.seats), *pods)]
+    most = min(each.declared.pods_per_node or len(infos) for each in infos)
+    workers = {each.uid for each in infos if each.demand.devices} or {each.uid for each in infos}
+    crowd = Counter(name for uid, name in run.seats.items() if uid in workers)
     for at, pod in enumerate(pods):
-        demand = pod.info.demand
+        demand, is_worker = pod.info.demand, pod.info.uid in workers
         for name in chain(run.vacated[at:], run.vacated, run.seats.values(), mirror.nodes):
+            if is_worker and crowd[name] >= most:
+                continue
             if not obstacle(mirror, pod, name) and all(
                 pool.kind in (kinds or pod.info.declared.kinds or {pool.kind})
                 for pool in mirror.nodes[name].pools
@@ -54,6 +60,7 @@ def find_seats(mirror: Mirror, run: PodRun, pods: Sequence[Pod]) -> list[str] | 
             ):
                 mirror.claim(pod, name)
                 chosen.append(name)
+                crowd[name] += is_worker
                 break
         else:
             for each in pods:

@@ -11,8 +11,9 @@ from typing import NamedTuple
 from shunter.backends.kubernetes.api import NO_ANSWER, ApiError, back_off_s
 from shunter.backends.kubernetes.link import Link
 from shunter.backends.kubernetes.objects import Json
+from shunter.backends.kubernetes.objects.annotations import PREFIX
 from shunter.backends.kubernetes.objects.pods import read_pod
-from shunter.backends.kubernetes.pod_view import FIRST_NAME, FIRST_UID, REPLACES, Pod
+from shunter.backends.kubernetes.pod_view import FIRST_NAME, FIRST_UID, REPLACES, Pod, own_origin
 
 _DRY = "?dryRun=All"
 _GONE = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
@@ -157,7 +158,7 @@ class Writes:
             or "deletionTimestamp" in original["metadata"]
         ):
             return False
-        self._create(copy_of(original))
+        self._create(copy_of(original, is_alone=pod.origin == own_origin(pod.info)))
         return True
 
     def _fetch(self, pod: Pod) -> Json | None:
@@ -210,11 +211,15 @@ class ShadowWrites(Writes):
         return True
 
 
-def copy_of(pod: Json) -> Json:
+def copy_of(pod: Json, is_alone: bool = False) -> Json:
     """Unbound, and under a new name, as a binding cannot be undone."""
     metadata = pod["metadata"]
     notes = {FIRST_UID: metadata["uid"], FIRST_NAME: metadata["name"]}
     notes |= metadata.get("annotations", {}) | {REPLACES: metadata["uid"]}
+    if is_alone:
+        # Were it to rejoin a gang that its original was set apart from, both could run at once.
+        notes[FIRST_UID] = metadata["uid"]
+        notes |= {f"{PREFIX}gang": "false"} if read_pod(pod).gang else {}
     # A name may serve as a host's, which has 63 characters at most.
     name = f"{notes[FIRST_NAME][:54].rstrip('.-')}-{metadata['uid'][:8]}"
     kept = {

@@ -1,0 +1,108 @@
+"""What must not happen to a cluster's pods, and what the manual promises of the chart's rights."""
+
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from shunter.backends.kubernetes.credentials import Credentials
+from shunter.backends.kubernetes.mirror import Mirror, view_node
+from shunter.backends.kubernetes.offers import Offers
+from shunter.backends.kubernetes.pod_view import view_pod
+from shunter.backends.kubernetes.watch import Changes
+from shunter.cli.serve_kubernetes import reach_kubernetes
+from shunter.formats.service_config import ServiceConfig
+from shunter.model.errors import InputError
+from tests.backends.kubernetes.pretend import NOW, gang
+from tests.backends.kubernetes.test_scheduling import PREEMPTIBLE, await_bound, bound, refusing
+from tests.backends.kubernetes_objects.made import REQUIRED, node, pod
+from tests.backends.processes import eventually
+
+ROOT = Path(__file__).parents[3]
+
+
+class Alone:
+    def of(self, _):
+        return 1
+
+
+def test_alike_pods_do_not_share_what_anti_affinity_closes_to_one():
+    averse = {"topologyKey": "host", "labelSelector": {"matchLabels": {"app": "x"}}}
+    pods = [
+        pod("holder", nodeName="a", affinity={"podAntiAffinity": {REQUIRED: [averse]}}),
+        *(pod(app, labels={"app": app}, schedulerName="shunter") for app in "xy"),
+    ]
+    for each in pods:
+        each["metadata"] |= {"creationTimestamp": NOW, "resourceVersion": "1"}
+    mirror = Mirror()
+    mirror.hear_nodes(Changes({"a": view_node(node("a", labels={"host": "a"}))}))
+    mirror.hear_pods(Changes({each["metadata"]["uid"]: view_pod("shunter", each) for each in pods}))
+    mirror.renew_fleet()
+    offers, obstacles = Offers(mirror, Alone()), {}
+    for name, waiting in mirror.pods.items():
+        offers.note_crowding(waiting.origin, (waiting.info.demand,))
+        obstacles[name] = offers.describe(waiting.origin, None).obstacle
+    assert "anti-affinity" in obstacles["x"]
+    assert obstacles["y"] == ""
+
+
+def test_the_copy_of_a_pod_beyond_its_gang_goes_if_the_original_stays(api, serve):
+    api.add_node("a", gpus=2)
+    api.add_pod("gang-0", notes=gang("g", 1))
+    api.add_pod("gang-1", notes=gang("g", 1) | PREEMPTIBLE)
+    serve()
+    await_bound(api, "gang", 2)
+    api.before = refusing("/eviction", 429)
+    api.add_pod("urgent", priority=10)
+    eventually(lambda: ("DELETE", "pods", "") in api.writes)
+    assert api.placed() == {"gang-0": "a", "gang-1": "a", "urgent": None}
+
+
+def test_a_late_member_keeps_to_pods_per_node(api, serve):
+    notes = gang("g", 2) | {"shunter/pods-per-node": "1"}
+    for name in "ab":
+        api.add_node(name)
+    api.add_pod("gang-0", notes=notes, nodeName="a")
+    api.add_pod("gang-1", notes=notes)
+    serve()
+    await_bound(api, "gang", 2)
+    assert (bound(api), api.placed()["gang-0"]) == (["a", "b"], "a")
+
+
+def test_the_default_schedulers_pods_are_only_shadowed(tmp_path):
+    chosen = {"scheduler_name": "default-scheduler", "kubeconfig": tmp_path / "absent"}
+    with pytest.raises(InputError, match="needs --shadow"):
+        reach_kubernetes(ServiceConfig().model_copy(update=chosen), tmp_path)
+    with pytest.raises(InputError, match="not a usable kubeconfig"):
+        reach_kubernetes(ServiceConfig().model_copy(update=chosen | {"shadow": True}), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "server", ["127.0.0.1:6443", "https://", "ftp://127.0.0.1", "https://127.0.0.1:99999"]
+)
+def test_a_server_that_is_no_address_is_refused_before_any_request(tmp_path, server):
+    config = {
+        "current-context": "c",
+        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}],
+        "clusters": [{"name": "c", "cluster": {"server": server}}],
+        "users": [{"name": "c", "user": {"token": "made-up"}}],
+    }
+    (tmp_path / "config").write_text(yaml.safe_dump(config))
+    with pytest.raises(InputError, match="its server is not an address"):
+        Credentials(tmp_path / "config")
+
+
+def test_the_manual_lists_exactly_the_rights_that_the_chart_grants():
+    templates = "".join(path.read_text() for path in ROOT.glob("deploy/helm/*/templates/*.yaml"))
+    rules = re.findall(r"resources: \[(.*?)\].*?verbs: \[(.*?)\]", templates, re.DOTALL)
+    granted = {
+        (r, v) for names, verbs in rules for r in names.split(", ") for v in verbs.split(", ")
+    }
+    table = (ROOT / "docs/kubernetes.md").read_text().partition("## What it asks")[2]
+    rows = [line.split(" | ") for line in table.splitlines() if line.startswith("| ")][2:]
+    listed = {
+        (r, v) for row in rows for r in re.findall("`(.*?)`", row[1]) for v in row[2].split(", ")
+    }
+    assert ("pods/binding", "create") in granted
+    assert listed == granted
