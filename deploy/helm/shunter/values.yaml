@@ -11,9 +11,9 @@ schedulerName: shunter
 replicas: 2
 # Only read the cluster, and log what would have been done.
 shadow: false
-# The teams whose jobs from `shunter submit --image` span nodes or take phases. Each must exist.
-# It does not limit the namespaces in which such jobs run.
-jobNamespaces: [default]
+# The only namespaces in which `shunter submit --image` may run jobs. Each must exist.
+# Whoever has a token for one of these teams can run any image there.
+jobNamespaces: []
 
 # Further keys of the service's configuration file, such as {policy: allox}.
 config: {}

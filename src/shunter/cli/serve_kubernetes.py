@@ -13,6 +13,7 @@ from shunter.model.cluster import Cluster
 from shunter.model.errors import InputError
 
 _NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?")
+_NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 
 
 def reach_kubernetes(
@@ -32,6 +33,9 @@ def reach_kubernetes(
     for flag, name in names.items():
         if name is not None and not _NAME.fullmatch(name):
             raise InputError(f"--{flag}: {quoted(name)} is not a name that Kubernetes allows")
+    for name in config.job_namespaces:
+        if not _NAMESPACE.fullmatch(name):
+            raise InputError(f"job_namespaces: no namespace can have the name {quoted(name)}")
     if config.scheduler_name == "default-scheduler" and not config.shadow:
         cause = "default-scheduler needs --shadow, or two schedulers would bind and evict its pods"
         raise InputError(f"--scheduler-name: {cause}")
@@ -42,5 +46,6 @@ def reach_kubernetes(
     except ApiError as error:
         raise InputError(f"cannot list the nodes of {credentials.server}: {error}") from None
     namespace = config.lease_namespace or credentials.namespace
-    access = Access(api, config.scheduler_name, namespace, config.shadow)
+    allowed = frozenset(config.job_namespaces)
+    access = Access(api, config.scheduler_name, namespace, config.shadow, allowed)
     return cluster, partial(KubernetesBackend, access, state / "logs")

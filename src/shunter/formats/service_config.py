@@ -75,6 +75,8 @@ class ServiceConfig(Section):
     kubeconfig: File | None = None
     scheduler_name: Text = "shunter"
     lease_namespace: Text | None = None
+    job_namespaces: list[Text] = Field(default_factory=list)
+    """The only ones in which `submit --image` may make pods."""
     api_rate: Annotated[float, scalar(parse_number), Field(ge=1)] = 1000
     shadow: Truth = False
 

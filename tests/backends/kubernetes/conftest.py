@@ -37,10 +37,10 @@ def serve(api, tmp_path, monkeypatch):
         monkeypatch.setattr(module, name, value)
     services = []
 
-    def start(state="state", is_shadow=False, policy="shunter"):
+    def start(state="state", is_shadow=False, policy="shunter", job_namespaces=("default",)):
         if services:
             services.pop().close()
-        access = backend.Access(api, "shunter", "system", is_shadow)
+        access = backend.Access(api, "shunter", "system", is_shadow, frozenset(job_namespaces))
         setup = Setup(
             backend.present_cluster(api),
             POLICIES[policy],

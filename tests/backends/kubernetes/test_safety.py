@@ -14,8 +14,16 @@ from shunter.backends.kubernetes.watch import Changes
 from shunter.cli.serve_kubernetes import reach_kubernetes
 from shunter.formats.service_config import ServiceConfig
 from shunter.model.errors import InputError
+from shunter.service.errors import Refused
+from shunter.service.submission import Submission
 from tests.backends.kubernetes.pretend import NOW, gang
-from tests.backends.kubernetes.test_scheduling import PREEMPTIBLE, await_bound, bound, refusing
+from tests.backends.kubernetes.test_scheduling import (
+    ADMIN,
+    PREEMPTIBLE,
+    await_bound,
+    bound,
+    refusing,
+)
 from tests.backends.kubernetes_objects.made import REQUIRED, node, pod
 from tests.backends.processes import eventually
 
@@ -106,3 +114,30 @@ def test_the_manual_lists_exactly_the_rights_that_the_chart_grants():
     }
     assert ("pods/binding", "create") in granted
     assert listed == granted
+
+
+@pytest.mark.parametrize("allowed", [ServiceConfig().job_namespaces, ["vision"]])
+def test_an_image_is_refused_outside_the_job_namespaces(api, serve, allowed):
+    api.add_node("a")
+    service = serve(job_namespaces=allowed)
+    with pytest.raises(Refused, match=r"'default'.*job_namespaces.*jobNamespaces"):
+        service.submit(ADMIN, Submission(command=["x"], workdir="/", image="x"))
+    assert (service.queue(ADMIN), api.placed()) == ([], {})
+
+
+def test_a_waiting_image_does_not_start_once_its_namespace_is_off_the_list(api, serve):
+    api.add_node("a", gpus=1)
+    api.add_pod("theirs", schedulerName="other", nodeName="a")
+    job = serve().submit(ADMIN, Submission(command=["x"], workdir="/", image="x"))
+    service = serve(job_namespaces=[])
+    api.end("theirs")
+    service.wait(job.id).result(30)
+    (view,) = service.status(ADMIN, job.id)
+    assert (view.state, api.placed()) == ("failed", {})
+    assert "job_namespaces" in view.error
+
+
+def test_a_job_namespace_that_cannot_exist_is_refused(tmp_path):
+    chosen = {"job_namespaces": ["a/b"], "kubeconfig": tmp_path / "absent"}
+    with pytest.raises(InputError, match="job_namespaces: no namespace"):
+        reach_kubernetes(ServiceConfig().model_copy(update=chosen), tmp_path)

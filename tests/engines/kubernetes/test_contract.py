@@ -35,7 +35,7 @@ class PodRig(Rig):
         self._launches, self._run_ids, self._early = {}, count(1), []
         site.add_node("a", gpus=2)
         api = Api(Credentials(chart_kubeconfig(site.plane)), 1000)
-        access = Access(api, "shunter", LIVE)
+        access = Access(api, "shunter", LIVE, job_namespaces=frozenset({"default"}))
         self.backend = KubernetesBackend(access, self.folder / "logs", self._launches)
 
     def survey(self) -> None:

@@ -2,8 +2,16 @@
 
 import json
 
+import pytest
+
 from tests.backends.processes import eventually
 from tests.engines.kubernetes.objects import GPU, T4, until
+
+
+@pytest.fixture
+def allowing(tmp_path):
+    (config := tmp_path / "allowing.yaml").write_text("job_namespaces: [default]\n")
+    return f"--config={config}"
 
 
 def submit(service, *arguments) -> str:
@@ -16,10 +24,10 @@ def requests_of(pod) -> dict[str, str]:
     return pod["spec"]["containers"][0]["resources"]["requests"]
 
 
-def test_a_job_with_alternatives_is_made_in_the_form_that_is_free(site, serve):
+def test_a_job_with_alternatives_is_made_in_the_form_that_is_free(site, serve, allowing):
     site.add_node("gpus", gpus=1, product=T4, cpu=2)
     site.add_node("cores", gpus=0)
-    service = serve()
+    service = serve(allowing)
     either = ("--gpus=t4:1", "--gpus=0", "--on=cpu=sh -c 'echo on cores; exit 3'", "--")
     first = submit(service, "--gpus=t4:1", "--", *until("first"))
     (on_gpu,) = site.await_pods("shunter", "Running")
@@ -37,10 +45,10 @@ def test_a_job_with_alternatives_is_made_in_the_form_that_is_free(site, serve):
     assert service.run("logs", third).stdout == "on a GPU\n"
 
 
-def test_a_gangs_pods_know_their_ranks_and_outlive_the_service(site, serve):
+def test_a_gangs_pods_know_their_ranks_and_outlive_the_service(site, serve, allowing):
     for name in "ab":
         site.add_node(name, gpus=2)
-    service = serve()
+    service = serve(allowing)
     reports = "echo progress 0.25 time_s=100; echo progress 0.5 time_s=110"
     script = f"echo $NODE_RANK $SHUNTER_BATCH_SIZE; {reports}; {until('end')[-1]}"
     job = submit(service, "--gpus=4", "--batch-size=64", "--", "sh", "-c", script)
@@ -49,7 +57,7 @@ def test_a_gangs_pods_know_their_ranks_and_outlive_the_service(site, serve):
     service.process.terminate()
     assert service.process.wait(60) == 0
 
-    service = serve(state=service.state)
+    service = serve(allowing, state=service.state)
     site.finish("end")
     assert service.run("wait", job).returncode == 0
     assert [site.agent.log_of(pod).read_text().split("\n")[0] for pod in pods] == ["0 64", "1 64"]

@@ -23,6 +23,7 @@ subjects:
 {{- $fixed := dict "backend" "kubernetes" "state" "/var/lib/shunter/state" "listen" (printf "0.0.0.0:%d" (int .Values.port)) }}
 {{- $_ := set $fixed "scheduler_name" .Values.schedulerName }}
 {{- $_ := set $fixed "lease_namespace" .Release.Namespace }}
+{{- $_ := set $fixed "job_namespaces" (.Values.jobNamespaces | default list) }}
 {{- $_ := set $fixed "shadow" .Values.shadow }}
 {{- $_ := set $fixed "open_metrics" .Values.openMetrics }}
 {{- if .Values.teams }}{{ $_ := set $fixed "teams" "teams.yaml" }}{{ end }}

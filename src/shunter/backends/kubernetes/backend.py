@@ -40,6 +40,7 @@ class Access(NamedTuple):
     scheduler_name: str
     lease_namespace: str
     is_shadow: bool = False
+    job_namespaces: frozenset[str] = frozenset()
 
 
 def present_cluster(api: Api) -> Cluster:
@@ -50,7 +51,7 @@ def present_cluster(api: Api) -> Cluster:
 
 class KubernetesBackend:
     def __init__(self, access: Access, logs: Path, launches: Launches) -> None:
-        api, name, namespace, is_shadow = access
+        api, name, namespace, is_shadow, allowed = access
         link = self._link = Link(api, None if is_shadow else Lease(api, namespace, name))
         mirror = self._mirror = Mirror(is_shadow)
         self._writes = (ShadowWrites if is_shadow else Writes)(link, name)
@@ -63,7 +64,7 @@ class KubernetesBackend:
         self._stored: list[PodRun] = []
         self._sweeper = Sweeper(link, mirror, self._writes, self._gangs.runs)
         parts = link, mirror, self._gangs, self._writes, self._sweeper
-        self._images = ImageJobs(*parts, PodLogs(api, logs), launches, name)
+        self._images = ImageJobs(*parts, PodLogs(api, logs), launches, name, allowed)
         self._is_current = False
         link.watch("nodes", view_node, mirror.hear_nodes)
         link.watch("pods", partial(view_pod, name), mirror.hear_pods)
@@ -127,7 +128,7 @@ class KubernetesBackend:
         return self._newsroom.of_nodes(News())
 
     def bind(self, request: JobRequest) -> BoundJob:
-        return bind_image(request, self._mirror.fleet)
+        return bind_image(request, self._mirror.fleet, self._images.namespaces)
 
     def enlist(self, job_id: str, origin: str | None, job: Job) -> str:
         if not origin:

@@ -3,7 +3,6 @@
 They are made unbound, and then bound as any others are: admission may add to what they ask for.
 """
 
-import re
 import time
 from dataclasses import dataclass, replace
 from functools import partial
@@ -32,15 +31,17 @@ from shunter.model.events import Outcome
 from shunter.model.job import NO_DEVICE, Config, Job
 from shunter.model.traffic import Cadence
 
-_NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
+_UNSTORED = "0"
+"""The id of a job while its submission is being checked."""
 _LOOK_EVERY_S = 2.0
 _LOOK_WHILE_STOPPING_S = 0.25
 
 
-def bind_image(request: JobRequest, fleet: Fleet) -> BoundJob:
+def bind_image(request: JobRequest, fleet: Fleet, allowed: frozenset[str]) -> BoundJob:
     """There are no CPU slots here: the CPU form asks for cores, one for each slot by default."""
-    if not _NAMESPACE.fullmatch(request.job.team or "default"):
-        raise InputError("its pods go to its team's namespace, and no namespace can have that name")
+    # Stored jobs are bound again after a restart, and the list may have shrunk since.
+    if request.job.id == _UNSTORED and (bar := _bar(request.job.team or "default", allowed)):
+        raise InputError(bar)
     options = dict(request.options)
     cpu = options.pop(ANY_CPU, None) or (None if fleet.kinds else options.get(BEST_AVAILABLE))
     job, launches = bind(replace(request, options=options, pack=False), fleet.cluster, {})
@@ -95,6 +96,7 @@ class ImageJobs:
     logs: PodLogs
     launches: Launches
     scheduler_name: str
+    namespaces: frozenset[str]
 
     def __post_init__(self) -> None:
         self._watched: dict[str, _Watched] = {}
@@ -107,9 +109,13 @@ class ImageJobs:
 
     def start(self, run: PodRun) -> None:
         assert run.start
+        namespace, _, token = run.origin.split("/")
+        if bar := _bar(namespace, self.namespaces):
+            run.error = bar
+            self.gangs.finish(run, Outcome.FAILED)
+            return
         start, watched = run.start, self.follow(run)
         launch = self.launches[start.job_id, start.config.kind]
-        namespace, _, token = run.origin.split("/")
         run.size = len(start.placement)
         manifests = image_pods(
             start,
@@ -200,3 +206,10 @@ class ImageJobs:
 
 def _is_stay(run: PodRun) -> bool:
     return bool(run.start and run.start.sample is None)
+
+
+def _bar(namespace: str, allowed: frozenset[str]) -> str:
+    if namespace in allowed:
+        return ""
+    setting = "the service's job_namespaces (the chart's jobNamespaces)"
+    return f"its pods would go to the namespace {namespace!r}, which is not in {setting}"
