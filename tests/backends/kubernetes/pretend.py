@@ -138,6 +138,11 @@ class PretendApi:
         if part == "binding":
             self.put(kind, stored | {"spec": stored["spec"] | {"nodeName": body["target"]["name"]}})
             return self._audit(body["target"]["name"])
+        if part and "status" not in body:
+            notes = stored["metadata"].get("annotations", {}) | body["metadata"]["annotations"]
+            return self.put(
+                kind, stored | {"metadata": stored["metadata"] | {"annotations": notes}}
+            )
         return self.put(kind, stored | {"status": body["status"]} if part else body)
 
     def _audit(self, node):

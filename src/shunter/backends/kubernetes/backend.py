@@ -88,7 +88,14 @@ class KubernetesBackend:
                 gangs.count_members(run)
                 if self._newsroom.has_surveyed or not run.seats:
                     gangs.review(run)
+            mirror.last_seen = {
+                uid: pod
+                for uid, pod in mirror.last_seen.items()
+                if pod.origin in gangs.runs and uid in gangs.runs[pod.origin].seats
+            }
             gangs.binder.dispatch()
+            if not gangs.binder.is_busy:
+                gangs.marks.send()
             self._sweeper.sweep()
         events, gangs.events = gangs.events, []
         return events

@@ -8,6 +8,7 @@ from shunter.backends.base import Exit
 from shunter.backends.kubernetes.api import back_off_s
 from shunter.backends.kubernetes.binder import Binder
 from shunter.backends.kubernetes.explainer import Explainer
+from shunter.backends.kubernetes.gang_marks import GangMarks
 from shunter.backends.kubernetes.link import Link
 from shunter.backends.kubernetes.mirror import Mirror
 from shunter.backends.kubernetes.pod_run import PodRun
@@ -41,6 +42,7 @@ class Gangs:
         self.over: dict[str, PodRun] = {}
         """The runs that have ended, until the service has had the news of their jobs."""
         self.needs_survey = False
+        self.marks = GangMarks(link, mirror, writes)
         self.binder = Binder(link, mirror, writes, self._hear_bindings)
         self._link, self._mirror, self._writes, self._explainer = link, mirror, writes, explainer
 
@@ -83,8 +85,11 @@ class Gangs:
             if pod.info.node and not pod.info.has_ended:
                 run.seats[pod.info.uid] = pod.info.node
         for uid in () if run.requests else list(run.seats):
-            member = mirror.pods.get(uid)
-            if not member or member.info.has_ended or member.origin != run.origin:
+            member = mirror.last_seen.pop(uid, None) or mirror.pods.get(uid)
+            if member and uid not in mirror.pods and not member.info.has_ended:
+                run.vacated.append(run.seats.pop(uid))
+                run.unseen += run.was_whole and not run.ending
+            elif not member or member.info.has_ended or member.origin != run.origin:
                 run.vacated.append(run.seats.pop(uid))
                 if member and not member.is_leaving:
                     run.ended[uid] = member.exit_code, member.error_among(run.size)
@@ -95,7 +100,12 @@ class Gangs:
             node in mirror.nodes and not mirror.pods[uid].is_leaving
             for uid, node in run.seats.items()
         )
-        missing, waiting = run.size - staying - len(run.ended), mirror.waiting(run.origin)
+        waiting = mirror.waiting(run.origin)
+        if run.unseen:
+            # A replacement shows that the member had not finished after all.
+            succeeded = sum(not code for code, _ in run.ended.values())
+            run.unseen = min(run.unseen, max(run.size - staying - succeeded - len(waiting), 0))
+        missing = run.size - staying - len(run.ended) - run.unseen
         newcomers = waiting[: max(run.size - len(run.seats), 0)]
         if newcomers and len(newcomers) >= missing and now_s >= run.retry_s:
             if nodes := find_seats(mirror, run, newcomers):
@@ -109,6 +119,7 @@ class Gangs:
             run.retry_s, run.error = now_s + 1, "no node has room for the rest of its gang"
         if missing <= 0:
             run.was_whole, run.short_since_s, run.failures, run.error = True, None, 0, ""
+            self.marks.note_whole(run)
             for pod in waiting[len(newcomers) :]:
                 mirror.set_apart(pod)
             if not newcomers:
@@ -153,7 +164,7 @@ class Gangs:
         if run.ending is Outcome.FAILED or (code and not run.ending):
             run.error = run.error if run.ending else error
             self.finish(run, Outcome.FAILED, code or None)
-        elif len(run.ended) >= run.size and not code:
+        elif run.ended and len(run.ended) + run.unseen >= run.size and not code:
             self.finish(run, Outcome.COMPLETED, 0)
         elif run.ending or run.was_whole:
             self.finish(run, run.ending or Outcome.STOPPED)

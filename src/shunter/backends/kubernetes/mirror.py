@@ -49,6 +49,8 @@ class Mirror:
         self.stirred_nodes: set[str] = set()
         self.node_of: dict[str, str] = {}
         """For each pod in the books, be it bound or only about to be."""
+        self.last_seen: dict[str, Pod] = {}
+        """Until their runs have counted them: pods that ended by themselves, or went unwatched."""
         self._is_shadow, self._is_listed = is_shadow, False
         self._imagined: dict[str, str] = {}
         """In shadow mode: the pods that it places, and where each really went."""
@@ -79,6 +81,8 @@ class Mirror:
             elif pod:
                 self._put(self._unplaced(pod) if self._is_shadow else pod)
             else:
+                if changes.is_whole and uid in self.pods:
+                    self._remember(self.pods[uid])
                 self._drop(uid)
                 self.release(uid)
                 self._alone.discard(uid)
@@ -165,11 +169,16 @@ class Mirror:
         self.pods[info.uid] = self.groups.setdefault(pod.origin, {})[info.uid] = pod
         self.stirred[pod.origin] = None
         if info.has_ended:
+            self._remember(pod)
             self.release(info.uid)
         elif info.node:
             self.claim(pod, info.node)
         elif info.claims:
             self._claimants[info.uid] = None
+
+    def _remember(self, pod: Pod) -> None:
+        if pod.info.uid in self.node_of and not pod.is_leaving:
+            self.last_seen[pod.info.uid] = pod
 
     def _drop(self, uid: str) -> None:
         self._claimants.pop(uid, None)

@@ -141,5 +141,7 @@ class Newsroom:
         run.seats |= {pod.info.uid: pod.info.node for pod in bound}
         gangs.unsettled.add(run)
         gangs.count_members(run)
+        if any(pod.gang_was_whole for pod in live):
+            run.was_whole, run.unseen = True, max(run.size - len(bound), 0)
         if not (run.ending or run.requests):
             gangs.make_whole(run)

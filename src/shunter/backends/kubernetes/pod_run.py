@@ -23,6 +23,8 @@ class PodRun:
     """Nodes on which the engine keeps room for a member that is missing."""
     ended: dict[str, tuple[int, str]] = field(default_factory=dict)
     """By uid, the exit code and error of each member that ended by itself."""
+    unseen: int = 0
+    """Members of a whole gang that went while nobody watched. They are taken to have finished."""
     requests: int = 0
     """Under way. Nothing is decided about the run until they are answered."""
     was_whole: bool = False

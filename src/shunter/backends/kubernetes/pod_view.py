@@ -15,6 +15,8 @@ FIRST_UID, FIRST_NAME = f"{PREFIX}first-uid", f"{PREFIX}first-name"
 SUBMISSION = f"{PREFIX}submission"
 """On the pods of `submit --image`, with the next: the job, and how many pods its run has."""
 SIZE = f"{PREFIX}run-size"
+WHOLE = f"{PREFIX}gang-was-whole"
+"""Once all its gang was bound. It holds the pod's own uid, so that it is void on a copy."""
 TIMED_OUT = "exceeded its time limit"
 
 _NOT_FOUND = re.compile(r'exec: "(.{1,200}?)": (executable file not found|stat .*no such file)')
@@ -44,6 +46,7 @@ class Pod(NamedTuple):
     error: str
     replaces: str
     stated_size: int | None
+    gang_was_whole: bool
 
     @property
     def path(self) -> str:
@@ -85,6 +88,7 @@ def view_pod(scheduler_name: str, pod: Json) -> Pod | Tenant | None:
         *_failure(status, ends),
         notes.get(REPLACES, ""),
         int(size) if size.isdecimal() and len(size) < 10 else None,
+        notes.get(WHOLE) == info.uid,
     )
 
 

@@ -13,7 +13,14 @@ from shunter.backends.kubernetes.link import Link
 from shunter.backends.kubernetes.objects import Json
 from shunter.backends.kubernetes.objects.annotations import PREFIX
 from shunter.backends.kubernetes.objects.pods import read_pod
-from shunter.backends.kubernetes.pod_view import FIRST_NAME, FIRST_UID, REPLACES, Pod, own_origin
+from shunter.backends.kubernetes.pod_view import (
+    FIRST_NAME,
+    FIRST_UID,
+    REPLACES,
+    WHOLE,
+    Pod,
+    own_origin,
+)
 
 _DRY = "?dryRun=All"
 _GONE = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
@@ -104,6 +111,15 @@ class Writes:
         except ApiError:
             return False
         self.record(pod, "FailedScheduling", message)
+        return True
+
+    def mark_whole(self, pod: Pod) -> bool:
+        """Annotations can be set through the status, so this needs no right to patch pods."""
+        patch = {"metadata": {"uid": pod.info.uid, "annotations": {WHOLE: pod.info.uid}}}
+        try:
+            self._unless_gone("PATCH", f"{pod.path}/status", patch)
+        except ApiError:
+            return False
         return True
 
     def record(self, pod: Pod, reason: str, message: str) -> None:
@@ -208,6 +224,9 @@ class ShadowWrites(Writes):
 
     def mark_waiting(self, pod: Pod, message: str) -> bool:
         _log.info({"event": "would_wait", "pod": pod.title, "cause": message})
+        return True
+
+    def mark_whole(self, pod: Pod) -> bool:
         return True
 
 
