@@ -7,13 +7,19 @@ image:
 
 # What pods put in spec.schedulerName. It also names the Lease.
 schedulerName: shunter
-# One leads, and the others stand by. Shadow mode runs one.
+# One leads, and the others stand by. With shadow or persistence there is one.
 replicas: 2
 # Only read the cluster, and log what would have been done.
 shadow: false
 # The only namespaces in which `shunter submit --image` may run jobs. Each must exist.
 # Whoever has a token for one of these teams can run any image there.
 jobNamespaces: []
+# Keep history, tokens and submitted jobs on a volume. jobNamespaces needs it.
+persistence:
+  enabled: false
+  size: 10Gi
+  # By default the cluster's. Choose block storage: SQLite is not safe on NFS.
+  storageClassName: ""
 
 # Further keys of the service's configuration file, such as {policy: allox}.
 config: {}

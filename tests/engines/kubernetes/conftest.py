@@ -21,7 +21,7 @@ def plane():
 
 @pytest.fixture(scope="package")
 def chart(plane):
-    install_chart(plane, LIVE, "--set=jobNamespaces={default}")
+    install_chart(plane, LIVE, "--set=jobNamespaces={default}", "--set=persistence.enabled=true")
 
 
 @pytest.fixture

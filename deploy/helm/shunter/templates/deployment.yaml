@@ -2,10 +2,15 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "shunter.metadata" . | nindent 2 }}
 spec:
-  replicas: {{ ternary 1 (int .Values.replicas) .Values.shadow }}
+  replicas: {{ ternary 1 (int .Values.replicas) (or .Values.shadow .Values.persistence.enabled) }}
   strategy:
+    {{- if .Values.persistence.enabled }}
+    # The store takes one writer, so the old pod must be gone first.
+    type: Recreate
+    {{- else }}
     # Only the leader is ready, so a rollout that kept one ready would never end.
     rollingUpdate: {maxUnavailable: 100%}
+    {{- end }}
   selector:
     matchLabels: {{- include "shunter.selector" . | nindent 6 }}
   template:
@@ -36,6 +41,8 @@ spec:
         runAsUser: 10001
         runAsGroup: 10001
         fsGroup: 10001
+        # Or each mount would open the state's private files to the group.
+        fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: shunter
@@ -69,5 +76,9 @@ spec:
             - {name: tmp, mountPath: /tmp}
       volumes:
         - {name: config, configMap: {name: {{ .Release.Name | quote }}}}
+        {{- if .Values.persistence.enabled }}
+        - {name: state, persistentVolumeClaim: {claimName: {{ .Release.Name | quote }}}}
+        {{- else }}
         - {name: state, emptyDir: {}}
+        {{- end }}
         - {name: tmp, emptyDir: {}}

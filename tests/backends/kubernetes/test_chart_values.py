@@ -1,0 +1,47 @@
+"""What the chart's values render, which needs helm but no cluster."""
+
+import subprocess
+
+import pytest
+import yaml
+
+from shunter.formats.service_config import read_service_config
+from tests.engines.kubernetes.cluster import CHART
+from tests.engines.kubernetes.control_plane import PROGRAMS
+
+HELM = PROGRAMS / "helm"
+pytestmark = pytest.mark.skipif(not HELM.exists(), reason="`make test-engines` installs helm")
+
+
+def render(folder, *values):
+    (kubeconfig := folder / "kubeconfig").touch(0o600)
+    options = [f"--kubeconfig={kubeconfig}", *(f"--set={each}" for each in values)]
+    command, env = [HELM, "template", "trial", CHART, *options], {"HOME": str(folder)}
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
+    if done.returncode:
+        raise ValueError(done.stderr)
+    objects = {each["kind"]: each for each in yaml.safe_load_all(done.stdout) if each}
+    (config := folder / "shunter.yaml").write_text(objects["ConfigMap"]["data"]["shunter.yaml"])
+    return objects, read_service_config(config)
+
+
+def test_by_default_there_is_a_standby_and_no_image_may_run(tmp_path):
+    objects, config = render(tmp_path)
+    assert (objects["Deployment"]["spec"]["replicas"], config.job_namespaces) == (2, [])
+    assert "PersistentVolumeClaim" not in objects
+
+
+def test_job_namespaces_need_a_volume(tmp_path):
+    with pytest.raises(ValueError, match=r"jobNamespaces needs persistence\.enabled"):
+        render(tmp_path, "jobNamespaces={vision}")
+
+
+def test_a_volume_never_has_two_writers(tmp_path):
+    values = "jobNamespaces={vision}", "persistence.enabled=true", "replicas=3"
+    objects, config = render(tmp_path, *values)
+    spec, claim = objects["Deployment"]["spec"], objects["PersistentVolumeClaim"]["metadata"]
+    assert (spec["replicas"], spec["strategy"]) == (1, {"type": "Recreate"})
+    state = {"name": "state", "persistentVolumeClaim": {"claimName": claim["name"]}}
+    assert state in spec["template"]["spec"]["volumes"]
+    assert claim["annotations"] == {"helm.sh/resource-policy": "keep"}
+    assert config.job_namespaces == ["vision"]
