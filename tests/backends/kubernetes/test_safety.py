@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -11,9 +12,12 @@ from shunter.backends.kubernetes.mirror import Mirror, view_node
 from shunter.backends.kubernetes.offers import Offers
 from shunter.backends.kubernetes.pod_view import view_pod
 from shunter.backends.kubernetes.watch import Changes
+from shunter.backends.kubernetes.writes import Writes
 from shunter.cli.serve_kubernetes import reach_kubernetes
 from shunter.formats.service_config import ServiceConfig
 from shunter.model.errors import InputError
+from shunter.model.reasons import OverLimit
+from shunter.report.reasons import describe
 from shunter.service.errors import Refused
 from shunter.service.submission import Submission
 from tests.backends.kubernetes.pretend import NOW, gang
@@ -141,3 +145,28 @@ def test_a_job_namespace_that_cannot_exist_is_refused(tmp_path):
     chosen = {"job_namespaces": ["a/b"], "kubeconfig": tmp_path / "absent"}
     with pytest.raises(InputError, match="job_namespaces: no namespace"):
         reach_kubernetes(ServiceConfig().model_copy(update=chosen), tmp_path)
+
+
+def condition_reason(api, name):
+    return api.things["pods"][name]["status"]["conditions"][0]["reason"]
+
+
+def test_only_a_wait_for_room_calls_for_more_nodes(api, serve):
+    api.add_node("a")
+    api.add_pod("theirs", 4, schedulerName="other", nodeName="a")
+    api.add_pod("held")
+    service = serve()
+    eventually(lambda: api.reason("held"))
+    assert condition_reason(api, "held") == "Unschedulable"
+    service.hold(ADMIN, "1")
+    api.add_pod("gang-0", notes=gang("g", 2))
+    eventually(lambda: "held" in api.reason("held") and api.reason("gang-0"))
+    assert {condition_reason(api, name) for name in ("held", "gang-0")} == {"NotAdmitted"}
+
+
+@pytest.mark.parametrize("limit", [OverLimit("vision", "", 2, 0, 1), OverLimit("a", "t4", 1, 2, 2)])
+def test_a_teams_limit_calls_for_no_more_nodes(api, limit):
+    api.add_pod("p")
+    writes = Writes(SimpleNamespace(api=api, may_write=lambda: True), "shunter")
+    assert writes.mark_waiting(view_pod("shunter", api.things["pods"]["p"]), describe(limit, 0))
+    assert condition_reason(api, "p") == "NotAdmitted"

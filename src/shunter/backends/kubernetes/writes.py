@@ -1,6 +1,7 @@
 """Every change that Shunter makes to pods. Each call blocks, and so belongs on a worker."""
 
 import logging
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -25,6 +26,10 @@ from shunter.backends.kubernetes.pod_view import (
 _DRY = "?dryRun=All"
 _GONE = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
 """A conflict is a failed precondition: another pod has the name now."""
+_NOT_FOR_ROOM = re.compile(
+    r"held until it is released|its gang has \S+ of its \S+ pods|needs .*; \S+ is limited to .*"
+)
+"""The waits that no new node would end. An autoscaler acts on the reason `Unschedulable`."""
 
 _log = logging.getLogger(__name__)
 
@@ -103,7 +108,8 @@ class Writes:
 
     def mark_waiting(self, pod: Pod, message: str) -> bool:
         """The version keeps this from landing on a pod that has been bound meanwhile."""
-        condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+        reason = "NotAdmitted" if _NOT_FOR_ROOM.fullmatch(message) else "Unschedulable"
+        condition = {"type": "PodScheduled", "status": "False", "reason": reason}
         status = {"conditions": [condition | {"message": message, "lastTransitionTime": _now()}]}
         patch = {"metadata": {"resourceVersion": pod.version}, "status": status}
         try:
