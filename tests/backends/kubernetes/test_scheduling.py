@@ -267,6 +267,7 @@ def test_an_images_pod_is_made_in_the_form_that_was_chosen(api, serve):
     (name,) = api.placed("shunter")
     (container,) = api.things["pods"][name]["spec"]["containers"]
     assert container["command"] == ["on-cpu"]
+    assert api.things["pods"][name]["spec"]["automountServiceAccountToken"] is False
     assert GPU not in container["resources"]["limits"]
     api.logs[name] = b"hello\nprogress 0.5\n"
     api.end(name, 3)
