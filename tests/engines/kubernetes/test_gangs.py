@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.backends.processes import eventually
 from tests.engines.kubernetes.auditor import gang_labels
 from tests.engines.kubernetes.cluster import JOBS
 from tests.engines.kubernetes.objects import definition, indexed_job, kueue_gang, until
@@ -74,3 +75,19 @@ def test_an_indexed_job_that_does_not_opt_in_is_a_sweep(site, serve):
     sweep["spec"]["template"]["metadata"] = {}
     site.api.create(JOBS, sweep)
     assert len(site.await_pods("sweep", "Succeeded", 3)) == 3
+
+
+def test_a_whole_gang_is_marked_so_for_a_later_leader(site, serve):
+    site.add_node("a")
+    serve()
+    for n in range(2):
+        site.add_pod(f"whole-{n}", command=until("whole"), **kueue_gang("whole", 2))
+
+    def is_marked(pod):
+        metadata = pod["metadata"]
+        return metadata.get("annotations", {}).get("shunter/gang-was-whole") == metadata["uid"]
+
+    site.await_pods("whole", "Running", 2)
+    eventually(lambda: all(map(is_marked, site.pods("whole"))), every_s=0.1)
+    site.finish("whole")
+    site.await_pods("whole", "Succeeded", 2)
