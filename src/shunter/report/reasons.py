@@ -62,7 +62,7 @@ def describe(reason: reasons.Reason, now_s: float) -> str:
 
 
 def describe_refusal(
-    cluster: Cluster, job: Job, kinds: list[str], quota: reasons.QuotaReason | None = None
+    cluster: Cluster, job: Job, kinds: Iterable[str], quota: reasons.QuotaReason | None = None
 ) -> str:
     """Why a job that asked for these kinds can never run."""
     if quota:
