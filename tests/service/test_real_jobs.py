@@ -114,7 +114,7 @@ def test_a_full_disk_refuses_new_work_and_finishes_the_old(tmp_path):
     script = 'mount -t tmpfs -o size=16m tmpfs "$0" && exec "$@"'
     on_small_disk = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, disk]
     if not shutil.which("unshare") or subprocess.run([*on_small_disk, "true"]).returncode:
-        pytest.skip("needs a mount namespace")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs a mount namespace")
     command = [sys.executable, "-m", "tests.service.test_real_jobs", disk]
     subprocess.run(
         [*on_small_disk, *command], check=True, timeout=100, cwd=Path(__file__).parents[2]

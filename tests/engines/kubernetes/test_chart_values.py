@@ -1,5 +1,6 @@
 """What the chart's values render, which needs helm but no cluster."""
 
+import os
 import subprocess
 
 import pytest
@@ -10,7 +11,9 @@ from tests.engines.kubernetes.cluster import CHART
 from tests.engines.kubernetes.control_plane import PROGRAMS
 
 HELM = PROGRAMS / "helm"
-pytestmark = pytest.mark.skipif(not HELM.exists(), reason="`make test-engines` installs helm")
+pytestmark = pytest.mark.skipif(
+    not HELM.exists() and not os.environ.get("CI"), reason="`make test-engines` installs helm"
+)
 
 
 def render(folder, *values):
