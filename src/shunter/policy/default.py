@@ -149,7 +149,7 @@ class Shunter(QueueingPolicy):
         if self.reservation:
             return False
         # One that cannot resume bids in a round only as the holder of the reservation.
-        lanes = self.backlog.lanes() if self._holds_rounds and self._displacer.runs else ()
+        lanes = self.backlog.lanes() if self._holds_rounds and self._parts.is_round_due else ()
         if any(not lane.key.preemptible for lane in lanes):
             return True
         shapes = () if self._waiting_gang() else (options[0] for options in self.backlog.by_shape)
@@ -181,11 +181,11 @@ class Shunter(QueueingPolicy):
         turns = Turns([turn for lane in lanes if (turn := self._turn_of(lane))], self._fairness)
         taken = 0
         while turns:
-            taken, mark = taken + 1, draft.mark()
+            taken, before = taken + 1, (draft.mark(), bool(self.reservation))
             if taken % _TURNS_TRIED == 0 and self.only_backfill_is_left(draft):
                 return
             following = self._take_turn(draft, turns.first)
-            if draft.mark() > mark and not self._has_business(draft):
+            if (draft.mark(), bool(self.reservation)) != before and not self._has_business(draft):
                 return
             turns.replace_first(following)
 

@@ -32,6 +32,10 @@ class Parts:
         """Whether a round could give some job another kind, size or partner."""
         return bool(self._rounds and self._rounds.has_choices)
 
+    @property
+    def is_round_due(self) -> bool:
+        return bool(self._rounds and self._rounds.is_due)
+
     def after_queue(self, draft: Draft, hold_rounds: bool = True) -> None:
         if self._packer and self._packer.hosts:
             self._pack_waiting(draft, self._packer)

@@ -50,10 +50,14 @@ class Rounds(Listener):
         """Whether some movable job, running or waiting, has a choice of kind, size or partner."""
         return bool(self._choosers)
 
+    @property
+    def is_due(self) -> bool:
+        return bool(self._roster.runs) and self._ledger.now_s >= self._due_s()
+
     def hold_if_due(self, draft: Draft) -> None:
         if not self._roster.runs:
             return
-        if draft.now_s >= self._due_s():
+        if self.is_due:
             self._hold(draft)
         draft.wake_at(self._due_s())
 
