@@ -78,8 +78,7 @@ class QueueingPolicy(Policy):
         capacity, shapes = draft.capacity, self.backlog.by_shape
         if any(capacity.find(config) for options in shapes for config in options):
             return True
-        # With teams every lane is visited, as guarantees defer to the order within a team.
-        if shapes and (self._lines or self._lower_priority.any_below(self.ledger.highest_priority)):
+        if shapes and self._must_visit_every_lane():
             return True
         for options in shapes:
             draft.decline_shape(options[0], capacity.shortage(options[0]))
@@ -88,7 +87,7 @@ class QueueingPolicy(Policy):
     def only_backfill_is_left(self, draft: Draft) -> bool:
         """Whether all idle devices that a waiting job fits are kept for the reservation."""
         held, capacity = self.reservation, draft.capacity
-        if not held or self._lines or self._lower_priority.any_below(self.ledger.highest_priority):
+        if not held or self._must_visit_every_lane():
             return False
         for options in self.backlog.by_shape:
             fitting = [config for config in options if capacity.find(config)]
@@ -153,6 +152,10 @@ class QueueingPolicy(Policy):
     def ends_in_time(self, state: JobState, config: Config) -> bool:
         assert self.reservation
         return self.ledger.now_s + self.length_s(state, config) <= self.reservation.start_s
+
+    def _must_visit_every_lane(self) -> bool:
+        """Any might preempt for its priority, and guarantees defer to the order within a team."""
+        return bool(self._lines) or self._lower_priority.any_below(self.ledger.highest_priority)
 
     def _confinement(self, state: JobState, config: Config) -> NodeFilter | None:
         """Where a job must stay so as not to delay the reservation, if it would outlast it."""

@@ -14,8 +14,10 @@ from shunter.policy.rounds.bidders import Prospect
 from shunter.state.entries import JobState
 
 _BEARABLE_SLOWDOWN = 3.0
-_START_UP_S = 60.0
 _LEAST_SIZE = 0.1
+
+START_UP_S = 60.0
+"""Added to a length that jobs are ranked by, so that none counts as nothing."""
 
 CRITICAL = 0.7
 """A job whose time is this share of the horizon decides the makespan."""
@@ -47,7 +49,7 @@ class Completion:
         """A logarithm, lowest first."""
         policy = self._policy
         work_s = max(lane.options[0].size, _LEAST_SIZE) * (
-            policy.backlog.length_s(state) + _START_UP_S
+            policy.backlog.length_s(state) + START_UP_S
         )
         wait_s = max(policy.ledger.now_s - state.job.submit_s - state.served_s, 0.0)
         return log(work_s / (wait_s + SHORTEST_FOR_SLOWDOWN_S))

@@ -7,6 +7,7 @@ from math import inf, sqrt
 from shunter.policy.base import Options
 from shunter.policy.order.backlog import Owner, owner_of
 from shunter.policy.order.fairness import Fairness
+from shunter.policy.order.objectives import START_UP_S
 from shunter.policy.place.eviction import lost_work_s
 from shunter.policy.place.preemption import preempt
 from shunter.policy.queueing import QueueingPolicy
@@ -17,7 +18,6 @@ from shunter.state.ledger import Listener
 _MARGIN = 16.0
 """Forecasts of length are rough, so a victim must look this much larger."""
 
-_START_UP_S = 60.0
 _REVIEW_S = 600.0
 """Runs grow slowly, so they are ranked anew only this often."""
 
@@ -92,7 +92,7 @@ class Displacer(Listener):
                 is_ripe = run.launched and policy.safe_until_s(run) <= now_s
                 if is_ripe and not (run.config.devices > 1 and self._is_owed(run.state)):
                     left_s = policy.estimator.remaining_s(run.state, run.config.kind, now_s)
-                    kept = 1 / (1 + lost_work_s(run, now_s) / (left_s + _START_UP_S))
+                    kept = 1 / (1 + lost_work_s(run, now_s) / (left_s + START_UP_S))
                     self._largest_first.append((self._bulk(run.state, left_s) * kept, -run.id, run))
             self._largest_first.sort(reverse=True)
         return self._largest_first
@@ -100,4 +100,4 @@ class Displacer(Listener):
     def _bulk(self, state: JobState, left_s: float) -> float:
         """Device time to come. Time already run tells as much of it as a forecast does."""
         served_s = state.served_by(self._policy.ledger.now_s)
-        return state.configs[0].size * sqrt((left_s + _START_UP_S) * (served_s + _START_UP_S))
+        return state.configs[0].size * sqrt((left_s + START_UP_S) * (served_s + START_UP_S))
