@@ -1,9 +1,9 @@
 import pytest
 
 from shunter.formats.clusters import read_cluster
-from shunter.formats.host_lists import expand_host_list
 from shunter.model.cluster import Node
 from shunter.model.errors import InputError
+from shunter.model.host_lists import expand_host_list
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ from pydantic import BaseModel, BeforeValidator, PrivateAttr, ValidationInfo, mo
 
 from shunter.formats.cluster_builder import ClusterBuilder
 from shunter.formats.fabric_section import FabricSection
-from shunter.formats.host_lists import expand_host_list, joined_host_lists
 from shunter.formats.lingjun import Rack, read_racks
 from shunter.formats.values import (
     parse_count,
@@ -22,6 +21,7 @@ from shunter.formats.values import (
 )
 from shunter.formats.yaml_file import PartError, parse_yaml, parsed_by, source_of
 from shunter.model.cluster import Cluster
+from shunter.model.host_lists import expand_host_list, joined_host_lists
 
 
 def _counts(devices: object) -> int | dict[str, int]:

@@ -1,5 +1,11 @@
 """How much input the readers accept. Each limit is well above real use."""
 
+from shunter.model.limits import MAX_DEVICES as MAX_DEVICES
+from shunter.model.limits import MAX_LINKS as MAX_LINKS
+from shunter.model.limits import MAX_NAME_CHARACTERS as MAX_NAME_CHARACTERS
+from shunter.model.limits import MAX_NODES as MAX_NODES
+from shunter.model.limits import MAX_UPLINKS as MAX_UPLINKS
+
 MAX_FILE_BYTES = 256 * 2**20
 """After decompression."""
 MAX_ROWS = 5_000_000
@@ -12,16 +18,6 @@ MAX_YAML_DEPTH = 32
 MAX_YAML_VALUES = 500_000
 """With every alias expanded."""
 
-MAX_NODES = 100_000
-"""In a cluster, in a job, and from one host list."""
-MAX_DEVICES = 1_000_000
-MAX_NAME_CHARACTERS = 253
-"""For a node, a kind or a switch."""
-
-MAX_UPLINKS = 1024
-"""Of one leaf or one spine."""
-MAX_LINKS = 1_000_000
-"""Between the switches of a fabric."""
 MIN_GBPS = 0.001
 MAX_GBPS = 100_000.0
 MAX_PHASES = 64

@@ -4,6 +4,7 @@ import math
 import re
 
 from shunter.formats.limits import MAX_NODES, MAX_NUMBER, MAX_SECONDS
+from shunter.model.errors import quoted as quoted
 
 _SECONDS_IN = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
@@ -22,11 +23,6 @@ _TERM = re.compile(rf"{_AMOUNT}\s*([a-z]++)\s*")
 _TERMS = re.compile(rf"(?:{_TERM.pattern})+")
 _CLOCK = re.compile(r"(?:(\d+)(?:-| days?,? ))?(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)")
 _MEMORY = re.compile(rf"{_AMOUNT}\s*([kmgt])i?b?")
-
-
-def quoted(text: str) -> str:
-    """A user's text, short enough for a message."""
-    return repr(text if len(text) <= 40 else f"{text[:40]}...")
 
 
 def number_text(value: float | None) -> str:

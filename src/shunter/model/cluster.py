@@ -52,6 +52,8 @@ class Cluster:
     fabric: Fabric | None = None
     prices: Mapping[str, float] = field(default_factory=dict)
     """Of one device for an hour, by kind, where it is known."""
+    notes: tuple[str, ...] = field(default=(), compare=False)
+    """What its reader guessed or left out."""
 
     @cached_property
     def devices(self) -> dict[str, int]:

@@ -7,3 +7,8 @@ class InputError(Exception):
     def __init__(self, cause: str, source: object = None, line: int | None = None) -> None:
         place = f"{source}, line {line}" if source and line else source
         super().__init__(f"{place}: {cause}" if place else cause)
+
+
+def quoted(text: str) -> str:
+    """A user's text, short enough for a message."""
+    return repr(text if len(text) <= 40 else f"{text[:40]}...")

@@ -43,6 +43,8 @@ class Fabric:
     """From each spine up to the third tier, at `link_gbps`."""
     switching_s: float = 0.05
     """How long an optical switch takes to rewire a circuit, under `ocs-vclos`."""
+    is_guessed: bool = False
+    """Only the leaves are known. The links and their rates are assumed."""
 
     @property
     def uplinks(self) -> int:

@@ -4,8 +4,8 @@ import re
 from itertools import product
 from math import prod
 
-from shunter.formats.limits import MAX_NAME_CHARACTERS, MAX_NODES
-from shunter.formats.values import quoted
+from shunter.model.errors import quoted
+from shunter.model.limits import MAX_NAME_CHARACTERS, MAX_NODES
 
 _PATTERN = re.compile(r"(?:[^\[\],]|\[[^\[\]]*\])++")
 _BRACKETS = re.compile(r"\[([^\[\]]*)\]")

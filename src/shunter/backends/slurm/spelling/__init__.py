@@ -1,0 +1,1 @@
+"""How Slurm writes things, for the back end and for the readers of its files."""

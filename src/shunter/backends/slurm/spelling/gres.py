@@ -1,0 +1,49 @@
+"""A node's generic resources, such as `gpu:a100:4(S:0-1),shard:16`."""
+
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from shunter.model.errors import quoted
+
+UNTYPED = "gpu"
+"""The kind of a GPU whose type Slurm was not told."""
+
+_BRACKETED = re.compile(r"\([^()]*\)")
+_COUNT = re.compile(r"([0-9]{1,18})([kmgtp]?)", re.IGNORECASE)
+
+
+class Gres(NamedTuple):
+    name: str
+    type: str
+    """Empty if it has none."""
+    amount: int
+
+
+def parse_gres(text: str) -> list[Gres]:
+    """Raises ValueError with the cause. `(null)` is none."""
+    return [_one(entry) for entry in _BRACKETED.sub("", text).split(",") if entry.strip()]
+
+
+def gpus_by_kind(text: str) -> dict[str, int]:
+    """In the order written. Shards and MPS are shares of these GPUs, so they add none."""
+    counts: Counter[str] = Counter()
+    for gres in parse_gres(text):
+        if gres.name.lower() == "gpu" and gres.amount:
+            counts[gres.type or UNTYPED] += gres.amount
+    return dict(counts)
+
+
+def parse_gres_count(text: str) -> int:
+    if not (match := _COUNT.fullmatch(text)):
+        raise ValueError(f"{quoted(text)} is not a count such as 4 or 2K")
+    return int(match[1]) << 10 * ("", *"kmgtp").index(match[2].lower())
+
+
+def _one(entry: str) -> Gres:
+    name, *rest = entry.strip().replace(":no_consume", "").split(":")
+    counted = bool(rest) and (len(rest) > 1 or bool(_COUNT.fullmatch(rest[-1])))
+    types = rest[:-1] if counted else rest
+    if not name or len(types) > 1 or not all(re.fullmatch(r"\w[^()]*", each) for each in types):
+        raise ValueError(f"{quoted(entry)} is not NAME[:TYPE][:COUNT]")
+    return Gres(name, "".join(types), parse_gres_count(rest[-1]) if counted else 1)
