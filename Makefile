@@ -1,6 +1,5 @@
 PYTHON ?= python3
 BIN := .venv/bin
-KUBERNETES := .engines/kubernetes
 EXAMPLE_CLUSTER := a100=2x4,v100=2x4,t4=4x4
 
 # PyTorch is installed uncompiled, to save minutes, so Python must keep what it compiles on use.
@@ -16,9 +15,9 @@ demo: .venv/.run
 test: .venv/.dev
 	$(BIN)/pytest -q -n auto --ignore tests/engines
 
-# Real packets and a real Kubernetes control plane, in network namespaces of their own.
-# It needs root, iproute2 and openssl, and micromamba and Debian's apt to install the latter.
-test-engines: .venv/.dev $(KUBERNETES)/.installed
+# Real packets, a real Kubernetes control plane and a real Slurm, in network namespaces of their own.
+# It needs root, iproute2 and openssl, and micromamba and Debian's apt to install the engines.
+test-engines: .venv/.dev .engines/kubernetes/.installed .engines/slurm/.installed
 	$(BIN)/pytest -q tests/engines
 
 lint: .venv/.dev
@@ -41,6 +40,6 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet --no-compile --requirement requirements-dev.txt
 	touch $@
 
-$(KUBERNETES)/.installed: tests/engines/kubernetes/install.sh
-	$< $(KUBERNETES)
+.engines/%/.installed: tests/engines/%/install.sh tests/engines/debian.sh
+	$< $(@D)
 	touch $@

@@ -8,11 +8,11 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from tests.backends.processes import eventually
+from tests.engines.isolation import ENDS_WITH_US
 from tests.engines.kubernetes.agent import NodeAgent
 from tests.engines.kubernetes.api import pod_path
 from tests.engines.kubernetes.auditor import Auditor
 from tests.engines.kubernetes.control_plane import PORT, ROOT, ControlPlane
-from tests.engines.kubernetes.isolation import ENDS_WITH_US
 from tests.engines.kubernetes.objects import node, pod
 
 CHART = ROOT / "deploy/helm/shunter"

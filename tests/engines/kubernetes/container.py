@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from tests.backends.processes import eventually
-from tests.engines.kubernetes.isolation import ENDS_WITH_US
+from tests.engines.isolation import ENDS_WITH_US
 
 _MARK = "STAND_IN_POD_UID"
 

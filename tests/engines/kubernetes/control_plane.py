@@ -10,8 +10,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tests.backends.processes import PATIENCE_S, eventually
+from tests.engines.isolation import ENDS_WITH_US, own_network
 from tests.engines.kubernetes.api import UNREACHABLE, Api, RefusedError
-from tests.engines.kubernetes.isolation import ENDS_WITH_US, own_network
 
 ROOT = Path(__file__).parents[3]
 PROGRAMS = ROOT / ".engines/kubernetes/bin"

@@ -18,18 +18,8 @@ rm -rf "$folder"
 micromamba create --yes --quiet --prefix "$folder" --override-channels --channel conda-forge \
     kubernetes-server=$KUBERNETES kubernetes-client=$KUBERNETES kubernetes-helm=$HELM
 
-mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep '/debian/$' | sed -n 1p)
-mkdir -p "$scratch"/{lists/partial,cache,parts}
-touch "$scratch/status"
-echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $ETCD_SUITE main" \
-    >"$scratch/sources.list"
-private_apt() {
-    apt-get -qq -o Dir::Etc::SourceList="$scratch/sources.list" \
-        -o Dir::Etc::SourceParts="$scratch/parts" -o Dir::State::Lists="$scratch/lists" \
-        -o Dir::State::status="$scratch/status" -o Dir::Cache="$scratch/cache" \
-        -o Acquire::Languages=none -o Acquire::Retries=3 -o APT::Sandbox::User="$(id -un)" "$@"
-}
-private_apt update
+source "$(dirname "$0")/../debian.sh"
+private_apt_in "$scratch" $ETCD_SUITE
 (cd "$scratch" && private_apt download "etcd-server=$ETCD-*")
 dpkg-deb --extract "$scratch"/etcd-server_*.deb "$scratch/etcd"
 install "$scratch/etcd/usr/bin/etcd" "$folder/bin/etcd"

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tests.backends.processes import PATIENCE_S, eventually
-from tests.engines.kubernetes.isolation import ENDS_WITH_US, own_network
+from tests.engines.isolation import ENDS_WITH_US, own_network
 from tests.engines.slurm.config import NODES, write_accounting, write_site
 from tests.engines.slurm.programs import INSTALLED, INTERFACE, plugins, write_launchers
 

@@ -3,6 +3,8 @@
 set -euo pipefail
 SLURM=24.11
 SUITE=trixie
+# With trixie's client library, 11.8.9, every query of slurmdbd's is refused for its column count.
+MARIADB_CLIENT_SUITE=bookworm
 
 folder=$(realpath -m "${1:?usage: install.sh FOLDER}")
 for program in apt-get dpkg-deb; do
@@ -16,10 +18,12 @@ private_apt_in "$scratch" $SUITE
 private_apt install --yes --download-only --no-install-recommends \
     "slurmctld=$SLURM.*" slurmd slurm-client munge patchelf \
     slurmdbd slurm-wlm-mysql-plugin mariadb-server-core
+private_apt_in "$scratch/older" $MARIADB_CLIENT_SUITE
+(cd "$scratch/older" && private_apt download libmariadb3)
 
 rm -rf "$folder"
 mkdir -p "$folder"
-for package in "$scratch"/cache/archives/*.deb; do
+for package in "$scratch"/cache/archives/*.deb "$scratch"/older/*.deb; do
     dpkg-deb --extract "$package" "$folder"
 done
 
