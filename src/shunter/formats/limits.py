@@ -12,11 +12,26 @@ MAX_ROWS = 5_000_000
 MAX_LINE_CHARACTERS = 100_000
 MAX_LINES_ABOVE_HEADER = 200
 
+MAX_SACCT_BYTES = 16 * 2**30
+"""It is read a piece at a time. A job takes about 300 bytes as text, and 5,000 or more as JSON."""
+MAX_SACCT_LINES = 25_000_000
+"""Most may be steps."""
+MAX_SACCT_JOB_CHARACTERS = 64 * 2**20
+"""Of one job in JSON, with its steps."""
+MAX_UNEXPANDED_TASKS = 500_000
+"""Of all the arrays in a log that stand on one line each."""
+
 MAX_JSON_BYTES = 32 * 2**20
 MAX_YAML_BYTES = 4 * 2**20
 MAX_YAML_DEPTH = 32
 MAX_YAML_VALUES = 500_000
 """With every alias expanded."""
+
+MAX_SLURM_CONF_BYTES = 8 * 2**20
+MAX_SLURM_CONF_NAMES = 1_000_000
+"""From all the host lists of one site's files."""
+MAX_INCLUDES = 1000
+MAX_INCLUDE_DEPTH = 16
 
 MIN_GBPS = 0.001
 MAX_GBPS = 100_000.0

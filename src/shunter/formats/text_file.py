@@ -3,22 +3,25 @@
 import gzip
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from shunter.formats.limits import MAX_FILE_BYTES, MAX_LINE_CHARACTERS, MAX_ROWS
 from shunter.model.errors import InputError
 
+_CHUNK_BYTES = 2**20
 _GZIP_MAGIC = b"\x1f\x8b"
 _BLANKS_AND_BYTE_ORDER_MARKS = b" \t\r\n\xef\xbb\xbf\xff\xfe"
 _LINE = re.compile(r".*\n|.+")
 
 
-def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
+def read_chunks(path: Path) -> Iterator[bytes]:
+    """The content a piece at a time. The file is opened once, so it may be a pipe."""
     try:
         with path.open("rb") as file:
-            zipped = file.peek(2).startswith(_GZIP_MAGIC)
-            data = (gzip.GzipFile(fileobj=file) if zipped else file).read(limit + 1)
+            content = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP_MAGIC) else file
+            while chunk := content.read(_CHUNK_BYTES):
+                yield chunk
     except FileNotFoundError:
         raise InputError("no such file", path) from None
     except IsADirectoryError:
@@ -27,16 +30,34 @@ def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
         raise InputError("the gzip data is damaged or cut short", path) from None
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}", path) from None
-    if len(data) > limit:
-        raise InputError(f"the content is above the limit of {limit // 2**20} MiB", path)
-    if not data.lstrip(_BLANKS_AND_BYTE_ORDER_MARKS):
+
+
+def within_limit(chunks: Iterable[bytes], source: object, limit: int) -> Iterator[bytes]:
+    size = 0
+    for chunk in chunks:
+        if (size := size + len(chunk)) > limit:
+            raise InputError(f"the content is above the limit of {limit // 2**20} MiB", source)
+        yield chunk
+
+
+def read_bytes(path: Path, limit: int = MAX_FILE_BYTES, may_be_empty: bool = False) -> bytes:
+    return _joined(read_chunks(path), path, limit)
+
+
+def _joined(chunks: Iterable[bytes], path: Path, limit: int) -> bytes:
+    data = b"".join(within_limit(chunks, path, limit))
+    if not may_be_empty and not data.lstrip(_BLANKS_AND_BYTE_ORDER_MARKS):
         raise InputError("the file is empty", path)
     return data
 
 
-def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
+def read_text(path: Path, limit: int = MAX_FILE_BYTES, may_be_empty: bool = False) -> str:
+    return text_of(read_chunks(path), path, limit)
+
+
+def text_of(chunks: Iterable[bytes], path: Path, limit: int = MAX_FILE_BYTES) -> str:
     """The file's text, with every line ending as a line feed."""
-    text = _decoded(read_bytes(path, limit))
+    text = _decoded(_joined(chunks, path, limit))
     if text is None or "\0" in text:
         raise InputError("this is not a text file; save it as CSV or plain text in UTF-8", path)
     return text.replace("\r\n", "\n").replace("\r", "\n")
