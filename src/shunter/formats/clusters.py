@@ -9,6 +9,7 @@ from shunter.formats import alibaba, philly
 from shunter.formats.cluster_builder import ClusterBuilder
 from shunter.formats.headers import find_header, incomplete_header
 from shunter.formats.kubernetes_nodes import is_node_list, parse_node_list
+from shunter.formats.slurm.cluster_files import read_inventory
 from shunter.formats.table import Table
 from shunter.formats.text_file import check_rows, read_text
 from shunter.formats.values import quoted
@@ -52,9 +53,13 @@ def _parse_inline(text: str) -> Cluster:
 
 
 def _read_file(path: Path) -> Cluster:
+    if path.is_dir() and os.path.lexists(path / "slurm.conf"):
+        path /= "slurm.conf"
     text = read_text(path)
     if is_node_list(text):
         return parse_node_list(text, path)
+    if inventory := read_inventory(path, text):
+        return inventory.cluster()
     check_rows(text, path)
     layouts = {name: required for name, (required, _) in _NODE_LISTS.items()}
     if header := find_header(text, layouts):

@@ -40,18 +40,18 @@ def within_limit(chunks: Iterable[bytes], source: object, limit: int) -> Iterato
         yield chunk
 
 
-def read_bytes(path: Path, limit: int = MAX_FILE_BYTES, may_be_empty: bool = False) -> bytes:
+def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
     return _joined(read_chunks(path), path, limit)
 
 
 def _joined(chunks: Iterable[bytes], path: Path, limit: int) -> bytes:
     data = b"".join(within_limit(chunks, path, limit))
-    if not may_be_empty and not data.lstrip(_BLANKS_AND_BYTE_ORDER_MARKS):
+    if not data.lstrip(_BLANKS_AND_BYTE_ORDER_MARKS):
         raise InputError("the file is empty", path)
     return data
 
 
-def read_text(path: Path, limit: int = MAX_FILE_BYTES, may_be_empty: bool = False) -> str:
+def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
     return text_of(read_chunks(path), path, limit)
 
 

@@ -13,9 +13,7 @@ from shunter.formats.slurm.topology import read_topology
 from shunter.formats.text_file import read_text
 from shunter.model.errors import InputError
 
-_TEXT_LISTING = re.compile(
-    r"^NodeName=[^\n#]*+\n?[^\n#]*?\bCPUTot=|^NodeName=[^\n#]*? CPUTot=", re.M
-)
+_TEXT_LISTING = re.compile(r"^[^\n#]*?\bCPUTot=", re.MULTILINE)
 _JSON_LISTING = re.compile(r'"real_memory"\s*:')
 _CONF = re.compile(
     r"^[ \t]*+(?:(?:NodeName|PartitionName|ClusterName|SlurmctldHost)[ \t]*=|Include[ \t]+[^\s:])",

@@ -1,5 +1,6 @@
 """The lines of Slurm's configuration files, with their includes followed."""
 
+import itertools
 import os
 import re
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from shunter.formats.limits import (
     MAX_SLURM_CONF_BYTES,
     MAX_SLURM_CONF_NAMES,
 )
-from shunter.formats.text_file import read_text
+from shunter.formats.text_file import read_chunks, text_of
 from shunter.model.errors import InputError, quoted
 from shunter.model.host_lists import expand_host_list
 
@@ -75,7 +76,8 @@ class ConfReader:
     def _lines(self, chain: tuple[Path, ...], text: str | None = None) -> Iterator[Line]:
         path = chain[-1]
         if text is None:
-            text = read_text(path, MAX_SLURM_CONF_BYTES, may_be_empty=True)
+            # Generated files are often empty, which `text_of` would refuse.
+            text = text_of(itertools.chain(read_chunks(path), [b"#"]), path, MAX_SLURM_CONF_BYTES)
         self._characters += len(text)
         if self._characters > MAX_SLURM_CONF_BYTES:
             limit = f"{MAX_SLURM_CONF_BYTES // 2**20} MiB"
@@ -104,7 +106,7 @@ class ConfReader:
         path = chain[-1].parent / written
         if not os.path.lexists(path):
             path = self._copy_of(written, chain[0].parent)
-        if not os.path.isfile(path):
+        if not path.is_file():
             raise ValueError(f"{quoted(name)} is not a plain file")
         if any(map(path.samefile, chain)):
             raise ValueError(f"{quoted(name)} includes itself")
