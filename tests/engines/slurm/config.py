@@ -2,10 +2,12 @@
 
 import os
 import stat
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-NODES = {"n1": "a100", "n2": "a100", "n3": "v100", "n4": "v100"}
+RACK_OF = {"n1": 0, "n2": 0, "n3": 1, "n4": 1}
+KINDS = ("a100", "v100")
+"""By rack. Left to itself, Slurm prefers the first."""
 GPUS_A_NODE = 4
 CLUSTER = "test"
 
@@ -15,7 +17,9 @@ def _write(path: Path, settings: Mapping[str, object], *lines: str) -> None:
     path.write_text("".join(f"{line}\n" for line in (*pairs, *lines)))
 
 
-def write_site(folder: Path, plugins: Path, settings: Mapping[str, str]) -> None:
+def write_site(
+    folder: Path, plugins: Path, kinds: Sequence[str], settings: Mapping[str, str]
+) -> None:
     defaults = {
         "ClusterName": CLUSTER,
         "SlurmctldHost": "localhost(127.0.0.1)",
@@ -47,8 +51,9 @@ def write_site(folder: Path, plugins: Path, settings: Mapping[str, str]) -> None
     }
     nodes = [
         f"NodeName={name} NodeHostname=localhost NodeAddr=127.0.0.1 Port={port}"
-        f" CPUs=16 RealMemory=64000 Gres=gpu:{kind}:{GPUS_A_NODE}"
-        for port, (name, kind) in enumerate(NODES.items(), 17001)
+        f" CPUs=16 RealMemory=64000 Gres=gpu:{kinds[rack]}:{GPUS_A_NODE}"
+        f" Features={kinds[rack]} Weight={rack + 1}"
+        for port, (name, rack) in enumerate(RACK_OF.items(), 17001)
     ]
     partition = "PartitionName=gpu Nodes=ALL Default=YES State=UP"
     _write(folder / "slurm.conf", defaults | dict(settings), *nodes, partition)
@@ -61,7 +66,10 @@ def write_site(folder: Path, plugins: Path, settings: Mapping[str, str]) -> None
         "SwitchName=spine Switches=rack[1-2]",
     )
     files = f"{folder}/gpu[0-{GPUS_A_NODE - 1}]"
-    gres = [f"NodeName={name} Name=gpu Type={kind} File={files}" for name, kind in NODES.items()]
+    gres = [
+        f"NodeName={name} Name=gpu Type={kinds[rack]} File={files}"
+        for name, rack in RACK_OF.items()
+    ]
     _write(folder / "gres.conf", {}, *gres)
     for index in range(GPUS_A_NODE):
         # slurmd wants a device for each GPU. These are copies of /dev/null.
@@ -70,7 +78,7 @@ def write_site(folder: Path, plugins: Path, settings: Mapping[str, str]) -> None
         (folder / name).mkdir()
 
 
-def write_accounting(folder: Path, plugins: Path) -> dict[str, str]:
+def write_accounting(folder: Path, plugins: Path, kinds: Sequence[str]) -> dict[str, str]:
     """Gives what slurm.conf must then say."""
     settings = {
         "DbdHost": "localhost",
@@ -86,11 +94,11 @@ def write_accounting(folder: Path, plugins: Path) -> dict[str, str]:
     }
     (folder / "slurmdbd.conf").touch(0o600)
     _write(folder / "slurmdbd.conf", settings)
-    kinds = "".join(f",gres/gpu:{kind}" for kind in dict.fromkeys(NODES.values()))
+    typed = "".join(f",gres/gpu:{kind}" for kind in kinds)
     return {
         "AccountingStorageType": "accounting_storage/slurmdbd",
         "AccountingStorageHost": "127.0.0.1",
         "AccountingStoragePass": f"{folder}/munge.sock",
-        "AccountingStorageTRES": f"gres/gpu{kinds}",
+        "AccountingStorageTRES": f"gres/gpu{typed}",
         "AccountingStoreFlags": "job_comment",
     }

@@ -4,14 +4,14 @@ import os
 import secrets
 import socket
 import subprocess
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tests.backends.processes import PATIENCE_S, eventually
 from tests.engines.isolation import ENDS_WITH_US, own_network
-from tests.engines.slurm.config import NODES, write_accounting, write_site
+from tests.engines.slurm.config import KINDS, RACK_OF, write_accounting, write_site
 from tests.engines.slurm.programs import INSTALLED, INTERFACE, plugins, write_launchers
 
 _PORTS = {"mariadbd": 3306, "slurmdbd": 6819, "slurmctld": 6817}
@@ -38,9 +38,9 @@ class Daemons:
         if accounting:
             self._start_accounting()
         self.start_controller()
-        for node in NODES:
+        for node in RACK_OF:
             self._spawn(node, "slurmd", "-D", "-N", node, "-d", f"{self.folder}/bin/slurmstepd")
-        self._await(lambda: self._node_states() == ["idle"] * len(NODES))
+        self._await(lambda: self._node_states() == ["idle"] * len(RACK_OF))
 
     def start_controller(self) -> None:
         self._spawn("slurmctld", "slurmctld", "-D")
@@ -126,7 +126,10 @@ def _add_address() -> None:
 
 @contextmanager
 def real_slurm(
-    *, accounting: bool = False, settings: Mapping[str, str] | None = None
+    *,
+    accounting: bool = False,
+    kinds: Sequence[str] = KINDS,
+    settings: Mapping[str, str] | None = None,
 ) -> Iterator[Daemons]:
     """Inside the block, Slurm's commands are on PATH. `settings` replace those of slurm.conf.
 
@@ -141,8 +144,8 @@ def real_slurm(
                 del os.environ[variable]
         os.environ["PATH"] = f"{write_launchers(folder)}:{os.environ['PATH']}"
         os.environ["SLURM_CONF"] = str(folder / "slurm.conf")
-        extra = write_accounting(folder, plugins()) if accounting else {}
-        write_site(folder, plugins(), {**extra, **(settings or {})})
+        extra = write_accounting(folder, plugins(), kinds) if accounting else {}
+        write_site(folder, plugins(), kinds, {**extra, **(settings or {})})
         daemons = Daemons(folder)
         try:
             daemons.start(accounting=accounting)
