@@ -128,6 +128,10 @@ NAMES = st.text('abé李,;"| 1', min_size=1, max_size=6).map(str.strip).filter(b
 SECONDS = st.floats(0, 1e9)
 ROWS = st.builds(
     TraceRow,
+    recorded_wait_s=st.none() | st.integers(0, 10**6),
+    recorded_kind=st.just(""),
+    recorded_nodes=st.just(""),
+    constraint=st.just(""),
     id=NAMES,
     submit_s=SECONDS,
     devices=st.integers(2, 64),
@@ -161,3 +165,8 @@ def test_written_rows_are_read_back(tmp_path_factory, rows):
     path = tmp_path_factory.mktemp("native") / "trace.csv"
     path.write_text(written(rows), encoding="utf-8")
     assert read_trace(path).rows == rows
+
+
+def test_recorded_waits(save):
+    trace = read_trace(save("submit,duration,gpus,wait\n0,1,1,5m\n0,1,1,\n0,1,1,-1\n0,1,1,0\n"))
+    assert [row.recorded_wait_s for row in trace.rows] == [300, None, None, 0]

@@ -16,12 +16,14 @@ GAVEL = "Net-1 (batch size 4)\trun\tit \t--steps\t1\t500\t2.500000\t8\n"
 def test_aaic_counts_gpus_on_each_node(save):
     trace = read_trace(
         save(
-            "id, user, group, nodes, gpus, walltime_req, time_submit, walltime\n"
-            "7, 3, 1, 2, 4, 600, 1000, 0\n"
+            "id, user, group, nodes, gpus, walltime_req, time_submit, walltime, waittime\n"
+            "7, 3, 1, 2, 4, 600, 1000, 0, 9\n"
         )
     )
     assert (trace.format, trace.nodes_are_advice) == ("aaic", True)
-    assert trace.rows == [TraceRow("7", 1000, 8, 0, user="3", team="1", nodes=2, time_limit_s=600)]
+    assert trace.rows == [
+        TraceRow("7", 1000, 8, 0, user="3", team="1", nodes=2, time_limit_s=600, recorded_wait_s=9)
+    ]
 
 
 @pytest.fixture
@@ -50,8 +52,18 @@ def test_alibaba_pods(save):
         )
     )
     assert trace.rows == [
-        TraceRow("part", 10, 1, 70, kinds=("T4", "A10"), share=250, cpu_milli=500, memory_mib=64),
-        TraceRow("cpu", 11, 0, 89, cpu_milli=500),
+        TraceRow(
+            "part",
+            10,
+            1,
+            70,
+            kinds=("T4", "A10"),
+            share=250,
+            cpu_milli=500,
+            memory_mib=64,
+            recorded_wait_s=20,
+        ),
+        TraceRow("cpu", 11, 0, 89, cpu_milli=500, recorded_wait_s=0),
     ]
     assert trace.skipped == [
         SkippedRow("pending", "never scheduled", submit_s=12),
@@ -69,8 +81,8 @@ def test_swf(save):
         )
     )
     assert trace.rows == [
-        TraceRow("1", 0, 4, 100, user="7", team="2", time_limit_s=200),
-        TraceRow("2", 10, 8, 0),
+        TraceRow("1", 0, 4, 100, user="7", team="2", time_limit_s=200, recorded_wait_s=5),
+        TraceRow("2", 10, 8, 0, recorded_wait_s=5),
     ]
     assert trace.skipped == [
         SkippedRow("3", "unknown run time", "7", 20),

@@ -4,7 +4,12 @@ from collections.abc import Iterator
 
 from shunter.formats.instants import InstantParser
 from shunter.formats.table import Column, Table, number_column
-from shunter.formats.values import parse_count, parse_duration, parse_node_count
+from shunter.formats.values import (
+    parse_count,
+    parse_duration,
+    parse_node_count,
+    parse_recorded_wait,
+)
 from shunter.model.trace import TraceRow
 
 REQUIRED = ("time_submit", "walltime", "nodes", "gpus")
@@ -20,9 +25,10 @@ def read_rows(table: Table) -> Iterator[tuple[int, TraceRow]]:
         number_column("gpus", parse_count),
         Column("user", default=""),
         Column("group", default=""),
+        number_column("waittime", parse_recorded_wait, None),
     )
     for number, (line, values) in enumerate(table.rows(columns), 1):
-        id, submit_s, duration_s, limit_s, nodes, gpus_per_node, user, group = values
+        id, submit_s, duration_s, limit_s, nodes, gpus_per_node, user, group, wait_s = values
         row = TraceRow(
             id or str(number),
             submit_s,
@@ -32,5 +38,6 @@ def read_rows(table: Table) -> Iterator[tuple[int, TraceRow]]:
             team=group,
             nodes=nodes,
             time_limit_s=limit_s or None,
+            recorded_wait_s=wait_s,
         )
         yield line, row

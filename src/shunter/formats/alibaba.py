@@ -49,6 +49,7 @@ def read_rows(table: Table) -> Iterator[tuple[int, TraceRow | SkippedRow]]:
             share=gpu_milli if gpus == 1 else WHOLE,
             cpu_milli=cpu_milli,
             memory_mib=memory_mib,
+            recorded_wait_s=scheduled - created if scheduled >= created else None,
         )
         yield line, row
 

@@ -84,14 +84,17 @@ def read_rows(table: Table) -> Iterator[tuple[int, TraceRow]]:
     per_kind = [number_column(_PER_KIND + kind, values.parse_duration, math.inf) for kind in kinds]
     # Other logs use `parameters` for a job's arguments, and a size is of no use without a period.
     network = _NETWORK if "iteration_ms" in table else _NETWORK[:2] if "comm_ms" in table else ()
+    wait = [number_column("wait", values.parse_recorded_wait, None)] if "wait" in table else []
     after_kinds = len(columns) + len(kinds)
-    for number, (line, cells) in enumerate(table.rows([*columns, *per_kind, *network]), 1):
+    for number, (line, cells) in enumerate(table.rows([*columns, *per_kind, *network, *wait]), 1):
         id, submit_s, (devices, share), duration_s, *optional = cells[: len(columns)]
         optional.insert(len(_BEFORE_SHARE), share)
         durations_s = dict(zip(kinds, cells[len(columns) :], strict=False)) if kinds else None
         row = TraceRow(id or str(number), submit_s, devices, duration_s, durations_s, *optional)
         if cause := _contradiction(row):
             raise InputError(cause, table.source, line)
+        if wait:
+            row = row._replace(recorded_wait_s=cells.pop())
         if network:
             try:
                 row = _with_traffic(row, *cells[after_kinds:])
@@ -182,6 +185,7 @@ _CELLS: dict[str, Callable[[TraceRow], str]] = {
     "comm_ms": _comm_cell,
     "collective": _collective_cell,
     "parameters": lambda row: number_text(row.parameters),
+    "wait": lambda row: number_text(row.recorded_wait_s),
 }
 
 

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import TypeVar
 
 from shunter.formats.text_file import lines_of
-from shunter.formats.values import parse_count, parse_duration
+from shunter.formats.values import parse_count, parse_duration, parse_recorded_wait
 from shunter.model.errors import InputError
 from shunter.model.trace import SkippedRow, TraceRow
 
 T = TypeVar("T")
 
 _FIELDS = 18
-_JOB, _SUBMIT, _RUN_TIME, _PROCESSORS = 0, 1, 3, 4
+_JOB, _SUBMIT, _WAIT, _RUN_TIME, _PROCESSORS = 0, 1, 2, 3, 4
 _REQUESTED_PROCESSORS, _REQUESTED_TIME, _USER, _GROUP = 7, 8, 11, 12
 _UNKNOWN = re.compile(r"-1(\.0*)?")
 _RECORD = re.compile(rf"\s*(-?[\d.]+\s+){{{_FIELDS - 1}}}-?[\d.]+\s*(;|$)")
@@ -64,4 +64,5 @@ def _row(fields: list[str]) -> TraceRow | SkippedRow:
         user=user,
         team=known(_GROUP, "group", str) or "",
         time_limit_s=known(_REQUESTED_TIME, "requested time", parse_duration) or None,
+        recorded_wait_s=known(_WAIT, "wait", parse_recorded_wait),
     )

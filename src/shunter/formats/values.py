@@ -87,6 +87,11 @@ def parse_duration(text: str) -> float:
     return _in_range(seconds, MAX_SECONDS, text)
 
 
+def parse_recorded_wait(text: str) -> float | None:
+    """Logs mark an unknown wait as negative, and a clock that was set back gives one too."""
+    return None if text.startswith("-") else parse_duration(text)
+
+
 def parse_milliseconds(text: str) -> float:
     """`30` or `30 ms`."""
     return parse_number(text.removesuffix("ms"))

@@ -4,7 +4,7 @@ A row holds the truth about its job, so only the simulator may look at one.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from shunter.model.job import WHOLE
@@ -45,6 +45,14 @@ class TraceRow(NamedTuple):
     collective: Collective = Collective.RING
     parameters: float | None = None
     """How many the model has."""
+    recorded_wait_s: float | None = None
+    """What the site's own scheduler made it wait, from when it was eligible."""
+    recorded_kind: str = ""
+    """The kind that it got there. Unlike `kinds`, this does not bind it."""
+    recorded_nodes: str = ""
+    """The host list that it got there."""
+    constraint: str = ""
+    """The node features that it asked for, such as `a100|v100`. They may name kinds."""
 
 
 class SkippedRow(NamedTuple):
@@ -64,3 +72,7 @@ class Trace:
     skipped: list[SkippedRow]
     nodes_are_advice: bool = False
     """Node counts describe the machine that wrote the log, and may be dropped on another."""
+    notes: list[str] = field(default_factory=list)
+    """What was used, guessed or not recorded. Every replay prints them."""
+    holds_allocations: bool = False
+    """Rows give the GPUs, cores and memory that a site's nodes granted, to be fitted to others."""

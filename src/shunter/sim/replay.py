@@ -20,7 +20,7 @@ from shunter.policy.registry import policy_named
 from shunter.sim.agenda import Agenda
 from shunter.sim.failures import NodeFailures, failure_horizon_s
 from shunter.sim.oracle import Oracle
-from shunter.sim.scenario import Estimates, Scenario
+from shunter.sim.scenario import Estimates, Faults, Scenario
 from shunter.sim.workload import build_workload
 from shunter.sim.world import World
 
@@ -38,6 +38,7 @@ class Simulation:
             settings = replace(scenario.settings, teams=scenario.teams(cluster))
             scenario = replace(scenario, settings=settings)
         self._policy = policy.lower()
+        self._scenario = scenario
         self._preempts = issubclass(policy_type, PreemptivePolicy)
         self._oracle = policy_type.needs_oracle or scenario.estimates is Estimates.ORACLE
         self._workload = build_workload(trace, cluster, scenario)
@@ -104,7 +105,8 @@ class Simulation:
 
     def _result(self, preemptions: int) -> Replay:
         workload = self._workload
-        notes = [f"{count:,} jobs {note}" for note, count in (+workload.notes).items()]
+        notes = [*workload.trace_notes]
+        notes += [f"{count:,} jobs {note}" for note, count in (+workload.notes).items()]
         if self._preempts and not any(entry.job.preemptible for entry in workload.jobs):
             notes.append(f"no job is preemptible, which hobbles {self._policy}; see --preemptible")
         if self._routing is not Routing.AUTO and not self._network:
@@ -124,6 +126,16 @@ class Simulation:
             workload.past_limit,
             notes,
             self._network_figures(),
+            self._is_by_chance(),
+        )
+
+    def _is_by_chance(self) -> bool:
+        faults, jobs = self._scenario.faults, self._workload.jobs
+        learns = self._scenario.measurement_error and not self._oracle
+        return bool(
+            replace(faults, node_repair_s=Faults().node_repair_s) != Faults()
+            or (self._network and self._network.has_drawn)
+            or (learns and any(entry.job.sample_kinds for entry in jobs))
         )
 
     def _network_figures(self) -> NetworkFigures | None:

@@ -33,6 +33,7 @@ class Workload:
     past_limit: int = 0
     notes: Counter[str] = field(default_factory=Counter)
     """How many jobs each guess applied to."""
+    trace_notes: list[str] = field(default_factory=list)
 
 
 def build_workload(trace: Trace, cluster: Cluster, scenario: Scenario) -> Workload:
@@ -44,7 +45,7 @@ def build_workload(trace: Trace, cluster: Cluster, scenario: Scenario) -> Worklo
             skipped.append(SkippedRow(row.id, NO_SPEED, row.user, row.submit_s))
             continue
         origin_s = row.submit_s if origin_s is None else origin_s
-        splitter.add(row, row.submit_s - origin_s)
+        splitter.add(row, (row.submit_s - origin_s) / scenario.load)
         if len(workload.jobs) == scenario.limit:
             workload.past_limit, last_s = len(rows) - read, row.submit_s
             break
@@ -54,7 +55,8 @@ def build_workload(trace: Trace, cluster: Cluster, scenario: Scenario) -> Worklo
         if skip.submit_s is None:
             workload.skipped.append(skip)
         elif skip.submit_s <= last_s:
-            workload.skipped.append(skip._replace(submit_s=skip.submit_s - origin_s))
+            submit_s = (skip.submit_s - origin_s) / scenario.load
+            workload.skipped.append(skip._replace(submit_s=submit_s))
         else:
             workload.past_limit += 1
     return workload
@@ -85,7 +87,7 @@ class _Splitter:
         self._spellings |= {model: model for model in models}
         self._configs = cache(self._find_configs)
         self._kind_sets = cache(frozenset[str])
-        self.workload = Workload()
+        self.workload = Workload(trace_notes=trace.notes)
 
     def as_in_tables(self, row: TraceRow) -> TraceRow:
         if not row.model:
@@ -109,7 +111,7 @@ class _Splitter:
             configs = self._configs(None, most, *request[1:]) if most else ()
             self.workload.notes["were cut down to the size of this cluster"] += bool(configs)
         speeds, choice = self._scenario.speeds, self._scenario.preemptible
-        truth = Truth(row, speeds)
+        truth = Truth(row, speeds, self._scenario.kind_speeds)
         durations_s = {
             config.kind: pace.times_s[-1]
             for config in configs

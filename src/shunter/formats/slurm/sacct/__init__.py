@@ -1,0 +1,1 @@
+"""Slurm's accounting records, as `sacct` prints them."""

@@ -1,0 +1,103 @@
+"""Which cell of a parsable record is which field, even where free text holds separators."""
+
+import re
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from operator import itemgetter
+
+from shunter.formats.slurm.sacct.fields import FIELDS, FREE_TEXT, Cells, shape_of
+
+_ID_COLUMN = re.compile(r"(?:^|(\W+))jobid(?:raw)?(?:(\W+)|$)", re.IGNORECASE)
+_COLUMN = re.compile(r"[a-z]\w*|")
+
+
+class AmbiguousError(ValueError):
+    """The record can be read in two ways."""
+
+
+class Layout:
+    def __init__(self, columns: Iterable[str], separator: str = "|") -> None:
+        self.columns = [column.strip().lower() for column in columns]
+        self.separator = separator
+        self.width = len(self.columns)
+        self._places = [self._place(name, *field.stand_ins) for name, field in FIELDS.items()]
+        self._pick = itemgetter(*self._places)
+        self._shapes = [shape_of(column) for column in self.columns]
+        free = [at for at, column in enumerate(self.columns) if column in FREE_TEXT]
+        self._runs = [range(a + 1, b) for a, b in pairwise((-1, *free, self.width))]
+        """The columns before, between and after those of free text."""
+
+    def _place(self, *names: str) -> int:
+        """An absent field is read from an empty cell past the end of each record."""
+        present = (self.columns.index(n) for n in map(str.lower, names) if n in self.columns)
+        return next(present, self.width)
+
+    def has(self, field: str) -> bool:
+        return self._places[list(FIELDS).index(field)] < self.width
+
+    @property
+    def has_text_at_an_end(self) -> bool:
+        return not self._runs[0] or not self._runs[-1]
+
+    def fields(self, cells: list[str]) -> Cells:
+        """Of a record that has exactly one cell a column."""
+        cells.append("")
+        return self._pick(cells)  # type: ignore[no-any-return]
+
+    def opens_record(self, cells: Sequence[str]) -> bool:
+        """Whether these could be a record's first cells, the last of them perhaps cut short."""
+        lead = self._runs[0][: len(cells) - 1]
+        return bool(lead) and self._fits(lead, cells, 0)
+
+    def aligned(self, cells: list[str]) -> Cells | None:
+        """Of a record whose free text may have taken up more cells. None if it is no record."""
+        extra = len(cells) - self.width
+        if extra < 0 or (earliest := self._shifts(cells, extra, latest=False)) is None:
+            return None
+        first = self._values(cells, earliest)
+        last = self._values(cells, self._shifts(cells, extra, latest=True) or earliest)
+        if first[:-1] != last[:-1]:
+            raise AmbiguousError
+        # Constraints are free text themselves, and a job is of use without them.
+        return first if first == last else (*first[:-1], "")
+
+    def _shifts(self, cells: Sequence[str], extra: int, latest: bool) -> list[int] | None:
+        """How far each run of columns has moved, if all move as little, or as much, as can be."""
+        lead, tail = self._runs[0], self._runs[-1]
+        if not (self._fits(lead, cells, 0) and self._fits(tail, cells, extra)):
+            return None
+        if len(self._runs) == 1:
+            return None if extra else [0]
+        shift, shifts = extra if latest else 0, []
+        for run in self._runs[-2:0:-1] if latest else self._runs[1:-1]:
+            while not self._fits(run, cells, shift):
+                shift += -1 if latest else 1
+                if not 0 <= shift <= extra:
+                    return None
+            shifts.append(shift)
+        return [0, *sorted(shifts), extra]
+
+    def _fits(self, run: range, cells: Sequence[str], shift: int) -> bool:
+        return all(self._shapes[at].fullmatch(cells[at + shift]) for at in run)
+
+    def _values(self, cells: list[str], shifts: list[int]) -> Cells:
+        values: list[str] = []
+        taken = 0
+        for number, (run, shift) in enumerate(zip(self._runs, shifts, strict=True)):
+            if number:
+                values.append(self.separator.join(cells[taken : run.start + shift]))
+            taken = run.stop + shift
+            values += cells[run.start + shift : taken]
+        return self.fields(values)
+
+
+def header_layout(line: str) -> Layout | None:
+    """If the line is a header. It also shows what `--delimiter` was."""
+    if not (match := _ID_COLUMN.search(line)) or not (separator := match[2] or match[1]):
+        return None
+    separator = separator.strip(" ") or " "
+    columns = line.split() if separator == " " else line.split(separator)
+    if not all(_COLUMN.fullmatch(column.strip().lower()) for column in columns):
+        return None
+    layout = Layout(columns, separator)
+    return layout if sum(map(layout.has, FIELDS)) >= 3 else None
