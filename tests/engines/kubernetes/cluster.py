@@ -1,19 +1,15 @@
 """A cluster as its owners and users see it: nodes, pods, `kubectl`, and Shunter from its chart."""
 
-import json
-import subprocess
-import sys
 from contextlib import ExitStack
 from pathlib import Path
-from tempfile import mkdtemp
 
 from tests.backends.processes import eventually
-from tests.engines.isolation import ENDS_WITH_US
 from tests.engines.kubernetes.agent import NodeAgent
 from tests.engines.kubernetes.api import pod_path
 from tests.engines.kubernetes.auditor import Auditor
 from tests.engines.kubernetes.control_plane import PORT, ROOT, ControlPlane
 from tests.engines.kubernetes.objects import node, pod
+from tests.engines.service import Shunter
 
 CHART = ROOT / "deploy/helm/shunter"
 PODS = "/api/v1/namespaces/default/pods"
@@ -22,7 +18,6 @@ BUDGETS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
 LIVE, SHADOW = "shunter", "shunter-shadow"
 """Each is the name of a release and of its namespace."""
 
-_SHUNTER = (sys.executable, "-m", "shunter")
 _CLEARED = (
     JOBS,
     BUDGETS,
@@ -53,40 +48,6 @@ def chart_kubeconfig(plane: ControlPlane, release: str = LIVE, port: int = PORT)
     return plane.kubeconfig_of(release, account, port)
 
 
-class Shunter:
-    """A `shunter serve` process, with a new state folder unless one is given."""
-
-    def __init__(self, folder: Path, kubeconfig: Path, *flags: str, state: Path | None = None):
-        own = Path(mkdtemp(dir=folder))
-        self.state, self.log = state or own / "state", own / "log"
-        self._env = {"HOME": str(own), "SHUNTER_STATE": str(self.state), "COLUMNS": "200"}
-        serve = ("serve", "--backend=kubernetes", f"--kubeconfig={kubeconfig}", *flags)
-        with self.log.open("wb") as log:
-            self.process = subprocess.Popen(
-                [*ENDS_WITH_US, *_SHUNTER, *serve], env=self._env, stdout=log, stderr=log
-            )
-
-    def logged(self, event: str) -> list[dict]:
-        lines = self.log.read_text().split("\n")[:-1]
-        entries = (json.loads(line) for line in lines if line.startswith("{"))
-        return [entry for entry in entries if entry["event"] == event]
-
-    def await_logged(self, event: str) -> None:
-        def has_logged() -> bool:
-            assert self.process.poll() is None, self.log.read_text()
-            return bool(self.logged(event))
-
-        eventually(has_logged, every_s=0.05)
-
-    def run(self, *arguments: str) -> subprocess.CompletedProcess:
-        command = [*_SHUNTER, *arguments]
-        return subprocess.run(command, env=self._env, capture_output=True, text=True, timeout=120)
-
-    def kill(self) -> None:
-        self.process.kill()
-        self.process.wait()
-
-
 class Site(ExitStack):
     """Leaving it ends what it started."""
 
@@ -103,7 +64,8 @@ class Site(ExitStack):
             self._kubelet_port = self.agent.port
 
     def start_shunter(self, kubeconfig: Path, *flags: str, state: Path | None = None) -> Shunter:
-        service = Shunter(self.folder, kubeconfig, *flags, state=state)
+        backend = ("--backend=kubernetes", f"--kubeconfig={kubeconfig}")
+        service = Shunter(self.folder, *backend, *flags, state=state)
         self.callback(service.kill)
         self.services.append(service)
         return service

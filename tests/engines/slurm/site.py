@@ -1,0 +1,118 @@
+"""A Slurm site as its users and administrators see it."""
+
+import json
+import os
+import pwd
+import subprocess
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import mkdtemp
+
+from tests.backends.processes import PATIENCE_S, eventually
+from tests.engines.service import SHUNTER, Shunter
+from tests.engines.slurm.calls import Calls
+from tests.engines.slurm.daemons import Daemons
+
+USER, OTHER_USER = "nobody", "daemon"
+"""Every Debian has them. Slurm grants them nothing."""
+
+
+def opt_in(*options: str) -> tuple[str, str]:
+    return f"--comment={' '.join(('shunter', *options))}", "--begin=2099-01-01"
+
+
+def until(name: str) -> str:
+    """A script that ends once `Site.finish` is given that name."""
+    return f"while [ ! -e {name}.finish ]; do sleep 0.1; done"
+
+
+def as_user(name: str) -> tuple[str, ...]:
+    """It may still read, since Python and the programs can lie in a folder that only root opens."""
+    if name == "root":
+        return ()
+    ids = f"--reuid={name}", f"--regid={pwd.getpwnam(name).pw_gid}", "--clear-groups"
+    return "setpriv", *ids, "--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"
+
+
+class Site(ExitStack):
+    """Leaving it ends its services, and then its jobs."""
+
+    def __init__(self, daemons: Daemons) -> None:
+        super().__init__()
+        self.daemons = daemons
+        self.folder = Path(mkdtemp(dir=daemons.folder))
+        self.folder.chmod(0o777)
+        self.calls = Calls(self.folder / "calls", daemons.folder / "bin")
+        self.services: list[Shunter] = []
+        self._env = {"PATH": self.calls.path, "SLURM_CONF": os.environ["SLURM_CONF"]}
+        self.callback(self._empty_the_queue)
+
+    def run(self, *command: str, user: str = "root", stdin: str = "", env=None) -> str:
+        done = subprocess.run(
+            [*as_user(user), *command],
+            input=stdin,
+            env=env,
+            cwd=self.folder,
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE_S,
+        )
+        assert not done.returncode, done.stderr
+        return done.stdout
+
+    def shunter(self, *arguments: str, user: str = "root") -> str:
+        """A command that needs no service."""
+        return self.run(*SHUNTER, *arguments, user=user, env=self._env | {"HOME": str(self.folder)})
+
+    def launch(self, *flags: str, state: Path | None = None, user: str = "root") -> Shunter:
+        service = Shunter(
+            self.folder,
+            *("--backend=slurm", "--poll=0.3s", *flags),
+            state=state or self.folder / f"state-{len(self.services)}",
+            env=self._env,
+            before=as_user(user),
+        )
+        self.callback(service.kill)
+        self.services.append(service)
+        return service
+
+    def serve(self, *flags: str, **options) -> Shunter:
+        service = self.launch(*flags, **options)
+        service.await_logged("ready")
+        return service
+
+    def sbatch(self, script: str, *flags: str, user: str = USER) -> str:
+        command = ("sbatch", "--parsable", "--output=%j.out", "--open-mode=append", *flags)
+        return self.run(*command, user=user, stdin=f"#!/bin/sh\n{script}\n").strip()
+
+    def job(self, job_id: str) -> dict:
+        (job,) = json.loads(self.run("scontrol", "--json", "show", "job", job_id))["jobs"]
+        return job
+
+    def state(self, job_id: str) -> str:
+        return self.run("squeue", "--noheader", "--states=all", "--format=%T", "-j", job_id).strip()
+
+    def queue(self) -> list[str]:
+        return self.run("squeue", "--noheader", "--format=%i").split()
+
+    def output(self, job_id: str) -> list[str]:
+        """From all its stays, without Slurm's own remarks."""
+        path = self.folder / f"{job_id}.out"
+        lines = path.read_text().splitlines() if path.exists() else []
+        return [line for line in lines if not line.startswith(("slurmstepd", "srun", "Terminated"))]
+
+    def finish(self, name: str) -> None:
+        (self.folder / f"{name}.finish").touch()
+
+    def await_that(self, condition: Callable[[], object]) -> None:
+        eventually(lambda: self.calls.tend() or condition(), every_s=0.05)
+
+    def await_state(self, state: str, *job_ids: str) -> None:
+        for job_id in job_ids:
+            self.await_that(lambda: self.state(job_id) == state)  # noqa: B023
+
+    def _empty_the_queue(self) -> None:
+        if left := self.queue():
+            subprocess.run(["scancel", *left], capture_output=True, timeout=PATIENCE_S)
+            eventually(lambda: not self.queue(), every_s=0.1)
