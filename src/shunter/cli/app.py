@@ -18,6 +18,7 @@ _CLIENTS = "Use a service"
 _MODULES: dict[str, dict[str, tuple[str, ...]]] = {
     "Replay and estimate": {
         "replay": ("simulate", "compare"),
+        "importing": ("import_",),
         **{name: (name,) for name in ("generate", "interleave", "profile", "profiles", "estimate")},
     },
     "Run jobs": {"run": ("run",), "serve": ("serve",), "check_config": ("check_config",)},
@@ -29,7 +30,7 @@ _MODULES: dict[str, dict[str, tuple[str, ...]]] = {
     },
 }
 _HOMES = {
-    name.replace("_", "-"): (panel, module, name)
+    name.rstrip("_").replace("_", "-"): (panel, module, name)
     for panel, modules in _MODULES.items()
     for module, names in modules.items()
     for name in names

@@ -3,96 +3,118 @@
 import gc
 import json
 import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from shunter.cli.replay_options import ReplayOptions, with_replay_options
+from shunter.cli.progress import progress_bar
+from shunter.cli.replay_options import Json, Out, TraceArgument, Workers, with_replay_options
+from shunter.study.options import COMPARED, Options
 
 if TYPE_CHECKING:
-    from shunter.report.metrics import Summary
+    from shunter.study.pool import Pool
+    from shunter.study.replays import Replays
 
-_COMPARED = ["fifo", "backfill", "fairshare", "tiresias", "allox", "shunter"]
-_CLUSTER_HELP = "A cluster file, or KIND=NODESxDEVICES,... such as v100=3x4,k80=2x8."
-_POLICY_NAMES = (
+CLUSTER_HELP = "A cluster file, slurm.conf, or KIND=NODESxDEVICES,... such as v100=3x4,k80=2x8."
+POLICY_NAMES = (
     "shunter, fifo, backfill, fairshare, tiresias, srpt, allox, similarity, es, drff, drfs, drfa"
     " or an installed plug-in"
 )
-
-TraceArgument = Annotated[Path, typer.Argument(help="A job log: native CSV or a public format.")]
 
 
 @with_replay_options
 def simulate(
     trace: TraceArgument,
-    cluster: Annotated[str, typer.Option(help=_CLUSTER_HELP)],
-    options: ReplayOptions,
-    policy: Annotated[str, typer.Option(help=f"One of {_POLICY_NAMES}.")] = "shunter",
+    cluster: Annotated[str, typer.Option(help=CLUSTER_HELP)],
+    options: Options,
+    policy: Annotated[str, typer.Option(help=f"One of {POLICY_NAMES}.")] = "shunter",
+    as_json: Json = False,
+    out: Out = None,
 ) -> None:
     """Replay a job log under one policy."""
-    [(_, summary)] = _replay_all(trace, [cluster], [policy], options, in_subfolders=False)
-    if options.json:
-        print(json.dumps(summary.as_json(), indent=2))
+    from shunter.study.replays import checked_policies, read_clusters, replay_all, trials_for
+
+    policies, clusters = checked_policies([policy]), read_clusters([cluster], options)
+    [(case, trial)] = trials_for(clusters, policies, options).items()
+    with replaying(trace, options, 1, out) as pool:
+        replays = replay_all(pool, {case: trial._replace(out=out)})
+    _print_tables(trace, replays, as_json)
+    if as_json and replays.results:
+        print(json.dumps(replays.results[case].summary.as_json(), indent=2))
+    _exit_if_failed(replays)
 
 
 @with_replay_options
 def compare(
     trace: TraceArgument,
-    cluster: Annotated[list[str], typer.Option(help=f"{_CLUSTER_HELP} Repeatable.")],
-    options: ReplayOptions,
+    cluster: Annotated[list[str], typer.Option(help=f"{CLUSTER_HELP} Repeatable.")],
+    options: Options,
     policy: Annotated[
         list[str] | None,
-        typer.Option(help=f"One of {_POLICY_NAMES}. Repeatable.", show_default=" ".join(_COMPARED)),
+        typer.Option(help=f"One of {POLICY_NAMES}. Repeatable.", show_default=" ".join(COMPARED)),
     ] = None,
+    seeds: Annotated[
+        int | None, typer.Option(help="How many seeds to try where chance matters.")
+    ] = None,
+    workers: Workers = None,
+    as_json: Json = False,
+    out: Out = None,
 ) -> None:
     """Replay a job log under several policies, on one cluster or several."""
-    results = _replay_all(trace, cluster, policy or _COMPARED, options, in_subfolders=True)
-    if options.json:
-        replays = [{"cluster": name} | summary.as_json() for name, summary in results]
-        print(json.dumps({"replays": replays}, indent=2))
+    from shunter.study.replays import checked_policies, read_clusters, replay_all, trials_for
+
+    policies, clusters = checked_policies(policy or COMPARED), read_clusters(cluster, options)
+    with replaying(trace, options, workers, out) as pool:
+        trials = trials_for(clusters, policies, options, out)
+        replays = replay_all(pool, trials, 1 if seeds is None else seeds)
+    _print_tables(trace, replays, as_json)
+    if as_json:
+        print(json.dumps(replays.as_json(), indent=2))
+    _exit_if_failed(replays)
 
 
-def _replay_all(
-    path: Path, names: list[str], policies: list[str], options: ReplayOptions, in_subfolders: bool
-) -> list[tuple[str, "Summary"]]:
-    from rich.console import Console
-
-    from shunter.cli.progress import progress_bar
-    from shunter.formats.clusters import read_cluster
-    from shunter.formats.results import write_replay
-    from shunter.formats.traces import read_trace
-    from shunter.policy.registry import policy_named
-    from shunter.report.metrics import summarise
-    from shunter.report.tables import row_account, summary_tables
-    from shunter.sim.replay import Simulation
+@contextmanager
+def replaying(
+    trace: Path, options: Options, workers: int | None, out: Path | None
+) -> Iterator["Pool"]:
+    from shunter.study.inputs import read_inputs
+    from shunter.study.pool import Pool
 
     # A replay keeps millions of objects, and the default collector would visit them often.
     gc.set_threshold(200_000, 50, 100)
     # Its matrices are small, so BLAS threads would only spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Everything that can be wrong is found before the first replay takes its time.
-    for policy in policies:
-        policy_named(policy)
-    clusters = {name: read_cluster(name) for name in names}
-    trace, scenario = read_trace(path, options.format), options.scenario()
-    if options.out:
-        options.out.mkdir(parents=True, exist_ok=True)
-    console = Console(stderr=options.json, markup=False, highlight=False, emoji=False)
-    results = []
-    for number, (name, cluster) in enumerate(clusters.items(), 1):
-        summaries, account = [], []
-        for policy in policies:
-            with progress_bar(policy) as progress:
-                replay = Simulation(trace, cluster, policy, scenario).run(progress)
-            summaries.append(summarise(replay))
-            account += row_account(replay)
-            if options.out:
-                folder = options.out / f"cluster-{number}" if len(clusters) > 1 else options.out
-                write_replay(replay, folder / replay.policy if in_subfolders else folder)
-        for line in (f"{path.name} on {name}", *dict.fromkeys(account)):
+    with progress_bar() as watcher:
+        pool = Pool(read_inputs(trace, options), workers, watcher)
+        # Everything that can be wrong is found before the first replay takes its time.
+        if out:
+            out.mkdir(parents=True, exist_ok=True)
+        yield pool
+
+
+def _print_tables(trace: Path, replays: "Replays", as_json: bool) -> None:
+    from rich.console import Console
+
+    from shunter.report.tables import seed_spread, summary_tables
+
+    console = Console(stderr=as_json, markup=False, highlight=False, emoji=False)
+    for name in dict.fromkeys(case.cluster for case in replays.results):
+        results = {case: each for case, each in replays.results.items() if case.cluster == name}
+        account = [line for result in results.values() for line in result.account]
+        for line in (f"{trace.name} on {name}", *dict.fromkeys(account)):
             console.print(line, soft_wrap=True)
-        if not options.json:
-            console.print(*summary_tables(summaries))
-        results += [(name, summary) for summary in summaries]
-    return results
+        if not as_json:
+            console.print(*summary_tables([result.summary for result in results.values()]))
+            for case in filter(replays.by_seed.__contains__, results):
+                console.print(seed_spread(list(replays.by_seed[case].values())), soft_wrap=True)
+
+
+def _exit_if_failed(replays: "Replays") -> None:
+    for case, message in replays.failures.items():
+        print(f"shunter: {case.policy} failed on {case.cluster}: {message}", file=sys.stderr)
+    if replays.failures:
+        raise typer.Exit(1)

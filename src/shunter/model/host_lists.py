@@ -1,7 +1,8 @@
 """Host lists as Slurm writes them, such as `gpu[001-128,130],login1`."""
 
 import re
-from itertools import product
+from collections.abc import Iterable
+from itertools import groupby, product
 from math import prod
 
 from shunter.model.errors import quoted
@@ -10,6 +11,7 @@ from shunter.model.limits import MAX_NAME_CHARACTERS, MAX_NODES
 _PATTERN = re.compile(r"(?:[^\[\],]|\[[^\[\]]*\])++")
 _BRACKETS = re.compile(r"\[([^\[\]]*)\]")
 _RANGE = re.compile(r"\s*([0-9]{1,18})\s*(?:-\s*([0-9]{1,18})\s*)?")
+_NUMBERED = re.compile(r"(.*?)([0-9]{0,18})", re.DOTALL)
 
 _Range = tuple[range, int]
 """The numbers, and the width to which zeros pad them."""
@@ -36,6 +38,29 @@ def expand_host_list(text: str) -> list[str]:
     if not names:
         raise ValueError("the host list is empty")
     return names
+
+
+def compress_host_list(names: Iterable[str]) -> str:
+    """A host list that expands to these names, in this order."""
+    patterns = []
+    split = (match.groups() for match in map(_NUMBERED.fullmatch, names) if match)
+    for (stem, is_numbered), group in groupby(split, lambda name: (name[0], bool(name[1]))):
+        numbers = [number for _, number in group]
+        if is_numbered and len(numbers) > 1:
+            patterns.append(f"{stem}[{_spans(numbers)}]")
+        else:
+            patterns += [stem + number for number in numbers]
+    return ",".join(patterns)
+
+
+def _spans(numbers: list[str]) -> str:
+    spans: list[list[str]] = []
+    for number in numbers:
+        if spans and number == f"{int(spans[-1][-1]) + 1:0{len(spans[-1][0])}}":
+            spans[-1][1:] = [number]
+        else:
+            spans.append([number])
+    return ",".join(map("-".join, spans))
 
 
 def joined_host_lists(names: object) -> object:
