@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.harness import DATA
-from shunter.cli.replay_options import ReplayOptions
 from shunter.formats.clusters import read_cluster
-from shunter.formats.traces import read_trace
 from shunter.report.metrics import Summary, summarise
 from shunter.sim.replay import Simulation
+from shunter.study.inputs import read_inputs
+from shunter.study.options import Options
 
 
 class Workload(NamedTuple):
@@ -18,9 +18,9 @@ class Workload(NamedTuple):
     limit: int | None = None
 
     def replay(self, policy: str, **options: Any) -> Summary:
-        scenario = ReplayOptions(profiles=[self.profiles], limit=self.limit, **options).scenario()
-        trace, cluster = read_trace(self.trace), read_cluster(self.cluster)
-        return summarise(Simulation(trace, cluster, policy, scenario).run())
+        chosen = Options(profiles=[self.profiles], limit=self.limit, **options)
+        inputs, cluster = read_inputs(self.trace, chosen), read_cluster(self.cluster)
+        return summarise(Simulation(inputs.trace, cluster, policy, inputs.scenario(chosen)).run())
 
 
 def _gavel(name: str, each: int) -> Workload:

@@ -3,16 +3,28 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from time import monotonic
+
+_REFRESH_S = 0.25
 
 
 @contextmanager
-def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
+def progress_bar() -> Iterator[Callable[[str, float], None] | None]:
+    """Gives a function to call with a label and the fraction that is done."""
     if not sys.stderr.isatty():
         yield None
         return
     from rich.console import Console
     from rich.progress import Progress
 
-    with Progress(console=Console(stderr=True), transient=True, refresh_per_second=4) as bar:
-        task = bar.add_task(label, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+    # Without a thread of its own, so that workers can be forked safely.
+    with Progress(console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
+        task, shown_s = bar.add_task("Reading", total=None), 0.0
+
+        def show(label: str, done: float) -> None:
+            nonlocal shown_s
+            if monotonic() - shown_s >= _REFRESH_S:
+                bar.update(task, description=label, completed=done, total=1, refresh=True)
+                shown_s = monotonic()
+
+        yield show

@@ -58,3 +58,5 @@ class Replay:
     past_limit: int
     notes: list[str]
     network: NetworkFigures | None
+    by_chance: bool
+    """Whether another seed could give other figures."""

@@ -73,6 +73,17 @@ def summary_tables(summaries: Sequence[Summary]) -> list[Table]:
     return tables
 
 
+def seed_spread(summaries: Sequence[Summary]) -> str:
+    jcts_s, waits_s = (
+        sorted(s.mean_jct_s for s in summaries),
+        sorted(s.mean_wait_s for s in summaries),
+    )
+    jct, wait = (
+        f"{readable_time(each[0])} to {readable_time(each[-1])}" for each in (jcts_s, waits_s)
+    )
+    return f"{summaries[0].policy} over {len(summaries)} seeds: mean JCT {jct}, mean wait {wait}"
+
+
 def row_account(replay: Replay) -> list[str]:
     """How many rows were used and skipped, and why."""
     unrunnable = [outcome for outcome in replay.jobs if outcome.end_s is None]

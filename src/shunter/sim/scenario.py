@@ -1,6 +1,6 @@
 """The choices that define a replay, beside its trace, cluster and policy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -42,6 +42,8 @@ class Faults:
 class Scenario:
     settings: Settings = field(default_factory=Settings)
     speeds: SpeedTable = field(default_factory=SpeedTable)
+    kind_speeds: Mapping[str, float] = field(default_factory=dict)
+    """By kind in lower case: how fast it runs a job with a bare duration. 1 if left out."""
     references: Callable[[], References] = References
     """What a learning policy may consult, each job's own family apart."""
     teams: Callable[[Cluster], Teams] | None = None
@@ -51,5 +53,7 @@ class Scenario:
     faults: Faults = field(default_factory=Faults)
     measurement_error: float = 0.05
     """The mean relative error of a measured speed."""
+    load: float = 1.0
+    """Jobs arrive this many times as often as in the log."""
     limit: int | None = None
     seed: int = 0

@@ -1,5 +1,6 @@
 """What only running a job reveals."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from shunter.model.job import Way
@@ -12,6 +13,7 @@ from shunter.sim.pollux import curve_pace
 class Truth(NamedTuple):
     row: TraceRow
     speeds: SpeedTable
+    kind_speeds: Mapping[str, float]
 
     def pace(self, way: Way) -> Pace | None:
         """None where the job cannot run so."""
@@ -21,6 +23,9 @@ class Truth(NamedTuple):
             fits = kind == curve.kind
             return curve_pace(curve, way.config.parts, way.batch_size) if fits else None
         duration_s = row.duration_s
+        if duration_s and row.devices and self.kind_speeds:
+            speed = self.kind_speeds.get
+            duration_s *= speed(row.recorded_kind.lower(), 1.0) / speed(kind, 1.0)
         if row.durations_s and kind in row.durations_s:
             duration_s = row.durations_s[kind]
         elif row.steps is not None:

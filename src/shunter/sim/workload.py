@@ -12,6 +12,7 @@ from shunter.model.errors import InputError
 from shunter.model.job import NO_DEVICE, WHOLE, Config, Job, Way
 from shunter.model.speeds import Setup
 from shunter.model.trace import SkippedRow, Trace, TraceRow
+from shunter.sim.allocations import AllocationFitter
 from shunter.sim.scenario import Preemptible, Scenario
 from shunter.sim.truth import Truth
 
@@ -88,6 +89,8 @@ class _Splitter:
         self._configs = cache(self._find_configs)
         self._kind_sets = cache(frozenset[str])
         self.workload = Workload(trace_notes=trace.notes)
+        notes = self.workload.notes
+        self._fitter = AllocationFitter(cluster, notes) if trace.holds_allocations else None
 
     def as_in_tables(self, row: TraceRow) -> TraceRow:
         if not row.model:
@@ -102,6 +105,7 @@ class _Splitter:
         return bool(timed) or (row.model, row.batch_size, row.devices) in self._measured
 
     def add(self, row: TraceRow, submit_s: float) -> None:
+        row = self._fitter.fit(row) if self._fitter else row
         request = row.devices, row.kinds, row.share, row.cpu_milli, row.memory_mib
         configs = self._configs(row.nodes, *request)
         if not configs and self._nodes_are_advice and (configs := self._configs(None, *request)):

@@ -26,6 +26,8 @@ class Network:
         self._times_ms: list[np.ndarray] = []
         self._counts: list[np.ndarray] = []
         self.overloaded_s = 0.0
+        self.has_drawn = False
+        """Whether any job's paths or phases were left to chance."""
 
     def add(self, start: Start, traffic: Traffic, now_s: float) -> None:
         leaves = devices_by_leaf(self.fabric, start.placement)
@@ -34,6 +36,7 @@ class Network:
             self._ratings[start.run_id] = undisturbed, now_s
             return
         self._sending.add(start.run_id)
+        self.has_drawn = True
         self._mark(self._contention.add(start.run_id, traffic, start.placement, start.route))
 
     def remove(self, run_id: int, now_s: float) -> None:

@@ -1,0 +1,1 @@
+"""What-if studies: many replays of one log, and what they say together."""

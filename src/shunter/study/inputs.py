@@ -1,0 +1,73 @@
+"""A study's files, read once for all its replays."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from shunter.formats.traces import read_trace
+from shunter.model.cluster import Cluster
+from shunter.model.fabric import Routing
+from shunter.model.references import References
+from shunter.model.settings import Objective, Settings
+from shunter.model.speeds import SpeedTable
+from shunter.model.teams import Teams
+from shunter.model.trace import Trace
+from shunter.sim.scenario import Estimates, Faults, Preemptible, Scenario
+from shunter.study.options import FilePath, Options
+
+
+@dataclass(frozen=True)
+class Inputs:
+    trace: Trace
+    speeds: SpeedTable
+    references: References
+
+    def scenario(self, options: Options) -> Scenario:
+        return Scenario(
+            settings=Settings(
+                restart_cost_s=options.restart_cost,
+                alpha=options.alpha,
+                choose_kind=options.choose_kind,
+                resize=options.resize,
+                rounds=options.rounds,
+                packing=options.packing,
+                routing=Routing(options.routing),
+                interleave=options.interleave,
+                objective=Objective(options.objective),
+                fairness=options.fairness,
+                min_run_s=options.min_run,
+            ),
+            speeds=self.speeds,
+            kind_speeds={kind.lower(): speed for kind, speed in options.speeds.items()},
+            references=partial(_with_built_ins, self.references),
+            teams=partial(_read_teams, Path(options.teams)) if options.teams else None,
+            estimates=Estimates(options.estimates),
+            preemptible=Preemptible(options.preemptible),
+            faults=Faults(options.node_mtbf, options.node_repair, options.start_delay),
+            measurement_error=options.measurement_error,
+            load=options.load,
+            limit=options.limit,
+            seed=options.seed,
+        )
+
+
+def read_inputs(path: FilePath, options: Options) -> Inputs:
+    trace = read_trace(Path(path), options.format)
+    if not options.profiles:
+        return Inputs(trace, SpeedTable(), References())
+    from shunter.formats.profiles import read_profiles
+
+    return Inputs(trace, *read_profiles([Path(each) for each in options.profiles]))
+
+
+def _read_teams(path: Path, cluster: Cluster) -> Teams:
+    from shunter.formats.teams_file import read_teams
+
+    return read_teams(path, cluster)
+
+
+def _with_built_ins(named: References) -> References:
+    from shunter.formats.built_in import built_in_references
+    from shunter.formats.references.merging import merge
+
+    return merge(built_in_references(), named)

@@ -1,0 +1,82 @@
+"""The choices that every replay of a study shares."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from os import PathLike
+
+from shunter.formats.limits import MAX_SECONDS
+from shunter.formats.spelling import suggestion
+from shunter.model.errors import InputError, quoted
+from shunter.model.fabric import Routing
+from shunter.model.settings import Objective, Settings
+from shunter.sim.scenario import Estimates, Preemptible
+
+FilePath = str | PathLike[str]
+
+COMPARED = ("fifo", "backfill", "fairshare", "tiresias", "allox", "shunter")
+SEEDS_IN_A_STUDY = 3
+
+_CHOICES: dict[str, type[StrEnum]] = {
+    "estimates": Estimates,
+    "preemptible": Preemptible,
+    "objective": Objective,
+    "routing": Routing,
+}
+_FACTORS = (0.001, 1000)
+_RANGES: dict[str, tuple[float, float]] = {
+    "load": _FACTORS,
+    "alpha": (0, 1),
+    "fairness": (0, 1),
+    "measurement_error": (0, 2),
+    "limit": (1, 10**15),
+    "node_mtbf": (60, MAX_SECONDS),
+    **dict.fromkeys(("restart_cost", "min_run", "node_repair", "start_delay"), (0, MAX_SECONDS)),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Each field is the flag of the same name. Times are seconds."""
+
+    format: str | None = None
+    profiles: Sequence[FilePath] = ()
+    speeds: Mapping[str, float] = field(default_factory=dict)
+    load: float = 1.0
+    estimates: str = Estimates.LEARNED
+    preemptible: str = Preemptible.DECLARED
+    restart_cost: float = Settings().restart_cost_s
+    alpha: float = Settings().alpha
+    objective: str = Objective.COMPLETION
+    fairness: float = Settings().fairness
+    teams: FilePath | None = None
+    min_run: float | None = None
+    choose_kind: bool = True
+    resize: bool = True
+    rounds: bool = True
+    packing: bool = True
+    routing: str = Routing.AUTO
+    interleave: bool | None = None
+    limit: int | None = None
+    seed: int = 0
+    measurement_error: float = 0.05
+    node_mtbf: float | None = None
+    node_repair: float = 3600
+    start_delay: float = 0
+
+    def __post_init__(self) -> None:
+        if isinstance(self.profiles, str | PathLike):
+            object.__setattr__(self, "profiles", [self.profiles])
+        for name, choices in _CHOICES.items():
+            if (word := getattr(self, name)) not in (known := [each.value for each in choices]):
+                raise InputError(f"--{name} cannot be {quoted(word)}; {suggestion(word, known)}")
+        for name, bounds in _RANGES.items():
+            check_range(f"--{name.replace('_', '-')}", getattr(self, name), *bounds)
+        for kind, speed in self.speeds.items():
+            check_range(f"the speed of {quoted(kind)}", speed, *_FACTORS)
+
+
+def check_range(what: str, value: float | None, least: float, most: float) -> None:
+    # Written so that not-a-number fails too.
+    if value is not None and not least <= value <= most:
+        raise InputError(f"{what} must be from {least:,g} to {most:,g}, and not {value:g}")

@@ -1,0 +1,102 @@
+"""Runs trials side by side, one to a core."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+from functools import partial
+from typing import Any
+
+import psutil
+
+from shunter.model.errors import InputError
+from shunter.study.inputs import Inputs
+from shunter.study.options import check_range
+from shunter.study.trials import Failure, Result, Trial, run_trial
+
+Watcher = Callable[[str, float], None]
+"""Told what is being replayed, and the fraction of it that is done."""
+
+_MOST_WORKERS = 1024
+_WATCH_EVERY_S = 0.25
+_BYTES_A_ROW = 3000
+"""What a replay holds for each job, with a margin."""
+
+_inputs: Inputs
+_done: Any
+"""In a worker: the study's inputs, and each trial's progress in shared memory."""
+
+
+class Pool:
+    def __init__(
+        self, inputs: Inputs, workers: int | None = None, watcher: Watcher | None = None
+    ) -> None:
+        check_range("--workers", workers, 1, _MOST_WORKERS)
+        self.inputs = inputs
+        self.workers = workers or _affordable_workers(len(inputs.trace.rows))
+        self._watcher = watcher or (lambda label, done: None)
+
+    def run(self, trials: Sequence[Trial], label: str) -> list[Result | Failure]:
+        """The results are in the trials' order, and do not depend on the number of workers."""
+        if min(self.workers, len(trials)) > 1:
+            return self._run_side_by_side(trials, label)
+
+        def progress(before: int, ended: int, jobs: int) -> None:
+            self._watcher(label, (before + ended / jobs) / len(trials))
+
+        return [run_trial(self.inputs, each, partial(progress, n)) for n, each in enumerate(trials)]
+
+    def _run_side_by_side(self, trials: Sequence[Trial], label: str) -> list[Result | Failure]:
+        # A fork shares the log with the workers, and needs no main guard in the caller's script.
+        context = multiprocessing.get_context("fork" if sys.platform == "linux" else None)
+        done, others = context.RawArray("d", len(trials)), multiprocessing.active_children()
+        count = min(self.workers, len(trials))
+        with ProcessPoolExecutor(count, context, _begin_worker, (self.inputs, done)) as executor:
+            try:
+                futures = [executor.submit(_work, *numbered) for numbered in enumerate(trials)]
+                while (state := wait(futures, _WATCH_EVERY_S, FIRST_EXCEPTION)).not_done:
+                    for future in state.done:
+                        future.result()
+                    self._watcher(label, sum(done) / len(trials))
+                return [future.result() for future in futures]
+            except BrokenProcessPool:
+                cause = "a replay's process was killed, perhaps for want of memory"
+                raise InputError(f"{cause}; try fewer --workers") from None
+            except BaseException:
+                for worker in set(multiprocessing.active_children()).difference(others):
+                    worker.kill()
+                raise
+
+
+def _affordable_workers(rows: int) -> int:
+    process = psutil.Process()
+    has_affinity = hasattr(process, "cpu_affinity")
+    cores = len(process.cpu_affinity() or ()) if has_affinity else psutil.cpu_count()
+    return max(min(cores or 1, psutil.virtual_memory().available // (_BYTES_A_ROW * rows + 1)), 1)
+
+
+def _begin_worker(inputs: Inputs, done: Any) -> None:
+    global _inputs, _done
+    _inputs, _done = inputs, done
+    # An interrupt is for the parent, which ends the workers.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _work(number: int, trial: Trial) -> Result | Failure:
+    def progress(ended: int, jobs: int) -> None:
+        _done[number] = ended / jobs
+
+    result = run_trial(_inputs, trial, progress)
+    _done[number] = 1.0
+    return result

@@ -1,0 +1,107 @@
+"""One log under each policy on each cluster."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from shunter.formats.clusters import read_cluster
+from shunter.formats.spelling import suggestion
+from shunter.model.cluster import Cluster
+from shunter.model.errors import InputError, quoted
+from shunter.policy.registry import policy_named
+from shunter.report.metrics import Summary
+from shunter.study.options import FilePath, Options, check_range
+from shunter.study.pool import Pool
+from shunter.study.trials import Failure, Result, Trial
+
+_MOST_SEEDS = 100
+
+
+class Case(NamedTuple):
+    """A cluster, as the user named it, and a policy."""
+
+    cluster: str
+    policy: str
+
+
+def checked_policies(names: Sequence[str]) -> list[str]:
+    for name in names:
+        policy_named(name)
+    return list(dict.fromkeys(name.lower() for name in names))
+
+
+def read_clusters(names: Sequence[FilePath], options: Options) -> dict[str, Cluster]:
+    clusters = {str(name): read_cluster(str(name)) for name in names}
+    kinds = {kind.lower(): None for cluster in clusters.values() for kind in cluster.devices}
+    for kind in options.speeds:
+        if kind.lower() not in kinds:
+            cause = f"--speeds names the kind {quoted(kind)}, which no cluster has"
+            raise InputError(f"{cause}; {suggestion(kind, kinds)}")
+    return clusters
+
+
+def trials_for(
+    clusters: dict[str, Cluster],
+    policies: Sequence[str],
+    options: Options,
+    out: Path | None = None,
+    detailed: bool = False,
+) -> dict[Case, Trial]:
+    trials = {}
+    for number, (name, cluster) in enumerate(clusters.items(), 1):
+        folder = out / f"cluster-{number}" if out and len(clusters) > 1 else out
+        for policy in policies:
+            own = folder and folder / policy
+            trials[Case(name, policy)] = Trial(policy, cluster, options, detailed, own)
+    return trials
+
+
+class Replays(NamedTuple):
+    trials: dict[Case, Trial]
+    results: dict[Case, Result]
+    failures: dict[Case, str]
+    by_seed: dict[Case, dict[int, Summary]]
+    """Only for the cases where chance matters. The result's own seed is the first."""
+
+    def as_json(self) -> dict[str, object]:
+        replays = []
+        for case, result in self.results.items():
+            seeds = [
+                {"seed": seed, "mean_jct_s": each.mean_jct_s, "mean_wait_s": each.mean_wait_s}
+                for seed, each in self.by_seed.get(case, {}).items()
+            ]
+            replays.append({"cluster": case.cluster, **result.summary.as_json(), "seeds": seeds})
+        failures = [case._asdict() | {"error": text} for case, text in self.failures.items()]
+        return {"replays": replays, "failures": failures}
+
+
+def replay_all(pool: Pool, trials: dict[Case, Trial], seeds: int = 1) -> Replays:
+    check_range("--seeds", seeds, 1, _MOST_SEEDS)
+    # People list the simple policies first, and the slowest replay should not be the last to begin.
+    outcomes = reversed(pool.run(list(reversed(trials.values())), "Replaying"))
+    replays = Replays(trials, {}, {}, {})
+    for case, outcome in zip(trials, outcomes, strict=True):
+        if isinstance(outcome, Failure):
+            replays.failures[case] = outcome.message
+        else:
+            replays.results[case] = outcome
+    if seeds > 1:
+        _add_seeds(pool, replays, seeds)
+    return replays
+
+
+def _add_seeds(pool: Pool, replays: Replays, seeds: int) -> None:
+    again: dict[tuple[Case, int], Trial] = {}
+    for case, result in reversed(replays.results.items()):
+        if result.by_chance:
+            policy, cluster, options, *_ = replays.trials[case]
+            replays.by_seed[case] = {options.seed: result.summary}
+            for seed in range(options.seed + 1, options.seed + seeds):
+                again[case, seed] = Trial(policy, cluster, replace(options, seed=seed))
+    outcomes = pool.run(list(again.values()), "Trying other seeds")
+    for (case, seed), outcome in zip(again, outcomes, strict=True):
+        if isinstance(outcome, Failure):
+            replays.failures[case] = f"with seed {seed}: {outcome.message}"
+        else:
+            replays.by_seed[case][seed] = outcome.summary
