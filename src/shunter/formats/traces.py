@@ -3,16 +3,18 @@
 import gc
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from shunter.formats import aaic, alibaba, gavel, muri, native, philly, pollux, swf
 from shunter.formats.headers import find_header, incomplete_header
 from shunter.formats.instants import are_spreadsheet_days
 from shunter.formats.limits import MAX_LINES_ABOVE_HEADER
+from shunter.formats.slurm.sacct.history import read_history
+from shunter.formats.slurm.sacct.records import is_sacct, opening_text
 from shunter.formats.spelling import suggestion
 from shunter.formats.table import Table
-from shunter.formats.text_file import lines_of, read_rows_text
+from shunter.formats.text_file import check_rows, lines_of, read_chunks, text_of
 from shunter.formats.values import quoted
 from shunter.model.errors import InputError
 from shunter.model.trace import SkippedRow, Trace, TraceRow
@@ -29,7 +31,7 @@ _HEADERLESS = {
     "swf": (swf.is_record, swf.read_rows),
     "gavel": (gavel.is_record, gavel.read_rows),
 }
-FORMATS = (*_TABLES, *_HEADERLESS)
+FORMATS = (*_TABLES, *_HEADERLESS, "sacct")
 
 _Rows = Iterable[tuple[int, TraceRow | SkippedRow]]
 """Each with its line."""
@@ -39,10 +41,8 @@ def read_trace(path: Path, format: str | None = None) -> Trace:
     """Read the whole trace. Without `format`, its header or content says which it is."""
     if format is not None and format not in FORMATS:
         raise InputError(f"unknown trace format {quoted(format)}; {suggestion(format, FORMATS)}")
-    format, rows = _open(read_rows_text(path), path, format)
-    trace = Trace(str(path), format, [], [], nodes_are_advice=format == "aaic")
     with _garbage_collector_paused():
-        _collect(rows, trace)
+        trace = _read(path, format)
     if not trace.rows and not trace.skipped:
         raise InputError("the trace has no jobs", path)
     if are_spreadsheet_days([row.submit_s for row in trace.rows]):
@@ -52,6 +52,26 @@ def read_trace(path: Path, format: str | None = None) -> Trace:
             path,
         )
     return trace
+
+
+def _read(path: Path, format: str | None) -> Trace:
+    rest = read_chunks(path)
+    head = next(rest, b"")
+    chunks = chain([head], rest)
+    if format == "sacct" or (format is None and _is_sacct(head)):
+        return read_history(chunks, path)
+    text = text_of(chunks, path)
+    check_rows(text, path)
+    format, rows = _open(text, path, format)
+    trace = Trace(str(path), format, [], [], nodes_are_advice=format == "aaic")
+    _collect(rows, trace)
+    return trace
+
+
+def _is_sacct(head: bytes) -> bool:
+    """A native trace may have columns that are named as sacct's are."""
+    text = opening_text(head)
+    return is_sacct(text) and not find_header(text, {"native": native.REQUIRED})
 
 
 def _collect(rows: _Rows, trace: Trace) -> None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 
 from shunter.formats.slurm.sacct.fields import FIELDS, Cells, RestOfName, Unreadable
+from shunter.formats.slurm.sacct.ids import is_step
 from shunter.formats.slurm.sacct.records import read_records
 
 Rename = Callable[[str, str], str]
@@ -27,7 +28,7 @@ def anonymised_lines(chunks: Iterable[bytes], source: object, rename: Rename) ->
             continue
         if isinstance(record, Unreadable) or not _is_well_formed(record):
             yield _WITHHELD
-        elif "." not in record[0].rpartition("]")[2].replace("...", ""):
+        elif not is_step(record[0]):
             cells = (_cell(*pair, rename) for pair in zip(FIELDS, record, strict=True))
             yield "|".join(cells) + "\n"
 
@@ -35,7 +36,7 @@ def anonymised_lines(chunks: Iterable[bytes], source: object, rename: Rename) ->
 def _is_well_formed(cells: Cells) -> bool:
     """Otherwise a piece of a job's name could pass as a field that is kept."""
     pairs = zip(FIELDS.values(), cells, strict=True)
-    return all(field.shape.fullmatch(cell) for field, cell in pairs)
+    return bool(cells[0]) and all(field.shape.fullmatch(cell) for field, cell in pairs if cell)
 
 
 def _cell(field: str, value: str, rename: Rename) -> str:

@@ -32,20 +32,23 @@ class Field(NamedTuple):
 
 _ANY = re.compile(r".*")
 _NAME = re.compile(r"[^|\n]*")
-_INSTANT = re.compile(r"(\d{4}-\d\d-\d\d[T ][\d:.+Z-]+|\d+|Unknown|None)?")
+_SUBMIT = re.compile(r"\d{4}-\d\d-\d\d[T ][\d:.+Z-]+|\d+|Unknown|None")
+_INSTANT = re.compile(f"{_SUBMIT.pattern}|")
 _DURATION = re.compile(r"([\d:.-]+|unlimited|invalid|partition_limit)?", re.IGNORECASE)
 _COUNT = re.compile(r"([\d.]+[KM]?(-[\d.]+[KM]?)?)?")
 _TRES = re.compile(r"([^\s=]+=\S+)?")
 _GRES = re.compile(r"\S*")
 
 FIELDS = {
-    "JobID": Field(re.compile(r"\d+(_\d+|_\[[\w,:%.-]*\]?|\+\d+)?(\.[\w+.-]+)?"), ("JobIDRaw",)),
+    "JobID": Field(
+        re.compile(r"\d+(_\d+|_\[[\w,:%.-]*\]?|\+\d+)?(?P<step>\.[\w+.-]+)?"), ("JobIDRaw",)
+    ),
     "Cluster": Field(_NAME),
     "User": Field(_NAME, ("UID",)),
     "Account": Field(_NAME),
     "Partition": Field(_NAME),
     "QOS": Field(_NAME),
-    "Submit": Field(_INSTANT),
+    "Submit": Field(_SUBMIT),
     "Eligible": Field(_INSTANT),
     "Start": Field(_INSTANT),
     "End": Field(_INSTANT),
@@ -66,6 +69,9 @@ _SHAPES = {
     column.lower(): field.shape
     for name, field in FIELDS.items()
     for column in (name, *field.stand_ins)
+} | {
+    **dict.fromkeys(("uid", "gid"), re.compile(r"\d*")),
+    **dict.fromkeys(("elapsedraw", "timelimitraw"), re.compile(r"\w*")),
 }
 
 Cells = tuple[str, ...]

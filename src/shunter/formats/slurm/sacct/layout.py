@@ -37,7 +37,8 @@ class Layout:
 
     @property
     def has_text_at_an_end(self) -> bool:
-        return not self._runs[0] or not self._runs[-1]
+        named = [column for column in self.columns if column]  # With -p the last has no name.
+        return not FREE_TEXT.isdisjoint((named[0], named[-1]))
 
     def fields(self, cells: list[str]) -> Cells:
         """Of a record that has exactly one cell a column."""
@@ -45,9 +46,9 @@ class Layout:
         return self._pick(cells)  # type: ignore[no-any-return]
 
     def opens_record(self, cells: Sequence[str]) -> bool:
-        """Whether these could be a record's first cells, the last of them perhaps cut short."""
+        """Whether these are a record's first cells, its id among them. The last may be cut."""
         lead = self._runs[0][: len(cells) - 1]
-        return bool(lead) and self._fits(lead, cells, 0)
+        return self._places[0] in lead and self._fits(lead, cells, 0)
 
     def aligned(self, cells: list[str]) -> Cells | None:
         """Of a record whose free text may have taken up more cells. None if it is no record."""

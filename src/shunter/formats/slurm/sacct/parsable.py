@@ -114,7 +114,7 @@ class _HeldLines:
         layout, lines, self.lines = self._layout, self.lines, []
         for number, line in enumerate(lines, self._first):
             cells = line.split(layout.separator)
-            is_short = len(cells) < layout.width
+            is_short = len(cells) < layout.width / 2
             if not line.strip():
                 continue
             if is_short and layout.has_text_at_an_end and not layout.opens_record(cells):

@@ -17,9 +17,12 @@ _JSON_OF_SLURM = re.compile(r'"(jobs|meta)"\s*:')
 _SOME_EXPORT = re.compile(r"\d[\w+.\[\],%-]*\|.*\|(\d{4}-\d\d-\d\dT[\d:]{8}|\d{10})\|")
 
 
-def is_sacct(head: bytes) -> bool:
-    """Whether a file that starts so is sacct's, even if in a form that will be refused."""
-    text = next(_decoded([head]))[:MAX_LINE_CHARACTERS]
+def opening_text(head: bytes) -> str:
+    return next(_decoded([head]))[:MAX_LINE_CHARACTERS]
+
+
+def is_sacct(text: str) -> bool:
+    """Whether a file that opens so is sacct's, even if in a form that will be refused."""
     if _JSON.match(text):
         return bool(_JSON_OF_SLURM.search(text))
     lines = text.split("\n")[: MAX_LINES_ABOVE_HEADER + 1]
@@ -31,8 +34,8 @@ def read_records(chunks: Iterable[bytes], source: object) -> Iterator[Record]:
     head = next((piece for piece in pieces if piece), "")
     if not head:
         raise InputError("the file is empty", source)
-    form = json_jobs if head.lstrip().startswith("{") else parsable
-    return form.read_records(chain([head], pieces), source)
+    read = json_jobs.read_records if head.lstrip().startswith("{") else parsable.read_records
+    return read(chain([head], pieces), source)
 
 
 def _decoded(chunks: Iterable[bytes]) -> Iterator[str]:

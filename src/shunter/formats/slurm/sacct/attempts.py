@@ -1,0 +1,87 @@
+"""One record as one attempt at a job: a row to replay, or why it has none."""
+
+from enum import IntFlag, auto
+from sys import intern
+from typing import NamedTuple
+
+from shunter.formats.slurm.sacct.fields import Cells
+from shunter.formats.slurm.sacct.resources import read_resources
+from shunter.formats.slurm.sacct.times import Clock, elapsed_seconds, limit_seconds
+from shunter.model.trace import SkippedRow, TraceRow
+
+
+class Mark(IntFlag):
+    """What a reader of the replay should know about a row."""
+
+    UNFINISHED = auto()
+    CUT_SHORT = auto()
+    ELIGIBLE_LATER = auto()
+    SHARES_A_GPU = auto()
+
+
+class Attempt(NamedTuple):
+    row: TraceRow | SkippedRow
+    submitted_s: float
+    """As recorded. A requeue resets it, so it tells a job's attempts apart."""
+    marks: int = 0
+
+
+_STATE_MARKS = {
+    **dict.fromkeys(("RUNNING", "SUSPENDED"), Mark.UNFINISHED.value),
+    **dict.fromkeys(("TIMEOUT", "PREEMPTED", "NODE_FAIL", "REQUEUED"), Mark.CUT_SHORT.value),
+}
+_ELIGIBLE_LATER, _SHARES_A_GPU = Mark.ELIGIBLE_LATER.value, Mark.SHARES_A_GPU.value
+"""Plain numbers, as arithmetic on flags is slow."""
+_NO_NODES = "None assigned"
+_WHY_NOT_STARTED = {
+    "PENDING": "still waiting when the log was exported",
+    "CANCELLED": "cancelled while waiting",
+    "REVOKED": "taken by another cluster of the federation",
+}
+
+
+def read_attempt(id: str, cells: Cells, clock: Clock) -> Attempt:
+    """Raises ValueError with the cause."""
+    user, account, _, _, submit, eligible, start, end, elapsed, limit, state, hosts = cells[2:14]
+    submitted_s = clock.seconds("Submit", submit)
+    eligible_s = clock.seconds("Eligible", eligible)
+    start_s = clock.seconds("Start", start)
+    if submitted_s is None and (submitted_s := eligible_s or start_s) is None:
+        raise ValueError("it has no submit time")
+    arrival_s = eligible_s if eligible_s and eligible_s > submitted_s else submitted_s
+    duration_s = elapsed_seconds(elapsed)
+    if duration_s is None and start_s and (end_s := clock.seconds("End", end)) and end_s >= start_s:
+        duration_s = end_s - start_s
+    state = state.partition(" ")[0].removesuffix("+")
+    # Before Slurm 22.05, a job that was cancelled while it waited "started" at that moment.
+    lacks_a_run = not duration_s and (
+        hosts == _NO_NODES or (start and not start_s) or (state in _WHY_NOT_STARTED and not hosts)
+    )
+    if lacks_a_run or state == "PENDING":
+        cause = _WHY_NOT_STARTED.get(state, "never started")
+        return Attempt(SkippedRow(id, cause, intern(user), arrival_s), submitted_s)
+    if duration_s is None:
+        return Attempt(SkippedRow(id, "unknown run time", intern(user), arrival_s), submitted_s)
+    if start_s and submitted_s <= start_s < arrival_s:
+        arrival_s = start_s  # A requeue can move Eligible past the start of the run that it ends.
+    held = read_resources(*cells[14:21])
+    row = TraceRow(
+        id,
+        arrival_s,
+        held.gpus,
+        duration_s,
+        user=intern(user),
+        team=intern(account),
+        kinds=held.asked_kinds,
+        nodes=held.nodes,
+        cpu_milli=held.cpu_milli,
+        memory_mib=held.memory_mib,
+        time_limit_s=limit_seconds(limit),
+        recorded_wait_s=start_s - arrival_s if start_s and start_s >= arrival_s else None,
+        recorded_kind=held.got_kind,
+        recorded_nodes=intern(hosts),
+        constraint=intern(cells[21]),
+    )
+    marks = _STATE_MARKS.get(state, 0)
+    marks |= _ELIGIBLE_LATER * (arrival_s > submitted_s) | _SHARES_A_GPU * held.shares_a_gpu
+    return Attempt(row, submitted_s, marks)

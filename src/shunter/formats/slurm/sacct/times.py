@@ -1,0 +1,48 @@
+"""Instants, run times and time limits as sacct spells them."""
+
+from functools import lru_cache
+
+from shunter.formats.instants import InstantParser
+from shunter.formats.values import parse_duration
+
+_NO_INSTANT = frozenset(("", "Unknown", "None", "0", "4294967294", "4294967295"))
+_NO_DURATION = frozenset(("", "invalid", "unlimited", "partition_limit"))
+
+
+class Clock:
+    """Reads all of a log's instants, which must share a form."""
+
+    def __init__(self) -> None:
+        self._parse = InstantParser().parse
+        self._last_text, self._last_s = "", 0.0
+
+    def seconds(self, field: str, text: str) -> float | None:
+        if text in _NO_INSTANT:
+            return None
+        if text != self._last_text:  # Most jobs are eligible, and many start, when submitted.
+            try:
+                self._last_s = self._parse(text)
+            except ValueError as error:
+                raise ValueError(f"{field}: {error}; try SLURM_TIME_FORMAT=%s") from None
+            self._last_text = text
+        return self._last_s
+
+
+def elapsed_seconds(text: str) -> float | None:
+    return _duration("Elapsed", text)
+
+
+@lru_cache(maxsize=4096)
+def limit_seconds(text: str) -> float | None:
+    """A bare number is TimelimitRaw, in minutes."""
+    return _duration("Timelimit", f"{text}m" if text.isdigit() else text) or None
+
+
+def _duration(field: str, text: str) -> float | None:
+    if text.lower() in _NO_DURATION:
+        return None
+    try:
+        # With one colon, sacct means minutes and seconds.
+        return parse_duration(f"0:{text:0>5}" if text.count(":") == 1 else text)
+    except ValueError as error:
+        raise ValueError(f"{field}: {error}") from None
