@@ -60,7 +60,7 @@ def slurm(
         if sacct:
             importer.take_export(sacct)
         else:
-            with progress_bar("sacct") as progress:
+            with progress_bar() as progress:
                 importer.ask_for_history(history, progress)
         lines = importer.finish()
     nodes = _argument(out / CLUSTER) if importer.cluster else "CLUSTER"

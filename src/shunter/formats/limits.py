@@ -28,6 +28,7 @@ MAX_YAML_VALUES = 500_000
 """With every alias expanded."""
 
 MAX_SLURM_CONF_BYTES = 8 * 2**20
+MAX_SLURM_CONF_LINES = 200_000
 MAX_SLURM_CONF_NAMES = 1_000_000
 """From all the host lists of one site's files."""
 MAX_INCLUDES = 1000

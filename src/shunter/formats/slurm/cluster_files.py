@@ -13,6 +13,7 @@ from shunter.formats.slurm.topology import read_topology
 from shunter.formats.text_file import read_text
 from shunter.model.errors import InputError
 
+_TELLING_CHARACTERS = 2**18
 _TEXT_LISTING = re.compile(r"^[^\n#]*?\bCPUTot=", re.MULTILINE)
 _JSON_LISTING = re.compile(r'"real_memory"\s*:')
 _CONF = re.compile(
@@ -28,18 +29,18 @@ _COMPANION = re.compile(
 
 def read_inventory(path: Path, text: str) -> Inventory | None:
     """None if the file is not Slurm's."""
-    reader = ConfReader()
-    if _JSON_LISTING.search(text):
+    reader, head = ConfReader(), text[:_TELLING_CHARACTERS]
+    if _JSON_LISTING.search(head):
         inventory = parse_json_listing(text, path)
-    elif _TEXT_LISTING.search(text):
+    elif _TEXT_LISTING.search(head):
         inventory = parse_text_listing(text, path)
-    elif path.name != "slurm.conf" and _COMPANION.search(text):
+    elif path.name != "slurm.conf" and _COMPANION.search(head):
         if not os.path.lexists(conf := path.with_name("slurm.conf")):
             raise InputError("this file declares no nodes; put slurm.conf beside it", path)
         if path.name not in ("gres.conf", "topology.conf", "topology.yaml"):
             raise InputError("this file declares no nodes; give slurm.conf", path)
         return read_inventory(conf, read_text(conf))
-    elif path.name == "slurm.conf" or _CONF.search(text):
+    elif path.name == "slurm.conf" or _CONF.search(head):
         inventory = read_slurm_conf(path, text, reader)
         if os.path.lexists(gres := path.with_name("gres.conf")):
             inventory.nodes = with_gpu_types(inventory.nodes, gres, reader)

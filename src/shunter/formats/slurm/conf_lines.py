@@ -1,6 +1,5 @@
 """The lines of Slurm's configuration files, with their includes followed."""
 
-import itertools
 import os
 import re
 from collections.abc import Iterator
@@ -12,9 +11,10 @@ from shunter.formats.limits import (
     MAX_INCLUDE_DEPTH,
     MAX_INCLUDES,
     MAX_SLURM_CONF_BYTES,
+    MAX_SLURM_CONF_LINES,
     MAX_SLURM_CONF_NAMES,
 )
-from shunter.formats.text_file import read_chunks, text_of
+from shunter.formats.text_file import read_chunks, text_of, within_limit
 from shunter.model.errors import InputError, quoted
 from shunter.model.host_lists import expand_host_list
 
@@ -56,7 +56,7 @@ class ConfReader:
     def __init__(self) -> None:
         self.notes: list[str] = []
         self._cluster_name = ""
-        self._characters = self._includes = self._names = 0
+        self._characters = self._line_count = self._includes = self._names = 0
 
     def lines(self, path: Path, text: str | None = None) -> Iterator[Line]:
         return self._lines((path,), text)
@@ -76,11 +76,11 @@ class ConfReader:
     def _lines(self, chain: tuple[Path, ...], text: str | None = None) -> Iterator[Line]:
         path = chain[-1]
         if text is None:
-            # Generated files are often empty, which `text_of` would refuse.
-            text = text_of(itertools.chain(read_chunks(path), [b"#"]), path, MAX_SLURM_CONF_BYTES)
+            text = _text_if_any(path)
         self._characters += len(text)
-        if self._characters > MAX_SLURM_CONF_BYTES:
-            limit = f"{MAX_SLURM_CONF_BYTES // 2**20} MiB"
+        self._line_count += text.count("\n")
+        if self._characters > MAX_SLURM_CONF_BYTES or self._line_count > MAX_SLURM_CONF_LINES:
+            limit = f"{MAX_SLURM_CONF_BYTES // 2**20} MiB or {MAX_SLURM_CONF_LINES:,} lines"
             raise InputError(f"the files together are above the limit of {limit}", path)
         for number, content in _joined_lines(text):
             if include := _INCLUDE.fullmatch(content):
@@ -123,6 +123,12 @@ class ConfReader:
             f"there is no {quoted(str(written))} to include; copy it into this folder, or give"
             " the output of `scontrol show nodes`"
         )
+
+
+def _text_if_any(path: Path) -> str:
+    """Generated files are often empty."""
+    chunks = list(within_limit(read_chunks(path), path, MAX_SLURM_CONF_BYTES))
+    return text_of(chunks, path) if any(map(bytes.strip, chunks)) else ""
 
 
 def _joined_lines(text: str) -> Iterator[tuple[int, str]]:

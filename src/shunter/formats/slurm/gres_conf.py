@@ -11,11 +11,13 @@ from shunter.formats.slurm.inventory import SlurmNode, some_nodes
 
 def with_gpu_types(nodes: Sequence[SlurmNode], path: Path, reader: ConfReader) -> list[SlurmNode]:
     """The counts stay those of slurm.conf, as only they are scheduled."""
-    everywhere, by_node = _read(path, reader)
-    typed, disputed = [], []
+    everywhere, by_node = _read(path, {node.name for node in nodes}, reader)
+    typed, disputed, total = [], [], everywhere.total()
     for node in nodes:
-        listed = by_node.get(node.name) or (everywhere if node.gpus else {})
-        agrees = sum(listed.values()) == sum(node.gpus.values())
+        listed: Mapping[str, int] = by_node.get(node.name) or (everywhere if node.gpus else {})
+        agrees = (total if listed is everywhere else sum(listed.values())) == sum(
+            node.gpus.values()
+        )
         if listed and not agrees:
             disputed.append(node.name)
         if node.gpus.keys() == {UNTYPED} and agrees:
@@ -30,7 +32,9 @@ def with_gpu_types(nodes: Sequence[SlurmNode], path: Path, reader: ConfReader) -
     return typed
 
 
-def _read(path: Path, reader: ConfReader) -> tuple[Counter[str], Mapping[str, Counter[str]]]:
+def _read(
+    path: Path, names: set[str], reader: ConfReader
+) -> tuple[Counter[str], Mapping[str, Counter[str]]]:
     """GPUs by kind, from the lines that name no node and from those that do."""
     everywhere: Counter[str] = Counter()
     by_node: dict[str, Counter[str]] = defaultdict(Counter)
@@ -44,7 +48,7 @@ def _read(path: Path, reader: ConfReader) -> tuple[Counter[str], Mapping[str, Co
             if "nodename" not in values:
                 everywhere[kind] += count
                 continue
-            for name in reader.expand(values["nodename"]):
+            for name in names.intersection(reader.expand(values["nodename"])):
                 by_node[name][kind] += count
     return everywhere, by_node
 

@@ -9,8 +9,11 @@ from typing import NamedTuple
 from shunter.backends.slurm.spelling.gres import UNTYPED
 from shunter.backends.slurm.spelling.switches import Switch, guess_fabric
 from shunter.formats.cluster_builder import ClusterBuilder, check_switch_name
+from shunter.formats.limits import MAX_DEVICES
 from shunter.model.cluster import Cluster
 from shunter.model.errors import InputError, quoted
+
+CPU = "cpu"
 
 
 class SlurmNode(NamedTuple):
@@ -40,11 +43,13 @@ class Inventory:
         notes = list(self.notes)
         nodes = self._usable(notes)
         unlimited = self._without_memory_limit(nodes, notes)
+        by_cpus = not any(node.gpus for node in nodes) and _cpus_fit(nodes, notes)
         builder = ClusterBuilder()
         for node in nodes:
             memory_mib = inf if node.name in unlimited else node.memory_mib
+            devices = {CPU: node.cpus} if by_cpus else node.gpus
             try:
-                builder.add([node.name], list(node.gpus.items()), node.cpus * 1000, memory_mib)
+                builder.add([node.name], list(devices.items()), node.cpus * 1000, memory_mib)
             except ValueError as error:
                 raise InputError(str(error), node.source, node.line) from None
         try:
@@ -87,8 +92,6 @@ class Inventory:
 
     def _remarks(self, nodes: Sequence[SlurmNode]) -> list[str]:
         remarks = []
-        if not any(node.gpus for node in nodes):
-            remarks.append("no node declares a GPU, so jobs are placed by CPUs and memory")
         if untyped := [node.name for node in nodes if UNTYPED in node.gpus]:
             remarks.append(f"GPUs without a type have the kind {UNTYPED!r}: {some_nodes(untyped)}")
         if cloud := [node.name for node in nodes if "CLOUD" in node.state.upper()]:
@@ -96,6 +99,18 @@ class Inventory:
         if self.partitions > 1:
             remarks.append(f"the {self.partitions:,} partitions are one pool, without their limits")
         return remarks
+
+
+def _cpus_fit(nodes: Sequence[SlurmNode], notes: list[str]) -> bool:
+    """Shares and utilisation are counted in devices, so a cluster without any would show none."""
+    fits = sum(node.cpus for node in nodes) <= MAX_DEVICES
+    notes.append(
+        f"no node declares a GPU, so each CPU is a device of the kind {CPU!r}"
+        if fits
+        else f"no node declares a GPU, and the CPUs are above the limit of {MAX_DEVICES:,} devices,"
+        " so they limit jobs but count in no share or utilisation"
+    )
+    return fits
 
 
 def some_nodes(names: Sequence[str]) -> str:

@@ -39,7 +39,7 @@ def parse_json_listing(text: str, source: Path) -> Inventory:
     try:
         nodes = json.loads(text)["nodes"]
         records = [
-            (None, {name: _spelt(node[key]) for key, name in _JSON_KEYS.items() if node.get(key)})
+            (None, {name: _spelt(node[key]) for key, name in _JSON_KEYS.items() if key in node})
             for node in nodes
         ]
     except json.JSONDecodeError as error:

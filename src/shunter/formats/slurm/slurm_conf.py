@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from shunter.backends.slurm.spelling.gres import gpus_by_kind
-from shunter.formats.limits import MAX_NODES
+from shunter.formats.limits import MAX_DEVICES, MAX_NODES
 from shunter.formats.slurm.conf_lines import ConfReader, Line
 from shunter.formats.slurm.inventory import Inventory, SlurmNode, some_nodes
 from shunter.formats.values import parse_count
 from shunter.model.errors import InputError, quoted
 
 _SYNONYMS = {"procs": "cpus", "feature": "features"}
+_LISTS = ("gres", "features", "cpuspeclist")
 _SIZES = {"cpus", "gres", "realmemory", "sockets", "socketsperboard", "corespersocket"}
 _NODE_KEYS = _SIZES | {
     *("nodename", "boards", "threadspercore", "corespeccount", "cpuspeclist", "memspeclimit"),
@@ -38,10 +39,11 @@ class _Conf:
         """Each with the line that lists its nodes."""
         self.settings: dict[str, str] = {}
         self._reader = reader
+        self._devices = 0
         self._node_defaults: dict[str, str] = {}
         self._default_members: Line | None = None
         self._node_sets: dict[str, Line] = {}
-        self._having: dict[str, list[str]] = defaultdict(list)
+        self._having: dict[str, list[list[str]]] = defaultdict(list)
 
     def read(self, line: Line) -> None:
         if line.key == "nodename":
@@ -78,7 +80,7 @@ class _Conf:
 
     def _node_set(self, line: Line) -> list[str]:
         with line.reading() as values:
-            having = self._having[values.get("feature", "")]
+            having = [name for names in self._having[values.get("feature", "")] for name in names]
             self._reader.count_names(len(having))
             return self._listed(values.get("nodes", "")) + having
 
@@ -97,8 +99,12 @@ class _Conf:
                 self._reader.notes.append(f"{line.place}: the key {quoted(key)} is not known")
                 del own[key]
             values = self._node_defaults | own
+            # A default's lists are read again for each line that inherits them.
+            self._reader.count_names(sum(values.get(key, "").count(",") for key in _LISTS))
             gpus = gpus_by_kind(values.get("gres", ""))
             memory_mib = _count(values, "RealMemory", 1) - _count(values, "MemSpecLimit", 0)
+            if memory_mib <= 0 and {"realmemory", "memspeclimit"} <= values.keys():
+                raise ValueError("no memory is left for jobs")
             build = gpus, _cpus(values), memory_mib, values.get("state", "")
             if values["nodename"].upper() == "DEFAULT":
                 self._node_defaults = values
@@ -106,13 +112,15 @@ class _Conf:
             names = self._reader.expand(values["nodename"])
             if len(self.nodes) + len(names) > MAX_NODES:
                 raise ValueError(f"the cluster is above the limit of {MAX_NODES:,} nodes")
+            self._devices += len(names) * sum(gpus.values())
+            if self._devices > MAX_DEVICES:
+                raise ValueError(f"the cluster is above the limit of {MAX_DEVICES:,} devices")
             for name in names:
                 if name in self.nodes:
                     raise ValueError(f"the node {quoted(name)} is listed twice")
                 self.nodes[name] = SlurmNode(name, *build, line.source, line.number)
             for feature in filter(None, values.get("features", "").split(",")):
-                self._reader.count_names(len(names))
-                self._having[feature] += names
+                self._having[feature].append(names)
 
 
 def _cpus(values: Mapping[str, str]) -> int:

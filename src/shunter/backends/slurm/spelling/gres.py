@@ -44,6 +44,6 @@ def _one(entry: str) -> Gres:
     name, *rest = entry.strip().replace(":no_consume", "").split(":")
     counted = bool(rest) and (len(rest) > 1 or bool(_COUNT.fullmatch(rest[-1])))
     types = rest[:-1] if counted else rest
-    if not name or len(types) > 1 or not all(re.fullmatch(r"\w[^()]*", each) for each in types):
+    if len(types) > 1 or not all(re.fullmatch(r"\w[^()]*", each) for each in (name, *types)):
         raise ValueError(f"{quoted(entry)} is not NAME[:TYPE][:COUNT]")
     return Gres(name, "".join(types), parse_gres_count(rest[-1]) if counted else 1)

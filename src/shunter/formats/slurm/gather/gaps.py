@@ -5,6 +5,7 @@ import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 
+from shunter.formats.slurm.inventory import CPU
 from shunter.model.cluster import Cluster
 
 NO_ACCOUNTING = (
@@ -32,10 +33,10 @@ def hidden_jobs(settings: Mapping[str, str], users: Collection[str]) -> Iterator
 def unrecorded_gpus(
     settings: Mapping[str, str], cluster: Cluster, any_job_has_one: bool
 ) -> Iterator[str]:
-    if not cluster.devices or any_job_has_one:
+    if cluster.devices.keys() <= {CPU} or any_job_has_one:
         return
     if "gres/gpu" in settings.get("accountingstoragetres", "").lower():
         cause = "though AccountingStorageTRES lists them now"
     else:
         cause = "which takes AccountingStorageTRES=gres/gpu, and holds only for later jobs"
-    yield f"the nodes have GPUs, but none is recorded for any job, {cause}; a replay leaves them idle"
+    yield f"the nodes have GPUs, but none is recorded for any job, {cause}"

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
+from shunter.backends.slurm.programs import SlurmError
 from shunter.formats.slurm.cluster_files import read_inventory
 from shunter.formats.slurm.gather import gaps
-from shunter.formats.slurm.gather.asking import NoAnswerError, ask_inventory, ask_settings
+from shunter.formats.slurm.gather.asking import ask_inventory, ask_settings
 from shunter.formats.slurm.gather.cluster_text import cluster_text
 from shunter.formats.slurm.gather.history import History
 from shunter.formats.slurm.gather.pseudonyms import Pseudonyms
@@ -53,7 +54,7 @@ class Importer:
         try:
             settings = ask_settings()
             self._take(ask_inventory(settings))
-        except NoAnswerError as error:
+        except SlurmError as error:
             conf = os.environ.get("SLURM_CONF") or settings.get("slurm_conf") or _USUAL_CONF
             if not os.access(conf, os.R_OK):
                 raise InputError(
@@ -70,11 +71,11 @@ class Importer:
         self._write_jobs(read_chunks(path), path)
 
     def ask_for_history(
-        self, history: History, progress: Callable[[int, int], None] | None
+        self, history: History, progress: Callable[[str, float], None] | None
     ) -> None:
         try:
             self._write_jobs(history.chunks(progress), "sacct")
-        except NoAnswerError as error:
+        except SlurmError as error:
             if "storage is disabled" not in str(error):
                 raise InputError(f"{error}; nothing was written") from None
             self.warnings.append(gaps.NO_ACCOUNTING)

@@ -10,7 +10,7 @@ from shunter.model.cluster import Cluster
 from shunter.model.errors import InputError
 from shunter.model.host_lists import compress_host_list, expand_host_list
 
-_FEATURE = re.compile(r"\*\d+|([^&|,()\[\]*]+)")
+_FEATURE = re.compile(r"\*\d+|([^\s&|,()\[\]*]+)")
 _REMEMBERED = 2**16
 
 
