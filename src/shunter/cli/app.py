@@ -18,10 +18,16 @@ _CLIENTS = "Use a service"
 _MODULES: dict[str, dict[str, tuple[str, ...]]] = {
     "Replay and estimate": {
         "replay": ("simulate", "compare"),
+        "plan": ("plan",),
         "importing": ("import_",),
         **{name: (name,) for name in ("generate", "interleave", "profile", "profiles", "estimate")},
     },
-    "Run jobs": {"run": ("run",), "serve": ("serve",), "check_config": ("check_config",)},
+    "Run jobs": {
+        "run": ("run",),
+        "serve": ("serve",),
+        "check_config": ("check_config",),
+        "hand_back": ("hand_back",),
+    },
     _CLIENTS: {
         "submit": ("submit",),
         "jobs": ("queue", "status", "why", "logs", "wait", "cancel", "hold", "release", "history"),

@@ -114,8 +114,8 @@ def evaluate(
         raise InputError("there is no measured speed to predict", ", ".join(map(str, paths)))
     if out:
         out.mkdir(parents=True, exist_ok=True)
-    with progress_bar() as show:
-        progress = show and (lambda done, total: show("Evaluating", done / total))
+    with progress_bar() as bar:
+        progress = (lambda done, total: bar("Evaluating", done / total)) if bar else None
         descriptions = replace(built_in_references(), measurements=[])
         predictions = predict_left_out(merge(descriptions, tables), progress)
     if out:

@@ -4,7 +4,7 @@ import gc
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -18,6 +18,7 @@ from shunter.study.options import COMPARED, Options
 if TYPE_CHECKING:
     from shunter.study.pool import Pool
     from shunter.study.replays import Replays
+    from shunter.study.trials import Result
 
 CLUSTER_HELP = "A cluster file, slurm.conf, or KIND=NODESxDEVICES,... such as v100=3x4,k80=2x8."
 POLICY_NAMES = (
@@ -96,17 +97,23 @@ def replaying(
         yield pool
 
 
+def print_account(trace: Path, cluster: str, results: Iterable["Result"], as_json: bool) -> None:
+    """How many rows were used and skipped, and what was guessed."""
+    account = dict.fromkeys(line for result in results for line in result.account)
+    print(
+        f"{trace.name} on {cluster}", *account, sep="\n", file=sys.stderr if as_json else sys.stdout
+    )
+
+
 def _print_tables(trace: Path, replays: "Replays", as_json: bool) -> None:
     from rich.console import Console
 
     from shunter.report.tables import seed_spread, summary_tables
 
-    console = Console(stderr=as_json, markup=False, highlight=False, emoji=False)
+    console = Console(markup=False, highlight=False, emoji=False)
     for name in dict.fromkeys(case.cluster for case in replays.results):
         results = {case: each for case, each in replays.results.items() if case.cluster == name}
-        account = [line for result in results.values() for line in result.account]
-        for line in (f"{trace.name} on {name}", *dict.fromkeys(account)):
-            console.print(line, soft_wrap=True)
+        print_account(trace, name, results.values(), as_json)
         if not as_json:
             console.print(*summary_tables([result.summary for result in results.values()]))
             for case in filter(replays.by_seed.__contains__, results):

@@ -22,6 +22,13 @@ _NETWORK, _FAULTS = "Network", "Faults"
 TraceArgument = Annotated[Path, typer.Argument(help="A job log: native CSV or a public format.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Write CSV files here.")]
+SitePolicy = Annotated[
+    str | None,
+    typer.Option(
+        help="The policy most like the site's own, which the others are held against.",
+        show_default="fairshare for a Slurm log, else backfill",
+    ),
+]
 Workers = Annotated[
     int | None, typer.Option(help="How many replays run at once.", show_default="one a core")
 ]

@@ -8,7 +8,7 @@ from shunter.study import tables
 from shunter.study.inputs import read_inputs
 from shunter.study.options import COMPARED, SEEDS_IN_A_STUDY, FilePath, Options
 from shunter.study.pool import Pool
-from shunter.study.replays import checked_policies, read_clusters
+from shunter.study.replays import checked_policies, checked_policy, read_clusters
 from shunter.study.study import Study, run_study
 from shunter.study.tables import Table
 
@@ -91,7 +91,7 @@ def compare(
     clusters = read_clusters([cluster] if isinstance(cluster, str | PathLike) else cluster, options)
     if not names or not clusters:
         raise InputError("name at least one policy and one cluster")
-    site_policy = checked_policies([site_policy])[0] if site_policy else None
+    site_policy = site_policy and checked_policy(site_policy)
     pool = Pool(read_inputs(trace, options), workers)
     study = run_study(pool, clusters, names, options, site_policy=site_policy, seeds=seeds)
     return Comparison(study, pool, thorough)

@@ -16,6 +16,7 @@ FilePath = str | PathLike[str]
 
 COMPARED = ("fifo", "backfill", "fairshare", "tiresias", "allox", "shunter")
 SEEDS_IN_A_STUDY = 3
+REPLAYS_IN_A_PLAN = 40
 
 _CHOICES: dict[str, type[StrEnum]] = {
     "estimates": Estimates,

@@ -25,15 +25,21 @@ class Case(NamedTuple):
     policy: str
 
 
+def checked_policy(name: str) -> str:
+    policy_named(name)
+    return name.lower()
+
+
 def checked_policies(names: Sequence[str]) -> list[str]:
-    for name in names:
-        policy_named(name)
-    return list(dict.fromkeys(name.lower() for name in names))
+    return list(dict.fromkeys(map(checked_policy, names)))
 
 
-def read_clusters(names: Sequence[FilePath], options: Options) -> dict[str, Cluster]:
+def read_clusters(
+    names: Sequence[FilePath], options: Options, on_offer: Sequence[str] = ()
+) -> dict[str, Cluster]:
     clusters = {str(name): read_cluster(str(name)) for name in names}
     kinds = {kind.lower(): None for cluster in clusters.values() for kind in cluster.devices}
+    kinds |= dict.fromkeys(map(str.lower, on_offer))
     for kind in options.speeds:
         if kind.lower() not in kinds:
             cause = f"--speeds names the kind {quoted(kind)}, which no cluster has"

@@ -1,0 +1,1 @@
+"""Which hardware to buy, and how much a better policy would spare."""

@@ -1,0 +1,173 @@
+"""Replays purchases, and smaller clusters, beside today's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import inf
+from typing import NamedTuple
+
+from shunter.formats.limits import MAX_DEVICES, MAX_NODES, MAX_NUMBER, MAX_SECONDS
+from shunter.model.cluster import Cluster
+from shunter.model.errors import InputError
+from shunter.report.metrics import Summary
+from shunter.study.options import Options, check_range
+from shunter.study.pool import Pool
+from shunter.study.purchase.hardware import Offer, Purchase, enlarged, reduced, retirements
+from shunter.study.purchase.search import Effect, Goal, Search
+from shunter.study.replays import Case
+from shunter.study.study import Study, run_study, usual_policy
+from shunter.study.trials import Failure, Trial
+
+_MOST_OFFERS = 16
+_MOST_REPLAYS = 100_000
+_MOST_GROWTH = 16
+"""Of one offer: in devices, over today's cluster."""
+
+
+class Request(NamedTuple):
+    offers: Sequence[Offer]
+    budget: float | None
+    wait_s: float | None
+    replays: int
+
+    def check(self) -> None:
+        has_goal = self.budget is not None or self.wait_s is not None
+        if self.offers and not has_goal:
+            raise InputError("--buy needs a --budget, a --wait to reach, or both")
+        if has_goal and not self.offers:
+            raise InputError("name the hardware on offer, such as --buy h100=8@250000")
+        check_range("the number of offers", len(self.offers), 0, _MOST_OFFERS)
+        check_range("--budget", self.budget, 0, MAX_NUMBER)
+        check_range("--wait", self.wait_s, 0, MAX_SECONDS)
+        check_range("--replays", self.replays, 1, _MOST_REPLAYS)
+
+
+class Tried(NamedTuple):
+    purchase: Purchase
+    price: float
+    summary: Summary
+
+
+@dataclass
+class Planning:
+    today: Study
+    """Today's cluster, under the site's policy and under `policy`."""
+    policy: str
+    request: Request
+    tried: list[Tried]
+    """Cheapest first."""
+    answer: Tried
+    meets_target: bool
+    is_exhaustive: bool
+    smaller: dict[int, Summary]
+    """Under `policy`, by the number of devices that were taken away."""
+
+    @property
+    def cluster(self) -> Cluster:
+        return self.today.replays.trials[self.today.baseline].cluster
+
+    @property
+    def site(self) -> Summary:
+        return self.today.summary(self.today.baseline)
+
+    @cached_property
+    def spare_devices(self) -> int | None:
+        """How many fewer give today's waits. None if `policy` is the site's, or waits longer."""
+        return max((n for n, each in self.smaller.items() if _keeps(self.site, each)), default=None)
+
+    @cached_property
+    def frontier(self) -> list[Tried]:
+        """Those that no cheaper purchase matches."""
+        frontier: list[Tried] = []
+        for each in self.tried:
+            if not frontier or _effect(each.summary) < _effect(frontier[-1].summary):
+                frontier.append(each)
+        return frontier
+
+
+def make_plan(
+    pool: Pool,
+    clusters: dict[str, Cluster],
+    policy: str,
+    site_policy: str | None,
+    request: Request,
+    options: Options,
+) -> Planning:
+    [(name, cluster)] = clusters.items()
+    site_policy = site_policy or usual_policy(pool.inputs.trace)
+    today = run_study(pool, clusters, [policy], options, site_policy=site_policy, seeds=1)
+    for case, message in today.replays.failures.items():
+        raise InputError(f"{case.policy} failed on today's cluster: {message}")
+    replayer, own = _Replayer(pool, policy, options), today.summary(Case(name, policy))
+    summaries = {(0,) * len(request.offers): own}
+
+    def effects(purchases: list[Purchase]) -> list[Effect]:
+        fresh = [each for each in purchases if each not in summaries]
+        larger = [enlarged(cluster, request.offers, each) for each in fresh]
+        label = f"Trying purchases ({len(summaries) - 1} done)"
+        summaries.update(zip(fresh, replayer.summaries(larger, label), strict=True))
+        return [_effect(summaries[each]) for each in purchases]
+
+    prices = [offer.price for offer in request.offers]
+    most = [_most_nodes(cluster, offer, len(prices)) for offer in request.offers]
+    goal = Goal(inf if request.budget is None else request.budget, request.wait_s)
+    search = Search(prices, most, goal, effects, request.replays)
+    best = search.run()
+    tried = {each: Tried(each, search.cost(each), summaries[each]) for each in search.tried}
+    site = today.summary(today.baseline)
+    return Planning(
+        today,
+        policy,
+        request,
+        sorted(tried.values(), key=lambda each: (each.price, _effect(each.summary))),
+        tried[best],
+        search.meets_target(best),
+        search.is_exhaustive,
+        {} if policy == site_policy else replayer.shrink(cluster, site, own),
+    )
+
+
+class _Replayer(NamedTuple):
+    pool: Pool
+    policy: str
+    options: Options
+
+    def summaries(self, clusters: Sequence[Cluster], label: str) -> list[Summary]:
+        summaries = []
+        trials = [Trial(self.policy, cluster, self.options) for cluster in clusters]
+        for cluster, outcome in zip(clusters, self.pool.run(trials, label), strict=True):
+            if isinstance(outcome, Failure):
+                sizes = ", ".join(f"{n} {kind}" for kind, n in cluster.devices.items())
+                raise InputError(f"{self.policy} failed on {sizes}: {outcome.message}")
+            summaries.append(outcome.summary)
+        return summaries
+
+    def shrink(self, cluster: Cluster, site: Summary, own: Summary) -> dict[int, Summary]:
+        """Doubles the cut until waits pass today's, and then bisects.
+
+        It begins with small cuts, since an overloaded cluster is slow to replay.
+        """
+        steps, found = retirements(cluster), {0: own}
+        kept, lost = 0, len(steps) + 1 if _keeps(site, own) else 1
+        while lost - kept > 1:
+            probe = min(max(2 * kept, len(steps) // 16, 1), (kept + lost) // 2)
+            smaller = reduced(cluster, steps[:probe])
+            [summary] = self.summaries([smaller], "Trying fewer devices")
+            found[sum(cluster.devices.values()) - sum(smaller.devices.values())] = summary
+            kept, lost = (probe, lost) if _keeps(site, summary) else (kept, probe)
+        return dict(sorted(found.items()))
+
+
+def _keeps(site: Summary, other: Summary) -> bool:
+    return other.jobs_unrunnable <= site.jobs_unrunnable and other.mean_wait_s <= site.mean_wait_s
+
+
+def _effect(summary: Summary) -> Effect:
+    return Effect(summary.jobs_unrunnable, summary.mean_wait_s)
+
+
+def _most_nodes(cluster: Cluster, offer: Offer, offers: int) -> int:
+    devices = sum(cluster.devices.values())
+    wanted = max(_MOST_GROWTH * devices // offer.devices, _MOST_GROWTH)
+    room = min((MAX_DEVICES - devices) // offer.devices, MAX_NODES - len(cluster.nodes))
+    return min(wanted, room // offers)
