@@ -16,7 +16,8 @@ test: .venv/.dev
 	$(BIN)/pytest -q -n auto --ignore tests/engines
 
 # Real packets, a real Kubernetes control plane and a real Slurm, in network namespaces of their own.
-# It needs root, iproute2 and openssl, and micromamba and Debian's apt to install the engines.
+# Also the pages, in Chromium. It needs root, iproute2, openssl and chromium, and micromamba and
+# Debian's apt to install the engines.
 test-engines: .venv/.dev .engines/kubernetes/.installed .engines/slurm/.installed
 	$(BIN)/pytest -q tests/engines
 
