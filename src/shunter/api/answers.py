@@ -63,6 +63,8 @@ class Why(Outlook):
     reason_words: str
     remedy: str
     error: str
+    site_id: str | None
+    site_words: str
 
 
 @dataclass
@@ -158,6 +160,8 @@ def why_of(job: JobView, advice: Advice | None, now_s: float) -> Why:
         reason_words=job.reason_words,
         remedy=wording.remedy(job.reason) if job.reason else "",
         error=job.error,
+        site_id=job.site_id,
+        site_words=job.site_words,
     )
 
 

@@ -41,6 +41,8 @@ class Exit(NamedTuple):
     ended_at: float
     """Unix time. It may lie long before the recovery that found it."""
     timed_out: bool = False
+    cancelled: bool = False
+    """Whether somebody ended it in the site, behind the service's back."""
 
 
 class DeviceUse(NamedTuple):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from shunter.backends.launch import Launch
 from shunter.model.cluster import Cluster
-from shunter.model.job import Config, Job
+from shunter.model.job import NO_DEVICE, Config, Job
 
 ANY_GPU = "gpu"
 ANY_CPU = "cpu"
@@ -60,6 +60,20 @@ def bind(request: JobRequest, cluster: Cluster, slot_cores: Mapping[str, int]) -
     sampled = frozenset(kind for kind, launch in launches.items() if launch.sample_command)
     packed = frozenset(each.kind for each in configs if request.pack and each.devices == 1)
     job = replace(job, configs=tuple(configs), sample_kinds=sampled, pack_kinds=packed)
+    return BoundJob(job, launches)
+
+
+def bind_to_hosts(request: JobRequest, cluster: Cluster) -> BoundJob:
+    """A site has no CPU slots: the CPU form asks for cores, one for each slot by default."""
+    options = dict(request.options)
+    cpu = options.pop(ANY_CPU, None) or (None if cluster.devices else options.get(BEST_AVAILABLE))
+    job, launches = bind(replace(request, options=options, pack=False), cluster, {})
+    if cpu and not job.elastic:
+        cores = cpu.cpu_milli or cpu.devices * 1000
+        config = Config(NO_DEVICE, (0,), cpu_milli=cores, memory_mib=cpu.memory_mib)
+        launches[NO_DEVICE] = cpu.launch
+        sampled = frozenset(kind for kind, launch in launches.items() if launch.sample_command)
+        job = replace(job, configs=(*job.configs, config), sample_kinds=sampled)
     return BoundJob(job, launches)
 
 

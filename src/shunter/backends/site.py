@@ -5,6 +5,7 @@ A job's origin is the name by which that system knows it. No two live jobs share
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from math import ceil
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from shunter.backends.base import LastingBackend
@@ -94,3 +95,26 @@ class Site(LastingBackend, Protocol):
 
     def trouble(self) -> str:
         """Why it starts nothing for now, if so."""
+
+
+class Remark(NamedTuple):
+    """What a batch system calls a job, and has to say of it."""
+
+    site_id: str | None = None
+    words: str = ""
+
+
+@runtime_checkable
+class BatchSite(Site, Protocol):
+    """A site that runs commands, not images. Its own jobs are held and cancelled there."""
+
+    only_advises: bool
+    """Then a command is only what the engine would do, and no event answers it."""
+
+    def remark(self, job_id: str) -> Remark:
+        """For a job that is enlisted."""
+
+
+def submission_token(job_id: str, job: Job) -> str:
+    """With the instant, as ids begin again in a new state folder."""
+    return f"{job_id.replace('_', '-')}-{ceil(job.submit_s * 1000) % 16**7:07x}"

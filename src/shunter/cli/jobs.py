@@ -40,13 +40,13 @@ def queue(
 def status(job: Job, as_json: AsJson = False) -> None:
     """Show one job."""
     with service() as client:
-        show(client.status(job), as_json, tables.status_lines)
+        show(client.status(_own_id(client, job)), as_json, tables.status_lines)
 
 
 def why(job: Job, as_json: AsJson = False) -> None:
     """Say why a job waits, and what would change that."""
     with service() as client:
-        show(client.why(job), as_json, tables.why_lines)
+        show(client.why(_own_id(client, job)), as_json, tables.why_lines)
 
 
 def logs(
@@ -129,6 +129,16 @@ def history(
             return
         limit = limit or (None if since or as_json else _HISTORY_SHOWN)
         show(client.history(user=user, since_s=since_s, limit=limit), as_json, tables.history_table)
+
+
+def _own_id(client: Client, job: str) -> str:
+    """`slurm:ID` names a job that has not ended by Slurm's id for it."""
+    if not job.startswith("slurm:"):
+        return job
+    for each in client.queue(forecast=False)["jobs"]:
+        if f"slurm:{each['site_id']}" == job:
+            return str(each["id"])
+    raise InputError(f"the service follows no job {as_text(job[:80])}")
 
 
 def _outcome(job: Answer) -> str:

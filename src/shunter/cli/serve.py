@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from shunter.formats.service_config import ServiceConfig
     from shunter.service.setup import Setup
 
-_BACKENDS = ("local", "kubernetes")
+_BACKENDS = ("local", "kubernetes", "slurm")
 
 
 def _option(help: str, metavar: str | None = None, **more: Any) -> Any:
@@ -33,7 +33,7 @@ def _option(help: str, metavar: str | None = None, **more: Any) -> Any:
 
 def serve(
     config: Annotated[Path | None, _option("Settings, which flags override.", "FILE")] = None,
-    backend: Annotated[str | None, _option("What runs the jobs.", "local|kubernetes")] = None,
+    backend: Annotated[str | None, _option("What runs the jobs.", "local|kubernetes|slurm")] = None,
     cluster: Annotated[
         str | None,
         _option(
@@ -103,8 +103,24 @@ def serve(
     ] = None,
     shadow: Annotated[
         bool | None,
-        typer.Option("--shadow/--no-shadow", help="Change nothing, and log what it would do."),
+        typer.Option(
+            "--shadow/--no-shadow",
+            help="Change nothing, and say what it would do. The default under Slurm.",
+        ),
     ] = None,
+    poll: Annotated[
+        float | None,
+        _option(
+            "Slurm: the longest gap between reads.", "TIME", parser=duration, show_default="5s"
+        ),
+    ] = None,
+    start_timeout: Annotated[
+        float | None,
+        _option(
+            "Slurm: then a released job is taken back.", "TIME", parser=duration, show_default="60s"
+        ),
+    ] = None,
+    partition: Annotated[str | None, _option("Slurm: where `submit` runs jobs.", "NAME")] = None,
 ) -> None:
     """Run the service in the foreground. Running jobs outlive it, and the next adopts them."""
     check_live_options("serve", alpha or 0, fairness or 0)
@@ -140,6 +156,9 @@ def serve(
         "lease_namespace": lease_namespace,
         "api_rate": api_rate,
         "shadow": shadow,
+        "poll": poll,
+        "start_timeout": start_timeout,
+        "partition": partition,
     }
     chosen = (read_service_config(config) if config else ServiceConfig()).model_copy(
         update={name: value for name, value in flags.items() if value is not None}
@@ -173,14 +192,20 @@ def setup_of(config: "ServiceConfig", state: Path, abandon_runs: bool = False) -
         raise InputError(f"there is no back end {config.backend!r}; choose {', '.join(_BACKENDS)}")
     policy = live_policy(config.policy)
     backend: Callable[[Launches], LastingBackend]
-    if config.backend == "kubernetes":
+    if config.backend != "slurm" and (config.poll or config.start_timeout or config.partition):
+        raise InputError("--poll, --start-timeout and --partition need --backend slurm")
+    if config.backend != "kubernetes" and config.kubeconfig:
+        raise InputError("--kubeconfig needs --backend kubernetes")
+    if config.backend != "local":
         from shunter.cli.serve_kubernetes import reach_kubernetes
+        from shunter.cli.serve_slurm import reach_slurm
 
-        cluster, backend = reach_kubernetes(config, state)
+        reach = reach_slurm if config.backend == "slurm" else reach_kubernetes
+        cluster, backend = reach(config, state)
         slot_cores: Mapping[str, int] = {}
         hardware_names: Mapping[str, str] = {kind: kind for kind in cluster.devices}
-    elif config.shadow or config.kubeconfig:
-        raise InputError("--shadow and --kubeconfig need --backend kubernetes")
+    elif config.shadow:
+        raise InputError("--shadow needs --backend kubernetes or slurm")
     else:
         declared = None if config.cluster is None else read_cluster(config.cluster)
         check_network_options(declared, config.routing, config.interleave)

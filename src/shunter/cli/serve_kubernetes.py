@@ -47,5 +47,5 @@ def reach_kubernetes(
         raise InputError(f"cannot list the nodes of {credentials.server}: {error}") from None
     namespace = config.lease_namespace or credentials.namespace
     allowed = frozenset(config.job_namespaces)
-    access = Access(api, config.scheduler_name, namespace, config.shadow, allowed)
+    access = Access(api, config.scheduler_name, namespace, bool(config.shadow), allowed)
     return cluster, partial(KubernetesBackend, access, state / "logs")

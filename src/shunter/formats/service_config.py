@@ -78,7 +78,11 @@ class ServiceConfig(Section):
     job_namespaces: list[Text] = Field(default_factory=list)
     """The only ones in which `submit --image` may make pods."""
     api_rate: Annotated[float, scalar(parse_number), Field(ge=1)] = 1000
-    shadow: Truth = False
+    shadow: Truth | None = None
+    """By default on under Slurm, and off under Kubernetes."""
+    poll: Annotated[float, scalar(parse_duration)] | None = None
+    start_timeout: Annotated[float, scalar(parse_duration)] | None = None
+    partition: Text | None = None
 
     @field_validator("cluster")
     @classmethod

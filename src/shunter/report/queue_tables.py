@@ -17,8 +17,10 @@ def queue_table(queue: Answer) -> str:
         return "No jobs are waiting or running."
     now_s = queue["now_s"]
     header = ("ID", "NAME", "USER", "STATE", "REQUEST", "RAN", "STARTS IN", "ENDS IN", "NOTE")
+    has_site = any(job.get("site_id") for job in jobs)
     rows = (
         (
+            *[job.get("site_id") or ""] * has_site,
             *_identity(job),
             job["request"],
             _brief(job["ran_s"]) if job["ran_s"] else "",
@@ -28,7 +30,7 @@ def queue_table(queue: Answer) -> str:
         )
         for job in jobs
     )
-    lines = [columns(header, rows), ""]
+    lines = [columns(("SLURM",) * has_site + header, rows), ""]
     tally = ", ".join(f"{count:,} {state}" for state, count in _states(jobs).items())
     lines.append(tally + ("; there are more, which --all or --user shows" if queue["more"] else ""))
     if any(job["forecast"] and job["forecast"]["withheld"] == "pending" for job in jobs):
@@ -56,6 +58,7 @@ def history_table(history: Answer) -> str:
 def status_lines(job: Answer) -> str:
     facts = {
         "id": job["id"],
+        "in Slurm": job.get("site_id"),
         "name": job["name"],
         "user": job["user"],
         "team": job["team"],
@@ -82,6 +85,8 @@ def status_lines(job: Answer) -> str:
 def why_lines(why: Answer) -> str:
     words = why["reason_words"] or why["error"]
     lines = [f"Job {why['id']} is {why['state']}" + (f": {words}" if words else "")]
+    if why.get("site_words"):
+        lines.append(f"As Slurm's job {why['site_id']}: {why['site_words']}")
     if why["remedy"]:
         lines.append(f"What would change it: {why['remedy']}")
     return "\n".join(map(as_text, [*lines, *why["advice"]]))
@@ -150,6 +155,10 @@ def _identity(job: Answer) -> tuple[str, ...]:
 
 
 def _note(job: Answer) -> str:
+    return "; ".join(filter(None, [job.get("site_words"), _own_note(job)]))
+
+
+def _own_note(job: Answer) -> str:
     if words := job["reason_words"] or job["error"]:
         return str(words)
     notes = [" ".join(job["devices"])]

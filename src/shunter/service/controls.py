@@ -54,6 +54,9 @@ class Controls:
         any_task = live[0] if live else next(self._scheduler.reads.named(job_id), None)
         if not any_task:
             raise no_such_job(job_id)
+        if live and any_task.spec.origin and self._scheduler.setup.batch_site:
+            program = "scancel" if action == "cancel" else f"scontrol {action}"
+            raise Conflict(f"job {job_id} is Slurm's; use `{program} {any_task.spec.origin}`")
         caller.must_own(any_task.spec.uid, job_id)
         self._register.log(action, job=job_id, by=caller.name)
         return [task for task in live if task.fate is not Fate.CANCELLED]

@@ -38,12 +38,16 @@ class Intake:
 
     def check(self, caller: Caller, submission: Submission) -> Spec:
         """Raises unless it could run here. The result has no number yet."""
-        if not self._setup.site and os.geteuid() not in (0, caller.uid):
+        runs_as_user = self._setup.batch_site or not self._setup.site
+        if runs_as_user and os.geteuid() not in (0, caller.uid):
             raise Forbidden("this service is not root, so it runs only its owner's jobs")
         team = team_for(caller, submission, self._setup.settings.teams)
         body, size = without_secrets(submission), len(submission.array) or 1
         spec = Spec(0, caller.uid, caller.name, team, self._register.now_s, size, body)
-        if bool(body.image) != bool(self._setup.site):
+        batch_site = self._setup.batch_site
+        if batch_site and batch_site.only_advises:
+            raise Refused("this service only advises; use sbatch, or start it with --no-shadow")
+        if bool(body.image) != bool(self._setup.site and not batch_site):
             cause = "runs no images" if body.image else "runs only images; give --image"
             raise Refused(f"this service {cause}")
         try:

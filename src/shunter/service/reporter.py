@@ -135,6 +135,8 @@ class Reporter:
         view = view_of(task, caller)
         if task.id in self._register.tasks:
             view.reason = self._reason(task)
+            if site := self._scheduler.setup.batch_site:
+                view.site_id, view.site_words = site.remark(task.id)
         if run := task.run:
             if run.start.sample is None:
                 view.ran_s += self._register.now_s - run.stay.start_s

@@ -180,6 +180,8 @@ class Runs:
         may_retry = task.retries_used < task.spec.body.retries and not exit.timed_out
         if event.outcome is Outcome.COMPLETED:
             task.fate, task.error = Fate.FINISHED, ""
+        elif exit.cancelled:
+            task.fate, task.error = Fate.CANCELLED, error
         elif may_retry and task.fate is not Fate.CANCELLED:
             task.retries_used, task.served_s, task.done = task.retries_used + 1, 0.0, None
             task.eligible_s = None

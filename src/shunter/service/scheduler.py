@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from math import inf
 
 from shunter.backends.base import DeviceUse
-from shunter.backends.site import Site
+from shunter.backends.site import BatchSite, Site
 from shunter.engine.engine import Engine
 from shunter.estimate.estimator import Estimator
 from shunter.model.events import HeldOutside
@@ -45,6 +45,7 @@ class Scheduler:
         self._visitors: Visitors | None = None
         if isinstance(self.backend, Site):
             setup.site = self.backend
+            setup.batch_site = self.backend if isinstance(self.backend, BatchSite) else None
             self._visitors = Visitors(self.backend, setup, self.register, self.reads)
         self.device_use: dict[tuple[int, int], DeviceUse] = {}
         self.unsaved = ""
@@ -92,7 +93,10 @@ class Scheduler:
             step = self.engine.step(register.now_s, events)
             register.counters.passes += 1
             register.counters.pass_s += time.perf_counter() - began_s
-            self.runs.note_step(step)
+            if (site := self.setup.batch_site) and site.only_advises:
+                register.outbox.commands += step.commands
+            else:
+                self.runs.note_step(step)
             self._wake_s = register.now_s if register.events else step.wake_s
         return self._send() if self._save() else []
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from shunter.backends.base import LastingBackend
 from shunter.backends.launch import Launches
 from shunter.backends.request import ANY_CPU, ANY_GPU, BoundJob, bind
-from shunter.backends.site import Site
+from shunter.backends.site import BatchSite, Site
 from shunter.model.cluster import Cluster
 from shunter.model.job import NO_DEVICE, Job
 from shunter.model.reasons import QuotaReason, Reason
@@ -39,6 +39,8 @@ class Setup:
     """For a site to publish, given the time."""
     site: Site | None = field(default=None, init=False)
     """The back end, once it is made, if it is one."""
+    batch_site: BatchSite | None = field(default=None, init=False)
+    """Likewise."""
 
     def bind(self, spec: Spec) -> BoundJob:
         request = request_of(spec)

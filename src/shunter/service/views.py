@@ -60,6 +60,10 @@ class JobView:
     """This and the next two are added by the API."""
     reason_words: str = ""
     forecast: Forecast | None = None
+    site_id: str | None = None
+    """What Slurm calls it."""
+    site_words: str = ""
+    """Slurm's own reason, and in shadow mode what Shunter would do."""
 
 
 @dataclass(slots=True)

@@ -16,7 +16,7 @@ from shunter.backends.kubernetes.lease import Lease
 from shunter.backends.kubernetes.link import Link
 from shunter.backends.kubernetes.mirror import Mirror, view_node, view_storage
 from shunter.backends.kubernetes.newsroom import Newsroom
-from shunter.backends.kubernetes.objects.fleet import Fleet, mask_of
+from shunter.backends.kubernetes.objects.fleet import Fleet
 from shunter.backends.kubernetes.offers import Offers
 from shunter.backends.kubernetes.pod_logs import PodLogs
 from shunter.backends.kubernetes.pod_run import PodRun
@@ -25,6 +25,7 @@ from shunter.backends.kubernetes.sweeper import Sweeper
 from shunter.backends.kubernetes.watch import pages
 from shunter.backends.kubernetes.writes import ShadowWrites, Writes
 from shunter.backends.launch import Launches, User
+from shunter.backends.masks import mask_of
 from shunter.backends.request import BoundJob, JobRequest
 from shunter.backends.site import News
 from shunter.model.cluster import Cluster

@@ -6,7 +6,6 @@ They are made unbound, and then bound as any others are: admission may add to wh
 import time
 from dataclasses import dataclass, replace
 from functools import partial
-from math import ceil
 from typing import BinaryIO
 
 from shunter.backends.kubernetes.gangs import PATIENCE_S, Gangs
@@ -25,10 +24,11 @@ from shunter.backends.kubernetes.reports import hear_lines
 from shunter.backends.kubernetes.sweeper import Sweeper
 from shunter.backends.kubernetes.writes import Failure, Writes
 from shunter.backends.launch import Launches
-from shunter.backends.request import ANY_CPU, BEST_AVAILABLE, BoundJob, JobRequest, bind
+from shunter.backends.request import BoundJob, JobRequest, bind_to_hosts
+from shunter.backends.site import submission_token
 from shunter.model.errors import InputError
 from shunter.model.events import Outcome
-from shunter.model.job import NO_DEVICE, Config, Job
+from shunter.model.job import Job
 from shunter.model.traffic import Cadence
 
 _UNSTORED = "0"
@@ -38,31 +38,23 @@ _LOOK_WHILE_STOPPING_S = 0.25
 
 
 def bind_image(request: JobRequest, fleet: Fleet, allowed: frozenset[str]) -> BoundJob:
-    """There are no CPU slots here: the CPU form asks for cores, one for each slot by default."""
     # Stored jobs are bound again after a restart, and the list may have shrunk since.
     if request.job.id == _UNSTORED and (bar := _bar(request.job.team or "default", allowed)):
         raise InputError(bar)
-    options = dict(request.options)
-    cpu = options.pop(ANY_CPU, None) or (None if fleet.kinds else options.get(BEST_AVAILABLE))
-    job, launches = bind(replace(request, options=options, pack=False), fleet.cluster, {})
+    job, launches = bind_to_hosts(request, fleet.cluster)
     configs = list(job.configs)
     # As for any pod, a slice is no stand-in for a whole GPU unless it is named.
     slices = {kind for pools in fleet.kinds.values() for kind in pools if not pools[kind].is_whole}
-    if any(each.kind not in slices for each in configs):
-        configs = [each for each in configs if each.kind in options or each.kind not in slices]
-    if cpu and not job.elastic:
-        cores = cpu.cpu_milli or cpu.devices * 1000
-        configs.append(Config(NO_DEVICE, (0,), cpu_milli=cores, memory_mib=cpu.memory_mib))
-        launches[NO_DEVICE] = cpu.launch
+    if any(each.devices and each.kind not in slices for each in configs):
+        unnamed = slices - request.options.keys()
+        configs = [each for each in configs if each.kind not in unnamed]
     open_to = (each._replace(eligible=image_eligibility(fleet, each.kind)) for each in configs)
     sampled = frozenset(each.kind for each in configs if launches[each.kind].sample_command)
     return BoundJob(replace(job, configs=tuple(open_to), sample_kinds=sampled), launches)
 
 
 def origin_of(job_id: str, job: Job) -> str:
-    """With the instant, as ids begin again in a new state folder."""
-    token = f"{job_id.replace('_', '-')}-{ceil(job.submit_s * 1000) % 16**7:07x}"
-    return submission_origin(job.team or "default", token)
+    return submission_origin(job.team or "default", submission_token(job_id, job))
 
 
 @dataclass(slots=True)

@@ -6,12 +6,12 @@ from math import ceil
 
 from shunter.backends.kubernetes.gang_sizes import UNREAD, GangSizes
 from shunter.backends.kubernetes.mirror import Mirror
-from shunter.backends.kubernetes.objects.fleet import Closure
 from shunter.backends.kubernetes.objects.layouts import Layout
 from shunter.backends.kubernetes.objects.pods import Demand, PodInfo
 from shunter.backends.kubernetes.objects.shapes import Shape, job_of, shape_of
 from shunter.backends.kubernetes.pod_run import PodRun
 from shunter.backends.kubernetes.pod_view import Pod
+from shunter.backends.masks import Closure
 from shunter.backends.site import OutsideJob
 from shunter.model.job import NO_DEVICE, Config
 from shunter.state.bits import members

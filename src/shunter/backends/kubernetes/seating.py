@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 
 from shunter.backends.kubernetes.mirror import Mirror
-from shunter.backends.kubernetes.objects.fleet import narrow
 from shunter.backends.kubernetes.objects.occupancy import REPELLED
 from shunter.backends.kubernetes.objects.quantities import CPU, MEMORY, MIB
 from shunter.backends.kubernetes.pod_run import PodRun
 from shunter.backends.kubernetes.pod_view import Pod
+from shunter.backends.masks import narrow
 from shunter.backends.site import Seated
 from shunter.model.cluster import Slot
 from shunter.model.events import HeldOutside

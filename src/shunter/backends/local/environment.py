@@ -1,6 +1,7 @@
 """The variables that tell a run what it has been given."""
 
 import os
+from collections.abc import Mapping
 from math import ceil
 from pathlib import Path
 from typing import NamedTuple
@@ -57,6 +58,11 @@ def pinned_cores(slot: Slot, machine: Machine) -> list[int]:
     return sorted({core for each in machine.devices_at((slot,)) for core in each.cores})
 
 
+def inheritable(base: Mapping[str, str]) -> dict[str, str]:
+    dropped = _OUTER_RANKS | RESERVED
+    return {name: value for name, value in base.items() if name not in dropped}
+
+
 def environment(
     start: Start,
     node_rank: int,
@@ -69,9 +75,8 @@ def environment(
     """For the run's command on one of its nodes."""
     slot = start.placement[node_rank]
     base = os.environ if launch.base_env is None else launch.base_env
-    inherited = {name: value for name, value in base.items() if name not in _OUTER_RANKS}
     # Python would otherwise hold back its output until a block is full, and lose it if killed.
-    env = {"PYTHONUNBUFFERED": "1", **inherited, "PWD": str(launch.workdir.absolute())}
+    env = {"PYTHONUNBUFFERED": "1", **inheritable(base), "PWD": str(launch.workdir.absolute())}
     if threads := len(pinned_cores(slot, machine)) or ceil(start.config.cpu_milli / 1000):
         env |= dict.fromkeys(_THREAD_COUNTS, str(threads))
     if slot_kind := machine.slot_kinds.get(start.config.kind):

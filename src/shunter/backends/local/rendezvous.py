@@ -11,7 +11,7 @@ from shunter.model.commands import Start
 
 LOOPBACK = "127.0.0.1"
 
-_PORTS = range(20_000, 29_400)
+PORTS = range(20_000, 29_400)
 """Below torchrun's own defaults, and below the ports that Linux hands to outgoing connections."""
 _TRIES = 100
 
@@ -44,7 +44,7 @@ class Rendezvous(NamedTuple):
 
 def free_port(taken: Container[int]) -> int:
     """At random, so that two schedulers on one machine seldom want the same. Raises OSError."""
-    for port in random.sample(_PORTS, _TRIES):
+    for port in random.sample(PORTS, _TRIES):
         if port not in taken:
             with socket.socket() as probe, suppress(OSError):
                 probe.bind((LOOPBACK, port))

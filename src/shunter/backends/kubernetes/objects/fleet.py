@@ -1,20 +1,17 @@
 """The nodes as one cluster, and the masks of those that a pod's rules leave to it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
 from shunter.backends.kubernetes.objects.constraints import Constraints, Requirement, Selector
 from shunter.backends.kubernetes.objects.devices import Pool
 from shunter.backends.kubernetes.objects.nodes import NodeInfo, Taint
 from shunter.backends.kubernetes.objects.topology import read_fabric
+from shunter.backends.masks import Closure, mask_of
 from shunter.model.cluster import Cluster
 
-Closure = tuple[int, str]
-"""A mask of nodes that are closed to a pod, and why, as in "with the taint a=b:NoSchedule"."""
-
 _REMEMBERED = 4096
-_CAUSES_NAMED = 4
 
 
 class Fleet:
@@ -71,19 +68,3 @@ class Fleet:
 
     def _find_meeting(self, requirement: Requirement) -> int:
         return mask_of(map(requirement.holds, self.nodes))
-
-
-def mask_of(flags: Iterable[bool]) -> int:
-    return sum(1 << index for index, flag in enumerate(flags) if flag)
-
-
-def narrow(nodes: int, closures: Iterable[Closure]) -> tuple[int, str]:
-    """Those of these nodes that stay open, and why not the others. Each counts once."""
-    causes = []
-    for closed, cause in closures:
-        if count := (nodes & closed).bit_count():
-            causes.append(f"{count:,} node{'s' * (count > 1)} {cause}")
-            nodes &= ~closed
-    if more := len(causes[_CAUSES_NAMED:]):
-        causes[_CAUSES_NAMED:] = [f"and {more} more"]
-    return nodes, "; ".join(causes)

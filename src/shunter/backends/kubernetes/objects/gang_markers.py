@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from shunter.backends.declarations import whole_number
 from shunter.backends.kubernetes.objects import Json
-from shunter.backends.kubernetes.objects.annotations import Declared, whole_number
+from shunter.backends.kubernetes.objects.annotations import Declared
 
 _KUEUE, _JOBSET = "kueue.x-k8s.io/", "jobset.sigs.k8s.io/"
 _KUBEFLOW, _BATCH = "training.kubeflow.org/", "batch.kubernetes.io/"

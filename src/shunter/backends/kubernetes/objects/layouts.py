@@ -12,10 +12,11 @@ from itertools import chain, combinations
 from typing import NamedTuple
 
 from shunter.backends.kubernetes.objects.devices import is_device
-from shunter.backends.kubernetes.objects.fleet import Closure, Fleet, narrow
+from shunter.backends.kubernetes.objects.fleet import Fleet
 from shunter.backends.kubernetes.objects.occupancy import core_counts
 from shunter.backends.kubernetes.objects.pods import Demand
 from shunter.backends.kubernetes.objects.quantities import CPU, MEMORY, MIB
+from shunter.backends.masks import Closure, narrow
 from shunter.model.job import ANY_NODE, NO_DEVICE, Config, Eligibility
 from shunter.state.bits import members
 

@@ -11,9 +11,10 @@ from math import ceil
 from shunter.backends.kubernetes.objects import Json
 from shunter.backends.kubernetes.objects.annotations import CADENCE, PREFIX
 from shunter.backends.kubernetes.objects.constraints import read_constraints
-from shunter.backends.kubernetes.objects.fleet import Fleet, narrow
+from shunter.backends.kubernetes.objects.fleet import Fleet
 from shunter.backends.launch import Launch
 from shunter.backends.local.rendezvous import LOOPBACK, Rendezvous
+from shunter.backends.masks import narrow
 from shunter.backends.run_variables import run_variables
 from shunter.model.commands import Start
 from shunter.model.job import Eligibility

@@ -4,11 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from shunter.backends.kubernetes.objects.devices import is_device
-from shunter.backends.kubernetes.objects.fleet import Closure, Fleet, mask_of
+from shunter.backends.kubernetes.objects.fleet import Fleet
 from shunter.backends.kubernetes.objects.nodes import NodeInfo
 from shunter.backends.kubernetes.objects.pods import Demand
 from shunter.backends.kubernetes.objects.quantities import CPU, MEMORY
 from shunter.backends.kubernetes.objects.requests import HostPort
+from shunter.backends.masks import Closure, mask_of
 
 REPELLED = "closed by another pod's anti-affinity"
 

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from shunter.backends.kubernetes.objects.fleet import Closure, Fleet, narrow
+from shunter.backends.kubernetes.objects.fleet import Fleet
 from shunter.backends.kubernetes.objects.layouts import Layout, closures_of, devices_of, lay_out
 from shunter.backends.kubernetes.objects.occupancy import REPELLED, Occupancy
 from shunter.backends.kubernetes.objects.pods import Demand, PodInfo
+from shunter.backends.masks import Closure, narrow
 from shunter.model.cluster import Placement
 from shunter.model.job import NO_DEVICE, Config, Job
 from shunter.state.bits import members

@@ -1,0 +1,105 @@
+"""The commands that change a job. After any one of a series, the job's own fields say what is due.
+
+None of them lays or lifts Slurm's hold.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from signal import Signals
+
+from shunter.backends.slurm.comments import LONGEST_COMMENT, Comment, Stage
+from shunter.backends.slurm.entries import PARKED_UNTIL, Entry
+from shunter.backends.slurm.programs import Call
+
+EXITS = ("COMPLETED", "FAILED")
+"""The states of a job whose script has ended by itself."""
+
+Series = list[Call]
+"""It ends at its first failure."""
+
+
+def park(entry: Entry) -> Series:
+    """Keep a waiting job from starting, with its original request."""
+    entry = entry._replace(id=entry.row)
+    assert entry.comment
+    comment = entry.comment
+    series = [] if entry.is_parked else [_update(entry, f"StartTime={PARKED_UNTIL}")]
+    if comment.original:
+        series.append(_update(entry, *comment.original))
+    return series + ([_note(entry, Comment(comment.own))] if comment.stage else [])
+
+
+def place(entry: Entry, nodes: Sequence[str], types: Mapping[str, tuple[str, str]]) -> Series:
+    """For a job that is parked and untouched. Raises ValueError."""
+    assert entry.comment
+    fields = {"ReqNodeList": (entry.request.required, ",".join(nodes)), **types}
+    original = tuple(f"{field}={before}" for field, (before, _) in fields.items())
+    comment = Comment(entry.comment.own, Stage.PLACED, original)
+    if len(str(comment._replace(stage=Stage.SIGNALLED)).encode()) > LONGEST_COMMENT:
+        raise ValueError("its comment has no room for its original request")
+    chosen = (f"{field}={after}" for field, (_, after) in fields.items())
+    return [_note(entry, comment), _update(entry, *chosen)]
+
+
+def release(entry: Entry) -> Series:
+    return [_update(entry, "StartTime=now")]
+
+
+def leave(entry: Entry, cause: str) -> Series:
+    """Give a job to Slurm for good. It is empty once that is done."""
+    entry = entry._replace(id=entry.row)
+    assert entry.comment
+    before, series = entry.comment, []
+    left = before if before.stage is Stage.LEFT else before._replace(stage=Stage.LEFT, cause=cause)
+    if len(str(left).encode()) > LONGEST_COMMENT:
+        left = left._replace(cause="")
+    if left != before and len(str(left).encode()) <= LONGEST_COMMENT:
+        # First, so that a service that still runs lets go of it.
+        series.append(_note(entry, left))
+    if entry.is_pending and left.original:
+        series += [_update(entry, *left.original), _note(entry, left._replace(original=()))]
+    return series + (release(entry) if entry.is_parked else [])
+
+
+def warn(entry: Entry, signal: Signals) -> Series:
+    assert entry.comment
+    noted = _note(entry, entry.comment._replace(stage=Stage.SIGNALLED))
+    return [noted, *send_signal(entry, signal, whole_tree=True)]
+
+
+def requeue(entry: Entry) -> Series:
+    """Slurm then keeps it from starting for a while, in which it is parked."""
+    assert entry.comment
+    if entry.is_signalled:
+        return [Call(("scontrol", "requeue", entry.id))]
+    noted = (
+        [] if entry.comment.stage else [_note(entry, entry.comment._replace(stage=Stage.PLACED))]
+    )
+    # A job that has just finished by itself must not run again.
+    return [*noted, Call(("scontrol", "requeue", "Incomplete", entry.id))]
+
+
+def awaits_requeue(entry: Entry) -> bool:
+    """It has exited on the signal, and so has not finished its work."""
+    return entry.is_signalled and entry.state in EXITS
+
+
+def send_signal(entry: Entry, signal: int, whole_tree: bool) -> Series:
+    recipients = "--full" if whole_tree else "--batch"
+    return [Call(("scancel", recipients, f"--signal={int(signal)}", entry.id))]
+
+
+def cancel(entry: Entry) -> Series:
+    only_pending = ("--state=PENDING",) if entry.is_pending else ()
+    return [Call(("scancel", *only_pending, entry.id))]
+
+
+def _note(entry: Entry, comment: Comment) -> Call:
+    return _update(entry, f"Comment={comment}")
+
+
+def _update(entry: Entry, *fields: str) -> Call:
+    # As the owner: an admin's update would exempt the job from limits, and the owner can write
+    # the note from which these fields may come.
+    owner = () if entry.uid == os.geteuid() else (f"--uid={entry.uid}",)
+    return Call(("scontrol", *owner, "update", f"JobId={entry.id}", *fields))

@@ -1,0 +1,110 @@
+"""A job's comment: its owner's options, then Shunter's note of what it has changed.
+
+`shunter preemptible kinds=a100,v100; placed ReqNodeList= Gres=gpu:a100:2`
+
+The note holds the original request, so that anyone can give the job back without a store.
+"""
+
+import re
+from collections.abc import Callable
+from enum import StrEnum
+from functools import lru_cache
+from signal import Signals
+from typing import Any, NamedTuple
+
+from shunter.backends import declarations
+from shunter.backends.launch import DEFAULT_GRACE_S, parse_signal
+from shunter.model.errors import quoted
+
+SUBMITTED = "shunter-run"
+"""Begins the comment of a run that the service has submitted itself."""
+
+LONGEST_COMMENT = 1024
+_OPTED_IN = re.compile(r"(shunter(?:\s[^;]*)?)(?:;(.*))?", re.DOTALL)
+_NOTE = re.compile(
+    r" (placed|signalled|left)((?: (?:ReqNodeList|Gres|TresPerJob)=[\w.,:/\[\]-]*)*)(?: \((.*)\))?"
+)
+_LONGEST_CAUSE = 200
+
+
+class Stage(StrEnum):
+    UNTOUCHED = ""
+    PLACED = "placed"
+    SIGNALLED = "signalled"
+    """It is being preempted, so an exit is no end."""
+    LEFT = "left"
+    """To Slurm, for good."""
+
+
+class Comment(NamedTuple):
+    own: str
+    """What the owner wrote."""
+    stage: Stage = Stage.UNTOUCHED
+    original: tuple[str, ...] = ()
+    """The `Field=value` words that undo a placement."""
+    cause: str = ""
+    """Why it is left to Slurm."""
+
+    def __str__(self) -> str:
+        if not self.stage:
+            return self.own
+        cause = f" ({' '.join(self.cause.split())[:_LONGEST_CAUSE]})" if self.cause else ""
+        return " ".join([f"{self.own};", self.stage, *self.original]) + cause
+
+    def was(self, field: str) -> str | None:
+        values = (word.partition("=") for word in self.original)
+        return next((value for name, _, value in values if name == field), None)
+
+
+class Options(NamedTuple):
+    preemptible: bool = False
+    kinds: frozenset[str] = frozenset()
+    signal: Signals | None = None
+    grace: float = DEFAULT_GRACE_S
+    priority: int = 0
+    model: str | None = None
+    batch_size: int | None = None
+    steps: int | None = None
+
+
+def read_comment(text: str) -> Comment | None:
+    """None unless the job has opted in. Text after a semicolon that is no note is the owner's."""
+    if not _OPTED_IN.fullmatch(text):
+        return None
+    own, _, tail = text.partition(";")
+    if note := _NOTE.fullmatch(tail):
+        return Comment(own, Stage(note[1]), tuple(note[2].split()), note[3] or "")
+    return Comment(own, Stage.LEFT, cause="its comment has a semicolon") if tail else Comment(own)
+
+
+@lru_cache(maxsize=4096)
+def read_options(own: str) -> Options:
+    """Raises ValueError with the cause."""
+    values: dict[str, Any] = {}
+    for word in own.split()[1:]:
+        name, _, text = ("preemptible=true" if word == "preemptible" else word).partition("=")
+        if name not in _PARSERS:
+            raise ValueError(f"{quoted(name)} in its comment is none of {', '.join(_PARSERS)}")
+        try:
+            values[name.replace("-", "_")] = _PARSERS[name](text)
+        except ValueError as error:
+            raise ValueError(f"{quoted(word)} in its comment: {error}") from None
+    return Options(**values)
+
+
+def _priority(text: str) -> int:
+    if not re.fullmatch(r"-?[0-9]{1,6}", text):
+        raise ValueError("is not a whole number of up to six digits")
+    return int(text)
+
+
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    "preemptible": declarations.parse_truth,
+    "kinds": declarations.parse_kinds,
+    "signal": parse_signal,
+    "grace": declarations.parse_seconds,
+    "priority": _priority,
+    "model": declarations.parse_model,
+    "batch-size": declarations.whole_number,
+    "steps": declarations.whole_number,
+}

@@ -1,0 +1,128 @@
+"""Describes Slurm's jobs to the service, with what keeps each from the engine."""
+
+import time
+from functools import lru_cache
+from typing import NamedTuple
+
+from shunter.backends.site import OutsideJob
+from shunter.backends.slurm.comments import Options, Stage, read_options
+from shunter.backends.slurm.entries import Entry, Request
+from shunter.backends.slurm.fleet import Fleet
+from shunter.backends.slurm.shapes import as_submitted, configs_of, needs_of, retyped
+from shunter.backends.training import Training
+from shunter.model.job import Config, Job
+
+_MOST_TAKE_BACKS = 5
+_FIRST_PAUSE_S = 2.0
+_CLOCK_SKEW_S = 2.0
+_LIMITS = ("QOS", "Assoc", "Max", "Partition", "InvalidAccount", "InvalidQOS", "AccountNotAllowed")
+"""How Slurm's reasons begin when one of its own rules is what keeps a job waiting."""
+
+
+class Shape(NamedTuple):
+    configs: tuple[Config, ...] = ()
+    options: Options = Options()
+    cause: str = ""
+    """Why it is for Slurm alone to place."""
+
+
+class _Setback(NamedTuple):
+    times: int
+    until_s: float
+    cause: str
+
+
+class Offers:
+    def __init__(self, steers: bool) -> None:
+        self._steers = steers
+        self._setbacks: dict[str, _Setback] = {}
+
+    def shape(self, entry: Entry, fleet: Fleet) -> Shape:
+        comment = entry.comment
+        shape = _shape(as_submitted(entry.request, comment), comment.own if comment else "", fleet)
+        return shape._replace(cause=cause) if (cause := self._bar(entry, shape)) else shape
+
+    def describe(self, entry: Entry, fleet: Fleet) -> OutsideJob:
+        configs, options, cause = self.shape(entry, fleet)
+        may_stop = entry.may_requeue and (entry.is_steered or not self._steers)
+        training = Training(options.batch_size, options.steps)
+        batch_size, steps = training.in_core_terms(configs[0].devices if configs else 1)
+        job = Job(
+            "",
+            entry.submit_s,
+            configs,
+            user=entry.user,
+            priority=0 if cause else options.priority,
+            time_limit_s=entry.time_limit_s,
+            preemptible=options.preemptible and may_stop and not cause,
+            model=options.model,
+            batch_size=batch_size,
+            steps=steps,
+        )
+        obstacle = f"left to Slurm, as {cause}" if cause else self.obstacle(entry)
+        request = _request_text(as_submitted(entry.request, entry.comment), options.kinds)
+        return OutsideJob(entry.name, job, request, obstacle if entry.is_pending else "")
+
+    def obstacle(self, entry: Entry) -> str:
+        """One that may pass."""
+        if entry.is_held:
+            return f"somebody has held it in Slurm, until `scontrol release {entry.id}`"
+        if entry.dependency:
+            return f"it depends on {entry.dependency[:200]} in Slurm"
+        if has_own_begin(entry):
+            return "its begin time has not come"
+        if not self._steers and entry.reason.startswith(_LIMITS):
+            return "one of Slurm's limits applies to it"
+        setback = self._setbacks.get(entry.id)
+        if setback and time.monotonic() < setback.until_s:
+            return f"taken back, to be tried again shortly: {setback.cause}"
+        return ""
+
+    def note_setback(self, origin: str, cause: str) -> None:
+        times = self._setbacks[origin].times + 1 if origin in self._setbacks else 1
+        until_s = time.monotonic() + _FIRST_PAUSE_S * 2 ** (times - 1)
+        self._setbacks[origin] = _Setback(times, until_s, cause)
+
+    def forgive(self, origin: str) -> None:
+        self._setbacks.pop(origin, None)
+
+    def _bar(self, entry: Entry, shape: Shape) -> str:
+        if self._steers and entry.comment and entry.comment.stage is Stage.LEFT:
+            return entry.comment.cause or "its comment says so"
+        if "+" in entry.id:
+            return "it is part of a heterogeneous job"
+        if entry.is_throttled:
+            return "its array has a throttle"
+        if shape.options.priority > 0 and entry.uid != 0:
+            return "only root's jobs may have a priority above 0"
+        setback = self._setbacks.get(entry.id)
+        if setback and setback.times >= _MOST_TAKE_BACKS:
+            return f"it did not start in {setback.times} tries: {setback.cause}"
+        return ""
+
+
+def has_own_begin(entry: Entry) -> bool:
+    """A job with Shunter's note has the begin time that a requeue gave it."""
+    if entry.is_parked or (entry.is_steered and entry.comment and entry.comment.stage):
+        return False
+    return entry.begin_s > time.time() + _CLOCK_SKEW_S
+
+
+@lru_cache(maxsize=4096)
+def _shape(request: Request, own_comment: str, fleet: Fleet) -> Shape:
+    try:
+        options = read_options(own_comment)
+        configs = configs_of(request, options.kinds, fleet)
+        for config in configs:
+            retyped(request, config.kind, fleet.is_mixed(config.kind, config.eligible.nodes))
+    except ValueError as error:
+        return Shape(cause=str(error))
+    return Shape(configs, options)
+
+
+def _request_text(request: Request, kinds: frozenset[str]) -> str:
+    try:
+        total, kind = needs_of(request).gpus
+    except ValueError:
+        return "gpu"
+    return "|".join(f"{each}:{total}" for each in sorted(kinds) or [kind or "gpu"])

@@ -1,0 +1,173 @@
+"""What a Slurm job asks for, as configurations that honour all of it, or why that cannot be."""
+
+import re
+from math import ceil, inf
+from typing import NamedTuple
+
+from shunter.backends.masks import Closure, narrow
+from shunter.backends.slurm.comments import Comment
+from shunter.backends.slurm.entries import Request
+from shunter.backends.slurm.fleet import Fleet, names_in
+from shunter.backends.slurm.spelling.gres import parse_gres
+from shunter.model.errors import quoted
+from shunter.model.job import Config, Eligibility
+from shunter.state.bits import members
+
+_GPU = re.compile(r"(?<![^,])(?:gres[:/])?gpu(?:[:=][^,]*)?(?![^,])")
+_MEMORY = re.compile(r"(?<![^,])mem=([0-9.]+)([KMGTP]?)")
+
+
+class Gpus(NamedTuple):
+    total: int
+    kind: str
+    """Empty for any."""
+
+
+class Needs(NamedTuple):
+    gpus: Gpus
+    nodes: int
+    cpu_milli: int
+    """On each node, as is the memory."""
+    memory_mib: int
+
+
+def needs_of(request: Request) -> Needs:
+    """Raises ValueError."""
+    nodes = max(int(request.nodes.partition("-")[0] or 1), 1)
+    memory = _MEMORY.search(request.tres)
+    memory_mib = float(memory[1]) * 1024 ** ("KMGTP".index(memory[2] or "M") - 1) if memory else 0
+    cpus = ceil(int(request.cpus or 1) / nodes)
+    return Needs(_gpus(request, nodes), nodes, cpus * 1000, ceil(memory_mib / nodes))
+
+
+def asks_for_gpus(request: Request) -> bool:
+    asked = request.per_job, request.per_node, request.per_task, request.per_socket
+    return any(text and _GPU.search(text) for text in asked)
+
+
+def as_submitted(request: Request, comment: Comment | None) -> Request:
+    if not comment or not comment.original:
+        return request
+    fields = {"required": "ReqNodeList", "per_node": "Gres", "per_job": "TresPerJob"}
+    before = {name: comment.was(field) for name, field in fields.items()}
+    return request._replace(**{name: text for name, text in before.items() if text is not None})
+
+
+def configs_of(request: Request, kinds: frozenset[str], fleet: Fleet) -> tuple[Config, ...]:
+    """Raises ValueError with the cause if Slurm alone can place it. `kinds` replace its type."""
+    if cause := _unsupported(request):
+        raise ValueError(cause)
+    needs = needs_of(request)
+    if not needs.gpus.total:
+        raise ValueError("it asks for no GPU")
+    if needs.gpus.total % needs.nodes:
+        raise ValueError(f"its {needs.gpus.total} GPUs do not divide among {needs.nodes} nodes")
+    if needs.nodes > 1 and "," in request.partitions:
+        raise ValueError("it needs several nodes, and names several partitions")
+    if request.required and len(names_in(request.required)) != needs.nodes:
+        raise ValueError("its node list is not as long as its count of nodes")
+    closures, configs, causes = _closures(request, fleet), [], []
+    wanted = kinds or {needs.gpus.kind.lower()} - {""}
+    for kind in (each for each in fleet.kinds if not wanted or each.lower() in wanted):
+        nodes, cause = narrow(fleet.kinds[kind], closures)
+        config = _config(request, needs, kind, Eligibility(nodes, cause), fleet)
+        if fleet.cluster.can_host(config):
+            configs.append(config)
+        causes.append(cause)
+    if not configs:
+        each = needs.gpus.total // needs.nodes
+        what = f"{needs.nodes} x {each} GPUs of {'|'.join(sorted(wanted)) or 'one type'}"
+        raise ValueError("; ".join([f"no nodes can give it {what}", *filter(None, causes)]))
+    return tuple(configs)
+
+
+def retyped(request: Request, kind: str, is_mixed: bool) -> dict[str, tuple[str, str]]:
+    """By field, the present value and one that names the kind, unless the nodes settle that.
+
+    Raises ValueError.
+    """
+    named = needs_of(request).gpus.kind
+    if named == kind or not (named or is_mixed):
+        return {}
+    if _GPU.search(request.per_task) or _GPU.search(request.per_socket):
+        raise ValueError("the type of GPUs for each task cannot be changed")
+    changes = {}
+    for field, text in (("Gres", request.per_node), ("TresPerJob", request.per_job)):
+        if match := _GPU.search(text):
+            new = text.replace(match[0], f"gres/gpu:{kind}:{_one(match[0]).total}")
+            changes[field] = _as_taken(field, text), _as_taken(field, new)
+    return changes
+
+
+def _as_taken(field: str, text: str) -> str:
+    text = text.replace("=", ":")
+    return re.sub("gres[:/]", "", text) if field == "Gres" else text
+
+
+def _one(text: str) -> Gpus:
+    gres = parse_gres(re.sub("^gres[:/]", "", text).replace("=", ":"))[0]
+    return Gpus(gres.amount, gres.type)
+
+
+def _gpus(request: Request, nodes: int) -> Gpus:
+    tasks = max(int(request.tasks or 1), 1)
+    asked = request.per_job, request.per_node, request.per_task, request.per_socket
+    for text, times in zip(asked, (1, nodes, tasks, nodes), strict=True):
+        if found := [_one(each) for each in _GPU.findall(text)]:
+            return Gpus(times * sum(each.total for each in found), found[0].kind)
+    return Gpus(0, "")
+
+
+def _unsupported(request: Request) -> str:
+    asked = request.per_job, request.per_node, request.per_task
+    others = re.search(r"gres[:/]", ",".join(_GPU.sub("", text) for text in asked))
+    causes = {
+        "it runs in a reservation": request.reservation,
+        "it needs licences": request.licenses,
+        "it has a deadline": request.deadline,
+        "it needs contiguous nodes": request.contiguous == "1",
+        "it asks for GPUs by socket": request.per_socket,
+        "it asks for several types of GPU": any(_GPU.findall(text)[1:] for text in asked),
+        "it asks for generic resources other than GPUs": others,
+        "it shares nodes only with its own user or group": request.oversubscribe in ("USER", "MCS"),
+    }
+    return next((cause for cause, applies in causes.items() if applies), "")
+
+
+def _closures(request: Request, fleet: Fleet) -> list[Closure]:
+    inside = 0
+    for name in request.partitions.split(","):
+        inside |= fleet.partitions.get(name, 0)
+    closures = [
+        (~inside, f"not in an open partition among {request.partitions}"),
+        (fleet.mask(request.excluded), "that it excludes"),
+    ]
+    if request.required:
+        closures.append((~fleet.mask(request.required), "not in its node list"))
+    if request.features:
+        closures.append((~_featuring(request.features, fleet), f"without {request.features}"))
+    return closures
+
+
+def _featuring(constraint: str, fleet: Fleet) -> int:
+    """Only a plain AND or a plain OR: Slurm gives the other forms meanings for the whole job."""
+    if not re.fullmatch(r"[\w.:=-]+(([&,][\w.:=-]+)*|(\|[\w.:=-]+)*)", constraint):
+        raise ValueError(f"its constraint {quoted(constraint)} is not a plain AND or a plain OR")
+    first, *others = (fleet.features.get(name, 0) for name in re.split("[&,|]", constraint))
+    for nodes in others:
+        first = first | nodes if "|" in constraint else first & nodes
+    return first
+
+
+def _config(request: Request, needs: Needs, kind: str, nodes: Eligibility, fleet: Fleet) -> Config:
+    cpu_milli, memory_mib = needs.cpu_milli, needs.memory_mib
+    hosts = [fleet.cluster.nodes[index] for index in members(nodes.nodes)]
+    if hosts and request.oversubscribe == "NO":
+        # This is how Slurm shows --exclusive.
+        cpu_milli = max(cpu_milli, *(int(host.cpu_milli) for host in hosts))
+    if not hosts or hosts[0].memory_mib == inf:
+        memory_mib = 0
+    elif request.least_memory == "0":
+        memory_mib = max(int(host.memory_mib) for host in hosts)
+    parts = (needs.gpus.total // needs.nodes,) * needs.nodes
+    return Config(kind, parts, cpu_milli=cpu_milli, memory_mib=memory_mib, eligible=nodes)

@@ -1,0 +1,206 @@
+"""The jobs of `shunter submit`. They wait in the service, and each run is one job of Slurm's."""
+
+import os
+import time
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import BinaryIO
+
+from shunter.backends.launch import Launch, Launches, Recipient, User
+from shunter.backends.local.identity import open_as
+from shunter.backends.request import BoundJob, JobRequest, bind_to_hosts
+from shunter.backends.slurm import changes
+from shunter.backends.slurm.agenda import Agenda
+from shunter.backends.slurm.entries import Ending, Entry
+from shunter.backends.slurm.fleet import Fleet, names_in
+from shunter.backends.slurm.poller import Picture
+from shunter.backends.slurm.runs import FORGOTTEN, TIMED_OUT, Runs, SlurmRun, verdict
+from shunter.backends.slurm.sbatch import NOT_FOUND, log_path, sbatch, time_left_s
+from shunter.backends.slurm.seating import why_not_started
+from shunter.model.events import Outcome
+from shunter.model.job import Config, Eligibility
+
+_MISSING = 127
+_SIGNAL_TRIES = 3
+_DEFAULT_MIB_A_CORE = 1024
+_REMEMBERED_S = 60.0
+"""Slurm lists an ended job for longer, so one that vanishes sooner was lost by its controller."""
+
+
+def bind_command(request: JobRequest, fleet: Fleet, partition: str) -> BoundJob:
+    job, launches = bind_to_hosts(request, fleet.cluster)
+    inside = Eligibility(fleet.partitions.get(partition, 0), f"only {partition} takes such jobs")
+    counts_memory = any(node.memory_mib < float("inf") for node in fleet.cluster.nodes)
+
+    def as_slurm_counts(config: Config) -> Config:
+        cores = max(-(-config.cpu_milli // 1000), 1)
+        # Where memory is counted, Slurm's own default may be a whole node.
+        memory_mib = config.memory_mib or cores * _DEFAULT_MIB_A_CORE * counts_memory
+        return config._replace(cpu_milli=cores * 1000, memory_mib=memory_mib, eligible=inside)
+
+    return BoundJob(replace(job, configs=tuple(map(as_slurm_counts, job.configs))), launches)
+
+
+class Submitted:
+    def __init__(
+        self, runs: Runs, agenda: Agenda, launches: Launches, state: Path, start_timeout_s: float
+    ) -> None:
+        self.origins: set[str] = set()
+        self.entries: dict[str, Entry] = {}
+        """By origin, those of the live runs."""
+        self._runs, self._agenda, self._launches = runs, agenda, launches
+        self._ids, self._logs = state / "slurm-runs", state / "slurm-logs"
+        self._start_timeout_s = start_timeout_s
+        self._launched: dict[SlurmRun, Launch] = {}
+        self._seen_s: dict[SlurmRun, float] = {}
+
+    def follow(self, run: SlurmRun) -> None:
+        assert run.start
+        self._launched[run] = self._launches[run.start.job_id, run.start.config.kind]
+        if run.is_recovered:
+            with suppress(OSError):
+                record = (self._ids / str(run.start.run_id)).read_text()
+                run.slurm_id, _, run.error = record.partition(" ")
+
+    def acknowledge(self, run_id: int) -> None:
+        with suppress(OSError):
+            (self._ids / str(run_id)).unlink()
+
+    def review(self, picture: Picture, partition: str) -> None:
+        named, self.entries = defaultdict[str, list[Entry]](list), {}
+        for entry in picture.entries.values():
+            if entry.run_name:
+                named[entry.run_name].append(entry)
+        for run, launch in list(self._launched.items()):
+            uid = launch.user.uid if launch.user else os.geteuid()
+            own = (each for each in named[_name(run)] if each.uid == uid)
+            if found := next((each for each in own if run.slurm_id in ("", each.id)), None):
+                self.entries[run.origin], self._seen_s[run] = found, time.monotonic()
+                self._review_listed(run, launch, found, picture)
+            else:
+                self._review_unlisted(run, launch, picture, partition)
+            if self._runs.live.get(run.origin) is not run:
+                del self._launched[run]
+                self._seen_s.pop(run, None)
+        for name, entries in named.items():
+            origin = name.partition(" ")[0]
+            for entry in entries if origin in self.origins else ():
+                if entry.is_parked and entry is not self.entries.get(origin):
+                    self._agenda.want(entry.id, changes.cancel(entry))
+
+    def open_log(self, job_id: str, user: User | None) -> BinaryIO:
+        """From any thread."""
+        return os.fdopen(open_as(user, str((self._logs / job_id).readlink()), os.O_RDONLY), "rb")
+
+    def _review_unlisted(
+        self, run: SlurmRun, launch: Launch, picture: Picture, partition: str
+    ) -> None:
+        assert run.start
+        name, runs = _name(run), self._runs
+        is_dropped = time.monotonic() < self._seen_s.get(run, -_REMEMBERED_S) + _REMEMBERED_S
+        if ending := picture.endings.get(run.slurm_id):
+            self._end(run, launch, ending)
+        elif run.was_told:
+            runs.finish(run, Outcome.STOPPED)
+        elif run.slurm_id and (run.began_s or not is_dropped):
+            runs.finish(run, Outcome.LOST, FORGOTTEN)
+        elif run.slurm_id or run.is_recovered:
+            runs.finish(run, Outcome.NOT_STARTED, "the service or Slurm was restarted")
+        else:
+            series = [sbatch(run.start, launch, list(run.seats), partition, name)]
+            if self._agenda.tries(name, series):
+                cause = self._agenda.failure(name) or "Slurm does not list it"
+                runs.finish(run, Outcome.NOT_STARTED, cause)
+            else:
+                self._agenda.want(name, series)
+
+    def _review_listed(self, run: SlurmRun, launch: Launch, entry: Entry, picture: Picture) -> None:
+        if not run.slurm_id:
+            self._record(run, launch, entry)
+        if entry.ending:
+            self._end(run, launch, entry.ending)
+        elif entry.is_active:
+            self._runs.note_running(run, entry, names_in(entry.node_list))
+            if entry.state != "COMPLETING":
+                self._agenda.want(entry.id, self._next_while_running(run, launch, entry))
+        elif run.was_told or run.error:
+            self._withdraw(run, entry)
+        elif entry.is_parked:
+            self._agenda.want(entry.id, changes.release(entry))
+        elif not entry.is_held:
+            # To cancel a held one, and submit it again, would lift the hold.
+            run.error = why_not_started(run, entry, picture, self._start_timeout_s)
+            if run.error:
+                self._withdraw(run, entry)
+
+    def _withdraw(self, run: SlurmRun, entry: Entry) -> None:
+        """The record lets a later service tell this cancellation from an owner's."""
+        assert run.start
+        with suppress(OSError):
+            self._write(run.start.run_id, f"{entry.id} {run.error}")
+        self._agenda.want(entry.id, changes.cancel(entry))
+
+    def _next_while_running(self, run: SlurmRun, launch: Launch, entry: Entry) -> changes.Series:
+        assert run.start and run.began_s
+        left_s = time_left_s(run.start, launch)
+        # Slurm's limit is in whole minutes, and its start is cut to a whole second.
+        is_over = left_s is not None and time.time() > run.began_s + 1 + left_s
+        run.timed_out |= is_over and not run.was_told
+        if not (run.was_told or run.timed_out):
+            return []
+        whole_tree = launch.recipient is Recipient.TREE or len(names_in(entry.node_list)) > 1
+        warning = changes.send_signal(entry, launch.stop_signal, whole_tree)
+        tries, run.is_warned = self._agenda.tries(entry.id, warning), True
+        if run.signalled_s is None:
+            if not tries or (self._agenda.failure(entry.id) and tries < _SIGNAL_TRIES):
+                return warning
+            run.signalled_s = time.monotonic()
+        return changes.cancel(entry) if time.monotonic() >= run.signalled_s + launch.grace_s else []
+
+    def _end(self, run: SlurmRun, launch: Launch, ending: Ending) -> None:
+        assert run.start
+        outcome, error = verdict(ending)
+        is_cancelled = ending.state == "CANCELLED"
+        if run.timed_out:
+            outcome, error = Outcome.FAILED, TIMED_OUT
+        elif run.was_told and (run.is_warned or run.is_recovered or is_cancelled):
+            outcome, error = Outcome.STOPPED, ""
+        elif is_cancelled and run.error:
+            outcome, error = Outcome.NOT_STARTED, run.error
+        elif ending.code == _MISSING and _says_not_found(log_path(run.start, launch), launch.user):
+            error = f"command not found: {launch.arguments(run.start.sample)[0]}"
+        self._runs.finish(run, outcome, error, ending)
+
+    def _record(self, run: SlurmRun, launch: Launch, entry: Entry) -> None:
+        """Before its release: a run without this record has never begun, and can be tried again."""
+        assert run.start
+        run.slurm_id = entry.id
+        try:
+            for folder in (self._ids, self._logs):
+                folder.mkdir(0o700, parents=True, exist_ok=True)
+            self._write(run.start.run_id, entry.id)
+            if run.start.sample is None:
+                with suppress(FileExistsError):
+                    (self._logs / run.start.job_id).symlink_to(log_path(run.start, launch))
+        except OSError as error:
+            run.error = f"cannot note its id in {self._ids}: {error.strerror}"
+
+    def _write(self, run_id: int, record: str) -> None:
+        with (self._ids / str(run_id)).open("w") as file:
+            print(record, end="", file=file, flush=True)
+            os.fsync(file.fileno())
+
+
+def _name(run: SlurmRun) -> str:
+    assert run.start
+    return f"{run.origin} {run.start.run_id}"
+
+
+def _says_not_found(log: Path, user: User | None) -> bool:
+    line = f"{NOT_FOUND}\n".encode()
+    with suppress(OSError), os.fdopen(open_as(user, str(log), os.O_RDONLY), "rb") as file:
+        file.seek(-len(line), os.SEEK_END)
+        return file.read() == line
+    return False

@@ -1,0 +1,36 @@
+"""The part of `serve` that reaches a Slurm cluster."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from shunter.backends.base import LastingBackend
+from shunter.backends.launch import Launches
+from shunter.backends.slurm.backend import Access, SlurmBackend, present_fleet
+from shunter.backends.slurm.programs import SlurmError
+from shunter.formats.service_config import ServiceConfig
+from shunter.model.cluster import Cluster
+from shunter.model.errors import InputError, quoted
+
+_SHORTEST_POLL_S = 0.1
+
+
+def reach_slurm(
+    config: ServiceConfig, state: Path
+) -> tuple[Cluster, Callable[[Launches], LastingBackend]]:
+    """It lists the nodes once, and changes nothing."""
+    if config.cluster:
+        raise InputError("--cluster: under Slurm the nodes are read from the controller")
+    poll_s = Access().poll_s if config.poll is None else config.poll
+    timeout_s = Access().start_timeout_s if config.start_timeout is None else config.start_timeout
+    access = Access(config.shadow is False, poll_s, timeout_s, config.partition)
+    if min(access.poll_s, access.start_timeout_s) < _SHORTEST_POLL_S:
+        raise InputError(f"--poll and --start-timeout are at least {_SHORTEST_POLL_S}s")
+    try:
+        fleet = present_fleet()
+    except SlurmError as error:
+        raise InputError(f"cannot list Slurm's nodes: {error}") from None
+    if config.partition is not None and config.partition not in fleet.partitions:
+        names = ", ".join(fleet.partitions) or "none"
+        raise InputError(f"--partition: {quoted(config.partition)} is not up; these are: {names}")
+    return fleet.cluster, partial(SlurmBackend, access, state, fleet=fleet)
