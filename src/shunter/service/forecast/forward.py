@@ -55,7 +55,7 @@ class _Supposed(Truth):
     estimator: FrozenEstimator
 
     def __new__(cls, job: Job, left_s: Callable[[Way], float], estimator: FrozenEstimator) -> Self:
-        self = super().__new__(cls, _NO_ROW, _NO_SPEEDS)
+        self = super().__new__(cls, _NO_ROW, _NO_SPEEDS, {})
         self.job, self.left_s, self.estimator = job, left_s, estimator
         return self
 
