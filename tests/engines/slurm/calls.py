@@ -1,6 +1,7 @@
 """Stands between Shunter and Slurm's commands, to list its calls and to stop it at any change."""
 
 import os
+import re
 import shlex
 import signal
 from collections.abc import Callable
@@ -10,16 +11,18 @@ from typing import NamedTuple
 # Whatever is not known to be a read counts as a change.
 _WRAPPER = """#!/bin/sh
 folder={folder}
-case "${{0##*/}} $*" in
+call="${{0##*/}} $*"
+case "$call" in
     squeue* | sinfo* | "sacct "* | "scontrol show "* | "scontrol -"*" show "*)
         exec {real} "$@" ;;
 esac
 pause() {{
     [ -e "$folder/pausing" ] || return 0
-    : >"$folder/$$.$1"
+    printf %s "$call" >"$folder/new.$$"
+    mv "$folder/new.$$" "$folder/$$.$1"
     while [ -e "$folder/$$.$1" ]; do sleep 0.02; done
 }}
-printf '%s\\0' "${{0##*/}} $*" >>"$folder/changes"
+printf '%s\\0' "$call" >>"$folder/changes"
 pause before
 {real} "$@"
 status=$?
@@ -31,7 +34,12 @@ exit $status
 class Step(NamedTuple):
     side: str
     """Whether the change is yet to be made, `before`, or its answer yet to be given, `after`."""
+    call: str
     wrapper: int
+
+    @property
+    def job(self) -> str:
+        return re.search(r"(?<=JobId=)\d+|\d*$", self.call)[0]
 
     def abandon(self) -> None:
         os.kill(self.wrapper, signal.SIGKILL)
@@ -58,7 +66,12 @@ class Calls:
         self._at_step = at_step
         (self._folder / "pausing").touch()
 
+    def stop_pausing(self) -> None:
+        (self._folder / "pausing").unlink(missing_ok=True)
+        self._at_step = lambda step: None
+        self.tend()
+
     def tend(self) -> None:
         for paused in self._folder.glob("[0-9]*.*"):
-            self._at_step(Step(paused.suffix[1:], int(paused.stem)))
+            self._at_step(Step(paused.suffix[1:], paused.read_text(), int(paused.stem)))
             paused.unlink()

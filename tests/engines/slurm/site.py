@@ -16,6 +16,15 @@ from tests.engines.slurm.daemons import Daemons
 
 USER, OTHER_USER = "nobody", "daemon"
 """Every Debian has them. Slurm grants them nothing."""
+STEER = ("--no-shadow", "--min-run=0")
+HOSTILE = (
+    "$(touch pwned)",
+    "`touch pwned`; touch pwned",
+    "a|b\n99|RUNNING|c",
+    "x Priority=0 JobId=1 'q\" \\",
+    "--help",
+    "\x1b[2J[bold]<b>é",
+)
 
 
 def opt_in(*options: str) -> tuple[str, str]:
@@ -47,6 +56,7 @@ class Site(ExitStack):
         self.services: list[Shunter] = []
         self._env = {"PATH": self.calls.path, "SLURM_CONF": os.environ["SLURM_CONF"]}
         self.callback(self._empty_the_queue)
+        self.callback(self.calls.stop_pausing)
 
     def run(self, *command: str, user: str = "root", stdin: str = "", env=None) -> str:
         done = subprocess.run(

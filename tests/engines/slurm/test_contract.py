@@ -1,0 +1,85 @@
+"""The back ends' contract, kept by the jobs that `shunter submit` gives to Slurm.
+
+One case cannot apply: that closing leaves nothing. Jobs belong to Slurm, and must outlive the
+service. The opposite is tested in its place.
+"""
+
+from contextlib import closing
+from itertools import count
+
+import pytest
+
+from shunter.backends.launch import Launch
+from shunter.backends.slurm.backend import Access, SlurmBackend
+from shunter.model.cluster import Slot
+from shunter.model.commands import Start
+from shunter.model.job import Config, Job
+from tests.backends import test_contract as contract
+from tests.backends.processes import eventually, is_gone, with_detached_worker, worker_in
+from tests.backends.rigs import Rig
+
+CASES = {name: case for name, case in vars(contract).items() if name.startswith("test_")}
+del CASES["test_closing_leaves_nothing_and_grants_no_grace"]
+globals().update(CASES)
+
+
+class SlurmRig(Rig):
+    """Its devices are the first node's. It does the service's part in the `Site` protocol."""
+
+    def __init__(self, site) -> None:
+        self._site, self.folder = site, site.folder
+        self._launches, self._run_ids, self._early = {}, count(1), []
+        access = Access(steers=True, poll_s=0.2, start_timeout_s=60, partition=None)
+        self.backend = SlurmBackend(access, self.folder, self._launches)
+
+    def survey(self) -> None:
+        self.backend.recover([])
+        eventually(lambda: self.backend.wait(0.05) or self.backend.news().survey)
+        self.backend.adopt([])
+
+    def hear(self):
+        events, self._early = self._early + self.backend.wait(0.05), []
+        self.backend.news()
+        return events
+
+    def start(self, command, **options) -> Start:
+        """Jobs are submitted in a later `wait`, which the service is always in."""
+        known = self._submitted()
+        start = super().start(command, **options)
+
+        def is_submitted() -> bool:
+            self._early = self.hear()
+            return self._submitted() != known
+
+        eventually(is_submitted)
+        return start
+
+    def start_of(self, command, *, job="job", devices=(0,), sample=None, **launch) -> Start:
+        self._launches[job, "a100"] = Launch(tuple(command), self.folder, **launch)
+        config = Config("a100", (len(devices),))
+        self.backend.enlist(job, None, Job(job, 0, (config,)))
+        return Start(next(self._run_ids), job, config, (Slot(0, devices),), None, sample)
+
+    def output(self, start: Start) -> str:
+        name = f"shunter-{start.job_id}{'-sample' if start.sample else ''}.out"
+        return (self.folder / name).read_text()
+
+    def _submitted(self) -> set[str]:
+        return set(self._site.run("squeue", "--noheader", "--states=all", "--format=%i").split())
+
+
+@pytest.fixture
+def rig(site):
+    rig = SlurmRig(site)
+    with closing(rig.backend):
+        rig.survey()
+        yield rig
+
+
+def test_closing_leaves_jobs_running(rig, site):
+    rig.start(with_detached_worker(obeys_term=True))
+    worker = worker_in(rig.folder)
+    rig.backend.close()
+    (job,) = site.queue()
+    assert site.state(job) == "RUNNING"
+    assert not is_gone(worker)
