@@ -5,6 +5,7 @@ new command is covered as soon as the back end uses it.
 """
 
 import json
+import re
 from collections import Counter
 from itertools import count
 
@@ -13,8 +14,8 @@ import pytest
 from tests.engines.slurm.site import OTHER_USER, STEER, opt_in, until
 
 NODE = ("--gres=gpu:4", "--nodelist=n1")
-YIELDING = opt_in("preemptible", "priority=-1", "signal=USR1", "grace=60s")
-TO_THE_END = "trap 'exit 0' USR1; echo start; {}; echo end"
+YIELDING = opt_in("preemptible", "priority=-1", "signal=USR1", "grace=20s")
+TO_THE_END = "trap 'echo saved; exit 0' USR1; echo start; {}; echo end"
 """Its clean exit on the signal must not be taken for its end."""
 
 
@@ -33,7 +34,8 @@ def preempting(site, arm, name):
     site.await_that(lambda: "end" in site.output(low))
     site.await_state("COMPLETED", low, high)
     said = Counter(site.output(low))
-    assert (said["start"], said["end"], site.output(high)) == (2, 1, ["ran"])
+    assert (said["start"], said["saved"], said["end"]) == (2, 1, 1)
+    assert site.output(high) == ["ran"]
 
 
 def submitting(site, arm, name):
@@ -83,12 +85,14 @@ def test_killing_shunter_at_any_step_loses_nothing(site, scene):
 
 @pytest.mark.parametrize("scene", [preempting, submitting])
 def test_restarting_slurmctld_at_every_step_loses_nothing(site, scene):
-    """Each change fails once unmade, and is then made with its answer lost."""
+    """Each sort of change fails once unmade, and is then made with its answer lost."""
     tries = Counter()
 
     def restart(step):
-        tries[step.side, step.call] += 1
-        if tries[step.side, step.call] == 1:
+        # A submission that is tried again has new numbers and tokens.
+        sort = step.side, re.sub(r"\S*[0-9]\S*", "", step.call)
+        tries[sort] += 1
+        if tries[sort] == 1:
             site.daemons.stop_controller()
             step.abandon()
             site.daemons.start_controller()
