@@ -53,7 +53,7 @@ def read_attempt(id: str, cells: Cells, clock: Clock) -> Attempt:
     if duration_s is None and start_s and (end_s := clock.seconds("End", end)) and end_s >= start_s:
         duration_s = end_s - start_s
     state = state.partition(" ")[0].removesuffix("+")
-    # Before Slurm 22.05, a job that was cancelled while it waited "started" at that moment.
+    # In older versions, a job that was cancelled while it waited "started" at that moment.
     lacks_a_run = not duration_s and (
         hosts == _NO_NODES or (start and not start_s) or (state in _WHY_NOT_STARTED and not hosts)
     )

@@ -5,14 +5,11 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from operator import itemgetter
 
-from shunter.formats.slurm.sacct.fields import FIELDS, FREE_TEXT, Cells, shape_of
+from shunter.formats.slurm.sacct.fields import FIELDS, FREE_TEXT, Cells, Unreadable, shape_of
 
 _ID_COLUMN = re.compile(r"(?:^|(\W+))jobid(?:raw)?(?:(\W+)|$)", re.IGNORECASE)
 _COLUMN = re.compile(r"[a-z]\w*|")
-
-
-class AmbiguousError(ValueError):
-    """The record can be read in two ways."""
+_AMBIGUOUS = Unreadable("its free text holds separators, so that it can be read in two ways")
 
 
 class Layout:
@@ -50,7 +47,7 @@ class Layout:
         lead = self._runs[0][: len(cells) - 1]
         return self._places[0] in lead and self._fits(lead, cells, 0)
 
-    def aligned(self, cells: list[str]) -> Cells | None:
+    def aligned(self, cells: list[str]) -> Cells | Unreadable | None:
         """Of a record whose free text may have taken up more cells. None if it is no record."""
         extra = len(cells) - self.width
         if extra < 0 or (earliest := self._shifts(cells, extra, latest=False)) is None:
@@ -58,7 +55,7 @@ class Layout:
         first = self._values(cells, earliest)
         last = self._values(cells, self._shifts(cells, extra, latest=True) or earliest)
         if first[:-1] != last[:-1]:
-            raise AmbiguousError
+            return _AMBIGUOUS
         # Constraints are free text themselves, and a job is of use without them.
         return first if first == last else (*first[:-1], "")
 

@@ -1,24 +1,23 @@
 """What a job held, from its TRES or from the columns that came before them."""
 
 import re
-from collections import Counter
 from functools import lru_cache
 from math import ceil
-from sys import intern
 from typing import NamedTuple
 
 from shunter.backends.slurm.spelling.gres import UNTYPED, gpus_by_kind
 from shunter.formats.limits import MAX_DEVICES, MAX_NODES, MAX_NUMBER
 from shunter.model.errors import quoted
 
+_REMEMBERED = 2**15
 _AMOUNT = re.compile(r"([0-9]{1,20}(?:\.[0-9]*)?)([KMGTP?]?)")
 _TIMES = {unit: 1024**power for power, unit in enumerate("KMGTP", 1)} | {"": 1, "?": 0}
 _PER_CPU_FLAGS = (2**63, 2**31)
 """Slurm marks memory per CPU with the top bit, which some versions of sacct print."""
-_SHARE_OF_A_GPU = re.compile(r"\b(shard|mps)\b")
+_ENERGY = re.compile(r"energy=[^,]*")
 _SCOPE = re.compile(r"\bPER_[A-Z]+:|\bgres[:/]")
 _GPU_BY_NUMBER = "7696487"
-"""How AllocGRES named `gpu` before Slurm 17.11."""
+"""How some databases name `gpu` in AllocGRES."""
 
 
 class Resources(NamedTuple):
@@ -34,8 +33,31 @@ class Resources(NamedTuple):
     shares_a_gpu: bool
 
 
-@lru_cache(maxsize=2**14)
+class _Gpus(NamedTuple):
+    total: int
+    kinds: tuple[str, ...]
+    """The commonest first."""
+
+
+class _Tres(NamedTuple):
+    nodes: str
+    cpus: str
+    memory: str
+    gpus: _Gpus
+    shares_a_gpu: bool
+
+
 def read_resources(
+    nodes: str, cpus: str, memory: str, asked: str, got: str, asked_gres: str, got_gres: str
+) -> Resources:
+    """What was granted counts, as that is what others could not have. The request fills gaps."""
+    if "energy=" in got:
+        got = _ENERGY.sub("", got)  # The rest is the same for many jobs.
+    return _resources(nodes, cpus, memory, asked, got, asked_gres, got_gres)
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def _resources(
     nodes_text: str,
     cpus_text: str,
     memory_text: str,
@@ -44,57 +66,65 @@ def read_resources(
     asked_gres: str,
     got_gres: str,
 ) -> Resources:
-    """What was granted counts, as that is what others could not have. The request fills gaps."""
     asked, got = _tres(asked_tres), _tres(got_tres)
-    held = asked | got
-    nodes = _count("NNodes", held.get("node") or nodes_text.partition("-")[0], MAX_NODES) or 1
-    cpus = _count("NCPUS", held.get("cpu") or cpus_text, MAX_NUMBER)
-    memory_mib = _memory_mib(held.get("mem") or memory_text, nodes, cpus)
-    asked_gpus = _gpus(asked) or _old_gpus(asked_gres, 1 if "PER_JOB" in asked_gres else nodes)
-    got_gpus = _gpus(got) or _old_gpus(got_gres, 1)
-    if (gpus := (got_gpus or asked_gpus).total()) > MAX_DEVICES:
+    nodes_text = got.nodes or asked.nodes or nodes_text.partition("-")[0]
+    nodes = _count("NNodes", nodes_text, MAX_NODES) or 1
+    cpus = _count("NCPUS", got.cpus or asked.cpus or cpus_text, MAX_NUMBER)
+    memory_mib = _memory_mib(got.memory or asked.memory or memory_text, nodes, cpus)
+    asked_gpus = asked.gpus if asked.gpus.total else _old_gpus(asked_gres, nodes)
+    got_gpus = got.gpus if got.gpus.total else _old_gpus(got_gres, 1)
+    if (gpus := got_gpus.total or asked_gpus.total) > MAX_DEVICES:
         raise ValueError(f"{gpus:,} GPUs are above the limit of {MAX_DEVICES:,}")
-    asked_kinds = _kinds(asked_gpus)
+    asked_kinds = asked_gpus.kinds or (_old_gpus(asked_gres, nodes).kinds if asked_gres else ())
     return Resources(
         gpus,
         nodes,
         cpus * 1000 // nodes,
         ceil(memory_mib / nodes),
         asked_kinds,
-        (_kinds(got_gpus) or asked_kinds or ("",))[0],
-        not gpus and bool(_SHARE_OF_A_GPU.search(f"{asked_tres} {got_tres} {asked_gres}")),
+        (got_gpus.kinds or asked_kinds or ("",))[0],
+        not gpus and (asked.shares_a_gpu or got.shares_a_gpu),
     )
 
 
-def _tres(text: str) -> dict[str, str]:
+@lru_cache(maxsize=_REMEMBERED)
+def _tres(text: str) -> _Tres:
     try:
-        return dict(item.split("=") for item in text.split(",") if item)
+        counts = dict([item.split("=") for item in text.split(",") if item])
     except ValueError:
         raise ValueError(f"{quoted(text)} is not a list of TRES such as cpu=8,gres/gpu=1") from None
+    gres = tuple([item for item in counts.items() if item[0].startswith("gres/")])
+    return _Tres(counts.get("node", ""), counts.get("cpu", ""), counts.get("mem", ""), *_gres(gres))
 
 
-def _gpus(tres: dict[str, str]) -> Counter[str]:
+@lru_cache(maxsize=1024)
+def _gres(items: tuple[tuple[str, str], ...]) -> tuple[_Gpus, bool]:
     """`gres/gpu` counts the typed ones again, and either form may stand alone."""
-    gpus: Counter[str] = Counter()
-    for name, count in tres.items():
-        if name.startswith("gres/gpu:"):
-            gpus[name.removeprefix("gres/gpu:")] = _count(name, count, MAX_NUMBER)
-    if "gres/gpu" in tres:
-        gpus[UNTYPED] += _count("gres/gpu", tres["gres/gpu"], MAX_NUMBER) - gpus.total()
-    return +gpus
+    by_kind: dict[str, int] = {}
+    total, shares_a_gpu = 0, False
+    for name, count in items:
+        resource, _, kind = name.removeprefix("gres/").partition(":")
+        shares_a_gpu |= resource in ("shard", "mps")
+        if resource == "gpu" and kind:
+            by_kind[kind] = _count(name, count, MAX_NUMBER)
+        elif resource == "gpu":
+            total = _count(name, count, MAX_NUMBER)
+    return _Gpus(max(total, sum(by_kind.values())), _kinds(by_kind)), shares_a_gpu
 
 
-def _old_gpus(gres: str, times: int) -> Counter[str]:
-    if not gres:
-        return Counter()
+@lru_cache(maxsize=1024)
+def _old_gpus(gres: str, nodes: int) -> _Gpus:
+    """From ReqGRES, which counts for each node, or AllocGRES. TRES replaced both."""
     by_kind = gpus_by_kind(_SCOPE.sub("", gres).replace(_GPU_BY_NUMBER, "gpu"))
-    return Counter({kind: count * times for kind, count in by_kind.items()})
+    return _Gpus(sum(by_kind.values()) * (1 if "PER_JOB" in gres else nodes), _kinds(by_kind))
 
 
-def _kinds(gpus: Counter[str]) -> tuple[str, ...]:
-    return tuple(intern(kind) for kind, _ in gpus.most_common() if kind != UNTYPED)
+def _kinds(counts: dict[str, int]) -> tuple[str, ...]:
+    ordered = sorted(counts, key=counts.__getitem__, reverse=True)
+    return tuple(kind for kind in ordered if counts[kind] and kind != UNTYPED)
 
 
+@lru_cache(maxsize=1024)
 def _count(field: str, text: str, limit: float) -> int:
     """Without --noconvert, 2,048 is `2K`."""
     if not (match := _AMOUNT.fullmatch(text or "0")):
@@ -104,8 +134,9 @@ def _count(field: str, text: str, limit: float) -> int:
     return count
 
 
+@lru_cache(maxsize=_REMEMBERED)
 def _memory_mib(text: str, nodes: int, cpus: int) -> float:
-    """In all. Before Slurm 21.08, ReqMem ended in `c` for each CPU or `n` for each node."""
+    """In all. An older ReqMem ends in `c` for each CPU or `n` for each node."""
     if not (match := _AMOUNT.fullmatch(text.rstrip("cn") or "0")):
         raise ValueError(f"{quoted(text)} is not an amount of memory")
     amount, unit = match[1], match[2] or "M"

@@ -19,6 +19,8 @@ class Clock:
     def seconds(self, field: str, text: str) -> float | None:
         if text in _NO_INSTANT:
             return None
+        if _is_plain(text) and self._last_text.isdecimal():
+            return float(text)
         if text != self._last_text:  # Most jobs are eligible, and many start, when submitted.
             try:
                 self._last_s = self._parse(text)
@@ -29,13 +31,18 @@ class Clock:
 
 
 def elapsed_seconds(text: str) -> float | None:
-    return _duration("Elapsed", text)
+    return float(text) if _is_plain(text) else _duration("Elapsed", text)
 
 
 @lru_cache(maxsize=4096)
 def limit_seconds(text: str) -> float | None:
     """A bare number is TimelimitRaw, in minutes."""
     return _duration("Timelimit", f"{text}m" if text.isdigit() else text) or None
+
+
+def _is_plain(text: str) -> bool:
+    """Seconds that need no further check. Most cells of a large export are."""
+    return len(text) <= 10 and text.isdecimal()
 
 
 def _duration(field: str, text: str) -> float | None:
