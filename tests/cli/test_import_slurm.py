@@ -116,6 +116,18 @@ def test_anonymised_files_name_nobody_and_agree(gather):
     assert rows[1].constraint == "a100|feature1"
 
 
+def test_no_piece_of_free_text_survives(shunter, slurm):
+    record = {"job_id": 1, "user": "alice", "constraints": "rush\nward9|bob"}
+    record |= {"name": "oncology", "time": {"submission": START_S, "start": START_S, "elapsed": 9}}
+    record |= {"state": {"current": "COMPLETED"}, "required": {"CPUs": 1}, "nodes": "curie[3"}
+    jobs = [record, record | {"job_id": 2, "constraints": "[attic*2&cellar]"}]
+    Path("jobs.json").write_text(json.dumps({"jobs": jobs}))
+    assert shunter("import", "slurm", "--sacct", "jobs.json", "--anonymise")[0] == 0
+    text = everything_in("slurm-import")
+    assert [secret for secret in SECRETS if secret in text] == []
+    assert "[feature1*2&feature2]" in text
+
+
 def test_a_pseudonym_does_not_depend_on_the_name(gather, slurm):
     gather("--anonymise")
     slurm.jobs[0]["User"] = "zoe"

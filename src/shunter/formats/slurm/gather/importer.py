@@ -15,7 +15,6 @@ from shunter.formats.slurm.gather.cluster_text import cluster_text
 from shunter.formats.slurm.gather.history import History
 from shunter.formats.slurm.gather.pseudonyms import Pseudonyms
 from shunter.formats.slurm.inventory import Inventory
-from shunter.formats.slurm.sacct.anonymous import anonymised_lines
 from shunter.formats.text_file import read_chunks, read_text
 from shunter.formats.traces import read_trace
 from shunter.model.cluster import Cluster
@@ -115,7 +114,7 @@ class Importer:
 
     def _write_jobs(self, chunks: Iterable[bytes], source: object) -> None:
         if self.pseudonyms:
-            chunks = map(str.encode, anonymised_lines(chunks, source, self.pseudonyms.rename))
+            chunks = self.pseudonyms.records(chunks, source)
         with (self.folder / JOBS).open("xb") as file:
             file.writelines(chunks)
 

@@ -2,10 +2,13 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 
 from shunter.formats.limits import MAX_SLURM_CONF_NAMES
+from shunter.formats.slurm.sacct.anonymous import anonymised_lines
+from shunter.formats.slurm.sacct.fields import FIELDS
 from shunter.model.cluster import Cluster
 from shunter.model.errors import InputError
 from shunter.model.host_lists import compress_host_list, expand_host_list
@@ -20,7 +23,7 @@ class Pseudonyms:
     def __init__(self) -> None:
         self._numbers: dict[str, dict[str, int]] = defaultdict(dict)
         self._kinds: set[str] = set()
-        self.rename = lru_cache(_REMEMBERED)(self._rename)
+        self._renamed = lru_cache(_REMEMBERED)(self._rename)
 
     def cluster(self, cluster: Cluster) -> Cluster:
         """Comes before the records, so that nodes are numbered in their order."""
@@ -31,11 +34,19 @@ class Pseudonyms:
             fabric = replace(fabric, leaf_names=leaves)
         return Cluster(nodes, fabric=fabric)
 
+    def records(self, chunks: Iterable[bytes], source: object) -> Iterator[bytes]:
+        lines = anonymised_lines(chunks, source, self._renamed)
+        yield next(lines).encode()  # The header.
+        for line in lines:
+            # Constraints come last, and may hold the separator.
+            cells = line.split("|", len(FIELDS) - 1)
+            if len(cells) == len(FIELDS):
+                cells[-1] = _FEATURE.sub(self._feature, cells[-1])
+            yield "|".join(cells).encode()
+
     def _rename(self, field: str, value: str) -> str:
         if field == "NodeList":
             return self._host_list(value)
-        if field == "Constraints":
-            return _FEATURE.sub(self._feature, value)
         return ",".join(self._of(field.lower(), name) for name in value.split(","))
 
     def _host_list(self, host_list: str) -> str:
