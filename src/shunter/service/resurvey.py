@@ -69,6 +69,9 @@ def resurvey(
     run_ids, saved_runs = count(max(old.ledger.next_run_id, reads.next_run_id())), {}
     for origin, seated in survey.runs.items():
         task = visitors.tasks[origin]
+        if not (bound := task.spec.bound).job.configs:
+            # The site has found it a place, though the engine could not have.
+            task.spec.bound = bound._replace(job=replace(bound.job, configs=(seated.config,)))
         if task.run:
             _move(task.run, task.spec.bound.job, seated)
         else:

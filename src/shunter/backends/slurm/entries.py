@@ -174,9 +174,11 @@ def _tasks(entry: Entry) -> Iterator[Entry]:
     if not (array := _ARRAY.fullmatch(entry.id)):
         yield entry
         return
-    entry = entry._replace(row=f"{array[1]}_[{array[2]}]", is_throttled=bool(array[3]))
-    for index in islice(chain.from_iterable(map(_span, array[2].split(","))), _TASKS_LISTED):
-        yield entry._replace(id=f"{array[1]}_{index}")
+    listed = [*islice(chain.from_iterable(map(_span, array[2].split(","))), _TASKS_LISTED)]
+    # scontrol does not take the steps that squeue prints.
+    tasks = ",".join(map(str, listed)) if ":" in array[2] else array[2]
+    entry = entry._replace(row=f"{array[1]}_[{tasks}]", is_throttled=bool(array[3]))
+    yield from (entry._replace(id=f"{array[1]}_{index}") for index in listed)
 
 
 def _span(text: str) -> range:

@@ -10,7 +10,7 @@ from shunter.backends.slurm.poller import carry_out
 from shunter.backends.slurm.programs import Programs
 
 _CAUSE = "it was handed back"
-_MOST_ROUNDS = 7
+_MOST_RETRIES = 7
 _LONGEST_PAUSE_S = 15
 
 
@@ -26,11 +26,14 @@ def hand_back(uid: int | None, dry_run: bool) -> HandedBack:
     programs = Programs(may_write=not dry_run)
     touched: dict[str, bool] = {}
     failures: dict[str, str] = {}
-    for rounds in range(_MOST_ROUNDS + 1):
+    rounds = 0
+    while True:
         entries = read_queue(programs)
         due = _due(each for each in entries.values() if uid in (None, each.uid))
+        # A large array may be listed a part at a time.
+        rounds = rounds + 1 if due.keys() <= touched.keys() else 0
         touched |= {key: entries[key].is_held for key in due}
-        if dry_run or not due or rounds == _MOST_ROUNDS:
+        if dry_run or not due or rounds == _MOST_RETRIES:
             break
         rows = {
             entries[key].row: series for key, series in due.items() if not _is_leaving(entries[key])

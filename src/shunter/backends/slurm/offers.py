@@ -59,7 +59,8 @@ class Offers:
             batch_size=batch_size,
             steps=steps,
         )
-        obstacle = f"left to Slurm, as {cause}" if cause else self.obstacle(entry)
+        obstacle = self.obstacle(entry) or ("" if configs else "its partition is not up")
+        obstacle = f"left to Slurm, as {cause}" if cause else obstacle
         request = _request_text(as_submitted(entry.request, entry.comment), options.kinds)
         return OutsideJob(entry.name, job, request, obstacle if entry.is_pending else "")
 

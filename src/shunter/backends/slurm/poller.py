@@ -16,6 +16,8 @@ _QUICKEST = 0.1
 _GROWTH = 1.5
 _REST_A_READ = 4
 """On a large or slow site, reads that nothing waits for take at most a fifth of the time."""
+_REST_A_JOB_S = 0.001
+"""A read may lead to a survey, whose cost grows with the jobs."""
 _LONGEST_BACK_OFF_S = 60.0
 _LONGEST_WRITING_S = 2.0
 """Later changes would rest on an old read, so they are left for the next round."""
@@ -46,7 +48,8 @@ class Poller:
     def due_in_s(self) -> float:
         if self._round:
             return 0.0 if self._round.done() else self._longest_gap_s
-        gap_s = max(self._gap_s, _REST_A_READ * self._read_s)
+        jobs = len(self._last.entries) if self._last else 0
+        gap_s = max(self._gap_s, _REST_A_READ * self._read_s, _REST_A_JOB_S * jobs)
         if self._is_hurried and not self.trouble:
             gap_s = self._read_s
         return max(self._ended_s + gap_s - time.monotonic(), 0.0)

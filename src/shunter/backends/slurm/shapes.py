@@ -54,7 +54,10 @@ def as_submitted(request: Request, comment: Comment | None) -> Request:
 
 
 def configs_of(request: Request, kinds: frozenset[str], fleet: Fleet) -> tuple[Config, ...]:
-    """Raises ValueError with the cause if Slurm alone can place it. `kinds` replace its type."""
+    """None while its partitions are down. `kinds` replace its type.
+
+    Raises ValueError with the cause if Slurm alone can place it.
+    """
     if cause := _unsupported(request):
         raise ValueError(cause)
     needs = needs_of(request)
@@ -66,6 +69,8 @@ def configs_of(request: Request, kinds: frozenset[str], fleet: Fleet) -> tuple[C
         raise ValueError("it needs several nodes, and names several partitions")
     if request.required and len(names_in(request.required)) != needs.nodes:
         raise ValueError("its node list is not as long as its count of nodes")
+    if not any(fleet.partitions.get(name) for name in request.partitions.split(",")):
+        return ()
     closures, configs, causes = _closures(request, fleet), [], []
     wanted = kinds or {needs.gpus.kind.lower()} - {""}
     for kind in (each for each in fleet.kinds if not wanted or each.lower() in wanted):

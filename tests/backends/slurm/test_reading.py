@@ -1,0 +1,128 @@
+import os
+from pathlib import Path
+from threading import Event
+
+import pytest
+
+from shunter.backends.launch import Launch, User
+from shunter.backends.slurm import changes
+from shunter.backends.slurm.backend import present_fleet
+from shunter.backends.slurm.comments import Comment, Stage, read_comment
+from shunter.backends.slurm.entries import read_queue
+from shunter.backends.slurm.offers import Offers
+from shunter.backends.slurm.poller import Poller
+from shunter.backends.slurm.programs import Call, Programs, SlurmError
+from shunter.backends.slurm.sbatch import sbatch
+from shunter.model.cluster import Slot
+from shunter.model.commands import Start
+from shunter.model.job import Config
+from tests.backends.processes import eventually
+
+
+def entries():
+    return read_queue(Programs(may_write=False))
+
+
+def shape(slurm, comment="shunter", **fields):
+    slurm.submit(comment, **fields)
+    return Offers(steers=True).shape(next(iter(entries().values())), present_fleet())
+
+
+@pytest.mark.parametrize(
+    ("fields", "nodes"),
+    [
+        ({}, {"a100": 0b0011, "v100": 0b1100}),
+        ({"gpus": "gpu:v100:2"}, {"v100": 0b1100}),
+        ({"Feature": "a100|h100", "ExcNodes": "n1"}, {"a100": 0b0010}),
+        ({"ReqNodes": "n[3-4]", "NumNodes": "2"}, {"v100": 0b1100}),
+        ({"tres-per-node": "", "tres-per-task": "cpu=2,gres/gpu:a100=2"}, {"a100": 0b0011}),
+    ],
+)
+def test_a_request_is_honoured(slurm, fields, nodes):
+    assert {each.kind: each.eligible.nodes for each in shape(slurm, **fields).configs} == nodes
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"JobArrayID": "5+1"}, "heterogeneous"),
+        ({"JobArrayID": "5_[1-9%2]"}, "throttle"),
+        ({"Feature": "[a100*1&v100*1]"}, "not a plain AND"),
+        ({"Feature": "a100&v100"}, "without a100&v100"),
+        ({"Reservation": "course"}, "reservation"),
+        ({"gpus": "gpu:1,gres/nvme:1"}, "other than GPUs"),
+        ({"gpus": "gpu:a100:1,gres/gpu:v100:1"}, "several types"),
+        ({"tres-per-node": "", "tres-per-job": "gres/gpu:5", "NumNodes": "2"}, "do not divide"),
+        ({"Partition": "gpu,long", "NumNodes": "2"}, "several partitions"),
+        ({"tres-per-node": ""}, "no GPU"),
+        ({"comment": "shunter grace=30"}, "'grace=30' in its comment"),
+        ({"comment": "shunter; my run"}, "semicolon"),
+        ({"comment": "shunter priority=9", "UserID": "1000"}, "only root's"),
+    ],
+)
+def test_what_cannot_be_honoured_is_left_to_slurm_with_the_cause(slurm, fields, cause):
+    assert cause in shape(slurm, **fields).cause
+
+
+def test_a_name_forges_no_field_and_no_row(slurm):
+    slurm.submit(Name="a|b\n9|x|RUNNING")
+    assert [(key, each.name) for key, each in entries().items()] == [("1", "a|b\n9|x|RUNNING")]
+
+
+def test_a_huge_array_is_listed_in_part_and_in_a_form_that_scontrol_takes(slurm):
+    slurm.submit(JobArrayID="7_[0-4000000:2]")
+    listed = entries()
+    assert len(listed) == 1000
+    assert listed["7_4"].row.startswith("7_[0,2,4,")
+
+
+def test_a_note_names_only_the_fields_of_a_placement():
+    note = Comment("shunter", Stage.LEFT, ("ReqNodeList=n[1-2]", "Gres=gpu:2"), "why (so)")
+    assert read_comment(str(note)) == note
+    assert read_comment("shunter; placed Priority=9").original == ()
+    assert read_comment("shunters") is None
+
+
+def test_updates_have_only_the_owners_rights(slurm):
+    slurm.submit(UserID="4321", parked=False)
+    (call,) = changes.park(entries()["1"])
+    assert call.words[:3] == ("scontrol", "--uid=4321", "update")
+
+
+@pytest.mark.parametrize("words", [("scontrol", "update"), ("scancel", "1"), ("sbatch",)])
+def test_shadow_mode_cannot_write(slurm, words):
+    with pytest.raises(SlurmError, match="shadow mode"):
+        Programs(may_write=False).run(Call(words))
+    assert slurm.calls == []
+
+
+def test_a_submitted_job_is_its_users_and_its_words_meet_no_parser():
+    uid, words = os.geteuid() + 1, ("--uid=0", "$(id)\n#SBATCH --uid=0")
+    launch = Launch(words, Path("/a%j"), user=User(uid, 7), base_env={"SLURM_NTASKS": "9"})
+    start = Start(1, "3", Config("a100", (2,)), (Slot(0, (0, 1)),))
+    call = sbatch(start, launch, ["n1"], "gpu", "token 1")
+    assert call.words[-2:] == (f"--uid={uid}", "--gid=7")
+    assert "--output=/a%%j/shunter-3.out" in call.words
+    assert not any(word in call.script or word in call.words for word in words)
+    assert call.job_env["SHUNTER_WORD_1"] == words[1]
+    assert "SLURM_NTASKS" not in call.job_env
+
+
+def test_reads_are_batched_and_back_off(slurm):
+    poller = Poller(Programs(may_write=False), 100.0, Event())
+    for _ in range(50):
+        slurm.submit()
+
+    def gap_s():
+        poller.begin({}, [])
+        eventually(lambda: poller.has_ended)
+        poller.take()
+        return round(poller.due_in_s())
+
+    assert [gap_s() for _ in range(2)] == [10, 15]
+    assert [call[0] for call in slurm.calls[-2:]] == ["squeue", "sinfo"]
+    slurm.submit()
+    assert gap_s() == 10
+    slurm.writes_left = 0
+    assert [gap_s() for _ in range(3)] == [20, 40, 60]
+    assert "Unable to contact" in poller.trouble
