@@ -171,6 +171,7 @@ def test_a_crash_after_any_command_of_a_move_loses_nothing(slurm, serve, writes,
         serve(heir)
         await_running(urgent, moved)
         assert (moved["tres-per-node"], moved["RestartCnt"]) == ("gres/gpu:v100:4", "1")
+        assert any(call[0] == "scancel" for call in slurm.writes)
         return
     serve(None)
     slurm.starts_jobs = False

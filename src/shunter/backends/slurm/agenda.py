@@ -42,6 +42,10 @@ class Agenda:
         attempt = self._attempts.get(key)
         return attempt.times if attempt and attempt.series == series else 0
 
+    def has_worked(self, key: str, series: Series) -> bool:
+        """For a signal, which no read can show."""
+        return bool(self.tries(key, series)) and not self.failure(key)
+
     def failure(self, key: str) -> str:
         return self._attempts[key].failure if key in self._attempts else ""
 

@@ -79,22 +79,24 @@ class Steering:
             return
         self._runs.note_running(run, entry, names_in(entry.node_list))
         self._offers.forgive(entry.id)
-        is_to_stop = self._steers and (run.was_told or entry.is_signalled)
-        if not is_to_stop or entry.state == "COMPLETING":
+        is_to_stop = run.was_told or (entry.is_signalled and entry.id not in self.refusals)
+        if not (self._steers and is_to_stop) or entry.state == "COMPLETING":
             return
         series = self._next_to_stop(run, entry, picture) if entry.is_steered else None
         if series is None or self._agenda.tries(entry.id, series) >= _TRIES:
-            if run.was_told:
-                run.was_told, run.signalled_s, self._runs.needs_survey = False, None, True
-                self.refusals.add(entry.id)
-        elif entry.id not in self.refusals:
+            run.was_told, run.signalled_s, self._runs.needs_survey = False, None, True
+            self.refusals.add(entry.id)
+        else:
             self._agenda.want(entry.id, series)
 
     def _next_to_stop(self, run: SlurmRun, entry: Entry, picture: Picture) -> changes.Series:
         assert entry.comment
         options = self._offers.shape(entry, picture.fleet).options
-        if options.signal and not entry.is_signalled:
-            return changes.warn(entry, options.signal)
+        if options.signal and run.signalled_s is None:
+            # The note does not prove the signal, and a second one does less harm than none.
+            warning = changes.warn(entry, options.signal)
+            if not self._agenda.has_worked(entry.id, warning):
+                return warning
         run.signalled_s = run.signalled_s or time.monotonic()
         is_due = not options.signal or time.monotonic() >= run.signalled_s + options.grace
         return changes.requeue(entry) if is_due else []

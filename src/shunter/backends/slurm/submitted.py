@@ -154,7 +154,7 @@ class Submitted:
         warning = changes.send_signal(entry, launch.stop_signal, whole_tree)
         tries, run.is_warned = self._agenda.tries(entry.id, warning), True
         if run.signalled_s is None:
-            if not tries or (self._agenda.failure(entry.id) and tries < _SIGNAL_TRIES):
+            if tries < _SIGNAL_TRIES and not self._agenda.has_worked(entry.id, warning):
                 return warning
             run.signalled_s = time.monotonic()
         return changes.cancel(entry) if time.monotonic() >= run.signalled_s + launch.grace_s else []
