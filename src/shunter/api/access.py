@@ -15,7 +15,9 @@ from shunter.api.tokens import Tokens
 from shunter.service.access import Caller
 
 STATIC_PATH = "/static"
-_OPEN_PATHS = ("/healthz", "/readyz", "/docs", "/openapi.json")
+DASHBOARD_PATH = "/dashboard"
+_EMPTY_DASHBOARD = ("/", "/dashboard.js", "/dashboard.css", "/dashboard.svg")
+_OPEN_PATHS = ("/healthz", "/readyz", "/docs", "/openapi.json", *_EMPTY_DASHBOARD)
 """They say nothing of jobs or users, and probes and browsers bring no token."""
 
 
@@ -24,6 +26,11 @@ def name_of(uid: int) -> str:
         return pwd.getpwuid(uid).pw_name
     except KeyError:
         return str(uid)
+
+
+def secret_of(scope: Scope) -> str:
+    scheme, _, secret = Headers(scope=scope).get("authorization", "").partition(" ")
+    return secret.strip() if scheme.lower() == "bearer" else ""
 
 
 class Authenticate:
@@ -57,8 +64,13 @@ class Authenticate:
     def _uid(self, scope: Scope) -> int | None:
         if (peer_uid := scope["state"].get("peer_uid")) is not None:
             return int(peer_uid)
-        scheme, _, secret = Headers(scope=scope).get("authorization", "").partition(" ")
-        token = self._tokens.find(secret.strip()) if scheme.lower() == "bearer" else None
+        token = self._tokens.find(secret := secret_of(scope))
+        if (
+            not token
+            and scope["method"] == "GET"
+            and scope["path"].startswith(f"{DASHBOARD_PATH}/")
+        ):
+            token = self._tokens.find_by_pass(secret)
         return token.uid if token else None
 
 

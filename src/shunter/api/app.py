@@ -7,6 +7,7 @@ from fastapi_offline import FastAPIOffline
 
 from shunter.api.access import STATIC_PATH, Authenticate
 from shunter.api.cluster_routes import cluster_routes
+from shunter.api.dashboard.routes import dashboard_routes
 from shunter.api.errors import add_error_answers
 from shunter.api.job_routes import job_routes, queue_routes
 from shunter.api.limits import BoundedBody, Refusal
@@ -37,6 +38,7 @@ def create_app(service: Service, config: ServiceConfig, state: Path) -> FastAPI:
     app.include_router(job_routes(service))
     app.include_router(cluster_routes(service, teams))
     app.include_router(token_routes(tokens))
+    app.include_router(dashboard_routes(service, teams, tokens))
     add_error_answers(app, service)
     # The last one added is the first to see a request.
     app.add_middleware(QuickSubmit, service)

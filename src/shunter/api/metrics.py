@@ -19,7 +19,7 @@ from shunter.service.views import Counters, DeviceView, JobPhase, Metrics, NodeV
 Labels = tuple[str, ...]
 
 _IDLE_AFTER_S = 60.0
-_DEVICE_STATES = ("free", "busy", "idle", "outside", "closed")
+DEVICE_STATES = ("free", "busy", "idle", "outside", "closed")
 
 
 def exposition(metrics: Metrics, teams: Teams) -> bytes:
@@ -69,10 +69,12 @@ def _queue(metrics: Metrics) -> Iterator[Metric]:
 
 
 def _devices(nodes: list[NodeView]) -> Iterator[Metric]:
-    states = [(node.name, each.kind, _state(node, each)) for node in nodes for each in node.devices]
+    states = [
+        (node.name, each.kind, device_state(node, each)) for node in nodes for each in node.devices
+    ]
     kinds = dict.fromkeys(kind for _, kind, _ in states)
     counts = Counter((kind, state) for _, kind, state in states)
-    devices = {(kind, state): counts[kind, state] for kind in kinds for state in _DEVICE_STATES}
+    devices = {(kind, state): counts[kind, state] for kind in kinds for state in DEVICE_STATES}
     yield _gauge("devices", "An idle one is held but unused.", ("kind", "state"), devices)
     partly_held = {(node, kind) for node, kind, state in states if state != "free"}
     scattered = Counter(
@@ -83,7 +85,7 @@ def _devices(nodes: list[NodeView]) -> Iterator[Metric]:
     yield _gauge("fragmentation_ratio", text, ("kind",), shares)
 
 
-def _state(node: NodeView, device: DeviceView) -> str:
+def device_state(node: NodeView, device: DeviceView) -> str:
     if device.jobs:
         return "idle" if (device.idle_s or 0) >= _IDLE_AFTER_S else "busy"
     if device.held_outside:

@@ -1,6 +1,7 @@
 """Users' tokens for TCP. Only their hashes are kept."""
 
 import hashlib
+import hmac
 import os
 import secrets
 import threading
@@ -12,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 from shunter.model.errors import InputError
 
 MAX_TOKENS_A_USER = 32
+PASS_LIFETIME_S = 7 * 86400
 
 
 class Token(BaseModel):
@@ -53,6 +55,22 @@ class Tokens:
         token = self._by_hash.get(_hash(secret))
         return token if token and not token.has_expired else None
 
+    def pass_for(self, secret: str) -> str | None:
+        """What a browser keeps in the token's place. It ends with the token, and is not stored."""
+        if not (token := self.find(secret)):
+            return None
+        return _signed(f"{token.id}.{int(time.time()) + PASS_LIFETIME_S}", _hash(secret))
+
+    def find_by_pass(self, text: str) -> Token | None:
+        claim = text.rpartition(".")[0]
+        token_id, _, end_s = claim.partition(".")
+        for key, token in self._by_hash.items():
+            if token.id == token_id and hmac.compare_digest(
+                text.encode(), _signed(claim, key).encode()
+            ):
+                return token if time.time() < int(end_s) and not token.has_expired else None
+        return None
+
     def valid(self) -> list[Token]:
         return [token for token in self._by_hash.values() if not token.has_expired]
 
@@ -92,6 +110,10 @@ class Tokens:
         finally:
             os.close(folder)
         self._by_hash = kept
+
+
+def _signed(claim: str, key: str) -> str:
+    return f"{claim}.{hmac.new(key.encode(), claim.encode(), 'sha256').hexdigest()}"
 
 
 def _hash(secret: str) -> str:

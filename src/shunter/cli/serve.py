@@ -44,7 +44,9 @@ def serve(
     state: Annotated[
         Path | None, _option("The folder for the store, logs and socket.", "DIR")
     ] = None,
-    listen: Annotated[str | None, _option("Also serve TCP, with tokens.", "[HOST:]PORT")] = None,
+    listen: Annotated[
+        str | None, _option("Also serve TCP and the dashboard, with tokens.", "[HOST:]PORT")
+    ] = None,
     policy: Annotated[
         str | None, _option("Who runs when, and on what.", "NAME", show_default="shunter")
     ] = None,
@@ -171,7 +173,7 @@ def serve(
             create_app(service, chosen, folder),
             folder,
             chosen,
-            on_ready=partial(_announce, folder, setup),
+            on_ready=partial(_announce, folder, setup, chosen),
             keep_going=lambda: service.is_alive,
         )
     if service.has_crashed:
@@ -258,6 +260,6 @@ def _log_as_json() -> None:
     logging.getLogger("shunter").setLevel(logging.INFO)
 
 
-def _announce(state: Path, setup: "Setup") -> None:
+def _announce(state: Path, setup: "Setup", config: "ServiceConfig") -> None:
     entry = {"event": "ready", "state": str(state), "devices": setup.cluster.devices}
-    logging.getLogger(__name__).info(entry)
+    logging.getLogger(__name__).info(entry | {"dashboard": config.url})

@@ -84,6 +84,15 @@ class ServiceConfig(Section):
     start_timeout: Annotated[float, scalar(parse_duration)] | None = None
     partition: Text | None = None
 
+    @property
+    def url(self) -> str | None:
+        """Where a browser on this machine finds the service."""
+        if not self.listen:
+            return None
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.listen.host, self.listen.host)
+        host = f"[{host}]" if ":" in host else host
+        return f"{'https' if self.tls else 'http'}://{host}:{self.listen.port}/"
+
     @field_validator("cluster")
     @classmethod
     def _find_cluster(cls, given: str, info: ValidationInfo) -> str:

@@ -15,6 +15,8 @@ from shunter.service.views import Counters
 NOT_RUN_CODE = 1
 """The exit code of a job that did not finish, and has no failing code of its own."""
 
+_RECENT_ENTRIES = 10_000
+
 
 @dataclass
 class Outbox:
@@ -46,6 +48,8 @@ class Register:
         self.outbox = Outbox()
         self.events: list[Event] = []
         """Not yet told to the engine."""
+        self.recent = deque[dict[str, object]](maxlen=_RECENT_ENTRIES)
+        """The last entries of the log."""
 
     def live(self, job_id: str) -> list[Task]:
         if spec := self.specs.get(job_id):
@@ -54,6 +58,7 @@ class Register:
 
     def log(self, event: str, **facts: object) -> None:
         self.outbox.log.append({"time": round(self.now_s, 3), "event": event, **facts})
+        self.recent.append(self.outbox.log[-1])
 
     def enter(self, tasks: Iterable[Task], finished_well: Callable[[str], bool | None]) -> None:
         """Take in stored jobs. `finished_well` tells of dependencies that have ended already."""

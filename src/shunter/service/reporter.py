@@ -62,18 +62,20 @@ class Reporter:
     def status(self, caller: Caller, job_id: str) -> list[JobView]:
         views = []
         for task in self.tasks(job_id):
-            views.append(view := self._view(task, caller))
+            views.append(view := self.view(task, caller))
             if caller.owns(task.spec.uid):
                 view.command, view.workdir = tuple(task.spec.body.command), task.spec.body.workdir
                 view.log = str(log) if (log := log_of(task)) else None
         return views
 
     def queue(self, caller: Caller, user: str | None, limit: int | None) -> list[JobView]:
+        chosen = (task for task in self.in_queue_order() if user in (None, task.spec.user))
+        return [self.view(task, caller) for task in islice(chosen, limit)]
+
+    def in_queue_order(self) -> list[Task]:
         """Running jobs first, and then the rest in submit order."""
         waiting = (task for task in self._register.tasks.values() if not task.run)
-        tasks = [*self._scheduler.runs.tasks.values(), *waiting]
-        chosen = (task for task in tasks if user in (None, task.spec.user))
-        return [self._view(task, caller) for task in islice(chosen, limit)]
+        return [*self._scheduler.runs.tasks.values(), *waiting]
 
     def nodes(self) -> list[NodeView]:
         scheduler, views = self._scheduler, []
@@ -131,7 +133,7 @@ class Reporter:
             self.usage(),
         )
 
-    def _view(self, task: Task, caller: Caller) -> JobView:
+    def view(self, task: Task, caller: Caller) -> JobView:
         view = view_of(task, caller)
         if task.id in self._register.tasks:
             view.reason = self._reason(task)

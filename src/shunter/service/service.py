@@ -22,6 +22,7 @@ from shunter.service.forecast.figures import Advice, Forecast
 from shunter.service.forecast.forecaster import Forecaster
 from shunter.service.history import trace_rows
 from shunter.service.outlook import scene_of, still_true
+from shunter.service.overview import Overview
 from shunter.service.reporter import Reporter, view_of
 from shunter.service.scheduler import Scheduler
 from shunter.service.setup import Setup
@@ -58,6 +59,7 @@ class Service:
             self._controls, self._reporter = Controls(scheduler), Reporter(scheduler)
             self._writer = Writer(scheduler)
             stack.callback(self._writer.stop)
+            self.overview = Overview(scheduler, self._reporter, self._writer)
             self._forecaster = Forecaster(
                 partial(scene_of, scheduler, self._writer),
                 lambda: scheduler.version,
@@ -122,13 +124,15 @@ class Service:
     def status(self, caller: Caller, job_id: str) -> list[JobView]:
         return self._writer.read(partial(self._reporter.status, caller, job_id))
 
-    def why(self, caller: Caller, job_id: str) -> tuple[JobView, Advice | None]:
+    def why(
+        self, caller: Caller, job_id: str, wait_s: float = _ADVICE_WAIT_S
+    ) -> tuple[JobView, Advice | None]:
         """An array is answered for by its first waiting task. An ended job gets no advice."""
         views = self.status(caller, job_id)
         view = min(views, key=lambda view: (not view.reason, view.state.has_ended))
         if view.state.has_ended:
             return view, None
-        return view, self._forecaster.advice(view.id, _ADVICE_WAIT_S)
+        return view, self._forecaster.advice(view.id, wait_s)
 
     def wait(self, job_id: str) -> Future[None]:
         """Done once the end is stored. Cancel it to give up, or to time out."""
@@ -141,6 +145,7 @@ class Service:
         return self._writer.read(watch)
 
     def read_log(self, caller: Caller, job_id: str, offset: int = 0) -> LogChunk:
+        """A negative offset counts from the end."""
         task, *others = self._writer.read(partial(self._reporter.tasks, job_id))
         caller.must_own(task.spec.uid, job_id)
         if others:
@@ -149,6 +154,8 @@ class Service:
         has_ended, data = task.end_s is not None, b""
         try:
             with self._scheduler.backend.open_log(task.id, log_of(task), user_of(task.spec)) as log:
+                if offset < 0:
+                    offset = max(log.seek(0, io.SEEK_END) + offset, 0)
                 log.seek(offset)
                 data = log.read(LOG_CHUNK_BYTES) or b""
         except FileNotFoundError:
