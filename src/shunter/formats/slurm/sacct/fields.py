@@ -41,7 +41,7 @@ _GRES = re.compile(r"\S*")
 
 FIELDS = {
     "JobID": Field(
-        re.compile(r"\d+(_\d+|_\[[\w,:%.-]*\]?|\+\d+)?(?P<step>\.[\w+.-]+)?"), ("JobIDRaw",)
+        re.compile(r"\d+(_\d+|_\[[\w,:%.-]*+\]?|\+\d+)?(?P<step>\.[\w+.-]+)?"), ("JobIDRaw",)
     ),
     "Cluster": Field(_NAME),
     "User": Field(_NAME, ("UID",)),

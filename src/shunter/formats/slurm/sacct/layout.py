@@ -7,7 +7,7 @@ from operator import itemgetter
 
 from shunter.formats.slurm.sacct.fields import FIELDS, FREE_TEXT, Cells, Unreadable, shape_of
 
-_ID_COLUMN = re.compile(r"(?:^|(\W+))jobid(?:raw)?(?:(\W+)|$)", re.IGNORECASE)
+_ID_COLUMN = re.compile(r"(?:^|(\W{1,8}))jobid(?:raw)?(?:(\W{1,8})|$)", re.IGNORECASE)
 _COLUMN = re.compile(r"[a-z]\w*|")
 _AMBIGUOUS = Unreadable("its free text holds separators, so that it can be read in two ways")
 
