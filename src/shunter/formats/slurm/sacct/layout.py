@@ -93,8 +93,8 @@ def header_layout(line: str) -> Layout | None:
     """If the line is a header. It also shows what `--delimiter` was."""
     if not (match := _ID_COLUMN.search(line)) or not (separator := match[2] or match[1]):
         return None
-    separator = separator.strip(" ") or " "
-    columns = line.split() if separator == " " else line.split(separator)
+    separator = separator if separator.strip(" ") else " "
+    columns = line.split() if separator == " " else line.strip('"').split(separator)
     if not all(_COLUMN.fullmatch(column.strip().lower()) for column in columns):
         return None
     layout = Layout(columns, separator)

@@ -56,7 +56,9 @@ def read_records(pieces: Iterable[str], source: object) -> Iterator[Record]:
 def _check(layout: Layout, source: object, line: int) -> None:
     if layout.separator == " ":
         cause = "these are sacct's fixed-width columns, which cut values short"
-    elif layout.separator == "," and any(map(layout.has, ("ReqTRES", "AllocTRES", "NodeList"))):
+    elif '"' in layout.separator:
+        cause = "the values are in quotes, which sacct does not write"
+    elif "," in layout.separator and any(map(layout.has, ("ReqTRES", "AllocTRES", "NodeList"))):
         cause = "commas separate these columns, but also stand inside their values"
     elif not (layout.has("Submit") or layout.has("Eligible")):
         cause = "the header has neither Submit nor Eligible"
