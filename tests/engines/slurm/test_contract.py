@@ -4,6 +4,7 @@ One case cannot apply: that closing leaves nothing. Jobs belong to Slurm, and mu
 service. The opposite is tested in its place.
 """
 
+import time
 from contextlib import closing
 from itertools import count
 
@@ -57,7 +58,7 @@ class SlurmRig(Rig):
     def start_of(self, command, *, job="job", devices=(0,), sample=None, **launch) -> Start:
         self._launches[job, "a100"] = Launch(tuple(command), self.folder, **launch)
         config = Config("a100", (len(devices),))
-        self.backend.enlist(job, None, Job(job, 0, (config,)))
+        self.backend.enlist(job, None, Job(job, time.time(), (config,)))
         return Start(next(self._run_ids), job, config, (Slot(0, devices),), None, sample)
 
     def output(self, start: Start) -> str:
