@@ -63,7 +63,7 @@ def job(service: Service, caller: Caller, job_id: str, page: int) -> Facts:
         chunk = service.read_log(caller, job_id, -TAIL_BYTES)
     except Forbidden as error:
         return facts | {"log_refusal": str(error)}
-    return facts | {"log": log_text(chunk), "log_is_cut": chunk.offset > len(chunk.data)}
+    return facts | {"log": log_text(chunk), "log_is_cut": chunk.offset > TAIL_BYTES}
 
 
 def nodes(service: Service, find: str, page: int) -> Facts:
