@@ -28,6 +28,8 @@ from tests.service.scripted import Lab
 JOBS = 10_000
 USERS = 40
 SIZES = (1, 2, 4, 8, 1, 2, 8, 1, 64)
+GANGS, GANG_SIZE = 40, 128
+"""They start first, so that links are in use."""
 REPEATS = 7
 CLUSTER = """
 nodes: [{names: "gpu[0001-1000]", kind: a100, devices: 8}]
@@ -52,8 +54,10 @@ UNTIL_PAINTED = """view => new Promise(done => {
 def serve(folder: Path, port: int, ready: Event) -> None:
     (folder / "cluster.yaml").write_text(CLUSTER)
     lab = Lab(folder / "state").start(str(folder / "cluster.yaml"))
+    for _ in range(GANGS):
+        lab.submit(devices=GANG_SIZE, time_limit_s=86400)
     receipts = []
-    for number in range(JOBS):
+    for number in range(JOBS - GANGS):
         user, size = number % USERS, SIZES[number % len(SIZES)]
         job = Submission(
             command=["train"], workdir="/", devices=size, time_limit_s=86400, team=f"team{user % 8}"
