@@ -5,15 +5,17 @@ service. The opposite is tested in its place.
 """
 
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import count
 
+import psutil
 import pytest
 
 from shunter.backends.launch import Launch
 from shunter.backends.slurm.backend import Access, SlurmBackend
 from shunter.model.cluster import Slot
 from shunter.model.commands import Start
+from shunter.model.events import Outcome
 from shunter.model.job import Config, Job
 from tests.backends import test_contract as contract
 from tests.backends.processes import eventually, is_gone, with_detached_worker, worker_in
@@ -21,6 +23,7 @@ from tests.backends.rigs import Rig
 
 CASES = {name: case for name, case in vars(contract).items() if name.startswith("test_")}
 del CASES["test_closing_leaves_nothing_and_grants_no_grace"]
+del CASES["test_workers_do_not_outlive_a_command_that_succeeds"]
 globals().update(CASES)
 
 
@@ -44,7 +47,7 @@ class SlurmRig(Rig):
         return events
 
     def start(self, command, **options) -> Start:
-        """Jobs are submitted in a later `wait`, which the service is always in."""
+        """Jobs are submitted and released in a later `wait`, which the service is always in."""
         known = self._submitted()
         start = super().start(command, **options)
 
@@ -66,7 +69,8 @@ class SlurmRig(Rig):
         return (self.folder / name).read_text()
 
     def _submitted(self) -> set[str]:
-        return set(self._site.run("squeue", "--noheader", "--states=all", "--format=%i").split())
+        rows = self._site.run("squeue", "--noheader", "--states=all", "--format=%i %T").splitlines()
+        return {row.split()[0] for row in rows if "PENDING" not in row}
 
 
 @pytest.fixture
@@ -84,3 +88,11 @@ def test_closing_leaves_jobs_running(rig, site):
     (job,) = site.queue()
     assert site.state(job) == "RUNNING"
     assert not is_gone(worker)
+
+
+def test_workers_do_not_outlive_a_command_that_succeeds(rig):
+    """As in the contract, but the dead worker is init's to reap, which may take a moment."""
+    rig.start(with_detached_worker(obeys_term=False, parent_exits=True), grace_s=0.1)
+    assert rig.end().outcome is Outcome.COMPLETED
+    with suppress(psutil.NoSuchProcess):
+        assert is_gone(worker_in(rig.folder))

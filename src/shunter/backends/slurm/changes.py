@@ -14,6 +14,9 @@ from shunter.backends.slurm.programs import Call
 EXITS = ("COMPLETED", "FAILED")
 """The states of a job whose script has ended by itself."""
 
+WHOLE_JOB, SCRIPT, STEPS = ("--full",), ("--batch",), ()
+"""Who gets a signal."""
+
 Series = list[Call]
 """It ends at its first failure."""
 
@@ -64,7 +67,7 @@ def leave(entry: Entry, cause: str) -> Series:
 def warn(entry: Entry, signal: Signals) -> Series:
     assert entry.comment
     noted = _note(entry, entry.comment._replace(stage=Stage.SIGNALLED))
-    return [noted, *send_signal(entry, signal, whole_tree=True)]
+    return [noted, *send_signal(entry, signal, WHOLE_JOB)]
 
 
 def requeue(entry: Entry) -> Series:
@@ -84,9 +87,8 @@ def awaits_requeue(entry: Entry) -> bool:
     return entry.is_signalled and entry.state in EXITS
 
 
-def send_signal(entry: Entry, signal: int, whole_tree: bool) -> Series:
-    recipients = "--full" if whole_tree else "--batch"
-    return [Call(("scancel", recipients, f"--signal={int(signal)}", entry.id))]
+def send_signal(entry: Entry, signal: int, scope: tuple[str, ...]) -> Series:
+    return [Call(("scancel", *scope, f"--signal={int(signal)}", entry.id))]
 
 
 def cancel(entry: Entry) -> Series:

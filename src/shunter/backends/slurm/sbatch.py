@@ -9,23 +9,14 @@ from shunter.backends.launch import Launch
 from shunter.backends.local.environment import inheritable
 from shunter.backends.local.rendezvous import LOOPBACK, PORTS, Rendezvous
 from shunter.backends.run_variables import run_variables
+from shunter.backends.slurm.batch_script import batch_script
 from shunter.backends.slurm.comments import SUBMITTED
 from shunter.backends.slurm.entries import PARKED_UNTIL
 from shunter.backends.slurm.programs import Call
 from shunter.backends.slurm.spelling.gres import UNTYPED
 from shunter.model.commands import Start
 
-NOT_FOUND = "shunter: command not found"
-
 _PASSED_ON = {"SBATCH_ACCOUNT": "--account", "SBATCH_QOS": "--qos"}
-_CHECK = (
-    f"""command -v -- "$SHUNTER_WORD_0" >/dev/null || {{ echo '{NOT_FOUND}' >&2; exit 127; }}"""
-)
-_AS_RANK = (
-    'export NODE_RANK="$SLURM_NODEID" PET_NODE_RANK="$SLURM_NODEID";'
-    ' [ -z "$RANK" ] || export RANK="$SLURM_NODEID";'
-    ' export PET_NPROC_PER_NODE="${SLURM_GPUS_ON_NODE:-$PET_NPROC_PER_NODE}"; exec "$@"'
-)
 
 
 def log_path(start: Start, launch: Launch) -> Path:
@@ -69,21 +60,8 @@ def sbatch(start: Start, launch: Launch, nodes: list[str], partition: str, run_n
     given = [f"{option}={value}" for option, value in options.items() if value]
     if launch.user and launch.user.uid != os.geteuid():
         given += [f"--uid={launch.user.uid}", f"--gid={launch.user.gid}"]
-    # The words travel as variables, so that the shell which Slurm insists on never reads one.
-    env |= {f"SHUNTER_WORD_{at}": word for at, word in enumerate(words)}
-    return Call(("sbatch", "--no-requeue", *given), _script(len(words), len(nodes)), env)
-
-
-def _script(words: int, nodes: int) -> str:
-    command = " ".join(f'"$SHUNTER_WORD_{at}"' for at in range(words))
-    lines = ["#!/bin/sh", _CHECK]
-    if nodes > 1:
-        lines.append('export MASTER_ADDR="$SLURMD_NODENAME" PET_MASTER_ADDR="$SLURMD_NODENAME"')
-        steps = "srun --ntasks-per-node=1 --kill-on-bad-exit --export=ALL"
-        # A signal is for the ranks. It would end this shell, and srun would kill them.
-        lines.append("trap '' TERM INT HUP QUIT USR1 USR2 ALRM XCPU")
-        command = f"{steps} env --default-signal /bin/sh -c '{_AS_RANK}' rank {command}"
-    return "\n".join([*lines, f"exec {command}", ""])
+    script, variables = batch_script(words, launch, len(nodes), run_name)
+    return Call(("sbatch", "--no-requeue", *given), script, env | variables)
 
 
 def _environment(start: Start, launch: Launch, run_name: str) -> dict[str, str]:

@@ -13,11 +13,12 @@ from shunter.backends.local.identity import open_as
 from shunter.backends.request import BoundJob, JobRequest, bind_to_hosts
 from shunter.backends.slurm import changes
 from shunter.backends.slurm.agenda import Agenda
+from shunter.backends.slurm.batch_script import NOT_FOUND
 from shunter.backends.slurm.entries import Ending, Entry
 from shunter.backends.slurm.fleet import Fleet, names_in
 from shunter.backends.slurm.poller import Picture
 from shunter.backends.slurm.runs import FORGOTTEN, TIMED_OUT, Runs, SlurmRun, verdict
-from shunter.backends.slurm.sbatch import NOT_FOUND, log_path, sbatch, time_left_s
+from shunter.backends.slurm.sbatch import log_path, sbatch, time_left_s
 from shunter.backends.slurm.seating import why_not_started
 from shunter.model.events import Outcome
 from shunter.model.job import Config, Eligibility
@@ -150,8 +151,10 @@ class Submitted:
         run.timed_out |= is_over and not run.was_told
         if not (run.was_told or run.timed_out):
             return []
-        whole_tree = launch.recipient is Recipient.TREE or len(names_in(entry.node_list)) > 1
-        warning = changes.send_signal(entry, launch.stop_signal, whole_tree)
+        scope = changes.WHOLE_JOB if launch.recipient is Recipient.TREE else changes.SCRIPT
+        # srun would answer a TERM by killing the ranks.
+        scope = changes.STEPS if names_in(entry.node_list)[1:] else scope
+        warning = changes.send_signal(entry, launch.stop_signal, scope)
         tries, run.is_warned = self._agenda.tries(entry.id, warning), True
         if run.signalled_s is None:
             if tries < _SIGNAL_TRIES and not self._agenda.has_worked(entry.id, warning):
