@@ -17,6 +17,7 @@ class PretendSlurm:
     def __init__(self) -> None:
         self.jobs, self.calls, self.writes, self.accounts = {}, [], [], {}
         self.starts_jobs, self.ignored, self.partition_state = True, set(), "up"
+        self.array_rows = []
         self.writes_left = None
         """When none are, nothing answers, as if the caller had died."""
         self._ids, self._lock = count(1), RLock()
@@ -70,7 +71,9 @@ class PretendSlurm:
         return sum(int(job["tres-per-node"].rpartition(":")[2]) for job in live)
 
     def _squeue(self, *words) -> str:
-        return _table(words[-1], self.jobs.values())
+        if "--array" not in words:
+            return _table(words[-1], ({"JobArrayID": each} for each in self.array_rows))
+        return _table(words[-1], ({"JobID": key} | job for key, job in self.jobs.items()))
 
     def _sinfo(self, *words) -> str:
         same = {"Partition": "gpu*", "Available": self.partition_state, "StateComplete": "idle"}

@@ -46,7 +46,7 @@ def test_a_request_is_honoured(slurm, fields, nodes):
     ("fields", "cause"),
     [
         ({"JobArrayID": "5+1"}, "heterogeneous"),
-        ({"JobArrayID": "5_[1-9%2]"}, "throttle"),
+        ({"JobArrayID": "5_1"}, "throttle"),
         ({"Feature": "[a100*1&v100*1]"}, "not a plain AND"),
         ({"Feature": "a100&v100"}, "without a100&v100"),
         ({"Reservation": "course"}, "reservation"),
@@ -61,6 +61,7 @@ def test_a_request_is_honoured(slurm, fields, nodes):
     ],
 )
 def test_what_cannot_be_honoured_is_left_to_slurm_with_the_cause(slurm, fields, cause):
+    slurm.array_rows = ["5_[1-9%2]"]
     assert cause in shape(slurm, **fields).cause
 
 
@@ -70,10 +71,13 @@ def test_a_name_forges_no_field_and_no_row(slurm):
 
 
 def test_a_huge_array_is_listed_in_part_and_in_a_form_that_scontrol_takes(slurm):
-    slurm.submit(JobArrayID="7_[0-4000000:2]")
+    for index in [*range(1500), 1502]:
+        slurm.submit(JobArrayID=f"7_{index}", JobID="7")
+    slurm.submit("shunter; placed", JobArrayID="7_1501", JobID="8")
     listed = entries()
-    assert len(listed) == 1000
-    assert listed["7_4"].row.startswith("7_[0,2,4,")
+    assert len(listed) == 1001
+    assert listed["7_4"].row == "7_[0-1499,1502-1502]"
+    assert (listed["7_1501"].row, listed["7_1501"].comment.stage) == ("7_1501", Stage.PLACED)
 
 
 def test_a_note_names_only_the_fields_of_a_placement():

@@ -136,12 +136,15 @@ def test_the_accounts_say_how_a_job_ended_while_the_service_was_away(slurm, serv
     assert await_end(serve()).exit_code == 7
 
 
-def test_a_job_that_ran_between_two_reads_ends_as_it_did(slurm, serve):
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_job_that_ran_between_two_reads_ends_as_it_did(slurm, serve, restarts):
     slurm.starts_jobs = False
     job, service = slurm.submit("", parked=False), serve(steers=False)
     await_view(service, job, "waiting")
+    if restarts:
+        serve(None)
     job.update(State="COMPLETED", NodeList="n3")
-    ended = await_end(service)
+    ended = await_end(serve(steers=False) if restarts else service)
     assert (ended.state, ended.kind) == ("finished", "v100")
 
 

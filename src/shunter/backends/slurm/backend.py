@@ -112,6 +112,8 @@ class SlurmBackend:
     def enlist(self, job_id: str, origin: str | None, job: Job) -> str:
         if not origin:
             self._submitted.origins.add(origin := submission_token(job_id, job))
+        elif not self._newsroom.fleet:
+            self._newsroom.recalled.add(origin)
         self._origins[job_id] = origin
         return origin
 

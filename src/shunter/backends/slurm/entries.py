@@ -1,9 +1,10 @@
-"""Slurm's jobs, as one call of squeue lists them."""
+"""Slurm's jobs, as squeue lists them."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Container, Mapping, Sequence
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import groupby, islice
 from typing import NamedTuple
 
 from shunter.backends.slurm.comments import SUBMITTED, Comment, Stage, read_comment
@@ -22,7 +23,6 @@ _PENDING = frozenset({"PENDING", "REQUEUED", "REQUEUE_HOLD", "SPECIAL_EXIT", "RE
 _TASKS_LISTED = 1000
 """Of one array's waiting tasks. The rest are listed as these start."""
 _IDS_A_CALL = 500
-_ARRAY = re.compile(r"([0-9]+)_\[([0-9,:-]+)(%[0-9]+)?\]")
 _REQUEST = (
     *("Partition", "NumNodes", "NumCPUs", "NumTasks", "MinMemory", "tres-alloc", "Feature"),
     *("tres-per-node", "tres-per-job", "tres-per-task", "tres-per-socket", "ReqNodes", "ExcNodes"),
@@ -31,7 +31,7 @@ _REQUEST = (
 _FIELDS = (
     *("JobArrayID", "Name", "UserName", "UserID", "State", "Reason", "PriorityLong", "Comment"),
     *("SubmitTime", "EligibleTime", "StartTime", "EndTime", "TimeLimit", "NodeList", "Dependency"),
-    *("Requeue", "BatchFlag", "RestartCnt", "exit_code", *_REQUEST),
+    *("JobID", "Requeue", "BatchFlag", "RestartCnt", "exit_code", *_REQUEST),
 )
 
 
@@ -117,15 +117,23 @@ class Entry(NamedTuple):
 
 def read_queue(programs: Programs) -> dict[str, Entry]:
     """Raises SlurmError. Jobs that have just ended are still listed."""
+    records: dict[str, list[dict[str, str]]] = defaultdict(list)
+    # Without --array, squeue shows tasks as one though their comments and nodes differ.
+    for row in programs.table(["squeue", "--all", "--states=all", "--array", "--sort=i"], _FIELDS):
+        records[row["JobID"]].append(row)
+    has_arrays = any(
+        "_" in row["JobArrayID"] and row["State"] == "PENDING" for row, *_ in records.values()
+    )
+    throttled = _throttled_arrays(programs) if has_arrays else set()
     entries: dict[str, Entry] = {}
-    for row in programs.table(["squeue", "--all", "--states=all", "--sort=i"], _FIELDS):
+    for rows in records.values():
         try:
-            entry = _entry(row)
+            entry = _entry(rows[0])
             if not programs.speaks_for(entry.uid):
                 entry = entry._replace(comment=None, run_name="")
-            entries |= {each.id: each for each in _tasks(entry)}
+            entries |= {each.id: each for each in _tasks(entry, rows, throttled)}
         except ValueError as error:
-            raise SlurmError(f"cannot read squeue's job {row['JobArrayID']}: {error}") from None
+            raise SlurmError(f"cannot read squeue's job {rows[0]['JobID']}: {error}") from None
     return entries
 
 
@@ -169,22 +177,27 @@ def _entry(row: Mapping[str, str]) -> Entry:
     )
 
 
-def _tasks(entry: Entry) -> Iterator[Entry]:
-    """The waiting tasks of an array share one row."""
-    if not (array := _ARRAY.fullmatch(entry.id)):
-        yield entry
-        return
-    listed = [*islice(chain.from_iterable(map(_span, array[2].split(","))), _TASKS_LISTED)]
-    # scontrol does not take the steps that squeue prints.
-    tasks = ",".join(map(str, listed)) if ":" in array[2] else array[2]
-    entry = entry._replace(row=f"{array[1]}_[{tasks}]", is_throttled=bool(array[3]))
-    yield from (entry._replace(id=f"{array[1]}_{index}") for index in listed)
+def _throttled_arrays(programs: Programs) -> set[str]:
+    rows = programs.table(["squeue", "--all", "--states=PENDING"], ["JobArrayID"])
+    return {row["JobArrayID"].partition("_")[0] for row in rows if "%" in row["JobArrayID"]}
 
 
-def _span(text: str) -> range:
-    ends, _, step = text.partition(":")
-    first, _, last = ends.partition("-")
-    return range(int(first), int(last or first) + 1, int(step or 1))
+def _tasks(
+    entry: Entry, rows: Sequence[Mapping[str, str]], throttled: Container[str]
+) -> list[Entry]:
+    """The tasks of an array share one record until they are changed or started."""
+    array, is_task, _ = entry.id.partition("_")
+    entry = entry._replace(is_throttled=True) if is_task and array in throttled else entry
+    if not rows[1:]:
+        return [entry]
+    indexes = sorted(int(each["JobArrayID"].partition("_")[2]) for each in rows)
+    spans = (
+        [index for _, index in span]
+        for _, span in groupby(enumerate(indexes), lambda at: at[1] - at[0])
+    )
+    listed = ",".join(f"{span[0]}-{span[-1]}" for span in islice(spans, _TASKS_LISTED))
+    row = f"{array}_[{listed}]"
+    return [entry._replace(id=f"{array}_{index}", row=row) for index in indexes[:_TASKS_LISTED]]
 
 
 def _ending(state: str, status: str, start: str, end: str) -> Ending | None:

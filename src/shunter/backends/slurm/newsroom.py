@@ -19,6 +19,8 @@ class Newsroom:
         self.fleet: Fleet | None = None
         """That of the last survey, which the engine's indexes refer to."""
         self.told: dict[str, OutsideJob] = {}
+        self.recalled: set[str] = set()
+        """The origins that an earlier service was told of, until the first news."""
         self._runs, self._offers, self._submitted, self._steers = runs, offers, submitted, steers
         self._held: dict[int, HeldOutside] = {}
         self._closed: dict[int, str] = {}
@@ -26,7 +28,8 @@ class Newsroom:
     def news(self, picture: Picture, protected: Container[str]) -> News:
         runs = self._runs
         over, runs.over = runs.over - self._submitted.origins, set()
-        followed = self._followed(picture, self.told.keys() - over)
+        followed = self._followed(picture, (self.told.keys() | self.recalled) - over)
+        self.recalled = set()
         jobs = {
             origin: self._offers.describe(entry, picture.fleet)
             for origin, entry in followed.items()
