@@ -151,9 +151,9 @@ class Submitted:
         run.timed_out |= is_over and not run.was_told
         if not (run.was_told or run.timed_out):
             return []
-        scope = changes.WHOLE_JOB if launch.recipient is Recipient.TREE else changes.SCRIPT
+        own = changes.WHOLE_JOB if launch.recipient is Recipient.TREE else changes.SCRIPT
         # srun would answer a TERM by killing the ranks.
-        scope = changes.STEPS if names_in(entry.node_list)[1:] else scope
+        scope = changes.STEPS if names_in(entry.node_list)[1:] else own
         warning = changes.send_signal(entry, launch.stop_signal, scope)
         tries, run.is_warned = self._agenda.tries(entry.id, warning), True
         if run.signalled_s is None:
