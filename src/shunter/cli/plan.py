@@ -11,6 +11,7 @@ from shunter.cli.replay import CLUSTER_HELP, POLICY_NAMES, print_account, replay
 from shunter.cli.replay_options import (
     Json,
     Out,
+    Report,
     SitePolicy,
     TraceArgument,
     Workers,
@@ -54,6 +55,7 @@ def plan(
     workers: Workers = None,
     as_json: Json = False,
     out: Out = None,
+    report: Report = None,
 ) -> None:
     """Find which hardware to buy, and how much a better policy would spare."""
     from shunter.formats.results import write_csv
@@ -66,13 +68,17 @@ def plan(
     request.check()
     policy, site_policy = checked_policy(policy), site_policy and checked_policy(site_policy)
     clusters = read_clusters([cluster], options, [offer.kind for offer in offers])
-    with replaying(trace, options, workers, out) as pool:
+    with replaying(trace, options, workers, out, report) as pool:
         planning = make_plan(pool, clusters, policy, site_policy, request, options)
     print_account(trace, cluster, planning.today.replays.results.values(), as_json)
     if out:
         table = wording.purchases_table(planning)
         del table["nodes"]
         write_csv(out / "purchases.csv", ",".join(table), zip(*table.values(), strict=True))
+    if report:
+        from shunter.study.pages.plan_page import write_plan
+
+        write_plan(planning, report)
     if as_json:
         print(json.dumps(wording.as_json(planning), indent=2))
     else:

@@ -12,12 +12,23 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from shunter.cli.progress import progress_bar
-from shunter.cli.replay_options import Json, Out, TraceArgument, Workers, with_replay_options
-from shunter.study.options import COMPARED, Options
+from shunter.cli.replay_options import (
+    Json,
+    Out,
+    Report,
+    SitePolicy,
+    TraceArgument,
+    Workers,
+    with_replay_options,
+)
+from shunter.model.errors import InputError
+from shunter.report.text import as_text
+from shunter.study.options import COMPARED, SEEDS_IN_A_STUDY, Options
 
 if TYPE_CHECKING:
     from shunter.study.pool import Pool
     from shunter.study.replays import Replays
+    from shunter.study.study import Study
     from shunter.study.trials import Result
 
 CLUSTER_HELP = "A cluster file, slurm.conf, or KIND=NODESxDEVICES,... such as v100=3x4,k80=2x8."
@@ -59,30 +70,71 @@ def compare(
         typer.Option(help=f"One of {POLICY_NAMES}. Repeatable.", show_default=" ".join(COMPARED)),
     ] = None,
     seeds: Annotated[
-        int | None, typer.Option(help="How many seeds to try where chance matters.")
+        int | None,
+        typer.Option(
+            help="How many seeds to try where chance matters.",
+            show_default=f"1, or {SEEDS_IN_A_STUDY} with --report",
+        ),
     ] = None,
+    report: Report = None,
+    site_policy: SitePolicy = None,
+    thorough: Annotated[
+        bool, typer.Option("--thorough", help="Test a report's assumptions on all of a long log.")
+    ] = False,
     workers: Workers = None,
     as_json: Json = False,
     out: Out = None,
 ) -> None:
     """Replay a job log under several policies, on one cluster or several."""
-    from shunter.study.replays import checked_policies, read_clusters, replay_all, trials_for
+    from shunter.study.replays import (
+        checked_policies,
+        checked_policy,
+        read_clusters,
+        replay_all,
+        trials_for,
+    )
 
+    if not report and (site_policy or thorough):
+        raise InputError(f"{'--thorough' if thorough else '--site-policy'} needs --report")
     policies, clusters = checked_policies(policy or COMPARED), read_clusters(cluster, options)
-    with replaying(trace, options, workers, out) as pool:
-        trials = trials_for(clusters, policies, options, out)
-        replays = replay_all(pool, trials, 1 if seeds is None else seeds)
+    site_policy, study = site_policy and checked_policy(site_policy), None
+    if seeds is None:
+        seeds = SEEDS_IN_A_STUDY if report else 1
+    with replaying(trace, options, workers, out, report) as pool:
+        if report:
+            from shunter.study.pages.comparison_page import write_comparison
+            from shunter.study.study import run_study
+
+            study = run_study(
+                pool,
+                clusters,
+                policies,
+                options,
+                site_policy=site_policy,
+                seeds=seeds,
+                out=out,
+                record_links=True,
+            )
+            study.retest(pool, thorough)
+            write_comparison(study, report)
+            replays = study.replays
+        else:
+            replays = replay_all(pool, trials_for(clusters, policies, options, out), seeds)
     _print_tables(trace, replays, as_json)
     if as_json:
-        print(json.dumps(replays.as_json(), indent=2))
+        finding = {"finding": study.finding} if study else {}
+        print(json.dumps(finding | replays.as_json(), indent=2))
+    elif study:
+        _print_finding(study)
     _exit_if_failed(replays)
 
 
 @contextmanager
 def replaying(
-    trace: Path, options: Options, workers: int | None, out: Path | None
+    trace: Path, options: Options, workers: int | None, out: Path | None, report: Path | None = None
 ) -> Iterator["Pool"]:
     from shunter.study.inputs import read_inputs
+    from shunter.study.pages.destination import check_writable
     from shunter.study.pool import Pool
 
     # A replay keeps millions of objects, and the default collector would visit them often.
@@ -94,6 +146,8 @@ def replaying(
         # Everything that can be wrong is found before the first replay takes its time.
         if out:
             out.mkdir(parents=True, exist_ok=True)
+        if report:
+            check_writable(report)
         yield pool
 
 
@@ -118,6 +172,12 @@ def _print_tables(trace: Path, replays: "Replays", as_json: bool) -> None:
             console.print(*summary_tables([result.summary for result in results.values()]))
             for case in filter(replays.by_seed.__contains__, results):
                 console.print(seed_spread(list(replays.by_seed[case].values())), soft_wrap=True)
+
+
+def _print_finding(study: "Study") -> None:
+    from shunter.study.cautions import cautions
+
+    print(as_text(study.finding), *(f"  {as_text(each)}" for each in cautions(study)), sep="\n")
 
 
 def _exit_if_failed(replays: "Replays") -> None:

@@ -22,6 +22,9 @@ _NETWORK, _FAULTS = "Network", "Faults"
 TraceArgument = Annotated[Path, typer.Argument(help="A job log: native CSV or a public format.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Write CSV files here.")]
+Report = Annotated[
+    Path | None, typer.Option(metavar="FILE.html", help="Write a page that opens offline.")
+]
 SitePolicy = Annotated[
     str | None,
     typer.Option(

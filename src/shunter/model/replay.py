@@ -6,6 +6,7 @@ from typing import NamedTuple
 from shunter.model.cluster import Cluster, Placement
 from shunter.model.fabric import Route
 from shunter.model.job import Config, Job
+from shunter.model.links import LinkLog
 from shunter.model.trace import SkippedRow
 
 
@@ -60,3 +61,5 @@ class Replay:
     network: NetworkFigures | None
     by_chance: bool
     """Whether another seed could give other figures."""
+    links: LinkLog | None = None
+    """Only where the scenario asked for it."""

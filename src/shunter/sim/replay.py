@@ -127,6 +127,7 @@ class Simulation:
             notes,
             self._network_figures(),
             self._is_by_chance(),
+            self._network.link_log(self._agenda.now_s) if self._network else None,
         )
 
     def _is_by_chance(self) -> bool:

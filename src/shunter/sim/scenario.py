@@ -57,3 +57,4 @@ class Scenario:
     """Jobs arrive this many times as often as in the log."""
     limit: int | None = None
     seed: int = 0
+    record_links: bool = False

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from os import PathLike
+from pathlib import Path
 
 from shunter.model.errors import InputError
 from shunter.study import tables
 from shunter.study.inputs import read_inputs
 from shunter.study.options import COMPARED, SEEDS_IN_A_STUDY, FilePath, Options
+from shunter.study.pages.destination import check_writable
 from shunter.study.pool import Pool
 from shunter.study.replays import checked_policies, checked_policy, read_clusters
 from shunter.study.study import Study, run_study
@@ -69,6 +71,14 @@ class Comparison:
         self._retest()
         return tables.retests_table(self._study)
 
+    def write_report(self, path: FilePath) -> None:
+        """The page of `--report`. It needs the replays of `sensitivity`."""
+        from shunter.study.pages.comparison_page import write_comparison
+
+        check_writable(Path(path))
+        self._retest()
+        write_comparison(self._study, Path(path))
+
     def _retest(self) -> None:
         if not self._study.retests:
             self._study.retest(self._pool, self._thorough)
@@ -93,5 +103,7 @@ def compare(
         raise InputError("name at least one policy and one cluster")
     site_policy = site_policy and checked_policy(site_policy)
     pool = Pool(read_inputs(trace, options), workers)
-    study = run_study(pool, clusters, names, options, site_policy=site_policy, seeds=seeds)
+    study = run_study(
+        pool, clusters, names, options, site_policy=site_policy, seeds=seeds, record_links=True
+    )
     return Comparison(study, pool, thorough)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from shunter.model.links import LinkLog
 from shunter.model.metrics import SHORTEST_FOR_SLOWDOWN_S
 from shunter.model.replay import Replay
 from shunter.report.metrics import wait_s
@@ -41,6 +42,7 @@ class Details(NamedTuple):
     wait_s: Floats
     alone_s: Floats
     stays: Stays
+    links: LinkLog | None
 
     @property
     def finished(self) -> Mask:
@@ -66,6 +68,7 @@ def details_of(replay: Replay) -> Details:
         floats(None if each.end_s is None else wait_s(each) for each in jobs),
         floats(each.alone_s for each in jobs),
         _stays(replay, {job_id: at for at, job_id in enumerate(ids)}),
+        replay.links,
     )
 
 

@@ -74,4 +74,6 @@ class Retests:
 
     def _narrowed(self, trial: Trial) -> Trial:
         options = replace(trial.options, limit=None) if self._window else trial.options
-        return trial._replace(options=options, window=self._window, detailed=False, out=None)
+        return Trial(
+            trial.policy, trial.cluster, options, window=self._window, traffic=trial.traffic
+        )

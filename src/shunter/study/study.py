@@ -47,6 +47,10 @@ class Study:
     def summary(self, case: Case) -> Summary:
         return self.replays.results[case].summary
 
+    def seeds(self, case: Case) -> list[Summary]:
+        """One alone where chance plays no part."""
+        return list(self.replays.by_seed.get(case, {}).values()) or [self.summary(case)]
+
     def name(self, case: Case) -> str:
         is_one_cluster = len({each.cluster for each in self.replays.trials}) == 1
         return case.policy if is_one_cluster else f"{case.policy} on {case.cluster}"
@@ -68,6 +72,13 @@ class Study:
             if case != self.baseline and self.summary(case).estimates in ("learned", told)
         ]
         return min(others, key=self._rank, default=None)
+
+    @cached_property
+    def cases(self) -> list[Case]:
+        """The baseline, the challenger, and then the others that did not fail."""
+        return list(
+            dict.fromkeys(filter(None, (self.baseline, self.challenger, *self.replays.results)))
+        )
 
     @cached_property
     def finding(self) -> str:
@@ -119,6 +130,7 @@ def run_study(
     site_policy: str | None,
     seeds: int,
     out: Path | None = None,
+    record_links: bool = False,
 ) -> Study:
     trace = pool.inputs.trace
     has_waits = any(row.recorded_wait_s is not None for row in trace.rows)
@@ -126,7 +138,9 @@ def run_study(
         site_policy = usual_policy(trace)
     if site_policy and site_policy not in policies:
         policies = [site_policy, *policies]
-    replays = replay_all(pool, trials_for(clusters, policies, options, out, detailed=True), seeds)
+    trials = trials_for(clusters, policies, options, out, detailed=True)
+    trials = {case: each._replace(record_links=record_links) for case, each in trials.items()}
+    replays = replay_all(pool, trials, seeds)
     if not replays.results:
         causes = "; ".join(f"{case.policy}: {text}" for case, text in replays.failures.items())
         raise InputError(f"every policy failed ({causes})")

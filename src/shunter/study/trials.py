@@ -31,6 +31,7 @@ class Trial(NamedTuple):
     """Only these rows, counted in submit order."""
     traffic: Traffic | None = None
     """Given to every job."""
+    record_links: bool = False
 
 
 class Result(NamedTuple):
@@ -49,7 +50,7 @@ class Failure(NamedTuple):
 
 
 def run_trial(inputs: Inputs, trial: Trial, progress: Progress | None = None) -> Result | Failure:
-    scenario = inputs.scenario(trial.options)
+    scenario = replace(inputs.scenario(trial.options), record_links=trial.record_links)
     try:
         simulation = Simulation(
             _trace_for(inputs.trace, trial), trial.cluster, trial.policy, scenario

@@ -54,9 +54,29 @@ class Contention:
         self._on_leaf: list[dict[int, None]] = [{} for _ in fabric.leaf_names]
         self._far: dict[int, None] = {}
         self._fabric = fabric
+        self.link_count = len(self._paths.load)
 
     def footprint(self, run_id: int) -> Footprint:
         return self._senders[run_id].footprint
+
+    def shares_links(self, run_id: int) -> bool:
+        return bool(self._senders[run_id].neighbours)
+
+    def interleaved_link(self, run_id: int) -> tuple[int, dict[int, Cadence]] | None:
+        """The busiest link that it shares only with runs that keep a cadence, and those runs."""
+        sender = self._senders[run_id]
+        if not (sender.cadence and sender.neighbours):
+            return None
+        theirs_load = np.zeros(len(sender.footprint.links))
+        for other_id, (ours, theirs) in sender.neighbours.items():
+            other = self._senders[other_id]
+            theirs_load[ours] += other.footprint.mean_load()[theirs] if other.cadence else -np.inf
+        if theirs_load.max() <= 0:
+            return None
+        column = (theirs_load.clip(0) * sender.footprint.mean_load()).argmax()
+        met = (other_id for other_id, (ours, _) in sender.neighbours.items() if column in ours)
+        cadences = {each: kept for each in (run_id, *met) if (kept := self._senders[each].cadence)}
+        return int(sender.footprint.links[column]), cadences
 
     def add(
         self, run_id: int, traffic: Traffic, placement: Placement, route: Route | None

@@ -62,6 +62,12 @@ class Footprint:
             (self.lengths_ms * self.rates) @ self.flows[:-1] / self.traffic.iteration_ms
         )
 
+    def on(self, link: int) -> tuple[Phase, ...]:
+        """When it sends over one of its links, and what share of it, with no other job there."""
+        rates = self.flows[:-1, np.searchsorted(self.links, link)] * self.rates / self.alone
+        steps = zip(self.starts_ms.tolist(), self.ends_ms.tolist(), rates.tolist(), strict=True)
+        return tuple(Phase(start, end - start, rate) for start, end, rate in steps if rate)
+
     def as_observed(self) -> tuple[Traffic, frozenset[int]]:
         """Its phases on its busiest link, and the links that it uses for most of its Up time."""
         phases = []

@@ -6,8 +6,10 @@ from shunter.model.cluster import Cluster, devices_by_leaf
 from shunter.model.commands import Start
 from shunter.model.events import TrafficObserved
 from shunter.model.fabric import Fabric, Routing
+from shunter.model.links import LinkLog
 from shunter.model.traffic import Cadence, Traffic
 from shunter.sim.network.contention import Contention, Rating
+from shunter.sim.network.recorder import LinkRecorder
 from shunter.sim.noise import measurement_factor
 from shunter.sim.scenario import Scenario
 
@@ -20,6 +22,7 @@ class Network:
         self.fabric = fabric
         self._scenario = scenario
         self._contention = Contention(cluster, fabric, scenario.settings.routing, scenario.seed)
+        self._recorder = LinkRecorder(self._contention, fabric) if scenario.record_links else None
         self._ratings: dict[int, tuple[Rating, float]] = {}
         self._sending: set[int] = set()
         self._stale: dict[int, None] = {}
@@ -38,6 +41,8 @@ class Network:
         self._sending.add(start.run_id)
         self.has_drawn = True
         self._mark(self._contention.add(start.run_id, traffic, start.placement, start.route))
+        if self._recorder:
+            self._recorder.add(start.run_id, start.job_id)
 
     def remove(self, run_id: int, now_s: float) -> None:
         self._tally(run_id, now_s)
@@ -45,6 +50,8 @@ class Network:
             self._sending.remove(run_id)
             self._stale.pop(run_id, None)
             self._mark(self._contention.remove(run_id))
+            if self._recorder:
+                self._recorder.remove(run_id, now_s)
 
     def set_cadence(self, run_id: int, cadence: Cadence | None) -> None:
         if run_id in self._sending:
@@ -57,6 +64,8 @@ class Network:
             self._tally(run_id, now_s)
             rating = self._contention.rate(run_id)
             self._ratings[run_id], speeds[run_id] = (rating, now_s), rating.speed
+            if self._recorder:
+                self._recorder.rated(run_id, rating, now_s)
         self._stale.clear()
         return speeds
 
@@ -81,6 +90,9 @@ class Network:
         order = np.argsort(times_ms, kind="stable")
         tail = np.searchsorted(counts[order].cumsum(), 0.99 * counts.sum())
         return float(times_ms @ counts / counts.sum()), float(times_ms[order[tail]])
+
+    def link_log(self, end_s: float) -> LinkLog | None:
+        return self._recorder.log(end_s) if self._recorder else None
 
     def _mark(self, run_ids: list[int]) -> None:
         self._stale |= dict.fromkeys(run_ids)

@@ -1,9 +1,11 @@
 """A plan as a notebook asks for it and reads it."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from shunter.study.inputs import read_inputs
 from shunter.study.options import REPLAYS_IN_A_PLAN, FilePath, Options
+from shunter.study.pages.destination import check_writable
 from shunter.study.pool import Pool
 from shunter.study.purchase import wording
 from shunter.study.purchase.hardware import Offer
@@ -57,6 +59,13 @@ class Plan:
     def smaller(self) -> Table:
         """The replays of today's cluster with devices taken away."""
         return wording.smaller_table(self._planning)
+
+    def write_report(self, path: FilePath) -> None:
+        """The page of `--report`."""
+        from shunter.study.pages.plan_page import write_plan
+
+        check_writable(Path(path))
+        write_plan(self._planning, Path(path))
 
 
 def plan(

@@ -1,0 +1,1 @@
+"""Studies as pages: one HTML file each, which opens offline."""

@@ -1,0 +1,123 @@
+"""Who gains and loses under each policy, and how evenly each serves its owners."""
+
+from operator import attrgetter
+from typing import NamedTuple
+
+from shunter.report.tables import readable_time
+from shunter.study.groups import Group, evenness
+from shunter.study.pages.charts import (
+    BLUE,
+    RED,
+    Spec,
+    Unit,
+    axis,
+    figure,
+    named_rows,
+    pens,
+    plain,
+    short,
+)
+from shunter.study.replays import Case
+from shunter.study.study import Study
+
+_MOST_BARS = 14
+_MOST_ROWS = 200
+
+
+class Changes(NamedTuple):
+    groups: list[Group]
+    left_out: int
+    """How many from the middle are not in `groups`."""
+    chart: Spec
+    is_chart_whole: bool
+
+
+class Fairness(NamedTuple):
+    evenness: float
+    worst: Group
+    losers: int
+    owners: int
+
+
+def changes(study: Study, case: Case) -> dict[str, Changes]:
+    """By what the jobs are grouped. Owners are in order of loss."""
+    owners = sorted(study.groups(study.facts.owners, case), key=_loss_s, reverse=True)
+    sizes = study.groups(study.facts.sizes, case)
+    return {
+        by: Changes(
+            _ends(groups, _MOST_ROWS),
+            max(len(groups) - _MOST_ROWS, 0),
+            _change_chart(_ends(groups, _MOST_BARS)),
+            len(groups) <= _MOST_BARS,
+        )
+        for by, groups in ((study.facts.owner_word, owners), ("job size", sizes))
+        if groups
+    }
+
+
+def fairness(study: Study) -> dict[Case, Fairness]:
+    return {
+        case: Fairness(
+            evenness(owners),
+            max(owners, key=attrgetter("mean_slowdown")),
+            sum(owner.loses for owner in owners),
+            len(owners),
+        )
+        for case in study.cases
+        if (owners := study.groups(study.facts.owners, case))
+    }
+
+
+def slowdowns_chart(study: Study) -> Spec:
+    dots = []
+    for row, (case, look) in enumerate(pens(study).items()):
+        owners = sorted(study.groups(study.facts.owners, case), key=attrgetter("mean_slowdown"))
+        owners = _ends(owners, _MOST_ROWS)
+        dots.append(
+            {
+                "type": "scatter",
+                "mode": "markers",
+                "x": short([owner.mean_slowdown for owner in owners]),
+                "y": [row] * len(owners),
+                "hovertext": [plain(f"{each.name}: {each.mean_slowdown:,.1f}") for each in owners],
+                "hoverinfo": "text",
+                "marker": {"color": look["color"], "size": 11, "opacity": 0.55},
+            }
+        )
+    ticks = [first * 10**power for power in range(7) for first in (1, 3)]
+    is_wide = any(value > 10 for each in dots for value in each["x"])
+    scale: Spec = {"type": "log", "tickvals": ticks} if is_wide else {"rangemode": "normal"}
+    rows = named_rows(list(map(study.name, study.cases))) | {"showgrid": True}
+    x = axis("mean slowdown", **scale)
+    return figure(dots, x, rows, height=90 + 32 * len(dots), showlegend=False)
+
+
+def _loss_s(group: Group) -> float:
+    return group.mean_jct_s - group.baseline_jct_s
+
+
+def _ends(groups: list[Group], most: int) -> list[Group]:
+    return groups if len(groups) <= most else groups[: most // 2] + groups[-most // 2 :]
+
+
+def _change_chart(groups: list[Group]) -> Spec:
+    losses_s = list(map(_loss_s, groups))
+    unit = Unit.suiting(max(map(abs, losses_s)))
+    losses = unit.of(losses_s)
+    low, high = min(0.0, *losses), max(0.0, *losses)
+    room = 0.45 * (high - low) or 1
+    bars = {
+        "type": "bar",
+        "orientation": "h",
+        "x": losses,
+        "y": list(range(len(groups))),
+        "marker": {"color": [RED if each > 0 else BLUE for each in losses]},
+        "text": [f"{'+' if s > 0 else '-' * (s < 0)}{readable_time(abs(s))}" for s in losses_s],
+        "textposition": "outside",
+        "cliponaxis": False,
+        "hovertext": [plain(f"{group.name}: {group.jobs:,} jobs") for group in groups],
+        "hoverinfo": "text",
+    }
+    x = axis(f"← sooner · {unit.name} · later →", range=[low - room * (low < 0), high + room])
+    rows = named_rows([group.name for group in groups])
+    return figure([bars], x, rows, height=90 + 26 * len(groups), showlegend=False)
