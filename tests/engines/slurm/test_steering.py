@@ -33,7 +33,7 @@ def test_a_job_on_two_nodes_lands_where_shunter_chose(site):
     steered = site.sbatch(script, *shape, *opt_in("kinds=v100"))
     site.await_state("COMPLETED", steered)
     assert sorted(site.output(steered)) == ["n3 0,1", "n4 0,1"]
-    assert site.job(steered)["required_nodes"] == "n[3-4]"
+    assert site.job(steered)["required_nodes"] == "n3,n4"
 
 
 def test_a_preempted_job_resumes_on_another_type(site):
