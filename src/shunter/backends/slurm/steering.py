@@ -18,6 +18,8 @@ from shunter.backends.slurm.shapes import as_submitted, needs_of, retyped
 from shunter.model.events import Outcome
 
 _TRIES = 3
+_TRIES_TO_STOP = 6
+"""More, as giving up is for good, and a restart of the controller can fail several."""
 
 
 class Steering:
@@ -70,7 +72,7 @@ class Steering:
     def _is_to_be_requeued(self, entry: Entry) -> bool:
         if not (self._steers and changes.awaits_requeue(entry)):
             return False
-        return self._agenda.tries(entry.id, changes.requeue(entry)) < _TRIES * 2
+        return self._agenda.tries(entry.id, changes.requeue(entry)) < _TRIES_TO_STOP
 
     def _review_active(self, run: SlurmRun, entry: Entry, picture: Picture) -> None:
         if run.began_s and entry.state == "RUNNING" and entry.restarts != run.restarts:
@@ -83,7 +85,7 @@ class Steering:
         if not (self._steers and is_to_stop) or entry.state == "COMPLETING":
             return
         series = self._next_to_stop(run, entry, picture) if entry.is_steered else None
-        if series is None or self._agenda.tries(entry.id, series) >= _TRIES:
+        if series is None or self._agenda.tries(entry.id, series) >= _TRIES_TO_STOP:
             run.was_told, run.signalled_s, self._runs.needs_survey = False, None, True
             self.refusals.add(entry.id)
         else:
