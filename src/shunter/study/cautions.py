@@ -9,6 +9,8 @@ from shunter.study.replays import Case
 from shunter.study.sensitivity import Retest
 from shunter.study.study import Study
 
+_ALIKE_S = 600.0
+
 
 def cautions(study: Study) -> list[str]:
     """The gravest first."""
@@ -48,6 +50,12 @@ def _against_the_log(study: Study) -> Iterator[str]:
             f" {readable_time(check.replayed.mean_s)}, where the site recorded"
             f" {readable_time(check.recorded.mean_s)}. Do not take these times as a forecast."
         )
+    elif check and _differ(check.recorded.p90_s, check.replayed.p90_s):
+        yield (
+            "The replay matches the log's mean wait, but not who waited: 9 in 10 jobs waited at"
+            f" most {readable_time(check.recorded.p90_s)} at the site, and at most"
+            f" {readable_time(check.replayed.p90_s)} in the replay of {name}."
+        )
     elif not study.is_site_policy:
         yield f"The baseline, {name}, may not be what the site runs; --site-policy names that."
     elif not check and study.options.load != 1:
@@ -55,6 +63,10 @@ def _against_the_log(study: Study) -> Iterator[str]:
         yield f"Demand is {load}, so the replay cannot be checked against recorded waits."
     elif not check and study.summary(study.baseline).jobs_finished:
         yield "The log records no waits, so the replay could not be checked against the real site."
+
+
+def _differ(*waits_s: float) -> bool:
+    return max(waits_s) > max(2 * min(waits_s), min(waits_s) + _ALIKE_S)
 
 
 def _overturned(study: Study) -> Iterator[str]:
@@ -68,13 +80,15 @@ def _overturned(study: Study) -> Iterator[str]:
     if contrary := [each for each in study.retests if overturns(each, study)]:
         does = "would do no better than" if as_assumed else "would do better than"
         where = "On the log's busiest stretch, " if study.window else ""
-        yield f"{where}{name} {does} the baseline if: {_listed(contrary)}."
+        yield f"{where}{name} {does} the baseline {_listed(contrary)}."
     if failed := [each for each in study.retests if verdict(each) is None]:
-        yield f"A policy failed when this was tested: {_listed(failed)}."
+        yield f"A policy failed in the test of what happens {_listed(failed)}."
 
 
 def _listed(retests: list[Retest]) -> str:
-    return "; or ".join(each.what_if for each in retests)
+    # A doubt about speeds begins with the name of a kind, which keeps its letters.
+    texts = ((each.what_if, each.topic != "Speeds") for each in retests)
+    return ", or ".join(f"if {text[0].lower() + text[1:] if own else text}" for text, own in texts)
 
 
 def _is_gain(study: Study, case: Case) -> bool:

@@ -96,7 +96,7 @@ class LinkRecorder:
         leaf, uplink = divmod(link // 2, fabric.uplinks)
         if leaf >= len(fabric.leaf_names):
             return "a link of the third tier"
-        ends = f"leaf {fabric.leaf_names[leaf]}", f"spine {uplink // fabric.parallel}"
+        ends = f"switch {fabric.leaf_names[leaf]}", f"spine {uplink // fabric.parallel}"
         return f"the link from {ends[link % 2]} to {ends[1 - link % 2]}"
 
 

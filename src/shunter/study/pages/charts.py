@@ -79,12 +79,10 @@ def line(name: str, x: list[float], y: list[float], look: Spec) -> Spec:
     return {"type": "scatter", "mode": "lines", "name": label(name), "x": x, "y": y, "line": look}
 
 
-def over_time(
-    series: Mapping[str, tuple[ArrayLike, Spec]], end_s: float, y: Spec, **more: object
-) -> Spec:
+def over_time(series: Mapping[str, tuple[ArrayLike, Spec]], end_s: float, y: Spec) -> Spec:
     """Each series holds the means of equal slices of time."""
     lines = [
-        line(name, middles(np.size(values), end_s), short(values), look) | more
+        line(name, middles(np.size(values), end_s), short(values), look)
         for name, (values, look) in series.items()
     ]
     return figure(lines, time_axis(end_s), y, hovermode="x unified")

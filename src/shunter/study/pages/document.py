@@ -2,11 +2,12 @@
 
 import base64
 import hashlib
+import re
 from importlib.resources import files
 from pathlib import Path
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from shunter.report.tables import readable_time
 from shunter.report.text import as_text
@@ -41,6 +42,7 @@ def _environment() -> jinja2.Environment:
         "times": "{:,.1f}".format,
         "milliseconds": "{:,.0f} ms".format,
         "against": _against,
+        "unbroken": _unbroken,
     }
     return environment
 
@@ -53,6 +55,12 @@ def _against(after: float, before: float) -> str:
         return f"{1 + share:,.0f} times as long"
     amount = f"{abs(share):.0%}"
     return "no change" if amount == "0%" else f"{amount} {'longer' if share > 0 else 'shorter'}"
+
+
+def _unbroken(text: str) -> Markup:
+    """No line ends between a time and its unit."""
+    safe = str(escape(as_text(text)))
+    return Markup(re.sub(r"\d[\d,]*\.\d (?:s|min|h|d)\b", r"<span>\g<0></span>", safe))
 
 
 def _hash(code: str) -> str:

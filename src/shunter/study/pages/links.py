@@ -57,12 +57,12 @@ class Links(NamedTuple):
 def links_of(log: LinkLog) -> Links:
     end_s, busiest = log.slice_s * len(log.mean), np.array(list(log.busiest.values()))
     loads = {"busiest link": (busiest.max(axis=0), pen(0)), "all links": (log.mean, pen(1))}
-    crowded = {"jobs": (np.round(log.crowded_jobs, 3), {"color": RED})}
+    crowded = {"on overloaded links": (np.round(log.crowded_jobs, 3), {"color": RED})}
     drawable = [(m, length) for m in log.meetings if (length := _perimeter_ms(m))]
     return Links(
         log,
         over_time(loads, end_s, axis("share of capacity", tickformat=".0%", hoverformat=".1%")),
-        over_time(crowded, end_s, axis("jobs", rangemode="nonnegative"), showlegend=False),
+        over_time(crowded, end_s, axis("jobs", rangemode="nonnegative")),
         _leaves_chart(list(log.busiest), busiest, end_s),
         max(len(busiest) - _MOST_LEAVES, 0),
         [
@@ -109,8 +109,8 @@ def _circle(meeting: Meeting, perimeter_ms: float, of_shift: float) -> Circle:
         "angularaxis": around | {"direction": "clockwise", "rotation": 90},
         "radialaxis": {"visible": False, "range": [0, 2.5 + len(rings)]},
     }
-    margin, legend = {"l": 62, "r": 62, "t": 28, "b": 28}, {"y": -0.12, "yanchor": "top"}
-    layout = {"polar": polar, "margin": margin, "legend": legend, "dragmode": False}
+    margin, legend = {"l": 62, "r": 62, "t": 28, "b": 95}, {"y": -0.12, "yanchor": "top"}
+    layout = {"polar": polar, "margin": margin, "legend": legend, "dragmode": False, "height": 360}
     return Circle({"data": [*rings, rim], "layout": layout}, float(overloaded.mean()))
 
 

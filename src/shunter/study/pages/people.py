@@ -20,7 +20,7 @@ from shunter.study.pages.charts import (
 from shunter.study.replays import Case
 from shunter.study.study import Study
 
-_MOST_BARS = 14
+_MOST_BARS = 20
 _MOST_ROWS = 200
 
 
@@ -47,7 +47,7 @@ def changes(study: Study, case: Case) -> dict[str, Changes]:
         by: Changes(
             _ends(groups, _MOST_ROWS),
             max(len(groups) - _MOST_ROWS, 0),
-            _change_chart(_ends(groups, _MOST_BARS)),
+            _change_chart(_ends(groups, _MOST_BARS), by),
             len(groups) <= _MOST_BARS,
         )
         for by, groups in ((study.facts.owner_word, owners), ("job size", sizes))
@@ -100,24 +100,29 @@ def _ends(groups: list[Group], most: int) -> list[Group]:
     return groups if len(groups) <= most else groups[: most // 2] + groups[-most // 2 :]
 
 
-def _change_chart(groups: list[Group]) -> Spec:
+def _change_chart(groups: list[Group], by: str) -> Spec:
     losses_s = list(map(_loss_s, groups))
     unit = Unit.suiting(max(map(abs, losses_s)))
-    losses = unit.of(losses_s)
-    low, high = min(0.0, *losses), max(0.0, *losses)
-    room = 0.45 * (high - low) or 1
     bars = {
         "type": "bar",
         "orientation": "h",
-        "x": losses,
+        "x": unit.of(losses_s),
         "y": list(range(len(groups))),
-        "marker": {"color": [RED if each > 0 else BLUE for each in losses]},
-        "text": [f"{'+' if s > 0 else '-' * (s < 0)}{readable_time(abs(s))}" for s in losses_s],
-        "textposition": "outside",
-        "cliponaxis": False,
+        "marker": {"color": [RED if each > 0 else BLUE for each in losses_s]},
         "hovertext": [plain(f"{group.name}: {group.jobs:,} jobs") for group in groups],
         "hoverinfo": "text",
     }
-    x = axis(f"← sooner · {unit.name} · later →", range=[low - room * (low < 0), high + room])
-    rows = named_rows([group.name for group in groups])
-    return figure([bars], x, rows, height=90 + 26 * len(groups), showlegend=False)
+    in_margin = {"xref": "paper", "x": 1, "xanchor": "left", "showarrow": False}
+    amounts = [
+        in_margin | {"y": row, "text": f"{'+' if s > 0 else '-' * (s < 0)}{readable_time(abs(s))}"}
+        for row, s in enumerate(losses_s)
+    ]
+    return figure(
+        [bars],
+        axis(f"← sooner · {unit.name} · later →"),
+        named_rows([group.name for group in groups]) | {"title": {"text": by}, "showgrid": True},
+        annotations=amounts,
+        margin={"r": 80},
+        height=90 + 26 * len(groups),
+        showlegend=False,
+    )

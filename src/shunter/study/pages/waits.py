@@ -10,10 +10,12 @@ from shunter.study.pages.charts import (
     Unit,
     axis,
     figure,
+    line,
+    middles,
     named_rows,
-    over_time,
     pens,
     tails,
+    time_axis,
 )
 from shunter.study.study import Study
 
@@ -26,19 +28,23 @@ def recorded_charts(study: Study) -> dict[str, Spec]:
     jobs, details = study.check.jobs, study.details(study.baseline)
     series = {
         "recorded": (study.facts.recorded_wait_s[jobs], {"color": "#1f2328", "width": 2}),
-        "replayed": (details.wait_s[jobs], pens(study)[study.baseline]),
+        "replayed": (details.wait_s[jobs], {"color": BLUE, "dash": "dash"}),
     }
     submit_s = details.submit_s[jobs]
     end_s, periods = float(submit_s.max()) or 1.0, min(_PERIODS, len(submit_s))
     period = np.minimum((submit_s / end_s * periods).astype(int), periods - 1)
-    counts = np.maximum(np.bincount(period, minlength=periods), 1)
-    means = {name: np.bincount(period, s, periods) / counts for name, (s, _) in series.items()}
+    used, period, counts = np.unique(period, return_inverse=True, return_counts=True)
+    means = {name: np.bincount(period, s) / counts for name, (s, _) in series.items()}
     unit = Unit.suiting(max(each.max() for each in means.values()))
-    by_period = {name: (unit.of(means[name]), look) for name, (_, look) in series.items()}
+    x = np.take(middles(periods, end_s), used).tolist()
+    lines = [
+        line(name, x, unit.of(means[name]), look) | {"mode": "lines+markers"}
+        for name, (_, look) in series.items()
+    ]
     y = axis(f"mean wait, {unit.name}")
     return {
         "tails": tails(series, "wait"),
-        "over_time": over_time(by_period, end_s, y, mode="lines+markers"),
+        "over_time": figure(lines, time_axis(end_s), y, hovermode="x unified"),
     }
 
 

@@ -1,7 +1,7 @@
 // Draws the charts that are in sight, and switches between policies' panels.
 "use strict";
 
-const AXIS = { automargin: true, gridcolor: "#eaeef2", zerolinecolor: "#8c959f", title: { standoff: 8 } };
+const AXIS = { automargin: true, gridcolor: "#eaeef2", zerolinecolor: "#8c959f", ticklabelstandoff: 3 };
 const TEMPLATE = {
   layout: {
     font: { family: "system-ui, sans-serif", size: 12, color: "#1f2328" },

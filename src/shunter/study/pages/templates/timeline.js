@@ -4,7 +4,7 @@
 const MOST_BARS = 1500;
 const MOST_ROWS = 320;
 const COLUMNS = 480;
-const MOST_DEVICE_TICKS = 32;
+const MOST_DEVICE_TICKS = 24;
 const ROWS_AROUND_A_JOB = 12;
 const STEPS = [1, 5, 15, 60, 300, 900, 3600, 10800, 21600, 43200, ...[1, 2, 7, 14, 28, 91, 364].map((d) => d * 86400)];
 
@@ -112,7 +112,7 @@ class Timeline {
 
   layout() {
     const { from, to, top, bottom } = this.view;
-    const wanted = ((to - from) * 130) / this.chart.clientWidth;
+    const wanted = ((to - from) * 90) / this.chart.clientWidth;
     const step = STEPS.find((each) => each >= wanted) ?? Math.ceil(wanted / 86400) * 86400;
     const times = multiples(step, from, to);
     const every = 2 ** Math.max(Math.ceil(Math.log2((bottom - top) / MOST_DEVICE_TICKS)), 0);
@@ -172,7 +172,7 @@ class Timeline {
       const id = clipped(this.jobs.ids[block.job]);
       const hasRoom =
         ((right - left) / (to - from)) * this.chart.clientWidth > 6 * Math.min(id.length, 10) + 8 &&
-        (height / (bottom - top)) * this.chart.clientHeight > 12;
+        (height / (bottom - top)) * this.chart.clientHeight > 16;
       trace.base.push(left);
       trace.x.push(right - left);
       trace.y.push(upper + (lane + 0.5) * height);
