@@ -69,7 +69,7 @@ def fairness(study: Study) -> dict[Case, Fairness]:
 
 
 def slowdowns_chart(study: Study) -> Spec:
-    dots = []
+    dots: list[Spec] = []
     for row, (case, look) in enumerate(pens(study).items()):
         owners = sorted(study.groups(study.facts.owners, case), key=attrgetter("mean_slowdown"))
         owners = _ends(owners, _MOST_ROWS)

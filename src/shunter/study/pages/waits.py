@@ -3,6 +3,7 @@
 import numpy as np
 
 from shunter.report.tables import readable_time
+from shunter.study.details import Floats
 from shunter.study.pages.charts import (
     BLUE,
     GREY,
@@ -26,7 +27,7 @@ def recorded_charts(study: Study) -> dict[str, Spec]:
     if not study.check:
         return {}
     jobs, details = study.check.jobs, study.details(study.baseline)
-    series = {
+    series: dict[str, tuple[Floats, Spec]] = {
         "recorded": (study.facts.recorded_wait_s[jobs], {"color": "#1f2328", "width": 2}),
         "replayed": (details.wait_s[jobs], {"color": BLUE, "dash": "dash"}),
     }
