@@ -122,23 +122,24 @@ def test_gavel_b_shows_the_spread_of_its_seeds(page, report):
     assert len(waits_s) == 3
     spread = f"{readable_time(waits_s[0])} to {readable_time(waits_s[-1])}"
     assert spread in page.inner_text("[data-key=mean_wait_s]")
-    kinds = page.locator("#use .panel:visible .legendtext").all_text_contents()
-    assert kinds == ["v100 (24)", "p100 (24)", "k80 (24)"]
+    page.select_option("#use select", "backfill")
+    kinds = page.locator("#use .panel").first.locator(".legendtext")
+    expect(kinds).to_have_text(["v100 (24)", "p100 (24)", "k80 (24)"])
+    expect(kinds.first).to_be_visible()
 
 
 def test_a_network_workload_shows_links_and_circles(page, report, tmp_path):
     trace, cluster = tmp_path / "log.csv", tmp_path / "cluster.yaml"
-    shunter("generate", "vclos", "--jobs", 120, "--out", trace)
+    shunter("generate", "vclos", "--jobs", 300, "--out", trace)
     cluster.write_text(
         'nodes: [{names: "gpu[001-128]", kind: a100, devices: 4}]\n'
-        "fabric: {leaves: 16, spines: 8, link_gbps: 100}\n"
+        "fabric: {leaves: 8, spines: 16, link_gbps: 100}\n"
     )
-    answer = report("compare", trace, "--cluster", cluster, *policies("backfill", "shunter"))
+    answer = report("compare", trace, "--cluster", cluster, *policies("shunter"))
     assert_figures_are_those_of_json(page, answer)
     assert page.locator("#links .circles:visible").first.locator(".polar").count() == 2
-    page.select_option("#links select", "backfill")
-    expect(page.locator("#links .panel:visible .js-plotly-plot")).to_have_count(3)
-    assert "no circles" in page.locator("#links .panel:visible").inner_text()
+    loads = page.locator("#links .chart").first.evaluate("c => c.data.map(trace => trace.y)")
+    assert 0 < max(loads[1]) < max(loads[0]) <= 1
 
 
 def test_names_stay_text_and_a_narrow_page_does_not_overflow(page, report, tmp_path):
