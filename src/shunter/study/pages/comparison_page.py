@@ -28,6 +28,7 @@ def write_comparison(study: Study, path: Path) -> None:
         wait_tails=waits.tails_chart(study, "wait_s", "wait"),
         jct_tails=waits.tails_chart(study, "jct_s", "completion time"),
         changes={case: by for case in study.cases[1:] if (by := people.changes(study, case))},
+        party=people.parties(study)[0],
         fairness=people.fairness(study),
         slowdowns=people.slowdowns_chart(study),
         use={case: use.use_chart(study, case) for case in ran},

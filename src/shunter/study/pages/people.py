@@ -4,6 +4,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from shunter.report.tables import readable_time
+from shunter.study.facts import Grouping
 from shunter.study.groups import Group, evenness
 from shunter.study.pages.charts import (
     BLUE,
@@ -51,8 +52,16 @@ def changes(study: Study, case: Case) -> dict[str, Changes]:
             len(groups) <= _MOST_BARS,
         )
         for by, groups in ((study.facts.owner_word, owners), ("job size", sizes))
-        if groups
+        if len(groups) > 1 or (groups and groups is sizes)
     }
+
+
+def parties(study: Study) -> tuple[str, Grouping]:
+    """Among whom fairness is judged: owners or, in a log of one owner, sizes of job."""
+    facts = study.facts
+    if len(facts.owners.names) > 1:
+        return facts.owner_word, facts.owners
+    return "job size", facts.sizes
 
 
 def fairness(study: Study) -> dict[Case, Fairness]:
@@ -64,14 +73,14 @@ def fairness(study: Study) -> dict[Case, Fairness]:
             len(owners),
         )
         for case in study.cases
-        if (owners := study.groups(study.facts.owners, case))
+        if (owners := study.groups(parties(study)[1], case))
     }
 
 
 def slowdowns_chart(study: Study) -> Spec:
     dots: list[Spec] = []
     for row, (case, look) in enumerate(pens(study).items()):
-        owners = sorted(study.groups(study.facts.owners, case), key=attrgetter("mean_slowdown"))
+        owners = sorted(study.groups(parties(study)[1], case), key=attrgetter("mean_slowdown"))
         owners = _ends(owners, _MOST_ROWS)
         dots.append(
             {
@@ -84,7 +93,7 @@ def slowdowns_chart(study: Study) -> Spec:
                 "marker": {"color": look["color"], "size": 11, "opacity": 0.55},
             }
         )
-    ticks = [first * 10**power for power in range(7) for first in (1, 3)]
+    ticks = [first * 10**power for power in range(7) for first in (1, 2, 5)]
     is_wide = any(value > 10 for each in dots for value in each["x"])
     scale: Spec = {"type": "log", "tickvals": ticks} if is_wide else {"rangemode": "normal"}
     rows = named_rows(list(map(study.name, study.cases))) | {"showgrid": True}
@@ -112,6 +121,7 @@ def _change_chart(groups: list[Group], by: str) -> Spec:
         "hovertext": [plain(f"{group.name}: {group.jobs:,} jobs") for group in groups],
         "hoverinfo": "text",
     }
+    names = [f"{by} {each.name}" if each.name.isdigit() else each.name for each in groups]
     in_margin = {"xref": "paper", "x": 1, "xanchor": "left", "showarrow": False}
     amounts = [
         in_margin | {"y": row, "text": f"{'+' if s > 0 else '-' * (s < 0)}{readable_time(abs(s))}"}
@@ -120,7 +130,7 @@ def _change_chart(groups: list[Group], by: str) -> Spec:
     return figure(
         [bars],
         axis(f"← sooner · {unit.name} · later →"),
-        named_rows([group.name for group in groups]) | {"title": {"text": by}, "showgrid": True},
+        named_rows(names) | {"showgrid": True},
         annotations=amounts,
         margin={"r": 80},
         height=90 + 26 * len(groups),

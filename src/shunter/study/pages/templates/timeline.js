@@ -107,7 +107,7 @@ class Timeline {
     const jobs = counted(new Set(blocks.map((block) => block.job)).size, "job");
     this.status.textContent = isClose
       ? `${jobs} in view, coloured by ${this.packed.ownerWord}. Point at one for its details.`
-      : `${jobs} in view: too many to draw singly. Darker means busier.`;
+      : `${jobs} in view. Darker means busier; zoom in to see single jobs.`;
   }
 
   layout() {
