@@ -23,6 +23,7 @@ from shunter.cli.replay_options import (
 )
 from shunter.model.errors import InputError
 from shunter.report.text import as_text
+from shunter.report.text import as_text
 from shunter.study.options import COMPARED, SEEDS_IN_A_STUDY, Options
 
 if TYPE_CHECKING:
@@ -153,7 +154,7 @@ def replaying(
 
 def print_account(trace: Path, cluster: str, results: Iterable["Result"], as_json: bool) -> None:
     """How many rows were used and skipped, and what was guessed."""
-    account = dict.fromkeys(line for result in results for line in result.account)
+    account = dict.fromkeys(as_text(line) for result in results for line in result.account)
     print(
         f"{trace.name} on {cluster}", *account, sep="\n", file=sys.stderr if as_json else sys.stdout
     )

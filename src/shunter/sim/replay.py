@@ -19,6 +19,7 @@ from shunter.policy.preemptive import PreemptivePolicy
 from shunter.policy.registry import policy_named
 from shunter.sim.agenda import Agenda
 from shunter.sim.failures import NodeFailures, failure_horizon_s
+from shunter.sim.guessed_fabric import without_needless_guess
 from shunter.sim.oracle import Oracle
 from shunter.sim.scenario import Estimates, Faults, Scenario
 from shunter.sim.workload import build_workload
@@ -34,6 +35,7 @@ Progress = Callable[[int, int], None]
 class Simulation:
     def __init__(self, trace: Trace, cluster: Cluster, policy: str, scenario: Scenario) -> None:
         policy_type = policy_named(policy)
+        cluster = without_needless_guess(cluster, trace, scenario)
         if scenario.teams:
             settings = replace(scenario.settings, teams=scenario.teams(cluster))
             scenario = replace(scenario, settings=settings)
@@ -105,7 +107,7 @@ class Simulation:
 
     def _result(self, preemptions: int) -> Replay:
         workload = self._workload
-        notes = [*workload.trace_notes]
+        notes = [*workload.trace_notes, *self.engine.ledger.cluster.notes]
         notes += [f"{count:,} jobs {note}" for note, count in (+workload.notes).items()]
         if self._preempts and not any(entry.job.preemptible for entry in workload.jobs):
             notes.append(f"no job is preemptible, which hobbles {self._policy}; see --preemptible")
