@@ -23,7 +23,6 @@ from shunter.cli.replay_options import (
 )
 from shunter.model.errors import InputError
 from shunter.report.text import as_text
-from shunter.report.text import as_text
 from shunter.study.options import COMPARED, SEEDS_IN_A_STUDY, Options
 
 if TYPE_CHECKING:
