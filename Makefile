@@ -2,10 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXAMPLE_CLUSTER := a100=2x4,v100=2x4,t4=4x4
 
-# PyTorch is installed uncompiled, to save minutes, so Python must keep what it compiles on use.
+# The tools are installed uncompiled, to save minutes, so Python must keep what it compiles on use.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-engines lint benchmarks
+.PHONY: demo test torch test-install test-engines lint benchmarks
 
 demo: .venv/.run
 	$(BIN)/shunter run examples/jobs.yaml
@@ -13,12 +13,19 @@ demo: .venv/.run
 	$(BIN)/shunter compare .venv/example.csv --cluster $(EXAMPLE_CLUSTER)
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n auto --ignore tests/engines
+	$(BIN)/pytest -q -n auto --ignore tests/engines --ignore tests/install
+
+# On Linux PyTorch brings several GB of CUDA, so its tests are skipped until this has been made.
+torch: .venv/.torch
+
+# The README's commands, from a wheel in a clean environment.
+test-install: .venv/.dev
+	$(BIN)/pytest -q tests/install
 
 # Real packets, a real Kubernetes control plane and a real Slurm, in network namespaces of their own.
 # Also the pages, in Chromium. It needs root, iproute2, openssl and chromium, and micromamba and
 # Debian's apt to install the engines.
-test-engines: .venv/.dev .engines/kubernetes/.installed .engines/slurm/.installed
+test-engines: .venv/.torch .engines/kubernetes/.installed .engines/slurm/.installed
 	$(BIN)/pytest -q tests/engines
 
 lint: .venv/.dev
@@ -27,7 +34,7 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmarks: .venv/.dev
+benchmarks: .venv/.torch
 	$(BIN)/python -m benchmarks $(ONLY)
 
 $(BIN)/python:
@@ -39,6 +46,10 @@ $(BIN)/python:
 
 .venv/.dev: .venv/.run
 	$(BIN)/pip install --quiet --no-compile --requirement requirements-dev.txt
+	touch $@
+
+.venv/.torch: .venv/.dev requirements-torch.txt
+	$(BIN)/pip install --quiet --no-compile --requirement requirements-torch.txt
 	touch $@
 
 .engines/%/.installed: tests/engines/%/install.sh tests/engines/debian.sh

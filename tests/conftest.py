@@ -1,5 +1,9 @@
 import pytest
 
+from tests import pytorch
+
+collect_ignore = ["profiler"] if pytorch.ABSENT else []
+
 
 @pytest.fixture(autouse=True)
 def scratch_reference_database(tmp_path, monkeypatch):

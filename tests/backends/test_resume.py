@@ -6,12 +6,14 @@ from pathlib import Path
 
 from tests.api.served import serving
 from tests.backends.processes import PATIENCE_S, eventually
+from tests.pytorch import needs_torch
 
 TRAIN = [sys.executable, str(Path(__file__).parents[2] / "examples/train_resumable.py")]
 # Its first run cannot end before it is preempted, and its second wastes no time.
 SLOW_AT_FIRST = 'exec "$@" --input-wait 0.$((SHUNTER_RESTART_COUNT ? 0 : 3))'
 
 
+@needs_torch
 def test_a_job_that_is_preempted_and_resumed_ends_with_the_same_weights():
     with serving(cluster="a100=1x1,cpu=1x1", min_run="0s") as served:
         client, folder = served.client, served.folder

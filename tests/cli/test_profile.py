@@ -5,6 +5,9 @@ import pytest
 
 from shunter.cli.app import main
 from shunter.formats.references import database
+from tests.pytorch import needs_torch
+
+pytestmark = needs_torch
 
 NETS = """
 import argparse

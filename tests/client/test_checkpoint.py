@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from tests.pytorch import needs_torch
+
 SCRIPT = """
 import os, sys
 from shunter import client
@@ -72,6 +74,7 @@ for step in range(10):
 """
 
 
+@needs_torch
 def test_ranks_stop_at_the_same_step_though_one_was_signalled(tmp_path):
     env = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     done = subprocess.run([sys.executable, "-c", RANKS], cwd=tmp_path, env=env, capture_output=True)

@@ -25,7 +25,8 @@ def reach_kubernetes(
         from shunter.backends.kubernetes.backend import Access, KubernetesBackend, present_cluster
         from shunter.backends.kubernetes.credentials import Credentials
     except ModuleNotFoundError as error:
-        cause = f"this back end needs {error.name}: pip install 'shunter[kubernetes]'"
+        advice = 'in Shunter\'s source directory, run: pip install ".[kubernetes]"'
+        cause = f"this back end needs {error.name}; {advice}"
         raise InputError(cause) from None
     if config.cluster:
         raise InputError("--cluster: under Kubernetes the nodes are read from the cluster")
