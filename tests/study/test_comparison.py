@@ -179,3 +179,14 @@ def test_pandas_and_polars_take_every_table(log, frame):
 def test_bad_options_are_refused(choices, cause):
     with pytest.raises(InputError, match=cause):
         Options(**choices)
+
+
+def test_on_a_site_without_gpus_a_jobs_size_is_its_cores(log):
+    path = log(
+        "JobID|Submit|Start|End|State|NNodes|AllocTRES",
+        "1|1700000000|1700000000|1700000100|COMPLETED|1|cpu=8,node=1",
+        "2|1700000000|1700000000|1700000050|COMPLETED|1|cpu=1,node=1",
+    )
+    facts = study_of(path, "cpu=1x16", ["fifo"])[0].facts
+    assert facts.sizes.names == ["1 device", "5 to 8 devices"]
+    assert facts.work_s.tolist() == [800, 50]

@@ -181,3 +181,11 @@ def test_recording_links_changes_no_figure_and_is_off_without_a_report(
     assert sum(log.crowded_jobs) * log.slice_s == pytest.approx(plain["modelled_over_capacity_s"])
     assert plain["modelled_over_capacity_s"] > 0
     assert log.meetings == []
+
+
+def test_a_mean_that_matches_by_luck_is_cautioned(log):
+    # The site made one job wait long, where the replay makes many wait a little.
+    rows = [f"{n},0,100,1,{19_000 * (n == 0)}" for n in range(20)]
+    study = study_of(log("id,submit,duration,gpus,wait", *rows), "gpu=1x1", "backfill")
+    assert study.check.agreement == "close"
+    assert "but not who waited" in cautions(study)[0]

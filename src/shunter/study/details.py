@@ -41,6 +41,8 @@ class Details(NamedTuple):
     end_s: Floats
     wait_s: Floats
     alone_s: Floats
+    size: Floats
+    """The devices that it asked for here. On a site without GPUs they are its cores."""
     stays: Stays
     links: LinkLog | None
 
@@ -67,6 +69,7 @@ def details_of(replay: Replay) -> Details:
         floats(each.end_s for each in jobs),
         floats(None if each.end_s is None else wait_s(each) for each in jobs),
         floats(each.alone_s for each in jobs),
+        floats(each.job.configs[0].size if each.job.configs else None for each in jobs),
         _stays(replay, {job_id: at for at, job_id in enumerate(ids)}),
         replay.links,
     )

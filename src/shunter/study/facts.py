@@ -1,15 +1,13 @@
 """What the log itself says of the jobs that were replayed."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from math import ceil, log2
 from typing import NamedTuple
 
 import numpy as np
 
-from shunter.model.job import WHOLE
-from shunter.model.trace import Trace, TraceRow
-from shunter.study.details import Floats, Indexes, floats
+from shunter.model.trace import Trace
+from shunter.study.details import Details, Floats, Indexes, floats
 
 
 class Grouping(NamedTuple):
@@ -21,9 +19,12 @@ class Grouping(NamedTuple):
 class Facts:
     """Its columns are in the order of a replay's details."""
 
-    def __init__(self, trace: Trace, ids: Sequence[str]) -> None:
+    def __init__(self, trace: Trace, baseline: Details) -> None:
         by_id = {row.id: row for row in trace.rows}
-        self.rows = [by_id[job_id] for job_id in ids]
+        self.rows = [by_id[job_id] for job_id in baseline.ids]
+        asked = floats(row.devices for row in self.rows)
+        self.size = np.where(np.isnan(baseline.size), asked, baseline.size)
+        self.work_s = np.nan_to_num(baseline.alone_s, posinf=0.0) * self.size
 
     @cached_property
     def recorded_wait_s(self) -> Floats:
@@ -42,7 +43,7 @@ class Facts:
 
     @cached_property
     def sizes(self) -> Grouping:
-        classes = list(map(_size_class, self.rows))
+        classes = list(map(_size_class, self.size.tolist()))
         return _grouping([name for _, name in classes], [name for _, name in sorted(set(classes))])
 
 
@@ -51,10 +52,10 @@ def _grouping(of_jobs: list[str], names: list[str]) -> Grouping:
     return Grouping(names, np.array([places[name] for name in of_jobs], dtype=np.int64))
 
 
-def _size_class(row: TraceRow) -> tuple[int, str]:
-    if not row.devices:
+def _size_class(size: float) -> tuple[int, str]:
+    if not size:
         return -1, "no device"
-    if row.share != WHOLE:
+    if size < 1:
         return 0, "part of a device"
-    top = 1 << ceil(log2(row.devices))
+    top = 1 << ceil(log2(size))
     return top, {1: "1 device", 2: "2 devices"}.get(top) or f"{top // 2 + 1} to {top} devices"

@@ -10,7 +10,6 @@ import numpy as np
 from shunter.model.trace import Trace
 from shunter.report.metrics import Summary
 from shunter.study.assumptions import Assumption, Doubt
-from shunter.study.details import Floats
 from shunter.study.facts import Facts
 from shunter.study.options import Options
 from shunter.study.trials import Failure, Result, Trial
@@ -28,7 +27,7 @@ class Retest(NamedTuple):
     """None where the replay failed."""
 
 
-def busiest_window(trace: Trace, facts: Facts, alone_s: Floats) -> range | None:
+def busiest_window(trace: Trace, facts: Facts) -> range | None:
     """The run of jobs with the most work in it, as rows in submit order. None for a short log.
 
     It is chosen by demand alone, so it favours no policy.
@@ -36,8 +35,7 @@ def busiest_window(trace: Trace, facts: Facts, alone_s: Floats) -> range | None:
     if len(facts.rows) <= _WHOLE_BELOW:
         return None
     length = max(_WHOLE_BELOW // 2, round(_SHARE_OF_A_LONG_LOG * len(facts.rows)))
-    work = np.nan_to_num(np.multiply(alone_s, [row.devices for row in facts.rows]), posinf=0.0)
-    sums = np.concatenate(([0.0], work.cumsum()))
+    sums = np.concatenate(([0.0], facts.work_s.cumsum()))
     first = int(np.argmax(sums[length:] - sums[:-length]))
     ids = [row.id for row in sorted(trace.rows, key=attrgetter("submit_s"))]
     return range(ids.index(facts.rows[first].id), ids.index(facts.rows[first + length - 1].id) + 1)

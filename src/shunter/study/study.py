@@ -60,7 +60,7 @@ class Study:
 
     @cached_property
     def facts(self) -> Facts:
-        return Facts(self.inputs.trace, self.details(self.baseline).ids)
+        return Facts(self.inputs.trace, self.details(self.baseline))
 
     @cached_property
     def challenger(self) -> Case | None:
@@ -104,8 +104,8 @@ class Study:
         """Replay the baseline and the challenger with each assumption wrong."""
         if self.challenger is None:
             return
-        pair, alone_s = (self.baseline, self.challenger), self.details(self.baseline).alone_s
-        self.window = None if thorough else busiest_window(pool.inputs.trace, self.facts, alone_s)
+        pair = self.baseline, self.challenger
+        self.window = None if thorough else busiest_window(pool.inputs.trace, self.facts)
         retests = Retests(self.assumptions, self.options, self.window)
         trials = retests.trials(*(self.replays.trials[case] for case in pair))
         outcomes = pool.run(trials, "Testing assumptions")
