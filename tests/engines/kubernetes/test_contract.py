@@ -18,45 +18,29 @@ from shunter.model.cluster import Slot
 from shunter.model.commands import Start
 from shunter.model.job import Config, Job
 from tests.backends import test_contract as contract
-from tests.backends.processes import eventually, is_gone, with_detached_worker, worker_in
-from tests.backends.rigs import Rig
+from tests.backends.processes import is_gone, with_detached_worker, worker_in
 from tests.engines.kubernetes.cluster import LIVE, chart_kubeconfig
+from tests.engines.site_rig import SiteRig
 
 CASES = {name: case for name, case in vars(contract).items() if name.startswith("test_")}
 del CASES["test_closing_leaves_nothing_and_grants_no_grace"]
 globals().update(CASES)
 
 
-class PodRig(Rig):
-    """Its devices are a node's two GPUs. It does the service's part in the `Site` protocol."""
+class PodRig(SiteRig):
+    """Its devices are a node's two GPUs."""
 
     def __init__(self, site) -> None:
         self._site, self.folder = site, site.folder
-        self._launches, self._run_ids, self._early = {}, count(1), []
+        self._launches, self._run_ids = {}, count(1)
         site.add_node("a", gpus=2)
         api = Api(Credentials(chart_kubeconfig(site.plane)), 1000)
         access = Access(api, "shunter", LIVE, job_namespaces=frozenset({"default"}))
         self.backend = KubernetesBackend(access, self.folder / "logs", self._launches)
 
-    def survey(self) -> None:
-        self.backend.recover([])
-        eventually(lambda: self.backend.wait(0.05) or self.backend.news().survey)
-        self.backend.adopt([])
-
-    def hear(self):
-        events, self._early = self._early + self.backend.wait(0.05), []
-        self.backend.news()
-        return events
-
     def start(self, command, **options) -> Start:
-        """Pods are bound in a later `wait`, which the service is always in."""
         start = super().start(command, **options)
-
-        def is_bound() -> bool:
-            self._early = self.hear()
-            return bool(self._pods_of(start))
-
-        eventually(is_bound)
+        self.serve_until(lambda: self._pods_of(start))
         return start
 
     def start_of(self, command, *, job="job", devices=(0,), sample=None, **launch) -> Start:

@@ -1,7 +1,7 @@
 """The back ends' contract, kept by the jobs that `shunter submit` gives to Slurm.
 
 One case cannot apply: that closing leaves nothing. Jobs belong to Slurm, and must outlive the
-service. The opposite is tested in its place.
+service. The opposite is tested in its place. Another is restated below.
 """
 
 import time
@@ -18,8 +18,8 @@ from shunter.model.commands import Start
 from shunter.model.events import Outcome
 from shunter.model.job import Config, Job
 from tests.backends import test_contract as contract
-from tests.backends.processes import eventually, is_gone, with_detached_worker, worker_in
-from tests.backends.rigs import Rig
+from tests.backends.processes import is_gone, with_detached_worker, worker_in
+from tests.engines.site_rig import SiteRig
 
 CASES = {name: case for name, case in vars(contract).items() if name.startswith("test_")}
 del CASES["test_closing_leaves_nothing_and_grants_no_grace"]
@@ -27,35 +27,19 @@ del CASES["test_workers_do_not_outlive_a_command_that_succeeds"]
 globals().update(CASES)
 
 
-class SlurmRig(Rig):
-    """Its devices are the first node's. It does the service's part in the `Site` protocol."""
+class SlurmRig(SiteRig):
+    """Its devices are the first node's."""
 
     def __init__(self, site) -> None:
         self._site, self.folder = site, site.folder
-        self._launches, self._run_ids, self._early = {}, count(1), []
+        self._launches, self._run_ids = {}, count(1)
         access = Access(steers=True, poll_s=0.2, start_timeout_s=60, partition=None)
         self.backend = SlurmBackend(access, self.folder, self._launches)
 
-    def survey(self) -> None:
-        self.backend.recover([])
-        eventually(lambda: self.backend.wait(0.05) or self.backend.news().survey)
-        self.backend.adopt([])
-
-    def hear(self):
-        events, self._early = self._early + self.backend.wait(0.05), []
-        self.backend.news()
-        return events
-
     def start(self, command, **options) -> Start:
-        """Jobs are submitted and released in a later `wait`, which the service is always in."""
         known = self._submitted()
         start = super().start(command, **options)
-
-        def is_submitted() -> bool:
-            self._early = self.hear()
-            return self._submitted() != known
-
-        eventually(is_submitted)
+        self.serve_until(lambda: self._submitted() != known)
         return start
 
     def start_of(self, command, *, job="job", devices=(0,), sample=None, **launch) -> Start:

@@ -8,27 +8,31 @@ import time
 from datetime import datetime
 
 from shunter.formats.clusters import read_cluster
-from tests.engines.slurm.site import HOSTILE, OTHER_USER, USER
+from tests.engines.slurm.site import HOSTILE, OTHER_USER, USER, until
 
 
 def make_history(site) -> dict[str, int]:
     """Gives the GPUs of each job that runs."""
-    site.run("scancel", site.sbatch("true", "--gres=gpu:1", "--hold"))
     gpus = {
-        site.sbatch("sleep 2", "--gres=gpu:v100:3"): 3,
+        site.sbatch(f"sleep 2; {until('first')}", "--gres=gpu:v100:3"): 3,
         site.sbatch("srun sleep 1; srun sleep 1", "--nodes=2", "--gres=gpu:a100:2"): 4,
         site.sbatch("sleep 2; exit 1", "--gpus=2", f"--job-name={HOSTILE[2]}", user=OTHER_USER): 2,
     }
     array = site.sbatch("sleep 2", "--gres=gpu:1", "--array=1-2", "--job-name=secret")
     gpus |= {f"{array}_1": 1, f"{array}_2": 1}
+    cancelled = site.sbatch("true", "--nodes=4", "--gres=gpu:4")
+    site.await_that(lambda: site.job(cancelled)["state_reason"] != "None")
+    site.run("scancel", cancelled)
+    site.finish("first")
+    jobs = {*gpus, cancelled}
 
     def ended() -> set[str]:
-        listing = ("sacct", "--allusers", "-Xn", "--format=JobID,End", "--jobs", ",".join(gpus))
+        listing = ("sacct", "--allusers", "-Xn", "--format=JobID,End", "--jobs", ",".join(jobs))
         return {
             line.split()[0] for line in site.run(*listing).splitlines() if "Unknown" not in line
         }
 
-    site.await_that(lambda: ended() >= gpus.keys())
+    site.await_that(lambda: ended() >= jobs)
     return gpus
 
 
