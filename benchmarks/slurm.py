@@ -1,0 +1,145 @@
+"""One workload through real Slurm's backfill, the simulator's, and Slurm steered by Shunter.
+
+It needs root, and the programs that `make test-engines` installs.
+"""
+
+import csv
+import random
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+from statistics import mean
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from benchmarks.harness import simulate, table
+from benchmarks.slurm_workload import KINDS, Work, as_script, as_trace, workload
+from tests.backends.processes import eventually
+from tests.engines.slurm.daemons import Daemons, real_slurm
+from tests.engines.slurm.site import Site, opt_in
+
+JOBS = 100
+CLUSTER = ",".join(f"{kind}=2x4" for kind in KINDS)
+INTERVALS = (
+    "batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1,bf_resolution=1"
+)
+ONE_RESERVATION = "bf_job_part_count_reserve=1"
+"""That is EASY. By default Slurm reserves whole nodes for every blocked job."""
+PATIENCE_S = 900
+JITTERED_REPLAYS = 20
+
+
+class Times(NamedTuple):
+    submit_s: float
+    start_s: float
+    end_s: float
+
+
+def left_to_slurm(job: Work) -> list[str]:
+    """A job on several nodes gets one type of GPU, as it does from Shunter."""
+    return [f"--constraint=[{'|'.join(KINDS)}]"] if job.nodes > 1 else []
+
+
+def opted_in(job: Work) -> list[str]:
+    return [*opt_in(f"model={job.model}", f"batch-size={job.batch_size}", f"steps={job.steps}")]
+
+
+def submit_and_time(
+    jobs: list[Work], folder: Path, flags: Callable[[Work], list[str]]
+) -> list[Times]:
+    began_s, submitted_s = time.time(), []
+    for index, job in enumerate(jobs):
+        time.sleep(max(began_s + job.submit_s - time.time(), 0))
+        submitted_s.append(time.time())
+        command = ["sbatch", "--quiet", f"--output={index}.times", *flags(job)]
+        subprocess.run(command, input=as_script(job), text=True, cwd=folder, check=True)
+    eventually(lambda: not subprocess.check_output(["squeue", "--noheader"]), 1, PATIENCE_S)
+    printed = [(folder / f"{index}.times").read_text().split() for index in range(len(jobs))]
+    return [
+        Times(submit_s, float(start), float(end))
+        for submit_s, (start, end) in zip(submitted_s, printed, strict=True)
+    ]
+
+
+def new_slurm(*parameters: str) -> AbstractContextManager[Daemons]:
+    settings = {
+        "PriorityType": "priority/basic",
+        "SchedulerType": "sched/backfill",
+        "SchedulerParameters": ",".join((INTERVALS, "bf_window=120", *parameters)),
+    }
+    return real_slurm(kinds=KINDS, settings=settings)
+
+
+def slurm_alone(jobs: list[Work], *parameters: str) -> list[Times]:
+    with new_slurm(*parameters) as daemons:
+        return submit_and_time(jobs, daemons.folder, left_to_slurm)
+
+
+def steered(jobs: list[Work]) -> list[Times]:
+    with new_slurm() as daemons, Site(daemons) as site:
+        site.serve("--no-shadow", "--poll=1s")
+        times = submit_and_time(jobs, site.folder, opted_in)
+        comments = site.run("squeue", "--noheader", "--states=all", "--format=%k").splitlines()
+        assert not any("; left" in comment for comment in comments), "a job was left to Slurm"
+        return times
+
+
+def jittered(jobs: list[Work], seed: int) -> list[Work]:
+    """Each arrives up to one of Slurm's intervals later."""
+    chance = random.Random(seed)
+    return [job._replace(submit_s=round(job.submit_s + chance.random(), 2)) for job in jobs]
+
+
+def simulated(jobs: list[Work], policy: str) -> list[Times]:
+    with TemporaryDirectory() as folder:
+        trace = Path(folder, "trace.csv")
+        trace.write_text(as_trace(jobs))
+        simulate(trace, CLUSTER, policy, "--out", folder)
+        with Path(folder, "jobs.csv").open() as rows:
+            return [
+                Times(*(float(row[name]) for name in Times._fields)) for row in csv.DictReader(rows)
+            ]
+
+
+def mean_jct_s(jobs: list[Times]) -> float:
+    return mean(job.end_s - job.submit_s for job in jobs)
+
+
+def figures(jobs: list[Times]) -> list[float]:
+    waits_s = [job.start_s - job.submit_s for job in jobs]
+    makespan_s = max(job.end_s for job in jobs) - min(job.submit_s for job in jobs)
+    return [mean(waits_s), mean(job.end_s - job.start_s for job in jobs), max(waits_s), makespan_s]
+
+
+def report() -> str:
+    jobs = workload(JOBS)
+    model = simulated(jobs, "backfill")
+    runs = {
+        "`backfill`, simulated": model,
+        "Slurm with one reservation, live": slurm_alone(jobs, ONE_RESERVATION),
+        "Slurm with its default reservations, live": slurm_alone(jobs),
+        "Slurm steered by Shunter, live": steered(jobs),
+        "`fifo`, simulated": simulated(jobs, "fifo"),
+    }
+    rows = [
+        [name, mean_jct_s(run), f"{mean_jct_s(run) / mean_jct_s(model) - 1:+.1%}", *figures(run)]
+        for name, run in runs.items()
+    ]
+    columns = [
+        "Mean JCT, s",
+        "Against the first",
+        "Mean wait, s",
+        "Mean run, s",
+        "Longest wait, s",
+        "Makespan, s",
+    ]
+    spread = [
+        mean_jct_s(simulated(jittered(jobs, seed), "backfill")) for seed in range(JITTERED_REPLAYS)
+    ]
+    return (
+        f"{table(['Scheduler', *columns], rows)}\n\nWith each arrival up to a second late,"
+        f" {len(spread)} replays of `backfill` give a mean JCT of {min(spread):.1f}"
+        f" to {max(spread):.1f} s, and {mean(spread):.1f} s on average."
+    )
