@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Collection
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 from shunter.model.errors import InputError
 
@@ -47,11 +47,15 @@ def _app(wanted: Collection[str]) -> "typer.Typer":
     """Only the command in use is imported, so that each starts quickly."""
     import typer
 
+    version_option = typer.Option("--version", callback=_print_version, help="Show the version.")
+
+    def options(version: Annotated[bool, version_option] = False) -> None: ...
+
     app = typer.Typer(
         help="Schedule machine-learning jobs on shared, unlike devices.",
         no_args_is_help=True,
         pretty_exceptions_enable=False,
-        callback=lambda: None,
+        callback=options,
     )
     for word in wanted:
         panel, module, name = _HOMES[word]
@@ -62,6 +66,14 @@ def _app(wanted: Collection[str]) -> "typer.Typer":
             settings = {"allow_interspersed_args": _is_interspersed(word)}
             app.command(word, rich_help_panel=panel, context_settings=settings)(command)
     return app
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"shunter {version('shunter')}")
+        sys.exit(0)
 
 
 def _is_interspersed(word: str) -> bool:
