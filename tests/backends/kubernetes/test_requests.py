@@ -11,11 +11,11 @@ from threading import Thread
 import pytest
 
 from shunter.backends.kubernetes.api import Api, ApiError, RateLimit
+from shunter.backends.kubernetes.copies import copy_of
 from shunter.backends.kubernetes.credentials import Credentials
 from shunter.backends.kubernetes.lease import DURATION_S, TRUSTED_S, Lease
 from shunter.backends.kubernetes.pod_run import PodRun
 from shunter.backends.kubernetes.reports import hear_lines
-from shunter.backends.kubernetes.writes import copy_of
 from shunter.cli.serve_kubernetes import reach_kubernetes
 from shunter.formats.service_config import ServiceConfig
 from shunter.model.commands import Start
@@ -74,7 +74,7 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "lightkube", None)
     monkeypatch.delitem(sys.modules, "shunter.backends.kubernetes.credentials")
     config = ServiceConfig().model_copy(update={"kubeconfig": tmp_path / "absent"})
-    with pytest.raises(InputError, match=r"shunter\[kubernetes\]"):
+    with pytest.raises(InputError, match=r"lightkube.*\[kubernetes\]"):
         reach_kubernetes(config, Path(tmp_path))
 
 

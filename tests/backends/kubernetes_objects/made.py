@@ -3,7 +3,7 @@
 from shunter.backends.kubernetes.objects.fleet import Fleet
 from shunter.backends.kubernetes.objects.nodes import read_node
 from shunter.backends.kubernetes.objects.pods import read_pod
-from shunter.backends.kubernetes.objects.shapes import in_rank_order, shape_of
+from shunter.backends.kubernetes.objects.shapes import shape_of
 
 GPU, PRODUCT = "nvidia.com/gpu", "nvidia.com/gpu.product"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -33,6 +33,10 @@ def taint(key, value="", effect="NoSchedule"):
 
 def fleet(*nodes):
     return Fleet([read_node(each) for each in nodes])
+
+
+def in_rank_order(pods):
+    return sorted(pods, key=lambda pod: pod.rank)
 
 
 def shape(nodes, *pods):

@@ -6,9 +6,17 @@ import pytest
 from shunter.backends.kubernetes.objects.gang_markers import gang_size
 from shunter.backends.kubernetes.objects.occupancy import Occupancy
 from shunter.backends.kubernetes.objects.pods import read_pod
-from shunter.backends.kubernetes.objects.shapes import in_rank_order, shape_of
+from shunter.backends.kubernetes.objects.shapes import shape_of
 from shunter.state.capacity import Capacity
-from tests.backends.kubernetes_objects.made import GPU, fleet, node, pod, shape, taint
+from tests.backends.kubernetes_objects.made import (
+    GPU,
+    fleet,
+    in_rank_order,
+    node,
+    pod,
+    shape,
+    taint,
+)
 
 KUEUE, JOBSET = "kueue.x-k8s.io/pod-group-", "jobset.sigs.k8s.io/"
 KUBEFLOW, BATCH = "training.kubeflow.org/", "batch.kubernetes.io/"

@@ -21,9 +21,10 @@ from shunter.backends.kubernetes.offers import Offers
 from shunter.backends.kubernetes.pod_logs import PodLogs
 from shunter.backends.kubernetes.pod_run import PodRun
 from shunter.backends.kubernetes.pod_view import view_pod
+from shunter.backends.kubernetes.shadow_writes import ShadowWrites
 from shunter.backends.kubernetes.sweeper import Sweeper
 from shunter.backends.kubernetes.watch import pages
-from shunter.backends.kubernetes.writes import ShadowWrites, Writes
+from shunter.backends.kubernetes.writes import Writes
 from shunter.backends.launch import Launches, User
 from shunter.backends.masks import mask_of
 from shunter.backends.request import BoundJob, JobRequest

@@ -1,6 +1,5 @@
 """Every change that Shunter makes to pods. Each call blocks, and so belongs on a worker."""
 
-import logging
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -10,18 +9,11 @@ from itertools import count
 from typing import NamedTuple
 
 from shunter.backends.kubernetes.api import NO_ANSWER, ApiError, back_off_s
+from shunter.backends.kubernetes.copies import copy_of
 from shunter.backends.kubernetes.link import Link
 from shunter.backends.kubernetes.objects import Json
-from shunter.backends.kubernetes.objects.annotations import PREFIX
 from shunter.backends.kubernetes.objects.pods import read_pod
-from shunter.backends.kubernetes.pod_view import (
-    FIRST_NAME,
-    FIRST_UID,
-    REPLACES,
-    WHOLE,
-    Pod,
-    own_origin,
-)
+from shunter.backends.kubernetes.pod_view import WHOLE, Pod, own_origin
 
 _DRY = "?dryRun=All"
 _GONE = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
@@ -29,9 +21,10 @@ _GONE = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
 _NOT_FOR_ROOM = re.compile(
     r"held until it is released|its gang has \S+ of its \S+ pods|needs .*; \S+ is limited to .*"
 )
-"""The waits that no new node would end. An autoscaler acts on the reason `Unschedulable`."""
+"""The waits that no new node would end. An autoscaler acts on the reason `Unschedulable`.
 
-_log = logging.getLogger(__name__)
+They are told by their words, as the service stores the cause of a hold as words alone.
+"""
 
 
 class Failure(NamedTuple):
@@ -202,57 +195,6 @@ class Writes:
                 if not error.is_transient or self._link.closing.wait(back_off_s(failures)):
                     break
         return None
-
-
-class ShadowWrites(Writes):
-    """Logs what it would do. As it has no Lease, a write that slipped through would not be sent."""
-
-    def bind(self, pod: Pod, node: str, is_trial: bool = False) -> Failure | None:
-        if not is_trial:
-            _log.info({"event": "would_bind", "pod": pod.title, "node": node})
-        return None
-
-    def evict(self, pods: Sequence[Pod], stranded: Sequence[Pod], copies: bool) -> Failure | None:
-        for pod in (*pods, *stranded):
-            _log.info({"event": "would_evict", "pod": pod.title})
-        return Failure("shadow mode evicts nothing")
-
-    def delete(self, pods: Iterable[Pod]) -> Failure | None:
-        for pod in pods:
-            _log.info({"event": "would_delete", "pod": pod.title})
-        return None
-
-    def create(self, manifests: Iterable[Json]) -> Failure | None:
-        return Failure("shadow mode creates no pods")
-
-    def drop_copy(self, copy: Pod, original: Pod) -> None:
-        self.delete([copy])
-
-    def mark_waiting(self, pod: Pod, message: str) -> bool:
-        _log.info({"event": "would_wait", "pod": pod.title, "cause": message})
-        return True
-
-    def mark_whole(self, pod: Pod) -> bool:
-        return True
-
-
-def copy_of(pod: Json, is_alone: bool = False) -> Json:
-    """Unbound, and under a new name, as a binding cannot be undone."""
-    metadata = pod["metadata"]
-    notes = {FIRST_UID: metadata["uid"], FIRST_NAME: metadata["name"]}
-    notes |= metadata.get("annotations", {}) | {REPLACES: metadata["uid"]}
-    if is_alone:
-        # Were it to rejoin a gang that its original was set apart from, both could run at once.
-        notes[FIRST_UID] = metadata["uid"]
-        notes |= {f"{PREFIX}gang": "false"} if read_pod(pod).gang else {}
-    # A name may serve as a host's, which has 63 characters at most.
-    name = f"{notes[FIRST_NAME][:54].rstrip('.-')}-{metadata['uid'][:8]}"
-    kept = {
-        key: metadata[key] for key in ("namespace", "labels", "ownerReferences") if key in metadata
-    }
-    dropped = ("nodeName", "ephemeralContainers")
-    spec = {key: value for key, value in pod["spec"].items() if key not in dropped}
-    return {"metadata": kept | {"name": name, "annotations": notes}, "spec": spec}
 
 
 def _identity(pod: Pod) -> Json:

@@ -1,6 +1,6 @@
 """How a gang of pods becomes a job, and a placement becomes a node for each pod."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -63,10 +63,6 @@ class Shape(NamedTuple):
 
 _REMEMBERED = 1024
 _SHAPES: WeakKeyDictionary[Fleet, dict[object, Shape]] = WeakKeyDictionary()
-
-
-def in_rank_order(pods: Iterable[PodInfo]) -> list[PodInfo]:
-    return sorted(pods, key=lambda pod: pod.rank)
 
 
 def shape_of(pods: Sequence[PodInfo], fleet: Fleet, closed: tuple[Closure, ...] = ()) -> Shape:
