@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from shunter.api.access import Calling, name_of
 from shunter.api.tokens import NewToken, Token, Tokens
 from shunter.formats.users import uid_of
-from shunter.formats.values import quoted
+from shunter.model.errors import quoted
 from shunter.service.errors import Forbidden, NotFound, Refused
 from shunter.service.submission import Name
 

@@ -8,9 +8,8 @@ from pathlib import Path
 from shunter.backends.base import LastingBackend
 from shunter.backends.launch import Launches
 from shunter.formats.service_config import ServiceConfig
-from shunter.formats.values import quoted
 from shunter.model.cluster import Cluster
-from shunter.model.errors import InputError
+from shunter.model.errors import InputError, quoted
 
 _NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?")
 _NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")

@@ -8,8 +8,7 @@ from pathlib import Path
 from shunter.backends.command_line import split_command
 from shunter.formats.request_values import Fields
 from shunter.formats.sbatch import Script, read_script
-from shunter.formats.values import quoted
-from shunter.model.errors import InputError
+from shunter.model.errors import InputError, quoted
 
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 
