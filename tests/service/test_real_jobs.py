@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from benchmarks.service_faults import Promise, judge, trial
-from shunter.cli.serve import setup_of
+from shunter.cli.serve_setup import setup_of
 from shunter.formats.service_config import ServiceConfig
 from shunter.service.errors import Unavailable
 from shunter.service.service import Service

@@ -11,7 +11,7 @@ def check_config(
 ) -> None:
     """Check a service's configuration, and the files that it names, without starting it."""
     from shunter.api.server import check_tls
-    from shunter.cli.serve import setup_of
+    from shunter.cli.serve_setup import setup_of
     from shunter.formats.service_config import read_service_config
     from shunter.remote.places import default_state
 

@@ -32,11 +32,15 @@ def live_policy(policy: str) -> "type[Policy]":
     return policy_type
 
 
+def refuse_ideal_routing(routing: Routing) -> None:
+    if routing is Routing.IDEAL:
+        raise InputError("--routing ideal is a fabric without limits, so it can only be simulated")
+
+
 def check_network_options(
     cluster: "Cluster | None", routing: Routing, interleave: bool | None
 ) -> None:
-    if routing is Routing.IDEAL:
-        raise InputError("--routing ideal is a fabric without limits, so it can only be simulated")
+    refuse_ideal_routing(routing)
     if not (cluster and cluster.fabric) and (interleave or routing is not Routing.AUTO):
         option = "--interleave" if interleave else f"--routing {routing}"
         raise InputError(f"{option} needs a --cluster file that has a `fabric`")

@@ -10,8 +10,8 @@ from typing import Annotated
 
 import typer
 
+from shunter.cli import live_options as shared
 from shunter.cli.live import check_live_options, check_network_options, find_machine, live_policy
-from shunter.cli.options import duration
 from shunter.model.fabric import Routing
 from shunter.model.settings import Objective, Settings
 from shunter.model.teams import Teams
@@ -19,53 +19,17 @@ from shunter.model.teams import Teams
 
 def run(
     jobs: Annotated[Path, typer.Argument(metavar="JOBS.yaml", help="The file of jobs.")],
-    policy: Annotated[
-        str, typer.Option(metavar="NAME", help="Who runs when, and on what.")
-    ] = "shunter",
-    cluster: Annotated[
-        str | None,
-        typer.Option(
-            metavar="FILE|KIND=NODESxDEVICES,...",
-            help="Schedule on these devices, even ones that this machine lacks.",
-        ),
-    ] = None,
-    alpha: Annotated[
-        float, typer.Option(help="Under allox: its fairness knob, from 0 (fairest) to 1 (fastest).")
-    ] = Settings().alpha,
-    objective: Annotated[
-        Objective, typer.Option(help="What the shunter policy aims at.")
-    ] = Objective.COMPLETION,
-    fairness: Annotated[
-        float, typer.Option(help="Under shunter: 1 is fair, 0 ignores owners.")
-    ] = Settings().fairness,
-    teams: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Teams' weights, guarantees and limits.")
-    ] = None,
-    min_run: Annotated[
-        float | None,
-        typer.Option(
-            parser=duration,
-            metavar="TIME",
-            help="How long a run is safe from preemption; by default ten restarts.",
-        ),
-    ] = None,
-    resize: Annotated[
-        bool, typer.Option(help="Choose device count and batch size for jobs that give a range.")
-    ] = True,
-    packing: Annotated[
-        bool, typer.Option(help="Let two jobs that say `pack: true` share a device.")
-    ] = True,
-    routing: Annotated[
-        Routing, typer.Option(help="How flows get their paths, on a cluster with a fabric.")
-    ] = Routing.AUTO,
-    interleave: Annotated[
-        bool | None,
-        typer.Option(
-            "--interleave/--no-interleave",
-            help="Give turns to jobs that share a link.",
-            show_default="on under shunter",
-        ),
-    ] = None,
+    policy: Annotated[str, shared.POLICY] = "shunter",
+    cluster: Annotated[str | None, shared.CLUSTER] = None,
+    alpha: Annotated[float, shared.ALPHA] = Settings().alpha,
+    objective: Annotated[Objective, shared.OBJECTIVE] = Objective.COMPLETION,
+    fairness: Annotated[float, shared.FAIRNESS] = Settings().fairness,
+    teams: Annotated[Path | None, shared.TEAMS] = None,
+    min_run: Annotated[float | None, shared.MIN_RUN] = None,
+    resize: Annotated[bool, shared.RESIZE] = True,
+    packing: Annotated[bool, shared.PACKING] = True,
+    routing: Annotated[Routing, shared.ROUTING] = Routing.AUTO,
+    interleave: Annotated[bool | None, shared.INTERLEAVE] = None,
     logs: Annotated[
         Path, typer.Option(metavar="DIR", help="Each run adds a folder of logs here.")
     ] = Path("shunter-logs"),

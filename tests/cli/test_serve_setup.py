@@ -1,0 +1,40 @@
+"""Each of these is refused before any site is reached."""
+
+import pytest
+
+from shunter.cli import serve_kubernetes, serve_slurm
+from shunter.cli.serve_setup import setup_of
+from shunter.formats.service_config import ServiceConfig
+from shunter.model.errors import InputError
+from shunter.model.fabric import Routing
+
+
+@pytest.fixture(autouse=True)
+def no_sites(monkeypatch):
+    def reach(config, state):
+        pytest.fail("it went on to the site")
+
+    monkeypatch.setattr(serve_kubernetes, "reach_kubernetes", reach)
+    monkeypatch.setattr(serve_slurm, "reach_slurm", reach)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"scheduler_name": "ours"}, "--scheduler-name needs --backend kubernetes"),
+        ({"lease_namespace": "ml"}, "--lease-namespace needs --backend kubernetes"),
+        ({"backend": "slurm", "api_rate": 5}, "--api-rate needs --backend kubernetes"),
+        ({"job_namespaces": ["ml"]}, "job_namespaces needs --backend kubernetes"),
+        ({"shadow": True}, "--shadow needs --backend kubernetes or slurm"),
+        ({"backend": "slurm", "interleave": True}, "--interleave needs --backend local or kub"),
+        ({"backend": "kubernetes", "routing": Routing.IDEAL}, "can only be simulated"),
+    ],
+)
+def test_a_setting_that_the_back_end_cannot_follow_is_refused(tmp_path, settings, message):
+    with pytest.raises(InputError, match=message):
+        setup_of(ServiceConfig().model_copy(update=settings), tmp_path)
+
+
+def test_a_sites_runs_are_never_abandoned(tmp_path):
+    with pytest.raises(InputError, match="--abandon-runs needs --backend local"):
+        setup_of(ServiceConfig(backend="slurm"), tmp_path, abandon_runs=True)
