@@ -33,12 +33,21 @@ def _node_names(incomplete: str) -> list[str]:
 
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-Job = Annotated[str, typer.Argument(metavar="JOB", autocompletion=_job_ids)]
+Job = Annotated[
+    str,
+    typer.Argument(
+        metavar="JOB",
+        autocompletion=_job_ids,
+        help="Its id, such as 71, or 71_3 for an array's task.",
+    ),
+]
 Jobs = Annotated[
     list[str],
     typer.Argument(
         metavar="JOB...", autocompletion=_job_ids, help="An array's id stands for all its tasks."
     ),
 ]
-NodeName = Annotated[str, typer.Argument(metavar="NODE", autocompletion=_node_names)]
+NodeName = Annotated[
+    str, typer.Argument(metavar="NODE", autocompletion=_node_names, help="As `nodes` names it.")
+]
 User = Annotated[str | None, typer.Option("--user", "-u", metavar="NAME", help="Only this user's.")]

@@ -44,12 +44,24 @@ def estimate_model(
         str, typer.Argument(help="A name from `shunter profiles list`, or any other.")
     ],
     kind: Annotated[
-        list[str] | None, typer.Option(help="Repeatable.", show_default="all that are known")
+        list[str] | None,
+        typer.Option(
+            help="A kind of device, such as a100. Repeatable.", show_default="all that are known"
+        ),
     ] = None,
-    batch_size: Annotated[int, typer.Option(min=1, max=_LARGEST_COUNT, help="On each GPU.")] = 32,
-    gpus: Annotated[int, typer.Option(min=1, max=_LARGEST_COUNT)] = 1,
+    batch_size: Annotated[
+        int, typer.Option(min=1, max=_LARGEST_COUNT, help="The batch on each GPU.")
+    ] = 32,
+    gpus: Annotated[
+        int, typer.Option(min=1, max=_LARGEST_COUNT, help="How many GPUs it trains on.")
+    ] = 1,
     nodes: Annotated[
-        int | None, typer.Option(min=1, show_default=f"one for every {_DEVICES_A_NODE} GPUs")
+        int | None,
+        typer.Option(
+            min=1,
+            help="How many nodes those are on.",
+            show_default=f"one for every {_DEVICES_A_NODE} GPUs",
+        ),
     ] = None,
     profiles: Annotated[
         list[Path] | None, typer.Option(metavar="PATH", help="Further tables. Repeatable.")

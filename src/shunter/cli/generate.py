@@ -15,16 +15,21 @@ def generate(
         str, typer.Argument(help="example, or a paper's set-up: allox or vclos.")
     ] = "example",
     jobs: Annotated[
-        int | None, typer.Option(min=1, max=2_000_000, show_default="the preset's")
+        int | None,
+        typer.Option(min=1, max=2_000_000, help="How many jobs.", show_default="the preset's"),
     ] = None,
-    users: Annotated[int | None, typer.Option(min=1, show_default="the preset's")] = None,
+    users: Annotated[
+        int | None,
+        typer.Option(min=1, help="How many users submit them.", show_default="the preset's"),
+    ] = None,
     load: Annotated[
         float,
         typer.Option(min=0.001, callback=finite, help="Work offered over the preset's capacity."),
     ] = 0.9,
-    seed: int = 0,
+    seed: Annotated[int, typer.Option(help="The same seed gives the same log.")] = 0,
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", show_default="standard output")
+        Path | None,
+        typer.Option(metavar="FILE", help="Where to write it.", show_default="standard output"),
     ] = None,
 ) -> None:
     """Write a synthetic job log in the native CSV format."""

@@ -52,7 +52,9 @@ def why(job: Job, as_json: AsJson = False) -> None:
 def logs(
     job: Job,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until it ends.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, a line a piece.")] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print JSON, an object for each piece of text.")
+    ] = False,
 ) -> None:
     """Print a job's output."""
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -72,7 +74,11 @@ def wait(
     jobs: Jobs,
     timeout: Annotated[
         float | None,
-        typer.Option(parser=duration, metavar="TIME", help=f"Then exit with {_TIMED_OUT}."),
+        typer.Option(
+            parser=duration,
+            metavar="TIME",
+            help=f"Give up after this long, and exit with {_TIMED_OUT}.",
+        ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, a line a job.")] = False,
 ) -> None:
@@ -97,7 +103,7 @@ def cancel(jobs: Jobs, as_json: AsJson = False) -> None:
 
 
 def hold(jobs: Jobs, as_json: AsJson = False) -> None:
-    """Keep waiting jobs from starting."""
+    """Keep jobs from running until `release`. One that runs is stopped, preemptible or not."""
     _change(Client.hold, "Held", jobs, as_json)
 
 

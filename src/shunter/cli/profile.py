@@ -34,7 +34,11 @@ def profile(
     batch_sizes: Annotated[
         list[int] | None,
         typer.Option(
-            "--batch-size", min=1, max=2**30, show_default=str(_BATCH_SIZE), help="May be repeated."
+            "--batch-size",
+            min=1,
+            max=2**30,
+            show_default=str(_BATCH_SIZE),
+            help="A batch size to time. Repeatable.",
         ),
     ] = None,
     devices: Annotated[
@@ -42,7 +46,7 @@ def profile(
         typer.Option(
             "--device",
             show_default="one of each kind",
-            help="cpu, cuda, cuda:1 or a kind. May be repeated.",
+            help="cpu, cuda, cuda:1 or a kind. Repeatable.",
         ),
     ] = None,
     seconds: Annotated[
@@ -54,7 +58,12 @@ def profile(
     ] = True,
     save: Annotated[bool, typer.Option(help="Add the results to the database.")] = True,
     database: Annotated[
-        Path | None, typer.Option(metavar="FILE", show_default="$SHUNTER_PROFILES, or your own")
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="The reference database.",
+            show_default="$SHUNTER_PROFILES, or your own",
+        ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON.")] = False,
 ) -> None:

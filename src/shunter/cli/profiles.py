@@ -14,7 +14,12 @@ if TYPE_CHECKING:
 profiles = typer.Typer(help="Keep measured speeds of models as references.", no_args_is_help=True)
 
 DatabaseOption = Annotated[
-    Path | None, typer.Option(metavar="FILE", show_default="$SHUNTER_PROFILES, or your own")
+    Path | None,
+    typer.Option(
+        metavar="FILE",
+        help="The reference database.",
+        show_default="$SHUNTER_PROFILES, or your own",
+    ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
 TablesArgument = Annotated[

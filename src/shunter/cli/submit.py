@@ -33,41 +33,67 @@ def submit(
         _option(
             _NEEDS,
             "[KIND:]N",
-            "Repeat for alternatives. 0 is a CPU slot; 1-4 may be resized.",
+            "Such as 2 or a100:2. Repeat for alternatives. 0 is a CPU slot; 1-4 may be resized.",
             "--gpus",
             "-G",
         ),
     ] = None,
     on: Annotated[Texts, _option(_NEEDS, "KIND=COMMAND", "Another command on that kind.")] = None,
-    image: Annotated[Text, _option(_NEEDS, "IMAGE", "Under Kubernetes: run it in this.")] = None,
+    image: Annotated[
+        Text, _option(_NEEDS, "IMAGE", "Under Kubernetes: the container image.")
+    ] = None,
     cpus: Annotated[Text, _option(_NEEDS, "N", "Cores in all.", "--cpus", "-c")] = None,
-    memory: Annotated[Text, _option(_NEEDS, "SIZE", "Such as 16G.", "--memory", "--mem")] = None,
-    gpu_memory: Annotated[Text, _option(_NEEDS, "SIZE", "On each GPU.")] = None,
+    memory: Annotated[
+        Text, _option(_NEEDS, "SIZE", "Host memory, such as 16G.", "--memory", "--mem")
+    ] = None,
+    gpu_memory: Annotated[Text, _option(_NEEDS, "SIZE", "Memory needed on each GPU.")] = None,
     pack: Annotated[bool | None, _option(_NEEDS, None, "It may share its device.")] = None,
     time: Annotated[
-        Text, _option(_NEEDS, "TIME", "4h, 90s, or as sbatch: 30 is minutes.", "--time", "-t")
+        Text,
+        _option(
+            _NEEDS, "TIME", "Its time limit: 4h, 90s, or as sbatch: 30 is minutes.", "--time", "-t"
+        ),
     ] = None,
     array: Annotated[
-        Text, _option(_WHEN, "0-15%2", "Tasks, two at a time.", "--array", "-a")
+        Text, _option(_WHEN, "0-15%2", "An array: tasks 0 to 15, two at a time.", "--array", "-a")
     ] = None,
     dependency: Annotated[
-        Texts, _option(_WHEN, "afterok:ID", "Or afterany, afternotok.", "--dependency", "-d")
+        Texts,
+        _option(
+            _WHEN,
+            "afterok:ID",
+            "Wait for another job. Also afterany, afternotok.",
+            "--dependency",
+            "-d",
+        ),
     ] = None,
-    priority: Annotated[int | None, _option(_WHEN, "N", "Above 0 needs an admin.")] = None,
+    priority: Annotated[
+        int | None, _option(_WHEN, "N", "Higher goes first. Above 0 needs an admin.")
+    ] = None,
     team: Annotated[Text, _option(_WHEN, "NAME", "Whose quota it counts against.")] = None,
     hold: Annotated[bool | None, _option(_WHEN, None, "Wait for `release`.")] = None,
-    retries: Annotated[int | None, _option(_WHEN, "N", "Run again after a failure.")] = None,
-    preemptible: Annotated[bool | None, _option(_STOPS, None, "It resumes if stopped.")] = None,
-    signal: Annotated[Text, _option(_STOPS, "NAME", "TERM, or as sbatch: B:USR1@90.")] = None,
-    recipient: Annotated[Text, _option(_STOPS, "tree|command", "Which processes get it.")] = None,
+    retries: Annotated[
+        int | None, _option(_WHEN, "N", "How often to run again after a failure.")
+    ] = None,
+    preemptible: Annotated[
+        bool | None, _option(_STOPS, None, "It may be stopped for others, and will resume.")
+    ] = None,
+    signal: Annotated[
+        Text, _option(_STOPS, "NAME", "What tells it to stop: TERM, or as sbatch: B:USR1@90.")
+    ] = None,
+    recipient: Annotated[
+        Text, _option(_STOPS, "tree|command", "Which processes get the signal.")
+    ] = None,
     grace: Annotated[Text, _option(_STOPS, "TIME", "From the signal to the kill.")] = None,
     model: Annotated[Text, _option(_MODEL, "NAME", "Such as ResNet-50.")] = None,
     batch_size: Annotated[Text, _option(_MODEL, "N[-N]", "Over all devices.")] = None,
-    max_batch_per_device: Annotated[int | None, _option(_MODEL, "N", "For a resized job.")] = None,
-    steps: Annotated[int | None, _option(_MODEL, "N", "In all.")] = None,
+    max_batch_per_device: Annotated[
+        int | None, _option(_MODEL, "N", "The largest batch that fits, if it is resized.")
+    ] = None,
+    steps: Annotated[int | None, _option(_MODEL, "N", "Training steps in all.")] = None,
     sample: Annotated[Text, _option(_MODEL, "COMMAND", "A short run, to time each kind.")] = None,
     name: Annotated[
-        Text, _option(None, "TEXT", "By default the program's.", "--name", "-J")
+        Text, _option(None, "TEXT", "The job's name; by default the program's.", "--name", "-J")
     ] = None,
     chdir: Annotated[Text, _option(None, "DIR", "Run there, not here.", "--chdir", "-D")] = None,
     output: Annotated[

@@ -19,7 +19,8 @@ def create(
     ] = None,
     label: Annotated[str, typer.Option(metavar="TEXT", help="What it is for.")] = "",
     expires: Annotated[
-        float | None, typer.Option(parser=duration, metavar="TIME", help="Such as 90d.")
+        float | None,
+        typer.Option(parser=duration, metavar="TIME", help="How long it lasts, such as 90d."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -39,7 +40,10 @@ def list_tokens(as_json: AsJson = False) -> None:
 
 
 @token.command()
-def revoke(token_id: Annotated[str, typer.Argument(metavar="ID")], as_json: AsJson = False) -> None:
+def revoke(
+    token_id: Annotated[str, typer.Argument(metavar="ID", help="From `token list`.")],
+    as_json: AsJson = False,
+) -> None:
     """End a token at once."""
     with service() as client:
         show(client.revoke_token(token_id), as_json, lambda gone: f"Revoked {gone['id']}")
