@@ -113,6 +113,27 @@ def test_exits_missed_while_away_free_the_nodes_for_a_waiting_gang(lab):
     assert (lab.start("gpu=2x2").running, lab.job(small).exit_code) == ([gang], 9)
 
 
+def test_the_manuals_way_to_trim_the_history_spares_what_is_still_needed(lab):
+    lab.start("gpu=1x4")
+    old, awaited, recent = (lab.submit() for _ in range(3))
+    for job in (old, awaited, recent):
+        lab.end(job)
+    running = lab.submit()
+    waiting = lab.submit(after=f"afterok:{awaited},afterok:{running}")
+    lab.end(newest := lab.submit())
+    lab.stop()
+    manual = (Path(__file__).parents[2] / "docs" / "service.md").read_text()
+    with connect(lab) as db:
+        db.execute("UPDATE jobs SET end_s = end_s - 366 * 86400 WHERE submission != ?", (recent,))
+        db.commit()
+        db.executescript(manual.split("```sql")[1].split("```")[0])
+        for query in ("SELECT id FROM submissions", "SELECT submission FROM jobs"):
+            left = {str(number) for (number,) in db.execute(query)}
+            assert left == {awaited, recent, running, waiting, newest}
+    lab.start("gpu=1x4").end(running)
+    assert lab.running == [waiting]
+
+
 def test_learned_durations_and_usage_outlive_the_service(lab):
     lab.end(lab.start().submit(), ran_s=500.0)
     job = lab.start().submit()
