@@ -1,5 +1,6 @@
 """The part of `serve` that reaches a Slurm cluster."""
 
+import atexit
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -7,6 +8,8 @@ from pathlib import Path
 from shunter.backends.base import LastingBackend
 from shunter.backends.launch import Launches
 from shunter.backends.slurm.backend import Access, SlurmBackend, present_fleet
+from shunter.backends.slurm.fleet import Fleet
+from shunter.backends.slurm.helm import take_helm
 from shunter.backends.slurm.programs import SlurmError
 from shunter.formats.service_config import ServiceConfig
 from shunter.model.cluster import Cluster
@@ -33,4 +36,13 @@ def reach_slurm(
     if config.partition is not None and config.partition not in fleet.partitions:
         names = ", ".join(fleet.partitions) or "none"
         raise InputError(f"--partition: {quoted(config.partition)} is not up; these are: {names}")
-    return fleet.cluster, partial(SlurmBackend, access, state, fleet=fleet)
+    return fleet.cluster, partial(_start, access, state, fleet)
+
+
+def _start(access: Access, state: Path, fleet: Fleet, launches: Launches) -> SlurmBackend:
+    if access.steers:
+        try:
+            atexit.register(take_helm().close)
+        except SlurmError as error:
+            raise InputError(f"cannot read Slurm's configuration: {error}") from None
+    return SlurmBackend(access, state, launches, fleet)

@@ -17,7 +17,7 @@ class PretendSlurm:
     def __init__(self) -> None:
         self.jobs, self.calls, self.writes, self.accounts = {}, [], [], {}
         self.starts_jobs, self.ignored, self.partition_state = True, set(), "up"
-        self.array_rows = []
+        self.array_rows, self.exits_on_signal = [], True
         self.writes_left = None
         """When none are, nothing answers, as if the caller had died."""
         self._ids, self._lock = count(1), RLock()
@@ -101,6 +101,8 @@ class PretendSlurm:
                 job["State"] != "RUNNING" or [*fields] != ["Comment"]
             ):
                 raise SlurmError("Job is no longer pending execution")
+            if fields.get("ReqNodeList") == "gone":
+                raise SlurmError("Invalid node name specified")
             for name, value in fields.items():
                 if name == "StartTime":
                     job["EligibleTime"] = "0" if value == "now" else FAR
@@ -111,7 +113,8 @@ class PretendSlurm:
 
     def _scancel(self, *words) -> None:
         is_signal = any(word.startswith("--signal") for word in words)
-        self.jobs[words[-1]]["State"] = "COMPLETED" if is_signal else "CANCELLED"
+        if self.exits_on_signal or not is_signal:
+            self.jobs[words[-1]]["State"] = "COMPLETED" if is_signal else "CANCELLED"
 
     def _sbatch(self, *words) -> None:
         given = dict(word.partition("=")[::2] for word in words)

@@ -56,6 +56,8 @@ def test_a_request_is_honoured(slurm, fields, nodes):
         ({"Partition": "gpu,long", "NumNodes": "2"}, "several partitions"),
         ({"tres-per-node": ""}, "no GPU"),
         ({"comment": "shunter grace=30"}, "'grace=30' in its comment"),
+        ({"comment": "shunter grace=61m"}, "longer than 1h"),
+        ({"comment": "shunter signal=KILL"}, "cancellation"),
         ({"comment": "shunter; my run"}, "semicolon"),
         ({"comment": "shunter priority=9", "UserID": "1000"}, "only root's"),
     ],
@@ -81,7 +83,7 @@ def test_a_huge_array_is_listed_in_part_and_in_a_form_that_scontrol_takes(slurm)
 
 
 def test_a_note_names_only_the_fields_of_a_placement():
-    note = Comment("shunter", Stage.LEFT, ("ReqNodeList=n[1-2]", "Gres=gpu:2"), "why (so)")
+    note = Comment("shunter", Stage.LEFT, ("ReqNodeList=n[1-2]", "Gres=gpu:1g+me:2"), "why (so)")
     assert read_comment(str(note)) == note
     assert read_comment("shunter; placed Priority=9").original == ()
     assert read_comment("shunters") is None

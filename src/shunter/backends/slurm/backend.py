@@ -168,7 +168,8 @@ class SlurmBackend:
         self._woken.set()
 
     def detach(self) -> None:
-        self._poller.close()
+        told = {run.origin for run in self._runs.live.values() if run.was_told}
+        self._poller.close(() if self.only_advises else told - self._submitted.origins)
 
     close = detach
 

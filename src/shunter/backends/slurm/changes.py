@@ -18,7 +18,7 @@ WHOLE_JOB, SCRIPT, STEPS = ("--full",), ("--batch",), ()
 """Who gets a signal."""
 
 Series = list[Call]
-"""It ends at its first failure."""
+"""After a failure, only the calls that are due anyway are made."""
 
 
 def park(entry: Entry) -> Series:
@@ -61,7 +61,9 @@ def leave(entry: Entry, cause: str) -> Series:
         series.append(_note(entry, left))
     if entry.is_pending and left.original:
         series += [_update(entry, *left.original), _note(entry, left._replace(original=()))]
-    return series + (release(entry) if entry.is_parked else [])
+    # Slurm may refuse the original request for ever, as when it names a node that has gone.
+    lifting = release(entry) if entry.is_parked else []
+    return series + [call._replace(is_due_anyway=True) for call in lifting]
 
 
 def warn(entry: Entry, signal: Signals) -> Series:
@@ -85,6 +87,12 @@ def requeue(entry: Entry) -> Series:
 def awaits_requeue(entry: Entry) -> bool:
     """It has exited on the signal, and so has not finished its work."""
     return entry.is_signalled and entry.state in EXITS
+
+
+def conclude(entry: Entry) -> Series:
+    """End a preemption at once. With nobody watching, an exit would count as the job's end."""
+    is_under_way = awaits_requeue(entry) or (entry.is_signalled and entry.is_active)
+    return requeue(entry) if is_under_way else []
 
 
 def send_signal(entry: Entry, signal: int, scope: tuple[str, ...]) -> Series:

@@ -22,9 +22,11 @@ SUBMITTED = "shunter-run"
 LONGEST_COMMENT = 1024
 _OPTED_IN = re.compile(r"(shunter(?:\s[^;]*)?)(?:;(.*))?", re.DOTALL)
 _NOTE = re.compile(
-    r" (placed|signalled|left)((?: (?:ReqNodeList|Gres|TresPerJob)=[\w.,:/\[\]-]*)*)(?: \((.*)\))?"
+    r" (placed|signalled|left)((?: (?:ReqNodeList|Gres|TresPerJob)=[\w.,:/+\[\]-]*)*)"
+    r"(?: \((.*)\))?"
 )
 _LONGEST_CAUSE = 200
+_LONGEST_GRACE_S = 3600
 
 
 class Stage(StrEnum):
@@ -98,11 +100,23 @@ def _priority(text: str) -> int:
     return int(text)
 
 
+def _signal(text: str) -> Signals:
+    if (signal := parse_signal(text)) is Signals.SIGKILL:
+        raise ValueError("Slurm would take that for a cancellation")
+    return signal
+
+
+def _grace(text: str) -> float:
+    if (seconds := declarations.parse_seconds(text)) > _LONGEST_GRACE_S:
+        raise ValueError("is longer than 1h, and another job would wait for it")
+    return seconds
+
+
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "preemptible": declarations.parse_truth,
     "kinds": declarations.parse_kinds,
-    "signal": parse_signal,
-    "grace": declarations.parse_seconds,
+    "signal": _signal,
+    "grace": _grace,
     "priority": _priority,
     "model": declarations.parse_model,
     "batch-size": declarations.whole_number,

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Container, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import groupby, islice
 from typing import NamedTuple
@@ -20,6 +20,8 @@ _ENDED = frozenset(
     | {"NODE_FAIL", "BOOT_FAIL", "PREEMPTED"}
 )
 _PENDING = frozenset({"PENDING", "REQUEUED", "REQUEUE_HOLD", "SPECIAL_EXIT", "RESV_DEL_HOLD"})
+_LIMITS = ("QOS", "Assoc", "Max", "Partition", "InvalidAccount", "InvalidQOS", "AccountNotAllowed")
+"""How Slurm's reasons begin when one of its own rules is what keeps a job waiting."""
 _TASKS_LISTED = 1000
 """Of one array's waiting tasks. The rest are listed as these start."""
 _IDS_A_CALL = 500
@@ -92,6 +94,8 @@ class Entry(NamedTuple):
     row: str
     """Its id, or those of all the waiting tasks of its array that Slurm keeps in one record."""
     is_throttled: bool = False
+    is_awaited: bool = False
+    """Whether another job of its owner's depends on its end."""
 
     @property
     def is_pending(self) -> bool:
@@ -105,6 +109,10 @@ class Entry(NamedTuple):
     @property
     def is_parked(self) -> bool:
         return self.is_pending and int(self.begin_s) in _PARKED_S
+
+    @property
+    def is_limited(self) -> bool:
+        return self.reason.startswith(_LIMITS)
 
     @property
     def is_signalled(self) -> bool:
@@ -134,7 +142,7 @@ def read_queue(programs: Programs) -> dict[str, Entry]:
             entries |= {each.id: each for each in _tasks(entry, rows, throttled)}
         except ValueError as error:
             raise SlurmError(f"cannot read squeue's job {rows[0]['JobID']}: {error}") from None
-    return entries
+    return entries | {each.id: each._replace(is_awaited=True) for each in _awaited(entries)}
 
 
 def read_endings(programs: Programs, ids: Collection[str]) -> dict[str, Ending]:
@@ -175,6 +183,19 @@ def _entry(row: Mapping[str, str]) -> Entry:
         _ending(row["State"], row["exit_code"], row["StartTime"], row["EndTime"]),
         row["JobArrayID"],
     )
+
+
+def _awaited(entries: Mapping[str, Entry]) -> Iterator[Entry]:
+    """Another user's dependency does not count, or anyone could shield a job from preemption."""
+    ids, names = set[tuple[int, str]](), set[tuple[int, str]]()
+    for entry in entries.values():
+        if entry.dependency and entry.is_pending:
+            ids.update((entry.uid, job) for job in re.findall(r":([0-9]+)", entry.dependency))
+            if "singleton" in entry.dependency:
+                names.add((entry.uid, entry.name))
+    for entry in entries.values() if ids or names else ():
+        if (entry.uid, entry.id.partition("_")[0]) in ids or (entry.uid, entry.name) in names:
+            yield entry
 
 
 def _throttled_arrays(programs: Programs) -> set[str]:

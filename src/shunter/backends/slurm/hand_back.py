@@ -59,9 +59,6 @@ def _due(entries: Iterable[Entry]) -> dict[str, changes.Series]:
 def _series(entry: Entry) -> changes.Series:
     if entry.run_name:
         return changes.release(entry) if entry.is_parked else []
-    if changes.awaits_requeue(entry):
-        return changes.requeue(entry)
-    if entry.is_signalled and entry.is_active:
-        # It may be about to exit, which would then count as its end.
-        return changes.requeue(entry)
+    if series := changes.conclude(entry):
+        return series
     return changes.leave(entry, _CAUSE) if entry.comment and not entry.ending else []

@@ -15,8 +15,7 @@ from shunter.model.job import Config, Job
 _MOST_TAKE_BACKS = 5
 _FIRST_PAUSE_S = 2.0
 _CLOCK_SKEW_S = 2.0
-_LIMITS = ("QOS", "Assoc", "Max", "Partition", "InvalidAccount", "InvalidQOS", "AccountNotAllowed")
-"""How Slurm's reasons begin when one of its own rules is what keeps a job waiting."""
+_PAUSED = ("SUSPENDED", "STOPPED")
 
 
 class Shape(NamedTuple):
@@ -44,7 +43,6 @@ class Offers:
 
     def describe(self, entry: Entry, fleet: Fleet) -> OutsideJob:
         configs, options, cause = self.shape(entry, fleet)
-        may_stop = entry.may_requeue and (entry.is_steered or not self._steers)
         training = Training(options.batch_size, options.steps)
         batch_size, steps = training.in_core_terms(configs[0].devices if configs else 1)
         job = Job(
@@ -54,7 +52,7 @@ class Offers:
             user=entry.user,
             priority=0 if cause else options.priority,
             time_limit_s=entry.time_limit_s,
-            preemptible=options.preemptible and may_stop and not cause,
+            preemptible=self.is_preemptible(entry, fleet),
             model=options.model,
             batch_size=batch_size,
             steps=steps,
@@ -64,6 +62,13 @@ class Offers:
         request = _request_text(as_submitted(entry.request, entry.comment), options.kinds)
         return OutsideJob(entry.name, job, request, obstacle if entry.is_pending else "")
 
+    def is_preemptible(self, entry: Entry, fleet: Fleet) -> bool:
+        _, options, cause = self.shape(entry, fleet)
+        # An exit on the signal would start the jobs that wait for its end, or doom them.
+        if cause or entry.state in _PAUSED or (options.signal and entry.is_awaited):
+            return False
+        return options.preemptible and entry.may_requeue
+
     def obstacle(self, entry: Entry) -> str:
         """One that may pass."""
         if entry.is_held:
@@ -72,7 +77,7 @@ class Offers:
             return f"it depends on {entry.dependency[:200]} in Slurm"
         if has_own_begin(entry):
             return "its begin time has not come"
-        if not self._steers and entry.reason.startswith(_LIMITS):
+        if not self._steers and entry.is_limited:
             return "one of Slurm's limits applies to it"
         setback = self._setbacks.get(entry.id)
         if setback and time.monotonic() < setback.until_s:

@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Collection, Mapping
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
+from contextlib import suppress
 from dataclasses import dataclass
 from threading import Event, Thread
 
-from shunter.backends.slurm.changes import Series
+from shunter.backends.slurm.changes import Series, conclude
 from shunter.backends.slurm.entries import Ending, Entry, read_endings, read_queue
 from shunter.backends.slurm.fleet import Fleet, Load, NodeReader
 from shunter.backends.slurm.programs import Programs, SlurmError
@@ -21,6 +22,7 @@ _REST_A_JOB_S = 0.001
 _LONGEST_BACK_OFF_S = 60.0
 _LONGEST_WRITING_S = 2.0
 """Later changes would rest on an old read, so they are left for the next round."""
+_LONGEST_CLOSING_S = 10.0
 
 
 @dataclass(frozen=True)
@@ -91,8 +93,20 @@ class Poller:
         self._last, self.trouble = picture, ""
         return self._sent, picture
 
-    def close(self) -> None:
+    def close(self, preempted: Collection[str]) -> None:
+        """Those of these jobs that have had their signal are requeued, as nobody will be here."""
         self._is_closed = True
+        if preempted:
+            (thread := Thread(target=self._conclude, args=(preempted,), daemon=True)).start()
+            thread.join(_LONGEST_CLOSING_S)
+
+    def _conclude(self, preempted: Collection[str]) -> None:
+        if self._round:
+            wait([self._round])
+        with suppress(SlurmError):
+            for entry in read_queue(self._programs).values():
+                if entry.id in preempted:
+                    carry_out(self._programs, conclude(entry))
 
     def _work(
         self, result: Future[Picture], changes: Mapping[str, Series], followed: Collection[str]
@@ -118,10 +132,12 @@ class Poller:
 
 
 def carry_out(programs: Programs, series: Series) -> str:
-    """Gives the failure, if any."""
-    try:
-        for call in series:
-            programs.run(call)
-    except SlurmError as error:
-        return str(error)
-    return ""
+    """Gives the first failure, if any."""
+    failure = ""
+    for call in series:
+        try:
+            if call.is_due_anyway or not failure:
+                programs.run(call)
+        except SlurmError as error:
+            failure = failure or str(error)
+    return failure

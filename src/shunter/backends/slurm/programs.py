@@ -22,6 +22,8 @@ class Call(NamedTuple):
     script: str = ""
     job_env: Mapping[str, str] | None = None
     """For sbatch to pass on. As its own environment, it would let a user direct root's program."""
+    is_due_anyway: bool = False
+    """Even after a failure earlier in its series."""
 
 
 class Programs:

@@ -24,7 +24,7 @@ def why_not_started(run: SlurmRun, entry: Entry, picture: Picture, timeout_s: fl
     assert run.start
     run.released_s = run.released_s or time.monotonic()
     waited_s, kind = time.monotonic() - run.released_s, run.start.config.kind
-    if entry.reason == "BadConstraints" or waited_s > timeout_s:
+    if entry.reason == "BadConstraints" or entry.is_limited or waited_s > timeout_s:
         return f"Slurm did not start it on {','.join(run.seats)} ({entry.reason})"
     for name, devices in run.seats.items():
         if (index := picture.fleet.index.get(name)) is None:

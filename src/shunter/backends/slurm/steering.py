@@ -27,7 +27,7 @@ class Steering:
         self, runs: Runs, offers: Offers, agenda: Agenda, steers: bool, start_timeout_s: float
     ) -> None:
         self.refusals: set[str] = set()
-        """The origins of the jobs that Slurm would not requeue."""
+        """The origins of the jobs that turned out not to be preemptible."""
         self._runs, self._offers, self._agenda = runs, offers, agenda
         self._steers, self._start_timeout_s = steers, start_timeout_s
 
@@ -84,7 +84,9 @@ class Steering:
         is_to_stop = run.was_told or (entry.is_signalled and entry.id not in self.refusals)
         if not (self._steers and is_to_stop) or entry.state == "COMPLETING":
             return
-        series = self._next_to_stop(run, entry, picture) if entry.is_steered else None
+        # The engine knows a running job only as it was at the last survey.
+        may_stop = entry.is_signalled or self._offers.is_preemptible(entry, picture.fleet)
+        series = self._next_to_stop(run, entry, picture) if may_stop else None
         if series is None or self._agenda.tries(entry.id, series) >= _TRIES_TO_STOP:
             run.was_told, run.signalled_s, self._runs.needs_survey = False, None, True
             self.refusals.add(entry.id)
