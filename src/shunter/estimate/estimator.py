@@ -6,8 +6,8 @@ job's own samples, and its own progress.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from math import hypot, inf
+from functools import cached_property, partial
+from math import inf
 from typing import TYPE_CHECKING
 
 from shunter.estimate.history import History
@@ -15,6 +15,13 @@ from shunter.estimate.kinds import KindSpeeds
 from shunter.estimate.pairs import Pairs
 from shunter.estimate.sampling import TRUSTED_SPREAD, Sample, extrapolate
 from shunter.estimate.sizing import Sizes
+from shunter.estimate.totals import (
+    SHORTEST_S,
+    forecast_by_kind,
+    positive,
+    scaled_totals,
+    times_by_kind,
+)
 from shunter.estimate.traffic import TrafficBeliefs
 from shunter.model.cluster import Cluster
 from shunter.model.events import RunProgressed
@@ -27,15 +34,9 @@ if TYPE_CHECKING:
     from shunter.estimate.similar.model import Similarity
     from shunter.estimate.training import Trainings
 
-SHORTEST_S = 1e-3
-"""Estimates are divided by, so none is zero."""
-
 _OBSERVED_SPREAD = 0.05
 _PAIR_SPREAD = 0.4
 _NEWS = 0.15
-_KIND_RATIO_SPREAD = 0.6
-_TIE = 1e-3
-"""An exponent. A guess that one kind is faster only breaks ties, if nothing would correct it."""
 
 _LEAST_LEFT = 0.02
 """Of what was left at its last report, however long a job has run since."""
@@ -218,7 +219,7 @@ class Estimator:
     def _learn(self, job: Job, way: Way, total: Estimate) -> None:
         totals = self._evidence.setdefault(job.id, _Evidence()).totals
         if way not in totals or totals[way].origin <= total.origin:
-            total = totals[way] = total._replace(value=max(total.value, SHORTEST_S))
+            total = totals[way] = positive(*total)
             first, first_total = next(iter(totals.items()))
             if first.config.kind != way.config.kind and total.spread <= TRUSTED_SPREAD:
                 self.kinds.compare(way.config.kind, first.config.kind, total[0] / first_total[0])
@@ -233,54 +234,18 @@ class Estimator:
             cache.pop(job.model, None)
 
     def _totals(self, job: Job, ways: Sequence[Way]) -> list[Estimate]:
-        """Relative times, brought to scale by the most trusted thing that is known of the job."""
         own = self._evidence[job.id].totals if job.id in self._evidence else {}
-        named = job.model or job.elastic
-        if not own and not named:
-            return self._forecasts(job, ways)
-        samples = self._trainings.samples(job) if named else None
-        anchors = list(own) or [Way(config, job.batch_size) for config in job.configs]
-        relative = self._relative_times(job, [*ways, *anchors])
-        if not (own or job.sample_kinds or job.steps or job.elastic):
-            relative = [
-                each if each.origin >= Origin.SAME_MODEL else each._replace(value=each.value**_TIE)
-                for each in relative
-            ]
-        at_anchors = dict(zip(anchors, relative[len(ways) :], strict=True))
-        if samples and (job.elastic or not own):
-            scale = Estimate(samples, 0.0, Origin.OBSERVED)
-        elif own:
-            anchor = min(own, key=lambda way: own[way].spread)
-            scale = own[anchor]._replace(value=own[anchor].value / at_anchors[anchor].value)
-        else:
-            forecast = self.history.forecast(job)
-            scale = forecast._replace(value=forecast.value / min(at_anchors.values()).value)
-        return [
-            own[way]
-            if way in own and not (job.elastic and samples)
-            else Estimate(
-                max(value * scale.value, SHORTEST_S),
-                hypot(spread, scale.spread),
-                min(origin, scale.origin),
-            )
-            for way, (value, spread, origin) in zip(ways, relative, strict=False)
-        ]
-
-    def _forecasts(self, job: Job, ways: Sequence[Way]) -> list[Estimate]:
-        """For a job of which only its owner's history tells."""
-        value, spread, origin = self.history.forecast(job)
-        if len(job.configs) == 1:
-            return [Estimate(max(value, SHORTEST_S), spread, origin)] * len(ways)
-        speed, power = self.kinds.speed, 1 if job.sample_kinds or job.steps else _TIE
-        best, spread = max([speed(c.kind) for c in job.configs]), hypot(spread, _KIND_RATIO_SPREAD)
-        times_s = [value * (best / speed(way.config.kind)) ** power for way in ways]
-        return [Estimate(max(time_s, SHORTEST_S), spread, origin) for time_s in times_s]
-
-    def _relative_times(self, job: Job, ways: Sequence[Way]) -> list[Estimate]:
         if job.model or job.elastic:
-            return self._trainings.seconds_per_sample(job, ways)
-        speed = self.kinds.speed
-        return [Estimate(1 / speed(way[0].kind), _KIND_RATIO_SPREAD, Origin.GUESS) for way in ways]
+            samples = self._trainings.samples(job)
+            relative_times = partial(self._trainings.seconds_per_sample, job)
+            return scaled_totals(job, ways, relative_times, own, samples, self.history)
+        if own:
+            relative_times = partial(times_by_kind, self.kinds)
+            return scaled_totals(job, ways, relative_times, own, None, self.history)
+        forecast = self.history.forecast(job)
+        if len(job.configs) == 1:
+            return [positive(*forecast)] * len(ways)
+        return forecast_by_kind(job, ways, forecast, self.kinds)
 
 
 def _declared(job: Job, kind: str) -> Way:

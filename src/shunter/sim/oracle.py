@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from math import inf
 
-from shunter.estimate.estimator import SHORTEST_S, Estimator
+from shunter.estimate.estimator import Estimator
 from shunter.estimate.pairs import Pairs
+from shunter.estimate.totals import positive
 from shunter.model.cluster import Cluster
 from shunter.model.job import Job, Way
 from shunter.model.references import Estimate, Origin
@@ -46,5 +47,5 @@ class Oracle(Estimator):
         for pace in map(self._world.jobs[job.id].truth.pace, ways):
             assert pace
             total_s = (pace.times_s[-1] - pace.time_to_s(done)) / (1 - done)
-            totals.append(Estimate(max(total_s, SHORTEST_S), 0.0, Origin.OBSERVED))
+            totals.append(positive(total_s, 0.0, Origin.OBSERVED))
         return totals

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import exp
 from typing import NamedTuple
 
-from shunter.estimate.estimator import SHORTEST_S
+from shunter.estimate.totals import SHORTEST_S
 from shunter.model.job import NO_DEVICE, WHOLE, Way
 from shunter.model.references import Estimate
 from shunter.policy.queueing import QueueingPolicy

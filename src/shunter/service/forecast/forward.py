@@ -6,7 +6,7 @@ from math import inf
 from typing import Self
 
 from shunter.engine.engine import Engine
-from shunter.estimate.estimator import SHORTEST_S
+from shunter.estimate.totals import SHORTEST_S
 from shunter.model.commands import Start, Stop
 from shunter.model.events import Outcome, RunEnded
 from shunter.model.job import Job, Way
