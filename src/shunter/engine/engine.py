@@ -58,6 +58,7 @@ class Engine:
         settings = estimator.settings
         self.ledger = Ledger(cluster, settings.routing, settings.teams)
         self._estimator = estimator
+        estimator.history.damps_outliers = policy.damps_outliers
         self._policy = policy(self.ledger, estimator)
         self._fallback = Fifo(self.ledger, estimator) if live else None
         self._checker = Checker(cluster, settings.routing, settings.teams)

@@ -26,6 +26,9 @@ class Policy(Listener, ABC):
     interleaves = False
     """Whether jobs that share links get time shifts, where the operator does not say."""
 
+    damps_outliers = False
+    """Whether its forecasts from an owner's history discount the rare long run."""
+
     def __init__(self, ledger: Ledger, estimator: Estimator) -> None:
         self.ledger = ledger
         self.estimator = estimator
@@ -59,8 +62,13 @@ class Policy(Listener, ABC):
 
     def stay_s(self, state: JobState, config: Config) -> float:
         """How long the job would hold its devices if it started now."""
+        return self._stay_given_s(state, self._estimate_total(state, config))
+
+    def _estimate_total(self, state: JobState, config: Config) -> Estimate:
+        return self.estimator.total(state.job, Way(config, self.batch_size(state, config)))
+
+    def _stay_given_s(self, state: JobState, total: Estimate) -> float:
         restart_s = self.settings.restart_cost_s if state.stays else 0.0
-        total = self.estimator.total(state.job, Way(config, self.batch_size(state, config)))
         return restart_s + self.estimator.left(state, self.ledger.now_s) * total.value
 
 

@@ -49,10 +49,10 @@ class Shunter(QueueingPolicy):
 
     replans_on_progress = True
     interleaves = True
+    damps_outliers = True
 
     def __init__(self, ledger: Ledger, estimator: Estimator) -> None:
         super().__init__(ledger, estimator)
-        estimator.history.damps_outliers = True
         self._objective = OBJECTIVES[self.settings.objective](self)
         self._fairness = Fairness(ledger, estimator)
         self._overdue = Overdue(self)
@@ -62,7 +62,6 @@ class Shunter(QueueingPolicy):
         self._parts = Parts(self, self._weigh)
         self._gang: JobState | None = None
         """The last to hold the reservation, if it is large."""
-        self._is_overdue_turn = False
         self._too_far_s: dict[Options, float] = {}
         """In this pass, times by which a shape is known not to fit."""
 
@@ -110,16 +109,17 @@ class Shunter(QueueingPolicy):
             return True
         if reserved.is_firm and (limit_s or self._overdue.trusts_no_forecast(reserved.state)):
             return False
-        total = self.estimator.total(state.job, Way(config, self.batch_size(state, config)))
+        total = self._estimate_total(state, config)
         if limit_s and total.spread > _LIKE_JOBS_SPREAD:
             return False
-        return self.length_s(state, config) <= gap_s * (
-            _SLIP if total.origin is Origin.HISTORY else 1
-        )
+        slip = _SLIP if total.origin is Origin.HISTORY else 1
+        return self._stay_given_s(state, total) <= gap_s * slip
 
-    def reserve(self, draft: Draft, state: JobState, options: Options) -> Reservation | None:
+    def reserve(
+        self, draft: Draft, state: JobState, options: Options, is_overdue: bool
+    ) -> Reservation | None:
         """A gang keeps devices idle only for as long as its own wait has earned."""
-        held = Reservation(state, options, draft.capacity, self.timetable, self._is_overdue_turn)
+        held = Reservation(state, options, draft.capacity, self.timetable, is_firm=is_overdue)
         is_idle = any(draft.capacity.free(each.kind) for each in options if each.devices > 1)
         if held.is_firm or self._holds_rounds or not is_idle:
             return held
@@ -129,9 +129,9 @@ class Shunter(QueueingPolicy):
         self._too_far_s[options] = max(until_s, self._too_far_s.get(options, 0.0))
         return None
 
-    def evict_for(self, draft: Draft, state: JobState, options: Options) -> bool:
-        return super().evict_for(draft, state, options) or (
-            self._displaces and self._displacer.start(draft, state, options, self._is_overdue_turn)
+    def evict_for(self, draft: Draft, state: JobState, options: Options, is_overdue: bool) -> bool:
+        return super().evict_for(draft, state, options, is_overdue) or (
+            self._displaces and self._displacer.start(draft, state, options, is_overdue)
         )
 
     @property
@@ -190,12 +190,12 @@ class Shunter(QueueingPolicy):
             turns.replace_first(following)
 
     def _serve_overdue(self, draft: Draft, lanes: list[Lane]) -> None:
-        self._is_overdue_turn = True
         while not self.reservation and (state := self._overdue.most(lanes)):
-            if not self.try_start(draft, state, self.backlog.lane_of(state).options):
+            if not self.try_start(
+                draft, state, self.backlog.lane_of(state).options, is_overdue=True
+            ):
                 break
             self._overdue.served(state)
-        self._is_overdue_turn = False
 
     def _keep_reservation(self, draft: Draft, gang: JobState) -> None:
         self.try_start(draft, gang, self.backlog.lane_of(gang).options)

@@ -20,7 +20,7 @@ class Parts:
         self._policy = policy
         self._estimator = policy.estimator
         settings = self._settings = policy.settings
-        self._packer = Packer(policy, settings.rounds) if settings.packing else None
+        self._packer = Packer(policy, self.moves) if settings.packing else None
         self._rounds = Rounds(policy, weigh) if settings.rounds else None
 
     def before_queue(self, draft: Draft) -> None:

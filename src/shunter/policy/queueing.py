@@ -97,14 +97,16 @@ class QueueingPolicy(Policy):
             draft.decline_shape(options[0], behind or capacity.shortage(options[0]))
         return True
 
-    def try_start(self, draft: Draft, state: JobState, options: Options) -> bool:
+    def try_start(
+        self, draft: Draft, state: JobState, options: Options, *, is_overdue: bool = False
+    ) -> bool:
         """Start a job unless it would delay the reservation. If it is blocked, it may get it."""
         if self._lines:
             if self._lines.holds_back(draft, state, options):
                 return False
             if not (admitted := self._lines.admitted(state, options)):
                 # It may still take the place of a lower priority under the same limit.
-                started = self.evict_for(draft, state, options)
+                started = self.evict_for(draft, state, options, is_overdue)
                 if not started:
                     self._lines.join(state, options)
                 return started
@@ -123,15 +125,17 @@ class QueueingPolicy(Policy):
             reason = BehindReservation(self.reservation.state.job.id, self.reservation.start_s)
             draft.decline(state, options[0], reason)
             return False
-        if self.evict_for(draft, state, options):
+        if self.evict_for(draft, state, options, is_overdue):
             return True
         if not self.reservation:
-            self.reservation = self.reserve(draft, state, options)
+            self.reservation = self.reserve(draft, state, options, is_overdue)
         return False
 
-    def reserve(self, draft: Draft, state: JobState, options: Options) -> Reservation | None:
+    def reserve(
+        self, draft: Draft, state: JobState, options: Options, is_overdue: bool
+    ) -> Reservation | None:
         """For a blocked job, while nobody has the reservation."""
-        return Reservation(state, options, draft.capacity, self.timetable)
+        return Reservation(state, options, draft.capacity, self.timetable, is_firm=is_overdue)
 
     def may_start(self, state: JobState, config: Config) -> bool:
         """Whether quotas, free devices and the reservation allow it. Nothing is changed."""
@@ -163,7 +167,7 @@ class QueueingPolicy(Policy):
             return self.reservation.beside(config)
         return None
 
-    def evict_for(self, draft: Draft, state: JobState, options: Options) -> bool:
+    def evict_for(self, draft: Draft, state: JobState, options: Options, is_overdue: bool) -> bool:
         """Start it in place of lower priorities, or else record why it waits."""
         victims: list[Run] = []
         if self._lower_priority.any_below(state.job.priority):

@@ -35,7 +35,7 @@ class Displacer(Listener):
         self._policy = policy
         self._fairness = fairness
         self.runs: dict[Run, None] = {}
-        """Those that can be preempted."""
+        """Those that can be preempted, samples apart. The next to be ranked come first."""
         self._largest_first: list[tuple[float, int, Run]] = []
         self._review_s = -inf
         policy.ledger.listeners.append(self)

@@ -1,6 +1,6 @@
 """Packing for jobs that rounds do not move: a waiting job joins a running one."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from shunter.model.job import Config
 from shunter.policy.base import Policy
@@ -13,9 +13,9 @@ TURNS_BEATEN_AT = 1.1
 
 
 class Packer(Listener):
-    def __init__(self, policy: Policy, moved_by_rounds: bool) -> None:
+    def __init__(self, policy: Policy, is_moved_by_rounds: Callable[[JobState], bool]) -> None:
         self._policy = policy
-        self._moved_by_rounds = moved_by_rounds
+        self._is_moved_by_rounds = is_moved_by_rounds
         self.hosts: dict[Run, None] = {}
         self._reported: dict[Run, None] = {}
         policy.ledger.listeners.append(self)
@@ -57,8 +57,7 @@ class Packer(Listener):
         return False
 
     def takes(self, state: JobState) -> bool:
-        job = state.job
-        return bool(job.pack_kinds) and not (job.preemptible and self._moved_by_rounds)
+        return bool(state.job.pack_kinds) and not self._is_moved_by_rounds(state)
 
     def run_opened(self, run: Run) -> None:
         allowed = run.config.kind in run.state.job.pack_kinds and run.config.parts == (1,)
