@@ -29,6 +29,8 @@ ONE_RESERVATION = "bf_job_part_count_reserve=1"
 """That is EASY. By default Slurm reserves whole nodes for every blocked job."""
 PATIENCE_S = 900
 JITTERED_REPLAYS = 20
+FIDELITY = ("Live mean JCT, s", "Simulated", "Error", "Simulated, arrivals up to 1 s late")
+FIGURES = ("Mean JCT, s", "Mean wait, s", "Mean run, s", "Longest wait, s", "Makespan, s")
 
 
 class Times(NamedTuple):
@@ -92,11 +94,11 @@ def jittered(jobs: list[Work], seed: int) -> list[Work]:
     return [job._replace(submit_s=round(job.submit_s + chance.random(), 2)) for job in jobs]
 
 
-def simulated(jobs: list[Work], policy: str) -> list[Times]:
+def simulated(jobs: list[Work], policy: str, *options: str) -> list[Times]:
     with TemporaryDirectory() as folder:
         trace = Path(folder, "trace.csv")
         trace.write_text(as_trace(jobs))
-        simulate(trace, CLUSTER, policy, "--out", folder)
+        simulate(trace, CLUSTER, policy, *options, "--out", folder)
         with Path(folder, "jobs.csv").open() as rows:
             return [
                 Times(*(float(row[name]) for name in Times._fields)) for row in csv.DictReader(rows)
@@ -113,33 +115,34 @@ def figures(jobs: list[Times]) -> list[float]:
     return [mean(waits_s), mean(job.end_s - job.start_s for job in jobs), max(waits_s), makespan_s]
 
 
-def report() -> str:
-    jobs = workload(JOBS)
-    model = simulated(jobs, "backfill")
-    runs = {
-        "`backfill`, simulated": model,
-        "Slurm with one reservation, live": slurm_alone(jobs, ONE_RESERVATION),
-        "Slurm with its default reservations, live": slurm_alone(jobs),
-        "Slurm steered by Shunter, live": steered(jobs),
-        "`fifo`, simulated": simulated(jobs, "fifo"),
-    }
-    rows = [
-        [name, mean_jct_s(run), f"{mean_jct_s(run) / mean_jct_s(model) - 1:+.1%}", *figures(run)]
-        for name, run in runs.items()
-    ]
-    columns = [
-        "Mean JCT, s",
-        "Against the first",
-        "Mean wait, s",
-        "Mean run, s",
-        "Longest wait, s",
-        "Makespan, s",
-    ]
+def modelled(jobs: list[Work], live: list[Times], *options: str) -> list[object]:
+    """The replay beside the live run, and what a little chance does to it."""
+    live_s, model_s = mean_jct_s(live), mean_jct_s(simulated(jobs, "backfill", *options))
     spread = [
-        mean_jct_s(simulated(jittered(jobs, seed), "backfill")) for seed in range(JITTERED_REPLAYS)
+        mean_jct_s(simulated(jittered(jobs, seed), "backfill", *options))
+        for seed in range(JITTERED_REPLAYS)
     ]
-    return (
-        f"{table(['Scheduler', *columns], rows)}\n\nWith each arrival up to a second late,"
-        f" {len(spread)} replays of `backfill` give a mean JCT of {min(spread):.1f}"
-        f" to {max(spread):.1f} s, and {mean(spread):.1f} s on average."
+    span = f"{min(spread):.1f} to {max(spread):.1f}"
+    return [live_s, model_s, f"{model_s / live_s - 1:+.1%}", span]
+
+
+def report() -> str:
+    jobs, others = workload(JOBS), workload(JOBS, seed=1)
+    easy, default = slurm_alone(jobs, ONE_RESERVATION), slurm_alone(jobs)
+    pairs = [
+        ("First", "one", jobs, easy, "first"),
+        ("First", "default", jobs, default, "first"),
+        ("First", "default", jobs, default, "all"),
+        ("Held out", "default", others, (held_out := slurm_alone(others)), "first"),
+        ("Held out", "default", others, held_out, "all"),
+    ]
+    fidelity = table(
+        ["Workload", "Slurm's reservations", "`--reservations`", *FIDELITY],
+        (
+            [name, setting, f"`{own}`", *modelled(work, live, "--reservations", own)]
+            for name, setting, work, live, own in pairs
+        ),
     )
+    runs = {"Slurm": default, "Slurm, one reservation": easy, "Steered by Shunter": steered(jobs)}
+    rows = ([name, mean_jct_s(run), *figures(run)] for name, run in runs.items())
+    return f"{fidelity}\n\nThe first workload, live:\n\n{table(['Scheduler', *FIGURES], rows)}"

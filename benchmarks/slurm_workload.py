@@ -31,14 +31,14 @@ class Work(NamedTuple):
         return math.ceil(self.gpus / GPUS_A_NODE)
 
 
-def workload(count: int) -> list[Work]:
+def workload(count: int, seed: int = 0) -> list[Work]:
     speeds = read_profiles([DATA / "gavel/simulation_throughputs.json.gz"])[0].alone
     by_size: dict[int, dict[tuple[str, int], dict[str, float]]] = {}
     for setup, speed in speeds.items():
         if setup.batch_size and speed and setup.spread == (setup.devices > GPUS_A_NODE):
             models = by_size.setdefault(setup.devices, {})
             models.setdefault((setup.model, setup.batch_size), {})[setup.kind] = speed
-    chance, jobs = random.Random(0), []
+    chance, jobs = random.Random(seed), []
     for gpus in chance.choices(list(SIZES), list(SIZES.values()), k=count):
         (model, batch_size), speed = chance.choice(sorted(by_size[gpus].items()))
         steps = math.ceil(log_uniform(chance, *SLOWEST_S) * min(speed[kind] for kind in KINDS))

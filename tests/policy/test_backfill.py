@@ -3,6 +3,7 @@ from random import Random
 import pytest
 
 from shunter.formats.built_in import built_in_references
+from shunter.model.settings import Reservations
 from shunter.policy.registry import POLICIES
 from tests.builders import replay, row, starts
 
@@ -146,3 +147,31 @@ def test_no_device_idles_on_a_datasheet_guess_that_nothing_can_check(policy):
     rows = [row(n, 0, 10_000) for n in range(5)]
     result = replay(rows, "a100=1x1,k80=1x3", policy, references=built_in_references)
     assert sorted(starts(result).values()) == [0, 0, 0, 0, 10_000]
+
+
+@pytest.mark.parametrize(("reservations", "late"), [("first", 3), ("all", 300)])
+def test_as_in_slurm_every_blocked_job_may_hold_nodes(reservations, late):
+    rows = [
+        limited("a", 0, 100, 4),
+        limited("b", 0, 100, 3),
+        limited("head", 1, 100, 4),
+        limited("second", 2, 100, 8),
+        limited("late", 3, 1000),
+        limited("brief", 0.5, 2),
+    ]
+    settings = {"reservations": Reservations(reservations)}
+    began = starts(replay(rows, "gpu=2x4", "backfill", settings=settings))
+    assert (began["head"], began["late"]) == (100, late)
+    assert began["second"] == (200 if reservations == "all" else 1003)
+
+
+def test_a_job_that_ends_before_every_booking_still_backfills():
+    rows = [limited("a", 0, 100, 3), limited("head", 1, 100, 4), limited("brief", 2, 98)]
+    settings = {"reservations": Reservations.ALL}
+    assert starts(replay(rows, "gpu=1x4", "fairshare", settings=settings))["brief"] == 2
+
+
+def test_more_jobs_than_one_pass_tries_all_start_at_once():
+    rows = [limited(str(n), 0, 10) for n in range(1100)]
+    settings = {"reservations": Reservations.ALL}
+    assert set(starts(replay(rows, "gpu=1x1100", "backfill", settings=settings)).values()) == {0}

@@ -12,7 +12,7 @@ import typer
 from shunter.cli.options import duration
 from shunter.model.errors import InputError, quoted
 from shunter.model.fabric import Routing
-from shunter.model.settings import Objective
+from shunter.model.settings import Objective, Reservations
 from shunter.sim.scenario import Estimates, Preemptible
 from shunter.study.options import Options
 
@@ -47,6 +47,17 @@ def _time(type: Any, help: str, panel: str | None = None) -> Any:
 
 _FLAGS = {
     "format": _flag(str | None, "The trace's format, where its header does not tell."),
+    "columns": _flag(
+        str | None,
+        "A site's own CSV: its names, such as submit=Queued,duration=Elapsed,gpus=NGPU.",
+        metavar="NATIVE=YOURS,...",
+    ),
+    "notation": _flag(
+        list[str] | None,
+        "What the trace's ambiguous forms mean: day-first or month-first, h:mm or m:ss,"
+        " decimal-point or decimal-comma, day-numbers or seconds. Repeatable.",
+        metavar="WORD,...",
+    ),
     "profiles": _flag(list[Path] | None, "A table of measured speeds. Repeatable."),
     "speeds": _flag(
         str | None,
@@ -58,6 +69,11 @@ _FLAGS = {
     "preemptible": _flag(Preemptible, "Which jobs may be preempted."),
     "restart_cost": _time(float, "Device time lost whenever a job resumes."),
     "alpha": _flag(float, "AlloX's fairness knob; 1 ignores fairness.", _POLICY),
+    "reservations": _flag(
+        Reservations,
+        "Which blocked jobs backfill and fairshare reserve for; Slurm's default is all.",
+        _POLICY,
+    ),
     "objective": _flag(Objective, "What the shunter policy aims at.", _POLICY),
     "fairness": _flag(float, "Under shunter: 1 is fair, 0 ignores owners.", _POLICY),
     "teams": _flag(Path | None, "Teams' weights, guarantees and limits.", _POLICY, metavar="FILE"),
@@ -99,7 +115,12 @@ def _speeds(text: str) -> dict[str, float]:
     return speeds
 
 
-_READERS: dict[str, Callable[[Any], object]] = {"profiles": list, "speeds": _speeds}
+_READERS: dict[str, Callable[[Any], object]] = {
+    "columns": str,
+    "notation": list,
+    "profiles": list,
+    "speeds": _speeds,
+}
 """For the fields that are empty unless their flag is given."""
 
 

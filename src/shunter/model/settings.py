@@ -15,12 +15,19 @@ class Objective(StrEnum):
     COST = "cost"
 
 
+class Reservations(StrEnum):
+    FIRST = "first"
+    ALL = "all"
+
+
 @dataclass(frozen=True, slots=True)
 class Settings:
     restart_cost_s: float = 30.0
     """Device time without progress at each stay after a job's first."""
     alpha: float = 0.1
     """AlloX's fairness knob: the share of waiting users whose jobs are matched. 1 is everyone."""
+    reservations: Reservations = Reservations.FIRST
+    """Which blocked jobs `backfill` and `fairshare` reserve for."""
     sample_fractions: tuple[float, float] = (0.01, 0.02)
     choose_kind: bool = True
     """This and the next three switch the parts of the model-similarity method."""

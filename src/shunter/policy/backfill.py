@@ -1,19 +1,54 @@
-"""EASY backfilling, alone and under Slurm's fair-share priority."""
+"""Backfilling, alone and under Slurm's fair-share priority."""
+
+from collections.abc import Iterator
+from heapq import merge
+from itertools import islice
 
 from shunter.estimate.estimator import Estimator
 from shunter.model.job import Config
+from shunter.model.settings import Reservations
 from shunter.policy.order.backlog import Lane
 from shunter.policy.order.shares import DecayedUsage
+from shunter.policy.place.node_calendar import NodeCalendar
 from shunter.policy.queueing import QueueingPolicy, Rank
+from shunter.state.draft import Draft
 from shunter.state.entries import JobState
 from shunter.state.ledger import Ledger
 
 _HALF_LIFE_S = 7 * 86400.0
 """Slurm's default PriorityDecayHalfLife."""
 
+_JOBS_TRIED = 500
+"""Slurm's default bf_max_job_test."""
+
 
 class Backfill(QueueingPolicy):
     """Submit order. A job passes the blocked head only if its time limit shows that it may."""
+
+    def plan(self, draft: Draft) -> None:
+        if self.settings.reservations is Reservations.FIRST:
+            super().plan(draft)
+            return
+        self.reservation = None
+        if not self.anything_could_start(draft):
+            return
+        calendar, jobs = NodeCalendar(self, draft), list(self._first_in_line())
+        for state, lane in jobs:
+            if not self.reservation:
+                # Up to the first blocked job, priorities and quotas work as ever.
+                self.try_start(draft, state, lane.options)
+            if self.reservation:
+                calendar.serve(state, lane.options)
+        if len(jobs) == _JOBS_TRIED and draft.actions and not self.reservation:
+            draft.wake_at(draft.now_s)
+
+    def _first_in_line(self) -> Iterator[tuple[JobState, Lane]]:
+        def turns(lane: Lane) -> Iterator[tuple[Rank, int, JobState, Lane]]:
+            rank = (-lane.priority, *self.rank(lane, lane.oldest))
+            return ((rank, order, state, lane) for order, state in lane.by_age)
+
+        merged = merge(*map(turns, self.backlog.lanes()))
+        return ((state, lane) for *_, state, lane in islice(merged, _JOBS_TRIED))
 
     def length_s(self, state: JobState, config: Config) -> float:
         limit_s = state.job.time_limit_s

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from shunter.formats.column_names import read_column_names
 from shunter.formats.traces import read_trace
 from shunter.model.cluster import Cluster
 from shunter.model.fabric import Routing
 from shunter.model.references import References
-from shunter.model.settings import Objective, Settings
+from shunter.model.settings import Objective, Reservations, Settings
 from shunter.model.speeds import SpeedTable
 from shunter.model.teams import Teams
 from shunter.model.trace import Trace
@@ -27,6 +28,7 @@ class Inputs:
             settings=Settings(
                 restart_cost_s=options.restart_cost,
                 alpha=options.alpha,
+                reservations=Reservations(options.reservations),
                 choose_kind=options.choose_kind,
                 resize=options.resize,
                 rounds=options.rounds,
@@ -52,7 +54,8 @@ class Inputs:
 
 
 def read_inputs(path: FilePath, options: Options) -> Inputs:
-    trace = read_trace(Path(path), options.format)
+    columns = read_column_names(options.columns)
+    trace = read_trace(Path(path), options.format, columns, frozenset(options.notation))
     if not options.profiles:
         return Inputs(trace, SpeedTable(), References())
     from shunter.formats.profiles import read_profiles

@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from os import PathLike
 
+from shunter.formats.column_names import read_column_names
 from shunter.formats.limits import MAX_SECONDS
+from shunter.formats.notation import read_notation
 from shunter.formats.spelling import suggestion
 from shunter.model.errors import InputError, quoted
 from shunter.model.fabric import Routing
-from shunter.model.settings import Objective, Settings
+from shunter.model.settings import Objective, Reservations, Settings
 from shunter.sim.scenario import Estimates, Preemptible
 
 FilePath = str | PathLike[str]
@@ -22,6 +24,7 @@ _CHOICES: dict[str, type[StrEnum]] = {
     "estimates": Estimates,
     "preemptible": Preemptible,
     "objective": Objective,
+    "reservations": Reservations,
     "routing": Routing,
 }
 _FACTORS = (0.001, 1000)
@@ -41,6 +44,8 @@ class Options:
     """Each field is the flag of the same name. Times are seconds."""
 
     format: str | None = None
+    columns: Mapping[str, str] | str = field(default_factory=dict)
+    notation: Sequence[str] = ()
     profiles: Sequence[FilePath] = ()
     speeds: Mapping[str, float] = field(default_factory=dict)
     load: float = 1.0
@@ -48,6 +53,7 @@ class Options:
     preemptible: str = Preemptible.DECLARED
     restart_cost: float = Settings().restart_cost_s
     alpha: float = Settings().alpha
+    reservations: str = Reservations.FIRST
     objective: str = Objective.COMPLETION
     fairness: float = Settings().fairness
     teams: FilePath | None = None
@@ -66,6 +72,9 @@ class Options:
     start_delay: float = 0
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "columns", read_column_names(self.columns))
+        words = [self.notation] if isinstance(self.notation, str) else self.notation
+        object.__setattr__(self, "notation", tuple(sorted(read_notation(words))))
         if isinstance(self.profiles, str | PathLike):
             object.__setattr__(self, "profiles", [self.profiles])
         for name, choices in _CHOICES.items():
