@@ -1,6 +1,5 @@
 """Limits, guarantees, borrowing and reclaim, which hold under every policy."""
 
-from collections import defaultdict
 from random import Random
 
 import pytest
@@ -9,13 +8,16 @@ from shunter.model.commands import Stop
 from shunter.model.job import Elastic
 from shunter.model.reasons import GuaranteedToOthers, OverLimit, WaitingForMinRun
 from shunter.model.records import JobRefused
-from shunter.model.teams import ALL_KINDS, Team, Teams
+from shunter.model.teams import Team, Teams
 from shunter.policy.base import Policy
 from shunter.policy.registry import POLICIES
+from shunter.sim.scenario import Faults
 from shunter.state.draft import InvalidPlan
-from tests.builders import audit, job, replay, row, simulation, starts
+from tests.builders import job, replay, row, starts
 from tests.policy.floor import Floor
+from tests.sim.invariants import checked_replay
 from tests.sim.test_properties import EVERY_FAULT, random_world
+from tests.sim.worlds import World, random_teams
 
 LIVE = [name for name, policy in POLICIES.items() if not policy.needs_oracle and name != "es"]
 
@@ -179,48 +181,11 @@ def test_a_policy_that_keeps_evicting_a_guaranteed_job_changes_nothing():
     assert (site.held(), site.stopped) == ({"a": 1}, [])
 
 
-def random_teams(chance, cluster):
-    pooled = chance.random() < 0.4
-    left = {ALL_KINDS: sum(cluster.devices.values())} if pooled else dict(cluster.devices)
-
-    def grow(name, left, below=()):
-        guarantee = {kind: chance.randint(0, count) for kind, count in left.items()}
-        left.update({kind: left[kind] - guarantee[kind] for kind in left})
-        total = sum(guarantee.values())
-        by_kind = {"fast": guarantee.get("fast", total) + chance.randint(0, 2)}
-        limit = chance.choice([{}, {ALL_KINDS: total + chance.randint(0, 3)}, by_kind])
-        rest = dict(guarantee)
-        return Team(name, 1.0, guarantee, limit, tuple(grow(each, rest) for each in below))
-
-    return Teams((grow("lab", left, "ab"), grow("c", left)))
-
-
 @pytest.mark.parametrize("policy", POLICIES)
 @pytest.mark.parametrize("seed", [0, 1, 4, 5, 7, 23])
 def test_limits_are_never_passed_and_every_admitted_job_finishes(policy, seed):
     chance, (rows, cluster) = Random(seed), random_world(seed)
     teams = random_teams(chance, cluster)
     rows = [each._replace(team=chance.choice(["a", "b", "c", "lab", ""])) for each in rows]
-    faults = {"faults": EVERY_FAULT} if seed % 2 else {}
-    run = simulation(rows, cluster, policy, restart=7, settings={"teams": teams}, **faults)
-    core, step, refused, passes = run.engine, run.engine.step, set(), defaultdict(int)
-
-    def checked_step(now_s, events):
-        result = step(now_s, events)
-        refused.update(each.job_id for each in result.records if isinstance(each, JobRefused))
-        passes[now_s] += 1
-        assert passes[now_s] < 50, "jobs preempt each other in a loop"
-        if result.wake_s > now_s:
-            assert [id for id in core.ledger.waiting if core.reason(id) is None] == []
-        for each in teams:
-            runs = core.ledger.runs.values()
-            held = [run.config for run in runs if each in teams.path(run.state.job.team)]
-            for kind, limit in each.limit.items():
-                assert sum(c.size for c in held if kind in (c.kind, ALL_KINDS)) <= limit + 1e-9
-        return result
-
-    core.step = checked_step
-    result = run.run()
-    audit(result)
-    assert {outcome.job.id for outcome in result.jobs if outcome.end_s is None} == refused
-    assert len(refused) < len(rows)
+    scenario = {"restart": 7, "faults": EVERY_FAULT if seed % 2 else Faults()}
+    assert checked_replay(World(rows, cluster, {"teams": teams}, scenario), policy).stays

@@ -1,19 +1,18 @@
 """What must hold under every policy, on random clusters, jobs and faults."""
 
-from collections import defaultdict
 from itertools import product
 from random import Random
 
 import pytest
 
 from shunter.model.cluster import Cluster, Node
-from shunter.model.job import NO_DEVICE
 from shunter.model.speeds import Setup, SpeedTable
 from shunter.policy.registry import POLICIES
 from shunter.sim.scenario import Faults
-from tests.builders import audit, replay, row, simulation, transcript
+from tests.builders import audit, row, simulation, transcript
+from tests.sim.invariants import checked_replay
+from tests.sim.worlds import KINDS, World
 
-KINDS = ("fast", "slow")
 LEARNING = [name for name, policy in POLICIES.items() if not policy.needs_oracle]
 EVERY_FAULT = Faults(20_000, 500, start_delay_s=5, stop_delay_s=20, refusal_rate=0.1, echo_rate=0.2)
 
@@ -48,42 +47,11 @@ def random_world(seed):
 
 
 @pytest.mark.parametrize("policy", POLICIES)
-@pytest.mark.parametrize("seed", range(12))
-def test_work_is_conserved(policy, seed):
-    rows, cluster = random_world(seed)
-    result = replay(rows, cluster, policy, restart=7, measurement_error=0.2)
-    by_job = defaultdict(list)
-    for stay in result.stays:
-        by_job[stay.job_id].append(stay)
-    finished = {outcome.job.id for outcome in result.jobs if outcome.job.configs}
-    assert finished == set(by_job)
-    for each in (each for each in rows if each.id in finished):
-        work = [
-            max(stay.end_s - stay.start_s - 7 * bool(index), 0)
-            / (each.duration_s or each.durations_s[stay.config.kind])
-            for index, stay in enumerate(by_job[each.id])
-        ]
-        assert (sum(work) if each.preemptible else work[-1]) == pytest.approx(1)
-
-
-@pytest.mark.parametrize("policy", POLICIES)
-@pytest.mark.parametrize("seed", range(12, 20))
-def test_every_job_finishes_and_every_wait_has_a_reason_despite_faults(policy, seed):
-    run = simulation(*random_world(seed), policy, restart=7, faults=EVERY_FAULT, seed=seed)
-    core, step = run.engine, run.engine.step
-
-    def checked_step(now_s, events):
-        result = step(now_s, events)
-        if result.wake_s > now_s:
-            assert [id for id in core.ledger.waiting if core.reason(id) is None] == []
-        return result
-
-    core.step = checked_step
-    result = run.run()
-    audit(result)
-    assert all((outcome.end_s is not None) == bool(outcome.job.configs) for outcome in result.jobs)
-    assert not any(any(loads) for loads in core.ledger.capacity.load)
-    assert any(stay.config.kind == NO_DEVICE for stay in result.stays)
+@pytest.mark.parametrize("seed", range(9, 15))
+def test_the_invariants_hold_under_a_long_queue(policy, seed):
+    faults = EVERY_FAULT if seed % 2 else Faults()
+    scenario = {"restart": 7, "measurement_error": 0.2, "faults": faults, "seed": seed}
+    checked_replay(World(*random_world(seed), {}, scenario), policy)
 
 
 @pytest.mark.parametrize("policy", ["similarity", "shunter"])
