@@ -1,0 +1,75 @@
+"""What releases have stored still opens. Add to stored/, but never regenerate what is there.
+
+The store's first format is in tests/service, and the reference database in tests/formats.
+"""
+
+import json
+import os
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from shunter.formats.references.database import FORMAT_VERSION
+from shunter.service.access import Caller
+from shunter.service.store.schema import STEPS
+from tests.api.served import serving
+from tests.backends.kubernetes.conftest import api, serve  # noqa: F401
+from tests.backends.processes import PATIENCE_S, eventually
+from tests.cli.conftest import shunter  # noqa: F401
+
+STORED = Path(__file__).with_name("stored")
+
+
+def restore(dump, state):
+    shutil.rmtree(state / "store", ignore_errors=True)
+    (state / "store").mkdir(parents=True)
+    with closing(sqlite3.connect(state / "store" / "shunter.db")) as db, db:
+        db.executescript((STORED / dump).read_text())
+        db.execute("UPDATE submissions SET uid = ? WHERE uid = 0", [os.geteuid()])
+
+
+def test_the_latest_formats_have_fixtures():
+    assert (STORED / f"store-v{len(STEPS)}.sql").exists()
+    assert (STORED.parents[1] / f"formats/fixtures/profiles-v{FORMAT_VERSION}.sql").exists()
+
+
+def test_a_service_carries_on_from_a_store_a_run_folder_and_tokens():
+    with serving(cluster="a100=1x2") as served:
+        served.process.terminate()
+        served.process.wait(PATIENCE_S)
+        restore("store-v2.sql", served.state)
+        shutil.copytree(STORED / "state", served.state, dirs_exist_ok=True)
+        tokens = served.state / "tokens.json"
+        tokens.write_text(tokens.read_text().replace('"uid":0', f'"uid":{os.geteuid()}'))
+        served.start()
+
+        # Only the run's folder knows how the first job ended, and the second waited for that.
+        assert [served.client.wait(job, PATIENCE_S)["exit_code"] for job in "12"] == [7, 0]
+        assert "hello" in b"".join(served.client.logs("2")).decode().splitlines()
+        _, queue = served.http("GET", "/v1/jobs", token="shunter_example")
+        states = {job["id"]: job["state"] for job in json.loads(queue)["jobs"]}
+        assert states == {"3_0": "held", "3_1": "held"}
+
+
+def test_stored_pods_keep_their_ids(api, serve, tmp_path):  # noqa: F811
+    api.add_node("a", gpus=1)
+    for name, uid, spec in [
+        ("second", "60a70cd4-bcef-426c-b28d-e5fc3704ab2a", {}),
+        ("first", "ddf0b356-96aa-4c65-aef6-3252b37aa101", {"nodeName": "a"}),
+    ]:
+        api.add_pod(name, **spec)
+        api.things["pods"][name]["metadata"]["uid"] = uid
+    restore("store-v2-pods.sql", tmp_path / "state")
+    service, admin = serve(), Caller(os.geteuid(), "me", is_admin=True)
+    api.end("first")
+    eventually(lambda: api.placed() == {"second": "a"})
+    assert [(job.id, job.name) for job in service.queue(admin)] == [("2", "second")]
+    assert [(job.id, job.state) for job in service.history(admin)] == [("1", "finished")]
+
+
+def test_an_imported_slurm_site_replays(shunter):  # noqa: F811
+    site = STORED / "slurm-import"
+    inputs = site / "jobs.sacct", "--cluster", site / "cluster.yaml"
+    figures = json.loads(shunter("simulate", *inputs, "--policy", "fifo", "--json")[1])
+    assert (figures["jobs_finished"], figures["mean_jct_s"], figures["makespan_s"]) == (2, 60, 90)
