@@ -16,12 +16,12 @@ RACK = {"gpus": "gpu:a100:4", "NumNodes": "2", "Feature": "a100"}
 
 
 def contest(slurm, service):
-    """Whether a job that needs all a100s gets them."""
+    """Gives a job that needs all a100s, after more rounds than a preemption takes."""
     urgent = slurm.submit("shunter", "gpu:a100:4", NumNodes="2")
     for _ in range(8):
         await_reads(slurm)
     assert service.is_alive
-    return urgent["State"] == "RUNNING"
+    return urgent
 
 
 @pytest.mark.parametrize(
@@ -33,7 +33,7 @@ def test_a_job_that_became_unfit_for_preemption_while_it_ran_is_not_touched(slur
     await_view(service, kept, "running")
     await_reads(slurm)
     kept.update(change)
-    assert not contest(slurm, service)
+    assert contest(slurm, service)["State"] == "PENDING"
     assert len(slurm.writes) == 3
 
 
@@ -53,7 +53,8 @@ def test_no_signal_makes_a_job_seem_ended_to_its_dependants(
     first, service = slurm.submit(comment, **RACK), serve()
     await_running(first)
     slurm.submit("", **follower)
-    assert contest(slurm, service) == is_preempted
+    urgent = contest(slurm, service)
+    await_running(urgent if is_preempted else first)
     assert first["RestartCnt"] == str(int(is_preempted))
 
 
