@@ -32,7 +32,6 @@ def _node_names(incomplete: str) -> list[str]:
     return _completions(lambda client: [n["name"] for n in client.nodes()["nodes"]], incomplete)
 
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Job = Annotated[
     str,
     typer.Argument(

@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from shunter.cli.asking import service, show
-from shunter.cli.client_options import AsJson, NodeName
+from shunter.cli.client_options import NodeName
+from shunter.cli.options import AsJson
 from shunter.report.queue_tables import nodes_table, usage_table
 
 

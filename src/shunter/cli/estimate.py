@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from shunter.cli.profiles import DatabaseOption, JsonOption, TablesArgument, stored_references
+from shunter.cli.options import AsJson, DatabaseOption
+from shunter.cli.profiles import TablesArgument, stored_references
 from shunter.model.errors import InputError
 
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ def estimate_model(
         list[Path] | None, typer.Option(metavar="PATH", help="Further tables. Repeatable.")
     ] = None,
     database: DatabaseOption = None,
-    as_json: JsonOption = False,
+    as_json: AsJson = False,
 ) -> None:
     """Show a model's speed and memory, with spread and origin. The word `model` may be left out."""
     from shunter.estimate.similar.model import Similarity
@@ -109,7 +110,7 @@ def estimate_model(
 @estimate.command()
 def evaluate(
     paths: TablesArgument,
-    as_json: JsonOption = False,
+    as_json: AsJson = False,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="For predictions.csv.")] = None,
 ) -> None:
     """Predict every speed in the tables, with the model's whole family left out."""

@@ -9,7 +9,7 @@ import typer
 
 from shunter.backends.slurm import hand_back as slurm
 from shunter.backends.slurm.programs import SlurmError
-from shunter.cli.client_options import AsJson
+from shunter.cli.options import AsJson
 from shunter.model.errors import InputError
 from shunter.report.text import as_text
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from shunter.cli.profiles import JsonOption
+from shunter.cli.options import AsJson
 from shunter.model.errors import InputError
 from shunter.model.traffic import Phase, Traffic
 
@@ -22,7 +22,7 @@ def interleave(
             help="Each job's iteration, and for how much of it the job fills the link.",
         ),
     ],
-    as_json: JsonOption = False,
+    as_json: AsJson = False,
 ) -> None:
     """Score how well jobs share one link, and find the time shifts that suit them best."""
     from rich import box

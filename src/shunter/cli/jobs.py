@@ -9,9 +9,9 @@ from typing import Annotated
 import typer
 
 from shunter.cli.asking import service, show, warn
-from shunter.cli.client_options import AsJson, Job, Jobs, User
+from shunter.cli.client_options import Job, Jobs, User
 from shunter.cli.listing import ROWS_SHOWN, print_queue
-from shunter.cli.options import duration
+from shunter.cli.options import AsJson, duration
 from shunter.model.errors import InputError
 from shunter.remote import Client, Refused
 from shunter.remote.client import Answer

@@ -1,8 +1,20 @@
-"""Parsers for option values."""
+"""Options that many commands take, and parsers for values."""
 
 from math import isfinite
+from pathlib import Path
+from typing import Annotated
 
 import typer
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+DatabaseOption = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE",
+        help="The reference database.",
+        show_default="$SHUNTER_PROFILES, or your own",
+    ),
+]
 
 
 def duration(text: str | float) -> float:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from shunter.cli.options import finite
+from shunter.cli.options import AsJson, DatabaseOption, finite
 from shunter.model.errors import InputError
 
 if TYPE_CHECKING:
@@ -57,15 +57,8 @@ def profile(
         bool, typer.Option("--measure/--no-measure", help="Time training steps.")
     ] = True,
     save: Annotated[bool, typer.Option(help="Add the results to the database.")] = True,
-    database: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE",
-            help="The reference database.",
-            show_default="$SHUNTER_PROFILES, or your own",
-        ),
-    ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON.")] = False,
+    database: DatabaseOption = None,
+    as_json: AsJson = False,
 ) -> None:
     """Count a PyTorch model's size and work, and time its training steps."""
     if name is not None and not name.strip():

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from shunter.cli.options import AsJson, DatabaseOption
 from shunter.model.errors import InputError
 
 if TYPE_CHECKING:
@@ -13,15 +14,7 @@ if TYPE_CHECKING:
 
 profiles = typer.Typer(help="Keep measured speeds of models as references.", no_args_is_help=True)
 
-DatabaseOption = Annotated[
-    Path | None,
-    typer.Option(
-        metavar="FILE",
-        help="The reference database.",
-        show_default="$SHUNTER_PROFILES, or your own",
-    ),
-]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
+
 TablesArgument = Annotated[
     list[Path],
     typer.Argument(help="Tables or folders: Gavel, Pollux, timm, Zeus, ElasticFlow, cpu-vs-gpu."),
@@ -31,7 +24,7 @@ BuiltInOption = Annotated[bool, typer.Option(help="Include the references that c
 
 @profiles.command("import")
 def import_tables(
-    paths: TablesArgument, database: DatabaseOption = None, as_json: JsonOption = False
+    paths: TablesArgument, database: DatabaseOption = None, as_json: AsJson = False
 ) -> None:
     """Add published tables, an exported file or another database. All or nothing."""
     from shunter.formats.references.database import add, default_path
@@ -52,7 +45,7 @@ def import_tables(
 
 @profiles.command("list")
 def list_models(
-    built_in: BuiltInOption = True, database: DatabaseOption = None, as_json: JsonOption = False
+    built_in: BuiltInOption = True, database: DatabaseOption = None, as_json: AsJson = False
 ) -> None:
     """List the models that have references."""
     from shunter.report.references import contents_line, listing, listing_table, show
@@ -68,7 +61,7 @@ def list_models(
 def show_model(
     name: Annotated[str, typer.Argument(help="A model, or a kind for its datasheet.")],
     database: DatabaseOption = None,
-    as_json: JsonOption = False,
+    as_json: AsJson = False,
 ) -> None:
     """Show every number that is stored for a model, with its origin."""
     from shunter.estimate.similar.names import name_key, without_variant
@@ -98,7 +91,7 @@ def export_table(
     out: Annotated[Path, typer.Argument(help="The CSV file to write.")],
     built_in: BuiltInOption = False,
     database: DatabaseOption = None,
-    as_json: JsonOption = False,
+    as_json: AsJson = False,
 ) -> None:
     """Write the database as one CSV file, which `import` reads back."""
     from shunter.formats.references import export

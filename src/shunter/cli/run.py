@@ -12,6 +12,7 @@ import typer
 
 from shunter.cli import live_options as shared
 from shunter.cli.live import check_live_options, check_network_options, find_machine, live_policy
+from shunter.cli.options import AsJson
 from shunter.model.fabric import Routing
 from shunter.model.settings import Objective, Settings
 from shunter.model.teams import Teams
@@ -33,7 +34,7 @@ def run(
     logs: Annotated[
         Path, typer.Option(metavar="DIR", help="Each run adds a folder of logs here.")
     ] = Path("shunter-logs"),
-    as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Run a file of jobs on this machine's GPUs and cores, and exit with their result."""
     check_live_options("run", alpha, fairness)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from shunter.cli.asking import service, show, warn
-from shunter.cli.client_options import AsJson
+from shunter.cli.options import AsJson
 from shunter.cli.submission import assemble
 from shunter.formats import request_values as request
 from shunter.formats import values

@@ -5,8 +5,7 @@ from typing import Annotated
 import typer
 
 from shunter.cli.asking import service, show, warn
-from shunter.cli.client_options import AsJson
-from shunter.cli.options import duration
+from shunter.cli.options import AsJson, duration
 from shunter.report.queue_tables import tokens_table
 
 token = typer.Typer(help="Manage tokens for reaching the service over TCP.", no_args_is_help=True)
