@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 from shunter.model.events import RunProgressed
 
+CHECKPOINT = "checkpoint"
+"""The line that says that a job has saved its state."""
+
 _SHORTEST_WINDOW_S = 1.0
 _LONGEST_WINDOW_S = 60.0
 _WINDOW_A_SECOND_MEASURED = 0.5

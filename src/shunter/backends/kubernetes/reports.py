@@ -4,17 +4,15 @@ import time
 from contextlib import suppress
 
 from shunter.backends.kubernetes.pod_run import PodRun
-from shunter.backends.progress import Mark, Meter, parse_mark
+from shunter.backends.progress import CHECKPOINT, Mark, Meter, parse_mark
 from shunter.backends.traffic_report import WORD, parse_traffic_report
 from shunter.model.events import Event, RunCheckpointed, TrafficObserved
-
-_CHECKPOINT = "checkpoint"
 
 
 def hear_lines(run: PodRun, tail: list[str]) -> list[Event]:
     """`tail` is the end of its log, and may overlap the last one."""
     assert run.start
-    lines = [line for line in tail if line.startswith(("progress ", f"{WORD} ", _CHECKPOINT))]
+    lines = [line for line in tail if line.startswith(("progress ", f"{WORD} ", CHECKPOINT))]
     seen = max(
         (at + 1 for at in range(len(lines)) if _ends_alike(lines[: at + 1], run.lines)), default=0
     )
@@ -23,8 +21,8 @@ def hear_lines(run: PodRun, tail: list[str]) -> list[Event]:
     for line in lines[seen:]:
         # The rest of the log is the job's own, and may begin with the same words.
         with suppress(ValueError):
-            if line.strip() == _CHECKPOINT:
-                events[_CHECKPOINT] = RunCheckpointed(run.start.run_id)
+            if line.strip() == CHECKPOINT:
+                events[CHECKPOINT] = RunCheckpointed(run.start.run_id)
             elif line.startswith(WORD):
                 events[WORD] = TrafficObserved(run.start.run_id, parse_traffic_report(line))
             else:

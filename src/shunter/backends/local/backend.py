@@ -4,7 +4,6 @@ Starting and recovering are one act: look in the run's folder, and start only wh
 A run with routes to apply gets a route keeper first, and ends only when that has withdrawn them.
 """
 
-import selectors
 import socket
 import tempfile
 from collections import deque
@@ -35,6 +34,7 @@ from shunter.backends.local.rendezvous import free_port
 from shunter.backends.local.routing import Routing
 from shunter.backends.local.run import Run
 from shunter.backends.local.run_folder import Plan, RunFolders
+from shunter.backends.local.sleeper import Sleeper
 from shunter.backends.network.site import Site
 from shunter.backends.network.switches import Switches
 from shunter.model.commands import Command, Start, Stop
@@ -74,10 +74,7 @@ class LocalBackend:
         """The stays and the time of each stopped job, where no service counts them."""
         self._events: list[Event] = []
         self._listener = Listener(logs)
-        self._selector = selectors.DefaultSelector()
-        self._bell, self._bell_pull = socket.socketpair()
-        self._bell_pull.setblocking(False)
-        self._selector.register(self._bell, selectors.EVENT_READ, partial(self._bell.recv, 4096))
+        self._sleeper = Sleeper()
 
     def recover(self, live: Iterable[Start], stopping: Container[int] = ()) -> list[Event]:
         starts, found = {start.run_id: start for start in live}, self._folders.run_ids()
@@ -106,8 +103,7 @@ class LocalBackend:
         # Strays are not our children, so nothing tells us when they are gone.
         longest_s = _SWEEP_AGAIN_S if self._keeperless else _LONGEST_SLEEP_S
         longest_s = min(longest_s, self._listener.next_look_in_s())
-        for key, _ in self._selector.select(0 if self._events else min(timeout_s, longest_s)):
-            key.data()
+        self._sleeper.sleep(0 if self._events else min(timeout_s, longest_s))
         for run, member in [pair for pair in self._keeperless if not pair[1].has_strays()]:
             self._keeperless.remove((run, member))
             run.member_ended(member, self._nodes[run.start.placement[member.rank].node].name)
@@ -116,8 +112,7 @@ class LocalBackend:
         return events + self._listener.look_if_due()
 
     def wake(self) -> None:
-        with suppress(OSError):
-            self._bell_pull.send(b"!")
+        self._sleeper.wake()
 
     def exit_of(self, run_id: int) -> Exit:
         return self._exits[run_id]
@@ -150,9 +145,7 @@ class LocalBackend:
         self._runs.clear()
         self._listener.close()
         self._forker.close()
-        self._selector.close()
-        self._bell.close()
-        self._bell_pull.close()
+        self._sleeper.close()
 
     def _held(self) -> set[Place]:
         return {place for run in self._runs.values() for place in places(run.start.placement)}
@@ -190,7 +183,7 @@ class LocalBackend:
                 run.give_up_starting(error.errno, f"cannot start: {error}")
         if run.routes:
             hear = partial(self._hear_routes, run, run.routes, unborn)
-            self._selector.register(run.routes.channel, selectors.EVENT_READ, hear)
+            self._sleeper.watch(run.routes.channel, hear)
         else:
             self._launch(run, unborn)
 
@@ -219,13 +212,13 @@ class LocalBackend:
         run.members.append(member)
         if member.channel:
             hear = partial(self._hear_member, run, member, member.channel)
-            self._selector.register(member.channel, selectors.EVENT_READ, hear)
+            self._sleeper.watch(member.channel, hear)
         else:
             self._keeperless.append((run, member))
 
     def _hear_member(self, run: Run, member: Member, channel: socket.socket) -> None:
         if not member.receive():
-            self._selector.unregister(channel)
+            self._sleeper.unwatch(channel)
             member.hang_up()
             self._keeperless.append((run, member))
 
@@ -234,7 +227,7 @@ class LocalBackend:
         if self._routing.newly_applied(run, routes.received):
             self._launch(run, unborn)
         if ended:
-            self._selector.unregister(routes.channel)
+            self._sleeper.unwatch(routes.channel)
             routes.close()
             run.routes = None
             self._routing.ended(run, routes.received)

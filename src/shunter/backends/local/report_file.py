@@ -8,11 +8,10 @@ from pathlib import Path
 
 from shunter.backends.launch import User
 from shunter.backends.local.logs import open_for
-from shunter.backends.progress import Mark, parse_mark
+from shunter.backends.progress import CHECKPOINT, Mark, parse_mark
 from shunter.backends.traffic_report import WORD, parse_traffic_report
 from shunter.model.traffic import Traffic
 
-_CHECKPOINT = "checkpoint"
 _MOST_BYTES_A_LOOK = 16_384
 _QUOTED_CHARACTERS = 80
 
@@ -41,7 +40,7 @@ class ReportFile:
             try:
                 if line.split()[0] == WORD:
                     self.traffic = parse_traffic_report(line)
-                elif line.split() == [_CHECKPOINT]:
+                elif line.split() == [CHECKPOINT]:
                     self.checkpoints, self.saved = self.checkpoints + 1, self._done
                 else:
                     marks.append(parse_mark(line))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from shunter.backends.kubernetes.objects.labels import first_set
 from shunter.backends.kubernetes.objects.quantities import Amounts
 
 NVIDIA = "nvidia.com/gpu"
@@ -77,7 +78,9 @@ def read_pools(labels: Mapping[str, str], allocatable: Amounts) -> tuple[Pool, .
 def _pool(resource: str, count: int, labels: Mapping[str, str], allocatable: Amounts) -> Pool:
     if resource in _OTHER_MAKERS:
         named = (KIND_LABEL, f"{resource}.product-name", f"{_GKE}tpu-accelerator")
-        return Pool(resource, _kind_name(_first(labels, named) or _OTHER_MAKERS[resource]), count)
+        return Pool(
+            resource, _kind_name(first_set(labels, *named) or _OTHER_MAKERS[resource]), count
+        )
     plain = resource.removesuffix(_SHARED)
     own_product = labels.get(f"{plain}.product", "")
     product = (labels.get(f"{NVIDIA}.product") or own_product).removesuffix("-SHARED")
@@ -100,7 +103,7 @@ def _pool(resource: str, count: int, labels: Mapping[str, str], allocatable: Amo
 
 def _model(product: str, labels: Mapping[str, str], memory_mib: int | None) -> str:
     """`Tesla-V100-SXM2-16GB`, `nvidia-tesla-v100` and `p3.2xlarge` are all `v100`."""
-    name = (product or _first(labels, _CLOUD_NAMES) or _by_instance_type(labels)).lower()
+    name = (product or first_set(labels, *_CLOUD_NAMES) or _by_instance_type(labels)).lower()
     words = [word for word in re.split(r"[-_ ]", name) if word and not _FILLER.fullmatch(word)]
     model = "-".join(words).replace("rtx-", "rtx") or "nvidia-gpu"
     stated = re.search(r"(\d+)gb", name)
@@ -110,7 +113,7 @@ def _model(product: str, labels: Mapping[str, str], memory_mib: int | None) -> s
 
 def _by_instance_type(labels: Mapping[str, str]) -> str:
     named = ("node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type")
-    instance = _first(labels, named).lower()
+    instance = first_set(labels, *named).lower()
     return next((gpu for types, gpu in _INSTANCE_TYPES.items() if re.match(types, instance)), "")
 
 
@@ -120,10 +123,6 @@ def _kind_name(text: str) -> str:
     return f"{name}-device" if name in ("none", "cpu", "gpu") else name
 
 
-def _first(labels: Mapping[str, str], names: tuple[str, ...]) -> str:
-    return next((labels[name] for name in names if labels.get(name)), "")
-
-
 def _number(labels: Mapping[str, str], *names: str) -> int | None:
-    text = _first(labels, names)
+    text = first_set(labels, *names)
     return int(text) or None if text.isdecimal() else None

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from shunter.backends.declarations import whole_number
 from shunter.backends.kubernetes.objects import Json
 from shunter.backends.kubernetes.objects.annotations import Declared
+from shunter.backends.kubernetes.objects.labels import first_set
 
 _KUEUE, _JOBSET = "kueue.x-k8s.io/", "jobset.sigs.k8s.io/"
 _KUBEFLOW, _BATCH = "training.kubeflow.org/", "batch.kubernetes.io/"
@@ -89,10 +90,10 @@ def read_gang(metadata: Json, declared: Declared) -> Gang | None:
 def read_rank(metadata: Json, declared: Declared) -> Rank:
     """Sorts the leader first, then role by role and by index."""
     marks = _marks(metadata)
-    role = _first(marks, f"{_KUBEFLOW}replica-type", f"{_JOBSET}replicatedjob-name")
-    role = (role or _first(marks, f"{_KUBEFLOW}job-role", "volcano.sh/task-spec")).lower()
+    role = first_set(marks, f"{_KUBEFLOW}replica-type", f"{_JOBSET}replicatedjob-name")
+    role = (role or first_set(marks, f"{_KUBEFLOW}job-role", "volcano.sh/task-spec")).lower()
     name = metadata["name"]
-    index = _first(
+    index = first_set(
         marks,
         f"{_KUEUE}pod-group-pod-index",
         f"{_KUBEFLOW}replica-index",
@@ -157,10 +158,6 @@ def _kubeflow_size(spec: Json) -> int:
 
 def _marks(metadata: Json) -> Mapping[str, str]:
     return {**(metadata.get("annotations") or {}), **(metadata.get("labels") or {})}
-
-
-def _first(marks: Mapping[str, str], *names: str) -> str:
-    return next((marks[name] for name in names if marks.get(name)), "")
 
 
 def _index(text: str) -> int:
