@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from shunter.backends.base import Exit
 from shunter.backends.local.forker import Forker
 from shunter.backends.local.member import Member
 from shunter.backends.local.run_folder import RunFolder
@@ -42,7 +43,7 @@ def test_an_exit_while_no_service_runs_is_repeated_until_it_is_acknowledged(rig)
     for _ in range(2):
         rig.backend.detach()
         assert rig.recover([start]) == [RunEnded(1, Outcome.FAILED, error="exit status 7")]
-        code, ran_s, ended_at, timed_out = rig.backend.exit_of(1)
+        code, ran_s, ended_at, timed_out, _ = rig.backend.exit_of(1)
         assert (code, ran_s >= 0.1, ended_at <= ended_by, timed_out) == (7, True, True, False)
     rig.backend.acknowledge(1)
     assert rig.output(start) == "ran\n"
@@ -131,7 +132,7 @@ def test_after_a_reboot_a_reused_process_id_is_left_alone(rig):
     os.utime(folder / "0.record", (1060, 1060))
     rig.backend.detach()
     assert [end.outcome for end in rig.recover([rig.start_of(["true"])])] == [Outcome.LOST]
-    assert rig.backend.exit_of(1) == (None, 60, 1060, False)
+    assert rig.backend.exit_of(1) == Exit(None, 60, 1060)
 
 
 def test_a_lost_run_has_saved_only_what_it_checkpointed(rig):
