@@ -3,7 +3,6 @@
 It needs root, and the programs that `make test-engines` installs.
 """
 
-import csv
 import random
 import subprocess
 import time
@@ -14,8 +13,9 @@ from statistics import mean
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from benchmarks.harness import simulate, table
+from benchmarks.harness import table
 from benchmarks.slurm_workload import KINDS, Work, as_script, as_trace, workload
+from shunter import whatif
 from tests.backends.processes import eventually
 from tests.engines.slurm.daemons import Daemons, real_slurm
 from tests.engines.slurm.site import Site, opt_in
@@ -94,15 +94,13 @@ def jittered(jobs: list[Work], seed: int) -> list[Work]:
     return [job._replace(submit_s=round(job.submit_s + chance.random(), 2)) for job in jobs]
 
 
-def simulated(jobs: list[Work], policy: str, *options: str) -> list[Times]:
+def simulated(jobs: list[Work], reservations: str) -> list[Times]:
     with TemporaryDirectory() as folder:
         trace = Path(folder, "trace.csv")
         trace.write_text(as_trace(jobs))
-        simulate(trace, CLUSTER, policy, *options, "--out", folder)
-        with Path(folder, "jobs.csv").open() as rows:
-            return [
-                Times(*(float(row[name]) for name in Times._fields)) for row in csv.DictReader(rows)
-            ]
+        options = whatif.Options(reservations=reservations)
+        replayed = whatif.compare(trace, CLUSTER, "backfill", options, seeds=1).jobs
+    return list(map(Times, *(replayed[name] for name in Times._fields)))
 
 
 def mean_jct_s(jobs: list[Times]) -> float:
@@ -115,11 +113,11 @@ def figures(jobs: list[Times]) -> list[float]:
     return [mean(waits_s), mean(job.end_s - job.start_s for job in jobs), max(waits_s), makespan_s]
 
 
-def modelled(jobs: list[Work], live: list[Times], *options: str) -> list[object]:
+def modelled(jobs: list[Work], live: list[Times], reservations: str) -> list[object]:
     """The replay beside the live run, and what a little chance does to it."""
-    live_s, model_s = mean_jct_s(live), mean_jct_s(simulated(jobs, "backfill", *options))
+    live_s, model_s = mean_jct_s(live), mean_jct_s(simulated(jobs, reservations))
     spread = [
-        mean_jct_s(simulated(jittered(jobs, seed), "backfill", *options))
+        mean_jct_s(simulated(jittered(jobs, seed), reservations))
         for seed in range(JITTERED_REPLAYS)
     ]
     span = f"{min(spread):.1f} to {max(spread):.1f}"
@@ -139,7 +137,7 @@ def report() -> str:
     fidelity = table(
         ["Workload", "Slurm's reservations", "`--reservations`", *FIDELITY],
         (
-            [name, setting, f"`{own}`", *modelled(work, live, "--reservations", own)]
+            [name, setting, f"`{own}`", *modelled(work, live, own)]
             for name, setting, work, live, own in pairs
         ),
     )

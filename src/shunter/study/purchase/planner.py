@@ -6,9 +6,10 @@ from functools import cached_property
 from math import inf
 from typing import NamedTuple
 
-from shunter.formats.limits import MAX_DEVICES, MAX_NODES, MAX_NUMBER, MAX_SECONDS
+from shunter.formats.limits import MAX_NUMBER, MAX_SECONDS
 from shunter.model.cluster import Cluster
 from shunter.model.errors import InputError
+from shunter.model.limits import MAX_DEVICES, MAX_NODES
 from shunter.report.metrics import Summary
 from shunter.study.options import Options, check_range
 from shunter.study.pool import Pool
