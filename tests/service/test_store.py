@@ -23,7 +23,7 @@ def connect(lab):
 
 def test_a_store_of_version_1_is_carried_on(lab):
     with connect(lab) as db:
-        db.executescript(VERSION_1.read_text())
+        db.executescript(f"{VERSION_1.read_text()} UPDATE submissions SET uid = {ME.uid};")
     lab.start("gpu=1x2")
     states = {view.id: view.state for view in lab.service.queue(ME)}
     assert states == {"2_0": "running", "2_1": "waiting", "3": "waiting", "4": "held"}
