@@ -12,7 +12,7 @@ from shunter.model.teams import ALL_KINDS, Team, Teams
 from shunter.model.trace import TraceRow
 from shunter.model.traffic import Collective
 from shunter.sim.scenario import Estimates, Faults
-from tests.builders import row, sends, simulation
+from tests.builders import fabric_cluster, row, sends, simulation
 
 KINDS = ("fast", "slow")
 
@@ -144,3 +144,19 @@ def worlds(draw):
     # Left to itself, Hypothesis prefers lists too short to make a queue.
     rows = [draw(_rows(index)) for index in range(draw(among(3, 8, 12, 16, 24)))]
     return World(rows, cluster, settings, draw(_scenarios))
+
+
+@st.composite
+def crowded_fabrics(draw):
+    """Gangs that span leaves and contend for links, as they seldom do in `worlds`."""
+    leaves, spines = draw(among(4, 3, 6)), draw(among(2, 1, 4))
+    cluster = fabric_cluster(12, 2, leaves, spines, parallel=draw(among(1, 2)))
+    sizes = among(8, 10, 6, 4, 2, 7, 12)
+    gang = st.tuples(among(0, 100, 1000), _seconds, sizes, st.none() | _traffic, st.booleans())
+    rows = [
+        row(index, submit_s, duration_s, devices, traffic=traffic, preemptible=preemptible)
+        for index, (submit_s, duration_s, devices, traffic, preemptible) in enumerate(
+            draw(st.lists(gang, min_size=8, max_size=12))
+        )
+    ]
+    return World(rows, cluster, draw(_settings), draw(_scenarios))
