@@ -86,8 +86,8 @@ def test_submit_as_a_date(save, text, seconds):
         ("b,0,1,5,1,1", "the row has 6 cells, but the header has 5"),
         ('"b,0,1,1\nc,0,1,1', "a quoted value is not closed"),
         ("b,2024-01-01,1,1", "submit: .* is a date .*, but the first row has a number"),
-        ("b,01/02/2024,1,1", "submit: .* order of day and month"),
-        ("b,2024-13-01,1,1", "submit: .* not a valid ISO date"),
+        ("b,01/02/2024,1,1", "submit: .* --notation day-first or month-first"),
+        ("b,2024-13-01,1,1", "submit: .* not a valid date"),
         ("Total,0,1,1", "this looks like a row of totals"),
     ],
 )

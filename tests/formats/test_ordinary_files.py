@@ -1,13 +1,21 @@
 """Files as people save them, files that are not traces, and the limits."""
 
 import gzip
+import json
 import subprocess
 import sys
+import unicodedata
+from functools import partial
 
 import pytest
 
 from shunter.formats import limits
-from shunter.formats.text_file import read_bytes, read_text
+from shunter.formats.clusters import read_cluster
+from shunter.formats.profiles import read_profiles
+from shunter.formats.sbatch import read_script
+from shunter.formats.service_config import read_service_config
+from shunter.formats.teams_file import read_teams
+from shunter.formats.text_file import read_text
 from shunter.formats.traces import read_trace
 from shunter.model.errors import InputError
 from shunter.model.trace import TraceRow
@@ -38,6 +46,9 @@ SAVED = {
     "comment": CLEAN + "# the end\n",
     "repeated header": CLEAN + CLEAN.splitlines()[0],
     "short row": CLEAN.replace("Zoë,", "Zoë"),
+    "accents apart": unicodedata.normalize("NFD", CLEAN),
+    "pasted with its fence": f"```csv\n{CLEAN}```\n",
+    "tabs, decimal commas and grouped": SEMICOLONS.replace(";", "\t").replace("1200", "1.200"),
     "empty last column": CLEAN.replace("\n", ",\n"),
 }
 
@@ -55,14 +66,65 @@ def test_short_utf8_is_not_taken_for_another_encoding(save, text):
 @pytest.mark.parametrize(
     ("rows", "seconds"),
     [
-        ("0;3,600;1", 3.6),
+        ("0;3,600;1\n0;1,5;1", 3.6),
+        ("0;3,600;1\n0;1.5;1", 3600),
         ("0;3.600;1\n0;1,5;1", 3600),
         ("0;3.600;1\n0;1.5;1", 3.6),
         ("0;3.600;1\n0;1.000.000;1", 3600),
     ],
 )
-def test_other_numbers_settle_what_a_mark_means(save, rows, seconds):
-    assert read_trace(save(f"submit;duration;gpus\n{rows}")).rows[0].duration_s == seconds
+@pytest.mark.parametrize("separator", ";\t")
+def test_other_numbers_settle_what_a_mark_means(save, rows, separator, seconds):
+    text = f"submit;duration;gpus\n{rows}".replace(";", separator)
+    assert read_trace(save(text)).rows[0].duration_s == seconds
+
+
+def test_a_typographic_minus_is_a_minus(save):
+    assert read_trace(save("submit,duration,gpus,priority\n0,1,1,\u22122")).rows[0].priority == -2
+
+
+@pytest.mark.parametrize("name", ["speeds.JSON", "speeds.txt"])
+def test_a_speed_table_keeps_its_pairs_whatever_its_name_or_encoding(save, name):
+    job = "('Café', 1)"
+    table = json.dumps({"v100": {job: {"null": 8, job: [3, 3]}}}, ensure_ascii=False)
+    speeds, _ = read_profiles([save(table.encode("cp1252"), name)])
+    assert [(setup.model, speed) for (setup, _), speed in speeds.paired.items()] == [("Café", 3)]
+
+
+def test_a_teams_file_and_sacct_spell_accents_alike(save):
+    apart = partial(unicodedata.normalize, "NFD")
+    teams = save(apart("teams: [{name: Zoë}]\nusers: {José: Zoë}"), "teams.yaml")
+    assert read_teams(teams, read_cluster("gpu=1x1")).team_of_user == {"José": "Zoë"}
+    [row] = read_trace(save(apart("JobID|User|Submit|Elapsed|NCPUS\n1| José |9|5|1\n"))).rows
+    assert row.user == "José"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("alpha:\xa00.5\nresize: no\n", "no-break space"),
+        ("```yaml\nalpha: 0.5\n```\n", "remove the ``` lines"),
+        ("routing: vcols\n", "line 1: routing: .* did you mean 'vclos'"),
+    ],
+)
+def test_a_slip_in_yaml_is_named(save, text, cause):
+    with pytest.raises(InputError, match=cause):
+        read_service_config(save(text))
+
+
+def test_a_choice_in_yaml_may_be_in_capitals(save):
+    assert read_service_config(save("routing: ECMP")).routing == "ecmp"
+
+
+def test_misspelt_slurm_keys_get_a_suggestion(save):
+    [note, *_] = read_cluster(str(save("NodeName=a CPUs=2 RealMemroy=9", "slurm.conf"))).notes
+    assert note.endswith("did you mean 'realmemory'?")
+    with pytest.raises(InputError, match=r"line 2: .* did you mean 'partitionname'"):
+        read_cluster(str(save("NodeName=a\nPartitonName=p Nodes=a", "slurm.conf")))
+    script = save("#!/bin/sh\n#SBATCH --tiem=5\n#SBATCH --ntasks-per-core=1\n")
+    misspelt, unsupported = read_script(script).warnings
+    assert misspelt.endswith("did you mean 'time'?")
+    assert "did you mean" not in unsupported
 
 
 @pytest.mark.parametrize(
@@ -96,7 +158,7 @@ def test_missing_file_and_folder(tmp_path):
 
 def test_the_size_limit_counts_decompressed_bytes(save):
     with pytest.raises(InputError, match="above the limit of 1 MiB"):
-        read_bytes(save(gzip.compress(b"0" * 2**21)), limit=2**20)
+        read_text(save(gzip.compress(b"0" * 2**21)), limit=2**20)
 
 
 def test_a_replay_on_an_inline_cluster_imports_nothing_heavy(save):

@@ -27,7 +27,7 @@ def test_gavel_table_in_a_folder(save):
     ("content", "cause"),
     [
         ("{\n,}", "line 2: .* not valid JSON"),
-        (b"{\xe9}", "not JSON text"),
+        (b"{\xe9}", "not valid JSON"),
         ("[1]", "must hold an object"),
         ('{"k80": 1, "k80": 2}', "given twice"),
         (json.dumps({"k80": {"Toy": {"null": 1}}}), "'Toy' is not a job"),

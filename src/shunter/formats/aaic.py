@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from shunter.formats.instants import InstantParser
 from shunter.formats.table import Column, Table, number_column
 from shunter.formats.values import (
     parse_count,
@@ -18,7 +17,7 @@ REQUIRED = ("time_submit", "walltime", "nodes", "gpus")
 def read_rows(table: Table) -> Iterator[tuple[int, TraceRow]]:
     columns = (
         Column("id", default=""),
-        number_column("time_submit", InstantParser().parse),
+        number_column("time_submit", table.instant_parser().parse),
         number_column("walltime", parse_duration),
         number_column("walltime_req", parse_duration, None),
         number_column("nodes", parse_node_count),

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from shunter.formats.cluster_builder import ClusterBuilder
-from shunter.formats.instants import InstantParser
 from shunter.formats.table import Column, Table, number_column
 from shunter.formats.values import parse_count, parse_kinds, parse_memory_mib
 from shunter.model.errors import InputError
@@ -21,7 +20,7 @@ def read_rows(table: Table) -> Iterator[tuple[int, TraceRow | SkippedRow]]:
             f"this pod list cannot be replayed, as it lacks the times {', '.join(missing)};"
             " use one with times, such as openb_pod_list_default.csv"
         )
-    parse_instant = InstantParser().parse
+    parse_instant = table.instant_parser().parse
     columns = (
         Column("name"),
         number_column("creation_time", parse_instant),

@@ -9,9 +9,15 @@ from pathlib import Path
 from shunter.formats.limits import MAX_LINES_ABOVE_HEADER
 from shunter.formats.spelling import closest
 from shunter.formats.text_file import lines_of
+from shunter.formats.values import plain_name
 from shunter.model.errors import InputError
 
 SEPARATORS = ",;\t|"
+SNIFFED_CHARACTERS = 1000
+"""Of a header. The time that `csv.Sniffer` takes grows with the square of this."""
+OWN_COLUMNS_ADVICE = (
+    "for a site's own CSV, give its names as in --columns submit=Queued,duration=Elapsed,gpus=NGPU"
+)
 
 Layouts = Mapping[str, Sequence[str]]
 """The required columns of each format, by the format's name."""
@@ -20,7 +26,7 @@ Layouts = Mapping[str, Sequence[str]]
 @lru_cache(maxsize=256)
 def column_key(name: str) -> str:
     """The same for `Time limit` and `time_limit`. A kind after `@` keeps its punctuation."""
-    column, at, kind = name.lower().partition("@")
+    column, at, kind = plain_name(name).lower().partition("@")
     return re.sub(r"""[\s_\-"'#\ufeff]""", "", column) + at + kind.strip()
 
 
@@ -33,22 +39,26 @@ def find_header(text: str, layouts: Layouts) -> tuple[str, int] | None:
     return None
 
 
-def incomplete_header(text: str, source: Path, layouts: Layouts) -> InputError | None:
-    """What the row that comes nearest to a header lacks, if it has half of the columns."""
-    best_share, error = 0.49, None
+def incomplete_header(
+    text: str, source: Path, layouts: Layouts, advice: str = "", least_share: float = 0.49
+) -> InputError | None:
+    """What the row that comes nearest to a header lacks, if it has enough of the columns."""
+    best_share, error = least_share, None
     for line, names in _first_rows(text):
         for required in layouts.values():
             missing = _missing(required, names)
             share = 1 - len(missing) / len(required)
             if missing and share > best_share:
-                best_share, error = share, InputError(_lack(missing[0], names), source, line)
+                cause = _lack(missing[0], names) + advice
+                best_share, error = share, InputError(cause, source, line)
     return error
 
 
 def _lack(column: str, names: list[str]) -> str:
     cause = f"the header has no column {column!r}"
-    like = closest(column, (name.strip(' "\n').lower() for name in names), cutoff=0.7)
-    return f"{cause}; is {like!r} meant to be {column!r}?" if like else cause
+    written = {name.lower(): name for name in (name.strip(' "\n') for name in names)}
+    like = closest(column, written, cutoff=0.7)
+    return f"{cause}; is {written[like]!r} meant to be {column!r}?" if like else cause
 
 
 def _first_rows(text: str) -> Iterator[tuple[int, list[str]]]:

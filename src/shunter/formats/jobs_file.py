@@ -69,7 +69,7 @@ def read_jobs_file(path: Path, cluster: Cluster | None = None) -> JobsFile:
 def _name(text: str) -> str:
     if not 0 < len(text.strip()) <= MAX_NAME_CHARACTERS:
         raise ValueError(f"a name has 1 to {MAX_NAME_CHARACTERS} characters")
-    return text.strip()
+    return values.plain_name(text)
 
 
 def _kind(text: str) -> str:
@@ -107,6 +107,7 @@ def _by_kind(given: object) -> object:
 
 
 _Kind = Annotated[str, scalar(_kind)]
+_Owner = Annotated[str, scalar(values.plain_name)]
 _Count = Annotated[int, scalar(values.parse_positive_count)]
 _Number = Annotated[float, scalar(values.parse_number)]
 _Duration = Annotated[float, scalar(values.parse_duration)]
@@ -146,8 +147,8 @@ class _Job(_Configuration):
     name: Annotated[str, scalar(_name)]
     gpus: _Span | None = None
     kinds: Annotated[dict[_Kind, _Configuration], BeforeValidator(_by_kind)] = Field(default={})
-    user: Text = ""
-    team: Text = ""
+    user: _Owner = ""
+    team: _Owner = ""
     priority: Annotated[int, scalar(values.parse_integer)] = 0
     time_limit: _Duration | None = None
     preemptible: _Truth = False

@@ -1,12 +1,12 @@
 """The output of `kubectl get nodes -o json` as a cluster."""
 
-import json
 import re
 from pathlib import Path
 
 from shunter.backends.kubernetes.objects.fleet import Fleet
 from shunter.backends.kubernetes.objects.nodes import NodeInfo, read_node
 from shunter.formats.cluster_builder import ClusterBuilder
+from shunter.formats.json_file import parse_json
 from shunter.model.cluster import Cluster
 from shunter.model.errors import InputError
 
@@ -46,13 +46,7 @@ def parse_node_list(text: str, source: Path) -> Cluster:
 
 
 def _items(text: str, source: Path) -> list[dict[str, object]]:
-    try:
-        document = json.loads(text)
-    except json.JSONDecodeError as error:
-        cause = f"this is not valid JSON ({error.msg}); give the output of {_COMMAND}"
-        raise InputError(cause, source, error.lineno) from None
-    except (RecursionError, ValueError):
-        raise InputError("the JSON is nested too deeply, or has a huge number", source) from None
+    document = parse_json(text, source, f"give the output of {_COMMAND}")
     items = document.get("items", [document])
     if not isinstance(items, list):
         raise InputError(f"'items' is not a list; give the output of {_COMMAND}", source)

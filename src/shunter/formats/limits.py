@@ -14,6 +14,8 @@ MAX_LINES_ABOVE_HEADER = 200
 
 MAX_SACCT_BYTES = 16 * 2**30
 """It is read a piece at a time. A job takes about 300 bytes as text, and 5,000 or more as JSON."""
+MAX_SACCT_COMPRESSION = 200
+"""How many times 64 KiB of it may shrink under gzip. Records differ, if only in their ids."""
 MAX_SACCT_LINES = 25_000_000
 """Most may be steps."""
 MAX_SACCT_JOB_CHARACTERS = 64 * 2**20
@@ -22,6 +24,8 @@ MAX_UNEXPANDED_TASKS = 500_000
 """Of all the arrays in a log that stand on one line each."""
 
 MAX_JSON_BYTES = 32 * 2**20
+MAX_JSON_VALUES = 8_000_000
+"""A Kubernetes node has about 400."""
 MAX_YAML_BYTES = 4 * 2**20
 MAX_YAML_DEPTH = 32
 MAX_YAML_VALUES = 500_000

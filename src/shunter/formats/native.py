@@ -8,19 +8,19 @@ from typing import TextIO
 
 from shunter.formats import values
 from shunter.formats.headers import column_key
-from shunter.formats.instants import InstantParser
+from shunter.formats.run_times import run_time_columns, with_run_times
 from shunter.formats.spelling import closest
 from shunter.formats.table import Column, Table, number_column
 from shunter.formats.traffic import check_groups, parse_collective, parse_traffic, phases_text
 from shunter.formats.values import number_text
 from shunter.model.errors import InputError
 from shunter.model.job import WHOLE
-from shunter.model.trace import TraceRow
+from shunter.model.trace import SkippedRow, TraceRow
 from shunter.model.traffic import Collective
 
 REQUIRED = ("submit", "gpus")
+PER_KIND = "duration@"
 
-_PER_KIND = "duration@"
 _NOT_MISSPELLINGS = ("note", "notes", "mode", "codes", "meta")
 """Ordinary column names that happen to resemble ours."""
 
@@ -63,34 +63,52 @@ _NETWORK = (
     Column("collective", parse_collective, Collective.RING),
     number_column("parameters", values.parse_number, None),
 )
+COLUMNS = (
+    *("id", "submit", "gpus", "duration", "start", "end", "wait"),
+    *(column.name for column in (*_BEFORE_SHARE, *_AFTER_SHARE, *_NETWORK)),
+)
 _parse_repeated_traffic = lru_cache(maxsize=1024)(parse_traffic)
 
 
-def read_rows(table: Table) -> Iterator[tuple[int, TraceRow]]:
+def read_rows(table: Table) -> Iterator[tuple[int, TraceRow | SkippedRow]]:
+    parse_instant = table.instant_parser().parse
     kinds = _kinds_with_a_column(table)
     columns = (
         Column("id") if "id" in table else Column("id", default=""),
-        number_column("submit", InstantParser().parse),
+        number_column("submit", parse_instant),
         number_column("gpus", _parse_gpus),
         number_column("duration", values.parse_duration, None),
         *_BEFORE_SHARE,
         *_AFTER_SHARE,
     )
-    _refuse_near_misses(table, [column.name for column in (*columns, *_NETWORK)])
-    if not (kinds or "duration" in table or ("model" in table and "steps" in table)):
+    has_durations = bool(kinds) or "duration" in table or ("model" in table and "steps" in table)
+    if not table.has_own_names:
+        known = [column.name for column in (*columns, *_NETWORK)]
+        _refuse_near_misses(table, known if has_durations else [*known, "start", "end"])
+    times = run_time_columns(table, parse_instant, has_durations)
+    if not has_durations and len(times) < 2:
         raise table.header_error(
-            "the header needs 'duration', or 'duration@KIND' columns, or 'model' and 'steps'"
+            "the header needs 'duration', or 'start' and 'end', or 'duration@KIND' columns, or"
+            " 'model' and 'steps'; --columns maps other names, as in duration=Elapsed"
         )
-    per_kind = [number_column(_PER_KIND + kind, values.parse_duration, math.inf) for kind in kinds]
+    per_kind = [number_column(PER_KIND + kind, values.parse_duration, math.inf) for kind in kinds]
     # Other logs use `parameters` for a job's arguments, and a size is of no use without a period.
     network = _NETWORK if "iteration_ms" in table else _NETWORK[:2] if "comm_ms" in table else ()
     wait = [number_column("wait", values.parse_recorded_wait, None)] if "wait" in table else []
     after_kinds = len(columns) + len(kinds)
-    for number, (line, cells) in enumerate(table.rows([*columns, *per_kind, *network, *wait]), 1):
+    starts_show_waits = not wait and not table.are_one("start", "submit")
+    rows = table.rows([*columns, *per_kind, *network, *wait, *times])
+    for number, (line, cells) in enumerate(rows, 1):
         id, submit_s, (devices, share), duration_s, *optional = cells[: len(columns)]
         optional.insert(len(_BEFORE_SHARE), share)
         durations_s = dict(zip(kinds, cells[len(columns) :], strict=False)) if kinds else None
         row = TraceRow(id or str(number), submit_s, devices, duration_s, durations_s, *optional)
+        if times:
+            timed = with_run_times(row, cells[-len(times) :], starts_show_waits)
+            if isinstance(timed, SkippedRow):
+                yield line, timed
+                continue
+            row, cells = timed, cells[: -len(times)]
         if cause := _contradiction(row):
             raise InputError(cause, table.source, line)
         if wait:
@@ -122,10 +140,9 @@ def _with_traffic(
 
 
 def _kinds_with_a_column(table: Table) -> list[str]:
-    keys = map(column_key, table.names)
-    kinds = [key.removeprefix(_PER_KIND) for key in keys if key.startswith(_PER_KIND)]
+    kinds = [key.removeprefix(PER_KIND) for key in table.keys if key.startswith(PER_KIND)]
     if "" in kinds:
-        raise table.header_error(f"the column {_PER_KIND!r} names no kind")
+        raise table.header_error(f"the column {PER_KIND!r} names no kind")
     return kinds
 
 
@@ -140,7 +157,7 @@ def _refuse_near_misses(table: Table, known: list[str]) -> None:
         if like := closest(stem.strip(), ["duration"] if at else absent, cutoff=0.8):
             raise table.header_error(
                 f"unknown column {values.quoted(name)}; did you mean {like + at + kind!r}?"
-                " If not, give it a name less like that one"
+                f" If not, give --columns {like + at + kind}= to leave it unread"
             )
 
 
@@ -200,7 +217,7 @@ def write_native(rows: Iterable[TraceRow], file: TextIO) -> None:
     if kinds and any(job.duration_s is None and not job.durations_s for job in jobs):
         raise ValueError("one file cannot hold both per-kind durations and jobs timed by steps")
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerow([*cells, *(_PER_KIND + kind for kind in kinds)])
+    writer.writerow([*cells, *(PER_KIND + kind for kind in kinds)])
     for job in jobs:
         # An empty cell would forbid the kind, so the general duration stands in where it applies.
         per_kind = (

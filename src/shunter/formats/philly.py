@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from shunter.formats.cluster_builder import ClusterBuilder
-from shunter.formats.instants import InstantParser
 from shunter.formats.table import Column, Table, number_column
 from shunter.formats.values import parse_count, parse_duration
 from shunter.model.trace import TraceRow
@@ -14,7 +13,7 @@ REQUIRED_FOR_NODES = ("machineId", "number of GPUs")
 
 def read_rows(table: Table) -> Iterator[tuple[int, TraceRow]]:
     columns = (
-        number_column("timestamp", InstantParser().parse),
+        number_column("timestamp", table.instant_parser().parse),
         number_column("duration", parse_duration),
         number_column("num_gpus", parse_count),
         Column("cluster", default=""),

@@ -6,8 +6,9 @@ from pathlib import Path
 from shunter.formats import aicb, pollux
 from shunter.formats.references.cells import stem
 from shunter.formats.references.database import is_database
-from shunter.formats.references.tables import files_at, is_json, read_references
-from shunter.formats.speed_tables import read_speed_tables
+from shunter.formats.references.tables import files_at, read_references
+from shunter.formats.speed_tables import is_json, read_speed_tables
+from shunter.formats.text_file import read_text
 from shunter.model.references import References
 from shunter.model.speeds import Setup, SpeedTable, TrafficProfile
 
@@ -39,5 +40,6 @@ def _traffic_in(file: Path) -> TrafficProfile | None:
 
 
 def _holds_json(path: Path) -> bool:
-    files = path.iterdir() if path.is_dir() else [path]
-    return any(file.name.endswith((".json", ".json.gz")) for file in files)
+    if path.is_dir():
+        return any(map(is_json, path.iterdir()))
+    return is_json(path) or (not is_database(path) and read_text(path).lstrip().startswith("{"))

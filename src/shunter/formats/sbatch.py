@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from shunter.formats import request_values as request
 from shunter.formats.request_values import Fields
+from shunter.formats.spelling import likely
 from shunter.formats.values import parse_count, parse_memory_mib, parse_positive_count, quoted
 from shunter.model.errors import InputError
 
@@ -84,6 +85,8 @@ _FLAGS: dict[str, Fields] = {
     "requeue": {"preemptible": True},
     "no-requeue": {"preemptible": False},
 }
+_LOOK_ALIKES = re.compile(r"(?:ntasks|gpus|cores|threads)-per-(?:core|socket|gpu)|tres-per-task")
+"""sbatch's own options, which are no misspellings of those above."""
 
 
 def read_script(path: Path) -> Script:
@@ -97,19 +100,27 @@ def read_script(path: Path) -> Script:
         raise InputError("the lines end as on Windows, which a shell misreads", path, 1)
     fields: Fields = {}
     warnings = []
-    for number, words in _directives(lines, path):
+    directives = [
+        (n, None if words is None else list(_options(words)))
+        for n, words in _directives(lines, path)
+    ]
+    arrays = [each for _, options in directives for each in options or () if each[0] == "array"]
+    for number, options in directives:
         place = f"{path}, line {number}"
-        if words is None:
+        if options is None:
             warnings.append(f"{place}: ignored; #SBATCH must start a line, above the first command")
             continue
-        for name, value, written in _options(words):
+        for option in options:
+            name, value, written = option
+            if name == "array" and option is not arrays[-1]:
+                continue  # The last one holds, and each may take long to expand.
             try:
                 found = _fields_of(name, value)
             except ValueError as error:
                 raise InputError(f"--{name}: {error}", path, number) from None
             fields |= found
             if not found:
-                warnings.append(f"{place}: ignored {quoted(written)}")
+                warnings.append(f"{place}: ignored {quoted(written)}{_hint(name)}")
             elif name == "gres" and not all(map(_gres, value.split(","))):
                 warnings.append(f"{place}: ignored all but the GPUs of {quoted(written)}")
     if (
@@ -120,6 +131,11 @@ def read_script(path: Path) -> Script:
     if fields and (used := sorted(set(re.findall(r"\$\{?(SLURM_\w+)", text)))):
         warnings.append(f"{path}: Slurm's variables are not set: {', '.join(used[:8])}")
     return Script(_totals(fields), warnings, interpreter)
+
+
+def _hint(name: str) -> str:
+    is_known = name in _OPTIONS or _LOOK_ALIKES.fullmatch(name)
+    return "" if is_known else likely(name, [*_OPTIONS, *_FLAGS])
 
 
 def _fields_of(name: str, value: str) -> Fields:

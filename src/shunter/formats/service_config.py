@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
-from shunter.formats.jobs_fields import Section, Text, scalar
+from shunter.formats.jobs_fields import Section, Text, one_of, scalar
 from shunter.formats.users import uid_of
 from shunter.formats.values import parse_duration, parse_number, parse_truth, quoted
 from shunter.formats.yaml_file import PartError, read_yaml, source_of
@@ -59,10 +59,10 @@ class ServiceConfig(Section):
     alpha: Annotated[float, scalar(parse_number), Field(le=1)] = Settings().alpha
     teams: File | None = None
     min_run: Annotated[float, scalar(parse_duration)] | None = None
-    objective: Annotated[Objective, scalar(Objective)] = Settings().objective
+    objective: Annotated[Objective, one_of(Objective)] = Settings().objective
     fairness: Annotated[float, scalar(parse_number), Field(le=1)] = Settings().fairness
     restart_cost: Annotated[float, scalar(parse_duration)] = Settings().restart_cost_s
-    routing: Annotated[Routing, scalar(Routing)] = Routing.AUTO
+    routing: Annotated[Routing, one_of(Routing)] = Routing.AUTO
     interleave: Truth | None = None
     resize: Truth = True
     packing: Truth = True

@@ -3,15 +3,18 @@
 import json
 import re
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 from shunter.formats.gavel import split_job_type
+from shunter.formats.json_file import parse_json
 from shunter.formats.limits import MAX_JSON_BYTES, MAX_NUMBER
-from shunter.formats.text_file import read_bytes
+from shunter.formats.text_file import read_text
 from shunter.formats.values import quoted
 from shunter.model.errors import InputError
 from shunter.model.speeds import Setup, SpeedTable
+
+JSON_ENDINGS = (".json", ".json.gz")
 
 _JOB = re.compile(r"\(u?'(.+)', *([1-9]\d{0,8})\)")
 _SPREAD = "_unconsolidated"
@@ -30,31 +33,30 @@ def read_speed_tables(paths: Sequence[Path]) -> SpeedTable:
     return table
 
 
+def is_json(file: Path) -> bool:
+    return file.name.lower().endswith(JSON_ENDINGS)
+
+
 def _files_at(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    if files := sorted([*path.glob("*.json"), *path.glob("*.json.gz")]):
+    if files := sorted(filter(is_json, path.iterdir())):
         return files
     raise InputError("the folder holds no speed table (*.json or *.json.gz)", path)
 
 
 def _read_json(path: Path) -> object:
-    try:
-        return json.loads(read_bytes(path, MAX_JSON_BYTES), object_pairs_hook=_without_repeats)
-    except json.JSONDecodeError as error:
-        cause = f"a speed table must be Gavel's JSON, and this is not valid JSON: {error.msg}"
-        raise InputError(cause, path, error.lineno) from None
-    except UnicodeDecodeError:
-        raise InputError("this is not JSON text in UTF-8", path) from None
-    except RecursionError:
-        raise InputError("the JSON is nested too deeply", path) from None
+    advice = "a speed table must be Gavel's JSON"
+    return parse_json(
+        read_text(path, MAX_JSON_BYTES), path, advice, partial(_without_repeats, path)
+    )
 
 
-def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+def _without_repeats(path: Path, pairs: list[tuple[str, object]]) -> dict[str, object]:
     entries: dict[str, object] = {}
     for key, value in pairs:
         if key in entries:
-            raise ValueError(f"the key {quoted(key)} is given twice")
+            raise InputError(f"the key {quoted(key)} is given twice", path)
         entries[key] = value
     return entries
 

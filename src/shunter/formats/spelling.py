@@ -14,6 +14,12 @@ def closest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
     return matches[0] if matches else None
 
 
+def likely(word: str, known: Iterable[str]) -> str:
+    """The end of a warning about a name that may just as well be another program's."""
+    match = closest(word, known, cutoff=0.8)
+    return f"; did you mean {match!r}?" if match else ""
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the likely one, or else all of them."""
     names = list(known)

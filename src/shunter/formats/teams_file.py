@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, PrivateAttr, model_validator
 
 from shunter.formats.limits import MAX_NAME_CHARACTERS
 from shunter.formats.spelling import suggestion
-from shunter.formats.values import parse_count, parse_number, quoted
+from shunter.formats.values import parse_count, parse_number, plain_name, quoted
 from shunter.formats.yaml_file import Location, PartError, parsed_by, read_yaml
 from shunter.model.cluster import Cluster
 from shunter.model.teams import ALL_KINDS, Team, Teams
@@ -34,7 +34,7 @@ def _weight(text: str) -> float:
 
 
 def _name(text: str) -> str:
-    if 0 < len(name := text.strip()) <= MAX_NAME_CHARACTERS and not _CONTROL.search(name):
+    if 0 < len(name := plain_name(text)) <= MAX_NAME_CHARACTERS and not _CONTROL.search(name):
         return name
     raise ValueError(f"must be 1 to {MAX_NAME_CHARACTERS} characters, on one line")
 
@@ -128,7 +128,7 @@ def _words(count: int, kind: str) -> str:
 def read_teams(path: Path, cluster: Cluster) -> Teams:
     class TeamsFile(BaseModel, extra="forbid"):
         teams: list[_Entry]
-        users: dict[str, _Name] | None = None
+        users: dict[Annotated[str, parsed_by(plain_name)], _Name] | None = None
         _top: tuple[Team, ...] = PrivateAttr()
 
         @model_validator(mode="after")

@@ -1,4 +1,4 @@
-"""A path's bytes, text and lines, gzipped or not, within the limits."""
+"""A path's text and lines, gzipped or not, within the limits."""
 
 import gzip
 import re
@@ -11,7 +11,8 @@ from shunter.model.errors import InputError
 
 _CHUNK_BYTES = 2**20
 _GZIP_MAGIC = b"\x1f\x8b"
-_BLANKS_AND_BYTE_ORDER_MARKS = b" \t\r\n\xef\xbb\xbf\xff\xfe"
+_ENCODINGS = ("utf-8", "windows-1252", "latin-1")
+"""The first that fits is taken. Statistical detectors misread short UTF-8 files."""
 _LINE = re.compile(r".*\n|.+")
 
 
@@ -40,38 +41,21 @@ def within_limit(chunks: Iterable[bytes], source: object, limit: int) -> Iterato
         yield chunk
 
 
-def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
-    return _joined(read_chunks(path), path, limit)
-
-
-def _joined(chunks: Iterable[bytes], path: Path, limit: int) -> bytes:
-    data = b"".join(within_limit(chunks, path, limit))
-    if not data.lstrip(_BLANKS_AND_BYTE_ORDER_MARKS):
-        raise InputError("the file is empty", path)
-    return data
-
-
 def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
     return text_of(read_chunks(path), path, limit)
 
 
 def text_of(chunks: Iterable[bytes], path: Path, limit: int = MAX_FILE_BYTES) -> str:
     """The file's text, with every line ending as a line feed."""
-    text = _decoded(_joined(chunks, path, limit))
+    from bs4.dammit import UnicodeDammit  # Slow to import, and not every command reads a file.
+
+    data = b"".join(within_limit(chunks, path, limit))
+    text = UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup
     if text is None or "\0" in text:
         raise InputError("this is not a text file; save it as CSV or plain text in UTF-8", path)
+    if not text or text.isspace():
+        raise InputError("the file is empty", path)
     return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _decoded(data: bytes) -> str | None:
-    if data.isascii():
-        # Most files are, and importing the decoder takes longer than reading them.
-        return data.decode()
-    from bs4.dammit import UnicodeDammit
-
-    # This takes the first encoding that fits. Statistical detectors misread short UTF-8 files.
-    encodings = ["utf-8", "windows-1252", "latin-1"]
-    return UnicodeDammit(data, user_encodings=encodings).unicode_markup
 
 
 def read_rows_text(path: Path) -> str:

@@ -1,15 +1,16 @@
 """Reading a trace in any of the known formats."""
 
 import gc
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
 
 from shunter.formats import aaic, alibaba, gavel, muri, native, philly, pollux, swf
-from shunter.formats.headers import find_header, incomplete_header
+from shunter.formats.headers import OWN_COLUMNS_ADVICE, find_header, incomplete_header
 from shunter.formats.instants import are_spreadsheet_days
 from shunter.formats.limits import MAX_LINES_ABOVE_HEADER
+from shunter.formats.notation import INSTANT_UNITS, Notation
 from shunter.formats.slurm.sacct.history import read_history
 from shunter.formats.slurm.sacct.records import is_sacct, opening_text
 from shunter.formats.spelling import suggestion
@@ -37,32 +38,48 @@ _Rows = Iterable[tuple[int, TraceRow | SkippedRow]]
 """Each with its line."""
 
 
-def read_trace(path: Path, format: str | None = None) -> Trace:
-    """Read the whole trace. Without `format`, its header or content says which it is."""
+def read_trace(
+    path: Path,
+    format: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    notation: Notation = frozenset(),
+) -> Trace:
+    """Read the whole trace. Without `format`, its header or content says which it is.
+
+    `columns` gives the file's own names for native columns.
+    """
+    if columns and format not in (None, "native"):
+        raise InputError("--columns maps a file to the native format; leave out --format")
     if format is not None and format not in FORMATS:
         raise InputError(f"unknown trace format {quoted(format)}; {suggestion(format, FORMATS)}")
     with _garbage_collector_paused():
-        trace = _read(path, format)
+        trace = _read(path, "native" if columns else format, columns or {}, notation)
     if not trace.rows and not trace.skipped:
         raise InputError("the trace has no jobs", path)
-    if are_spreadsheet_days([row.submit_s for row in trace.rows]):
+    if notation.isdisjoint(INSTANT_UNITS) and are_spreadsheet_days(
+        [row.submit_s for row in trace.rows]
+    ):
         raise InputError(
             "the submit times look like a spreadsheet's day numbers; save them as"
-            " YYYY-MM-DD HH:MM:SS or, if they are seconds, count them from the first job",
+            f" YYYY-MM-DD HH:MM:SS, or give --notation {' or '.join(INSTANT_UNITS)}",
             path,
         )
     return trace
 
 
-def _read(path: Path, format: str | None) -> Trace:
+def _read(path: Path, format: str | None, columns: Mapping[str, str], notation: Notation) -> Trace:
     rest = read_chunks(path)
     head = next(rest, b"")
     chunks = chain([head], rest)
     if format == "sacct" or (format is None and _is_sacct(head)):
-        return read_history(chunks, path)
+        return read_history(chunks, path, notation)
     text = text_of(chunks, path)
     check_rows(text, path)
-    format, rows = _open(text, path, format)
+    rows: _Rows
+    if columns:
+        format, rows = "native", native.read_rows(_mapped_table(text, path, columns, notation))
+    else:
+        format, rows = _open(text, path, format, notation)
     trace = Trace(str(path), format, [], [], nodes_are_advice=format == "aaic")
     _collect(rows, trace)
     return trace
@@ -98,21 +115,32 @@ def _garbage_collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _open(text: str, path: Path, format: str | None) -> tuple[str, _Rows]:
+def _mapped_table(text: str, path: Path, columns: Mapping[str, str], notation: Notation) -> Table:
+    own_names = filter(None, ({name: name for name in native.REQUIRED} | dict(columns)).values())
+    layouts = {"native": list(dict.fromkeys(own_names))}
+    if header := find_header(text, layouts):
+        return Table(text, path, header[1], notation, columns)
+    raise incomplete_header(text, path, layouts, least_share=0) or InputError(
+        f"no header names the columns of --columns: {', '.join(layouts['native'])}", path
+    )
+
+
+def _open(text: str, path: Path, format: str | None, notation: Notation) -> tuple[str, _Rows]:
     layouts = {name: required for name, (required, _) in _TABLES.items() if format in (None, name)}
     if header := find_header(text, layouts):
         name, line = header
-        return name, _TABLES[name][1](Table(text, path, line))
+        return name, _TABLES[name][1](Table(text, path, line, notation))
     first_lines = list(islice(lines_of(text), MAX_LINES_ABOVE_HEADER + 1))
     for name, (is_record, read_rows) in _HEADERLESS.items():
         if format == name or (format is None and any(map(is_record, first_lines))):
             return name, read_rows(text, path)
-    if error := incomplete_header(text, path, layouts):
+    advice = f" ({OWN_COLUMNS_ADVICE})" if "native" in layouts else ""
+    if error := incomplete_header(text, path, layouts, advice):
         raise error
     if format:
-        raise InputError(f"no header names the columns {', '.join(layouts[format])}", path)
+        raise InputError(f"no header names the columns {', '.join(layouts[format])}{advice}", path)
     raise InputError(
         f"not a trace in a known format ({', '.join(FORMATS)});"
-        " a native trace has the header id,submit,duration,gpus",
+        f" a native trace has the header id,submit,duration,gpus{advice}",
         path,
     )

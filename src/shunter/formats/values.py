@@ -2,8 +2,10 @@
 
 import math
 import re
+import unicodedata
 
 from shunter.formats.limits import MAX_NODES, MAX_NUMBER, MAX_SECONDS
+from shunter.formats.notation import SHORT_CLOCKS, AmbiguousError
 from shunter.model.errors import quoted as quoted
 
 _SECONDS_IN = {
@@ -28,6 +30,11 @@ _MEMORY = re.compile(rf"{_AMOUNT}\s*([kmgt])i?b?")
 def number_text(value: float | None) -> str:
     """Exact, without a needless `.0`. Empty for None and infinity."""
     return "" if value is None or value == math.inf else str(value).removesuffix(".0")
+
+
+def plain_name(text: str) -> str:
+    """The same whether accents are stored with their letters or apart, as on macOS."""
+    return unicodedata.normalize("NFC", text.strip())
 
 
 def parse_number(text: str) -> float:
@@ -64,7 +71,7 @@ def parse_cpu_milli(text: str) -> int:
 
 def parse_integer(text: str) -> int:
     """A whole number of either sign."""
-    return -parse_count(text[1:]) if text.startswith("-") else parse_count(text)
+    return -parse_count(text[1:]) if text.startswith(("-", "\u2212")) else parse_count(text)
 
 
 def parse_truth(text: str) -> bool:
@@ -120,8 +127,9 @@ def _spelled_duration(text: str) -> float:
         terms = _TERM.findall(lower)
         if all(unit in _SECONDS_IN for _, unit in terms):
             return sum(float(amount) * _SECONDS_IN[unit] for amount, unit in terms)
-    if re.fullmatch(r"\d+:\d\d", text):
-        raise ValueError(f"{quoted(text)} could be hours or minutes; write HH:MM:SS")
+    if re.fullmatch(r"\d+:[0-5]\d", text):
+        cause = f"{quoted(text)} could be hours or minutes; write HH:MM:SS"
+        raise AmbiguousError(cause, SHORT_CLOCKS)
     if re.match(r"-\d", text):
         raise ValueError(f"{quoted(text)} is negative")
     raise ValueError(

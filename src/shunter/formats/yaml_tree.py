@@ -16,6 +16,11 @@ from shunter.model.errors import InputError
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _MERGE_KEY = "<<"
+_SLIPS = {
+    "\t": "indent with spaces, not tabs",
+    "\xa0": "a no-break space, as web pages have, stands where a plain one must",
+    "```": "remove the ``` lines around the text",
+}
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
@@ -32,8 +37,9 @@ def parse_tree(text: str, source: Path) -> Tree:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         cause = f"not valid YAML: {error.problem}"
-        if line and "\t" in "".join(text.split("\n")[line - 1 : line]):
-            cause += "; indent with spaces, not tabs"
+        written = "".join(text.split("\n", line)[max(line - 2, 0) : line]) if line else ""
+        if hints := [hint for slip, hint in _SLIPS.items() if slip in written]:
+            cause += f"; {hints[0]}"
         elif error.context and error.context_mark:
             cause += f" {error.context} that starts on line {error.context_mark.line + 1}"
         raise InputError(cause, source, line) from None
@@ -45,6 +51,7 @@ class _Anchored(NamedTuple):
     tree: Tree
     values: int
     characters: int
+    levels: int
 
 
 class _TreeBuilder:
@@ -56,6 +63,7 @@ class _TreeBuilder:
         self._anchors: dict[str, _Anchored] = {}
         self._values = 0
         self._characters = 0
+        self._deepest = 0
 
     def document(self) -> Tree:
         trees = [
@@ -70,11 +78,11 @@ class _TreeBuilder:
 
     def _tree(self, event: yaml.NodeEvent, depth: int) -> Tree:
         line = event.start_mark.line + 1 if event.start_mark else 1
-        if depth > MAX_YAML_DEPTH:
-            raise InputError(f"nesting is above the limit of {MAX_YAML_DEPTH}", self._source, line)
         if isinstance(event, yaml.AliasEvent):
-            return self._alias(event.anchor or "", line)
-        values, characters = self._values, self._characters
+            return self._alias(event.anchor or "", depth, line)
+        values, characters, deepest = self._values, self._characters, self._deepest
+        self._deepest = 0
+        self._reach(depth, line)
         if isinstance(event, yaml.ScalarEvent):
             self._count(1, len(event.value), line)
             is_null = not event.style and event.value in _NULLS
@@ -88,19 +96,21 @@ class _TreeBuilder:
                 tree = Tree([item.value for item in items], line, dict(enumerate(items)))
         if event.anchor:
             self._anchors[event.anchor] = _Anchored(
-                tree, self._values - values, self._characters - characters
+                tree, self._values - values, self._characters - characters, self._deepest - depth
             )
+        self._deepest = max(self._deepest, deepest)
         return tree
 
     def _items(self, depth: int) -> Iterator[Tree]:
         while isinstance(event := next(self._events), yaml.NodeEvent):
             yield self._tree(event, depth)
 
-    def _alias(self, name: str, line: int) -> Tree:
+    def _alias(self, name: str, depth: int, line: int) -> Tree:
         if name not in self._anchors:
             raise InputError(f"the alias *{name} has no anchor before it", self._source, line)
         anchored = self._anchors[name]
         self._count(anchored.values, anchored.characters, line)
+        self._reach(depth + anchored.levels, line)
         return anchored.tree._replace(line=line)
 
     def _mapping(self, items: list[Tree], line: int) -> Tree:
@@ -119,6 +129,11 @@ class _TreeBuilder:
                 for name, child in base.children.items():
                     children.setdefault(name, child)
         return Tree({name: child.value for name, child in children.items()}, line, children)
+
+    def _reach(self, depth: int, line: int) -> None:
+        if depth > MAX_YAML_DEPTH:
+            raise InputError(f"nesting is above the limit of {MAX_YAML_DEPTH}", self._source, line)
+        self._deepest = max(self._deepest, depth)
 
     def _count(self, values: int, characters: int, line: int) -> None:
         self._values += values

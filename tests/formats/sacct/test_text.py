@@ -1,6 +1,8 @@
 """Finding the records and fields of parsable output."""
 
+import csv
 import gzip
+import io
 import os
 import threading
 
@@ -24,6 +26,12 @@ AS_XDMOD = [
 REVERSED = export(*JOBS, columns=EXPORT_FIELDS[::-1])
 
 
+def saved_by_a_spreadsheet(text, quoting):
+    file = io.StringIO()
+    csv.writer(file, quoting=quoting).writerows(line.split("|") for line in text.splitlines())
+    return file.getvalue()
+
+
 @pytest.mark.parametrize(
     "content",
     [
@@ -37,6 +45,12 @@ REVERSED = export(*JOBS, columns=EXPORT_FIELDS[::-1])
         PLAIN.replace("|", ";"),
         PLAIN.replace("|", "| "),
         PLAIN.replace("|", "\t"),
+        PLAIN.replace("|", " | "),
+        PLAIN.replace("|", "|||"),
+        PLAIN.replace("\n", " \n", 1).replace("JobID|", "JobID |"),
+        PLAIN + "|" * 17 + "\n",
+        saved_by_a_spreadsheet(PLAIN, csv.QUOTE_MINIMAL),
+        saved_by_a_spreadsheet(PLAIN + PLAIN, csv.QUOTE_ALL),
         PLAIN.replace("|", "^|^"),
         PLAIN.replace("\n", "\r\n").encode("utf-16"),
         PLAIN.encode().replace(b"train", b"caf\xe9"),
@@ -117,10 +131,10 @@ def test_a_bad_line_is_named_and_the_next_is_kept(line, cause):
     [
         (export({}, columns=list(ORDINARY), header=False), "no header.* 18 .* 26 "),
         ("JobID  JobName  Partition  State\n---- ---\n1 a b FAILED\n", "line 1: .*fixed-width"),
-        (PLAIN.replace("|", ","), "line 1: commas separate"),
+        (PLAIN.replace("|", ","), "line 2: .* commas separate"),
         ("JobID|State|Elapsed\n1|FAILED|1:00\n", "line 1: .*neither Submit nor Eligible"),
         ("JobID|Submit|Start|NCPUS\n", "neither Elapsed nor Start and End"),
-        ('"JobID","Submit","Elapsed"\n', "line 1: the values are in quotes"),
+        ('"JobID","Submit","Elapsed","NCPUS"\n"1","2', "line 2: a quoted value is not closed"),
         ("JobID|Submit|Elapsed\n", "jobs have no size"),
         (export({"Submit": "Ystday"}), "line 2: Submit: .*SLURM_TIME_FORMAT"),
         (export({"JobName": "x" * 100_001}), "line 2: the line is above the limit"),

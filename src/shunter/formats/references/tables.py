@@ -16,12 +16,13 @@ from shunter.formats.references import (
     zeus,
 )
 from shunter.formats.references.merging import merge
+from shunter.formats.speed_tables import JSON_ENDINGS, is_json
 from shunter.formats.table import Table
 from shunter.formats.text_file import read_rows_text
 from shunter.model.errors import InputError
 from shunter.model.references import References
 
-__all__ = ["files_at", "is_json", "merge", "read_references"]
+__all__ = ["files_at", "merge", "read_references"]
 
 _READERS: dict[tuple[str, ...], Callable[[Table], References]] = {
     export.REQUIRED: export.read,
@@ -38,8 +39,7 @@ _VALIDATION = ("grad_sqr", "grad_var")
 _LAYOUTS = {",".join(columns): columns for columns in (*_READERS, _VALIDATION)}
 _PASSED_OVER = {"workload": ("name", "time", "application"), "traffic": aicb.REQUIRED}
 """These hold no speeds, but lie in folders beside tables that do."""
-_JSON = (".json", ".json.gz")
-_TABLES = (".csv", ".csv.gz", ".tsv", ".tsv.gz", *_JSON)
+_TABLES = (".csv", ".csv.gz", ".tsv", ".tsv.gz", *JSON_ENDINGS)
 _FOLDER_DEPTH = 3
 _KNOWN = "Gavel, Pollux, timm, Zeus, ElasticFlow, cpu-vs-gpu or `shunter profiles export`"
 
@@ -52,10 +52,6 @@ def read_references(paths: Sequence[Path]) -> References:
 def files_at(path: Path) -> list[Path]:
     """The file itself, or the tables in a folder."""
     return list(_tables_in(path, _FOLDER_DEPTH)) if path.is_dir() else [path]
-
-
-def is_json(file: Path) -> bool:
-    return file.name.lower().endswith(_JSON)
 
 
 def _read_path(path: Path) -> References:

@@ -1,12 +1,12 @@
 """The output of `scontrol show nodes`, as text or as JSON."""
 
-import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from shunter.backends.slurm.spelling.gres import gpus_by_kind
+from shunter.formats.json_file import parse_json
 from shunter.formats.limits import MAX_NODES
 from shunter.formats.slurm.inventory import Inventory, SlurmNode
 from shunter.formats.values import parse_count
@@ -36,14 +36,12 @@ def parse_text_listing(text: str, source: Path | str) -> Inventory:
 
 
 def parse_json_listing(text: str, source: Path) -> Inventory:
+    document = parse_json(text, source, f"give the output of {_COMMAND}")
     try:
-        nodes = json.loads(text)["nodes"]
         records = [
             (None, {name: _spelt(node[key]) for key, name in _JSON_KEYS.items() if key in node})
-            for node in nodes
+            for node in document["nodes"]
         ]
-    except json.JSONDecodeError as error:
-        raise InputError(f"this is not valid JSON ({error.msg})", source, error.lineno) from None
     except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
         raise InputError(f"this is not the JSON of {_COMMAND}", source) from None
     return _inventory(records, source)

@@ -8,6 +8,7 @@ from shunter.backends.slurm.spelling.gres import gpus_by_kind
 from shunter.formats.limits import MAX_DEVICES, MAX_NODES
 from shunter.formats.slurm.conf_lines import ConfReader, Line
 from shunter.formats.slurm.inventory import Inventory, SlurmNode, some_nodes
+from shunter.formats.spelling import likely
 from shunter.formats.values import parse_count
 from shunter.model.errors import InputError, quoted
 
@@ -55,6 +56,8 @@ class _Conf:
         elif _SIZES & line.values.keys():
             cause = "this describes nodes, but does not start with NodeName"
             raise InputError(cause, line.source, line.number)
+        elif "nodes" in line.values and (hint := likely(line.key, ["partitionname", "nodeset"])):
+            raise InputError(f"unknown key {quoted(line.key)}{hint}", line.source, line.number)
         else:
             self.settings |= line.values
 
@@ -96,7 +99,8 @@ class _Conf:
         with line.reading() as written:
             own = {_SYNONYMS.get(key, key): value for key, value in written.items()}
             for key in sorted(own.keys() - _NODE_KEYS):
-                self._reader.notes.append(f"{line.place}: the key {quoted(key)} is not known")
+                cause = f"the key {quoted(key)} is not known{likely(key, sorted(_NODE_KEYS))}"
+                self._reader.notes.append(f"{line.place}: {cause}")
                 del own[key]
             values = self._node_defaults | own
             # A default's lists are read again for each line that inherits them.

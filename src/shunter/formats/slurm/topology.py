@@ -4,14 +4,17 @@ import os
 from collections.abc import Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from shunter.backends.slurm.spelling.switches import Switch, switch_of
 from shunter.formats.limits import MAX_YAML_BYTES
 from shunter.formats.slurm.conf_lines import ConfReader, Line
 from shunter.formats.text_file import read_text
-from shunter.formats.yaml_tree import Tree, parse_tree
 from shunter.model.errors import InputError, quoted
 from shunter.model.host_lists import joined_host_lists
+
+if TYPE_CHECKING:
+    from shunter.formats.yaml_tree import Tree
 
 _LISTS = {"tree": "switches", "block": "blocks"}
 _CONF_KEYS = {"switch": "switchname", "block": "blockname", "children": "switches"}
@@ -56,6 +59,8 @@ def _blame(line: Line, cause: str) -> InputError:
 
 def _yaml_lines(path: Path, reader: ConfReader) -> Iterator[Line]:
     """The switches of one topology, as topology.conf would spell them."""
+    from shunter.formats.yaml_tree import parse_tree  # Only this path pays for importing YAML.
+
     topologies = _mappings(parse_tree(read_text(path, MAX_YAML_BYTES), path), path)
     wired = [(each, kind) for each in topologies for kind in _LISTS if _child(each, kind).value]
     if not wired:
@@ -75,11 +80,11 @@ def _yaml_lines(path: Path, reader: ConfReader) -> Iterator[Line]:
         yield Line(path, entry.line, values, "")
 
 
-def _child(tree: Tree, key: str) -> Tree:
-    return tree.children.get(key) or Tree(None, tree.line, {})
+def _child(tree: "Tree", key: str) -> "Tree":
+    return tree.children.get(key) or tree._replace(value=None, children={})
 
 
-def _mappings(tree: Tree, path: Path) -> list[Tree]:
+def _mappings(tree: "Tree", path: Path) -> list["Tree"]:
     items = list(tree.children.values())
     if not isinstance(tree.value, list) or not all(
         isinstance(item.value, dict) and item.value for item in items

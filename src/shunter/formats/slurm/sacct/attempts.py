@@ -1,12 +1,14 @@
 """One record as one attempt at a job: a row to replay, or why it has none."""
 
 from enum import IntFlag, auto
+from functools import lru_cache
 from sys import intern
 from typing import NamedTuple
 
 from shunter.formats.slurm.sacct.fields import Cells
 from shunter.formats.slurm.sacct.resources import read_resources
 from shunter.formats.slurm.sacct.times import Clock, elapsed_seconds, limit_seconds
+from shunter.formats.values import plain_name
 from shunter.model.trace import SkippedRow, TraceRow
 
 
@@ -32,6 +34,7 @@ _STATE_MARKS = {
 }
 _ELIGIBLE_LATER, _SHARES_A_GPU = Mark.ELIGIBLE_LATER.value, Mark.SHARES_A_GPU.value
 """Plain numbers, as arithmetic on flags is slow."""
+_owner = lru_cache(maxsize=2**15)(plain_name)
 _NO_NODES = "None assigned"
 _WHY_NOT_STARTED = {
     "PENDING": "still waiting when the log was exported",
@@ -59,9 +62,9 @@ def read_attempt(id: str, cells: Cells, clock: Clock) -> Attempt:
     )
     if lacks_a_run or state == "PENDING":
         cause = _WHY_NOT_STARTED.get(state, "never started")
-        return Attempt(SkippedRow(id, cause, intern(user), arrival_s), submitted_s)
+        return Attempt(SkippedRow(id, cause, _owner(user), arrival_s), submitted_s)
     if duration_s is None:
-        return Attempt(SkippedRow(id, "unknown run time", intern(user), arrival_s), submitted_s)
+        return Attempt(SkippedRow(id, "unknown run time", _owner(user), arrival_s), submitted_s)
     if start_s and submitted_s <= start_s < arrival_s:
         arrival_s = start_s  # A requeue can move Eligible past the start of the run that it ends.
     held = read_resources(*cells[14:21])
@@ -70,8 +73,8 @@ def read_attempt(id: str, cells: Cells, clock: Clock) -> Attempt:
         arrival_s,
         held.gpus,
         duration_s,
-        user=intern(user),
-        team=intern(account),
+        user=_owner(user),
+        team=_owner(account),
         kinds=held.asked_kinds,
         nodes=held.nodes,
         cpu_milli=held.cpu_milli,

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from shunter.formats.limits import MAX_ROWS, MAX_UNEXPANDED_TASKS
+from shunter.formats.notation import Notation
 from shunter.formats.slurm.sacct.attempts import Attempt, read_attempt
 from shunter.formats.slurm.sacct.fields import Cells, RestOfName, Unreadable
 from shunter.formats.slurm.sacct.gangs import as_one_gang, gang_id
@@ -20,9 +21,9 @@ UNREADABLE = "the line could not be read"
 _UNREADABLE_BEFORE_GIVING_UP = 1000
 
 
-def read_history(chunks: Iterable[bytes], source: Path) -> Trace:
+def read_history(chunks: Iterable[bytes], source: Path, notation: Notation = frozenset()) -> Trace:
     """Any user can garble a line with a job's name, so one bad line is named and not fatal."""
-    history = _History(source)
+    history = _History(source, Clock(notation))
     for line, record in read_records(chunks, source):
         if isinstance(record, RestOfName):
             history.tally.rests_of_names.add(line)
@@ -37,10 +38,10 @@ def read_history(chunks: Iterable[bytes], source: Path) -> Trace:
 
 
 class _History:
-    def __init__(self, source: Path) -> None:
+    def __init__(self, source: Path, clock: Clock) -> None:
         self.tally = Tally()
         self._source = source
-        self._clock = Clock()
+        self._clock = clock
         self._tasks_left = MAX_UNEXPANDED_TASKS
         self._unreadable: list[SkippedRow] = []
         self._first_fault: InputError | None = None

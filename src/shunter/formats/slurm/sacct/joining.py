@@ -25,6 +25,8 @@ class Joiner:
         layout = self._layout
         cells = line.split(layout.separator)
         if len(cells) == layout.width and not self._loose:
+            if not any(cells):
+                return ()  # A spreadsheet's empty row.
             done, self._latest = self._latest, ((number, layout.fields(cells)),)
             self._latest_text = line
             return done

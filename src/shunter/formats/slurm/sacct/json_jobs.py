@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from shunter.formats.json_file import check_values
 from shunter.formats.limits import MAX_SACCT_JOB_CHARACTERS
 from shunter.formats.slurm.sacct.fields import Cells, Record, Unreadable
 from shunter.formats.values import quoted
@@ -112,6 +113,7 @@ class _Stream:
             self.line()
             self._text = "".join((self._text[self._at :], *more))
             self._at = self._counted_to = 0
+            check_values(self._text, self._source, self._line)
         return bool(size)
 
     def _error(self, cause: str) -> InputError:

@@ -1,20 +1,29 @@
 """Which cell of a parsable record is which field, even where free text holds separators."""
 
+import csv
 import re
+import string
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from operator import itemgetter
 
+from shunter.formats.headers import SNIFFED_CHARACTERS
 from shunter.formats.slurm.sacct.fields import FIELDS, FREE_TEXT, Cells, Unreadable, shape_of
 
-_ID_COLUMN = re.compile(r"(?:^|(\W{1,8}))jobid(?:raw)?(?:(\W{1,8})|$)", re.IGNORECASE)
-_COLUMN = re.compile(r"[a-z]\w*|")
+_ID_COLUMN = re.compile(r"\bjobid(?:raw)?\b", re.IGNORECASE)
+_SEPARATORS = "\t" + re.sub("[\"'_]", "", string.punctuation)
+_COLUMN = re.compile(r"[a-z]\w*|\W*")
+"""The middle of a delimiter such as `^|^` is a column that nothing reads."""
 _AMBIGUOUS = Unreadable("its free text holds separators, so that it can be read in two ways")
 
 
 class Layout:
-    def __init__(self, columns: Iterable[str], separator: str = "|") -> None:
-        self.columns = [column.strip().lower() for column in columns]
+    def __init__(
+        self, columns: Iterable[str], separator: str = "|", is_quoted: bool = False
+    ) -> None:
+        written = list(columns)
+        self.columns = [column.strip(' "').lower() for column in written]
+        self._is_padded = any(" " in column for column in written)
         self.separator = separator
         self.width = len(self.columns)
         self._places = [self._place(name, *field.stand_ins) for name, field in FIELDS.items()]
@@ -23,6 +32,9 @@ class Layout:
         free = [at for at, column in enumerate(self.columns) if column in FREE_TEXT]
         self._runs = [range(a + 1, b) for a, b in pairwise((-1, *free, self.width))]
         """The columns before, between and after those of free text."""
+        holds_commas = any(map(self.has, ("ReqTRES", "AllocTRES", "NodeList")))
+        self.is_csv = is_quoted or (separator == "," and holds_commas)
+        """Whether a spreadsheet saved it again, as sacct itself quotes nothing."""
 
     def _place(self, *names: str) -> int:
         """An absent field is read from an empty cell past the end of each record."""
@@ -39,6 +51,8 @@ class Layout:
 
     def fields(self, cells: list[str]) -> Cells:
         """Of a record that has exactly one cell a column."""
+        if self._is_padded:
+            cells = [cell.strip() for cell in cells]
         cells.append("")
         return self._pick(cells)  # type: ignore[no-any-return]
 
@@ -91,11 +105,13 @@ class Layout:
 
 def header_layout(line: str) -> Layout | None:
     """If the line is a header. It also shows what `--delimiter` was."""
-    if not (match := _ID_COLUMN.search(line)) or not (separator := match[2] or match[1]):
+    if not _ID_COLUMN.search(line):
         return None
-    separator = separator if separator.strip(" ") else " "
-    columns = line.split() if separator == " " else line.strip('"').split(separator)
-    if not all(_COLUMN.fullmatch(column.strip().lower()) for column in columns):
+    try:
+        separator = csv.Sniffer().sniff(line[:SNIFFED_CHARACTERS], _SEPARATORS).delimiter
+    except csv.Error:
+        separator = " "  # There is none: these are fixed-width columns, which are refused.
+    layout = Layout(line.split(separator), separator, is_quoted='"' in line)
+    if not all(map(_COLUMN.fullmatch, layout.columns)):
         return None
-    layout = Layout(columns, separator)
     return layout if sum(map(layout.has, FIELDS)) >= 3 else None

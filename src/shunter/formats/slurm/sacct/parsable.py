@@ -1,8 +1,10 @@
 """The records of `sacct -P` and `sacct -p`."""
 
+import csv
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
+from shunter.formats.headers import OWN_COLUMNS_ADVICE
 from shunter.formats.limits import MAX_LINE_CHARACTERS, MAX_LINES_ABOVE_HEADER, MAX_SACCT_LINES
 from shunter.formats.slurm.sacct.fields import (
     EXPORT_FIELDS,
@@ -40,9 +42,13 @@ def read_records(pieces: Iterable[str], source: object) -> Iterator[Record]:
         )
     layout, header_line = found
     _check(layout, source, header_line)
+    rest = chain(first_lines[header_line:], lines)
+    if layout.is_csv:
+        yield from _csv_records(rest, layout, source, header_line)
+        return
     joiner = Joiner(layout)
     header = first_lines[header_line - 1] if header_line else None
-    for number, line in enumerate(chain(first_lines[header_line:], lines), header_line + 1):
+    for number, line in enumerate(rest, header_line + 1):
         if (line == header or "JobID" in line) and (another := header_layout(line)):
             # Exports were joined end to end.
             yield from joiner.finish()
@@ -53,13 +59,28 @@ def read_records(pieces: Iterable[str], source: object) -> Iterator[Record]:
     yield from joiner.finish()
 
 
+def _csv_records(
+    lines: Iterable[str], layout: Layout, source: object, header_line: int
+) -> Iterator[Record]:
+    reader = csv.reader(lines, delimiter=layout.separator, skipinitialspace=True, strict=True)
+    try:
+        for cells in reader:
+            line = header_line + reader.line_num
+            if not any(cells) or [cell.strip().lower() for cell in cells] == layout.columns:
+                continue
+            if len(cells) != layout.width:
+                cause = f"the row has {len(cells)} cells, not {layout.width}, as where commas"
+                cause += f" separate the columns but also stand inside their values; {_EXPORT}"
+                raise InputError(cause, source, line)
+            yield line, layout.fields(cells)
+    except csv.Error as error:
+        cause = f"a quoted value is not closed properly ({error})"
+        raise InputError(cause, source, header_line + reader.line_num) from None
+
+
 def _check(layout: Layout, source: object, line: int) -> None:
     if layout.separator == " ":
         cause = "these are sacct's fixed-width columns, which cut values short"
-    elif '"' in layout.separator:
-        cause = "the values are in quotes, which sacct does not write"
-    elif "," in layout.separator and any(map(layout.has, ("ReqTRES", "AllocTRES", "NodeList"))):
-        cause = "commas separate these columns, but also stand inside their values"
     elif not (layout.has("Submit") or layout.has("Eligible")):
         cause = "the header has neither Submit nor Eligible"
     elif not (layout.has("Elapsed") or (layout.has("Start") and layout.has("End"))):
@@ -68,7 +89,7 @@ def _check(layout: Layout, source: object, line: int) -> None:
         cause = "the header has none of AllocTRES, ReqTRES and NCPUS, so jobs have no size"
     else:
         return
-    raise InputError(f"{cause}; {_EXPORT}", source, line)
+    raise InputError(f"{cause}; {_EXPORT} ({OWN_COLUMNS_ADVICE})", source, line)
 
 
 def _lines(pieces: Iterable[str], source: object) -> Iterator[str]:

@@ -2,16 +2,24 @@
 
 import codecs
 import io
+import json
 import re
+import zlib
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from shunter.formats.limits import MAX_LINE_CHARACTERS, MAX_LINES_ABOVE_HEADER, MAX_SACCT_BYTES
+from shunter.formats.limits import (
+    MAX_LINE_CHARACTERS,
+    MAX_LINES_ABOVE_HEADER,
+    MAX_SACCT_BYTES,
+    MAX_SACCT_COMPRESSION,
+)
 from shunter.formats.slurm.sacct import json_jobs, parsable
 from shunter.formats.slurm.sacct.fields import Record
 from shunter.formats.text_file import within_limit
 from shunter.model.errors import InputError
 
+_SAMPLE_BYTES, _BYTES_TAKEN_ON_TRUST = 2**16, 2**19
 _JSON = re.compile(r'\s*\{\s*"')
 _JSON_OF_SLURM = re.compile(r'"(jobs|meta)"\s*:')
 _SOME_EXPORT = re.compile(r"\d[\w+.\[\],%-]*\|.*\|(\d{4}-\d\d-\d\dT[\d:]{8}|\d{10})\|")
@@ -30,7 +38,7 @@ def is_sacct(text: str) -> bool:
 
 
 def read_records(chunks: Iterable[bytes], source: object) -> Iterator[Record]:
-    pieces = _decoded(within_limit(chunks, source, MAX_SACCT_BYTES))
+    pieces = _decoded(_unless_a_bomb(within_limit(chunks, source, MAX_SACCT_BYTES), source))
     head = next((piece for piece in pieces if piece), "")
     if not head:
         raise InputError("the file is empty", source)
@@ -38,12 +46,25 @@ def read_records(chunks: Iterable[bytes], source: object) -> Iterator[Record]:
     return read(chain([head], pieces), source)
 
 
+def _unless_a_bomb(chunks: Iterable[bytes], source: object) -> Iterator[bytes]:
+    """Reading as far as the limit on size would take minutes."""
+    for chunk in chunks:
+        if len(chunk) > _BYTES_TAKEN_ON_TRUST:
+            shrunk = zlib.compress(chunk[-_SAMPLE_BYTES:])
+            if len(shrunk) * MAX_SACCT_COMPRESSION < _SAMPLE_BYTES:
+                cause = "the same text repeats over and over, so that its compression is above"
+                raise InputError(f"{cause} the limit of {MAX_SACCT_COMPRESSION} to 1", source)
+        yield chunk
+
+
 def _decoded(chunks: Iterable[bytes]) -> Iterator[str]:
-    """Job names are in whatever encoding each user's shell had, so no byte is an error."""
+    """Job names are in whatever encoding each user's shell had, so no byte is an error.
+
+    `text_file` decodes a whole file at once, which an export is too large for.
+    """
     chunks = iter(chunks)
     first = next(chunks, b"")
-    is_wide = first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    characters = codecs.getincrementaldecoder("utf-16" if is_wide else "utf-8-sig")
+    characters = codecs.getincrementaldecoder(json.detect_encoding(first))
     decoder = io.IncrementalNewlineDecoder(characters("backslashreplace"), translate=True)
     yield from map(decoder.decode, chain([first], chunks))
     yield decoder.decode(b"", final=True)

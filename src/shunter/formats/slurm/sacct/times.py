@@ -3,6 +3,7 @@
 from functools import lru_cache
 
 from shunter.formats.instants import InstantParser
+from shunter.formats.notation import DAY_NUMBERS, Notation, with_remedy
 from shunter.formats.values import parse_duration
 
 _NO_INSTANT = frozenset(("", "Unknown", "None", "0", "4294967294", "4294967295"))
@@ -12,20 +13,23 @@ _NO_DURATION = frozenset(("", "invalid", "unlimited", "partition_limit"))
 class Clock:
     """Reads all of a log's instants, which must share a form."""
 
-    def __init__(self) -> None:
-        self._parse = InstantParser().parse
+    def __init__(self, notation: Notation = frozenset()) -> None:
+        self._parse = InstantParser(notation).parse
+        self._counts_seconds = DAY_NUMBERS not in notation
         self._last_text, self._last_s = "", 0.0
 
     def seconds(self, field: str, text: str) -> float | None:
         if text in _NO_INSTANT:
             return None
-        if _is_plain(text) and self._last_text.isdecimal():
+        if _is_plain(text) and self._last_text.isdecimal() and self._counts_seconds:
             return float(text)
         if text != self._last_text:  # Most jobs are eligible, and many start, when submitted.
             try:
                 self._last_s = self._parse(text)
             except ValueError as error:
-                raise ValueError(f"{field}: {error}; try SLURM_TIME_FORMAT=%s") from None
+                raise ValueError(
+                    f"{field}: {with_remedy(error)}; try SLURM_TIME_FORMAT=%s"
+                ) from None
             self._last_text = text
         return self._last_s
 
