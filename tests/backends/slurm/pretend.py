@@ -17,7 +17,7 @@ class PretendSlurm:
     def __init__(self) -> None:
         self.jobs, self.calls, self.writes, self.accounts = {}, [], [], {}
         self.starts_jobs, self.ignored, self.partition_state = True, set(), "up"
-        self.array_rows, self.exits_on_signal = [], True
+        self.array_rows, self.exits_on_signal, self.node_state = [], True, "idle"
         self.writes_left = None
         """When none are, nothing answers, as if the caller had died."""
         self._ids, self._lock = count(1), RLock()
@@ -76,7 +76,8 @@ class PretendSlurm:
         return _table(words[-1], ({"JobID": key} | job for key, job in self.jobs.items()))
 
     def _sinfo(self, *words) -> str:
-        same = {"Partition": "gpu*", "Available": self.partition_state, "StateComplete": "idle"}
+        same = {"Partition": "gpu*", "Available": self.partition_state}
+        same["StateComplete"] = self.node_state
         rows = (
             {"NodeList": node, "Gres": f"gpu:{kind}:4", "Features": kind, "CPUsState": "0/16/0/16"}
             | {"GresUsed": f"gpu:{kind}:{self._used(node)}(IDX:N/A)", **same}

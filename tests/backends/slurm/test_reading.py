@@ -6,6 +6,7 @@ import pytest
 
 from shunter.backends.launch import Launch, User
 from shunter.backends.slurm import changes
+from shunter.backends.slurm.agenda import Agenda
 from shunter.backends.slurm.backend import present_fleet
 from shunter.backends.slurm.comments import Comment, Stage, read_comment
 from shunter.backends.slurm.entries import read_queue
@@ -112,6 +113,17 @@ def test_a_submitted_job_is_its_users_and_its_words_meet_no_parser():
     assert not any(word in call.script or word in call.words for word in words)
     assert call.job_env["SHUNTER_WORD_1"] == words[1]
     assert "SLURM_NTASKS" not in call.job_env
+
+
+def test_a_change_is_logged_as_unshown_only_if_it_was_accepted_before(caplog):
+    agenda = Agenda()
+    agenda.want("1", [Call(("scontrol",))])
+    agenda.take()
+    for failure in ("no answer", ""):
+        agenda.hear({"1": failure})
+    assert [each.msg["cause"] for each in caplog.records] == ["no answer"]
+    agenda.hear({"1": ""})
+    assert "does not show" in caplog.records[-1].msg["cause"]
 
 
 def test_reads_are_batched_and_back_off(slurm):

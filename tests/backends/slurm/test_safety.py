@@ -88,6 +88,19 @@ def test_a_job_that_one_of_slurms_limits_bars_keeps_no_gpus_idle(slurm, serve, m
     assert "QOSMaxGRESPerUser" in await_view(service, job, "held").error
 
 
+def test_a_released_job_is_taken_back_for_a_drain_but_not_for_a_controllers_restart(slurm, serve):
+    slurm.starts_jobs = False
+    job = slurm.submit()
+    serve()
+    eventually(lambda: job["EligibleTime"] != FAR)
+    slurm.node_state = "unknown"
+    for _ in range(3):
+        await_reads(slurm)
+    assert job["EligibleTime"] != FAR
+    slurm.node_state = "idle+drain"
+    eventually(lambda: job["EligibleTime"] == FAR)
+
+
 @pytest.fixture
 def cluster_name(monkeypatch, tmp_path):
     names = [tmp_path]

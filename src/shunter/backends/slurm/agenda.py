@@ -27,10 +27,10 @@ class Agenda:
     def hear(self, sent: Mapping[str, str]) -> None:
         for key, failure in sent.items():
             series = self._asked[key]
-            times = self.tries(key, series) + 1
+            times, is_unshown = self.tries(key, series) + 1, self.has_worked(key, series)
             again_s = time.monotonic() + min(2.0 ** min(times - 2, 16), _LONGEST_BACK_OFF_S)
             self._attempts[key] = _Attempt(series, times, again_s, failure)
-            if failure or times > 1:
+            if failure or is_unshown:
                 cause = failure or "Slurm accepts the change, and does not show it"
                 _log.warning({"event": "slurm_refused", "job": key, "cause": cause})
 

@@ -37,6 +37,8 @@ class Load(NamedTuple):
     memory_mib: int
     closure: str
     """Why it takes no more jobs."""
+    is_unheard: bool
+    """As any node is for a moment after the controller's restart."""
 
 
 class Fleet:
@@ -111,7 +113,8 @@ class NodeReader:
             closure = f"{row['StateComplete']} in Slurm{note}"
         cpus = int(row["CPUsState"].partition("/")[0])
         memory_mib = int(row["AllocMem"]) if self._counts_memory else 0
-        return Load(gpus_by_kind(row["GresUsed"]), cpus * 1000, memory_mib, closure)
+        is_unheard = row["StateComplete"].lower() == "unknown"
+        return Load(gpus_by_kind(row["GresUsed"]), cpus * 1000, memory_mib, closure, is_unheard)
 
 
 def names_in(host_list: str) -> list[str]:

@@ -30,7 +30,7 @@ def why_not_started(run: SlurmRun, entry: Entry, picture: Picture, timeout_s: fl
         if (index := picture.fleet.index.get(name)) is None:
             return f"{name} has left the cluster"
         load, node = picture.loads[index], picture.fleet.cluster.nodes[index]
-        if load.closure:
+        if load.closure and not load.is_unheard:
             return f"{name} is {load.closure}"
         # The nodes are read after the jobs, so at first the GPUs in use may be its own.
         if entry.reason == "Resources" and load.gpus.get(kind, 0) + devices > node.devices.count(
