@@ -76,7 +76,7 @@ def _add_gavel_table(document: object, table: SpeedTable) -> None:
                 if (other := _setup(gpu, partner)).devices == 1:
                     if not isinstance(both, list) or len(both) != 2:
                         raise ValueError(f"{where} needs two speeds beside {quoted(partner)}")
-                    table.paired[setup, other] = _speed(both[0], where)
+                    table.paired[setup, other], _ = (_speed(each, where) for each in both)
 
 
 def _entries(value: object, where: str) -> dict[str, object]:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from math import isfinite
 from typing import Any
 
 from shunter.formats.json_file import check_values
@@ -184,6 +185,8 @@ def _number(value: Any) -> str:
     if isinstance(value, dict):
         is_set = value.get("set", True) and not value.get("infinite")
         value = value.get("number") if is_set else None
+    if isinstance(value, float) and not isfinite(value):
+        raise TypeError
     return str(value) if value is not None and 0 <= value < _NO_VALUE else ""
 
 

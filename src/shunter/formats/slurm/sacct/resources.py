@@ -67,7 +67,7 @@ def _resources(
     got_gres: str,
 ) -> Resources:
     asked, got = _tres(asked_tres), _tres(got_tres)
-    nodes_text = got.nodes or asked.nodes or nodes_text.partition("-")[0]
+    nodes_text = got.nodes or asked.nodes or nodes_text.partition("-")[0] or nodes_text
     nodes = _count("NNodes", nodes_text, MAX_NODES) or 1
     cpus = _count("NCPUS", got.cpus or asked.cpus or cpus_text, MAX_NUMBER)
     memory_mib = _memory_mib(got.memory or asked.memory or memory_text, nodes, cpus)
