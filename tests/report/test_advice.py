@@ -1,5 +1,6 @@
-from shunter.model.reasons import NoFreeDevices
+from shunter.model.reasons import Held, NoFreeDevices
 from shunter.report.advice import WITHHELD, describe_span, describe_suggestion, remedy
+from shunter.report.queue_tables import why_lines
 from shunter.service.forecast.figures import Change, Span, Suggestion, Withheld
 
 
@@ -27,3 +28,11 @@ def test_a_suggestion_says_what_it_assumes():
 
 def test_every_withheld_forecast_has_words():
     assert set(WITHHELD) == set(Withheld)
+
+
+def test_a_job_that_slurm_holds_is_not_sent_to_shunter_release():
+    why = {"id": "3", "state": "held", "reason_words": "held: Dependency", "advice": []}
+    assert why_lines(why | {"remedy": remedy(Held("Dependency"), in_slurm=True)}).splitlines() == [
+        "Job 3 is held: Dependency",
+        "What would change it: removing that cause in Slurm",
+    ]

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from starlette.responses import Response
 
 from shunter.formats.results import inert
-from shunter.model.reasons import BackingOff, Reason
+from shunter.model.reasons import BackingOff, Reason, WaitingForExit
 from shunter.report import advice as wording
 from shunter.report.queue_tables import queue_table
 from shunter.report.reasons import describe
@@ -110,6 +110,8 @@ def jobs_of(views: list[JobView], caller: Caller, now_s: float) -> list[JobView]
         if (words := worded.get(reason)) is None:
             words = worded[reason] = (type(reason).__name__, describe(reason, now_s))
         view.reason_type, view.reason_words = words
+        if reason == WaitingForExit(view.id):
+            view.reason_words = "has been told to stop, and will then wait again"
     return views
 
 
@@ -158,7 +160,7 @@ def why_of(job: JobView, advice: Advice | None, now_s: float) -> Why:
         reason=job.reason,
         reason_type=job.reason_type,
         reason_words=job.reason_words,
-        remedy=wording.remedy(job.reason) if job.reason else "",
+        remedy=wording.remedy(job.reason, in_slurm=bool(job.site_id)) if job.reason else "",
         error=job.error,
         site_id=job.site_id,
         site_words=job.site_words,

@@ -16,7 +16,7 @@ WITHHELD = {
 }
 
 
-def remedy(reason: reasons.Reason) -> str:
+def remedy(reason: reasons.Reason, in_slurm: bool = False) -> str:
     """What would change it."""
     match reason:
         case reasons.NoFreeDevices(kind, needed, free):
@@ -52,7 +52,7 @@ def remedy(reason: reasons.Reason) -> str:
         case reasons.WaitingForMinRun():
             return "that time passing, or a job ending before then"
         case reasons.Held():
-            return "`shunter release`"
+            return "removing that cause in Slurm" if in_slurm else "`shunter release`"
         case reasons.AwaitsJob(job_id):
             return f"{job_id} ending"
         case reasons.Throttled():

@@ -83,7 +83,7 @@ def status_lines(job: Answer) -> str:
 
 
 def why_lines(why: Answer) -> str:
-    words = why["reason_words"] or why["error"]
+    words = (why["reason_words"] or why["error"] or "").removeprefix(f"{why['state']}: ")
     lines = [f"Job {why['id']} is {why['state']}" + (f": {words}" if words else "")]
     if why.get("site_words"):
         lines.append(f"As Slurm's job {why['site_id']}: {why['site_words']}")

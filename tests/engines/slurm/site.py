@@ -116,7 +116,7 @@ class Site(ExitStack):
         (self.folder / f"{name}.finish").touch()
 
     def await_that(self, condition: Callable[[], object]) -> None:
-        eventually(lambda: self.calls.tend() or condition(), every_s=0.05)
+        eventually(lambda: self.calls.tend() or condition(), 0.05, 3 * PATIENCE_S)
 
     def await_state(self, state: str, *job_ids: str) -> None:
         for job_id in job_ids:
