@@ -175,3 +175,8 @@ def test_a_huge_array_in_sacct_counts_as_one_job(capped, save):
 @pytest.mark.parametrize("header", ["submit,gpus", "JobID,Submit,Elapsed"])
 def test_a_long_header_full_of_quotes(refusal, header):
     assert "line 1" in refusal("trace", header + ',"a' * 33_000 + "\n")
+
+
+def test_names_that_padded_numbers_make_too_long(refusal):
+    names = "n[1-99999]" + "[000000000000000001]" * 14
+    assert "253 characters" in refusal("cluster", f"NodeName={names}", "slurm.conf")

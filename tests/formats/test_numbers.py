@@ -1,10 +1,13 @@
 """No reader takes a number that is negative, infinite or not a number, wherever it stands."""
 
+import math
 import re
+from dataclasses import fields
 
 import pytest
 
 from shunter.model.errors import InputError
+from shunter.study.options import Options
 from tests.formats.capped import READERS
 
 SACCT_JSON = """{"jobs": [{"job_id": 7, "time": {"submission": <10>, "start": <12>, "elapsed": <8>,
@@ -79,3 +82,13 @@ def test_every_number_is_checked(save, name):
 
 def test_sacct_json_where_negative_means_unset(save):
     assert accepted(save, "sacct.json", "trace", SACCT_JSON, ("NaN", "Infinity", "1e999")) == []
+
+
+@pytest.mark.parametrize("value", [-2, math.nan, math.inf, 10**400], ids=lambda _: "")
+@pytest.mark.parametrize(
+    "name",
+    [each.name for each in fields(Options) if each.type in (int, float, int | None, float | None)],
+)
+def test_every_numeric_option_of_a_replay_is_checked(name, value):
+    with pytest.raises(InputError, match=name.replace("_", "-")):
+        Options(**{name: value})

@@ -144,9 +144,10 @@ def test_misspelt_slurm_keys_get_a_suggestion(save):
     ],
     ids=lambda value: repr(value[:24]),
 )
-def test_unusable_content_names_the_cause(save, content, cause):
+def test_unusable_content_names_the_cause(save, caplog, content, cause):
     with pytest.raises(InputError, match=rf"input\.csv.*{cause}"):
         read_trace(save(content))
+    assert not caplog.records
 
 
 def test_missing_file_and_folder(tmp_path):

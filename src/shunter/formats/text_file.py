@@ -11,6 +11,7 @@ from shunter.model.errors import InputError
 
 _CHUNK_BYTES = 2**20
 _GZIP_MAGIC = b"\x1f\x8b"
+_BLANKS_AND_BYTE_ORDER_MARKS = b" \t\r\n\xef\xbb\xbf\xff\xfe"
 _ENCODINGS = ("utf-8", "windows-1252", "latin-1")
 """The first that fits is taken. Statistical detectors misread short UTF-8 files."""
 _LINE = re.compile(r".*\n|.+")
@@ -50,11 +51,11 @@ def text_of(chunks: Iterable[bytes], path: Path, limit: int = MAX_FILE_BYTES) ->
     from bs4.dammit import UnicodeDammit  # Slow to import, and not every command reads a file.
 
     data = b"".join(within_limit(chunks, path, limit))
+    if not data.lstrip(_BLANKS_AND_BYTE_ORDER_MARKS):
+        raise InputError("the file is empty", path)
     text = UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup
     if text is None or "\0" in text:
         raise InputError("this is not a text file; save it as CSV or plain text in UTF-8", path)
-    if not text or text.isspace():
-        raise InputError("the file is empty", path)
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -34,6 +34,7 @@ _RANGES: dict[str, tuple[float, float]] = {
     "fairness": (0, 1),
     "measurement_error": (0, 2),
     "limit": (1, 10**15),
+    "seed": (0, 10**20),
     "node_mtbf": (60, MAX_SECONDS),
     **dict.fromkeys(("restart_cost", "min_run", "node_repair", "start_delay"), (0, MAX_SECONDS)),
 }
@@ -89,4 +90,5 @@ class Options:
 def check_range(what: str, value: float | None, least: float, most: float) -> None:
     # Written so that not-a-number fails too.
     if value is not None and not least <= value <= most:
-        raise InputError(f"{what} must be from {least:,g} to {most:,g}, and not {value:g}")
+        shown = f"{value:g}" if isinstance(value, float) else f"{value}"[:40]
+        raise InputError(f"{what} must be from {least:,g} to {most:,g}, and not {shown}")
