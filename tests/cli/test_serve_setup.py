@@ -38,3 +38,10 @@ def test_a_setting_that_the_back_end_cannot_follow_is_refused(tmp_path, settings
 def test_a_sites_runs_are_never_abandoned(tmp_path):
     with pytest.raises(InputError, match="--abandon-runs needs --backend local"):
         setup_of(ServiceConfig(backend="slurm"), tmp_path, abandon_runs=True)
+
+
+@pytest.mark.parametrize("flag", ["--api-rate", "--alpha", "--fairness"])
+def test_not_a_number_is_refused(shunter, tmp_path, flag):
+    status, _, err = shunter("serve", "--backend", "kubernetes", "--state", tmp_path, flag, "nan")
+    assert status == 2
+    assert flag in err

@@ -180,3 +180,8 @@ def test_a_long_header_full_of_quotes(refusal, header):
 def test_names_that_padded_numbers_make_too_long(refusal):
     names = "n[1-99999]" + "[000000000000000001]" * 14
     assert "253 characters" in refusal("cluster", f"NodeName={names}", "slurm.conf")
+
+
+def test_many_names_that_are_too_long_are_refused_before_they_are_made(refusal):
+    names = "n[1-99999]" + "[000000000000000001]" * 4000
+    assert "253 characters" in refusal("cluster", f"NodeName={names}", "slurm.conf")

@@ -26,7 +26,7 @@ def generate(
         float,
         typer.Option(min=0.001, callback=finite, help="Work offered over the preset's capacity."),
     ] = 0.9,
-    seed: Annotated[int, typer.Option(help="The same seed gives the same log.")] = 0,
+    seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same log.")] = 0,
     out: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Where to write it.", show_default="standard output"),

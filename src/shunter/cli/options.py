@@ -26,8 +26,8 @@ def duration(text: str | float) -> float:
         raise typer.BadParameter(str(error)) from None
 
 
-def finite(value: float) -> float:
+def finite(value: float | None) -> float | None:
     """A range check alone lets not-a-number through."""
-    if not isfinite(value):
+    if value is not None and not isfinite(value):
         raise typer.BadParameter(f"{value} is not a finite number")
     return value

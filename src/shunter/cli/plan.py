@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from shunter.cli.options import duration
+from shunter.cli.options import AsJson, duration
 from shunter.cli.replay import CLUSTER_HELP, POLICY_NAMES, print_account, replaying
 from shunter.cli.replay_options import (
-    Json,
     Out,
     Report,
     SitePolicy,
@@ -53,7 +52,7 @@ def plan(
     site_policy: SitePolicy = None,
     replays: Annotated[int, typer.Option(help="The most purchases to try.")] = REPLAYS_IN_A_PLAN,
     workers: Workers = None,
-    as_json: Json = False,
+    as_json: AsJson = False,
     out: Out = None,
     report: Report = None,
 ) -> None:

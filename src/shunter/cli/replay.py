@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from shunter.cli.options import AsJson
 from shunter.cli.progress import progress_bar
 from shunter.cli.replay_options import (
-    Json,
     Out,
     Report,
     SitePolicy,
@@ -44,7 +44,7 @@ def simulate(
     cluster: Annotated[str, typer.Option(help=CLUSTER_HELP)],
     options: Options,
     policy: Annotated[str, typer.Option(help=f"One of {POLICY_NAMES}.")] = "shunter",
-    as_json: Json = False,
+    as_json: AsJson = False,
     out: Out = None,
 ) -> None:
     """Replay a job log under one policy."""
@@ -82,7 +82,7 @@ def compare(
         bool, typer.Option("--thorough", help="Test a report's assumptions on all of a long log.")
     ] = False,
     workers: Workers = None,
-    as_json: Json = False,
+    as_json: AsJson = False,
     out: Out = None,
 ) -> None:
     """Replay a job log under several policies, on one cluster or several."""

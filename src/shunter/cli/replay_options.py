@@ -20,7 +20,6 @@ _POLICY, _PARTS = "Policies", "Parts of similarity and shunter"
 _NETWORK, _FAULTS = "Network", "Faults"
 
 TraceArgument = Annotated[Path, typer.Argument(help="A job log: native CSV or a public format.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Write CSV files here.")]
 Report = Annotated[
     Path | None, typer.Option(metavar="FILE.html", help="Write a page that opens offline.")

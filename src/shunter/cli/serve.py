@@ -11,7 +11,7 @@ import typer
 
 from shunter.cli import live_options as shared
 from shunter.cli.live import check_live_options
-from shunter.cli.options import duration
+from shunter.cli.options import duration, finite
 from shunter.model.errors import InputError
 from shunter.model.fabric import Routing
 from shunter.model.settings import Objective
@@ -88,7 +88,14 @@ def serve(
     ] = None,
     api_rate: Annotated[
         float | None,
-        _option("N", "The most requests a second.", _KUBERNETES, min=1, show_default="1000"),
+        _option(
+            "N",
+            "The most requests a second.",
+            _KUBERNETES,
+            min=1,
+            callback=finite,
+            show_default="1000",
+        ),
     ] = None,
     poll: Annotated[
         float | None, _time("The longest gap between reads of Slurm.", "5s", _SLURM)

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Sequence
 from math import inf
 
-from shunter.formats.limits import MAX_DEVICES, MAX_NAME_CHARACTERS, MAX_NODES
 from shunter.formats.values import number_text, quoted
 from shunter.model.cluster import Cluster, Node
 from shunter.model.job import NO_DEVICE
+from shunter.model.limits import MAX_DEVICES, MAX_NAME_CHARACTERS, MAX_NODES
 
 
 class ClusterBuilder:

@@ -1,10 +1,7 @@
-"""How much input the readers accept. Each limit is well above real use."""
+"""How much input the readers accept. Each limit is well above real use.
 
-from shunter.model.limits import MAX_DEVICES as MAX_DEVICES
-from shunter.model.limits import MAX_LINKS as MAX_LINKS
-from shunter.model.limits import MAX_NAME_CHARACTERS as MAX_NAME_CHARACTERS
-from shunter.model.limits import MAX_NODES as MAX_NODES
-from shunter.model.limits import MAX_UPLINKS as MAX_UPLINKS
+Those on a cluster's size are in `model.limits`.
+"""
 
 MAX_FILE_BYTES = 256 * 2**20
 """After decompression."""

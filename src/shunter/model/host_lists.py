@@ -27,6 +27,9 @@ def expand_host_list(text: str) -> list[str]:
             raise ValueError(f"a name is above the limit of {MAX_NAME_CHARACTERS} characters")
         start, *pieces = _BRACKETS.split(pattern)
         brackets = [list(map(_parse_range, ranges.split(","))) for ranges in pieces[::2]]
+        digits = sum(max(max(w, len(str(n[-1]))) for n, w in ranges) for ranges in brackets)
+        if len(start) + sum(map(len, pieces[1::2])) + digits > MAX_NAME_CHARACTERS:
+            raise ValueError(f"a name is above the limit of {MAX_NAME_CHARACTERS} characters")
         count = prod(sum(len(numbers) for numbers, _ in ranges) for ranges in brackets)
         if len(names) + count > MAX_NODES:
             raise ValueError(f"{quoted(text)} is above the limit of {MAX_NODES:,} names")

@@ -7,10 +7,10 @@ from typing import Any
 
 from shunter.backends.slurm.spelling.gres import gpus_by_kind
 from shunter.formats.json_file import parse_json
-from shunter.formats.limits import MAX_NODES
 from shunter.formats.slurm.inventory import Inventory, SlurmNode
 from shunter.formats.values import parse_count
 from shunter.model.errors import InputError
+from shunter.model.limits import MAX_NODES
 
 _COMMAND = "`scontrol show nodes`"
 _RECORD_START = re.compile(r"^(?=NodeName=)", re.MULTILINE)

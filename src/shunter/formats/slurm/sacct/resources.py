@@ -6,8 +6,9 @@ from math import ceil
 from typing import NamedTuple
 
 from shunter.backends.slurm.spelling.gres import UNTYPED, gpus_by_kind
-from shunter.formats.limits import MAX_DEVICES, MAX_NODES, MAX_NUMBER
+from shunter.formats.limits import MAX_NUMBER
 from shunter.model.errors import quoted
+from shunter.model.limits import MAX_DEVICES, MAX_NODES
 
 _REMEMBERED = 2**15
 _AMOUNT = re.compile(r"([0-9]{1,20}(?:\.[0-9]*)?)([KMGTP?]?)")
