@@ -33,6 +33,7 @@ def wheel(folder):
 
 @pytest.fixture(scope="session")
 def stranger(folder, wheel):
-    """SHUNTER_INSTALL holds other arguments for `pip install`, such as a git URL."""
-    pinned = ["--constraint", ROOT / "requirements-dev.txt", wheel]
-    return Stranger(folder, os.environ.get("SHUNTER_INSTALL", "").split() or pinned)
+    """SHUNTER_SOURCE may name a git URL instead, and SHUNTER_PINS a file of other versions."""
+    stranger = Stranger(folder, os.environ.get("SHUNTER_PINS", ROOT / "requirements-dev.txt"))
+    stranger.install(os.environ.get("SHUNTER_SOURCE", wheel))
+    return stranger

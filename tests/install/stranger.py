@@ -21,17 +21,18 @@ def code_blocks(page, language):
 
 
 class Stranger:
-    def __init__(self, folder, requirements):
+    def __init__(self, folder, pins):
         self.home, self._programs = folder / "home", folder / "venv" / "bin"
         shutil.copytree(ROOT / "examples", self.home / "examples")
         venv.create(self._programs.parent)
-        self.install(*requirements)
+        self._pins = pins
         path = f"{self._programs}{os.pathsep}{os.defpath}"
         self.env = {"PATH": path, "HOME": str(self.home), "TMPDIR": str(folder), "LANG": "C.UTF-8"}
 
-    def install(self, *requirements):
+    def install(self, requirement):
         pip = [sys.executable, "-m", "pip", "--python", self._programs / "python"]
-        subprocess.run([*pip, "install", "--quiet", "--no-compile", *requirements], check=True)
+        options = ["--quiet", "--no-compile", "--constraint", self._pins]
+        subprocess.run([*pip, "install", *options, requirement], check=True)
 
     @contextmanager
     def started(self, script, output):

@@ -86,7 +86,7 @@ def test_the_dashboard_is_served(stranger, tmp_path):
 @pytest.mark.usefixtures("readme_output")
 def test_the_what_if_example_runs_on_the_readmes_log(stranger):
     """Last, because its pandas could hide a dependency that the wheel does not declare."""
-    stranger.install("--constraint", ROOT / "requirements-dev.txt", "pandas")
+    stranger.install("pandas")
     (example,) = code_blocks("docs/what-if.md", "python")
     (stranger.home / "example.py").write_text(example, "utf-8")
     (stranger.home / "report.html").unlink()
