@@ -1,11 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+SIDE_BY_SIDE := engine-slurm engine-kubernetes engine-browser
 EXAMPLE_CLUSTER := a100=2x4,v100=2x4,t4=4x4
 
 # The tools are installed uncompiled, to save minutes, so Python must keep what it compiles on use.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test torch test-install test-engines lint benchmarks
+.PHONY: demo test torch test-install test-engines lint benchmarks $(SIDE_BY_SIDE)
 
 demo: .venv/.run
 	$(BIN)/shunter run examples/jobs.yaml
@@ -13,7 +14,7 @@ demo: .venv/.run
 	$(BIN)/shunter compare .venv/example.csv --cluster $(EXAMPLE_CLUSTER)
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n auto --ignore tests/engines --ignore tests/install
+	$(BIN)/pytest -q -n auto --dist worksteal --ignore tests/engines --ignore tests/install
 
 # On Linux PyTorch brings several GB of CUDA, so its tests are skipped until this has been made.
 torch: .venv/.torch
@@ -26,7 +27,12 @@ test-install: .venv/.dev
 # Also the pages, in Chromium. It needs root, iproute2, openssl and chromium, and micromamba and
 # Debian's apt to install the engines.
 test-engines: .venv/.torch .engines/kubernetes/.installed .engines/slurm/.installed
-	$(BIN)/pytest -q tests/engines
+	$(BIN)/pytest -q tests/engines/test_real_packets.py
+	$(MAKE) --jobs --keep-going --output-sync $(SIDE_BY_SIDE)
+
+# These mostly wait, each for its own servers.
+$(SIDE_BY_SIDE): engine-%:
+	$(BIN)/pytest -q tests/engines/$*
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
