@@ -13,8 +13,9 @@ demo: .venv/.run
 	$(BIN)/shunter generate example --jobs 400 --out .venv/example.csv
 	$(BIN)/shunter compare .venv/example.csv --cluster $(EXAMPLE_CLUSTER)
 
+# Many tests wait for processes, so there are more workers than cores.
 test: .venv/.dev
-	$(BIN)/pytest -q -n auto --dist worksteal --ignore tests/engines --ignore tests/install
+	$(BIN)/pytest -q -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --dist worksteal --ignore tests/engines --ignore tests/install
 
 # On Linux PyTorch brings several GB of CUDA, so its tests are skipped until this has been made.
 torch: .venv/.torch
