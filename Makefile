@@ -3,7 +3,7 @@ BIN := .venv/bin
 SIDE_BY_SIDE := engine-slurm engine-kubernetes engine-browser
 EXAMPLE_CLUSTER := a100=2x4,v100=2x4,t4=4x4
 
-# The tools are installed uncompiled, to save minutes, so Python must keep what it compiles on use.
+# Packages are installed uncompiled, to save minutes, so Python must keep what it compiles on use.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test torch test-install test-engines lint benchmarks $(SIDE_BY_SIDE)
@@ -48,7 +48,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.run: pyproject.toml requirements-dev.txt | $(BIN)/python
-	$(BIN)/pip install --quiet --constraint requirements-dev.txt --editable .
+	$(BIN)/pip install --quiet --no-compile --constraint requirements-dev.txt --editable .
 	touch $@
 
 .venv/.dev: .venv/.run
