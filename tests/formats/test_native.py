@@ -150,6 +150,7 @@ ROWS = st.builds(
     model=st.none() | NAMES,
     batch_size=st.none() | st.integers(1, 9999),
     steps=st.none() | SECONDS,
+    name=st.just("") | NAMES,
     resizable=st.just(False),
     traffic=st.none(),
     sends_nothing=st.booleans(),
@@ -165,6 +166,11 @@ def test_written_rows_are_read_back(tmp_path_factory, rows):
     path = tmp_path_factory.mktemp("native") / "trace.csv"
     path.write_text(written(rows), encoding="utf-8")
     assert read_trace(path).rows == rows
+
+
+def test_a_name_is_read_and_a_column_that_resembles_it_is_left_alone(save):
+    assert read_trace(save("submit,duration,gpus,name\n0,1,1,bert\n")).rows[0].name == "bert"
+    assert read_trace(save("submit,duration,gpus,uname\n0,1,1,ann\n")).rows[0].name == ""
 
 
 def test_recorded_waits(save):

@@ -21,7 +21,7 @@ from shunter.service.forecast.figures import Advice, Forecast, Suggestion
 from shunter.service.views import JobPhase, JobView, NodeView, UsageView
 
 _TELLING_FIRST = [JobPhase(name) for name in ("running", "stopping", "waiting", "held")]
-_TEXT_COLUMNS = {"user", "team", "model"}
+_TEXT_COLUMNS = {"user", "team", "name", "model"}
 
 
 @dataclass

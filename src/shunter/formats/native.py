@@ -56,6 +56,7 @@ _AFTER_SHARE = (
     Column("model", default=None),
     number_column("batch_size", values.parse_positive_count, None),
     number_column("steps", values.parse_number, None),
+    Column("name", default=""),
 )
 _NETWORK = (
     number_column("iteration_ms", values.parse_milliseconds, None),
@@ -149,7 +150,8 @@ def _kinds_with_a_column(table: Table) -> list[str]:
 def _refuse_near_misses(table: Table, known: list[str]) -> None:
     """A misspelt optional column would otherwise be dropped without a word."""
     known_keys = set(map(column_key, known))
-    absent = [name for name in known if name not in table]
+    # Too many ordinary columns resemble `name`: uname, fname, names.
+    absent = [name for name in known if name not in table and name != "name"]
     for name in table.names:
         stem, at, kind = name.partition("@")
         if column_key(stem) in known_keys or column_key(stem) in _NOT_MISSPELLINGS:
@@ -188,6 +190,7 @@ _CELLS: dict[str, Callable[[TraceRow], str]] = {
     "gpus": lambda row: number_text(row.devices * row.share / WHOLE),
     "user": lambda row: row.user,
     "team": lambda row: row.team,
+    "name": lambda row: row.name,
     "kind": lambda row: "|".join(row.kinds),
     "nodes": lambda row: number_text(row.nodes),
     "cpus": lambda row: number_text(row.cpu_milli / 1000 or None),

@@ -110,3 +110,5 @@ class Job:
     """If its owner declares it. In a replay it is hidden until the job runs."""
     may_preempt: bool = True
     """Otherwise its priority only orders the queue."""
+    name: str = ""
+    """The script that it runs. Jobs of one user and one name are alike."""

@@ -35,6 +35,7 @@ class TraceRow(NamedTuple):
     model: str | None = None
     batch_size: int | None = None
     steps: float | None = None
+    name: str = ""
     resizable: bool = False
     """Its work and its range are those of its model's training curve."""
     traffic: Traffic | None = None

@@ -32,4 +32,5 @@ def trace_rows(tasks: Iterable[Task], setup: Setup) -> Iterator[TraceRow]:
             time_limit_s=body.time_limit_s,
             priority=body.priority,
             preemptible=body.preemptible,
+            name=spec.name,
         )

@@ -141,6 +141,7 @@ class _Splitter:
             self._kind_sets(tuple(durations_s) if countable else ()),
             speeds.curves[row.model].elastic if row.resizable and row.model else None,
             self._kind_sets(self._pack_kinds(row, configs) if self._paired else ()),
+            name=row.name,
         )
         self.workload.jobs.append(Entry(job, truth, min(durations_s.values(), default=inf)))
 

@@ -19,7 +19,7 @@ TRES = ("ReqTRES", "AllocTRES")
 
 def test_an_ordinary_job():
     held = {"nodes": 1, "cpu_milli": 2000, "memory_mib": 1024, "time_limit_s": 300}
-    recorded = {"recorded_wait_s": 30, "recorded_nodes": "n1"}
+    recorded = {"recorded_wait_s": 30, "recorded_nodes": "n1", "name": "train"}
     assert one_row() == TraceRow("1", T0, 1, 100, user="ann", team="vision", **held, **recorded)
 
 

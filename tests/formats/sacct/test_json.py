@@ -55,7 +55,8 @@ def test_json_gives_what_text_does(number, indent, piece):
     ids = [{"JobID": id} for id in ("1", "2_0", "3+0", "3+1")]
     waiting = WAITING | {"JobID": "2_[1-2]"}, WAITING | {"JobID": 5, "State": "CANCELLED"}
     text = read(export(*ids, *waiting))
-    assert (trace.rows, trace.skipped) == (text.rows, text.skipped)
+    named = [row._replace(name=jobs[0]["name"]) for row in text.rows]
+    assert (trace.rows, trace.skipped) == (named, text.skipped)
     assert [row.id for row in trace.rows] == ["1", "2_0", "3"]
 
 

@@ -53,7 +53,6 @@ def saved_by_a_spreadsheet(text, quoting):
         saved_by_a_spreadsheet(PLAIN + PLAIN, csv.QUOTE_ALL),
         PLAIN.replace("|", "^|^"),
         PLAIN.replace("\n", "\r\n").encode("utf-16"),
-        PLAIN.encode().replace(b"train", b"caf\xe9"),
         f"$ sacct -P -o JobID,User,Submit\n\n{PLAIN}\n",
         PLAIN + REVERSED,
         gzip.compress(PLAIN.encode()),
@@ -63,6 +62,11 @@ def saved_by_a_spreadsheet(text, quoting):
 def test_every_form_is_detected_and_gives_the_same_jobs(save, content):
     trace = read_trace(save(content))
     assert (trace.format, trace.rows, trace.skipped) == ("sacct", ROWS, [])
+
+
+def test_a_name_in_another_encoding_still_tells_its_script(save):
+    trace = read_trace(save(PLAIN.encode().replace(b"train", b"caf\xe9")))
+    assert trace.rows == [row._replace(name="caf\\xe9") for row in ROWS]
 
 
 def test_a_pipe_is_read_once(tmp_path):
@@ -83,14 +87,15 @@ def test_a_native_trace_with_sacct_names_stays_native(save):
     end=st.sampled_from(["", "|"]),
     piece=st.integers(3, 2000),
 )
-def test_pipes_and_line_ends_in_names_change_no_job(names, place, end, piece):
+def test_pipes_and_line_ends_in_names_change_nothing_else(names, place, end, piece):
     columns = list(EXPORT_FIELDS[:-1])
     columns.insert(place, "JobName")
     jobs = [job | {"JobName": name} for job, name in zip(JOBS, names, strict=True)]
     trace = read(export(*jobs, *[{}] * 15, columns=columns, end=end), piece)
     # A line of a name that opens with a number could be a record that was cut short.
     is_ambiguous = any("\n1" in name for name in names)
-    assert trace.rows[:3] == ROWS or (is_ambiguous and trace.skipped)
+    renamed = [row._replace(name="train") for row in trace.rows[:3]]
+    assert renamed == ROWS or (is_ambiguous and trace.skipped)
 
 
 def test_several_fields_of_free_text():
@@ -158,5 +163,6 @@ def test_an_anonymised_log_keeps_no_name_and_every_figure():
     assert "4242" not in anonymised
     before, after = read(text), read(anonymised)
     renamed = {"user": "User6", "team": "Account6", "recorded_nodes": "NodeList11"}
+    renamed["name"] = "JobName13"
     assert after.rows == [before.rows[0]._replace(**renamed)]
     assert [row.cause for row in after.skipped] == [row.cause for row in before.skipped]

@@ -56,6 +56,7 @@ class Offers:
             model=options.model,
             batch_size=batch_size,
             steps=steps,
+            name=entry.name,
         )
         obstacle = self.obstacle(entry) or ("" if configs else "its partition is not up")
         obstacle = f"left to Slurm, as {cause}" if cause else obstacle

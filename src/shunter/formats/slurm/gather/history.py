@@ -11,7 +11,7 @@ from shunter.formats.slurm.sacct.fields import EXPORT_FIELDS, FREE_TEXT
 _WINDOW_S = 7 * 86400
 _SHORTEST_WINDOW_S = 600
 _TOO_MUCH = re.compile(r"too wide|exceeds size limit|timed out|did not answer", re.IGNORECASE)
-# A job's name can hold anything, even what looks like a record, and no replay needs it.
+# A job's name can hold anything, even what looks like a record, so none is asked for.
 _FIELDS = (*(name for name in EXPORT_FIELDS if name.lower() not in FREE_TEXT), "Constraints")
 _END, _USER = _FIELDS.index("End"), _FIELDS.index("User")
 _OPTIONS = (

@@ -47,6 +47,8 @@ class Pseudonyms:
     def _rename(self, field: str, value: str) -> str:
         if field == "NodeList":
             return self._host_list(value)
+        if field == "JobName":
+            return self._of("job", value.strip())
         return ",".join(self._of(field.lower(), name) for name in value.split(","))
 
     def _host_list(self, host_list: str) -> str:

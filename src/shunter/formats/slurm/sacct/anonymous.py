@@ -10,7 +10,7 @@ from shunter.formats.slurm.sacct.records import read_records
 Rename = Callable[[str, str], str]
 """From a field of NAMED_FIELDS and its value to what stands for it. NodeList is a host list."""
 
-NAMED_FIELDS = ("Cluster", "User", "Account", "Partition", "QOS", "NodeList")
+NAMED_FIELDS = ("Cluster", "User", "Account", "Partition", "QOS", "JobName", "NodeList")
 
 _NO_NAME = ("", "None assigned")
 _USED_RESOURCE = re.compile(r"(cpu|mem|node|(PER_\w+:)?(gres[/:])?(gpu|7696487|shard|mps))\b")
@@ -20,7 +20,7 @@ _WITHHELD = "0|this line could not be read, so it was withheld\n"
 def anonymised_lines(chunks: Iterable[bytes], source: object, rename: Rename) -> Iterator[str]:
     """Any sacct output as parsable text with a header, which replays as the original does.
 
-    Only the fields that a replay uses are written, so job names, comments and paths are not.
+    Only the fields that a replay uses are written, so comments and paths are not.
     """
     yield "|".join(FIELDS) + "\n"
     for _, record in read_records(chunks, source):

@@ -45,7 +45,8 @@ _WHY_NOT_STARTED = {
 
 def read_attempt(id: str, cells: Cells, clock: Clock) -> Attempt:
     """Raises ValueError with the cause."""
-    user, account, _, _, submit, eligible, start, end, elapsed, limit, state, hosts = cells[2:14]
+    user, account, _, _, name = cells[2:7]
+    submit, eligible, start, end, elapsed, limit, state, hosts = cells[7:15]
     submitted_s = clock.seconds("Submit", submit)
     eligible_s = clock.seconds("Eligible", eligible)
     start_s = clock.seconds("Start", start)
@@ -67,7 +68,7 @@ def read_attempt(id: str, cells: Cells, clock: Clock) -> Attempt:
         return Attempt(SkippedRow(id, "unknown run time", _owner(user), arrival_s), submitted_s)
     if start_s and submitted_s <= start_s < arrival_s:
         arrival_s = start_s  # A requeue can move Eligible past the start of the run that it ends.
-    held = read_resources(*cells[14:21])
+    held = read_resources(*cells[15:22])
     row = TraceRow(
         id,
         arrival_s,
@@ -80,10 +81,11 @@ def read_attempt(id: str, cells: Cells, clock: Clock) -> Attempt:
         cpu_milli=held.cpu_milli,
         memory_mib=held.memory_mib,
         time_limit_s=limit_seconds(limit),
+        name=intern(name.strip(" |")),  # With -p and no header, it ends in the separator.
         recorded_wait_s=start_s - arrival_s if start_s and start_s >= arrival_s else None,
         recorded_kind=held.got_kind,
         recorded_nodes=intern(hosts),
-        constraint=intern(cells[21]),
+        constraint=intern(cells[22]),
     )
     marks = _STATE_MARKS.get(state, 0)
     marks |= _ELIGIBLE_LATER * (arrival_s > submitted_s) | _SHARES_A_GPU * held.shares_a_gpu

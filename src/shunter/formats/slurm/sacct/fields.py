@@ -48,6 +48,7 @@ FIELDS = {
     "Account": Field(_NAME),
     "Partition": Field(_NAME),
     "QOS": Field(_NAME),
+    "JobName": Field(re.compile(r".*", re.DOTALL)),
     "Submit": Field(_SUBMIT),
     "Eligible": Field(_INSTANT),
     "Start": Field(_INSTANT),

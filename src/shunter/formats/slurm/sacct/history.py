@@ -60,7 +60,7 @@ class _History:
             return
         attempt = read_attempt(id, cells, self._clock)
         if not self._rows:
-            tally.first_submit = cells[6]
+            tally.first_submit = cells[7]
         prefix = f"{cluster}:" if tally.clusters.setdefault(cluster, len(tally.clusters)) else ""
         if "[" not in id:
             self._keep(prefix + id, attempt)

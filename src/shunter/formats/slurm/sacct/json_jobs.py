@@ -140,6 +140,7 @@ def _cells(job: Any) -> Cells:
         _text(job.get("account")),
         _text(job.get("partition")),
         _text(job.get("qos")),
+        _text(job.get("name")),
         _number(time["submission"]),
         _number(time.get("eligible")),
         _number(time.get("start")) or "None",

@@ -68,10 +68,11 @@ class Layout:
             return None
         first = self._values(cells, earliest)
         last = self._values(cells, self._shifts(cells, extra, latest=True) or earliest)
-        if first[:-1] != last[:-1]:
+        readings = list(zip(FIELDS, first, last, strict=True))
+        if any(one != other and name.lower() not in FREE_TEXT for name, one, other in readings):
             return _AMBIGUOUS
-        # Constraints are free text themselves, and a job is of use without them.
-        return first if first == last else (*first[:-1], "")
+        # A job is of use without its name and its constraints.
+        return tuple(one if one == other else "" for _, one, other in readings)
 
     def _shifts(self, cells: Sequence[str], extra: int, latest: bool) -> list[int] | None:
         """How far each run of columns has moved, if all move as little, or as much, as can be."""
