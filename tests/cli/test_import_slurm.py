@@ -141,7 +141,8 @@ def test_exported_files_are_anonymised_without_slurm(shunter, slurm):
     words = ("--sacct", log, "--cluster", conf, "--anonymise", "--out", "site")
     assert shunter("import", "slurm", *words)[0] == 0
     before, after = read_trace(log), read_trace(Path("site/jobs.sacct"))
-    names = dict.fromkeys(("user", "team", "recorded_nodes"), "")
+    names = dict.fromkeys(("user", "team", "name", "recorded_nodes"), "")
+    assert len({row.name for row in after.rows}) == len({row.name for row in before.rows})
     assert [row._replace(**names) for row in after.rows] == [
         row._replace(**names) for row in before.rows
     ]

@@ -14,11 +14,11 @@ from shunter.model.job import Config
 from shunter.model.settings import Settings
 from shunter.model.teams import Team, Teams
 from shunter.policy.default import Shunter
-from shunter.policy.order.fairness import Fairness
-from shunter.policy.rounds.roster import Roster
+from shunter.policy.order.fairness import Accounts
+from shunter.policy.rounds import roster
 from shunter.report.tables import row_account
 from shunter.sim.scenario import Estimates
-from tests.builders import engine, job, replay, row, starts
+from tests.builders import job, replay, row, starts
 from tests.policy.floor import Floor
 
 DAY_S = 86400.0
@@ -55,11 +55,10 @@ def test_prices_overrule_speeds_as_the_worth_of_a_kind():
 
 def test_a_kinds_worth_follows_what_is_learned_of_its_speed():
     cluster = read_cluster("a=1x1,b=1x1")
-    ledger, estimator = engine("a=1x1,b=1x1").ledger, Estimator(cluster, Settings())
-    value = Fairness(ledger, estimator).value
+    estimator = Estimator(cluster, Settings())
+    value = Accounts(cluster, estimator, 1.0).value
     assert value(Config("b")) == pytest.approx(value(Config("a")), rel=0.02)
     estimator.kinds.compare("a", "b", time_ratio=4)
-    ledger.now_s += 1
     assert value(Config("b")) > 2 * value(Config("a"))
 
 
@@ -107,7 +106,7 @@ def test_between_its_ends_the_knob_trades_short_jobs_against_shares():
         began = starts(replay(rows, "gpu=1x8", "shunter", **options))
         return sum(began[f"long {n}"] == 0 for n in range(8))
 
-    assert long_jobs_at_once(0) < long_jobs_at_once(0.16) < long_jobs_at_once(1) == 4
+    assert long_jobs_at_once(0) < long_jobs_at_once(0.5) < long_jobs_at_once(1) == 4
 
 
 @pytest.mark.parametrize("arena", ARENAS)
@@ -116,17 +115,31 @@ def test_no_trick_takes_another_users_half(arena, trick):
     assert contest(ARENAS[arena], trick, "shunter", seed=0, tasks=20)["honest"].share > 0.44
 
 
+def test_two_users_of_a_team_that_is_over_its_share_still_split_what_it_gets():
+    site = Floor("gpu=1x8", "shunter", teams=Teams((Team("a"), Team("b"))))
+    flood = singles("flood", 20, team="a", time_limit_s=60)
+    site.submit(0, *flood, *singles("modest", 8, team="a"), *singles("other", 4, team="b"))
+    assert by_user(site) == {"flood": 2, "modest": 2, "other": 4}
+
+
+def test_users_whose_jobs_each_fill_the_machine_take_turns_by_what_they_have_had():
+    rows = [row(f"short {n}", 0, 600, 4, user="short") for n in range(60)]
+    rows += [row(f"long {n}", 0, 3600, 4, user="long") for n in range(10)]
+    began = starts(replay(rows, "gpu=1x4", "shunter", estimates=Estimates.ORACLE))
+    assert sum(began[f"long {n}"] < 10 * 3600 for n in range(10)) == 5
+
+
 def test_a_flood_does_take_it_with_fairness_off():
     fates = contest(ARENAS["no preemption"], "floods", "shunter", seed=0, tasks=20, fairness=0)
     assert fates["honest"].share < 0.4
 
 
 def test_a_flood_does_not_keep_others_from_bidding_in_a_round():
-    site = Floor("gpu=1x1", "fairshare")
+    site = Floor("gpu=1x1", "shunter")
     site.submit(0, job("holder"))
     for user, count in (("flood", 200), ("modest", 3), ("flood-2", 200)):
         site.submit(1, *singles(user, count, preemptible=True, time_limit_s=len(user)))
-    bidders = Roster(site.engine.ledger.cluster, site.engine._policy.backlog).waiting()
+    bidders = roster.waiting(site.engine._policy.cache.queue, devices=1)
     assert {f"modest {n}" for n in range(3)} <= {state.job.id for state in bidders}
     assert len(bidders) <= 48
 

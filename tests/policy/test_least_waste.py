@@ -8,7 +8,7 @@ from shunter.model.cluster import Cluster, Node
 from shunter.model.events import JobSubmitted
 from shunter.model.job import NO_DEVICE, Config, Eligibility, Job
 from shunter.model.settings import Settings
-from shunter.policy.place.mix import Mix
+from shunter.policy.place.mix import Typical
 from shunter.policy.registry import POLICIES
 from shunter.state.capacity import Capacity
 
@@ -61,7 +61,7 @@ def test_a_better_node_that_is_closed_is_not_taken():
 
 
 def test_jobs_that_ask_only_for_whole_devices_keep_best_fit(monkeypatch):
-    monkeypatch.delattr(Mix, "typical")
+    monkeypatch.delattr(Typical, "waste")
     jobs = [Config("gpu", (2, 2)), Config("gpu", (4,))]
     assert placed([(4,), (2,), (2,)], jobs) == [1, 0]
 

@@ -3,7 +3,7 @@
 import pytest
 
 from shunter.model.job import Config, Job
-from shunter.policy.rounds.rounds import Rounds
+from shunter.policy.rounds import rounds
 from shunter.sim.scenario import Estimates
 from tests.builders import ends, job, replay, row, simulation, starts, stays
 from tests.policy.floor import Floor
@@ -32,7 +32,7 @@ def test_a_round_does_not_give_away_devices_that_wait_for_the_reserved_job():
         row("fixed", 0, 1000),
         resumable("brief", 0, 100),
         row("gang", 1, 100, 2),
-        resumable("filler", 2, 1500),
+        resumable("filler", 2, 15_000),
         resumable("elsewhere", 0, {"b": 1e5}),
     ]
     rows = [each._replace(kinds=each.kinds or ("a",)) for each in rows]
@@ -42,13 +42,13 @@ def test_a_round_does_not_give_away_devices_that_wait_for_the_reserved_job():
 
 @pytest.mark.parametrize("policy", ["similarity", "shunter"])
 def test_a_few_bid_at_a_time_on_a_large_cluster_and_every_run_gets_its_turn(policy, monkeypatch):
-    sizes, serve = [], Rounds._serve
+    sizes, serve = [], rounds._serve
 
-    def counted(rounds, draft, rules, bidders, outranked):
+    def counted(draft, rules, bidders, *rest):
         sizes.append(len(bidders))
-        serve(rounds, draft, rules, bidders, outranked)
+        return serve(draft, rules, bidders, *rest)
 
-    monkeypatch.setattr(Rounds, "_serve", counted)
+    monkeypatch.setattr(rounds, "_serve", counted)
     rows = [row(f"holder {n}", 0, {"a": 100}) for n in range(320)]
     rows += [resumable(n, 1, {"a": 1e6, "b": 1e7}) for n in range(320)]
     result = simulation(rows, "a=40x8,b=40x8", policy, **ORACLE).run()
@@ -56,15 +56,9 @@ def test_a_few_bid_at_a_time_on_a_large_cluster_and_every_run_gets_its_turn(poli
     assert max(ends(result).values()) < 1.1e6
 
 
-def test_there_are_choices_only_while_a_job_that_can_resume_has_some():
-    floor = Floor("a=1x1,b=1x1", "fairshare")
-    rounds = Rounds(floor.engine._policy, lambda prospects: [1.0] * len(prospects))
-    either = (Config("a"), Config("b"))
-    floor.submit(0, job("one kind", kind="a", preemptible=True), Job("fixed", 0, either))
-    assert not rounds.has_choices
-    floor.submit(1, Job("free", 1, either, preemptible=True))
-    assert rounds.has_choices
-    floor.end(2, "fixed")
-    assert rounds.has_choices
-    floor.end(3, "free")
-    assert not rounds.has_choices
+def test_a_job_with_a_choice_of_kinds_does_not_stop_others_from_preempting():
+    site = Floor("a=1x1,b=1x1", "shunter")
+    site.submit(0, job("long", kind="a", preemptible=True, time_limit_s=1e6))
+    site.submit(1, Job("free", 1, (Config("a"), Config("b")), preemptible=True))
+    site.submit(1000, job("small", kind="a", submit_s=1000, time_limit_s=60))
+    assert (site.stopped, set(site.running)) == (["long"], {"free", "small"})

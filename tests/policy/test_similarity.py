@@ -148,7 +148,7 @@ def test_resizing_counts_time_to_quality_within_the_owners_range(policy, noise_s
 
 
 def test_without_resizing_a_job_keeps_its_size_and_pays_its_first_start():
-    result = resized_replay("similarity", 1, settings={"resize": False})
+    result = resized_replay("similarity", 1, settings={"resize": False}, **ORACLE)
     [stay] = result.stays
     assert (stay.config.devices, stay.batch_size) == (1, 32)
     assert stay.end_s == pytest.approx(30 + 200_000 * 0.132)

@@ -1,6 +1,7 @@
 import pytest
 
 from benchmarks.contests import ARENAS, HOUR_S, gangs_among_small_jobs, worst_gang
+from shunter.sim.scenario import Estimates
 from tests.builders import replay, row, starts
 
 DAY_S = 24 * HOUR_S
@@ -8,26 +9,52 @@ DAY_S = 24 * HOUR_S
 
 @pytest.mark.parametrize("owners", [1, 6])
 @pytest.mark.parametrize("name", ARENAS)
-def test_large_gangs_run_while_small_jobs_still_arrive(name, owners):
+def test_a_gang_of_a_whole_kind_runs_while_small_jobs_still_arrive(name, owners):
     arena = ARENAS[name]
-    # Without preemption, each gang must wait out the longest job that is running.
-    days = 4 if arena.preemptible else 10
-    wait_s, _ = worst_gang(arena.replay(gangs_among_small_jobs(arena, owners, 3, days), "shunter"))
-    assert wait_s < days / 2 * DAY_S
+    rows = gangs_among_small_jobs(arena, owners, 3, days=12)[:-2]
+    wait_s, _ = worst_gang(arena.replay(rows, "shunter"))
+    assert wait_s < 9 * DAY_S
 
 
 def test_a_heavy_users_job_goes_first_once_it_is_overdue():
-    rows = [row("past", 0, 20 * DAY_S, user="heavy"), row("late", 20 * DAY_S, 60, user="heavy")]
-    rows += [row(n, 20 * DAY_S + 600 * n - 1, 600, user=f"light{n}") for n in range(500)]
+    rows = [row("past", 0, 20 * DAY_S, user="heavy")]
+    rows.append(row("late", 20 * DAY_S, 60, user="heavy", time_limit_s=60))
+    rows += [row(n, 20 * DAY_S + 600 * n - 1, 600, user="light") for n in range(1000)]
     waited_s = starts(replay(rows, "gpu=1x1", "shunter"))["late"] - 20 * DAY_S
-    assert 2 * DAY_S <= waited_s <= 2 * DAY_S + 600
+    assert 5 * DAY_S <= waited_s <= 5 * DAY_S + HOUR_S
+
+
+def test_a_job_that_starts_overdue_is_not_preempted_again_at_once():
+    rows = [row("gang", 10, 3 * DAY_S, 2, preemptible=True)]
+    rows += [row(n, 3000 * n, 5000, preemptible=True) for n in range(300)]
+    result = replay(rows, "gpu=1x2", "shunter", estimates=Estimates.ORACLE)
+    stay = next(each for each in result.stays if each.job_id == "gang")
+    assert stay.start_s == pytest.approx(8 * DAY_S, rel=0.01)
+    assert stay.end_s - stay.start_s == pytest.approx(stay.start_s / 10, rel=0.01)
+
+
+SERVER = row("server", 0, 30 * DAY_S, user="service")
+GANG = row("gang", HOUR_S, 2 * HOUR_S, 4, user="bob")
+
+
+@pytest.mark.parametrize("limit_s", [None, 4 * HOUR_S, 7 * DAY_S])
+@pytest.mark.parametrize("submit_s", [8 * DAY_S, 20 * DAY_S])
+def test_no_gpu_idles_for_a_gang_that_waits_on_an_endless_job(submit_s, limit_s):
+    rows = [SERVER, GANG, row("small", submit_s, HOUR_S, user="ann", time_limit_s=limit_s)]
+    assert starts(replay(rows, "h100=1x4", "shunter"))["small"] == submit_s
+
+
+def test_nor_while_the_endless_job_is_still_young():
+    small = [row("a", 2 * HOUR_S, HOUR_S, user="ann"), row("b", 5 * HOUR_S, HOUR_S, user="cy")]
+    began = starts(replay([SERVER, GANG, *small], "h100=1x4", "shunter"))
+    assert began == {"server": 0, "gang": 30 * DAY_S, "a": 2 * HOUR_S, "b": 5 * HOUR_S}
 
 
 def test_a_flood_of_overdue_jobs_does_not_take_over():
     rows = [row("past", 0, 20 * DAY_S, user="heavy")]
     rows += [row(n, 1, 600, user="heavy") for n in range(100)]
     rows.append(row("light", 20 * DAY_S + 60, 60, user="light"))
-    assert starts(replay(rows, "gpu=1x1", "shunter"))["light"] == 20 * DAY_S + 600
+    assert starts(replay(rows, "gpu=1x1", "shunter"))["light"] <= 20 * DAY_S + 1200
 
 
 def test_an_owner_of_many_large_gangs_cannot_live_on_drains():

@@ -139,7 +139,7 @@ def test_learned_durations_and_usage_outlive_the_service(lab):
     job = lab.start().submit()
     engine, estimator = lab.service._scheduler.engine, lab.service._scheduler.estimator
     assert estimator.history.forecast(engine.ledger.jobs[job].job).value == pytest.approx(500)
-    assert engine._policy._fairness._usage.used(("", "me")) > 0
+    assert engine.snapshot().memory.usage["", "me"].used > 0
     assert lab.service.usage()[0].device_s == pytest.approx(500, abs=20)
 
 

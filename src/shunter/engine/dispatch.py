@@ -9,18 +9,18 @@ class Dispatcher:
     def __init__(self) -> None:
         self.leaving: dict[int, Run] = {}
         """Stopped runs whose exit is not yet confirmed."""
-        self._reserved: dict[int, Run] = {}
+        self.reserved: dict[int, Run] = {}
         self._commands: list[Command] = []
 
     def start(self, run: Run) -> None:
-        self._reserved[run.id] = run
+        self.reserved[run.id] = run
 
     def stop(self, run: Run) -> None:
         if run.launched:
             self.leaving[run.id] = run
             self._commands.append(Stop(run.id))
         else:
-            del self._reserved[run.id]
+            del self.reserved[run.id]
 
     def blocker(self, run: Run) -> Run | None:
         """A stopped run that must leave before this one can be launched."""
@@ -28,9 +28,9 @@ class Dispatcher:
 
     def flush(self, now_s: float) -> list[Command]:
         commands, self._commands = self._commands, []
-        for run in list(self._reserved.values()):
+        for run in list(self.reserved.values()):
             if not self.leaving or not self.blocker(run):
-                del self._reserved[run.id]
+                del self.reserved[run.id]
                 run.launched, run.start_s = True, now_s
                 run.state.stays += 1
                 commands.append(start_of(run))

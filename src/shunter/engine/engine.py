@@ -58,7 +58,7 @@ class Engine:
         settings = estimator.settings
         self.ledger = Ledger(cluster, settings.routing, settings.teams)
         self._estimator = estimator
-        estimator.history.damps_outliers = policy.damps_outliers
+        estimator.history.by_script = policy.forecasts_by_script
         self._policy = policy(self.ledger, estimator)
         self._fallback = Fifo(self.ledger, estimator) if live else None
         self._checker = Checker(cluster, settings.routing, settings.teams)
@@ -76,7 +76,12 @@ class Engine:
         self._jobs = Lifecycle(self.ledger, estimator, self._checker, self._dispatcher)
         self.availability = Availability(self.ledger, self._checker)
         self._handover = Handover(
-            self.ledger, estimator, self._checker, self._dispatcher, self._jobs, self.availability
+            self.ledger,
+            self._policy,
+            self._checker,
+            self._dispatcher,
+            self._jobs,
+            self.availability,
         )
 
     def snapshot(self) -> Snapshot:
@@ -100,6 +105,7 @@ class Engine:
         if news and not any(news) and now_s < self._draft.wake_s and not jobs.backing_off:
             return Step(self._with_phases([]), [], self._draft.wake_s)
         retry_s = jobs.retry_due() if jobs.backing_off else inf
+        self._policy.commit(None)
         self._draft = self._plan()
         for run, starts, _ in self._draft.actions:
             if starts:
@@ -109,6 +115,7 @@ class Engine:
                 if run.launched:
                     jobs.records.append(JobPreempted(run.state.job.id))
         commands = self._with_phases(self._dispatcher.flush(now_s))
+        self._policy.commit(self._draft)
         return Step(commands, jobs.records, min(self._draft.wake_s, retry_s))
 
     @property

@@ -133,7 +133,7 @@ class Lifecycle:
 
     def _note_progress(self, state: JobState, event: RunEnded) -> None:
         if event.outcome is Outcome.LOST and not state.job.preemptible:
-            state.served_s = 0.0
+            state.served_s, state.served_on = 0.0, {}
         if event.done is not None:
             state.done = event.done
             if self._ledger.waiting.get(state.job.id) is state:
@@ -159,7 +159,7 @@ class Lifecycle:
                 self._estimator.sample_failed(job, run.config.kind)
             self._ledger.enqueue(state)
         elif outcome is Outcome.COMPLETED:
-            self._estimator.finished(job, state.served_s)
+            self._estimator.finished(job, state.served_s, state.served_on)
             self.records.append(JobFinished(job.id))
             self._remove(state)
         else:

@@ -3,11 +3,13 @@
 `Engine.snapshot()` takes one, and `Engine.restore(snapshot)` fills a new engine from it.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from shunter.model.commands import Start
 from shunter.model.events import HeldOutside
 from shunter.model.job import Job
+from shunter.model.reasons import BackingOff
 
 
 class SavedJob(NamedTuple):
@@ -18,6 +20,9 @@ class SavedJob(NamedTuple):
     done: float | None = None
     waiting_since_s: float = 0.0
     checkpointed_s: float | None = None
+    served_on: Mapping[str, float] = {}
+    refusals: int = 0
+    backing_off: BackingOff | None = None
 
 
 class SavedRun(NamedTuple):
@@ -25,6 +30,8 @@ class SavedRun(NamedTuple):
     start_s: float
     stopping: bool = False
     """It holds its devices until its RunEnded. Its job waits again, unless it was withdrawn."""
+    reported_s: float | None = None
+    done_per_s: float = 0.0
 
 
 class PastUse(NamedTuple):
@@ -44,11 +51,15 @@ class Snapshot(NamedTuple):
     jobs: tuple[SavedJob, ...] = ()
     """In submit order."""
     runs: tuple[SavedRun, ...] = ()
-    """Those that were launched. A mere reservation is made again by the next pass."""
+    """Those that were launched."""
     drained: frozenset[int] = frozenset()
     failed: frozenset[int] = frozenset()
     outside: tuple[HeldOutside, ...] = ()
+    reserved: tuple[SavedRun, ...] = ()
+    """Those that wait for a stopped run to leave their devices."""
+    memory: object = None
+    """The policy's."""
     past_use: tuple[PastUse, ...] = ()
-    """This and the next come from whoever keeps the history: an engine keeps none."""
+    """This and the next come from whoever keeps the history. It overrules the policy's memory."""
     finished: tuple[tuple[Job, float], ...] = ()
     """Recent jobs with their durations, the oldest first."""

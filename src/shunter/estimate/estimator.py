@@ -4,10 +4,10 @@ In rising order of trust: the owner's history, similar models, other jobs of the
 job's own samples, and its own progress.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from math import inf
+from math import exp, inf
 from typing import TYPE_CHECKING
 
 from shunter.estimate.history import History
@@ -15,6 +15,7 @@ from shunter.estimate.kinds import KindSpeeds
 from shunter.estimate.pairs import Pairs
 from shunter.estimate.sampling import TRUSTED_SPREAD, Sample, extrapolate
 from shunter.estimate.sizing import Sizes
+from shunter.estimate.time_left import Durations, TimeLeft
 from shunter.estimate.totals import (
     SHORTEST_S,
     forecast_by_kind,
@@ -37,6 +38,9 @@ if TYPE_CHECKING:
 _OBSERVED_SPREAD = 0.05
 _PAIR_SPREAD = 0.4
 _NEWS = 0.15
+
+_HIGH_SPREADS = 1.3
+"""The 90th percentile of a normal distribution."""
 
 _LEAST_LEFT = 0.02
 """Of what was left at its last report, however long a job has run since."""
@@ -146,6 +150,44 @@ class Estimator:
         """The time that its unfinished work would take on a kind."""
         return self.left(state, now_s) * self.total_s(state.job, kind)
 
+    def is_measured(self, state: JobState) -> bool:
+        """Whether its own work or progress tells its length. Otherwise only history does."""
+        job = state.job
+        return bool(
+            state.done is not None
+            or job.elastic
+            or (job.model and job.steps)
+            or (job.id in self._evidence and self._evidence[job.id].totals)
+        )
+
+    def knows_speed(self, state: JobState, kind: str) -> bool:
+        """Whether more than a datasheet says how fast it runs there. No device idles on less."""
+        return self.is_measured(state) or self.kinds.is_checked(kind)
+
+    def durations(self, job: Job) -> Durations:
+        return self.history.durations(job)
+
+    def time_left(self, state: JobState, now_s: float) -> TimeLeft:
+        """A job that has run for long is expected to run on, though not past its time limit."""
+        job, run, served_s = state.job, state.run, state.served_by(now_s)
+        most_s = state.limit_left_s(now_s)
+        if not self.is_measured(state):
+            served_on = state.served_on
+            if run and len(state.configs) > 1:
+                on_kind_s = served_on.get(run.config.kind, 0.0) + now_s - run.start_s
+                served_on = {**served_on, run.config.kind: on_kind_s}
+            age_s = self._on_fastest_s(job, served_s, served_on) if served_on else served_s
+            restart_s = self.settings.restart_cost_s if job.preemptible else None
+            return self.durations(job).left(age_s, most_s, restart_s)
+        total = min(self.total(job, Way(config, job.batch_size)) for config in state.configs)
+        left_s = max(self.left(state, now_s) * total.value, SHORTEST_S)
+        if run and run.reported_s is not None and run.done_per_s:
+            late_s = now_s - run.reported_s - (1 - (state.done or 0.0)) / run.done_per_s
+            left_s = max(left_s, late_s)
+        mean_s = min(left_s, most_s)
+        high_s = min(left_s * exp(_HIGH_SPREADS * total.spread), most_s)
+        return TimeLeft(mean_s, high_s, mean_s, min(max(total.value - left_s, 0.0), served_s))
+
     def next_sample(self, job: Job, kind: str, longest_s: float = inf) -> float | None:
         """The fraction of the job to sample next on a kind, if any."""
         evidence = self._evidence.get(job.id) or _Evidence()
@@ -194,8 +236,15 @@ class Estimator:
         self._learn(job, run.way, total)
         return bool(job.elastic) or abs(kept - 1) > _NEWS
 
-    def finished(self, job: Job, served_s: float) -> None:
-        self.history.record(job, served_s)
+    def finished(self, job: Job, served_s: float, served_on: Mapping[str, float] = {}) -> None:
+        if not (self.history.by_script and served_on):
+            self.history.record(job, served_s)
+            return
+        self.history.record(job, self._on_fastest_s(job, served_s, served_on))
+        if len(served_on) == 1 and job.id not in self._evidence and not job.elastic:
+            [kind] = served_on
+            if last := self.history.ratio_to_last_run(job, kind, served_s):
+                self.kinds.compare_runs(kind, *last)
 
     def forget(self, job: Job) -> None:
         self._evidence.pop(job.id, None)
@@ -215,6 +264,11 @@ class Estimator:
         from shunter.estimate.training import Trainings
 
         return Trainings(self._similarity, self.settings.rounds)
+
+    def _on_fastest_s(self, job: Job, served_s: float, served_on: Mapping[str, float]) -> float:
+        speed = self.kinds.speed
+        fastest = max([speed(config.kind) for config in job.configs])
+        return served_s - sum([s * (1 - speed(kind) / fastest) for kind, s in served_on.items()])
 
     def _learn(self, job: Job, way: Way, total: Estimate) -> None:
         totals = self._evidence.setdefault(job.id, _Evidence()).totals
@@ -242,10 +296,9 @@ class Estimator:
         if own:
             relative_times = partial(times_by_kind, self.kinds)
             return scaled_totals(job, ways, relative_times, own, None, self.history)
-        forecast = self.history.forecast(job)
         if len(job.configs) == 1:
-            return [positive(*forecast)] * len(ways)
-        return forecast_by_kind(job, ways, forecast, self.kinds)
+            return [positive(*self.history.forecast(job))] * len(ways)
+        return forecast_by_kind(job, ways, self.history, self.kinds)
 
 
 def _declared(job: Job, kind: str) -> Way:

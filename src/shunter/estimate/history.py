@@ -1,42 +1,101 @@
-"""Durations forecast from a job's time limit and what its owner's jobs took before."""
+"""What earlier jobs took, kept by how like each other they are."""
 
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Hashable
+from itertools import islice
 
+from shunter.estimate.time_left import Durations
 from shunter.model.job import Job
 from shunter.model.references import Estimate, Origin
 
 _UNKNOWN = Estimate(3600.0, 2.0, Origin.GUESS)
-_SPREADS = (1.4, 1.8, 2.0)
-"""For a forecast from like jobs, from the owner's, and from everyone's."""
+_LIKE, _OWNER, _EVERYONE = 1.4, 1.8, 2.0
+"""The spread of a forecast from like jobs, from the owner's, and from everyone's."""
 
-_EVERYONE = None
+_RUNS_KEPT = 50
+_RUNS_OF_EVERYONE = 100
+_GROUPS_KEPT = 100_000
+"""Some sites give every job a name of its own."""
+
+_SHORTEST_TO_COMPARE_S = 300.0
+"""Shorter runs are mostly crashes and start-up, which say nothing of a kind's speed."""
+
+
+class _Group:
+    __slots__ = ("durations", "last_on", "recent_s")
+
+    def __init__(self, kept: int) -> None:
+        self.recent_s: deque[float] = deque(maxlen=kept)
+        self.durations: dict[float | None, Durations] = {}
+        """By time limit, made when first asked for."""
+        self.last_on: tuple[str, float] | None = None
 
 
 class History:
-    """The mean of the last two like jobs, after Tsafrir, Etsion and Feitelson (2007)."""
+    """By default as Tsafrir, Etsion and Feitelson (2007) keep it, for the baselines."""
 
     def __init__(self) -> None:
-        self.damps_outliers = False
-        """Take the last five instead, averaging their cube roots: run times have a heavy tail."""
-        self._recent: dict[Hashable, deque[float]] = {_EVERYONE: deque(maxlen=100)}
+        self.by_script = False
+        """Whether names tell jobs apart, and enough runs are kept to give distributions."""
+        self._groups: OrderedDict[Hashable, _Group] = OrderedDict()
 
     def record(self, job: Job, duration_s: float) -> None:
-        for group in _groups(job):
-            if group not in self._recent:
-                self._recent[group] = deque(maxlen=5 if self.damps_outliers else 2)
-            self._recent[group].append(duration_s ** (1 / 3) if self.damps_outliers else duration_s)
+        groups = self._groups
+        for key, _ in self._keys(job):
+            if group := groups.get(key):
+                groups.move_to_end(key)
+                group.durations.clear()
+            else:
+                kept = _RUNS_OF_EVERYONE if key is None else _RUNS_KEPT if self.by_script else 2
+                group = groups[key] = _Group(kept)
+            group.recent_s.append(duration_s)
+        while len(groups) > _GROUPS_KEPT:
+            groups.popitem(last=False)
+
+    def ratio_to_last_run(self, job: Job, kind: str, took_s: float) -> tuple[str, float] | None:
+        """Note a run just recorded. If the last like one was on another kind, compare the two."""
+        if took_s < _SHORTEST_TO_COMPARE_S:
+            return None
+        group = self._groups[self._keys(job)[0][0]]
+        last, group.last_on = group.last_on, (kind, took_s)
+        return (last[0], took_s / last[1]) if last and last[0] != kind else None
 
     def forecast(self, job: Job) -> Estimate:
-        limit_s = job.time_limit_s
-        for group, spread in zip(_groups(job), _SPREADS, strict=True):
+        """One typical duration: the mean of the last two like jobs.
+
+        By script it is that of the last five, by their cube roots, as run times have a heavy tail.
+        """
+        limit_s, (group, spread) = job.time_limit_s, self._nearest(job)
+        if not group:
+            return _UNKNOWN._replace(value=limit_s) if limit_s else _UNKNOWN
+        if self.by_script:
+            last_s = islice(reversed(group.recent_s), None if spread == _EVERYONE else 5)
+            roots = [each ** (1 / 3) for each in last_s]
+            mean_s = (sum(roots) / len(roots)) ** 3
+        else:
+            mean_s = sum(group.recent_s) / len(group.recent_s)
+        return Estimate(min(mean_s, limit_s or mean_s), spread, Origin.HISTORY)
+
+    def durations(self, job: Job) -> Durations:
+        limit_s, (group, spread) = job.time_limit_s, self._nearest(job)
+        if not group:
+            return Durations((), limit_s, is_familiar=False)
+        if not (durations := group.durations.get(limit_s)):
+            durations = Durations(group.recent_s, limit_s, spread == _LIKE)
+            group.durations[limit_s] = durations
+        return durations
+
+    def _nearest(self, job: Job) -> tuple[_Group | None, float]:
+        for key, spread in self._keys(job):
             # A stranger's own limit says more than other people's jobs do.
-            if (recent := self._recent.get(group)) and not (group is _EVERYONE and limit_s):
-                mean_s = (sum(recent) / len(recent)) ** (3 if self.damps_outliers else 1)
-                return Estimate(min(mean_s, limit_s or mean_s), spread, Origin.HISTORY)
-        return _UNKNOWN._replace(value=limit_s) if limit_s else _UNKNOWN
+            if (group := self._groups.get(key)) and not (key is None and job.time_limit_s):
+                return group, spread
+        return None, _EVERYONE
 
-
-def _groups(job: Job) -> tuple[Hashable, ...]:
-    like = job.user, job.time_limit_s, job.model, job.configs[0].parts
-    return like, job.user, _EVERYONE
+    def _keys(self, job: Job) -> tuple[tuple[Hashable, float], ...]:
+        """The groups that a job belongs to, the narrowest first."""
+        like = job.user, job.time_limit_s, job.model, job.configs[0].parts
+        wider = (job.user, _OWNER), (None, _EVERYONE)
+        if job.name and self.by_script:
+            return ((*like, job.name), _LIKE), ((job.user, job.name), _LIKE), (like, _OWNER), *wider
+        return (like, _LIKE), *wider

@@ -28,10 +28,11 @@ def times_by_kind(kinds: KindSpeeds, ways: Sequence[Way]) -> list[Estimate]:
 
 
 def forecast_by_kind(
-    job: Job, ways: Sequence[Way], forecast: Estimate, kinds: KindSpeeds
+    job: Job, ways: Sequence[Way], history: History, kinds: KindSpeeds
 ) -> list[Estimate]:
     """`scaled_totals` in short, for the commonest job: only its owner's history tells of it."""
-    speed, power = kinds.speed, 1 if job.sample_kinds or job.steps else _TIE
+    speed, forecast = kinds.speed, history.forecast(job)
+    power = 1 if job.sample_kinds or job.steps or history.by_script else _TIE
     best = max([speed(config.kind) for config in job.configs])
     spread = hypot(forecast.spread, _KIND_RATIO_SPREAD)
     times_s = [forecast.value * (best / speed(way.config.kind)) ** power for way in ways]
@@ -52,7 +53,7 @@ def scaled_totals(
     """
     anchors = list(own) or [Way(config, job.batch_size) for config in job.configs]
     relative = relative_times([*ways, *anchors])
-    if not (own or job.sample_kinds or job.steps or job.elastic):
+    if not (own or job.sample_kinds or job.steps or job.elastic or history.by_script):
         relative = [
             each if each.origin >= Origin.SAME_MODEL else each._replace(value=each.value**_TIE)
             for each in relative

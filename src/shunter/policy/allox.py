@@ -124,7 +124,7 @@ class Allox(QueueingPolicy):
         reserved = self.reservation
         if not reserved or reserved.start_s == inf:
             return _UNKNOWN_HOLD_UP_S
-        stay_s = self.stay_s(reserved.state, reserved.options[0])
+        stay_s = self.stay_s(reserved.state, next(iter(reserved.options)))
         return reserved.start_s - self.ledger.now_s + stay_s
 
     def _wait_for_faster(self, draft: Draft, matching: Matching) -> None:
@@ -135,5 +135,5 @@ class Allox(QueueingPolicy):
         draft.wake_at(matching.until_s)
 
     def _singles_with_a_choice(self, lanes: list[Lane]) -> list[Lane]:
-        singles = list(filter(is_matched, lanes))
+        singles = [lane for lane in lanes if is_matched(lane.options)]
         return singles if any(len(lane.options) > 1 for lane in singles) else []

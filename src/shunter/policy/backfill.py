@@ -1,18 +1,19 @@
 """Backfilling, alone and under Slurm's fair-share priority."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from heapq import merge
 from itertools import islice
 
 from shunter.estimate.estimator import Estimator
 from shunter.model.job import Config
 from shunter.model.settings import Reservations
-from shunter.policy.order.backlog import Lane
-from shunter.policy.order.shares import DecayedUsage
+from shunter.policy.base import Holding
+from shunter.policy.order.backlog import Lane, Owner, owner_of
+from shunter.policy.order.shares import UNUSED, Account, Use
 from shunter.policy.place.node_calendar import NodeCalendar
 from shunter.policy.queueing import QueueingPolicy, Rank
 from shunter.state.draft import Draft
-from shunter.state.entries import JobState
+from shunter.state.entries import JobState, Run
 from shunter.state.ledger import Ledger
 
 _HALF_LIFE_S = 7 * 86400.0
@@ -62,7 +63,27 @@ class Fairshare(Backfill):
 
     def __init__(self, ledger: Ledger, estimator: Estimator) -> None:
         super().__init__(ledger, estimator)
-        self._usage = DecayedUsage(ledger, _HALF_LIFE_S, lambda run: run.config.size)
+        self._usage: dict[Account, Use] = {}
 
     def rank(self, lane: Lane, state: JobState) -> Rank:
-        return self._usage.used(lane.owner[0]), self._usage.used(lane.owner)
+        usage, now_s = self._usage, self.ledger.now_s
+        return (
+            usage.get(lane.owner[0], UNUSED).at(now_s, _HALF_LIFE_S),
+            usage.get(lane.owner, UNUSED).at(now_s, _HALF_LIFE_S),
+        )
+
+    def run_opened(self, run: Run) -> None:
+        self._charge(owner_of(run.state), run.config.size, self.ledger.now_s)
+
+    def run_closed(self, run: Run) -> None:
+        self._charge(owner_of(run.state), -run.config.size, self.ledger.now_s)
+
+    def recall(self, past: Iterable[Holding]) -> None:
+        for owner, config, start_s, end_s in past:
+            self._charge(owner, config.size, start_s)
+            self._charge(owner, -config.size, end_s)
+
+    def _charge(self, owner: Owner, devices: float, now_s: float) -> None:
+        for account in (owner[0], owner):
+            use = self._usage.get(account, UNUSED)
+            self._usage[account] = use.changed(devices, now_s, _HALF_LIFE_S)

@@ -1,17 +1,20 @@
 """What every policy is given, and what it must do."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from math import inf
 
 from shunter.estimate.estimator import Estimator
 from shunter.model.job import Config, Way
-from shunter.model.references import Estimate
 from shunter.state.draft import Chooser, Draft
 from shunter.state.entries import JobState, Run
 from shunter.state.ledger import Ledger, Listener
 
 Options = tuple[Config, ...]
 """The configurations that a policy would give a job, the preferred one first."""
+
+Holding = tuple[tuple[str, str], Config, float, float]
+"""A team and user, the devices that they held, and from when until when."""
 
 
 class Policy(Listener, ABC):
@@ -26,8 +29,8 @@ class Policy(Listener, ABC):
     interleaves = False
     """Whether jobs that share links get time shifts, where the operator does not say."""
 
-    damps_outliers = False
-    """Whether its forecasts from an owner's history discount the rare long run."""
+    forecasts_by_script = False
+    """Whether history is kept by script. Otherwise it is as the published baselines keep it."""
 
     def __init__(self, ledger: Ledger, estimator: Estimator) -> None:
         self.ledger = ledger
@@ -39,6 +42,18 @@ class Policy(Listener, ABC):
     def plan(self, draft: Draft) -> None:
         """Start and stop runs, and say why the jobs that are left must wait."""
 
+    def commit(self, draft: Draft | None) -> None:
+        """The ledger's changes are now final: those of events, or of this accepted draft."""
+
+    def snapshot(self) -> object:
+        """All that it remembers beyond the ledger, as plain values."""
+
+    def restore(self, memory: object) -> None:
+        """Carry on from another policy's snapshot, once the ledger has its jobs and runs."""
+
+    def recall(self, past: Iterable[Holding]) -> None:
+        """Before any job is entered: who held what, in place of a snapshot's account of it."""
+
     def chooser(self, network: Chooser | None) -> Chooser | None:
         """What picks a job's place, given what the network would pick. None is best fit."""
         return network
@@ -49,10 +64,6 @@ class Policy(Listener, ABC):
         total_s = self.estimator.total_s
         return tuple(sorted(state.configs, key=lambda config: total_s(state.job, config.kind)))
 
-    def ways(self, state: JobState) -> dict[Way, Estimate]:
-        """Those that it would give a job, each with the whole job's time."""
-        return self.estimator.ways(state)
-
     def safe_until_s(self, run: Run) -> float:
         """The end of the minimum run time, before which nobody takes a run's devices."""
         return run.start_s + self.settings.safe_s if run.launched else -inf
@@ -62,12 +73,7 @@ class Policy(Listener, ABC):
 
     def stay_s(self, state: JobState, config: Config) -> float:
         """How long the job would hold its devices if it started now."""
-        return self._stay_given_s(state, self._estimate_total(state, config))
-
-    def _estimate_total(self, state: JobState, config: Config) -> Estimate:
-        return self.estimator.total(state.job, Way(config, self.batch_size(state, config)))
-
-    def _stay_given_s(self, state: JobState, total: Estimate) -> float:
+        total = self.estimator.total(state.job, Way(config, self.batch_size(state, config)))
         restart_s = self.settings.restart_cost_s if state.stays else 0.0
         return restart_s + self.estimator.left(state, self.ledger.now_s) * total.value
 

@@ -9,7 +9,7 @@ from shunter.model.reasons import BehindReservation
 from shunter.policy.base import Options, Policy
 from shunter.policy.order.backlog import Backlog, Lane
 from shunter.policy.place.eviction import LowerPriority
-from shunter.policy.place.preemption import await_min_run, preempt, shortage_despite
+from shunter.policy.place.preemption import preempt_or_decline
 from shunter.policy.place.quota_lines import QuotaLines
 from shunter.policy.place.reservation import Reservation
 from shunter.policy.place.timetable import Timetable
@@ -46,10 +46,6 @@ class QueueingPolicy(Policy):
         """Lowest first. It may rise during a pass, as its owner's jobs start."""
         return ()
 
-    def sample_fraction(self, state: JobState, config: Config) -> float | None:
-        """What a Sampler should run next. By default two samples a kind, as AlloX takes."""
-        return self.estimator.next_sample(state.job, config.kind)
-
     def permitted(self, draft: Draft, lane: Lane, state: JobState) -> Options:
         """The lane's options that this job may take now."""
         return lane.options
@@ -84,29 +80,14 @@ class QueueingPolicy(Policy):
             draft.decline_shape(options[0], capacity.shortage(options[0]))
         return False
 
-    def only_backfill_is_left(self, draft: Draft) -> bool:
-        """Whether all idle devices that a waiting job fits are kept for the reservation."""
-        held, capacity = self.reservation, draft.capacity
-        if not held or self._must_visit_every_lane():
-            return False
-        for options in self.backlog.by_shape:
-            fitting = [config for config in options if capacity.find(config)]
-            if any(capacity.find(config, held.beside(config)) for config in fitting):
-                return False
-            behind = BehindReservation(held.state.job.id, held.start_s) if fitting else None
-            draft.decline_shape(options[0], behind or capacity.shortage(options[0]))
-        return True
-
-    def try_start(
-        self, draft: Draft, state: JobState, options: Options, *, is_overdue: bool = False
-    ) -> bool:
+    def try_start(self, draft: Draft, state: JobState, options: Options) -> bool:
         """Start a job unless it would delay the reservation. If it is blocked, it may get it."""
         if self._lines:
             if self._lines.holds_back(draft, state, options):
                 return False
             if not (admitted := self._lines.admitted(state, options)):
                 # It may still take the place of a lower priority under the same limit.
-                started = self.evict_for(draft, state, options, is_overdue)
+                started = self.evict_for(draft, state, options)
                 if not started:
                     self._lines.join(state, options)
                 return started
@@ -125,17 +106,12 @@ class QueueingPolicy(Policy):
             reason = BehindReservation(self.reservation.state.job.id, self.reservation.start_s)
             draft.decline(state, options[0], reason)
             return False
-        if self.evict_for(draft, state, options, is_overdue):
+        if self.evict_for(draft, state, options):
             return True
         if not self.reservation:
-            self.reservation = self.reserve(draft, state, options, is_overdue)
+            soonest = dict.fromkeys(options, 0.0)
+            self.reservation = Reservation(state, soonest, draft.capacity, self.timetable)
         return False
-
-    def reserve(
-        self, draft: Draft, state: JobState, options: Options, is_overdue: bool
-    ) -> Reservation | None:
-        """For a blocked job, while nobody has the reservation."""
-        return Reservation(state, options, draft.capacity, self.timetable, is_firm=is_overdue)
 
     def may_start(self, state: JobState, config: Config) -> bool:
         """Whether quotas, free devices and the reservation allow it. Nothing is changed."""
@@ -159,7 +135,7 @@ class QueueingPolicy(Policy):
 
     def _must_visit_every_lane(self) -> bool:
         """Any might preempt for its priority, and guarantees defer to the order within a team."""
-        return bool(self._lines) or self._lower_priority.any_below(self.ledger.highest_priority)
+        return bool(self._lines) or self._lower_priority.any_below(max(self.backlog.priorities))
 
     def _confinement(self, state: JobState, config: Config) -> NodeFilter | None:
         """Where a job must stay so as not to delay the reservation, if it would outlast it."""
@@ -167,24 +143,14 @@ class QueueingPolicy(Policy):
             return self.reservation.beside(config)
         return None
 
-    def evict_for(self, draft: Draft, state: JobState, options: Options, is_overdue: bool) -> bool:
+    def evict_for(self, draft: Draft, state: JobState, options: Options) -> bool:
         """Start it in place of lower priorities, or else record why it waits."""
         victims: list[Run] = []
         if self._lower_priority.any_below(state.job.priority):
             victims += self._lower_priority.below(state.job.priority)
             if self.reservation:
                 victims = list(filterfalse(self.reservation.counts_on, victims))
-            if any(preempt(self, draft, state, config, victims) for config in options):
-                return True
-            waits = [await_min_run(self, draft, state, config, victims) for config in options]
-            if wait := next(filter(None, waits), None):
-                draft.decline(state, options[0], wait)
-                return False
-        if obstacle := draft.over_quota(state, options):
-            draft.decline_job(state, obstacle)
-        else:
-            draft.decline(state, options[0], shortage_despite(draft, state, options[0], victims))
-        return False
+        return preempt_or_decline(self, draft, state, dict.fromkeys(options, victims))
 
     def _turn(self, lane: Lane, state: JobState) -> tuple[Rank, Lane, JobState]:
         return (-lane.priority, *self.rank(lane, state), state.order), lane, state

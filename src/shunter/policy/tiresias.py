@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from heapq import heappop, heappush
+from itertools import count
 
 from shunter.estimate.estimator import Estimator
 from shunter.policy.preemptive import PreemptivePolicy
@@ -21,6 +22,7 @@ class Tiresias(PreemptivePolicy):
     def __init__(self, ledger: Ledger, estimator: Estimator) -> None:
         super().__init__(ledger, estimator)
         self._demotions: list[tuple[float, int, Run]] = []
+        self._ties = count()
 
     def waiting_measure(self, state: JobState) -> float:
         return bisect_right(_THRESHOLDS, self._service(state) + _ROUNDING)
@@ -53,4 +55,4 @@ class Tiresias(PreemptivePolicy):
         queue, size = int(self.running_measure(run)), run.state.configs[0].size
         if queue < len(_THRESHOLDS) and size:
             left_s = (_THRESHOLDS[queue] - self._service(run.state)) / size
-            heappush(self._demotions, (self.ledger.now_s + left_s, run.id, run))
+            heappush(self._demotions, (self.ledger.now_s + left_s, next(self._ties), run))

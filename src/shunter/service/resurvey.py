@@ -58,7 +58,8 @@ def resurvey(
     old: Engine,
     new: Engine,
 ) -> None:
-    survey, before = news.survey, {each.job.id: each for each in old.snapshot().jobs}
+    survey, last = news.survey, old.snapshot()
+    before = {each.job.id: each for each in last.jobs}
     assert survey
     for spec in register.specs.values():
         if not spec.origin:
@@ -98,6 +99,7 @@ def resurvey(
         tuple(jobs),
         tuple(saved_runs.values()),
         drained=frozenset(index for index, node in nodes if node.name in register.drained),
+        memory=last.memory,
         past_use=tuple(past_use(reads, register.now_s)),
     )
     for refused in new.restore(snapshot):

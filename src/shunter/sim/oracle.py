@@ -38,6 +38,9 @@ class Oracle(Estimator):
     def left(self, state: JobState, now_s: float) -> float:
         return 1 - self._world.done(state.job.id)
 
+    def is_measured(self, state: JobState) -> bool:
+        return True
+
     def next_sample(self, job: Job, kind: str, longest_s: float = inf) -> float | None:
         return None
 

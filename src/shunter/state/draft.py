@@ -1,7 +1,7 @@
 """One pass of a policy: the starts and stops that it wants, all of which can be undone."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from math import inf
 from typing import NamedTuple
 
@@ -20,7 +20,8 @@ class InvalidPlan(Exception):
 class Action(NamedTuple):
     run: Run
     starts: bool
-    served_before_s: float
+    before: tuple[float, Mapping[str, float], float] | None = None
+    """What a stop changed of its job: the time served, that by kind, and since when it waits."""
 
 
 Chooser = Callable[["Draft", JobState, Config, NodeFilter | None], Placement | None]
@@ -36,6 +37,8 @@ class Draft:
         self.quotas = ledger.quotas
         self.runs = ledger.runs.values()
         self.actions: list[Action] = []
+        self.memo: object = None
+        """What the policy wants to remember of this pass, should it be committed."""
         self._wake_s = inf
         self._again = False
         self._met: dict[str, QuotaReason] = {}
@@ -91,16 +94,18 @@ class Draft:
         ledger.next_run_id += 1
         ledger.dequeue(state)
         ledger.open(run)
-        self.actions.append(Action(run, True, state.served_s))
+        self.actions.append(Action(run, True))
         return run
 
     def stop(self, run: Run) -> None:
         """Preempt a run. Its job waits again, and its devices can be given away in this draft."""
         if run.id not in self._ledger.runs:
             raise InvalidPlan(f"job {run.state.job.id} is not running")
-        self.actions.append(Action(run, False, run.state.served_s))
+        state = run.state
+        before = state.served_s, state.served_on, state.waiting_since_s
+        self.actions.append(Action(run, False, before))
         self._ledger.close(run)
-        self._ledger.enqueue(run.state)
+        self._ledger.enqueue(state)
 
     def mark(self) -> int:
         return len(self.actions)
@@ -108,14 +113,16 @@ class Draft:
     def undo(self, mark: int = 0) -> None:
         """Take back every action since `mark`."""
         while len(self.actions) > mark:
-            run, starts, served_before_s = self.actions.pop()
-            if starts:
-                self._ledger.close(run)
-                self._ledger.enqueue(run.state)
-            else:
-                self._ledger.dequeue(run.state)
-                run.state.served_s = served_before_s
+            run, _, before = self.actions.pop()
+            state = run.state
+            if before:
+                self._ledger.dequeue(state)
+                state.served_s, state.served_on, state.waiting_since_s = before
                 self._ledger.open(run)
+            else:
+                self._ledger.close(run)
+                self._ledger.enqueue(state)
+                self._ledger.next_run_id = run.id
 
     def wake_at(self, time_s: float) -> None:
         """Ask for another pass then, even if nothing happens."""

@@ -1,6 +1,8 @@
 """The ledger's entries for jobs and runs. Policies read them and never write."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from math import inf
 
 from shunter.model.cluster import Placement
 from shunter.model.fabric import Route
@@ -27,9 +29,16 @@ class JobState:
     """Its submission, or the end of its last run."""
     checkpointed_s: float | None = None
     """When it last reported a checkpoint, if it ever has."""
+    served_on: Mapping[str, float] = field(default_factory=dict)
+    """`served_s` by kind, as far as it is known, for a job that has a choice of kinds."""
 
     def served_by(self, now_s: float) -> float:
         return self.served_s + (now_s - self.run.start_s if self.run else 0.0)
+
+    def limit_left_s(self, now_s: float) -> float:
+        """Infinite without a time limit, and for a job that has been let run past it."""
+        left_s = (self.job.time_limit_s or 0.0) - self.served_by(now_s)
+        return left_s if left_s > 0 else inf
 
 
 @dataclass(slots=True, eq=False)

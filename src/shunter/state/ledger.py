@@ -1,7 +1,5 @@
 """Which jobs exist, which of them wait, and which runs hold devices."""
 
-from math import inf
-
 from shunter.model.cluster import Cluster, Placement
 from shunter.model.fabric import Routing
 from shunter.model.job import WHOLE
@@ -43,15 +41,11 @@ class Ledger:
         self.waiting: dict[str, JobState] = {}
         self.runs: dict[int, Run] = {}
         self.next_run_id = 1
-        self.highest_priority = -inf
-        """Of any job that has waited so far."""
         self.listeners: list[Listener] = []
         self._packable_on: dict[Placement, Run] = {}
 
     def enqueue(self, state: JobState) -> None:
         self.waiting[state.job.id] = state
-        if state.job.priority > self.highest_priority:
-            self.highest_priority = state.job.priority
         for listener in self.listeners:
             listener.job_queued(state)
 
@@ -88,8 +82,12 @@ class Ledger:
         elif run.state.job.pack_kinds:
             self._packable_on.pop(run.placement, None)
         if run.launched:
-            run.state.waiting_since_s = self.now_s
+            state, kind, ran_s = run.state, run.config.kind, self.now_s - run.start_s
+            state.waiting_since_s = self.now_s
             if run.keeps_work:
-                run.state.served_s += self.now_s - run.start_s
+                state.served_s += ran_s
+                if len(state.configs) > 1:
+                    on_kind_s = state.served_on.get(kind, 0.0) + ran_s
+                    state.served_on = {**state.served_on, kind: on_kind_s}
         for listener in self.listeners:
             listener.run_closed(run)

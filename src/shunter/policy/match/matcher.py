@@ -5,10 +5,14 @@ from itertools import islice
 from math import inf
 from typing import NamedTuple
 
+from shunter.estimate.kinds import KindSpeeds
+from shunter.model.cluster import Cluster
 from shunter.model.job import WHOLE, Config
-from shunter.policy.base import Policy
+from shunter.policy.base import Options, Policy
 from shunter.policy.order.backlog import Lane
+from shunter.policy.place.reservation import Ends
 from shunter.policy.place.timetable import Timetable
+from shunter.state.capacity import Capacity
 from shunter.state.entries import JobState, Run
 from shunter.state.ledger import Listener
 
@@ -58,28 +62,21 @@ class Matcher(Listener):
     def _solve(
         self, window: list[JobState], beyond: int, kinds: list[str], withheld_s: dict[str, float]
     ) -> Matching:
-        # Imported here because SciPy takes longer to load than a small replay takes to run.
-        from shunter.policy.match.assignment import Device, match
-
-        policy = self._policy
-        times_s = [[times.get(kind, inf) for kind in kinds] for times in map(self._times, window)]
-        busy_s = self._busy_times(kinds, len(window), withheld_s)
-        devices = [Device(index, s) for index, kind in enumerate(kinds) for s in busy_s[kind]]
-        # Jobs beyond the window are delayed too. Devices share them out by their mean speed.
-        speeds = [policy.estimator.kinds.speed(kind) for kind in kinds]
-        counts = [policy.ledger.cluster.devices[kind] for kind in kinds]
-        total = sum(speed * count for speed, count in zip(speeds, counts, strict=True))
-        queues = match(times_s, devices, [beyond * speed / total for speed in speeds])
+        policy, ledger = self._policy, self._policy.ledger
+        most = len(window)
+        busy_s = busy_times(ledger.capacity, self._timetable, ledger.now_s, kinds, most, withheld_s)
+        times_s = list(map(self._times, window))
+        devices = assign(times_s, busy_s, beyond, policy.estimator.kinds, ledger.cluster)
         now: list[tuple[JobState, Config]] = []
         later: list[tuple[JobState, Config]] = []
-        for device, queue in zip(devices, queues, strict=True):
+        for kind, free_in_s, queue in devices:
             for place, job in enumerate(queue):
-                state, kind = window[job], kinds[device.kind]
+                state = window[job]
                 pair = state, next(config for config in state.configs if config.kind == kind)
-                (later if place or device.busy_s else now).append(pair)
+                (later if place or free_in_s else now).append(pair)
         now.sort(key=lambda pair: self._times_s[pair[0]][pair[1].kind])
-        wait_s = min((device.busy_s for device in devices if device.busy_s), default=inf)
-        return Matching(now, later, policy.ledger.now_s + wait_s)
+        wait_s = min((free_in_s for _, free_in_s, _ in devices if free_in_s), default=inf)
+        return Matching(now, later, ledger.now_s + wait_s)
 
     def _times(self, state: JobState) -> dict[str, float]:
         if state not in self._times_s:
@@ -89,27 +86,52 @@ class Matcher(Listener):
             self._times_s[state] = {each.kind: age * stay_s(state, each) for each in state.configs}
         return self._times_s[state]
 
-    def _busy_times(
-        self, kinds: list[str], most: int, withheld_s: dict[str, float]
-    ) -> dict[str, list[float]]:
-        """The delay term: how long the first few devices of each kind are still busy."""
-        ledger, end_s = self._policy.ledger, self._timetable.end_s
-        busy_s = {k: [withheld_s.get(k, 0.0)] * min(ledger.capacity.free(k), most) for k in kinds}
-        short = {kind for kind in kinds if len(busy_s[kind]) < most}
-        for run in self._timetable.soonest_first():
-            if not short:
-                break
-            if (kind := run.config.kind) in short:
-                busy_s[kind] += [end_s[run] - ledger.now_s] * run.config.devices
-                if len(busy_s[kind]) >= min(most, ledger.cluster.devices[kind]):
-                    short.remove(kind)
-        # A kind whose nodes have all failed still needs a slot, for jobs that have no other.
-        return {kind: times or [1e9] for kind, times in busy_s.items()}
+
+def assign(
+    times_s: list[dict[str, float]],
+    busy_s: dict[str, list[float]],
+    beyond: int,
+    speeds: KindSpeeds,
+    cluster: Cluster,
+) -> list[tuple[str, float, list[int]]]:
+    """Each device's kind, how long it is still busy, and its jobs in running order."""
+    # Imported here because SciPy takes longer to load than a small replay takes to run.
+    from shunter.policy.match.assignment import Device, match
+
+    kinds = list(busy_s)
+    devices = [Device(index, s) for index, kind in enumerate(kinds) for s in busy_s[kind]]
+    # Jobs beyond the window are delayed too. Devices share them out by their mean speed.
+    total = sum(speeds.speed(kind) * cluster.devices[kind] for kind in kinds)
+    behind = [beyond * speeds.speed(kind) / total for kind in kinds]
+    queues = match([[times.get(kind, inf) for kind in kinds] for times in times_s], devices, behind)
+    return [(kinds[kind], s, queue) for (kind, s), queue in zip(devices, queues, strict=True)]
 
 
-def is_matched(lane: Lane) -> bool:
+def busy_times(
+    capacity: Capacity,
+    ends: Ends,
+    now_s: float,
+    kinds: list[str],
+    most: int,
+    withheld_s: dict[str, float],
+) -> dict[str, list[float]]:
+    """The delay term: how long the first few devices of each kind are still busy."""
+    busy_s = {kind: [withheld_s.get(kind, 0.0)] * min(capacity.free(kind), most) for kind in kinds}
+    short = {kind for kind in kinds if len(busy_s[kind]) < most}
+    for run in ends.soonest_first():
+        if not short:
+            break
+        if (kind := run.config.kind) in short:
+            busy_s[kind] += [ends.end_s[run] - now_s] * run.config.devices
+            if len(busy_s[kind]) >= min(most, capacity.cluster.devices[kind]):
+                short.remove(kind)
+    # A kind whose nodes have all failed still needs a slot, for jobs that have no other.
+    return {kind: times or [1e9] for kind, times in busy_s.items()}
+
+
+def is_matched(options: Options) -> bool:
     """The matching gives each job one whole device."""
-    return all(config.parts == (1,) and config.share == WHOLE for config in lane.options)
+    return all(config.parts == (1,) and config.share == WHOLE for config in options)
 
 
 def _window(lanes: list[Lane]) -> list[JobState]:

@@ -33,7 +33,11 @@ class Sampler(Listener):
             lanes = (lane for lane in lanes if not draft.over_quota(lane.oldest, lane.options))
         priority = max((lane.priority for lane in lanes), default=-inf)
         # A fresh copy, as the runs have changed. Only a gang needs devices kept for it.
-        keeps = held and held.state.job.id in policy.ledger.waiting and held.options[0].devices > 1
+        keeps = (
+            held
+            and held.state.job.id in policy.ledger.waiting
+            and held.state.configs[0].devices > 1
+        )
         reserved = replace(held) if held and keeps else None
         for config, entries in list(self._wanted.items()):
             passed = 0
@@ -54,7 +58,7 @@ class Sampler(Listener):
 
     def job_queued(self, state: JobState) -> None:
         for config in state.configs if state.job.sample_kinds else ():
-            if fraction := self._policy.sample_fraction(state, config):
+            if fraction := self._policy.estimator.next_sample(state.job, config.kind):
                 entry = (-state.job.priority, state.order, state, fraction)
                 self._wanted.setdefault(config, SortedList()).add(entry)
                 self._entries.setdefault(state, []).append((config, entry))

@@ -1,5 +1,6 @@
 """Waiting jobs, grouped so that a pass visits groups instead of jobs."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -64,17 +65,14 @@ class Backlog(Listener):
         self._options = options
         self._length_s = length_s
         self.by_shape: dict[Options, dict[LaneKey, Lane]] = {}
-        self.work_s = 0.0
-        """In device-seconds."""
+        self.priorities: Counter[int] = Counter()
+        """How many lanes have each."""
         self._entries: dict[JobState, tuple[Lane, float]] = {}
         policy.ledger.listeners.append(self)
 
     def lanes(self) -> Iterator[Lane]:
         for lanes in self.by_shape.values():
             yield from lanes.values()
-
-    def lane_of(self, state: JobState) -> Lane:
-        return self._entries[state][0]
 
     def length_s(self, state: JobState) -> float:
         """Its length on its preferred kind, as estimated when it was queued."""
@@ -84,20 +82,23 @@ class Backlog(Listener):
         job = state.job
         key = LaneKey(job.priority, owner_of(state), self._options(state), job.preemptible)
         lanes = self.by_shape.setdefault(key.options, {})
-        lane = lanes.get(key) or lanes.setdefault(key, Lane(key))
+        if not (lane := lanes.get(key)):
+            lane = lanes[key] = Lane(key)
+            self.priorities[key.priority] += 1
         length_s = self._length_s(state, key.options[0])
         lane.by_age.add((state.order, state))
         lane.by_length.add((length_s, state.order, state))
         self._entries[state] = lane, length_s
-        self.work_s += length_s * key.options[0].size
 
     def job_dequeued(self, state: JobState) -> None:
         lane, length_s = self._entries.pop(state)
-        self.work_s -= length_s * lane.options[0].size
         lane.by_age.remove((state.order, state))
         lane.by_length.remove((length_s, state.order, state))
         if not lane.by_age:
             lanes = self.by_shape[lane.options]
             del lanes[lane.key]
+            self.priorities[lane.priority] -= 1
+            if not self.priorities[lane.priority]:
+                self.priorities.pop(lane.priority)
             if not lanes:
                 del self.by_shape[lane.options]

@@ -1,153 +1,123 @@
 """Fairness in value received: what each team and user has had, against what it is due."""
 
-from collections import Counter, defaultdict
-from functools import cached_property
-from math import log
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from shunter.estimate.estimator import Estimator
+from shunter.model.cluster import Cluster
 from shunter.model.job import NO_DEVICE, Config
-from shunter.policy.order.backlog import Owner, owner_of
-from shunter.policy.order.shares import Account, DecayedUsage
-from shunter.state.entries import JobState, Run
-from shunter.state.ledger import Ledger, Listener
+from shunter.policy import tuning
+from shunter.policy.order.backlog import Owner
+from shunter.policy.order.cost import size_of
+from shunter.policy.order.shares import UNUSED, Account, Use
 
-_HALF_LIFE_S = 7 * 86400.0
-_PRESENT = 0.5
-"""How much of an account's use is what it holds now. The rest is its decayed history."""
-
-_TRIFLE = 1 / 64
-"""Of the cluster, and at most a device: use below this counts as none."""
-
-_STEEPNESS = 8.0
-"""An account that has used twice as much passes another only with a job 256 times as small."""
-
-_OVER_SHARE = 30.0
-"""In the same logarithmic unit, and more than any job's size could make up for."""
-
-_HOST_WORTH = 0.1
-"""In devices, for each node of a job that has none."""
+_ALL: Account = None
+_ROUNDING = 1e-6
 
 
-class Fairness(Listener):
-    """Accounts form a tree: the teams of the teams file, and below each team its users."""
+class Accounts:
+    """A tree: the teams of the teams file, and below each team its users."""
 
-    def __init__(self, ledger: Ledger, estimator: Estimator) -> None:
-        self.strength = estimator.settings.fairness
-        self._cluster = ledger.cluster
-        self._trifle = min(self._total * _TRIFLE, 1.0) or 1.0
-        self._estimator = estimator
-        self._ledger = ledger
-        self._worths_at: tuple[float, dict[str, float]] | None = None
-        self._paths: dict[Owner, tuple[Account, ...]] = {}
-        self._weights: dict[Account, float] = {}
-        self._parents: dict[Account, Account | None] = {}
-        self._jobs: Counter[Account] = Counter()
-        self._active: defaultdict[Account | None, Counter[Account]] = defaultdict(Counter)
-        """By parent: for each child, how many owners under it have jobs."""
-        self._active_weight: defaultdict[Account | None, float] = defaultdict(float)
-        self._usage = DecayedUsage(
-            ledger, _HALF_LIFE_S, lambda run: self.value(run.config), self.path
-        )
-        ledger.listeners.append(self)
+    def __init__(self, cluster: Cluster, estimator: Estimator, strength: float) -> None:
+        self.devices = float(sum(cluster.devices.values()))
+        self.strength = strength
+        self.cluster, self._estimator = cluster, estimator
+        self._paths: dict[Owner, tuple[tuple[Account, float], ...]] = {}
 
-    @property
-    def has_rivals(self) -> bool:
-        return bool(self.strength) and len(self._jobs) > 1
-
-    def value(self, config: Config) -> float:
-        """In devices of the cluster's mean worth."""
-        if config.kind == NO_DEVICE:
-            return _HOST_WORTH * len(config.parts)
-        return config.size * self._worths[config.kind]
-
-    def path(self, owner: Owner) -> tuple[Account, ...]:
+    def path(self, owner: Owner) -> tuple[tuple[Account, float], ...]:
+        """From the top down, each account with its weight."""
         if owner not in self._paths:
             teams = self._estimator.settings.teams.path(owner[0])
-            path = self._paths[owner] = (*(team.name for team in teams), owner)
-            self._weights.update(zip(path, [*(team.weight for team in teams), 1.0], strict=True))
-            self._parents.update(zip(path, (None, *path), strict=False))
+            self._paths[owner] = (*((team.name, team.weight) for team in teams), (owner, 1.0))
         return self._paths[owner]
 
-    def holding(self, account: Account) -> float:
-        return self._usage.holding(account)
+    def charge(self, usage: dict[Account, Use], owner: Owner, value: float, now_s: float) -> None:
+        for account, _ in ((_ALL, 1.0), *self.path(owner)):
+            usage[account] = usage.get(account, UNUSED).changed(value, now_s, tuning.HALF_LIFE_S)
 
-    def use(self, account: Account, holding: float) -> float:
-        """For each unit of its weight, if it held so much. Never zero."""
-        past = self._usage.used(account)
-        return (self._trifle + _PRESENT * holding + (1 - _PRESENT) * past) / self._weights[account]
-
-    def share(self, account: Account) -> float:
-        """Its part of what its parent has or is due, among the siblings that have jobs."""
-        parent = self._parents[account]
-        whole = self._total if parent is None else max(self.share(parent), self.holding(parent))
-        weight = self._weights[account]
-        return whole * weight / max(self._active_weight[parent], weight)
-
-    def handicap(self, account: Account) -> float:
-        """What counts against its jobs in the queue, beside those of its siblings."""
-        holding = self.holding(account)
-        is_over = holding >= self.share(account) - 1e-6
-        return self.strength * (
-            _STEEPNESS * log(self.use(account, holding)) + _OVER_SHARE * is_over
-        )
-
-    def may_take(self, taker: Owner, value: float, giver: Owner) -> bool:
-        """No job, however short, takes its owner past its share at a lighter owner's cost."""
-        if taker == giver or not self.strength:
-            return True
-        ours, theirs = next(
-            pair
-            for pair in zip(self.path(taker), self.path(giver), strict=False)
-            if pair[0] != pair[1]
-        )
-        own, other = self.holding(ours) + value, self.holding(theirs)
-        if own <= self.share(ours) + 1e-6:
-            return True
-        return self.use(ours, own) <= self.use(theirs, other)
-
-    def job_queued(self, state: JobState) -> None:
-        self._count(owner_of(state), 1)
-
-    def job_dequeued(self, state: JobState) -> None:
-        self._count(owner_of(state), -1)
-
-    def run_opened(self, run: Run) -> None:
-        self._count(owner_of(run.state), 1)
-
-    def run_closed(self, run: Run) -> None:
-        self._count(owner_of(run.state), -1)
-
-    def _count(self, owner: Owner, sign: int) -> None:
-        if _crosses_zero(self._jobs, owner, sign):
-            for account in self.path(owner):
-                parent = self._parents[account]
-                if _crosses_zero(self._active[parent], account, sign):
-                    self._active_weight[parent] += sign * self._weights[account]
-
-    @cached_property
-    def _total(self) -> float:
-        return float(sum(self._cluster.devices.values()))
-
-    @property
-    def _worths(self) -> dict[str, float]:
-        """Renewed as time passes, since the speeds of kinds are learned."""
-        if not self._worths_at or self._worths_at[0] != self._ledger.now_s:
-            self._worths_at = self._ledger.now_s, self._appraise_kinds()
-        return self._worths_at[1]
-
-    def _appraise_kinds(self) -> dict[str, float]:
-        """By price if every kind has one, and otherwise by the speed that is expected of it."""
-        devices, prices = self._cluster.devices, self._cluster.prices
-        if all(prices.get(kind) for kind in devices):
-            worths = {kind: prices[kind] for kind in devices}
-        else:
-            worths = {kind: self._estimator.kinds.speed(kind) for kind in devices}
-        mean = sum(worths[kind] * count for kind, count in devices.items()) / self._total
-        return {kind: worth / mean for kind, worth in worths.items()}
+    def value(self, config: Config) -> float:
+        """In devices of the cluster's mean worth: by price if all have one, or else by speed."""
+        devices, prices = self.cluster.devices, self.cluster.prices
+        if config.kind == NO_DEVICE or len(devices) == 1:
+            return size_of(config)
+        worth = prices.__getitem__ if all(map(prices.get, devices)) else self._estimator.kinds.speed
+        total = sum([worth(kind) * count for kind, count in devices.items()])
+        return config.size * worth(config.kind) * self.devices / total
 
 
-def _crosses_zero(counts: Counter[Account], key: Account, sign: int) -> bool:
-    count = counts[key] = counts.get(key, 0) + sign
-    if not count:
-        counts.pop(key)
-    return count == (sign > 0)
+class _Due(NamedTuple):
+    """For each unit of weight among the accounts below one parent."""
+
+    devices: float
+    used: float
+
+
+class Shares:
+    """For one pass: what is due to the owners that want more devices, and who is over it."""
+
+    def __init__(
+        self, accounts: Accounts, usage: dict[Account, Use], wanting: Iterable[Owner], now_s: float
+    ) -> None:
+        self._accounts, self._usage, self._now_s = accounts, usage, now_s
+        self._taken: dict[Account, float] = {}
+        self._used: dict[Account, float] = {}
+        self._dues: dict[Account, _Due] = {}
+        self._below: dict[Account, dict[Account, float]] = {}
+        for owner in sorted(wanting):
+            parent: Account = _ALL
+            for account, weight in accounts.path(owner):
+                self._below.setdefault(parent, {})[account] = weight
+                parent = account
+        self._divide(_ALL, accounts.devices)
+
+    def excess(self, owner: Owner, more: float) -> tuple[bool, ...]:
+        """From the top down, whether each account has rivals and would be over its share."""
+        flags, parent = [], _ALL
+        for account, weight in self._accounts.path(owner):
+            has_rivals = not self._below.get(parent, {}).keys() <= {account}
+            flags.append(has_rivals and self._is_over(parent, account, weight, more))
+            parent = account
+        return tuple(flags)
+
+    def advantage(self, taker: Owner, more: float, giver: Owner) -> int:
+        """Where their paths part: 1 if only the giver is over its share, -1 if only the taker."""
+        parent, path = _ALL, self._accounts.path
+        for ours, theirs in zip(path(taker), path(giver), strict=False):
+            if ours != theirs:
+                return self._is_over(parent, *theirs, 0.0) - self._is_over(parent, *ours, more)
+            parent = ours[0]
+        return 0
+
+    def share(self, owner: Owner) -> float:
+        *above, _ = self._accounts.path(owner)
+        return self._dues[above[-1][0] if above else _ALL].devices
+
+    def add(self, owner: Owner, value: float) -> None:
+        for account, _ in self._accounts.path(owner):
+            self._taken[account] = self._taken.get(account, 0.0) + value
+
+    def _is_over(self, parent: Account, account: Account, weight: float, more: float) -> bool:
+        """It would hold more than its share, and has also had more than its share lately."""
+        due, part = self._dues[parent], weight * self._accounts.strength
+        holding = self._held(account) + self._taken.get(account, 0.0) + more
+        has_had_more = self._lately(account) >= part * due.used * (1 - _ROUNDING)
+        return has_had_more and holding > part * due.devices + _ROUNDING
+
+    def _divide(self, parent: Account, devices: float) -> None:
+        """Those that want more share whatever their contented siblings do not hold."""
+        if not (weights := self._below.get(parent)):
+            return
+        spare = devices - self._held(parent) + sum(map(self._held, weights))
+        total, used = sum(weights.values()), sum(map(self._lately, weights))
+        due = self._dues[parent] = _Due(max(spare, 0.0) / total, used / total)
+        for account, weight in weights.items():
+            self._divide(account, max(weight * due.devices, self._held(account)))
+
+    def _held(self, account: Account) -> float:
+        return self._usage.get(account, UNUSED).holding
+
+    def _lately(self, account: Account) -> float:
+        if account not in self._used:
+            use = self._usage.get(account, UNUSED)
+            self._used[account] = use.at(self._now_s, tuning.HALF_LIFE_S)
+        return self._used[account]

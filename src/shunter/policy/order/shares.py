@@ -3,14 +3,17 @@
 from collections import defaultdict
 from collections.abc import Callable
 from math import exp, log
+from typing import NamedTuple
 
 from shunter.model.job import Config
 from shunter.policy.order.backlog import Owner, owner_of
 from shunter.state.entries import Run
 from shunter.state.ledger import Ledger, Listener
 
-Account = str | Owner
-"""A team by its name, or one user within a team."""
+Account = str | Owner | None
+"""A team by its name, one user within a team, or everyone."""
+
+_LOG_2 = log(2)
 
 Charges = Callable[[Run], dict[str, float]]
 """What a run counts for, by resource."""
@@ -45,45 +48,25 @@ class Holdings(Listener):
             held[resource] = round(held[resource] + sign * round(charge, 9), 9)
 
 
-class DecayedUsage(Listener):
-    """Usage by team and by owner that accrues while jobs run and fades with a half-life.
+class Use(NamedTuple):
+    """An account's usage, which accrues while its jobs run and fades with a half-life.
 
     It is scaled so that a steady holder of n devices tends to n.
     """
 
-    def __init__(
-        self,
-        ledger: Ledger,
-        half_life_s: float,
-        weight: Callable[[Run], float],
-        accounts_of: Callable[[Owner], tuple[Account, ...]] = lambda owner: (owner[0], owner),
-    ) -> None:
-        self._accounts_of = accounts_of
-        self._ledger = ledger
-        self._decay = log(2) / half_life_s
-        self._weight = weight
-        self._weights: dict[int, float] = {}
-        self._accounts: dict[Account, tuple[float, float, float]] = {}
-        ledger.listeners.append(self)
+    used: float
+    holding: float
+    since_s: float
 
-    def used(self, account: Account) -> float:
-        used, rate, since_s = self._accounts.get(account, (0.0, 0.0, 0.0))
-        return rate + (used - rate) * exp(self._decay * (since_s - self._ledger.now_s))
+    def at(self, now_s: float, half_life_s: float) -> float:
+        fading = exp(_LOG_2 / half_life_s * (self.since_s - now_s))
+        return self.holding + (self.used - self.holding) * fading
 
-    def holding(self, account: Account) -> float:
-        return self._accounts.get(account, (0.0, 0.0, 0.0))[1]
+    def changed(self, change: float, now_s: float, half_life_s: float) -> "Use":
+        return Use(self.at(now_s, half_life_s), round(self.holding + round(change, 9), 9), now_s)
 
-    def run_opened(self, run: Run) -> None:
-        self._weights[run.id] = self._weight(run)
-        self._change_rate(run, self._weights[run.id])
 
-    def run_closed(self, run: Run) -> None:
-        self._change_rate(run, -self._weights.pop(run.id))
-
-    def _change_rate(self, run: Run, change: float) -> None:
-        for account in self._accounts_of(owner_of(run.state)):
-            rate = round(self.holding(account) + round(change, 9), 9)
-            self._accounts[account] = self.used(account), rate, self._ledger.now_s
+UNUSED = Use(0.0, 0.0, 0.0)
 
 
 def resource_shares(ledger: Ledger) -> Callable[[Config], dict[str, float]]:

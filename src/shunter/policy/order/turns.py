@@ -1,63 +1,96 @@
-"""Whose job is next: the fairest team, within it the fairest user, and that user's best job."""
+"""Whose turn it is: by priority, the overdue, owners within their share, and the cost of delay."""
 
-from heapq import heapify, heappop, heapreplace
+from collections.abc import Collection, Iterator
+from heapq import heapify, heappop, heappush
+from math import inf
 from typing import NamedTuple
 
-from shunter.policy.order.backlog import Lane
-from shunter.policy.order.fairness import Fairness
-from shunter.policy.order.shares import Account
+from shunter.policy import tuning
+from shunter.policy.cycle import Cycle
+from shunter.policy.order.claims import Claim, Option
+from shunter.policy.order.queue import Line
 from shunter.state.entries import JobState
+
+_Entry = tuple[int, tuple[bool, ...], float, int, bool, Line, int, int]
 
 
 class Turn(NamedTuple):
-    rank: float
-    """The job's own, whoever owns it. Lowest is first."""
-    order: int
+    """A waiting job's chance to start."""
+
     state: JobState
-    lane: Lane
-
-
-class Turns:
-    """A tree of heaps for one pass. A start changes only the accounts above its own lane."""
-
-    __slots__ = ("_account", "_children", "_fairness", "_own")
-
-    def __init__(
-        self, turns: list[Turn], fairness: Fairness, account: Account = "", depth: int = 0
-    ) -> None:
-        self._fairness = fairness
-        self._account = account
-        self._own: list[Turn] = []
-        self._children: list[tuple[float, Turn, Turns]] = []
-        if len({turn.lane.owner for turn in turns}) <= 1:
-            self._own = sorted(turns)
-            return
-        below: dict[Account, list[Turn]] = {}
-        # Accounts that all the turns share decide nothing.
-        while len(below) < 2:
-            below, depth = {}, depth + 1
-            for turn in turns:
-                below.setdefault(fairness.path(turn.lane.owner)[depth - 1], []).append(turn)
-        groups = below.items()
-        self._children = [self._entry(Turns(own, fairness, child, depth)) for child, own in groups]
-        heapify(self._children)
-
-    def __bool__(self) -> bool:
-        return bool(self._own or self._children)
+    claim: Claim
+    is_overdue: bool = False
+    is_sample: bool = False
 
     @property
-    def first(self) -> Turn:
-        return self._own[0] if self._own else self._children[0][1]
+    def precedence(self) -> tuple[int, float]:
+        """What no cost outweighs: its priority, and how long it has waited if it is overdue."""
+        return self.state.job.priority, -self.state.waiting_since_s if self.is_overdue else -inf
 
-    def replace_first(self, turn: Turn | None) -> None:
-        """With another turn for the same lane, or with none."""
-        if self._own:
-            heapreplace(self._own, turn) if turn else heappop(self._own)
-            return
-        child = self._children[0][2]
-        child.replace_first(turn)
-        heapreplace(self._children, self._entry(child)) if child else heappop(self._children)
+    def outranks(self, wanted: Option, priority: int, held: Option, margin: float = 1.0) -> bool:
+        """Whether it may preempt a job of that priority which holds its devices so."""
+        job = self.state.job
+        if not job.may_preempt or priority != job.priority:
+            return job.may_preempt and priority < job.priority
+        if self.is_overdue:
+            return not held.is_owed
+        return wanted.cost > self.claim.margin * margin * held.cost
 
-    def _entry(self, child: "Turns") -> tuple[float, Turn, "Turns"]:
-        first = child.first
-        return first.rank + self._fairness.handicap(child._account), first, child
+
+def order(cycle: Cycle, lines: Collection[Line]) -> Iterator[Turn]:
+    """Each line's first job, and more of the line while they start or there is room for them."""
+    groups, value = cycle.queue.lines, cycle.cache.accounts.value
+    has_rivals = len(cycle.queue.by_wait) > 1
+
+    def entry(line: Line, at: int, place: int) -> _Entry:
+        (rank, _, group), shape = groups[line][at], line.shape
+        excess = cycle.shares.excess(line.owner, value(shape.options[0])) if has_rivals else ()
+        age = group.jobs[place].order
+        return -line.priority, excess, rank, age, shape.is_sample, line, at, place
+
+    heap, ahead, tried = [entry(line, 0, 0) for line in lines], _ahead(cycle), set[JobState]()
+    heapify(heap)
+    while heap:
+        if ahead and ahead[-1].state.job.priority >= -heap[0][0]:
+            if (turn := ahead.pop()).state not in tried:
+                tried.add(turn.state)
+                yield turn
+            continue
+        *_, is_sample, line, at, place = known = heappop(heap)
+        if has_rivals and cycle.draft.actions and (fresh := entry(line, at, place)) > known:
+            heappush(heap, fresh)
+            continue
+        group = groups[line][at][2]
+        if not (state := group.jobs[place]).run and state not in tried:
+            yield Turn(state, group.claim, is_sample=is_sample)
+            cycle.failures += not state.run
+            if state.run or not is_sample:
+                tried.add(state)
+        if state.run and place + 1 < len(group.jobs):
+            heappush(heap, entry(line, at, place + 1))
+        elif at + 1 < len(groups[line]) and (
+            state.run or (cycle.failures < tuning.MOST_TRIED and cycle.has_room(line.shape))
+        ):
+            heappush(heap, entry(line, at + 1, 0))
+
+
+def _ahead(cycle: Cycle) -> list[Turn]:
+    """Each owner's oldest job if it is overdue, and a reserved one whose time has come.
+
+    The first to go comes last.
+    """
+    cache, now_s, found, next_s = cycle.cache, cycle.draft.now_s, [], inf
+    patience_s = tuning.OVERDUE_S + cycle.queue.work_s / (cache.accounts.devices or 1)
+    for (priority, owner), groups in cycle.queue.by_wait.items():
+        since_s, age, group = groups[0]
+        due_s = max(since_s + patience_s, cache.memory.next_overdue_s.get(owner, -inf))
+        if due_s <= now_s:
+            found.append((priority, -since_s, -age, Turn(group.jobs[0], group.claim, True)))
+        elif due_s < next_s:
+            next_s = due_s
+    cycle.draft.wake_at(next_s)
+    if (state := cache.ledger.waiting.get(cycle.reserved_for)) and state in cycle.queue:
+        claim = cycle.queue.claim(state)
+        if any(map(cycle.draft.capacity.find, claim.options)):
+            found.append((state.job.priority, -inf, 0, Turn(state, claim)))
+    return [turn for *_, turn in sorted(found)]

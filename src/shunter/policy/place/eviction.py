@@ -88,7 +88,7 @@ def start_by_evicting(
             draft.undo(mark)
             return False
         draft.stop(holder)
-    draft.start(state, config, placement, batch_size=batch_size)
+    draft.start(state, config, draft.find(state, config) or placement, batch_size=batch_size)
     return True
 
 

@@ -1,18 +1,17 @@
 """Of a few places for a job on one node, the one that adds least to what nobody can use."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from math import inf
 
 from shunter.model.cluster import Placement, Slot
 from shunter.model.job import NO_DEVICE, WHOLE, Config
 from shunter.policy.base import Options
-from shunter.policy.place.mix import Mix, Space
+from shunter.policy.place.mix import Space, Typical, Usual
 from shunter.state.bits import members
-from shunter.state.capacity import NodeFilter
-from shunter.state.draft import Chooser, Draft
+from shunter.state.capacity import Capacity, NodeFilter
+from shunter.state.draft import Draft
 from shunter.state.entries import JobState
-from shunter.state.ledger import Ledger
 
 _PARTLY_USED_TRIED = 4
 _BUILDS_TRIED = 8
@@ -20,23 +19,12 @@ _BUILDS_TRIED = 8
 
 
 class LeastWaste:
-    def __init__(self, ledger: Ledger, first: Chooser | None = None) -> None:
-        """`first` proposes a placement, or has the job wait. By default it is best fit."""
-        self._first = first
-        self._capacity = ledger.capacity
-        self._nodes = ledger.cluster.nodes
-        self._mix = Mix()
-        ledger.listeners.append(self._mix)
-        self._alike = [ledger.cluster.builds[node.build] for node in self._nodes]
-
-    def choose(
-        self, draft: Draft, state: JobState, config: Config, allowed: NodeFilter | None
-    ) -> Placement | None:
-        first = self._first
-        fit = (
-            first(draft, state, config, allowed) if first else self._capacity.find(config, allowed)
-        )
-        return self._improve(config, allowed, fit) if fit and _can_strand(config) else fit
+    def __init__(self, capacity: Capacity, usual: Callable[[], Usual]) -> None:
+        self._capacity = capacity
+        self._nodes = capacity.cluster.nodes
+        self._alike = [capacity.cluster.builds[node.build] for node in self._nodes]
+        self._usual = usual
+        self._typical: dict[str, tuple[Usual, Typical]] = {}
 
     def least_first(self, draft: Draft, state: JobState, options: Options) -> Options:
         """Orders kinds that are as good as each other to the job."""
@@ -49,8 +37,10 @@ class LeastWaste:
 
         return tuple(sorted(options, key=waste))
 
-    def _improve(self, config: Config, allowed: NodeFilter | None, fit: Placement) -> Placement:
+    def improve(self, config: Config, allowed: NodeFilter | None, fit: Placement) -> Placement:
         """The proposal wins ties."""
+        if not _can_strand(config):
+            return fit
         if config.kind != NO_DEVICE:
             others = self._with_devices(config, allowed)
         elif self._nodes[fit[0].node].devices:
@@ -94,6 +84,12 @@ class LeastWaste:
                 fitting = (node for node in members(among) if admits(node, count, config, allowed))
                 yield from islice(fitting, 1)
 
+    def _typical_of(self, kind: str) -> Typical:
+        usual = self._usual()
+        if kind not in self._typical or self._typical[kind][0] is not usual:
+            self._typical[kind] = usual, Typical(usual, kind)
+        return self._typical[kind][1]
+
     def _added_waste(self, config: Config, slot: Slot) -> float:
         capacity, node = self._capacity, slot.node
         kinds, cpu_milli, memory_mib = (
@@ -107,7 +103,7 @@ class LeastWaste:
             after[device] += config.share
         added = 0.0
         for kind in dict.fromkeys(kinds):
-            waste = self._mix.typical(kind).waste
+            waste = self._typical_of(kind).waste
             left = _left(kind, kinds, after)
             added += waste(
                 Space(left, cpu_milli - config.cpu_milli, memory_mib - config.memory_mib)

@@ -2,11 +2,10 @@
 
 from bisect import bisect_left
 from collections import Counter
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from shunter.model.job import Config
-from shunter.state.entries import JobState
-from shunter.state.ledger import Listener
 
 _HALVED_AT = 4096
 """Old jobs fade, which also bounds the memory that the counts take."""
@@ -15,6 +14,8 @@ _STALE_AFTER = 1.25
 """The growth in jobs seen after which the typical requests are worked out again."""
 _REMEMBERED = 20_000
 _STRANDED_WEIGHT = 2.0
+
+Usual = tuple[tuple[tuple[Config, ...], int], ...]
 
 
 class Request(NamedTuple):
@@ -36,7 +37,12 @@ class Space(NamedTuple):
 class Typical:
     """The requests that one kind can expect, with the share of jobs that makes each."""
 
-    def __init__(self, counts: Counter[Request]) -> None:
+    def __init__(self, usual: Usual, kind: str) -> None:
+        counts: Counter[Request] = Counter()
+        for configs, count in usual:
+            for c in configs:
+                if c.kind == kind:
+                    counts[Request(c.parts[0], c.share, c.cpu_milli, c.memory_mib)] += count
         total = sum(counts.values())
         self._requests = [(*each, count / total) for each, count in counts.most_common(_COMMONEST)]
         asked = sum(each.devices * each.share * count for each, count in counts.items()) or 1
@@ -74,36 +80,24 @@ class Typical:
         return free - fed
 
 
-class Mix(Listener):
-    def __init__(self) -> None:
-        self._counts: Counter[tuple[Config, ...]] = Counter()
-        self._jobs = 0
-        self._next_order = 0
-        self._typical: dict[str, Typical] = {}
-        self._stale_at = 0.0
+@dataclass(slots=True)
+class Mix:
+    """Counts of what jobs have asked for."""
 
-    def job_queued(self, state: JobState) -> None:
-        if state.order < self._next_order:
-            return
-        self._next_order = state.order + 1
-        self._counts[state.configs] += 1
-        self._jobs += 1
-        if self._jobs >= _HALVED_AT:
-            self._counts = +Counter({each: count // 2 for each, count in self._counts.items()})
-            self._jobs, self._stale_at = self._counts.total(), 0.0
+    counts: Counter[tuple[Config, ...]] = field(default_factory=Counter)
+    jobs: int = 0
+    usual: Usual = ()
+    """The counts as placement sees them, renewed only as they grow."""
+    renewed_at: float = 0.0
 
-    def typical(self, kind: str) -> Typical:
-        if self._jobs >= self._stale_at:
-            self._typical.clear()
-            self._stale_at = self._jobs * _STALE_AFTER
-        if kind not in self._typical:
-            requests: Counter[Request] = Counter()
-            for configs, count in self._counts.items():
-                for each in configs:
-                    if each.kind == kind:
-                        request = Request(
-                            each.parts[0], each.share, each.cpu_milli, each.memory_mib
-                        )
-                        requests[request] += count
-            self._typical[kind] = Typical(requests)
-        return self._typical[kind]
+    def __copy__(self) -> "Mix":
+        return replace(self, counts=self.counts.copy())
+
+    def count(self, configs: tuple[Config, ...]) -> None:
+        self.counts[configs] += 1
+        self.jobs += 1
+        if self.jobs >= _HALVED_AT:
+            self.counts = +Counter({each: count // 2 for each, count in self.counts.items()})
+            self.jobs, self.renewed_at = self.counts.total(), 0.0
+        if self.jobs >= self.renewed_at * _STALE_AFTER:
+            self.usual, self.renewed_at = tuple(self.counts.items()), self.jobs

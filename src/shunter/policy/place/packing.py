@@ -1,76 +1,68 @@
 """Packing for jobs that rounds do not move: a waiting job joins a running one."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
+from shunter.estimate.pairs import Pairs
 from shunter.model.job import Config
-from shunter.policy.base import Policy
+from shunter.policy import tuning
+from shunter.policy.cycle import Cycle
 from shunter.state.draft import Draft
 from shunter.state.entries import JobState, Run
-from shunter.state.ledger import Listener
 
 TURNS_BEATEN_AT = 1.1
 """Two jobs that take turns keep half their speed each. A new pair must promise clearly more."""
 
 
-class Packer(Listener):
-    def __init__(self, policy: Policy, is_moved_by_rounds: Callable[[JobState], bool]) -> None:
-        self._policy = policy
-        self._is_moved_by_rounds = is_moved_by_rounds
-        self.hosts: dict[Run, None] = {}
-        self._reported: dict[Run, None] = {}
-        policy.ledger.listeners.append(self)
+def pack_and_split(cycle: Cycle, pairs: Pairs, safe_s: float) -> None:
+    draft, moves = cycle.draft, cycle.cache.appraiser.moves
+    hosts = [run for run in draft.runs if run.state.job.pack_kinds and not moves(run.state)]
+    _split_slow_pairs(draft, hosts, pairs, safe_s)
+    hosts = [run for run in hosts if run.state.run is run]
+    for *_, group in cycle.queue.packers.get(False, [])[: tuning.MOST_TRIED]:
+        for state in group.jobs:
+            if not (state.run or _pack(draft, state, group.claim.options, hosts, pairs)):
+                break
 
-    def split_slow_pairs(self, draft: Draft) -> None:
-        """Once the one that would leave has had its minimum run time."""
-        reported, self._reported = self._reported, {}
-        for run in filter(self.hosts.__contains__, reported):
-            partner = run.partner
-            if partner and sum(self._kept(run.state, partner.state, run.config.kind)) < 1:
-                newest_first = sorted((run, partner), key=lambda each: -each.id)
-                if leaver := next((e for e in newest_first if e.state.job.preemptible), None):
-                    if (safe_until_s := self._policy.safe_until_s(leaver)) <= draft.now_s:
-                        draft.stop(leaver)
-                    else:
-                        self._reported[run] = None
-                        draft.wake_at(safe_until_s)
 
-    def pack(self, draft: Draft, state: JobState, options: Iterable[Config]) -> bool:
-        """Put a waiting job beside the running one that suits it best, on its best kind."""
-        pairs = self._policy.estimator.pairs
-        for config in options:
-            if config.kind not in state.job.pack_kinds or config.parts != (1,):
-                continue
-            if draft.over_quota(state, (config,)):
-                continue
-            fitting = [
-                (sum(kept), -host.id, host)
-                for host in self.hosts
-                if host.config.kind == config.kind
-                and not host.partner
-                and draft.capacity.has_host_room(host.placement[0].node, config)
-                and pairs.fit_together(state.job, host.state.job, config.kind)
-                and min(kept := self._kept(state, host.state, config.kind)) > 0
-            ]
-            if fitting and max(fitting)[0] >= TURNS_BEATEN_AT:
-                draft.start(state, config, max(fitting)[2].placement, packed=True)
-                return True
-        return False
+def _pack(
+    draft: Draft, state: JobState, options: Iterable[Config], hosts: list[Run], pairs: Pairs
+) -> bool:
+    """Put a waiting job beside the running one that suits it best, on its best kind."""
+    for config in options:
+        if not _can_share(state, config) or draft.over_quota(state, (config,)):
+            continue
+        fitting = [
+            (sum(kept), -host.id, host)
+            for host in hosts
+            if host.config.kind == config.kind
+            and _can_share(host.state, host.config)
+            and not (host.partner or host.sample)
+            and draft.capacity.has_host_room(host.placement[0].node, config)
+            and pairs.fit_together(state.job, host.state.job, config.kind)
+            and min(kept := _kept(pairs, state, host)) > 0
+        ]
+        if fitting and max(fitting)[0] >= TURNS_BEATEN_AT:
+            draft.start(state, config, max(fitting)[2].placement, packed=True)
+            return True
+    return False
 
-    def takes(self, state: JobState) -> bool:
-        return bool(state.job.pack_kinds) and not self._is_moved_by_rounds(state)
 
-    def run_opened(self, run: Run) -> None:
-        allowed = run.config.kind in run.state.job.pack_kinds and run.config.parts == (1,)
-        if allowed and not run.sample and self.takes(run.state):
-            self.hosts[run] = None
+def _split_slow_pairs(draft: Draft, hosts: list[Run], pairs: Pairs, safe_s: float) -> None:
+    """The newer one that can resume leaves, once it has had its minimum run time."""
+    for run in sorted(hosts, key=lambda run: -run.id):
+        partner = run.partner
+        if partner and run.state.job.preemptible and sum(_kept(pairs, run.state, partner)) < 1:
+            if run.launched and run.start_s + safe_s > draft.now_s:
+                draft.wake_at(run.start_s + safe_s)
+            else:
+                draft.stop(run)
+                draft.wake_at(draft.now_s)
 
-    def run_closed(self, run: Run) -> None:
-        self.hosts.pop(run, None)
 
-    def run_reported(self, run: Run) -> None:
-        if run in self.hosts:
-            self._reported[run] = None
+def _can_share(state: JobState, config: Config) -> bool:
+    return config.kind in state.job.pack_kinds and config.parts == (1,)
 
-    def _kept(self, one: JobState, other: JobState, kind: str) -> tuple[float, float]:
-        kept = self._policy.estimator.pairs.kept
-        return kept(one.job, other.job, kind), kept(other.job, one.job, kind)
+
+def _kept(pairs: Pairs, state: JobState, run: Run) -> tuple[float, float]:
+    one, other, kind = state.job, run.state.job, run.config.kind
+    return pairs.kept(one, other, kind), pairs.kept(other, one, kind)

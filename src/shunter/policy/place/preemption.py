@@ -1,6 +1,6 @@
 """Preemption for a priority or a guarantee, losing as little work as it can."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from shunter.model.job import Config
 from shunter.model.reasons import Fragmented, NoFreeDevices, Reason, WaitingForMinRun
@@ -26,6 +26,23 @@ def preempt(
     return True
 
 
+def preempt_or_decline(
+    policy: Policy, draft: Draft, state: JobState, victims: Mapping[Config, Sequence[Run]]
+) -> bool:
+    """Start a job in the first option for which its victims make room, or record why it waits."""
+    first, hopeful = next(iter(victims)), [each for each in victims.items() if each[1]]
+    if any(preempt(policy, draft, state, *each) for each in hopeful):
+        return True
+    waits = [await_min_run(policy, draft, state, *each) for each in hopeful]
+    if wait := next(filter(None, waits), None):
+        draft.decline(state, first, wait)
+    elif obstacle := draft.over_quota(state, victims):
+        draft.decline_job(state, obstacle)
+    else:
+        draft.decline(state, first, _shortage_despite(draft, state, first, victims[first]))
+    return False
+
+
 def await_min_run(
     policy: Policy, draft: Draft, state: JobState, config: Config, victims: Iterable[Run]
 ) -> WaitingForMinRun | None:
@@ -41,7 +58,7 @@ def await_min_run(
     return WaitingForMinRun(until_s)
 
 
-def shortage_despite(
+def _shortage_despite(
     draft: Draft, state: JobState, config: Config, victims: Sequence[Run]
 ) -> Reason:
     """What a job lacks that could not make room among these victims."""

@@ -1,17 +1,33 @@
-"""EASY backfilling: one blocked job gets a start time, and others may not delay it."""
+"""EASY backfilling: one blocked job gets a start time and nodes, which others must leave it."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import takewhile
 from math import inf
+from typing import NamedTuple, Protocol
 
 from shunter.model.cluster import Placement
 from shunter.model.job import Config
-from shunter.policy.base import Options
-from shunter.policy.place.timetable import Timetable
 from shunter.state.capacity import Capacity, NodeFilter
 from shunter.state.entries import JobState, Run
 from shunter.state.outlook import Room, first_opening
+
+
+class Ends(Protocol):
+    """When each run should leave its devices."""
+
+    @property
+    def end_s(self) -> Mapping[Run, float]: ...
+
+    def soonest_first(self) -> Iterator[Run]: ...
+
+
+class Booking(NamedTuple):
+    start_s: float
+    config: Config | None
+    spare: dict[int, Room]
+    """Its nodes, and what it would leave over on each."""
+    leavers: list[Run]
 
 
 @dataclass
@@ -19,54 +35,47 @@ class Reservation:
     """Worked out only if some other job could start, as it looks through the running jobs."""
 
     state: JobState
-    options: Options
+    options: Mapping[Config, float]
+    """Each with a time that counts against it, beside how soon it is free."""
     capacity: Capacity
-    timetable: Timetable
-    is_firm: bool = False
-    """Whether its job is overdue, so that no guess may put it at risk."""
+    ends: Ends
 
     @cached_property
-    def _booking(self) -> tuple[float, str, dict[int, Room]]:
-        best: tuple[float, str, dict[int, Room]] = (inf, "", {})
-        for config in self.options:
-            opening = first_opening(self.capacity, config, self.timetable.soonest_first())
-            if opening and (start_s := self.timetable.end_s[opening.leavers[-1]]) < best[0]:
-                best = start_s, config.kind, opening.spare
+    def booking(self) -> Booking:
+        best, least_s = Booking(inf, None, {}, []), inf
+        for config, against_s in self.options.items():
+            if opening := first_opening(self.capacity, config, self.ends.soonest_first()):
+                start_s = self.ends.end_s[opening.leavers[-1]]
+                if start_s + against_s < least_s:
+                    best = Booking(start_s, config, opening.spare, opening.leavers)
+                    least_s = start_s + against_s
         return best
 
     @property
     def start_s(self) -> float:
-        return self._booking[0]
-
-    def is_within(self, time_s: float) -> bool:
-        """Looks no further ahead than that time."""
-        end_s = self.timetable.end_s
-        for config in self.options:
-            soon = takewhile(lambda run: end_s[run] <= time_s, self.timetable.soonest_first())
-            if first_opening(self.capacity, config, soon):
-                return True
-        return False
+        return self.booking.start_s
 
     def beside(self, config: Config) -> NodeFilter:
         """Lets a job go only where it would still leave the reserved job its room."""
-        _, kind, spare = self._booking
-
+        spare, competes = self.booking.spare, self._competes(config)
         rivals = self.capacity.link_rivals(spare) if len(config.parts) > 1 else ()
 
         def leaves_room(node: int, devices: int) -> bool:
             if node in rivals:
                 return False
-            return node not in spare or spare[node].holds(devices * (config.kind == kind), config)
+            return node not in spare or spare[node].holds(devices * competes, config)
 
         return leaves_room
 
     def counts_on(self, run: Run) -> bool:
         """Whether a run is on the reserved nodes, so that its devices are not for others."""
-        return any(node in self._booking[2] for node, _ in run.placement)
+        return any(node in self.booking.spare for node, _ in run.placement)
 
     def charge(self, config: Config, placement: Placement) -> None:
         """Count in a run that will still be there at the reserved time."""
-        _, kind, spare = self._booking
         for node, devices in placement:
-            if node in spare:
-                spare[node].take(len(devices) * (config.kind == kind), config)
+            if room := self.booking.spare.get(node):
+                room.take(len(devices) * self._competes(config), config)
+
+    def _competes(self, config: Config) -> bool:
+        return self.booking.config is not None and self.booking.config.kind == config.kind

@@ -18,10 +18,6 @@ class Timetable(Listener):
         self.end_s: dict[Run, float] = {}
         ledger.listeners.append(self)
 
-    @property
-    def last_end_s(self) -> float:
-        return self._ends[-1][0] if self._ends else 0.0
-
     def soonest_first(self) -> Iterator[Run]:
         now_s = self._ledger.now_s
         while self._ends and self._ends[0][0] <= now_s:

@@ -52,7 +52,17 @@ class Allotter:
             self._narrow(each, barred.get(each, set()))
 
     def allot(self, prices: list[float]) -> Allotment:
-        """`prices` is a first guess."""
+        """`prices` is a first guess. Gangs make clearing inexact, so the present state competes."""
+        best, paired = self._search(prices), {each for pair in self._standing for each in pair[:2]}
+        running = [each for each in self._bids if each.state.run and each not in paired]
+        if any(each.state.run and each.state.run.partner for each in running):
+            return best
+        alone = {each: each.menu.present or 0 for each in running}
+        value = sum([each.value(at) + self._premium * each.pinned for each, at in alone.items()])
+        value += sum([self._pair_bid(pair) for pair in self._standing])
+        return best if best.value > value else Allotment(alone, self._standing, value, best.prices)
+
+    def _search(self, prices: list[float]) -> Allotment:
         best = self._clear(self._standing, prices)
         if len(self._packers) < 2 or not (best.pairs or any(best.prices)):
             return best
@@ -111,9 +121,9 @@ class Allotter:
     def _clear(self, pairs: list[Pair], prices: list[float]) -> Allotment:
         singles = self._bids.copy()
         shared: list[list[Offer]] = []
-        for host, guest, kind, value, _ in pairs:
-            del singles[host], singles[guest]
-            shared.append([(kind, 1.0, value + self._premium * (host.pinned + guest.pinned))])
+        for pair in pairs:
+            del singles[pair.host], singles[pair.guest]
+            shared.append([(pair.kind, 1.0, self._pair_bid(pair))])
         bids, prices = [*singles.values(), *shared], prices.copy()
         won = clear(bids, self._supply, prices)
         alone = {each: at for each, at in zip(singles, won, strict=False) if at is not None}
@@ -123,6 +133,9 @@ class Allotter:
         kept = [pair for pair, at in zip(pairs, won[len(singles) :], strict=True) if at is not None]
         value = sum([bid[at][2] for bid, at in zip(bids, won, strict=True) if at is not None])
         return Allotment(alone, kept, value, prices)
+
+    def _pair_bid(self, pair: Pair) -> float:
+        return pair.value + self._premium * (pair.host.pinned + pair.guest.pinned)
 
     def _likely_to_pair(self, now: Allotment) -> list[Bidder]:
         """Winners that gain least alone give up least by sharing. Of the rest, the worthiest."""

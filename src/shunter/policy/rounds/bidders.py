@@ -2,22 +2,14 @@
 
 from dataclasses import dataclass
 from math import exp
-from typing import NamedTuple
 
-from shunter.estimate.totals import SHORTEST_S
+from shunter.estimate.estimator import Estimator
+from shunter.model.cluster import Cluster
 from shunter.model.job import NO_DEVICE, WHOLE, Way
-from shunter.model.references import Estimate
-from shunter.policy.queueing import QueueingPolicy
+from shunter.policy import tuning
+from shunter.policy.order.claims import Appraiser, Claim
 from shunter.policy.rounds.market import Offer
-from shunter.state.entries import JobState, Run
-
-_LEAST_GAIN = 0.02
-"""A move must gain this much even if restarts are free, or drifting estimates would cause churn."""
-
-_LEAST_RESTARTS_A_STAY = 12
-
-_OPTIMISM = 1.0
-"""In spreads. A kind that looks slow only by guess would otherwise never be tried."""
+from shunter.state.entries import JobState
 
 
 def is_movable(state: JobState) -> bool:
@@ -26,31 +18,21 @@ def is_movable(state: JobState) -> bool:
 
 @dataclass(slots=True, eq=False)
 class Menu:
-    """A job's ways. It holds from round to round, until the job's estimates or run change."""
+    """A job's ways."""
 
-    source: dict[Way, Estimate]
-    run: Run | None
     ways: list[Way]
     speeds: list[Offer]
-    """Valued as fractions of the speed in `best_s`."""
-    best_s: float
-    """The whole job, at its declared size on its best kind."""
+    """Valued as fractions of its speed at its declared size on its best kind."""
     present: int | None
     """The way that it runs in."""
     shared: dict[int, int]
     """By kind, the way in which it could share a device."""
 
 
-class Prospect(NamedTuple):
-    state: JobState
-    menu: Menu
-    best_s: float
-    """Its remaining time at its declared size, on its best kind."""
-
-
 @dataclass(slots=True, eq=False)
 class Bidder:
     state: JobState
+    claim: Claim
     menu: Menu
     offers: list[Offer]
     """One for each way, net of a restart unless it `stays` there."""
@@ -67,54 +49,40 @@ class Bidder:
         return self.moving_weight * self.menu.speeds[at][2]
 
 
-class Appraiser:
-    def __init__(self, policy: QueueingPolicy) -> None:
-        self._policy = policy
-        self._kinds = {kind: index for index, kind in enumerate(policy.ledger.cluster.devices)}
-        self._menus: dict[JobState, Menu] = {}
+class Bids:
+    """Turns claims into bids."""
 
-    def prospects(self, states: list[JobState]) -> list[Prospect]:
-        policy, known, now_s = self._policy, self._menus, self._policy.ledger.now_s
-        self._menus, prospects = {}, []
-        for state in states:
-            totals = policy.ways(state) if state.job.preemptible else self._declared(state)
-            menu = known.get(state)
-            if not (
-                menu and menu.run is state.run and (menu.source is totals or menu.source == totals)
-            ):
-                menu = self._menu(state, totals)
-            self._menus[state] = menu
-            best_s = policy.estimator.left(state, now_s) * menu.best_s
-            prospects.append(Prospect(state, menu, max(best_s, SHORTEST_S)))
-        return prospects
+    def __init__(self, cluster: Cluster, estimator: Estimator, appraiser: Appraiser) -> None:
+        self._estimator, self._appraiser = estimator, appraiser
+        self._kinds = {kind: index for index, kind in enumerate(cluster.devices)}
 
-    def bidder(self, prospect: Prospect, weight: float) -> Bidder:
-        """Value is weight times speed, as a fraction of the speed on its best kind."""
-        state, menu, best_s = prospect
-        run, stays, restart_s = state.run, menu.present, self._policy.settings.restart_cost_s
+    def bidder(self, state: JobState, claim: Claim, handicap: float, now_s: float) -> Bidder:
+        """Value is weight times speed. For each device, that ranks jobs as their options do."""
+        menu, best_s = self._menu(state), claim.left.mean_s
+        weight = state.configs[0].size * (claim.cost / handicap) ** (1 / tuning.SPEED_POWER)
+        run, stays, restart_s = state.run, menu.present, self._estimator.settings.restart_cost_s
+        own, kept, elsewhere = -1, best_s / (best_s + restart_s), 1.0
         if run and run.launched and stays is not None:
-            # A gain is counted over twice the time that the present stay has lasted, or to its end.
-            lasted_s = self._policy.ledger.now_s - run.start_s
-            expected_s = max(2 * lasted_s, _LEAST_RESTARTS_A_STAY * restart_s, 1.0)
-            kept = max(1 - restart_s / min(best_s / menu.speeds[stays][2], expected_s), 0.0)
+            # A gain is counted over twice the time that the present run has lasted, or to its end.
+            own, left_s = menu.speeds[stays][0], best_s / menu.speeds[stays][2]
+            span_s = max(2 * (now_s - run.start_s), tuning.LEAST_RESTARTS_A_RUN * restart_s, 1.0)
+            kept, span_s = max(1 - restart_s / min(left_s, span_s), 0.0), max(span_s, left_s / 10)
+            elsewhere = max(span_s / (span_s + tuning.RESTARTS_TO_CHANGE_KIND * restart_s), 0.6)
         else:
-            stays, kept = None, best_s / (best_s + restart_s)
-        moving = weight * kept * (1 - _LEAST_GAIN)
-        offers = [(kind, size, moving * speed) for kind, size, speed in menu.speeds]
+            stays = None
+        moving = weight * kept * (1 - tuning.LEAST_GAIN)
+        offers = [
+            (kind, size, moving * speed * (1 if kind == own else elsewhere))
+            for kind, size, speed in menu.speeds
+        ]
         if stays is not None:
             kind, size, speed = menu.speeds[stays]
             offers[stays] = kind, size, weight * speed
-        return Bidder(state, menu, offers, moving, stays)
+        return Bidder(state, claim, menu, offers, moving, stays)
 
-    def _declared(self, state: JobState) -> dict[Way, Estimate]:
-        """A job that cannot resume is held to what the queue would give it."""
-        policy = self._policy
-        ways = (Way(config, policy.batch_size(state, config)) for config in policy.options(state))
-        return {way: policy.estimator.total(state.job, way) for way in ways}
-
-    def _menu(self, state: JobState, totals: dict[Way, Estimate]) -> Menu:
-        job, run = state.job, state.run
-        estimator, settings = self._policy.estimator, self._policy.settings
+    def _menu(self, state: JobState) -> Menu:
+        job, run, totals = state.job, state.run, self._appraiser.ways(state)
+        estimator, settings = self._estimator, self._estimator.settings
         totals_s = {way: total.value for way, total in totals.items()}
         present = run.way if run else None
         if present and (job.elastic or present not in totals_s):
@@ -127,7 +95,7 @@ class Appraiser:
             best_s = min(totals_s.values())
             # Only for a job whose reports would soon put a wrong guess right.
             for way, total in totals.items() if job.sample_kinds or state.done else ():
-                totals_s[way] *= exp(-_OPTIMISM * total.spread)
+                totals_s[way] *= exp(-tuning.OPTIMISM * total.spread)
         if not settings.choose_kind:
             blind_s = {way.config.parts: time_s for way, time_s in totals_s.items()}
             totals_s = {way: blind_s[way.config.parts] for way in totals_s}
@@ -138,7 +106,7 @@ class Appraiser:
         ]
         shared = {
             kinds[config.kind]: at
-            for at, (config, _) in enumerate(ways if settings.packing and job.preemptible else ())
+            for at, (config, _) in enumerate(ways if settings.packing else ())
             if config.kind in job.pack_kinds and config.parts == (1,) and config.share == WHOLE
         }
-        return Menu(totals, run, ways, speeds, best_s, present and ways.index(present), shared)
+        return Menu(ways, speeds, present and ways.index(present), shared)

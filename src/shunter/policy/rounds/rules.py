@@ -2,8 +2,8 @@
 
 from shunter.model.cluster import Slot
 from shunter.model.job import Config
-from shunter.policy.place.reservation import Reservation
-from shunter.policy.queueing import QueueingPolicy
+from shunter.policy.order.turns import Turn
+from shunter.policy.place.backfilling import Backfilling
 from shunter.policy.rounds.bidders import Bidder
 from shunter.state.capacity import NodeFilter
 from shunter.state.draft import Draft
@@ -13,17 +13,15 @@ from shunter.state.entries import JobState, Run
 class Rules:
     """For one round. It is made before the round has changed anything."""
 
-    def __init__(self, policy: QueueingPolicy, draft: Draft, bidders: list[Bidder]) -> None:
-        self._policy = policy
-        self._draft = draft
-        self._quotas = policy.ledger.quotas
+    def __init__(
+        self, draft: Draft, bidders: list[Bidder], held: Backfilling | None, safe_s: float
+    ) -> None:
+        self._draft, self._held, self._quotas = draft, held, draft.quotas
+        self._turns = {each.state: Turn(each.state, each.claim) for each in bidders}
         runs = [run for each in bidders if (run := each.state.run)]
-        self._safe = {run for run in runs if policy.safe_until_s(run) > draft.now_s}
+        self._safe = {run for run in runs if run.launched and run.start_s + safe_s > draft.now_s}
         self._teams_waiting = {each.state.job.team for each in bidders if not each.state.run}
-        self._outlasting: set[Run] = set()
-        if reservation := self._reservation_over(None):
-            start_s = reservation.start_s
-            self._outlasting = {run for run in runs if policy.timetable.end_s[run] > start_s}
+        self._outlasting = set(runs).difference(held.reservation.booking.leavers if held else runs)
 
     def is_safe(self, run: Run) -> bool:
         return run in self._safe
@@ -55,15 +53,17 @@ class Rules:
 
     def open_nodes(self, state: JobState, config: Config) -> NodeFilter | None:
         """Where a job may take idle devices."""
-        reservation = self._reservation_over(state)
-        if reservation and self._outlasts(state, config, reservation):
-            return reservation.beside(config)
-        return None
+        if not self._held:
+            return None
+        turn = self._turns[state]
+        option = turn.claim.options.get(config) or next(iter(turn.claim.options.values()))
+        return self._held.confinement(turn, config, option)
 
     def may_host(self, host: Run, guest: JobState) -> bool:
         """A guest would keep a device that the reserved job is counting on."""
-        reservation = self._reservation_over(guest)
-        return not (reservation and host not in self._outlasting and reservation.counts_on(host))
+        if not self._held or host in self._outlasting or not self.open_nodes(guest, host.config):
+            return True
+        return not self._held.reservation.counts_on(host)
 
     def confirm(self, mark: int) -> bool:
         """Keep the stops since `mark` and the start that ends them, or else undo them all."""
@@ -75,8 +75,7 @@ class Rules:
     def _spares_reservation(self, mark: int) -> bool:
         """At the reserved time, it may hold what its victims would have held, and what is spare."""
         *stopped, run = [action.run for action in self._draft.actions[mark:]]
-        reservation = self._reservation_over(run.state)
-        if not reservation or not self._outlasts(run.state, run.config, reservation):
+        if not (self._held and (leaves_room := self.open_nodes(run.state, run.config))):
             return True
         freed = [
             node
@@ -87,16 +86,8 @@ class Rules:
         ]
         extra = [Slot(node, devices[freed.count(node) :]) for node, devices in run.placement]
         extra = [slot for slot in extra if slot.devices]
-        leaves_room = reservation.beside(run.config)
         if not all(leaves_room(node, len(devices)) for node, devices in extra):
             return False
-        reservation.charge(run.config, tuple(extra))
+        self._held.reservation.charge(run.config, tuple(extra))
         self._outlasting.add(run)
         return True
-
-    def _reservation_over(self, state: JobState | None) -> Reservation | None:
-        held = self._policy.reservation
-        return held if held and held.state is not state and not held.state.run else None
-
-    def _outlasts(self, state: JobState, config: Config, reservation: Reservation) -> bool:
-        return self._draft.now_s + self._policy.length_s(state, config) > reservation.start_s

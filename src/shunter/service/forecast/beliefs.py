@@ -9,6 +9,7 @@ from shunter.estimate.estimator import Estimator
 from shunter.estimate.kinds import KindSpeeds
 from shunter.estimate.pairs import Pairs
 from shunter.estimate.sampling import Sample
+from shunter.estimate.time_left import Durations
 from shunter.model.cluster import Cluster
 from shunter.model.job import Config, Job, Way
 from shunter.model.references import Estimate
@@ -28,6 +29,8 @@ class Belief(NamedTuple):
     served_s: float
     left: float | None
     """The fraction of its work, if it reports its progress."""
+    durations: Durations | None
+    """Of jobs like it, if nothing else tells its length."""
 
     def total_in(self, way: Way) -> Estimate:
         if way == self.present or way in self.ways:
@@ -40,7 +43,9 @@ def belief_of(state: JobState, estimator: Estimator, now_s: float) -> Belief:
     way = state.run.way if state.run else Way(state.configs[0], state.job.batch_size)
     left = None if state.done is None else estimator.left(state, now_s)
     total = estimator.total(state.job, way)
-    return Belief(dict(estimator.ways(state)), way, total, state.served_by(now_s), left)
+    durations = None if estimator.is_measured(state) else estimator.durations(state.job)
+    ways = dict(estimator.ways(state))
+    return Belief(ways, way, total, state.served_by(now_s), left, durations)
 
 
 class FrozenEstimator(Estimator):
@@ -70,11 +75,17 @@ class FrozenEstimator(Estimator):
         since = (state.served_by(now_s) - belief.served_s) / belief.total.value
         return abs(belief.left - since)
 
+    def is_measured(self, state: JobState) -> bool:
+        return not self._beliefs[state.job.id].durations
+
+    def durations(self, job: Job) -> Durations:
+        return self._beliefs[job.id].durations or super().durations(job)
+
     def next_sample(self, job: Job, kind: str, longest_s: float = inf) -> None:
         return None
 
     def sampled(self, job: Job, config: Config, sample: Sample) -> None: ...
 
-    def finished(self, job: Job, served_s: float) -> None: ...
+    def finished(self, job: Job, served_s: float, served_on: Mapping[str, float] = {}) -> None: ...
 
     def forget(self, job: Job) -> None: ...

@@ -125,7 +125,7 @@ def _world(scene: Scene, time_left: TimeLeft, estimator: FrozenEstimator, agenda
         for job, *_ in saved
     ]
     world = World(Workload(entries), Scenario(scene.settings), agenda, None)
-    for start, _, stopping in scene.snapshot.runs:
+    for start, _, stopping, *_ in scene.snapshot.runs:
         if start.job_id not in world.jobs:
             world.events.append(RunEnded(start.run_id, Outcome.STOPPED))
             continue

@@ -1,0 +1,89 @@
+"""What the steps of one pass share: the draft, the cache, and facts that each start outdates."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from heapq import merge
+
+from shunter.model.job import Config
+from shunter.policy.cache import Cache
+from shunter.policy.memory import LastRound
+from shunter.policy.order.backlog import owner_of
+from shunter.policy.order.fairness import Shares
+from shunter.policy.order.queue import Shape
+from shunter.policy.place.quota_lines import QuotaLines
+from shunter.state.draft import Draft
+from shunter.state.entries import JobState, Run
+
+
+class Cycle:
+    """Of all this, only the overdue starts, the reserved job and the round reach the memory."""
+
+    def __init__(self, cache: Cache, draft: Draft) -> None:
+        self.cache, self.queue, self.draft = cache, cache.queue, draft
+        self.quota_lines = QuotaLines(draft.quotas) if draft.quotas else None
+        self.leaving_s: dict[Run, float] = {}
+        """For the runs that it has started, and those that the reserved job could stop."""
+        self.end_s: dict[Run, float] = {}
+        """Of the runs that `soonest_first` has given."""
+        self.overdue_starts: list[tuple[Run, float]] = []
+        """Each with how long its owner's share of the cluster would take over its work."""
+        self.reserved_for = cache.memory.reserved_for
+        self.round: LastRound | None = None
+        self.failures = 0
+        self.matched: dict[JobState, str] | None = None
+        self.openings_s: dict[Config, float] = {}
+        self._room: dict[Shape, bool] = {}
+        self._counted = 0
+
+    def has_room(self, shape: Shape) -> bool:
+        if (room := self._room.get(shape)) is None:
+            room = self._room[shape] = any(map(self.draft.capacity.find, shape.options))
+        return room
+
+    def could_start_any(self) -> bool:
+        """Any job might preempt, and guarantees defer to the order within a team."""
+        queue = self.queue
+        is_open = queue.resumable or self.quota_lines
+        return bool(queue.lines) if is_open else any(map(self.has_room, queue.shapes))
+
+    def note_start(self, run: Run, stay_s: float, is_overdue: bool) -> None:
+        self.leaving_s[run], self._room = self.draft.now_s + stay_s, {}
+        if run.state.job.id == self.reserved_for:
+            self.reserved_for = ""
+        if is_overdue:
+            work_s = stay_s * self.cache.accounts.value(run.config)
+            share = max(self.shares.share(owner_of(run.state)), 1.0)
+            self.overdue_starts.append((run, work_s / share))
+
+    @property
+    def shares(self) -> Shares:
+        shares, value, actions = self._shares, self.cache.accounts.value, self.draft.actions
+        for run, starts, _ in actions[self._counted :]:
+            shares.add(owner_of(run.state), value(run.config) * (1 if starts else -1))
+        self._counted = len(actions)
+        return shares
+
+    def soonest_first(self) -> Iterator[Run]:
+        committed, leaving_s, now_s = (
+            self.queue.by_end.get(None, []),
+            self.leaving_s,
+            self.draft.now_s,
+        )
+        others = sorted([(end_s, run.id, run) for run, end_s in leaving_s.items()])
+        rest = (entry for entry in committed if entry[2] not in leaving_s)
+        for end_s, _, run in merge(others, rest) if others else committed:
+            if run.state.run is run:
+                self.end_s[run] = max(end_s, now_s)
+                yield run
+
+    def decline_the_rest(self) -> None:
+        for shape in self.queue.shapes:
+            if not (shape.is_sample or self.has_room(shape)):
+                self.draft.decline_shape(
+                    shape.asked, self.draft.capacity.shortage(shape.options[0])
+                )
+
+    @cached_property
+    def _shares(self) -> Shares:
+        cache, wanting = self.cache, {owner for _, owner in self.queue.by_wait}
+        return Shares(cache.accounts, cache.memory.usage, wanting, self.draft.now_s)

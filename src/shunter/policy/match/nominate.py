@@ -1,0 +1,88 @@
+"""The options that a job should try now, the best first, unless it had better wait."""
+
+from heapq import merge
+from itertools import islice
+from math import inf
+
+from shunter.estimate.estimator import Estimator
+from shunter.model.reasons import WaitingForFaster
+from shunter.policy import tuning
+from shunter.policy.base import Options
+from shunter.policy.cycle import Cycle
+from shunter.policy.match.matcher import assign, busy_times, is_matched
+from shunter.policy.order.claims import Offers, Option
+from shunter.policy.order.turns import Turn
+from shunter.policy.place.least_waste import LeastWaste
+from shunter.policy.place.reservation import Reservation
+from shunter.state.entries import JobState
+
+
+def nominate(cycle: Cycle, turn: Turn, estimator: Estimator, waste: LeastWaste) -> Offers:
+    state, offers, appraiser = turn.state, turn.claim.options, cycle.cache.appraiser
+    first, options = next(iter(offers.values())), tuple(offers)
+    if turn.is_sample:
+        return {
+            config: Option(part * first.stay_s, part * first.high_s, inf)
+            for config, part in turn.claim.samples.items()
+        }
+    # A job that rounds can move just takes the fastest that is free.
+    stays_put = not (appraiser.moves(state) or appraiser.resizes(state))
+    if len(options) > 1 and stays_put and estimator.settings.choose_kind:
+        if offers[options[-1]].stay_s <= tuning.ALIKE * first.stay_s:
+            options = waste.least_first(cycle.draft, state, options)
+        elif not (turn.is_overdue or appraiser.objective.has_horizon):
+            options = _choose_kind(cycle, turn, estimator)
+    if options and (lines := cycle.quota_lines):
+        if lines.holds_back(cycle.draft, state, options):
+            return {}
+        options = lines.admitted(state, options) or options
+    return {config: offers.get(config) or first._replace(batch_size=None) for config in options}
+
+
+def _choose_kind(cycle: Cycle, turn: Turn, estimator: Estimator) -> Options:
+    """AlloX's matching gives one-device jobs their kinds. A gang takes the one that ends first."""
+    state, offers, draft = turn.state, turn.claim.options, cycle.draft
+    options, capacity = tuple(offers), draft.capacity
+    free = next(filter(capacity.find, options), None)
+    if not (free and estimator.knows_speed(state, free.kind)):
+        return options
+    if is_matched(options) and (kind := _matching(cycle, state, estimator).get(state)):
+        wanted = next(config for config in options if config.kind == kind)
+        # Idle devices that it cannot take were no part of the matching, so it does not wait there.
+        if capacity.free(kind):
+            return wanted, *(config for config in options if config is not wanted)
+    else:
+        for config in options[: options.index(free)]:
+            if config not in cycle.openings_s:
+                cycle.openings_s[config] = Reservation(state, {config: 0}, capacity, cycle).start_s
+        starts_s = {c: cycle.openings_s[c] for c in options[: options.index(free)]} | {
+            free: draft.now_s
+        }
+        wanted = min(starts_s, key=lambda config: starts_s[config] + offers[config].stay_s)
+    # Forecasts can slip for ever, so it waits for no longer than the kinds differ by.
+    give_up_s = state.waiting_since_s + abs(offers[free].stay_s - offers[wanted].stay_s)
+    if draft.now_s >= give_up_s:
+        return options
+    draft.wake_at(give_up_s)
+    draft.decline(state, state.configs[0], WaitingForFaster(wanted.kind))
+    return ()
+
+
+def _matching(cycle: Cycle, first: JobState, estimator: Estimator) -> dict[JobState, str]:
+    """Of the costliest one-device jobs, once in a pass."""
+    if cycle.matched is None:
+        queue, capacity = cycle.queue, cycle.draft.capacity
+        lines = [
+            groups
+            for (priority, _, shape, _), groups in queue.lines.items()
+            if priority >= first.job.priority and not shape.is_sample and is_matched(shape.options)
+        ]
+        jobs = (state for *_, group in merge(*lines) for state in group.jobs if not state.run)
+        window = list(dict.fromkeys([*islice(jobs, tuning.JOBS_MATCHED), first]))
+        offers = (queue.claim(state).options for state in window)
+        times_s = [{config.kind: own[config].stay_s for config in own} for own in offers]
+        kinds = [kind for kind in capacity.cluster.devices if any(kind in t for t in times_s)]
+        busy_s = busy_times(capacity, cycle, cycle.draft.now_s, kinds, len(window), {})
+        devices = assign(times_s, busy_s, 0, estimator.kinds, capacity.cluster)
+        cycle.matched = {window[job]: kind for kind, _, jobs in devices for job in jobs}
+    return cycle.matched if tuning.JOBS_MATCHED else {}

@@ -1,0 +1,162 @@
+"""A job's claim to devices: the cost of its delay, and how long it would hold each option."""
+
+from math import inf
+from typing import NamedTuple
+
+from shunter.estimate.estimator import Estimator
+from shunter.estimate.time_left import TimeLeft
+from shunter.model.job import Config, Way
+from shunter.model.references import Estimate
+from shunter.policy import tuning
+from shunter.policy.order.cost import Completion, bearable_wait_s, size_of, urgency
+from shunter.state.entries import JobState
+
+
+class Option(NamedTuple):
+    """One configuration as a job would use it."""
+
+    stay_s: float
+    """How long it is expected to hold the devices."""
+    high_s: float
+    cost: float
+    """The job's cost of delay, less where it would use these devices poorly."""
+    batch_size: int | None = None
+    is_owed: bool = False
+    """Whether it has started overdue, and not yet run for long."""
+
+
+Offers = dict[Config, Option]
+
+
+class Claim(NamedTuple):
+    cost: float
+    urgency: float
+    left: TimeLeft
+    options: Offers
+    """The preferred one first. A run has only the one that it holds."""
+    samples: dict[Config, float]
+    """The fraction of the job to try on each kind that it is unfamiliar with."""
+    margin: float
+    """How many times an equal's cost its own must be to preempt it. Infinite if it never does."""
+    made_s: float
+    review_s: float
+
+
+class Appraiser:
+    """Works out claims from the estimator's present beliefs. It remembers nothing."""
+
+    def __init__(self, estimator: Estimator, objective: Completion) -> None:
+        self.objective = objective
+        self._estimator = estimator
+        self._settings = estimator.settings
+
+    def claim(
+        self, state: JobState, left: TimeLeft, now_s: float, horizon_s: float, owed_until_s: float
+    ) -> Claim:
+        job, run, served_s = state.job, state.run, state.served_by(now_s)
+        waited_s, length_s = max(now_s - job.submit_s - left.done_s, 0.0), left.done_s + left.mean_s
+        weight, size = urgency(waited_s, length_s), size_of(state.configs[0])
+        cost = self.objective.cost(weight, size, left, horizon_s)
+        if is_owed := owed_until_s > now_s:
+            cost *= tuning.OWED_COST
+        restart_s = self._settings.restart_cost_s if state.stays and not run else 0.0
+        most_s = state.limit_left_s(now_s)
+        options = {}
+        for (config, batch_size), slowdown in self._slowdowns(state, left, horizon_s).items():
+            slowdown *= (run and run.sample) or 1.0
+            efficiency = size / (size_of(config) * slowdown)
+            options[config] = Option(
+                min(restart_s + left.mean_s * slowdown, most_s),
+                min(restart_s + left.high_s * slowdown, most_s),
+                cost * efficiency**tuning.SPEED_POWER,
+                batch_size,
+                is_owed,
+            )
+        if run:
+            stay_s = options[run.config].stay_s
+            change_s = stay_s if state.done is not None else min(stay_s, served_s)
+            review_s = min(max(tuning.REVIEW_GROWTH * change_s, tuning.SHORTEST_REVIEW_S), stay_s)
+            if job.preemptible and (safe_s := run.start_s + self._settings.safe_s - now_s) > 0:
+                review_s = min(review_s, safe_s)
+            review_s = min(review_s, owed_until_s - now_s) if is_owed else review_s
+        else:
+            review_s = tuning.REVIEW_GROWTH * max(waited_s, bearable_wait_s(length_s))
+        samples = self._samples(state) if job.sample_kinds and not run else {}
+        # Sizes and makespans are for a round to settle.
+        bids = self.moves(state) and (self.objective.has_horizon or self.resizes(state))
+        margin = tuning.PREEMPTION_MARGIN if self._settings.rounds and not bids else inf
+        return Claim(
+            cost, weight, left, options, samples, margin, now_s, now_s + max(review_s, 1.0)
+        )
+
+    def moves(self, state: JobState) -> bool:
+        """Whether a poor start can be put right in a later round."""
+        return self._settings.rounds and state.job.preemptible
+
+    def resizes(self, state: JobState) -> bool:
+        return self._settings.resize and state.job.elastic is not None
+
+    def round_patience_s(self, state: JobState, left: TimeLeft) -> float:
+        if not state.job.preemptible:
+            return inf
+        part = tuning.ROUND_PATIENCE_IF_ELASTIC if self.resizes(state) else tuning.ROUND_PATIENCE
+        return part * left.mean_s
+
+    def ways(self, state: JobState) -> dict[Way, Estimate]:
+        return self.objective.affordable(self._estimator.ways(state))
+
+    def _slowdowns(self, state: JobState, left: TimeLeft, horizon_s: float) -> dict[Way, float]:
+        """Each option's time, over that at its declared size on its fastest kind."""
+        job, run, total = state.job, state.run, self._estimator.total
+        if not job.elastic and (len(state.configs) == 1 or not self._settings.choose_kind):
+            configs = (run.config,) if run else state.configs
+            return {Way(config, job.batch_size): 1.0 for config in configs}
+        best_s = min([total(job, Way(config, job.batch_size)).value for config in state.configs])
+        if run:
+            return {run.way: total(job, run.way).value / best_s}
+        totals = self.ways(state)
+        slowdowns = {
+            way: totals[way].value / best_s for way in sorted(totals, key=totals.__getitem__)
+        }
+        is_critical = left.mean_s * min(slowdowns.values()) >= max(
+            tuning.CRITICAL * horizon_s, tuning.SHORTEST_CRITICAL_S
+        )
+        if self.resizes(state):
+            # Until its scaling has been measured, the owner's own size is taken to be a sound one.
+            is_guess = max(each.spread for each in totals.values()) > tuning.UNFAMILIAR_SPREAD
+            sound = state.configs[0].size if is_guess and not self.moves(state) else 0
+            least = tuning.CRITICAL_EFFICIENCY if is_critical else tuning.LEAST_EFFICIENCY
+            slowdowns = _efficient(slowdowns, least, sound)
+        if self.moves(state):
+            return slowdowns
+        # It declines an option in which it would outlast all the other jobs.
+        most = max(horizon_s / left.mean_s, 1.2 * min(slowdowns.values()))
+        knows = self._estimator.knows_speed
+        return {w: s for w, s in slowdowns.items() if s <= most or not knows(state, w.config.kind)}
+
+    def _samples(self, state: JobState) -> dict[Config, float]:
+        job, estimator = state.job, self._estimator
+        most = (
+            tuning.UNFAMILIAR_SPREAD_IF_MOVABLE if self.moves(state) else tuning.UNFAMILIAR_SPREAD
+        )
+        return {
+            config: fraction
+            for config in state.configs
+            if estimator.total(job, Way(config, job.batch_size)).spread > most
+            and (fraction := estimator.next_sample(job, config.kind, tuning.SAMPLE_S))
+        }
+
+
+def _efficient(slowdowns: dict[Way, float], least: float, sound: float) -> dict[Way, float]:
+    """Sizes that use their devices well, down to half the speed of each kind's quickest."""
+    cheapest: dict[str, float] = {}
+    for (config, _), slowdown in slowdowns.items():
+        cheapest[config.kind] = min(cheapest.get(config.kind, inf), slowdown * config.size)
+    quickest: dict[str, float] = {}
+    return {
+        way: slowdown
+        for way, slowdown in slowdowns.items()
+        if (size := way.config.size) <= sound
+        or cheapest[way.config.kind] >= least * slowdown * size
+        if slowdown <= 2 * quickest.setdefault(way.config.kind, slowdown)
+    }

@@ -1,0 +1,253 @@
+"""Jobs filed by their claims, as of the last commit. A draft never changes it."""
+
+from bisect import bisect_left, insort
+from collections.abc import Hashable, Iterable, Iterator
+from heapq import heapify, heappop, heappush
+from itertools import count
+from math import inf
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from shunter.estimate.estimator import Estimator
+from shunter.model.job import Config
+from shunter.policy import tuning
+from shunter.policy.base import Options
+from shunter.policy.memory import Memory
+from shunter.policy.order.backlog import Owner, owner_of
+from shunter.policy.order.claims import Appraiser, Claim
+from shunter.policy.order.cost import size_of
+from shunter.policy.rounds.bidders import is_movable
+from shunter.state.entries import JobState, Run
+from shunter.state.ledger import Ledger
+
+_ORDER = attrgetter("order")
+_Index = dict[Any, list[Any]]
+
+
+class Group:
+    """Waiting jobs that nothing tells apart, oldest first, or else a single job."""
+
+    __slots__ = ("claim", "filed", "jobs", "key", "work_s")
+    claim: Claim
+
+    def __init__(self, key: Hashable) -> None:
+        self.key = key
+        self.jobs: list[JobState] = []
+        self.filed: list[tuple[_Index, Hashable, Any]] = []
+        """Its entries in the indexes."""
+        self.work_s = 0
+        """That of each of its jobs, if they wait. Whole seconds, so that sums do not drift."""
+
+
+class Shape(NamedTuple):
+    options: Options
+    asked: Config
+    is_sample: bool
+
+
+class Line(NamedTuple):
+    """One owner's waiting jobs of one priority and shape."""
+
+    priority: int
+    owner: Owner
+    shape: Shape
+    is_movable: bool
+    """Whether its jobs bid in rounds."""
+
+
+class Queue:
+    def __init__(
+        self, ledger: Ledger, estimator: Estimator, appraiser: Appraiser, memory: Memory
+    ) -> None:
+        self.lines: dict[Line, list[tuple[float, int, Group]]] = {}
+        """Each with the costliest first."""
+        self.by_wait: dict[tuple[int, Owner], list[tuple[float, int, Group]]] = {}
+        """By priority and owner, with the longest wait first."""
+        self.resumable: dict[tuple[int, str], list[tuple[float, int, Run]]] = {}
+        """Runs by priority and kind, with the cheapest to stop first."""
+        self.by_end: dict[None, list[tuple[float, int, Run]]] = {}
+        self.shapes: dict[Shape, list[tuple[int, Group]]] = {}
+        self.choosers: dict[None, list[tuple[int, Group]]] = {}
+        """Those to which a round could give another kind, size or partner."""
+        self.packers: dict[bool, list[tuple[int, float, int, Group]]] = {}
+        """Those that may share a device outside rounds, by whether they run."""
+        self.work_s = 0
+        """In device-seconds on each job's fastest kind."""
+        self._scripts: dict[Hashable, list[tuple[int, Group]]] = {}
+        self._groups: dict[Hashable, Group] = {}
+        self._group_of: dict[JobState, Group] = {}
+        self._reviews: list[tuple[float, int, int, Group, Claim]] = []
+        self._ties = count()
+        self._ledger, self._estimator, self._appraiser = ledger, estimator, appraiser
+        self._memory = memory
+
+    def __contains__(self, state: JobState) -> bool:
+        return state in self._group_of
+
+    def claim(self, state: JobState) -> Claim:
+        return self._group_of[state].claim
+
+    def fresh_claim(self, state: JobState) -> Claim:
+        memory, now_s = self._memory, self._ledger.now_s
+        left, owed_s = (
+            self._estimator.time_left(state, now_s),
+            memory.owed_until_s.get(state.job.id, 0.0),
+        )
+        return self._appraiser.claim(state, left, now_s, memory.horizon_s, owed_s)
+
+    @property
+    def next_review_s(self) -> float:
+        reviews = self._reviews
+        while reviews and not _is_current(reviews[0]):
+            heappop(reviews)
+        return reviews[0][0] if reviews else inf
+
+    def refile(self, states: Iterable[JobState], stale: Iterable[JobState] = ()) -> list[JobState]:
+        """Follow the ledger for these jobs, and give those that turn out to have changed."""
+        changed, remembered = [], self._memory.claims
+        due = {self._group_of[each]: True for each in stale if each in self._group_of}
+        for state in states:
+            key, old = self._key(state), self._group_of.get(state)
+            if (old.key if old else None) == key:
+                continue
+            if old:
+                if old.jobs[0] is state:
+                    due[old] = True
+                old.jobs.remove(state)
+                del self._group_of[state]
+                self.work_s -= old.work_s
+            if key is None:
+                due |= {group: True for _, group in self._scripts.get(_script(state), ())}
+                changed.append(state)
+                continue
+            if not (new := self._groups.get(key)):
+                new = self._groups[key] = Group(key)
+                due[new] = key not in remembered
+            insort(new.jobs, state, key=_ORDER)
+            self._group_of[state] = new
+            self.work_s += new.work_s
+            if new.jobs[0] is state:
+                due.setdefault(new, True)
+            if due.get(new, True):
+                changed.append(state)
+        self._appraise(due)
+        return changed
+
+    def review(self) -> None:
+        """Work out anew the claims that time has outdated."""
+        due: dict[Group, bool] = {}
+        while self.next_review_s <= self._ledger.now_s and len(due) < tuning.MOST_REVIEWED:
+            due[heappop(self._reviews)[3]] = True
+        self._appraise(due)
+        if len(self._reviews) > 4 * len(self._groups) + 64:
+            self._reviews = list(filter(_is_current, self._reviews))
+            heapify(self._reviews)
+
+    def forget_the_absent(self) -> None:
+        claims = self._memory.claims
+        for key in claims.keys() - self._groups.keys():
+            del claims[key]
+
+    def _key(self, state: JobState) -> Hashable:
+        job, run = state.job, state.run
+        if run:
+            return run.id, run.launched, run.config
+        if self._ledger.waiting.get(job.id) is not state:
+            return None
+        if state.stays or job.sample_kinds or self._estimator.is_measured(state):
+            return job, state.stays, state.done
+        alike = job.team, job.priority, job.time_limit_s, job.batch_size, job.pack_kinds
+        return _script(state), job.model, alike, job.preemptible, job.may_preempt, state.configs
+
+    def _appraise(self, due: dict[Group, bool]) -> None:
+        """False marks a group whose claim is remembered from before a restore."""
+        if not due:
+            return
+        memory = self._memory
+        for group in due:
+            self._unfile(group)
+            if not group.jobs:
+                del self._groups[group.key]
+                memory.claims.pop(group.key, None)
+        groups = [group for group in due if group.jobs]
+        if self._appraiser.objective.has_horizon and any(due.values()):
+            horizon_s = self._appraiser.objective.horizon_s(self._sizes_and_times(due))
+            if not 0.9 < horizon_s / memory.horizon_s < 1.1:
+                memory.horizon_s, groups = max(horizon_s, 1.0), list(self._groups.values())
+                due = dict.fromkeys(groups, True)
+                for group in groups:
+                    self._unfile(group)
+        for group in groups:
+            if due[group]:
+                memory.claims[group.key] = group.claim = self.fresh_claim(group.jobs[0])
+            else:
+                group.claim = memory.claims[group.key]
+            self._file(group)
+
+    def _sizes_and_times(self, due: dict[Group, bool]) -> Iterator[tuple[float, float]]:
+        now_s = self._ledger.now_s
+        for group in self._groups.values():
+            state = group.jobs[0]
+            if group in due:
+                left_s = self._estimator.time_left(state, now_s).mean_s
+            else:
+                left_s = group.claim.left.mean_s - (now_s - group.claim.made_s) * bool(state.run)
+            yield len(group.jobs) * state.configs[0].size, max(left_s, 0.0)
+
+    def _file(self, group: Group) -> None:
+        state, claim = group.jobs[0], group.claim
+        job, order, filed = state.job, state.order, group.filed
+        if run := state.run:
+            option = claim.options[run.config]
+            filed.append((self.by_end, None, (claim.made_s + option.stay_s, run.id, run)))
+            if job.preemptible:
+                level = job.priority, run.config.kind
+                filed.append((self.resumable, level, (option.cost, -run.id, run)))
+        else:
+            owner, asked = owner_of(state), state.configs[0]
+            shape = Shape(tuple(claim.options), asked, False)
+            line = Line(job.priority, owner, shape, is_movable(state))
+            filed.append((self.lines, line, (-claim.cost, order, group)))
+            filed.append((self.shapes, shape, (order, group)))
+            if claim.samples:
+                # A sample is a job that ends at once.
+                line = Line(job.priority, owner, Shape(tuple(claim.samples), asked, True), False)
+                filed.append((self.lines, line, (-inf, order, group)))
+                filed.append((self.shapes, line.shape, (order, group)))
+            filed.append(
+                (self.by_wait, (job.priority, owner), (state.waiting_since_s, order, group))
+            )
+            if not (state.stays or claim.samples):
+                filed.append((self._scripts, _script(state), (order, group)))
+            group.work_s = round(size_of(asked) * claim.left.mean_s)
+            self.work_s += group.work_s * len(group.jobs)
+        packs = job.pack_kinds and self._estimator.settings.packing
+        if self._appraiser.moves(state):
+            if is_movable(state) and (
+                len(state.configs) > 1 or packs or self._appraiser.resizes(state)
+            ):
+                filed.append((self.choosers, None, (order, group)))
+        elif packs:
+            filed.append((self.packers, bool(run), (-job.priority, -claim.cost, order, group)))
+        for index, place, entry in filed:
+            insort(index.setdefault(place, []), entry)
+        heappush(self._reviews, (claim.review_s, order, next(self._ties), group, claim))
+
+    def _unfile(self, group: Group) -> None:
+        for index, place, entry in group.filed:
+            entries = index[place]
+            del entries[bisect_left(entries, entry[:-1])]
+            if not entries:
+                del index[place]
+        self.work_s -= group.work_s * len(group.jobs)
+        group.filed, group.work_s = [], 0
+
+
+def _is_current(review: tuple[float, int, int, Group, Claim]) -> bool:
+    return bool(review[3].jobs) and review[3].claim is review[4]
+
+
+def _script(state: JobState) -> Hashable:
+    """What its forecast learns from first."""
+    job = state.job
+    return job.user, job.name or (job.time_limit_s, job.configs[0].parts)

@@ -1,0 +1,77 @@
+"""The default policy's constants. `benchmarks/rules.py` switches its rules off through them."""
+
+# The cost of delay.
+START_UP_S = 60.0
+"""Added to a job's time left, so that none counts as nothing."""
+BEARABLE_WAIT = 5.0
+"""In the job's own lengths. So long a delay doubles its urgency."""
+URGENCY_POWER = 3.0
+SPEED_POWER = 4.0
+"""On devices where a job runs half as fast, its claim is a sixteenth."""
+
+# Fairness.
+HALF_LIFE_S = 7 * 86400.0
+OVER_SHARE = 4.0
+"""How much weaker a claim to devices in use is once its owner is over its share."""
+HOST_WORTH = 0.1
+"""In devices, for each node of a job that has none."""
+
+# The bound on waiting.
+OVERDUE_S = 5 * 86400.0
+"""Beyond the time that all waiting work would take. Without that, overload would mean FIFO."""
+OWED_PART = 0.1
+"""Of an overdue job's wait, for which its cost then counts `OWED_COST` times."""
+OWED_COST = 1e6
+
+# Preempting and reserving.
+PREEMPTION_MARGIN = 4.0
+BACKFILL_DOUBT = 2.0
+"""An idle device is a sure loss and a reserved start is a guess, so the loss counts double."""
+
+# Choosing a kind.
+ALIKE = 1.02
+"""Kinds whose times differ by less are as good as each other."""
+JOBS_MATCHED = 24
+SAMPLE_S = 120.0
+UNFAMILIAR_SPREAD = 0.5
+UNFAMILIAR_SPREAD_IF_MOVABLE = 1.0
+"""Its reports will tell its speeds, so it is sampled only for its length."""
+
+# Rounds.
+LEAST_GAIN = 0.05
+"""A move must gain this much even if restarts are free, or drifting estimates would cause churn."""
+LEAST_RESTARTS_A_RUN = 12
+RESTARTS_TO_CHANGE_KIND = 100
+"""A better kind is soon wanted by another job, so a move there is charged for many."""
+OPTIMISM = 1.0
+"""In spreads. A kind that looks slow only by guess would otherwise never be tried."""
+ROUND_PATIENCE = 0.25
+"""Of a job's time left, for which a round that concerns it may wait for more news."""
+ROUND_PATIENCE_IF_ELASTIC = 0.02
+MOST_ROUND_PATIENCE_S = 600.0
+LONGEST_ROUND_GAP_S = 6 * 3600.0
+LEAST_EFFICIENCY = 0.75
+"""A job that may keep its size to the end grows only while its devices stay this useful."""
+
+# The other objectives.
+CRITICAL = 0.7
+"""A job whose time is this share of the least possible makespan decides it."""
+CRITICAL_WEIGHT = 4.0
+CRITICAL_EFFICIENCY = 0.45
+SHORTEST_CRITICAL_S = 2 * 3600.0
+BEARABLE_COST = 1.1
+"""Over that of a job's cheapest option."""
+
+# Bounds on the work of one pass.
+REVIEW_GROWTH = 0.3
+"""A claim is worked out again once the job's delay or age has grown by this much."""
+SHORTEST_REVIEW_S = 300.0
+SHORTEST_WAKE_S = 60.0
+MOST_REVIEWED = 512
+MOST_TRIED = 128
+"""Jobs that fail to start, like Slurm's bf_max_job_test."""
+VICTIMS_A_DEVICE = 32
+ROUND_GAP_A_BIDDER_S = 0.5
+WAITING_BIDDERS = 32, 128
+"""At least and at most. In between, two for each device."""
+RUNNING_BIDDERS = 192
