@@ -23,12 +23,22 @@ def cpu_s(policy: str, jobs: int) -> float:
     return time.process_time() - began_s
 
 
-def measure(policy: str) -> list[object]:
-    cpu_s(policy, 100)  # Imports would flatter the ratio.
-    small_s, large_s = (cpu_s(policy, jobs) for jobs in SIZES)
-    return [f"`{policy}`", f"{small_s:.2f}", large_s, large_s / small_s]
+def measure(policy: str) -> list[float]:
+    cpu_s(policy, 300)  # Imports would flatter the ratio.
+    return [cpu_s(policy, jobs) for jobs in SIZES]
 
 
 def report() -> str:
-    header = ["Policy", *(f"{jobs:,} jobs, CPU s" for jobs in SIZES), "Ratio"]
-    return table(header, in_parallel(measure, list(POLICIES)).values())
+    header = ["Policy", *(f"{jobs:,} jobs, CPU s" for jobs in SIZES), "Ratio", "Over `backfill`"]
+    results = in_parallel(measure, list(POLICIES))
+    rows = (
+        [
+            f"`{policy}`",
+            f"{small_s:.2f}",
+            large_s,
+            large_s / small_s,
+            large_s / results["backfill"][1],
+        ]
+        for policy, (small_s, large_s) in results.items()
+    )
+    return table(header, rows)

@@ -1,36 +1,43 @@
-"""The default policy on real logs, beside `fairshare` without preemption and `tiresias` with it."""
+"""The default policy on real logs, beside a plain queue and, with preemption, `tiresias`."""
 
-from benchmarks.harness import AAIC, DATA, PHILLY, Timed, in_parallel, simulate, table
+from benchmarks.harness import AAIC, DATA, PHILLY, in_parallel, table
+from benchmarks.workloads import Workload
+from shunter.report.metrics import Summary
 
-LOGS = {
-    "AAIC 2018Q1": (AAIC, "gpu=40x8"),
-    "Philly": (PHILLY, "gpu=80x8"),
-    "AAIC 2017Q3, held out": (DATA / "aaic/aaicwl-2017Q3.csv.gz", "gpu=40x8"),
-    "AAIC 2018Q3, held out": (DATA / "aaic/aaicwl-2018Q3.csv.gz", "gpu=32x8"),
+ITP = {
+    f"ITP {number}": (DATA / f"itp/cluster{number}.csv.gz", f"gpu={nodes}x8")
+    for number, nodes in {"01": 8, "02": 16, "03": 25, "05": 2, "07": 46}.items()
 }
-PEERS = {"none": "fairshare", "all": "tiresias"}
+ITP_COLUMNS = "id=job_id,submit=submission_time,gpus=num_gpu"
+LOGS = {
+    "AAIC 2017Q3": (DATA / "aaic/aaicwl-2017Q3.csv.gz", "gpu=40x8"),
+    "AAIC 2017Q4": (DATA / "aaic/aaicwl-2017Q4.csv.gz", "gpu=40x8"),
+    "AAIC 2018Q1": (AAIC, "gpu=40x8"),
+    "AAIC 2018Q3": (DATA / "aaic/aaicwl-2018Q3.csv.gz", "gpu=32x8"),
+    "Philly": (PHILLY, "gpu=80x8"),
+    **ITP,
+}
 
 
-def measure(case: tuple[str, str, str]) -> Timed:
+def peer(log: str, preemptible: str) -> str:
+    """The ITP logs name no users, so they have no fair share."""
+    return "tiresias" if preemptible == "all" else "backfill" if log in ITP else "fairshare"
+
+
+def measure(case: tuple[str, str, str]) -> Summary:
     log, preemptible, policy = case
-    return simulate(*LOGS[log], policy, "--preemptible", preemptible)
+    columns = ITP_COLUMNS if log in ITP else ""
+    return Workload(*LOGS[log], None).replay(policy, preemptible=preemptible, columns=columns)
 
 
 def report() -> str:
-    cases = [
-        (log, preemptible, policy)
-        for preemptible, peer in PEERS.items()
-        for log in LOGS
-        for policy in (peer, "shunter")
-    ]
-    runs = in_parallel(measure, cases)
+    rows = [(log, preemptible) for preemptible in ("none", "all") for log in LOGS]
+    runs = in_parallel(measure, [(*row, each) for row in rows for each in (peer(*row), "shunter")])
 
-    def cell(log: str, preemptible: str, policy: str, key: str) -> str:
-        own = runs[log, preemptible, policy].figures[key]
-        peer = runs[log, preemptible, PEERS[preemptible]].figures[key]
-        return f"{own:,.0f}" + (f" ({own / peer:.2f})" if policy == "shunter" and peer else "")
+    def cell(row: tuple[str, str], key: str) -> str:
+        own, other = (getattr(runs[*row, policy], key) for policy in ("shunter", peer(*row)))
+        return f"{own:,.0f}" + (f" ({own / other:.2f})" if other else "")
 
-    keys = ("mean_wait_s", "max_wait_s", "mean_jct_s", "preemptions")
-    header = "Log|Preemptible|Policy|Mean wait s|Longest wait s|Mean JCT s|Preemptions"
-    rows = ([*case[:2], f"`{case[2]}`", *(cell(*case, key) for key in keys)] for case in cases)
-    return table(header.split("|"), rows)
+    keys = ("mean_wait_s", "max_wait_s", "preemptions")
+    header = ["Log", "Preemptible", "Peer", "Mean wait s", "Longest wait s", "Preemptions"]
+    return table(header, ([*r, f"`{peer(*r)}`", *(cell(r, key) for key in keys)] for r in rows))

@@ -5,13 +5,16 @@ from benchmarks.harness import PHILLY, simulate, table, timed
 
 def report() -> str:
     runs = {
-        "`shunter simulate`": simulate(PHILLY, "gpu=1x640", "fifo"),
+        "`shunter simulate`, `fifo`": simulate(PHILLY, "gpu=1x640", "fifo"),
+        "The default policy, on `gpu=80x8`": simulate(PHILLY, "gpu=80x8", "shunter"),
         "`plain_fifo.py`": timed("-m", "benchmarks.plain_fifo", PHILLY, 640),
     }
+    plain_s = runs["`plain_fifo.py`"].cpu_s
     return table(
-        ["Program", "Jobs finished", "Mean wait s", "CPU s", "Peak MiB"],
+        ["Program", "Jobs finished", "Mean wait s", "CPU s", "Ratio", "Peak MiB"],
         (
-            [name, figures["jobs_finished"], f"{figures['mean_wait_s']:,.1f}", cpu_s, peak_mib]
+            [name, figures["jobs_finished"], wait, cpu_s, cpu_s / plain_s, peak_mib]
             for name, (figures, cpu_s, peak_mib) in runs.items()
+            for wait in [f"{figures['mean_wait_s']:,.1f}"]
         ),
     )

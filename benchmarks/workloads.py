@@ -14,11 +14,13 @@ from shunter.study.options import Options
 class Workload(NamedTuple):
     trace: Path
     cluster: str
-    profiles: Path
+    profiles: Path | None
     limit: int | None = None
 
     def replay(self, policy: str, **options: Any) -> Summary:
-        chosen = Options(profiles=[self.profiles], limit=self.limit, **options)
+        chosen = Options(
+            profiles=[self.profiles] if self.profiles else [], limit=self.limit, **options
+        )
         inputs, cluster = read_inputs(self.trace, chosen), read_cluster(self.cluster)
         return summarise(Simulation(inputs.trace, cluster, policy, inputs.scenario(chosen)).run())
 
@@ -39,6 +41,8 @@ GAVEL_SMALL = {
     "Gavel E": _gavel("11cb48.trace.gz", 16),
     "Gavel F": _gavel("2869ce.trace", 16),
     "Gavel G": _gavel("6214e9.trace.gz", 8),
+    "Gavel H": _gavel("11cb48.trace.gz", 8),
+    "Gavel I": _gavel("2869ce.trace", 8),
 }
 """A few large gangs among many small jobs."""
 

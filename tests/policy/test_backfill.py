@@ -143,7 +143,7 @@ def test_a_sample_does_not_pass_a_higher_priority(policy):
 
 
 @pytest.mark.parametrize("policy", ["shunter", "allox", "similarity"])
-def test_no_device_idles_on_a_datasheet_guess_that_nothing_can_check(policy):
+def test_no_device_idles_on_a_datasheet_guess_that_nothing_has_checked(policy):
     rows = [row(n, 0, 10_000) for n in range(5)]
     result = replay(rows, "a100=1x1,k80=1x3", policy, references=built_in_references)
     assert sorted(starts(result).values()) == [0, 0, 0, 0, 10_000]

@@ -1,6 +1,7 @@
 import pytest
 
 from benchmarks.contests import ARENAS, HOUR_S, gangs_among_small_jobs, worst_gang
+from shunter.model.cluster import Cluster, Node
 from shunter.sim.scenario import Estimates
 from tests.builders import replay, row, starts
 
@@ -30,14 +31,23 @@ def test_a_job_that_starts_overdue_is_not_preempted_again_at_once():
     result = replay(rows, "gpu=1x2", "shunter", estimates=Estimates.ORACLE)
     stay = next(each for each in result.stays if each.job_id == "gang")
     assert stay.start_s == pytest.approx(8 * DAY_S, rel=0.01)
-    assert stay.end_s - stay.start_s == pytest.approx(stay.start_s / 10, rel=0.01)
+    assert stay.end_s - stay.start_s == pytest.approx(stay.start_s / 20, rel=0.01)
+
+
+def test_an_urgent_job_that_lacks_only_cpus_takes_the_reservation_from_a_gang():
+    cluster = Cluster((Node("n", ("gpu",) * 4, 8000),))
+    rows = [row("busy", 0, HOUR_S, cpu_milli=4000), row("gang", 1, 10 * DAY_S, 4)]
+    rows.append(row("urgent", 2, 60, cpu_milli=8000, priority=1))
+    rows.append(row("small", 3, 5 * HOUR_S, cpu_milli=1000))
+    began = starts(replay(rows, cluster, "shunter", estimates=Estimates.ORACLE))
+    assert began["urgent"] == HOUR_S
 
 
 SERVER = row("server", 0, 30 * DAY_S, user="service")
 GANG = row("gang", HOUR_S, 2 * HOUR_S, 4, user="bob")
 
 
-@pytest.mark.parametrize("limit_s", [None, 4 * HOUR_S, 7 * DAY_S])
+@pytest.mark.parametrize("limit_s", [None, 4 * HOUR_S, 5 * DAY_S])
 @pytest.mark.parametrize("submit_s", [8 * DAY_S, 20 * DAY_S])
 def test_no_gpu_idles_for_a_gang_that_waits_on_an_endless_job(submit_s, limit_s):
     rows = [SERVER, GANG, row("small", submit_s, HOUR_S, user="ann", time_limit_s=limit_s)]

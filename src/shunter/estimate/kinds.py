@@ -23,6 +23,8 @@ class KindSpeeds:
             rated = rated_speeds.get(kind, slowest) / slowest / _NEXT_KIND_SLOWDOWN**place
             self._log_speeds[kind] = -log(_CPU_SLOWDOWN) if kind.lower() == "cpu" else log(rated)
         self._comparisons = dict.fromkeys(self._log_speeds, 1.0)
+        self.version = 0
+        """It rises whenever a speed changes."""
 
     def speed(self, kind: str) -> float:
         """Only ratios between kinds mean anything."""
@@ -35,6 +37,7 @@ class KindSpeeds:
     def compare(self, kind: str, other: str, time_ratio: float, weight: float = 1.0) -> None:
         """Move two kinds' running means towards one job's ratio of times on them."""
         surprise = -log(time_ratio) - (self._log_speeds[kind] - self._log_speeds[other])
+        self.version += 1
         for moved, sign in ((kind, 1), (other, -1)):
             self._comparisons[moved] += weight
             self._log_speeds[moved] += sign * weight * surprise / self._comparisons[moved]

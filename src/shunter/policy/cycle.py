@@ -5,18 +5,19 @@ from functools import cached_property
 from heapq import merge
 
 from shunter.model.job import Config
+from shunter.policy import tuning
 from shunter.policy.cache import Cache
 from shunter.policy.memory import LastRound
 from shunter.policy.order.backlog import owner_of
 from shunter.policy.order.fairness import Shares
-from shunter.policy.order.queue import Shape
+from shunter.policy.order.queue import Line, Shape
 from shunter.policy.place.quota_lines import QuotaLines
 from shunter.state.draft import Draft
 from shunter.state.entries import JobState, Run
 
 
 class Cycle:
-    """Of all this, only the overdue starts, the reserved job and the round reach the memory."""
+    """One pass. It is thrown away with its draft, unless that is committed."""
 
     def __init__(self, cache: Cache, draft: Draft) -> None:
         self.cache, self.queue, self.draft = cache, cache.queue, draft
@@ -29,7 +30,9 @@ class Cycle:
         """Each with how long its owner's share of the cluster would take over its work."""
         self.reserved_for = cache.memory.reserved_for
         self.round: LastRound | None = None
-        self.failures = 0
+        self.tries_all = cache.memory.next_search_s <= draft.now_s
+        """Whether every line looks for victims in this pass."""
+        self.runs_weighed = 0
         self.matched: dict[JobState, str] | None = None
         self.openings_s: dict[Config, float] = {}
         self._room: dict[Shape, bool] = {}
@@ -40,11 +43,15 @@ class Cycle:
             room = self._room[shape] = any(map(self.draft.capacity.find, shape.options))
         return room
 
-    def could_start_any(self) -> bool:
-        """Any job might preempt, and guarantees defer to the order within a team."""
-        queue = self.queue
-        is_open = queue.resumable or self.quota_lines
-        return bool(queue.lines) if is_open else any(map(self.has_room, queue.shapes))
+    def may_start(self, line: Line) -> bool:
+        """Whether it has room, or might preempt. Quotas speak to every line in turn."""
+        if self.quota_lines or self.has_room(line.shape):
+            return True
+        if line.shape.is_sample or not (resumable := self.queue.resumable):
+            return False
+        is_new = self.queue.lines[line][0][2].claim.made_s == self.draft.now_s
+        searches = (self.tries_all or is_new) and self.runs_weighed < tuning.MOST_RUNS_WEIGHED
+        return searches or line.priority > min(resumable)[0]
 
     def note_start(self, run: Run, stay_s: float, is_overdue: bool) -> None:
         self.leaving_s[run], self._room = self.draft.now_s + stay_s, {}
@@ -64,24 +71,19 @@ class Cycle:
         return shares
 
     def soonest_first(self) -> Iterator[Run]:
-        committed, leaving_s, now_s = (
-            self.queue.by_end.get(None, []),
-            self.leaving_s,
-            self.draft.now_s,
-        )
+        committed, leaving_s = self.queue.by_end.get(None, []), self.leaving_s
         others = sorted([(end_s, run.id, run) for run, end_s in leaving_s.items()])
         rest = (entry for entry in committed if entry[2] not in leaving_s)
         for end_s, _, run in merge(others, rest) if others else committed:
             if run.state.run is run:
-                self.end_s[run] = max(end_s, now_s)
+                self.end_s[run] = max(end_s, self.draft.now_s)
                 yield run
 
     def decline_the_rest(self) -> None:
+        shortage = self.draft.capacity.shortage
         for shape in self.queue.shapes:
             if not (shape.is_sample or self.has_room(shape)):
-                self.draft.decline_shape(
-                    shape.asked, self.draft.capacity.shortage(shape.options[0])
-                )
+                self.draft.decline_shape(shape.asked, shortage(shape.options[0]))
 
     @cached_property
     def _shares(self) -> Shares:

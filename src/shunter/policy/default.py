@@ -16,7 +16,7 @@ from shunter.policy.order.claims import Appraiser, Offers
 from shunter.policy.order.cost import OBJECTIVES
 from shunter.policy.order.fairness import Accounts
 from shunter.policy.order.turns import Turn, order
-from shunter.policy.place.backfilling import Backfilling, reserve, reserve_first
+from shunter.policy.place.backfilling import Backfilling, reserve
 from shunter.policy.place.least_waste import LeastWaste
 from shunter.policy.place.packing import pack_and_split
 from shunter.policy.place.placement import filters_and_scores, place
@@ -52,17 +52,16 @@ class Shunter(Policy):
 
     def plan(self, draft: Draft) -> None:
         cycle, held, safe_s = Cycle(self.cache, draft), None, self.settings.safe_s
-        if cycle.could_start_any():
-            held = reserve_first(cycle, safe_s)
-            for turn in order(cycle, cycle.queue.lines):
+        lines = list(filter(cycle.may_start, cycle.queue.lines))
+        if lines or self._is_round_due:
+            held = reserve(cycle, safe_s)
+            for turn in order(cycle, lines, cycle.may_start):
                 offers = nominate(cycle, turn, self.estimator, self._waste)
                 run = place(cycle, turn, offers, held) or self._preempt(cycle, turn, offers, held)
                 if isinstance(run, Run):
                     cycle.note_start(run, offers[run.config].stay_s, turn.is_overdue)
-                    if not cycle.could_start_any():
-                        break
-                elif not held or held.reservation.state.run:
-                    held = reserve(cycle, turn, offers, safe_s)
+                    if not held or held.reservation.state.run:
+                        held = reserve(cycle, safe_s)
         cycle.decline_the_rest()
         self._rebalance(cycle, held)
         draft.memo = cycle
@@ -84,7 +83,7 @@ class Shunter(Policy):
     def _rebalance(self, cycle: Cycle, held: Backfilling | None) -> None:
         if cycle.queue.packers:
             pack_and_split(cycle, self.estimator.pairs, self.settings.safe_s)
-        if self.cache.memory.last_round.next_s <= cycle.draft.now_s and self._holds_rounds:
+        if self._is_round_due:
             cycle.round = hold_round(cycle, held, self.estimator)
 
     def commit(self, draft: Draft | None) -> None:
@@ -103,12 +102,17 @@ class Shunter(Policy):
             return
         if cycle:
             memory.last_round = cycle.round or memory.last_round
+            if cycle.tries_all and not any(before for *_, before in draft.actions):
+                gap_s = tuning.SEARCH_GAP_A_LINE_S * len(queue.lines)
+                memory.next_search_s = now_s + min(gap_s, tuning.MOST_ROUND_PATIENCE_S)
             memory.reserved_for, draft.memo = cycle.reserved_for, None
         if self._holds_rounds:
             draft.wake_at(memory.last_round.next_s)
         kinds = self.ledger.cluster.devices
         if queue.lines and (queue.resumable or any(map(draft.capacity.free, kinds))):
-            draft.wake_at(max(queue.next_review_s, now_s + tuning.SHORTEST_WAKE_S))
+            is_owed_a_search = queue.resumable and cycle and not cycle.tries_all
+            review_s = now_s if is_owed_a_search else max(queue.next_review_s, now_s + 1)
+            draft.wake_at(max(review_s, memory.next_search_s))
 
     def snapshot(self) -> Memory:
         return Memory().become(self.cache.memory)
@@ -125,6 +129,10 @@ class Shunter(Policy):
     def batch_size(self, state: JobState, config: Config) -> int | None:
         ways = self.estimator.ways(state) if state.job.elastic else ()
         return next((way.batch_size for way in ways if way.config == config), state.job.batch_size)
+
+    @property
+    def _is_round_due(self) -> bool:
+        return self.cache.memory.last_round.next_s <= self.ledger.now_s and self._holds_rounds
 
     @property
     def _holds_rounds(self) -> bool:

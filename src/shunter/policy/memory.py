@@ -44,6 +44,7 @@ class Memory:
     """For jobs that started overdue."""
     reserved_for: str = ""
     """The job for which devices were last kept idle, until it starts."""
+    next_search_s: float = 0.0
     mix: Mix = field(default_factory=Mix)
     last_round: LastRound = field(default_factory=LastRound)
 

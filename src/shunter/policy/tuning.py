@@ -1,8 +1,8 @@
 """The default policy's constants. `benchmarks/rules.py` switches its rules off through them."""
 
 # The cost of delay.
-START_UP_S = 60.0
-"""Added to a job's time left, so that none counts as nothing."""
+START_UP_S = 600.0
+"""Added to a job's time left, so that splitting work into slivers gains little."""
 BEARABLE_WAIT = 5.0
 """In the job's own lengths. So long a delay doubles its urgency."""
 URGENCY_POWER = 3.0
@@ -11,7 +11,7 @@ SPEED_POWER = 4.0
 
 # Fairness.
 HALF_LIFE_S = 7 * 86400.0
-OVER_SHARE = 4.0
+OVER_SHARE = 3.0
 """How much weaker a claim to devices in use is once its owner is over its share."""
 HOST_WORTH = 0.1
 """In devices, for each node of a job that has none."""
@@ -19,14 +19,14 @@ HOST_WORTH = 0.1
 # The bound on waiting.
 OVERDUE_S = 5 * 86400.0
 """Beyond the time that all waiting work would take. Without that, overload would mean FIFO."""
-OWED_PART = 0.1
+OWED_PART = 0.05
 """Of an overdue job's wait, for which its cost then counts `OWED_COST` times."""
 OWED_COST = 1e6
 
 # Preempting and reserving.
-PREEMPTION_MARGIN = 4.0
-BACKFILL_DOUBT = 2.0
-"""An idle device is a sure loss and a reserved start is a guess, so the loss counts double."""
+PREEMPTION_MARGIN = 3.0
+BACKFILL_DOUBT = 4.0
+"""An idle device is a sure loss and a reserved start is a guess, so the loss counts for more."""
 
 # Choosing a kind.
 ALIKE = 1.02
@@ -45,7 +45,7 @@ RESTARTS_TO_CHANGE_KIND = 100
 """A better kind is soon wanted by another job, so a move there is charged for many."""
 OPTIMISM = 1.0
 """In spreads. A kind that looks slow only by guess would otherwise never be tried."""
-ROUND_PATIENCE = 0.25
+ROUND_PATIENCE = 0.5
 """Of a job's time left, for which a round that concerns it may wait for more news."""
 ROUND_PATIENCE_IF_ELASTIC = 0.02
 MOST_ROUND_PATIENCE_S = 600.0
@@ -66,12 +66,15 @@ BEARABLE_COST = 1.1
 REVIEW_GROWTH = 0.3
 """A claim is worked out again once the job's delay or age has grown by this much."""
 SHORTEST_REVIEW_S = 300.0
-SHORTEST_WAKE_S = 60.0
+SEARCH_GAP_A_LINE_S = 10.0
+"""Between passes in which every line looks for victims. A new claim looks at once."""
 MOST_REVIEWED = 512
 MOST_TRIED = 128
 """Jobs that fail to start, like Slurm's bf_max_job_test."""
+MOST_RUNS_WEIGHED = 1024
+"""As victims of the same priority."""
 VICTIMS_A_DEVICE = 32
 ROUND_GAP_A_BIDDER_S = 0.5
 WAITING_BIDDERS = 32, 128
-"""At least and at most. In between, two for each device."""
+"""At least and at most. In between, one for each device."""
 RUNNING_BIDDERS = 192

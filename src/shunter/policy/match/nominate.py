@@ -19,6 +19,8 @@ from shunter.state.entries import JobState
 
 def nominate(cycle: Cycle, turn: Turn, estimator: Estimator, waste: LeastWaste) -> Offers:
     state, offers, appraiser = turn.state, turn.claim.options, cycle.cache.appraiser
+    if len(offers) == 1 and not (turn.is_sample or cycle.quota_lines):
+        return offers
     first, options = next(iter(offers.values())), tuple(offers)
     if turn.is_sample:
         return {
@@ -74,7 +76,7 @@ def _matching(cycle: Cycle, first: JobState, estimator: Estimator) -> dict[JobSt
         queue, capacity = cycle.queue, cycle.draft.capacity
         lines = [
             groups
-            for (priority, _, shape, _), groups in queue.lines.items()
+            for (priority, _, shape), groups in queue.lines.items()
             if priority >= first.job.priority and not shape.is_sample and is_matched(shape.options)
         ]
         jobs = (state for *_, group in merge(*lines) for state in group.jobs if not state.run)

@@ -33,11 +33,8 @@ class Sampler(Listener):
             lanes = (lane for lane in lanes if not draft.over_quota(lane.oldest, lane.options))
         priority = max((lane.priority for lane in lanes), default=-inf)
         # A fresh copy, as the runs have changed. Only a gang needs devices kept for it.
-        keeps = (
-            held
-            and held.state.job.id in policy.ledger.waiting
-            and held.state.configs[0].devices > 1
-        )
+        is_gang = held and held.state.configs[0].devices > 1
+        keeps = held and is_gang and held.state.job.id in policy.ledger.waiting
         reserved = replace(held) if held and keeps else None
         for config, entries in list(self._wanted.items()):
             passed = 0

@@ -8,7 +8,7 @@ from shunter.estimate.time_left import TimeLeft
 from shunter.model.job import Config, Way
 from shunter.model.references import Estimate
 from shunter.policy import tuning
-from shunter.policy.order.cost import Completion, bearable_wait_s, size_of, urgency
+from shunter.policy.order.cost import Completion, Cost, bearable_wait_s, size_of, urgency
 from shunter.state.entries import JobState
 
 
@@ -76,7 +76,10 @@ class Appraiser:
             stay_s = options[run.config].stay_s
             change_s = stay_s if state.done is not None else min(stay_s, served_s)
             review_s = min(max(tuning.REVIEW_GROWTH * change_s, tuning.SHORTEST_REVIEW_S), stay_s)
-            if job.preemptible and (safe_s := run.start_s + self._settings.safe_s - now_s) > 0:
+            if not job.preemptible:
+                # Only its end matters.
+                review_s = min(stay_s, max(tuning.REVIEW_GROWTH * served_s, 3600.0))
+            elif (safe_s := run.start_s + self._settings.safe_s - now_s) > 0:
                 review_s = min(review_s, safe_s)
             review_s = min(review_s, owed_until_s - now_s) if is_owed else review_s
         else:
@@ -136,9 +139,9 @@ class Appraiser:
 
     def _samples(self, state: JobState) -> dict[Config, float]:
         job, estimator = state.job, self._estimator
-        most = (
-            tuning.UNFAMILIAR_SPREAD_IF_MOVABLE if self.moves(state) else tuning.UNFAMILIAR_SPREAD
-        )
+        # A kind that only looks dear would never be tried in a round.
+        tries_all = self.moves(state) and not isinstance(self.objective, Cost)
+        most = tuning.UNFAMILIAR_SPREAD_IF_MOVABLE if tries_all else tuning.UNFAMILIAR_SPREAD
         return {
             config: fraction
             for config in state.configs

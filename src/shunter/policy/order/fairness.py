@@ -22,6 +22,7 @@ class Accounts:
         self.devices = float(sum(cluster.devices.values()))
         self.strength = strength
         self.cluster, self._estimator = cluster, estimator
+        self._worths: tuple[int, dict[str, float]] = -1, {}
         self._paths: dict[Owner, tuple[tuple[Account, float], ...]] = {}
 
     def path(self, owner: Owner) -> tuple[tuple[Account, float], ...]:
@@ -40,9 +41,11 @@ class Accounts:
         devices, prices = self.cluster.devices, self.cluster.prices
         if config.kind == NO_DEVICE or len(devices) == 1:
             return size_of(config)
-        worth = prices.__getitem__ if all(map(prices.get, devices)) else self._estimator.kinds.speed
-        total = sum([worth(kind) * count for kind, count in devices.items()])
-        return config.size * worth(config.kind) * self.devices / total
+        if self._worths[0] != (kinds := self._estimator.kinds).version:
+            worth = prices.__getitem__ if all(map(prices.get, devices)) else kinds.speed
+            mean = sum([worth(kind) * count for kind, count in devices.items()]) / self.devices
+            self._worths = kinds.version, {kind: worth(kind) / mean for kind in devices}
+        return config.size * self._worths[1][config.kind]
 
 
 class _Due(NamedTuple):
@@ -61,6 +64,7 @@ class Shares:
         self._accounts, self._usage, self._now_s = accounts, usage, now_s
         self._taken: dict[Account, float] = {}
         self._used: dict[Account, float] = {}
+        self._excesses: dict[tuple[Owner, float], tuple[bool, ...]] = {}
         self._dues: dict[Account, _Due] = {}
         self._below: dict[Account, dict[Account, float]] = {}
         for owner in sorted(wanting):
@@ -72,12 +76,14 @@ class Shares:
 
     def excess(self, owner: Owner, more: float) -> tuple[bool, ...]:
         """From the top down, whether each account has rivals and would be over its share."""
+        if known := self._excesses.get((owner, more)):
+            return known
         flags, parent = [], _ALL
         for account, weight in self._accounts.path(owner):
             has_rivals = not self._below.get(parent, {}).keys() <= {account}
             flags.append(has_rivals and self._is_over(parent, account, weight, more))
             parent = account
-        return tuple(flags)
+        return self._excesses.setdefault((owner, more), tuple(flags))
 
     def advantage(self, taker: Owner, more: float, giver: Owner) -> int:
         """Where their paths part: 1 if only the giver is over its share, -1 if only the taker."""
@@ -93,6 +99,7 @@ class Shares:
         return self._dues[above[-1][0] if above else _ALL].devices
 
     def add(self, owner: Owner, value: float) -> None:
+        self._excesses = {}
         for account, _ in self._accounts.path(owner):
             self._taken[account] = self._taken.get(account, 0.0) + value
 
@@ -111,7 +118,8 @@ class Shares:
         total, used = sum(weights.values()), sum(map(self._lately, weights))
         due = self._dues[parent] = _Due(max(spare, 0.0) / total, used / total)
         for account, weight in weights.items():
-            self._divide(account, max(weight * due.devices, self._held(account)))
+            if account in self._below:
+                self._divide(account, max(weight * due.devices, self._held(account)))
 
     def _held(self, account: Account) -> float:
         return self._usage.get(account, UNUSED).holding

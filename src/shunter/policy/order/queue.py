@@ -2,11 +2,13 @@
 
 from bisect import bisect_left, insort
 from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass
 from heapq import heapify, heappop, heappush
 from itertools import count
 from math import inf
 from operator import attrgetter
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from shunter.estimate.estimator import Estimator
 from shunter.model.job import Config
@@ -39,7 +41,10 @@ class Group:
         """That of each of its jobs, if they wait. Whole seconds, so that sums do not drift."""
 
 
-class Shape(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Shape:
+    """What decides whether a job has room. Equal ones are one object, which is quick to look up."""
+
     options: Options
     asked: Config
     is_sample: bool
@@ -51,8 +56,6 @@ class Line(NamedTuple):
     priority: int
     owner: Owner
     shape: Shape
-    is_movable: bool
-    """Whether its jobs bid in rounds."""
 
 
 class Queue:
@@ -78,6 +81,7 @@ class Queue:
         self._group_of: dict[JobState, Group] = {}
         self._reviews: list[tuple[float, int, int, Group, Claim]] = []
         self._ties = count()
+        self._shapes: WeakValueDictionary[Hashable, Shape] = WeakValueDictionary()
         self._ledger, self._estimator, self._appraiser = ledger, estimator, appraiser
         self._memory = memory
 
@@ -89,10 +93,8 @@ class Queue:
 
     def fresh_claim(self, state: JobState) -> Claim:
         memory, now_s = self._memory, self._ledger.now_s
-        left, owed_s = (
-            self._estimator.time_left(state, now_s),
-            memory.owed_until_s.get(state.job.id, 0.0),
-        )
+        left = self._estimator.time_left(state, now_s)
+        owed_s = memory.owed_until_s.get(state.job.id, 0.0)
         return self._appraiser.claim(state, left, now_s, memory.horizon_s, owed_s)
 
     @property
@@ -205,13 +207,14 @@ class Queue:
                 filed.append((self.resumable, level, (option.cost, -run.id, run)))
         else:
             owner, asked = owner_of(state), state.configs[0]
-            shape = Shape(tuple(claim.options), asked, False)
-            line = Line(job.priority, owner, shape, is_movable(state))
+            same = not job.elastic and len(claim.options) == len(state.configs)
+            shape = self._shape(state.configs if same else tuple(claim.options), asked, False)
+            line = Line(job.priority, owner, shape)
             filed.append((self.lines, line, (-claim.cost, order, group)))
             filed.append((self.shapes, shape, (order, group)))
             if claim.samples:
                 # A sample is a job that ends at once.
-                line = Line(job.priority, owner, Shape(tuple(claim.samples), asked, True), False)
+                line = Line(job.priority, owner, self._shape(tuple(claim.samples), asked, True))
                 filed.append((self.lines, line, (-inf, order, group)))
                 filed.append((self.shapes, line.shape, (order, group)))
             filed.append(
@@ -232,6 +235,10 @@ class Queue:
         for index, place, entry in filed:
             insort(index.setdefault(place, []), entry)
         heappush(self._reviews, (claim.review_s, order, next(self._ties), group, claim))
+
+    def _shape(self, options: Options, asked: Config, is_sample: bool) -> Shape:
+        key = options, asked, is_sample
+        return self._shapes.get(key) or self._shapes.setdefault(key, Shape(*key))
 
     def _unfile(self, group: Group) -> None:
         for index, place, entry in group.filed:

@@ -1,6 +1,6 @@
 """Whose turn it is: by priority, the overdue, owners within their share, and the cost of delay."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from heapq import heapify, heappop, heappush
 from math import inf
 from typing import NamedTuple
@@ -37,10 +37,12 @@ class Turn(NamedTuple):
         return wanted.cost > self.claim.margin * margin * held.cost
 
 
-def order(cycle: Cycle, lines: Collection[Line]) -> Iterator[Turn]:
+def order(
+    cycle: Cycle, lines: Collection[Line], keeps: Callable[[Line], object] = bool
+) -> Iterator[Turn]:
     """Each line's first job, and more of the line while they start or there is room for them."""
     groups, value = cycle.queue.lines, cycle.cache.accounts.value
-    has_rivals = len(cycle.queue.by_wait) > 1
+    has_rivals = len(lines) > 1 and len({line.owner for line in lines}) > 1
 
     def entry(line: Line, at: int, place: int) -> _Entry:
         (rank, _, group), shape = groups[line][at], line.shape
@@ -50,26 +52,29 @@ def order(cycle: Cycle, lines: Collection[Line]) -> Iterator[Turn]:
 
     heap, ahead, tried = [entry(line, 0, 0) for line in lines], _ahead(cycle), set[JobState]()
     heapify(heap)
-    while heap:
-        if ahead and ahead[-1].state.job.priority >= -heap[0][0]:
+    failures = 0
+    while heap or ahead:
+        if ahead and not (heap and ahead[-1].state.job.priority < -heap[0][0]):
             if (turn := ahead.pop()).state not in tried:
                 tried.add(turn.state)
                 yield turn
             continue
         *_, is_sample, line, at, place = known = heappop(heap)
+        if not keeps(line):
+            continue
         if has_rivals and cycle.draft.actions and (fresh := entry(line, at, place)) > known:
             heappush(heap, fresh)
             continue
         group = groups[line][at][2]
         if not (state := group.jobs[place]).run and state not in tried:
             yield Turn(state, group.claim, is_sample=is_sample)
-            cycle.failures += not state.run
+            failures += not state.run
             if state.run or not is_sample:
                 tried.add(state)
         if state.run and place + 1 < len(group.jobs):
             heappush(heap, entry(line, at, place + 1))
         elif at + 1 < len(groups[line]) and (
-            state.run or (cycle.failures < tuning.MOST_TRIED and cycle.has_room(line.shape))
+            state.run or (failures < tuning.MOST_TRIED and cycle.has_room(line.shape))
         ):
             heappush(heap, entry(line, at + 1, 0))
 

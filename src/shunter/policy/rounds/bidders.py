@@ -60,6 +60,9 @@ class Bids:
         """Value is weight times speed. For each device, that ranks jobs as their options do."""
         menu, best_s = self._menu(state), claim.left.mean_s
         weight = state.configs[0].size * (claim.cost / handicap) ** (1 / tuning.SPEED_POWER)
+        if state.job.elastic:
+            # Its declared size is only where it starts from.
+            weight /= state.configs[0].size ** (1 / tuning.SPEED_POWER)
         run, stays, restart_s = state.run, menu.present, self._estimator.settings.restart_cost_s
         own, kept, elsewhere = -1, best_s / (best_s + restart_s), 1.0
         if run and run.launched and stays is not None:

@@ -1,10 +1,11 @@
 """Who bids in a round: everyone on a small cluster, and a bounded few on a large one."""
 
+from collections.abc import Iterable, Iterator
 from heapq import merge, nsmallest
 from itertools import islice
 
 from shunter.policy import tuning
-from shunter.policy.order.queue import Queue
+from shunter.policy.order.queue import Group, Queue
 from shunter.policy.rounds.bidders import is_movable
 from shunter.state.entries import JobState, Run
 
@@ -32,12 +33,15 @@ def running(runs: list[Run], queue: Queue, round_number: int) -> list[Run]:
 
 def waiting(queue: Queue, devices: int) -> list[JobState]:
     """The costliest to delay, and the first of each line, so that no flood keeps others out."""
-    most = sorted((2 * devices, *tuning.WAITING_BIDDERS))[1]
-    lines = [groups for line, groups in queue.lines.items() if line.is_movable]
-    lines = nsmallest(most, lines)
+    most = sorted((devices, *tuning.WAITING_BIDDERS))[1]
+    lines = nsmallest(
+        most, [each for line, each in queue.lines.items() if not line.shape.is_sample]
+    )
+
+    def movable(groups: Iterable[tuple[float, int, Group]], count: int) -> Iterator[JobState]:
+        able = (group for *_, group in islice(groups, 4 * most) if is_movable(group.jobs[0]))
+        return islice((state for group in able for state in group.jobs if not state.run), count)
+
     each = most // (2 * len(lines) or 1) or 1
-    jobs = (state for *_, group in merge(*lines) for state in group.jobs if not state.run)
-    chosen = list(islice(jobs, most))
-    for groups in lines[: most // 2]:
-        chosen += islice((s for *_, group in groups for s in group.jobs if not s.run), each)
-    return list(dict.fromkeys(chosen))
+    firsts = (state for groups in lines[: most // 2] for state in movable(groups, each))
+    return [*movable(merge(*lines), most), *firsts]

@@ -51,7 +51,9 @@ def hold_round(cycle: Cycle, held: Backfilling | None, estimator: Estimator) -> 
     # While every job is new, their lengths are mere guesses.
     age_s = now_s - min(state.job.submit_s for state in states)
     patience_s = min(waits_s[len(bidders) // 4], age_s, tuning.MOST_ROUND_PATIENCE_S)
-    earliest_s = now_s + tuning.ROUND_GAP_A_BIDDER_S * len(bidders)
+    # Behind a long queue, devices that come free are refilled without a round.
+    gap_s = tuning.ROUND_GAP_A_BIDDER_S * (len(bidders) + (len(bidders) - len(running)) ** 2)
+    earliest_s = now_s + min(gap_s, tuning.MOST_ROUND_PATIENCE_S)
     return LastRound(
         now_s, earliest_s, patience_s, max(next_s, earliest_s), prices, last.number + 1
     )
@@ -60,7 +62,8 @@ def hold_round(cycle: Cycle, held: Backfilling | None, estimator: Estimator) -> 
 def _bidders(cycle: Cycle, states: list[JobState], estimator: Estimator) -> list[Bidder]:
     """An owner's jobs fill its share, running ones first. While others wait, the rest bid less."""
     accounts, handicaps = cycle.cache.accounts, dict.fromkeys(states, 1.0)
-    claims = {state: cycle.queue.fresh_claim(state) for state in states}
+    queue = cycle.queue
+    claims = {s: queue.fresh_claim(s) if s.run or s.job.elastic else queue.claim(s) for s in states}
     if cycle.queue.lines and len(set(map(owner_of, states))) > 1:
         shares = cycle.shares
         for run in [state.run for state in states if state.run]:
