@@ -66,10 +66,6 @@ class Ledger:
         for listener in self.listeners:
             listener.run_opened(run)
 
-    def is_shared(self, run: Run) -> bool:
-        """Whether another run is on its device, even if this one has just been closed."""
-        return bool(run.partner) or self._packable_on.get(run.placement, run) is not run
-
     def close(self, run: Run) -> None:
         self.capacity.give_back(run.config, run.placement, run.route)
         del self.runs[run.id]
