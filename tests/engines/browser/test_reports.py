@@ -128,7 +128,7 @@ def test_gavel_b_shows_the_spread_of_its_seeds(page, report):
     expect(kinds.first).to_be_visible()
 
 
-def test_a_network_workload_shows_links_and_circles(page, report, tmp_path):
+def test_a_network_workload_shows_the_load_on_links(page, report, tmp_path):
     trace, cluster = tmp_path / "log.csv", tmp_path / "cluster.yaml"
     shunter("generate", "vclos", "--jobs", 300, "--out", trace)
     cluster.write_text(
@@ -137,9 +137,20 @@ def test_a_network_workload_shows_links_and_circles(page, report, tmp_path):
     )
     answer = report("compare", trace, "--cluster", cluster, *policies("shunter"))
     assert_figures_are_those_of_json(page, answer)
-    assert page.locator("#links .circles:visible").first.locator(".polar").count() == 2
     loads = page.locator("#links .chart").first.evaluate("c => c.data.map(trace => trace.y)")
     assert 0 < max(loads[1]) < max(loads[0]) <= 1
+
+
+def test_two_jobs_that_must_share_an_uplink_are_drawn_as_circles(page, report, tmp_path):
+    trace, cluster = tmp_path / "log.csv", tmp_path / "cluster.yaml"
+    rows = (f"{name},0,9000,4,200,80" for name in "ab")
+    trace.write_text("\n".join(["id,submit,duration,gpus,iteration_ms,comm_ms", *rows]))
+    cluster.write_text(
+        'nodes: [{names: "n[1-9]", kind: gpu, devices: 1}]\n'
+        "fabric: {leaves: 3, spines: 1, link_gbps: 100}\n"
+    )
+    report("compare", trace, "--cluster", cluster, *policies("shunter"))
+    assert page.locator("#links .circles:visible").first.locator(".polar").count() == 2
 
 
 def test_names_stay_text_and_a_narrow_page_does_not_overflow(page, report, tmp_path):
