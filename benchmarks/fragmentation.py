@@ -10,6 +10,7 @@ import numpy as np
 from benchmarks.harness import DATA, in_parallel, table
 from shunter.engine.engine import Engine
 from shunter.estimate.estimator import Estimator
+from shunter.formats.built_in import built_in_references
 from shunter.formats.clusters import read_cluster
 from shunter.formats.table import Column, Table, number_column
 from shunter.formats.text_file import read_rows_text
@@ -70,7 +71,7 @@ def arrivals(name: str, seed: int) -> Iterator[Pod]:
 
 def under_shunter(pods: Iterator[Pod]) -> float:
     """The real engine and policy, one pod a second."""
-    engine = Engine(cluster(), Shunter, Estimator(cluster(), Settings()))
+    engine = Engine(cluster(), Shunter, Estimator(cluster(), Settings(), built_in_references))
     ledger = engine.ledger
     for second, pod in enumerate(pods):
         engine.step(second, [JobSubmitted(Job(str(second), second, pod))])

@@ -81,7 +81,8 @@ class Estimator:
         gpus = [kind for kind in self._cluster.devices if kind.lower() != "cpu"]
         rated = gpus if len(gpus) > 1 else []
         speeds = {kind: self._similarity.speed("", Shape(kind.lower())).value for kind in rated}
-        return KindSpeeds(self._cluster, speeds)
+        unrated = {kind for kind in rated if not self._similarity.has_datasheet(kind.lower())}
+        return KindSpeeds(self._cluster, speeds, unrated)
 
     @cached_property
     def pairs(self) -> Pairs:

@@ -16,7 +16,8 @@ _MOST_SURPRISE = 3.0
 class KindSpeeds:
     """Starts from datasheets, or else the cluster's order, and follows what jobs then measure."""
 
-    def __init__(self, cluster: Cluster, rated_speeds: dict[str, float]) -> None:
+    def __init__(self, cluster: Cluster, rated_speeds: dict[str, float], unrated: set[str]) -> None:
+        self._unrated = unrated
         slowest = min(rated_speeds.values(), default=1.0)
         self._log_speeds = {NO_DEVICE: -log(_CPU_SLOWDOWN)}
         for place, kind in enumerate(cluster.devices):
@@ -29,6 +30,10 @@ class KindSpeeds:
     def speed(self, kind: str) -> float:
         """Only ratios between kinds mean anything."""
         return exp(self._log_speeds[kind]) if kind in self._log_speeds else 1e-9
+
+    def is_rated(self, kind: str) -> bool:
+        """Whether a datasheet or jobs say anything of its speed."""
+        return kind not in self._unrated or self.is_checked(kind)
 
     def is_checked(self, kind: str) -> bool:
         """Whether jobs have had a say in its speed, beside the datasheet."""

@@ -55,6 +55,9 @@ class Similarity:
         """Samples a second over all devices. `given` are further measurements of this model."""
         return self._speed(model, shape, training, software, tuple(given))
 
+    def has_datasheet(self, kind: str) -> bool:
+        return self._device_of(kind).has_sheet
+
     def characteristics(self, model: str) -> Characteristics:
         return self._catalogue.characteristics[self._catalogue.find(model)]
 

@@ -2,7 +2,7 @@
 
 from heapq import merge
 from itertools import islice
-from math import inf
+from math import inf, log
 
 from shunter.estimate.estimator import Estimator
 from shunter.model.reasons import WaitingForFaster
@@ -30,15 +30,31 @@ def nominate(cycle: Cycle, turn: Turn, estimator: Estimator, waste: LeastWaste) 
     # A job that rounds can move just takes the fastest that is free.
     stays_put = not (appraiser.moves(state) or appraiser.resizes(state))
     if len(options) > 1 and stays_put and estimator.settings.choose_kind:
-        if offers[options[-1]].stay_s <= tuning.ALIKE * first.stay_s:
-            options = waste.least_first(cycle.draft, state, options)
-        elif not (turn.is_overdue or appraiser.objective.has_horizon):
+        differ = offers[options[-1]].stay_s > tuning.ALIKE * first.stay_s
+        if differ and not (turn.is_overdue or appraiser.objective.has_horizon):
             options = _choose_kind(cycle, turn, estimator)
+        alike = _as_good_as_the_first_free(cycle, turn, options, estimator)
+        options = tuple(dict.fromkeys((*waste.least_first(cycle.draft, state, alike), *options)))
     if options and (lines := cycle.quota_lines):
         if lines.holds_back(cycle.draft, state, options):
             return {}
         options = lines.admitted(state, options) or options
     return {config: offers.get(config) or first._replace(batch_size=None) for config in options}
+
+
+def _as_good_as_the_first_free(
+    cycle: Cycle, turn: Turn, options: Options, estimator: Estimator
+) -> Options:
+    """A kind that nothing has rated is not known to be slower than any other, or faster."""
+    if not (free := next(filter(cycle.draft.capacity.find, options), None)):
+        return ()
+    offers, is_rated = turn.claim.options, estimator.kinds.is_rated
+    return tuple(
+        each
+        for each in options[options.index(free) :]
+        if abs(log(offers[each].stay_s / offers[free].stay_s)) <= log(tuning.ALIKE)
+        or not (estimator.is_measured(turn.state) or (is_rated(free.kind) and is_rated(each.kind)))
+    )
 
 
 def _choose_kind(cycle: Cycle, turn: Turn, estimator: Estimator) -> Options:

@@ -28,7 +28,7 @@ class LeastWaste:
 
     def least_first(self, draft: Draft, state: JobState, options: Options) -> Options:
         """Orders kinds that are as good as each other to the job."""
-        if not _can_strand(options[0]):
+        if len(options) < 2 or not _can_strand(options[0]):
             return options
 
         def waste(config: Config) -> float:
