@@ -72,3 +72,9 @@ def test_an_owner_of_many_large_gangs_cannot_live_on_drains():
     rows += [row(n, 0, HOUR_S, user="small") for n in range(160)]
     began = starts(replay(rows, "gpu=1x4", "shunter"))
     assert sum(began[str(n)] < 40 * HOUR_S for n in range(160)) >= 72
+
+
+def test_a_gang_larger_than_its_owners_share_is_not_stopped_over_and_over():
+    arena = ARENAS["two kinds"]
+    stays = arena.replay(gangs_among_small_jobs(arena, 6, 0, days=10), "shunter").stays
+    assert sum(stay.job_id.startswith("gang") for stay in stays) < 60

@@ -16,7 +16,7 @@ from shunter.policy.order.claims import Appraiser, Offers
 from shunter.policy.order.cost import OBJECTIVES
 from shunter.policy.order.fairness import Accounts
 from shunter.policy.order.turns import Turn, order
-from shunter.policy.place.backfilling import Backfilling, reserve
+from shunter.policy.place.backfilling import Backfilling
 from shunter.policy.place.least_waste import LeastWaste
 from shunter.policy.place.packing import pack_and_split
 from shunter.policy.place.placement import filters_and_scores, place
@@ -51,36 +51,31 @@ class Shunter(Policy):
         return self.settings.fairness
 
     def plan(self, draft: Draft) -> None:
-        cycle, held, safe_s = Cycle(self.cache, draft), None, self.settings.safe_s
+        cycle = Cycle(self.cache, draft)
+        held = Backfilling(cycle, self.settings.safe_s)
         lines = list(filter(cycle.may_start, cycle.queue.lines))
-        if lines or self._is_round_due:
-            held = reserve(cycle, safe_s)
-            for turn in order(cycle, lines, cycle.may_start):
-                offers = nominate(cycle, turn, self.estimator, self._waste)
-                run = place(cycle, turn, offers, held) or self._preempt(cycle, turn, offers, held)
-                if isinstance(run, Run):
-                    cycle.note_start(run, offers[run.config].stay_s, turn.is_overdue)
-                    if not held or held.reservation.state.run:
-                        held = reserve(cycle, safe_s)
+        for turn in order(cycle, lines, cycle.may_start) if lines or self._is_round_due else ():
+            offers = nominate(cycle, turn, self.estimator, self._waste)
+            run = place(cycle, turn, offers, held) or self._preempt(cycle, turn, offers, held)
+            if isinstance(run, Run):
+                cycle.note_start(run, offers[run.config].stay_s, turn.is_overdue)
         cycle.decline_the_rest()
         self._rebalance(cycle, held)
         draft.memo = cycle
 
-    def _preempt(
-        self, cycle: Cycle, turn: Turn, offers: Offers, held: Backfilling | None
-    ) -> Run | None:
+    def _preempt(self, cycle: Cycle, turn: Turn, offers: Offers, held: Backfilling) -> Run | None:
         if turn.is_sample or not offers:
             return None
         started_by_s, runs = cycle.draft.now_s - self.settings.safe_s, {}
         for config, option in offers.items():
             runs[config] = victims(cycle, turn, config, option, started_by_s + 1e-6)
-            if runs[config] and held and held.confinement(turn, config, option):
-                runs[config] = [run for run in runs[config] if not held.reservation.counts_on(run)]
+            if runs[config] and held.reserve() and (reservation := held.barring(turn, option)):
+                runs[config] = [run for run in runs[config] if not reservation.counts_on(run)]
         if not preempt_or_decline(self, cycle.draft, turn.state, runs) and cycle.quota_lines:
             cycle.quota_lines.join(turn.state, tuple(offers))
         return turn.state.run
 
-    def _rebalance(self, cycle: Cycle, held: Backfilling | None) -> None:
+    def _rebalance(self, cycle: Cycle, held: Backfilling) -> None:
         if cycle.queue.packers:
             pack_and_split(cycle, self.estimator.pairs, self.settings.safe_s)
         if self._is_round_due:

@@ -1,6 +1,7 @@
 """Fairness in value received: what each team and user has had, against what it is due."""
 
 from collections.abc import Iterable
+from math import inf
 from typing import NamedTuple
 
 from shunter.estimate.estimator import Estimator
@@ -96,7 +97,12 @@ class Shares:
 
     def share(self, owner: Owner) -> float:
         *above, _ = self._accounts.path(owner)
-        return self._dues[above[-1][0] if above else _ALL].devices
+        due = self._dues.get(above[-1][0] if above else _ALL)
+        return due.devices if due else inf
+
+    def unearned(self, owner: Owner, more: float, urgency: float) -> float:
+        """Waiting behind one's own jobs earns nothing, unless no share could ever hold the job."""
+        return 1.0 if more > self.share(owner) else urgency
 
     def add(self, owner: Owner, value: float) -> None:
         self._excesses = {}

@@ -44,11 +44,10 @@ def order(
     groups, value = cycle.queue.lines, cycle.cache.accounts.value
     has_rivals = len(lines) > 1 and len({line.owner for line in lines}) > 1
 
-    def entry(line: Line, at: int, place: int) -> _Entry:
-        (rank, _, group), shape = groups[line][at], line.shape
-        excess = cycle.shares.excess(line.owner, value(shape.options[0])) if has_rivals else ()
+    def entry(line: Line, at: int, place: int, excess: tuple[bool, ...] = ()) -> _Entry:
+        rank, _, group = groups[line][at]
         age = group.jobs[place].order
-        return -line.priority, excess, rank, age, shape.is_sample, line, at, place
+        return -line.priority, excess, rank, age, line.shape.is_sample, line, at, place
 
     heap, ahead, tried = [entry(line, 0, 0) for line in lines], _ahead(cycle), set[JobState]()
     heapify(heap)
@@ -59,11 +58,13 @@ def order(
                 tried.add(turn.state)
                 yield turn
             continue
-        *_, is_sample, line, at, place = known = heappop(heap)
+        _, known, _, _, is_sample, line, at, place = heappop(heap)
         if not keeps(line):
             continue
-        if has_rivals and cycle.draft.actions and (fresh := entry(line, at, place)) > known:
-            heappush(heap, fresh)
+        # A line is taken to be within its share until it comes up, which most never do.
+        excess = cycle.shares.excess(line.owner, value(line.shape.options[0])) if has_rivals else ()
+        if excess > known and any(excess):
+            heappush(heap, entry(line, at, place, excess))
             continue
         group = groups[line][at][2]
         if not (state := group.jobs[place]).run and state not in tried:

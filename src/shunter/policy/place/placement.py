@@ -2,7 +2,7 @@
 
 from shunter.model.cluster import Placement
 from shunter.model.job import Config
-from shunter.model.reasons import BehindReservation
+from shunter.model.reasons import BehindReservation, Reason
 from shunter.policy.cycle import Cycle
 from shunter.policy.order.claims import Offers
 from shunter.policy.order.turns import Turn
@@ -33,20 +33,18 @@ def filters_and_scores(network: Chooser | None, waste: LeastWaste) -> Chooser:
     return choose
 
 
-def place(
-    cycle: Cycle, turn: Turn, offers: Offers, held: Backfilling | None
-) -> Run | BehindReservation | None:
+def place(cycle: Cycle, turn: Turn, offers: Offers, held: Backfilling) -> Run | Reason | None:
     """Start a job on idle devices, in the first of its options that has some."""
     draft, state, reason = cycle.draft, turn.state, None
     for config, option in offers.items():
         if not (placement := draft.find(state, config)):
             continue
-        if held and (beside := held.confinement(turn, config, option)):
-            if not (placement := draft.find(state, config, beside)):
-                reason = BehindReservation(held.reservation.state.job.id, held.reservation.start_s)
+        if held.reserve() and (reservation := held.barring(turn, option)):
+            if not (placement := draft.find(state, config, reservation.beside(config))):
+                reason = BehindReservation(reservation.state.job.id, reservation.start_s)
                 draft.decline(state, state.configs[0], reason)
                 continue
-            held.reservation.charge(config, placement)
+            reservation.charge(config, placement)
         sample = turn.claim.samples[config] if turn.is_sample else None
         return draft.start(state, config, placement, sample, option.batch_size)
     cycle.reserved_for = reason.job_id if reason else cycle.reserved_for

@@ -33,8 +33,8 @@ def victims(cycle: Cycle, turn: Turn, config: Config, option: Option, by_s: floa
         margin = 1 + lost_work_s(run, now_s) / (held.stay_s + tuning.START_UP_S)
         if (giver := owner_of(run.state)) != taker:
             advantage = (shares := shares or cycle.shares).advantage(taker, value, giver)
-            # Waiting behind one's own jobs earns nothing against others.
-            margin *= (turn.claim.urgency if advantage < 0 else 1) / tuning.OVER_SHARE**advantage
+            margin /= tuning.OVER_SHARE**advantage
+            margin *= shares.unearned(taker, value, turn.claim.urgency) if advantage < 0 else 1
         if turn.outranks(option, job.priority, held, margin):
             ranked.append((job.priority, cost * margin, cost, newness, run))
     return [run for *_, run in sorted(ranked) if run.state.run is run]

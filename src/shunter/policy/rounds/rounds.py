@@ -19,7 +19,7 @@ from shunter.state.draft import Draft
 from shunter.state.entries import JobState, Run
 
 
-def hold_round(cycle: Cycle, held: Backfilling | None, estimator: Estimator) -> LastRound:
+def hold_round(cycle: Cycle, held: Backfilling, estimator: Estimator) -> LastRound:
     """Gives what to remember of it."""
     draft, queue, last = cycle.draft, cycle.queue, cycle.cache.memory.last_round
     now_s, movable = draft.now_s, [r for r in draft.runs if is_movable(r.state) and not r.sample]
@@ -61,20 +61,19 @@ def hold_round(cycle: Cycle, held: Backfilling | None, estimator: Estimator) -> 
 
 def _bidders(cycle: Cycle, states: list[JobState], estimator: Estimator) -> list[Bidder]:
     """An owner's jobs fill its share, running ones first. While others wait, the rest bid less."""
-    accounts, handicaps = cycle.cache.accounts, dict.fromkeys(states, 1.0)
-    queue = cycle.queue
+    accounts, queue, handicaps = cycle.cache.accounts, cycle.queue, dict.fromkeys(states, 1.0)
     claims = {s: queue.fresh_claim(s) if s.run or s.job.elastic else queue.claim(s) for s in states}
-    if cycle.queue.lines and len(set(map(owner_of, states))) > 1:
+    if accounts.strength and queue.lines and len(set(map(owner_of, states))) > 1:
         shares = cycle.shares
         for run in [state.run for state in states if state.run]:
             shares.add(owner_of(run.state), -accounts.value(run.config))
         for state in sorted(states, key=lambda state: (not state.run, -claims[state].cost)):
             # At the dearest kind that it could win.
             value = max(map(accounts.value, (*state.configs, *claims[state].options)))
-            if levels := sum(shares.excess(owner_of(state), value)):
+            if levels := sum(shares.excess(owner := owner_of(state), value)):
                 margin = tuning.PREEMPTION_MARGIN * tuning.OVER_SHARE**levels
-                handicaps[state] = margin * claims[state].urgency if accounts.strength else 1.0
-            shares.add(owner_of(state), value)
+                handicaps[state] = margin * shares.unearned(owner, value, claims[state].urgency)
+            shares.add(owner, value)
     bids = Bids(accounts.cluster, estimator, cycle.cache.appraiser)
     return [bids.bidder(s, claims[s], handicaps[s], cycle.draft.now_s) for s in states]
 

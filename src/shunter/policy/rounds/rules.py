@@ -4,6 +4,7 @@ from shunter.model.cluster import Slot
 from shunter.model.job import Config
 from shunter.policy.order.turns import Turn
 from shunter.policy.place.backfilling import Backfilling
+from shunter.policy.place.reservation import Reservation
 from shunter.policy.rounds.bidders import Bidder
 from shunter.state.capacity import NodeFilter
 from shunter.state.draft import Draft
@@ -14,14 +15,15 @@ class Rules:
     """For one round. It is made before the round has changed anything."""
 
     def __init__(
-        self, draft: Draft, bidders: list[Bidder], held: Backfilling | None, safe_s: float
+        self, draft: Draft, bidders: list[Bidder], held: Backfilling, safe_s: float
     ) -> None:
         self._draft, self._held, self._quotas = draft, held, draft.quotas
         self._turns = {each.state: Turn(each.state, each.claim) for each in bidders}
         runs = [run for each in bidders if (run := each.state.run)]
         self._safe = {run for run in runs if run.launched and run.start_s + safe_s > draft.now_s}
         self._teams_waiting = {each.state.job.team for each in bidders if not each.state.run}
-        self._outlasting = set(runs).difference(held.reservation.booking.leavers if held else runs)
+        leavers = reservation.booking.leavers if (reservation := held.reserve()) else runs
+        self._outlasting = set(runs).difference(leavers)
 
     def is_safe(self, run: Run) -> bool:
         return run in self._safe
@@ -53,17 +55,13 @@ class Rules:
 
     def open_nodes(self, state: JobState, config: Config) -> NodeFilter | None:
         """Where a job may take idle devices."""
-        if not self._held:
-            return None
-        turn = self._turns[state]
-        option = turn.claim.options.get(config) or next(iter(turn.claim.options.values()))
-        return self._held.confinement(turn, config, option)
+        reservation = self._barring(state, config)
+        return reservation.beside(config) if reservation else None
 
     def may_host(self, host: Run, guest: JobState) -> bool:
         """A guest would keep a device that the reserved job is counting on."""
-        if not self._held or host in self._outlasting or not self.open_nodes(guest, host.config):
-            return True
-        return not self._held.reservation.counts_on(host)
+        reservation = None if host in self._outlasting else self._barring(guest, host.config)
+        return not (reservation and reservation.counts_on(host))
 
     def confirm(self, mark: int) -> bool:
         """Keep the stops since `mark` and the start that ends them, or else undo them all."""
@@ -72,10 +70,15 @@ class Rules:
         self._draft.undo(mark)
         return False
 
+    def _barring(self, state: JobState, config: Config) -> Reservation | None:
+        turn = self._turns[state]
+        option = turn.claim.options.get(config) or next(iter(turn.claim.options.values()))
+        return self._held.barring(turn, option)
+
     def _spares_reservation(self, mark: int) -> bool:
         """At the reserved time, it may hold what its victims would have held, and what is spare."""
         *stopped, run = [action.run for action in self._draft.actions[mark:]]
-        if not (self._held and (leaves_room := self.open_nodes(run.state, run.config))):
+        if not (reservation := self._barring(run.state, run.config)):
             return True
         freed = [
             node
@@ -86,8 +89,9 @@ class Rules:
         ]
         extra = [Slot(node, devices[freed.count(node) :]) for node, devices in run.placement]
         extra = [slot for slot in extra if slot.devices]
+        leaves_room = reservation.beside(run.config)
         if not all(leaves_room(node, len(devices)) for node, devices in extra):
             return False
-        self._held.reservation.charge(run.config, tuple(extra))
+        reservation.charge(run.config, tuple(extra))
         self._outlasting.add(run)
         return True
