@@ -7,7 +7,7 @@ from statistics import geometric_mean
 from unittest.mock import patch
 
 from benchmarks import sites
-from benchmarks.contests import ARENAS, contest
+from benchmarks.contests import ARENAS, contest, gangs_among_small_jobs, worst_gang
 from benchmarks.harness import in_parallel, table
 from benchmarks.queues import ITP, ITP_COLUMNS
 from benchmarks.workloads import GAVEL, GAVEL_SMALL, Workload
@@ -72,12 +72,20 @@ def _gaming(rule: str) -> Figures:
     return (contest(ARENAS["two kinds"], "splits in time", "shunter", 0, 30)["honest"].share,)
 
 
+def _gangs(rule: str) -> Figures:
+    """The arrivals go on for a month, so that their end does not stand in for the bound."""
+    arena = ARENAS["no preemption"]
+    traces = (gangs_among_small_jobs(arena, 6, seed, days=30) for seed in range(3))
+    return _means([worst_gang(arena.replay(rows, "shunter"))[:1] for rows in traces])
+
+
 WORK: dict[str, Callable[[str], Figures]] = {
     "Sites: JCT / slowdown": _sites,
     "ITP: mean / longest wait": _itp,
     "Gavel: JCT / slowdown": _gavel,
     "Example: JCT / preemptions": _example,
     "Honest share": _gaming,
+    "Gangs' wait": _gangs,
 }
 
 

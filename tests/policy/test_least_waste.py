@@ -4,6 +4,7 @@ import pytest
 
 from shunter.engine.engine import Engine
 from shunter.estimate.estimator import Estimator
+from shunter.formats.built_in import built_in_references
 from shunter.model.cluster import Cluster, Node
 from shunter.model.events import JobSubmitted
 from shunter.model.job import NO_DEVICE, Config, Eligibility, Job
@@ -73,3 +74,12 @@ def test_the_nodes_tried_do_not_grow_with_the_cluster(monkeypatch):
     jobs = [Config("gpu", cpu_milli=chance.choice([2000, 30000])) for _ in range(300)]
     assert None not in placed([(8, 64000)] * 1250, jobs)
     assert len(tried) < 15 * len(jobs)
+
+
+@pytest.mark.parametrize(("slower", "node"), [("in-house", 1), ("t4", 0)])
+def test_waste_decides_between_kinds_unless_one_is_known_to_be_slower(slower, node):
+    cluster = Cluster((Node("fast", ("h100",) * 4, 8000), Node("roomy", (slower,) * 4, 64000)))
+    core = Engine(cluster, POLICIES["shunter"], Estimator(cluster, Settings(), built_in_references))
+    hungry = tuple(Config(kind, cpu_milli=8000) for kind in cluster.devices)
+    core.step(0, [JobSubmitted(Job("hungry", 0, hungry))])
+    assert core.ledger.jobs["hungry"].run.placement[0].node == node

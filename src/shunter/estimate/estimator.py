@@ -173,10 +173,7 @@ class Estimator:
         job, run, served_s = state.job, state.run, state.served_by(now_s)
         most_s = state.limit_left_s(now_s)
         if not self.is_measured(state):
-            served_on = state.served_on
-            if run and len(state.configs) > 1:
-                on_kind_s = served_on.get(run.config.kind, 0.0) + now_s - run.start_s
-                served_on = {**served_on, run.config.kind: on_kind_s}
+            served_on = state.served_on_by(now_s)
             age_s = self._on_fastest_s(job, served_s, served_on) if served_on else served_s
             restart_s = self.settings.restart_cost_s if job.preemptible else None
             return self.durations(job).left(age_s, most_s, restart_s)

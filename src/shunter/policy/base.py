@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from math import inf
 
 from shunter.estimate.estimator import Estimator
 from shunter.model.job import Config, Way
@@ -66,7 +65,7 @@ class Policy(Listener, ABC):
 
     def safe_until_s(self, run: Run) -> float:
         """The end of the minimum run time, before which nobody takes a run's devices."""
-        return run.start_s + self.settings.safe_s if run.launched else -inf
+        return run.safe_until_s(self.settings.safe_s)
 
     def batch_size(self, state: JobState, config: Config) -> int | None:
         return state.job.batch_size

@@ -43,6 +43,9 @@ LEAST_GAIN = 0.05
 LEAST_RESTARTS_A_RUN = 12
 RESTARTS_TO_CHANGE_KIND = 100
 """A better kind is soon wanted by another job, so a move there is charged for many."""
+PART_ON_A_KIND = 0.1
+"""Of a job's time left, over which that charge is spread at least."""
+MOST_TO_CHANGE_KIND = 0.4
 OPTIMISM = 1.0
 """In spreads. A kind that looks slow only by guess would otherwise never be tried."""
 ROUND_PATIENCE = 0.5
@@ -59,6 +62,8 @@ CRITICAL = 0.7
 CRITICAL_WEIGHT = 4.0
 CRITICAL_EFFICIENCY = 0.45
 SHORTEST_CRITICAL_S = 2 * 3600.0
+BEARABLE_SLOWDOWN = 1.2
+"""An option so near a job's fastest is taken even if the job would then end last."""
 BEARABLE_COST = 1.1
 """Over that of a job's cheapest option."""
 
@@ -66,6 +71,8 @@ BEARABLE_COST = 1.1
 REVIEW_GROWTH = 0.3
 """A claim is worked out again once the job's delay or age has grown by this much."""
 SHORTEST_REVIEW_S = 300.0
+SHORTEST_END_REVIEW_S = 3600.0
+"""For a run that cannot be preempted, of which only the end matters."""
 SEARCH_GAP_A_LINE_S = 10.0
 """Between passes in which every line looks for victims. A new claim looks at once."""
 MOST_REVIEWED = 512

@@ -35,6 +35,12 @@ class JobState:
     def served_by(self, now_s: float) -> float:
         return self.served_s + (now_s - self.run.start_s if self.run else 0.0)
 
+    def served_on_by(self, now_s: float) -> Mapping[str, float]:
+        if not (run := self.run) or len(self.configs) == 1:
+            return self.served_on
+        on_kind_s = self.served_on.get(run.config.kind, 0.0) + (now_s - run.start_s)
+        return {**self.served_on, run.config.kind: on_kind_s}
+
     def limit_left_s(self, now_s: float) -> float:
         """Infinite without a time limit, and for a job that has been let run past it."""
         left_s = (self.job.time_limit_s or 0.0) - self.served_by(now_s)
@@ -70,3 +76,6 @@ class Run:
     @property
     def keeps_work(self) -> bool:
         return self.sample is None or self.state.job.preemptible
+
+    def safe_until_s(self, min_run_s: float) -> float:
+        return self.start_s + min_run_s if self.launched else -inf

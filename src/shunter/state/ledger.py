@@ -69,21 +69,18 @@ class Ledger:
     def close(self, run: Run) -> None:
         self.capacity.give_back(run.config, run.placement, run.route)
         del self.runs[run.id]
-        run.state.run = None
+        state = run.state
+        if run.launched:
+            state.waiting_since_s = now_s = self.now_s
+            if run.keeps_work:
+                state.served_s, state.served_on = state.served_by(now_s), state.served_on_by(now_s)
+        state.run = None
         if self.quotas:
             self.quotas.book(run, -1)
         if partner := run.partner:
             self._packable_on[run.placement] = partner
             run.partner = partner.partner = None
-        elif run.state.job.pack_kinds:
+        elif state.job.pack_kinds:
             self._packable_on.pop(run.placement, None)
-        if run.launched:
-            state, kind, ran_s = run.state, run.config.kind, self.now_s - run.start_s
-            state.waiting_since_s = self.now_s
-            if run.keeps_work:
-                state.served_s += ran_s
-                if len(state.configs) > 1:
-                    on_kind_s = state.served_on.get(kind, 0.0) + ran_s
-                    state.served_on = {**state.served_on, kind: on_kind_s}
         for listener in self.listeners:
             listener.run_closed(run)

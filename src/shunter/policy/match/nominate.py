@@ -70,12 +70,10 @@ def _choose_kind(cycle: Cycle, turn: Turn, estimator: Estimator) -> Options:
         if capacity.free(kind):
             return wanted, *(config for config in options if config is not wanted)
     else:
-        for config in options[: options.index(free)]:
+        for config in (faster := options[: options.index(free)]):
             if config not in cycle.openings_s:
                 cycle.openings_s[config] = Reservation(state, {config: 0}, capacity, cycle).start_s
-        starts_s = {c: cycle.openings_s[c] for c in options[: options.index(free)]} | {
-            free: draft.now_s
-        }
+        starts_s = {c: cycle.openings_s[c] for c in faster} | {free: draft.now_s}
         wanted = min(starts_s, key=lambda config: starts_s[config] + offers[config].stay_s)
     # Forecasts can slip for ever, so it waits for no longer than the kinds differ by.
     give_up_s = state.waiting_since_s + abs(offers[free].stay_s - offers[wanted].stay_s)
@@ -103,4 +101,4 @@ def _matching(cycle: Cycle, first: JobState, estimator: Estimator) -> dict[JobSt
         busy_s = busy_times(capacity, cycle, cycle.draft.now_s, kinds, len(window), {})
         devices = assign(times_s, busy_s, 0, estimator.kinds, capacity.cluster)
         cycle.matched = {window[job]: kind for kind, _, jobs in devices for job in jobs}
-    return cycle.matched if tuning.JOBS_MATCHED else {}
+    return cycle.matched

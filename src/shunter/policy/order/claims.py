@@ -8,7 +8,7 @@ from shunter.estimate.time_left import TimeLeft
 from shunter.model.job import Config, Way
 from shunter.model.references import Estimate
 from shunter.policy import tuning
-from shunter.policy.order.cost import Completion, Cost, bearable_wait_s, size_of, urgency
+from shunter.policy.order.cost import Completion, bearable_wait_s, size_of, urgency
 from shunter.state.entries import JobState
 
 
@@ -77,8 +77,9 @@ class Appraiser:
             change_s = stay_s if state.done is not None else min(stay_s, served_s)
             review_s = min(max(tuning.REVIEW_GROWTH * change_s, tuning.SHORTEST_REVIEW_S), stay_s)
             if not job.preemptible:
-                # Only its end matters.
-                review_s = min(stay_s, max(tuning.REVIEW_GROWTH * served_s, 3600.0))
+                review_s = min(
+                    stay_s, max(tuning.REVIEW_GROWTH * served_s, tuning.SHORTEST_END_REVIEW_S)
+                )
             elif (safe_s := run.start_s + self._settings.safe_s - now_s) > 0:
                 review_s = min(review_s, safe_s)
             review_s = min(review_s, owed_until_s - now_s) if is_owed else review_s
@@ -133,14 +134,14 @@ class Appraiser:
         if self.moves(state):
             return slowdowns
         # It declines an option in which it would outlast all the other jobs.
-        most = max(horizon_s / left.mean_s, 1.2 * min(slowdowns.values()))
+        most = max(horizon_s / left.mean_s, tuning.BEARABLE_SLOWDOWN * min(slowdowns.values()))
         knows = self._estimator.knows_speed
         return {w: s for w, s in slowdowns.items() if s <= most or not knows(state, w.config.kind)}
 
     def _samples(self, state: JobState) -> dict[Config, float]:
         job, estimator = state.job, self._estimator
         # A kind that only looks dear would never be tried in a round.
-        tries_all = self.moves(state) and not isinstance(self.objective, Cost)
+        tries_all = self.moves(state) and self.objective.affords_every_kind
         most = tuning.UNFAMILIAR_SPREAD_IF_MOVABLE if tries_all else tuning.UNFAMILIAR_SPREAD
         return {
             config: fraction

@@ -52,11 +52,9 @@ def _split_slow_pairs(draft: Draft, hosts: list[Run], pairs: Pairs, safe_s: floa
     for run in sorted(hosts, key=lambda run: -run.id):
         partner = run.partner
         if partner and run.state.job.preemptible and sum(_kept(pairs, run.state, partner)) < 1:
-            if run.launched and run.start_s + safe_s > draft.now_s:
-                draft.wake_at(run.start_s + safe_s)
-            else:
+            if run.safe_until_s(safe_s) <= draft.now_s:
                 draft.stop(run)
-                draft.wake_at(draft.now_s)
+            draft.wake_at(run.safe_until_s(safe_s))
 
 
 def _can_share(state: JobState, config: Config) -> bool:

@@ -69,8 +69,10 @@ class Bids:
             # A gain is counted over twice the time that the present run has lasted, or to its end.
             own, left_s = menu.speeds[stays][0], best_s / menu.speeds[stays][2]
             span_s = max(2 * (now_s - run.start_s), tuning.LEAST_RESTARTS_A_RUN * restart_s, 1.0)
-            kept, span_s = max(1 - restart_s / min(left_s, span_s), 0.0), max(span_s, left_s / 10)
-            elsewhere = max(span_s / (span_s + tuning.RESTARTS_TO_CHANGE_KIND * restart_s), 0.6)
+            kept = max(1 - restart_s / min(left_s, span_s), 0.0)
+            span_s = max(span_s, tuning.PART_ON_A_KIND * left_s)
+            charge_s = tuning.RESTARTS_TO_CHANGE_KIND * restart_s
+            elsewhere = max(span_s / (span_s + charge_s), 1 - tuning.MOST_TO_CHANGE_KIND)
         else:
             stays = None
         moving = weight * kept * (1 - tuning.LEAST_GAIN)

@@ -20,7 +20,7 @@ class Rules:
         self._draft, self._held, self._quotas = draft, held, draft.quotas
         self._turns = {each.state: Turn(each.state, each.claim) for each in bidders}
         runs = [run for each in bidders if (run := each.state.run)]
-        self._safe = {run for run in runs if run.launched and run.start_s + safe_s > draft.now_s}
+        self._safe = {run for run in runs if run.safe_until_s(safe_s) > draft.now_s}
         self._teams_waiting = {each.state.job.team for each in bidders if not each.state.run}
         leavers = reservation.booking.leavers if (reservation := held.reserve()) else runs
         self._outlasting = set(runs).difference(leavers)
