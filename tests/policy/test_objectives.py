@@ -37,6 +37,16 @@ def test_a_job_waits_for_a_faster_kind_only_if_it_then_ends_sooner(devices, busy
     assert stays(replay(rows, cluster, "shunter", estimates=Estimates.ORACLE), "chooser") == [stay]
 
 
+def test_a_gang_does_not_wait_for_a_slight_gain_on_devices_that_others_may_take():
+    rows = [
+        row("holder", 0, {"fast": 3000}, 4),
+        row("chooser", 1, {"fast": 1000, "slow": 5000}, 4),
+        row("rival", 2, {"fast": 9000}, 1),
+    ]
+    result = replay(rows, "fast=1x4,slow=1x4", "shunter", estimates=Estimates.ORACLE)
+    assert stays(result, "chooser") == [(1, 5001, "slow")]
+
+
 @pytest.mark.parametrize(("recent", "stale"), ["ab", "ba"])
 def test_a_small_job_displaces_the_run_that_saved_last(recent, stale):
     site, now_s = Floor("gpu=1x2", "shunter"), 24 * HOUR_S

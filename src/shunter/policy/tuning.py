@@ -31,6 +31,8 @@ BACKFILL_DOUBT = 4.0
 # Choosing a kind.
 ALIKE = 1.02
 """Kinds whose times differ by less are as good as each other."""
+OPENING_DOUBT = 2.0
+"""Nothing is reserved for a gang that waits for a faster kind, so other jobs get there first."""
 JOBS_MATCHED = 24
 SAMPLE_S = 120.0
 UNFAMILIAR_SPREAD = 0.5

@@ -73,8 +73,8 @@ def _choose_kind(cycle: Cycle, turn: Turn, estimator: Estimator) -> Options:
         for config in (faster := options[: options.index(free)]):
             if config not in cycle.openings_s:
                 cycle.openings_s[config] = Reservation(state, {config: 0}, capacity, cycle).start_s
-        starts_s = {c: cycle.openings_s[c] for c in faster} | {free: draft.now_s}
-        wanted = min(starts_s, key=lambda config: starts_s[config] + offers[config].stay_s)
+        waits_s = {c: cycle.openings_s[c] - draft.now_s for c in faster} | {free: 0.0}
+        wanted = min(waits_s, key=lambda c: tuning.OPENING_DOUBT * waits_s[c] + offers[c].stay_s)
     # Forecasts can slip for ever, so it waits for no longer than the kinds differ by.
     give_up_s = state.waiting_since_s + abs(offers[free].stay_s - offers[wanted].stay_s)
     if draft.now_s >= give_up_s:
