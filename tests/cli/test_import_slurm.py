@@ -51,8 +51,9 @@ class FakeSlurm:
         complaint = self.complaint if self.good_calls < 0 else ""
         if end - start > self.widest_s:
             complaint = "sacct: error: slurmdbd: Too wide of a date range in query"
+        fields, delimiter = options["--format"].split(","), options["--delimiter"]
         lines = (
-            "|".join(str(each.get(field, "")) for field in options["--format"].split(",")) + "\n"
+            "".join(f"{each.get(field, '')}{delimiter}" for field in fields) + "\n"
             for each in self.jobs
             if each["Eligible"] < end and (each["End"] == "Unknown" or each["End"] >= start)
         )
@@ -102,6 +103,17 @@ def test_each_record_is_kept_once(gather, slurm, widest_s):
     assert gather()[0] == 0
     ids = sorted(line[0] for line in Path("site/jobs.sacct").read_text().splitlines()[1:])
     assert "".join(ids) == "12345567"
+
+
+def test_job_names_tell_jobs_apart_and_forge_nothing(gather, slurm):
+    forged = "x\n" + "|".join(map(str, job(9, 0, 60).values()))
+    names = ("ward9", forged, "ward9")
+    slurm.jobs = [job(n, 0, 60, JobName=x, Constraints="a|b") for n, x in enumerate(names, 1)]
+    assert gather()[0] == 0
+    first, second, third = read_trace(Path("site/jobs.sacct")).rows
+    assert first.name == third.name != second.name
+    assert second.constraint == "a|b"
+    assert "ward9" not in everything_in("site")
 
 
 def test_anonymised_files_name_nobody_and_agree(gather):

@@ -8,6 +8,7 @@ import time
 from datetime import datetime
 
 from shunter.formats.clusters import read_cluster
+from shunter.formats.traces import read_trace
 from tests.engines.slurm.site import HOSTILE, OTHER_USER, USER, until
 
 
@@ -59,5 +60,7 @@ def test_a_user_imports_the_site_and_replays_it(site):
         records = (site.folder / log).read_bytes()
         records = gzip.decompress(records) if log.endswith(".gz") else records
         assert (OTHER_USER.encode() in records) == (not flags)
-        assert not (flags and b"secret" in records)
+        assert b"secret" not in records
+        names = {row.name for row in read_trace(site.folder / log).rows}
+        assert "" not in names and len(names) > 1
     assert site.calls.changes() == []

@@ -61,7 +61,15 @@ class Programs:
     def table(self, words: Sequence[str], fields: Sequence[str]) -> Iterator[dict[str, str]]:
         """The rows of squeue or sinfo, with each spelling of nothing as an empty string."""
         form = ",".join(f"{field}:0{self._separator}" for field in fields)
-        *cells, rest = self.read(*words, "--noheader", f"--Format={form}").split(self._separator)
+        return self._rows([*words, "--noheader", f"--Format={form}"], fields)
+
+    def records(self, options: Sequence[str], fields: Sequence[str]) -> Iterator[dict[str, str]]:
+        """The same of sacct."""
+        form = "--parsable", f"--delimiter={self._separator}", f"--format={','.join(fields)}"
+        return self._rows(["sacct", "--noheader", *options, *form], fields)
+
+    def _rows(self, words: Sequence[str], fields: Sequence[str]) -> Iterator[dict[str, str]]:
+        *cells, rest = self.read(*words).split(self._separator)
         if rest.strip() or len(cells) % len(fields):
             raise SlurmError(f"{words[0]} printed something other than the fields asked for")
         plain = ["" if (cell := each.strip()) in ("(null)", "N/A") else cell for each in cells]

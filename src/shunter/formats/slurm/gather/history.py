@@ -2,22 +2,18 @@
 
 import re
 from collections.abc import Callable, Iterator
+from hashlib import blake2s
 from math import inf
 
-from shunter.backends.slurm.programs import SlurmError
-from shunter.formats.slurm.gather.asking import ask
-from shunter.formats.slurm.sacct.fields import EXPORT_FIELDS, FREE_TEXT
+from shunter.backends.slurm.programs import Programs, SlurmError
+from shunter.formats.slurm.sacct.fields import EXPORT_FIELDS
 
 _WINDOW_S = 7 * 86400
 _SHORTEST_WINDOW_S = 600
 _TOO_MUCH = re.compile(r"too wide|exceeds size limit|timed out|did not answer", re.IGNORECASE)
-# A job's name can hold anything, even what looks like a record, so none is asked for.
-_FIELDS = (*(name for name in EXPORT_FIELDS if name.lower() not in FREE_TEXT), "Constraints")
-_END, _USER = _FIELDS.index("End"), _FIELDS.index("User")
-_OPTIONS = (
-    *("--allusers", "--allocations", "--duplicates", "--parsable2", "--noconvert", "--noheader"),
-    f"--format={','.join(_FIELDS)}",
-)
+# Constraints may hold `|`, so they are last, and far from the other free text.
+_FIELDS = (*EXPORT_FIELDS[:8], "JobName", *EXPORT_FIELDS[8:-1], "Constraints")
+_OPTIONS = "--allusers", "--allocations", "--duplicates", "--noconvert"
 
 
 class History:
@@ -36,27 +32,28 @@ class History:
             # A second more on each side, whichever way slurmdbd treats the bounds.
             bounds = f"--starttime=uts{start_s - 1}", f"--endtime=uts{end_s + 1}"
             try:
-                text = ask("sacct", *_OPTIONS, *bounds)
+                records = list(Programs(may_write=False).records([*_OPTIONS, *bounds], _FIELDS))
             except SlurmError as error:
                 window_s = (end_s - start_s) // 2
                 if _TOO_MUCH.search(str(error)) and window_s >= _SHORTEST_WINDOW_S:
                     continue
                 raise
-            yield "".join(self._ended_within(text, start_s, end_s)).encode()
+            yield "".join(self._ended_within(records, start_s, end_s)).encode()
             self.windows += 1
             start_s = end_s
             if progress:
                 progress("sacct", (end_s - self.since_s) / (self.until_s - self.since_s))
 
-    def _ended_within(self, text: str, start_s: int, end_s: int) -> Iterator[str]:
+    def _ended_within(
+        self, records: list[dict[str, str]], start_s: int, end_s: int
+    ) -> Iterator[str]:
         is_last = end_s == self.until_s
-        for line in filter(None, text.split("\n")):
-            cells = line.split("|")
-            # A line that is no record stays, so that the reader names it.
-            if len(cells) >= len(_FIELDS):
-                ended_s = int(cells[_END]) if cells[_END].isdecimal() else inf
-                if ended_s < start_s or (ended_s >= end_s and not is_last):
-                    continue
-                self.users.add(cells[_USER])
-            self.records += 1
-            yield line + "\n"
+        for record in records:
+            ended_s = int(record["End"]) if record["End"].isdecimal() else inf
+            if ended_s >= start_s and (ended_s < end_s or is_last):
+                self.users.add(record["User"])
+                self.records += 1
+                # A name can hold anything, even a record. A replay needs only which are equal.
+                name = record["JobName"]
+                record["JobName"] = name and blake2s(name.encode(), digest_size=6).hexdigest()
+                yield "|".join(record.values()) + "\n"

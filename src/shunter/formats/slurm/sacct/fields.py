@@ -8,7 +8,7 @@ EXPORT_FIELDS = (
     *("End", "ElapsedRaw", "TimelimitRaw", "State", "NNodes", "NodeList", "ReqTRES", "AllocTRES"),
     "JobName",
 )
-"""What `shunter import slurm` asks for. The name is last, as it may hold anything."""
+"""What an export should hold. The name is last, as it may hold anything."""
 XDMOD_FIELDS = (
     *("JobID", "JobIDRaw", "Cluster", "Partition", "QOS", "Account", "Group", "GID", "User", "UID"),
     *("Submit", "Eligible", "Start", "End", "Elapsed", "ExitCode", "State", "NNodes", "NCPUS"),
