@@ -134,13 +134,34 @@ def test_the_manuals_way_to_trim_the_history_spares_what_is_still_needed(lab):
     assert lab.running == [waiting]
 
 
+def forecast_s(lab, job):
+    scheduler = lab.service._scheduler
+    return scheduler.estimator.history.forecast(scheduler.engine.ledger.jobs[job].job).value
+
+
 def test_learned_durations_and_usage_outlive_the_service(lab):
     lab.end(lab.start().submit(), ran_s=500.0)
     job = lab.start().submit()
-    engine, estimator = lab.service._scheduler.engine, lab.service._scheduler.estimator
-    assert estimator.history.forecast(engine.ledger.jobs[job].job).value == pytest.approx(500)
-    assert engine.snapshot().memory.usage["", "me"].used > 0
+    assert forecast_s(lab, job) == pytest.approx(500)
+    assert lab.service._scheduler.engine.snapshot().memory.usage["", "me"].used > 0
     assert lab.service.usage()[0].device_s == pytest.approx(500, abs=20)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_job_that_failed_counts_in_its_scripts_forecast(lab, restarts):
+    lab.end(lab.start().submit(), Outcome.FAILED, code=1, ran_s=500.0)
+    # The engine times a run by its own clock, and the store by the run's.
+    expected = pytest.approx(500 if restarts else 0, abs=20)
+    assert forecast_s(lab, (lab.start() if restarts else lab).submit()) == expected
+
+
+@pytest.mark.parametrize("launch", ["python", "python -m", "torchrun --standalone", "bash"])
+def test_two_scripts_under_one_interpreter_are_forecast_apart(lab, launch):
+    suffix = {"python -m": "", "bash": ".sh"}.get(launch, ".py")
+    train, test = ([*launch.split(), name + suffix, "--seed"] for name in ("train", "test"))
+    lab.end(lab.start().submit(command=[*train, "1"]), ran_s=5000.0)
+    lab.end(lab.submit(command=[*test, "1"]), ran_s=50.0)
+    assert forecast_s(lab, lab.start().submit(command=[*train, "2"])) == pytest.approx(5000)
 
 
 def test_a_changed_cluster_keeps_runs_by_node_name_and_holds_what_no_longer_fits(lab):

@@ -163,6 +163,8 @@ class Lifecycle:
             self.records.append(JobFinished(job.id))
             self._remove(state)
         else:
+            if state.served_s:
+                self._estimator.ended(job, state.served_s, state.served_on)
             self.records.append(JobFailed(job.id, event.error))
             self._departed[job.id] = state
             self._remove(state)

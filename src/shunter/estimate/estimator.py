@@ -235,14 +235,18 @@ class Estimator:
         return bool(job.elastic) or abs(kept - 1) > _NEWS
 
     def finished(self, job: Job, served_s: float, served_on: Mapping[str, float] = {}) -> None:
-        if not (self.history.by_script and served_on):
-            self.history.record(job, served_s)
-            return
-        self.history.record(job, self._on_fastest_s(job, served_s, served_on))
-        if len(served_on) == 1 and job.id not in self._evidence and not job.elastic:
+        self.ended(job, served_s, served_on)
+        is_plain = job.id not in self._evidence and not job.elastic
+        if self.history.by_script and len(served_on) == 1 and is_plain:
             [kind] = served_on
             if last := self.history.ratio_to_last_run(job, kind, served_s):
                 self.kinds.compare_runs(kind, *last)
+
+    def ended(self, job: Job, served_s: float, served_on: Mapping[str, float] = {}) -> None:
+        """A crash or a timeout also says how long such jobs hold their devices."""
+        if self.history.by_script and served_on:
+            served_s = self._on_fastest_s(job, served_s, served_on)
+        self.history.record(job, served_s)
 
     def forget(self, job: Job) -> None:
         self._evidence.pop(job.id, None)

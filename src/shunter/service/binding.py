@@ -58,7 +58,7 @@ def request_of(spec: Spec) -> JobRequest:
         steps=steps,
         elastic=elastic,
         device_memory_mib=body.device_memory_mib,
-        name=spec.name,
+        name=spec.script,
     )
     kinds = body.kinds or _ANY_KIND
     options = {kind.lower(): _option(body, own, training) for kind, own in kinds.items()}

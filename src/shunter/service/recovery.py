@@ -65,7 +65,7 @@ def recover(
             tuple(saved_runs),
             drained=frozenset(index for index, node in nodes if node.name in register.drained),
             past_use=tuple(past_use(reads, now_s)),
-            finished=tuple(finished_jobs(setup, reads)),
+            ended=tuple(ended_jobs(setup, reads)),
         )
     )
     for start in misplaced:
@@ -109,7 +109,9 @@ def past_use(reads: Reads, now_s: float) -> Iterator[PastUse]:
             yield PastUse(user, team, kind, devices, end_s - device_s / devices, end_s)
 
 
-def finished_jobs(setup: Setup, reads: Reads) -> Iterator[tuple[Job, float]]:
+def ended_jobs(setup: Setup, reads: Reads) -> Iterator[tuple[Job, float]]:
+    """Those that ran until they finished or failed."""
     for task in reads.latest(_JOBS_RECALLED):
-        if task.fate is Fate.FINISHED and (job := setup.bind(task.spec).job).configs:
+        has_run = task.fate is Fate.FINISHED or (task.fate is Fate.FAILED and task.served_s)
+        if has_run and (job := setup.bind(task.spec).job).configs:
             yield job, task.served_s

@@ -10,7 +10,7 @@ from shunter.estimate.estimator import Estimator
 from shunter.model.commands import Start
 from shunter.model.job import Config, Job
 from shunter.service.board import Stay
-from shunter.service.recovery import finished_jobs, past_use
+from shunter.service.recovery import ended_jobs, past_use
 from shunter.service.register import Register
 from shunter.service.runs import MISFIT, Runs
 from shunter.service.setup import Setup
@@ -43,8 +43,8 @@ def recall(
     register.enter(tasks.values(), reads.finished_well)
     register.outbox.cancelled += [task.id for task in tasks.values() if task.fate is Fate.CANCELLED]
     runs.hear(visitors.site.recover(starts, stopping), visitors.site.exit_of)
-    for job, served_s in finished_jobs(setup, reads):
-        estimator.finished(job, served_s)
+    for job, served_s in ended_jobs(setup, reads):
+        estimator.ended(job, served_s)
     register.log("recovered", jobs=len(tasks), runs=len(starts))
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 
 from shunter.backends.request import BoundJob
@@ -51,6 +52,13 @@ class Spec:
     @cached_property
     def name(self) -> str:
         return self.body.name or Path(self.body.command[0]).name[:200]
+
+    @cached_property
+    def script(self) -> str:
+        """Tells like jobs from others, which the name of an interpreter or launcher does not."""
+        words = self.body.command
+        run = (w for before, w in pairwise(words) if before == "-m" or w.endswith((".py", ".sh")))
+        return self.body.name or next(run, self.name)[:200]
 
     @cached_property
     def request(self) -> str:

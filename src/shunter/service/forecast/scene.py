@@ -110,7 +110,7 @@ def capture(
             policy,
             estimator.settings,
             deepcopy(estimator.kinds),
-            snapshot._replace(jobs=jobs, reserved=(), finished=()),
+            snapshot._replace(jobs=jobs, reserved=(), ended=()),
             Gates(deferred, throttles),
             beliefs,
             withheld,
