@@ -151,3 +151,30 @@ def test_the_account_of_rows_tells_a_quota_from_a_cluster_that_is_too_small():
     assert "  1 unrunnable, as no kind here can run them: 'huge'" in lines
     quota = "  1 unrunnable, as they ask for more than their team's quotas ever allow: 'capped'"
     assert quota in lines
+
+
+def test_idle_devices_of_a_kind_that_nobody_can_use_do_not_switch_shares_off():
+    rows = [row(n, 0, 1800, user="flood", kinds=("a",)) for n in range(800)]
+    rows += [row(f"modest{n}", 5 * 3600, DAY_S, user="modest", kinds=("a",)) for n in range(2)]
+    assert starts(replay(rows, "a=1x4,b=1x8", "shunter"))["modest1"] <= 5.5 * 3600
+
+
+def test_with_fairness_off_teams_count_for_nothing():
+    site = Floor("gpu=1x1", "shunter", fairness=0)
+    site.submit(0, *(job(user, user=user, team=team) for user, team in ("xa", "ya", "zb")))
+    assert list(site.running) == ["x"]
+
+
+@pytest.mark.parametrize(
+    "jobs",
+    [
+        [("bob", 0, 3), ("cy", 0, 2), ("cy", 3600, 2)],
+        [("ann", 0, 3), ("cy", 0, 2), ("cy", 0, 1), ("ann", 7200, 3)],
+    ],
+)
+def test_users_who_are_level_do_not_preempt_each_other_in_turn(jobs):
+    rows = [
+        row(n, submit_s, days * DAY_S, 4, user=user, preemptible=True)
+        for n, (user, submit_s, days) in enumerate(jobs)
+    ]
+    assert replay(rows, "a100=1x4,v100=1x4", "shunter", restart=30).preemptions < 30

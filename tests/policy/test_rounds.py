@@ -3,6 +3,7 @@
 import pytest
 
 from shunter.model.job import Config, Job
+from shunter.model.reasons import BehindReservation
 from shunter.policy.rounds import rounds
 from shunter.sim.scenario import Estimates
 from tests.builders import ends, job, replay, row, simulation, starts, stays
@@ -38,6 +39,17 @@ def test_a_round_does_not_give_away_devices_that_wait_for_the_reserved_job():
     rows = [each._replace(kinds=each.kinds or ("a",)) for each in rows]
     rows.sort(key=lambda each: each.submit_s)
     assert starts(replay(rows, "a=1x2,b=1x1", "similarity", **ORACLE))["gang"] == 1000
+
+
+def test_a_job_that_a_reservation_keeps_out_of_a_round_is_told_so():
+    site, either = Floor("b=1x1,a=1x2", "shunter"), (Config("a"), Config("b"))
+    site.submit(0, job("fixed", kind="a", time_limit_s=1000))
+    site.submit(0, Job("mover", 0, either[::-1], preemptible=True, priority=1))
+    site.submit(1, job("gang", 2, kind="a", priority=1, may_preempt=False))
+    site.submit(2, Job("filler", 2, either, preemptible=True, time_limit_s=50_000))
+    for now_s in range(2, 1000, 20):
+        site.wait(now_s)
+        assert isinstance(site.reason("filler"), BehindReservation)
 
 
 @pytest.mark.parametrize("policy", ["similarity", "shunter"])

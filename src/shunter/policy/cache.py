@@ -42,9 +42,9 @@ class Cache(Listener):
                 # Nobody is told of its launch.
                 self._touched[run.state] = None
             if run.id not in memory.charges:
-                owner, value = owner_of(run.state), self.accounts.value(run.config)
-                memory.charges[run.id] = owner, value
-                self.accounts.charge(memory.usage, owner, value, now_s)
+                charge = owner_of(run.state), run.config.kind, self.accounts.value(run.config)
+                memory.charges[run.id] = charge
+                self.accounts.charge(memory, *charge, now_s)
         changed = queue.refile(touched, reported)
         for state in changed:
             if not (state.run or state.stays) and state in queue:
@@ -57,15 +57,15 @@ class Cache(Listener):
     def recall(self, past: Iterable[Holding]) -> None:
         for owner, config, start_s, end_s in past:
             value = self.accounts.value(config)
-            self.accounts.charge(self.memory.usage, owner, value, start_s)
-            self.accounts.charge(self.memory.usage, owner, -value, end_s)
+            self.accounts.charge(self.memory, owner, config.kind, value, start_s)
+            self.accounts.charge(self.memory, owner, config.kind, -value, end_s)
 
     def restore(self, saved: Memory) -> None:
         """Use that has been recalled stands. Runs and jobs may have gone since the snapshot."""
         recalled = self.memory.usage
         self.memory.become(saved)
         if recalled:
-            self.memory.usage, self.memory.charges = recalled, {}
+            self.memory.usage, self.memory.holdings, self.memory.charges = recalled, {}, {}
         for run_id in sorted(self.memory.charges.keys() - self.ledger.runs.keys()):
             self._discharge(run_id)
         self.follow_ledger()
@@ -88,4 +88,4 @@ class Cache(Listener):
 
     def _discharge(self, run_id: int) -> None:
         if charge := self.memory.charges.pop(run_id, None):
-            self.accounts.charge(self.memory.usage, charge[0], -charge[1], self.ledger.now_s)
+            self.accounts.charge(self.memory, *charge[:2], -charge[2], self.ledger.now_s)

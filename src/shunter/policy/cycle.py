@@ -1,6 +1,6 @@
 """What the steps of one pass share: the draft, the cache, and facts that each start outdates."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from heapq import merge
 
@@ -9,8 +9,8 @@ from shunter.policy import tuning
 from shunter.policy.cache import Cache
 from shunter.policy.memory import LastRound
 from shunter.policy.order.backlog import owner_of
-from shunter.policy.order.fairness import Shares
-from shunter.policy.order.queue import Line, Shape
+from shunter.policy.order.fairness import Shares, Want
+from shunter.policy.order.queue import Line, Shape, kinds_of
 from shunter.policy.place.quota_lines import QuotaLines
 from shunter.state.draft import Draft
 from shunter.state.entries import JobState, Run
@@ -28,7 +28,7 @@ class Cycle:
         """Of the runs that `soonest_first` has given."""
         self.overdue_starts: list[tuple[Run, float]] = []
         """Each with how long its owner's share of the cluster would take over its work."""
-        self.reserved_for = cache.memory.reserved_for
+        self.reserved_for = cache.memory.reserved_for.copy()
         self.round: LastRound | None = None
         self.tries_all = cache.memory.next_search_s <= draft.now_s
         """Whether every line looks for victims in this pass."""
@@ -55,18 +55,17 @@ class Cycle:
 
     def note_start(self, run: Run, stay_s: float, is_overdue: bool) -> None:
         self.leaving_s[run], self._room = self.draft.now_s + stay_s, {}
-        if run.state.job.id == self.reserved_for:
-            self.reserved_for = ""
+        self.reserved_for = {k: id for k, id in self.reserved_for.items() if id != run.state.job.id}
         if is_overdue:
             work_s = stay_s * self.cache.accounts.value(run.config)
-            share = max(self.shares.share(owner_of(run.state)), 1.0)
+            share = max(self.shares.of(kinds_of(run.state.configs)).share(owner_of(run.state)), 1.0)
             self.overdue_starts.append((run, work_s / share))
 
     @property
     def shares(self) -> Shares:
-        shares, value, actions = self._shares, self.cache.accounts.value, self.draft.actions
+        shares, actions = self._shares, self.draft.actions
         for run, starts, _ in actions[self._counted :]:
-            shares.add(owner_of(run.state), value(run.config) * (1 if starts else -1))
+            shares.add(owner_of(run.state), run.config, 1 if starts else -1)
         self._counted = len(actions)
         return shares
 
@@ -85,7 +84,11 @@ class Cycle:
             if not (shape.is_sample or self.has_room(shape)):
                 self.draft.decline_shape(shape.asked, shortage(shape.options[0]))
 
+    def shares_with(self, rivals: Iterable[Want]) -> Shares:
+        """As of the last commit, among the waiting owners and these."""
+        wanting = [*rivals, *((line.owner, line.shape.kinds) for line in self.queue.lines)]
+        return Shares(self.cache.accounts, self.cache.memory, wanting, self.draft.now_s)
+
     @cached_property
     def _shares(self) -> Shares:
-        cache, wanting = self.cache, {owner for _, owner in self.queue.by_wait}
-        return Shares(cache.accounts, cache.memory.usage, wanting, self.draft.now_s)
+        return self.shares_with(())

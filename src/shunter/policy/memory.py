@@ -36,14 +36,16 @@ class Memory:
     """By job group."""
     horizon_s: float = inf
     usage: dict[Account, Use] = field(default_factory=dict)
-    charges: dict[int, tuple[Owner, float]] = field(default_factory=dict)
-    """What each run counts for in `usage`."""
+    holdings: dict[tuple[Account, str], float] = field(default_factory=dict)
+    """By kind."""
+    charges: dict[int, tuple[Owner, str, float]] = field(default_factory=dict)
+    """What each run counts for in those two."""
     next_overdue_s: dict[Owner, float] = field(default_factory=dict)
     """Before which an owner's jobs are not overdue again."""
     owed_until_s: dict[str, float] = field(default_factory=dict)
     """For jobs that started overdue."""
-    reserved_for: str = ""
-    """The job for which devices were last kept idle, until it starts."""
+    reserved_for: dict[str, str] = field(default_factory=dict)
+    """By kind, the job for which devices were last kept idle, until it starts."""
     next_search_s: float = 0.0
     mix: Mix = field(default_factory=Mix)
     last_round: LastRound = field(default_factory=LastRound)

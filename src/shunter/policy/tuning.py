@@ -13,6 +13,12 @@ SPEED_POWER = 4.0
 HALF_LIFE_S = 7 * 86400.0
 OVER_SHARE = 3.0
 """How much weaker a claim to devices in use is once its owner is over its share."""
+LEAD_S = 4 * 3600.0
+LEAD_PART = 0.05
+"""An owner keeps what it holds until its past use leads by so long of its share, or by this part.
+
+Otherwise owners who are level would preempt each other in turn as often as they may.
+"""
 HOST_WORTH = 0.1
 """In devices, for each node of a job that has none."""
 

@@ -2,15 +2,20 @@
 
 from collections.abc import Iterable
 from math import inf
+from operator import itemgetter
 from typing import NamedTuple
 
 from shunter.estimate.estimator import Estimator
 from shunter.model.cluster import Cluster
 from shunter.model.job import NO_DEVICE, Config
 from shunter.policy import tuning
+from shunter.policy.memory import Memory
 from shunter.policy.order.backlog import Owner
 from shunter.policy.order.cost import size_of
-from shunter.policy.order.shares import UNUSED, Account, Use
+from shunter.policy.order.queue import Kinds
+from shunter.policy.order.shares import UNUSED, Account
+
+Want = tuple[Owner, Kinds]
 
 _ALL: Account = None
 _ROUNDING = 1e-6
@@ -33,20 +38,25 @@ class Accounts:
             self._paths[owner] = (*((team.name, team.weight) for team in teams), (owner, 1.0))
         return self._paths[owner]
 
-    def charge(self, usage: dict[Account, Use], owner: Owner, value: float, now_s: float) -> None:
+    def charge(self, memory: Memory, owner: Owner, kind: str, value: float, now_s: float) -> None:
+        usage, holdings = memory.usage, memory.holdings
         for account, _ in ((_ALL, 1.0), *self.path(owner)):
             usage[account] = usage.get(account, UNUSED).changed(value, now_s, tuning.HALF_LIFE_S)
+            holdings[account, kind] = round(holdings.get((account, kind), 0.0) + value, 9)
 
     def value(self, config: Config) -> float:
+        return size_of(config) * self.worth(config.kind)
+
+    def worth(self, kind: str) -> float:
         """In devices of the cluster's mean worth: by price if all have one, or else by speed."""
         devices, prices = self.cluster.devices, self.cluster.prices
-        if config.kind == NO_DEVICE or len(devices) == 1:
-            return size_of(config)
+        if kind == NO_DEVICE or len(devices) == 1:
+            return 1.0
         if self._worths[0] != (kinds := self._estimator.kinds).version:
             worth = prices.__getitem__ if all(map(prices.get, devices)) else kinds.speed
-            mean = sum([worth(kind) * count for kind, count in devices.items()]) / self.devices
-            self._worths = kinds.version, {kind: worth(kind) / mean for kind in devices}
-        return config.size * self._worths[1][config.kind]
+            mean = sum([worth(each) * count for each, count in devices.items()]) / self.devices
+            self._worths = kinds.version, {each: worth(each) / mean for each in devices}
+        return self._worths[1][kind]
 
 
 class _Due(NamedTuple):
@@ -57,41 +67,68 @@ class _Due(NamedTuple):
 
 
 class Shares:
-    """For one pass: what is due to the owners that want more devices, and who is over it."""
+    """For one pass: what each account holds, and who wants which kinds."""
 
     def __init__(
-        self, accounts: Accounts, usage: dict[Account, Use], wanting: Iterable[Owner], now_s: float
+        self, accounts: Accounts, memory: Memory, wanting: Iterable[Want], now_s: float
     ) -> None:
-        self._accounts, self._usage, self._now_s = accounts, usage, now_s
-        self._taken: dict[Account, float] = {}
+        self.accounts, self.wanting = accounts, sorted(set(wanting), key=itemgetter(0))
+        self.holdings, self.taken = memory.holdings, dict[tuple[Account, str], float]()
+        self._usage, self._now_s = memory.usage, now_s
         self._used: dict[Account, float] = {}
-        self._excesses: dict[tuple[Owner, float], tuple[bool, ...]] = {}
+        self._pools: dict[Kinds, Pool] = {}
+
+    def of(self, kinds: Kinds) -> "Pool":
+        return self._pools.get(kinds) or self._pools.setdefault(kinds, Pool(self, kinds))
+
+    def add(self, owner: Owner, config: Config, sign: int) -> None:
+        value = sign * self.accounts.value(config)
+        for account, _ in self.accounts.path(owner):
+            self.taken[account, config.kind] = self.taken.get((account, config.kind), 0.0) + value
+
+    def lately(self, account: Account) -> float:
+        if account not in self._used:
+            use = self._usage.get(account, UNUSED)
+            self._used[account] = use.at(self._now_s, tuning.HALF_LIFE_S)
+        return self._used[account]
+
+
+class Pool:
+    """The kinds that some job can use, divided among the owners that want any of them."""
+
+    def __init__(self, shares: Shares, kinds: Kinds) -> None:
+        self._shares, self._accounts, self._kinds = shares, shares.accounts, kinds
         self._dues: dict[Account, _Due] = {}
         self._below: dict[Account, dict[Account, float]] = {}
-        for owner in sorted(wanting):
+        for owner, wanted in shares.wanting:
             parent: Account = _ALL
-            for account, weight in accounts.path(owner):
-                self._below.setdefault(parent, {})[account] = weight
-                parent = account
-        self._divide(_ALL, accounts.devices)
+            if wanted == kinds or not set(wanted).isdisjoint(kinds):
+                for account, weight in self._accounts.path(owner):
+                    self._below.setdefault(parent, {})[account] = weight
+                    parent = account
+        counts = self._accounts.cluster.devices
+        self._divide(_ALL, sum([self._accounts.worth(k) * counts.get(k, 0) for k in kinds]))
 
-    def excess(self, owner: Owner, more: float) -> tuple[bool, ...]:
-        """From the top down, whether each account has rivals and would be over its share."""
-        if known := self._excesses.get((owner, more)):
-            return known
-        flags, parent = [], _ALL
+    def excess(self, owner: Owner, more: float, holds: bool = False) -> tuple[bool, ...]:
+        """From the top down, whether each account would be over its share.
+
+        One without rivals stands as its team does.
+        """
+        flags, parent, is_over = [], _ALL, False
         for account, weight in self._accounts.path(owner):
-            has_rivals = not self._below.get(parent, {}).keys() <= {account}
-            flags.append(has_rivals and self._is_over(parent, account, weight, more))
+            if not self._below.get(parent, {}).keys() <= {account}:
+                is_over = self._is_over(parent, account, weight, more, holds)
+            flags.append(is_over)
             parent = account
-        return self._excesses.setdefault((owner, more), tuple(flags))
+        return tuple(flags)
 
     def advantage(self, taker: Owner, more: float, giver: Owner) -> int:
         """Where their paths part: 1 if only the giver is over its share, -1 if only the taker."""
         parent, path = _ALL, self._accounts.path
         for ours, theirs in zip(path(taker), path(giver), strict=False):
             if ours != theirs:
-                return self._is_over(parent, *theirs, 0.0) - self._is_over(parent, *ours, more)
+                gives = self._is_over(parent, *theirs, 0.0, holds=True)
+                return gives - self._is_over(parent, *ours, more, holds=False)
             parent = ours[0]
         return 0
 
@@ -104,34 +141,31 @@ class Shares:
         """Waiting behind one's own jobs earns nothing, unless no share could ever hold the job."""
         return 1.0 if more > self.share(owner) else urgency
 
-    def add(self, owner: Owner, value: float) -> None:
-        self._excesses = {}
-        for account, _ in self._accounts.path(owner):
-            self._taken[account] = self._taken.get(account, 0.0) + value
-
-    def _is_over(self, parent: Account, account: Account, weight: float, more: float) -> bool:
+    def _is_over(
+        self, parent: Account, account: Account, weight: float, more: float, holds: bool
+    ) -> bool:
         """It would hold more than its share, and has also had more than its share lately."""
         due, part = self._dues[parent], weight * self._accounts.strength
-        holding = self._held(account) + self._taken.get(account, 0.0) + more
-        has_had_more = self._lately(account) >= part * due.used * (1 - _ROUNDING)
-        return has_had_more and holding > part * due.devices + _ROUNDING
+        lately = self._shares.lately(account)
+        if holds:
+            lead = weight * due.devices * (1 - 0.5 ** (tuning.LEAD_S / tuning.HALF_LIFE_S))
+            lately -= min(lead, tuning.LEAD_PART * lately)
+        if not part or lately < part * due.used * (1 - _ROUNDING):
+            return False
+        taken = sum([self._shares.taken.get((account, kind), 0.0) for kind in self._kinds])
+        return self._held(account) + taken + more > part * due.devices + _ROUNDING
 
     def _divide(self, parent: Account, devices: float) -> None:
         """Those that want more share whatever their contented siblings do not hold."""
         if not (weights := self._below.get(parent)):
             return
         spare = devices - self._held(parent) + sum(map(self._held, weights))
-        total, used = sum(weights.values()), sum(map(self._lately, weights))
+        total, used = sum(weights.values()), sum(map(self._shares.lately, weights))
         due = self._dues[parent] = _Due(max(spare, 0.0) / total, used / total)
         for account, weight in weights.items():
             if account in self._below:
                 self._divide(account, max(weight * due.devices, self._held(account)))
 
     def _held(self, account: Account) -> float:
-        return self._usage.get(account, UNUSED).holding
-
-    def _lately(self, account: Account) -> float:
-        if account not in self._used:
-            use = self._usage.get(account, UNUSED)
-            self._used[account] = use.at(self._now_s, tuning.HALF_LIFE_S)
-        return self._used[account]
+        holdings = self._shares.holdings
+        return sum([holdings.get((account, kind), 0.0) for kind in self._kinds])

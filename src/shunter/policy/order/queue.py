@@ -22,6 +22,8 @@ from shunter.policy.rounds.bidders import is_movable
 from shunter.state.entries import JobState, Run
 from shunter.state.ledger import Ledger
 
+Kinds = tuple[str, ...]
+
 _ORDER = attrgetter("order")
 _Index = dict[Any, list[Any]]
 
@@ -48,6 +50,7 @@ class Shape:
     options: Options
     asked: Config
     is_sample: bool
+    kinds: Kinds
 
 
 class Line(NamedTuple):
@@ -238,7 +241,7 @@ class Queue:
 
     def _shape(self, options: Options, asked: Config, is_sample: bool) -> Shape:
         key = options, asked, is_sample
-        return self._shapes.get(key) or self._shapes.setdefault(key, Shape(*key))
+        return self._shapes.get(key) or self._shapes.setdefault(key, Shape(*key, kinds_of(options)))
 
     def _unfile(self, group: Group) -> None:
         for index, place, entry in group.filed:
@@ -248,6 +251,10 @@ class Queue:
                 del index[place]
         self.work_s -= group.work_s * len(group.jobs)
         group.filed, group.work_s = [], 0
+
+
+def kinds_of(options: Iterable[Config]) -> Kinds:
+    return tuple(sorted({config.kind for config in options}))
 
 
 def _is_current(review: tuple[float, int, int, Group, Claim]) -> bool:

@@ -62,7 +62,8 @@ def order(
         if not keeps(line):
             continue
         # A line is taken to be within its share until it comes up, which most never do.
-        excess = cycle.shares.excess(line.owner, value(line.shape.options[0])) if has_rivals else ()
+        pool = cycle.shares.of(line.shape.kinds) if has_rivals else None
+        excess = pool.excess(line.owner, value(line.shape.options[0])) if pool else ()
         if excess > known and any(excess):
             heappush(heap, entry(line, at, place, excess))
             continue
@@ -81,7 +82,7 @@ def order(
 
 
 def _ahead(cycle: Cycle) -> list[Turn]:
-    """Each owner's oldest job if it is overdue, and a reserved one whose time has come.
+    """Each owner's oldest job if it is overdue, and each reserved one whose time has come.
 
     The first to go comes last.
     """
@@ -95,8 +96,9 @@ def _ahead(cycle: Cycle) -> list[Turn]:
         elif due_s < next_s:
             next_s = due_s
     cycle.draft.wake_at(next_s)
-    if (state := cache.ledger.waiting.get(cycle.reserved_for)) and state in cycle.queue:
-        claim = cycle.queue.claim(state)
-        if any(map(cycle.draft.capacity.find, claim.options)):
-            found.append((state.job.priority, -inf, 0, Turn(state, claim)))
+    for id in set(cycle.reserved_for.values()):
+        if (state := cache.ledger.waiting.get(id)) and state in cycle.queue:
+            claim = cycle.queue.claim(state)
+            if any(map(cycle.draft.capacity.find, claim.options)):
+                found.append((state.job.priority, -inf, -state.order, Turn(state, claim)))
     return [turn for *_, turn in sorted(found)]

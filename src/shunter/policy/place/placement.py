@@ -35,7 +35,7 @@ def filters_and_scores(network: Chooser | None, waste: LeastWaste) -> Chooser:
 
 def place(cycle: Cycle, turn: Turn, offers: Offers, held: Backfilling) -> Run | Reason | None:
     """Start a job on idle devices, in the first of its options that has some."""
-    draft, state, reason = cycle.draft, turn.state, None
+    draft, state, reason, kept_for = cycle.draft, turn.state, None, {}
     for config, option in offers.items():
         if not (placement := draft.find(state, config)):
             continue
@@ -43,9 +43,10 @@ def place(cycle: Cycle, turn: Turn, offers: Offers, held: Backfilling) -> Run | 
             if not (placement := draft.find(state, config, reservation.beside(config))):
                 reason = BehindReservation(reservation.state.job.id, reservation.start_s)
                 draft.decline(state, state.configs[0], reason)
+                kept_for[config.kind] = reason.job_id
                 continue
             reservation.charge(config, placement)
         sample = turn.claim.samples[config] if turn.is_sample else None
         return draft.start(state, config, placement, sample, option.batch_size)
-    cycle.reserved_for = reason.job_id if reason else cycle.reserved_for
+    cycle.reserved_for |= kept_for
     return reason

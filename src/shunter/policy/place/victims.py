@@ -5,6 +5,7 @@ from shunter.policy import tuning
 from shunter.policy.cycle import Cycle
 from shunter.policy.order.backlog import owner_of
 from shunter.policy.order.claims import Option
+from shunter.policy.order.queue import kinds_of
 from shunter.policy.order.turns import Turn
 from shunter.policy.place.eviction import lost_work_s
 from shunter.state.entries import Run
@@ -22,7 +23,7 @@ def victims(cycle: Cycle, turn: Turn, config: Config, option: Option, by_s: floa
         for cost, newness, run in runs
     ]
     equals = queue.resumable.get((job.priority, config.kind), [])
-    taker, value, shares = owner_of(turn.state), cycle.cache.accounts.value(config), None
+    taker, value, pool = owner_of(turn.state), cycle.cache.accounts.value(config), None
     for cost, newness, run in equals[: tuning.VICTIMS_A_DEVICE * (config.devices + 2)]:
         if turn.claim.margin * cost > tuning.OVER_SHARE * option.cost and not turn.is_overdue:
             break
@@ -32,9 +33,10 @@ def victims(cycle: Cycle, turn: Turn, config: Config, option: Option, by_s: floa
         held = queue.claim(run.state).options[run.config]
         margin = 1 + lost_work_s(run, now_s) / (held.stay_s + tuning.START_UP_S)
         if (giver := owner_of(run.state)) != taker:
-            advantage = (shares := shares or cycle.shares).advantage(taker, value, giver)
+            pool = pool or cycle.shares.of(kinds_of(turn.claim.options))
+            advantage = pool.advantage(taker, value, giver)
             margin /= tuning.OVER_SHARE**advantage
-            margin *= shares.unearned(taker, value, turn.claim.urgency) if advantage < 0 else 1
+            margin *= pool.unearned(taker, value, turn.claim.urgency) if advantage < 0 else 1
         if turn.outranks(option, job.priority, held, margin):
             ranked.append((job.priority, cost * margin, cost, newness, run))
     return [run for *_, run in sorted(ranked) if run.state.run is run]

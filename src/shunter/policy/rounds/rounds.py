@@ -4,11 +4,12 @@ from math import inf
 
 from shunter.estimate.estimator import Estimator
 from shunter.model.job import NO_DEVICE
-from shunter.model.reasons import Outbid, WaitingForMinRun
+from shunter.model.reasons import BehindReservation, Outbid, WaitingForMinRun
 from shunter.policy import tuning
 from shunter.policy.cycle import Cycle
 from shunter.policy.memory import LastRound
 from shunter.policy.order.backlog import owner_of
+from shunter.policy.order.queue import kinds_of
 from shunter.policy.place.backfilling import Backfilling
 from shunter.policy.rounds import roster
 from shunter.policy.rounds.allotment import Allotter
@@ -64,16 +65,21 @@ def _bidders(cycle: Cycle, states: list[JobState], estimator: Estimator) -> list
     accounts, queue, handicaps = cycle.cache.accounts, cycle.queue, dict.fromkeys(states, 1.0)
     claims = {s: queue.fresh_claim(s) if s.run or s.job.elastic else queue.claim(s) for s in states}
     if accounts.strength and queue.lines and len(set(map(owner_of, states))) > 1:
-        shares = cycle.shares
+        # Those who could lose devices are rivals too, or else a stop would reverse its own reason.
+        wants = {state: (owner_of(state), kinds_of(state.configs)) for state in states}
+        shares = cycle.shares_with(wants.values())
+        for run, starts, _ in cycle.draft.actions:
+            shares.add(owner_of(run.state), run.config, 1 if starts else -1)
         for run in [state.run for state in states if state.run]:
-            shares.add(owner_of(run.state), -accounts.value(run.config))
+            shares.add(owner_of(run.state), run.config, -1)
         for state in sorted(states, key=lambda state: (not state.run, -claims[state].cost)):
             # At the dearest kind that it could win.
-            value = max(map(accounts.value, (*state.configs, *claims[state].options)))
-            if levels := sum(shares.excess(owner := owner_of(state), value)):
+            config = max((*state.configs, *claims[state].options), key=accounts.value)
+            (owner, kinds), value = wants[state], accounts.value(config)
+            if levels := sum((pool := shares.of(kinds)).excess(owner, value, bool(state.run))):
                 margin = tuning.PREEMPTION_MARGIN * tuning.OVER_SHARE**levels
-                handicaps[state] = margin * shares.unearned(owner, value, claims[state].urgency)
-            shares.add(owner, value)
+                handicaps[state] = margin * pool.unearned(owner, value, claims[state].urgency)
+            shares.add(owner, config, 1)
     bids = Bids(accounts.cluster, estimator, cycle.cache.appraiser)
     return [bids.bidder(s, claims[s], handicaps[s], cycle.draft.now_s) for s in states]
 
@@ -112,6 +118,6 @@ def _serve(
     Mover(draft, rules, bidders, allotment, outranked).carry_out()
     reason = Outbid()
     for state in [bidder.state for bidder in bidders if not bidder.state.run]:
-        if not isinstance(draft.reason(state), WaitingForMinRun):
+        if not isinstance(draft.reason(state), WaitingForMinRun | BehindReservation):
             draft.decline(state, state.configs[0], reason)
     return min(starts_s, default=inf) + estimator.settings.safe_s
