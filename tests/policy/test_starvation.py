@@ -78,3 +78,25 @@ def test_a_gang_larger_than_its_owners_share_is_not_stopped_over_and_over():
     arena = ARENAS["two kinds"]
     stays = arena.replay(gangs_among_small_jobs(arena, 6, 0, days=10), "shunter").stays
     assert sum(stay.job_id.startswith("gang") for stay in stays) < 60
+
+
+@pytest.mark.parametrize("limit_s", [7 * DAY_S, 30 * DAY_S])
+def test_a_generous_time_limit_does_not_keep_a_job_off_those_gpus(limit_s):
+    rows = [SERVER, GANG, row("small", 2 * DAY_S, HOUR_S, user="ann", time_limit_s=limit_s)]
+    assert starts(replay(rows, "h100=1x4", "shunter"))["small"] == 2 * DAY_S
+
+
+@pytest.mark.parametrize(
+    ("cluster", "kind", "submit_s"),
+    [("a=1x4,b=1x4", "b", DAY_S), ("a=1x4,b=1x4", "b", 6 * DAY_S), ("a=2x4", "a", 6 * DAY_S)],
+)
+def test_a_gang_that_waits_on_an_endless_job_leaves_another_its_reservation(
+    cluster, kind, submit_s
+):
+    on_a = [SERVER, GANG._replace(devices=8 if kind == "a" else 4)]
+    rows = [each._replace(kinds=("a",)) for each in on_a]
+    stream = range(int(submit_s - DAY_S / 2), int(submit_s + 3 * DAY_S), 1000)
+    rows += [row(at_s, at_s, 6500 if kind == "a" else 3700, kinds=(kind,)) for at_s in stream]
+    rows.append(row("other", submit_s + 1, 2 * HOUR_S, 4, user="cy", kinds=(kind,)))
+    rows.sort(key=lambda each: each.submit_s)
+    assert starts(replay(rows, cluster, "shunter"))["other"] < submit_s + 2 * DAY_S

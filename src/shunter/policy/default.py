@@ -69,8 +69,8 @@ class Shunter(Policy):
         started_by_s, runs = cycle.draft.now_s - self.settings.safe_s, {}
         for config, option in offers.items():
             runs[config] = victims(cycle, turn, config, option, started_by_s + 1e-6)
-            if runs[config] and held.reserve() and (reservation := held.barring(turn, option)):
-                runs[config] = [run for run in runs[config] if not reservation.counts_on(run)]
+            if runs[config] and held.reserve() and (barring := held.barring(turn, option)):
+                runs[config] = [run for run in runs[config] if not barring.counts_on(run)]
         if not preempt_or_decline(self, cycle.draft, turn.state, runs) and cycle.quota_lines:
             cycle.quota_lines.join(turn.state, tuple(offers))
         return turn.state.run

@@ -1,6 +1,7 @@
-"""The default policy's reservation, and the one test of which jobs may run on its nodes."""
+"""The default policy's reservations, and the one test of which jobs may run on their nodes."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from itertools import islice
 from math import inf
 
 from shunter.model.job import Config
@@ -8,36 +9,42 @@ from shunter.policy import tuning
 from shunter.policy.cycle import Cycle
 from shunter.policy.order.claims import Option
 from shunter.policy.order.turns import Turn, order
-from shunter.policy.place.reservation import Reservation
+from shunter.policy.place.reservation import Reservation, Reservations
 from shunter.policy.place.victims import victims
 
 
 class Backfilling:
-    """Holds nodes for a blocked job, against the jobs that would cost it more than they gain."""
+    """Holds nodes for blocked jobs, against the jobs that would cost them more than they gain."""
 
     def __init__(self, cycle: Cycle, safe_s: float) -> None:
         self._cycle, self._now_s, self._safe_s = cycle, cycle.draft.now_s, safe_s
-        self._held: tuple[Turn, Reservation] | None = None
+        self._held: list[tuple[Turn, Reservation]] = []
         self._looked_at = -1
 
-    def barring(self, turn: Turn, option: Option) -> Reservation | None:
-        """The reservation, if the job must keep off its nodes so as not to delay it."""
-        if not self._held:
-            return None
-        held, reservation = self._held
-        if turn.state is held.state or held.state.run or turn.precedence > held.precedence:
-            return None
-        return None if self._allows(held, reservation, turn, option) else reservation
+    def barring(self, turn: Turn, option: Option) -> Reservations:
+        """Those whose nodes the job must keep off, so as not to delay them."""
+        return Reservations(
+            reservation
+            for held, reservation in self._held
+            if not (turn.state is held.state or held.state.run or turn.precedence > held.precedence)
+            and not self._allows(held, reservation, turn, option)
+        )
 
-    def reserve(self) -> Reservation | None:
-        """Left until some job could start, and made anew once its own job has started."""
+    def reserve(self) -> list[Reservation]:
+        """Left until some job could start, and made anew once a reserved job has started."""
         mark = self._cycle.draft.mark()
-        if self._looked_at != mark and not (self._held and not self._held[0].state.run):
-            self._held, self._looked_at = self._first_blocked(), mark
-        return self._held[1] if self._held else None
+        is_outdated = not self._held or any(held.state.run for held, _ in self._held)
+        if is_outdated and self._looked_at != mark:
+            self._held, self._looked_at = [], mark
+            for turn in islice(self._blocked(), tuning.MOST_RESERVATIONS):
+                self._held.append((turn, self._reservation(turn)))
+        return [reservation for _, reservation in self._held]
 
-    def _first_blocked(self) -> tuple[Turn, Reservation] | None:
-        """The first job in turn that has no room, and needs more than the next free device."""
+    def _blocked(self) -> Iterator[Turn]:
+        """For each kind, the first job that has no room and needs more than the next free device.
+
+        An overdue one does not count as that first, as it may be waiting for an endless job.
+        """
         cycle, draft, capacity = self._cycle, self._cycle.draft, self._cycle.draft.capacity
 
         def is_wide(options: Collection[Config]) -> bool:
@@ -45,17 +52,32 @@ class Backfilling:
 
         full = [each for each in cycle.queue.shapes if not (each.is_sample or cycle.has_room(each))]
         if not (shapes := {each for each in full if is_wide(each.options)}):
-            return None
-        for turn in order(cycle, [line for line in cycle.queue.lines if line.shape in shapes]):
+            return
+        lines = [line for line in cycle.queue.lines if line.shape in shapes]
+        for turn in order(cycle, lines, lambda line: line.shape in shapes):
             state, offers = turn.state, turn.claim.options
             fits = state.run or any(map(capacity.find, offers))
-            if is_wide(offers) and not (fits or draft.over_quota(state, offers)):
-                for config, option in offers.items():
-                    for run in victims(cycle, turn, config, option, by_s=inf):
-                        cycle.leaving_s[run] = run.start_s + self._safe_s
-                stays_s = {config: option.stay_s for config, option in offers.items()}
-                return turn, Reservation(state, stays_s, capacity, cycle)
-        return None
+            if fits or not is_wide(offers) or draft.over_quota(state, offers):
+                continue
+            if all(self.barring(turn, option).want(config) for config, option in offers.items()):
+                continue
+            yield turn
+            kinds = set() if turn.is_overdue else {config.kind for config in offers}
+            shapes = {
+                each
+                for each in shapes
+                if not kinds.issuperset(each.kinds) and each.options != tuple(offers)
+            }
+            if not shapes:
+                return
+
+    def _reservation(self, turn: Turn) -> Reservation:
+        cycle, offers = self._cycle, turn.claim.options
+        for config, option in offers.items():
+            for run in victims(cycle, turn, config, option, by_s=inf):
+                cycle.leaving_s[run] = run.start_s + self._safe_s
+        stays_s = {config: option.stay_s for config, option in offers.items()}
+        return Reservation(turn.state, stays_s, cycle.draft.capacity, cycle)
 
     def _allows(self, held: Turn, reservation: Reservation, turn: Turn, option: Option) -> bool:
         job = turn.state.job

@@ -16,7 +16,7 @@ from shunter.state.entries import JobState, Run
 def filters_and_scores(network: Chooser | None, waste: LeastWaste) -> Chooser:
     """Every start of the default policy is placed by this, through `Draft.find`.
 
-    The filters are quotas, healthy and eligible nodes with room, and the reservation (`allowed`).
+    The filters are quotas, healthy and eligible nodes with room, and reservations (`allowed`).
     The scores are the cost on the network, or else best fit, and then the least stranded capacity.
     """
 
@@ -39,13 +39,14 @@ def place(cycle: Cycle, turn: Turn, offers: Offers, held: Backfilling) -> Run | 
     for config, option in offers.items():
         if not (placement := draft.find(state, config)):
             continue
-        if held.reserve() and (reservation := held.barring(turn, option)):
-            if not (placement := draft.find(state, config, reservation.beside(config))):
-                reason = BehindReservation(reservation.state.job.id, reservation.start_s)
+        if held.reserve() and (barring := held.barring(turn, option)):
+            if not (placement := draft.find(state, config, barring.beside(config))):
+                first = barring.want(config) or barring[0]
+                reason = BehindReservation(first.state.job.id, first.start_s)
                 draft.decline(state, state.configs[0], reason)
                 kept_for[config.kind] = reason.job_id
                 continue
-            reservation.charge(config, placement)
+            barring.charge(config, placement)
         sample = turn.claim.samples[config] if turn.is_sample else None
         return draft.start(state, config, placement, sample, option.batch_size)
     cycle.reserved_for |= kept_for

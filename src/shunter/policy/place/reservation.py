@@ -57,7 +57,7 @@ class Reservation:
 
     def beside(self, config: Config) -> NodeFilter:
         """Lets a job go only where it would still leave the reserved job its room."""
-        spare, competes = self.booking.spare, self._competes(config)
+        spare, competes = self.booking.spare, self.competes(config)
         rivals = self.capacity.link_rivals(spare) if len(config.parts) > 1 else ()
 
         def leaves_room(node: int, devices: int) -> bool:
@@ -75,7 +75,25 @@ class Reservation:
         """Count in a run that will still be there at the reserved time."""
         for node, devices in placement:
             if room := self.booking.spare.get(node):
-                room.take(len(devices) * self._competes(config), config)
+                room.take(len(devices) * self.competes(config), config)
 
-    def _competes(self, config: Config) -> bool:
+    def competes(self, config: Config) -> bool:
         return self.booking.config is not None and self.booking.config.kind == config.kind
+
+
+class Reservations(list[Reservation]):
+    """Several that one job must respect, in their order."""
+
+    def want(self, config: Config) -> Reservation | None:
+        return next((each for each in self if each.competes(config)), None)
+
+    def beside(self, config: Config) -> NodeFilter:
+        first, *rest = filters = [each.beside(config) for each in self]
+        return (lambda node, count: all(each(node, count) for each in filters)) if rest else first
+
+    def counts_on(self, run: Run) -> bool:
+        return any(each.counts_on(run) for each in self)
+
+    def charge(self, config: Config, placement: Placement) -> None:
+        for each in self:
+            each.charge(config, placement)

@@ -4,7 +4,7 @@ from shunter.model.cluster import Slot
 from shunter.model.job import Config
 from shunter.policy.order.turns import Turn
 from shunter.policy.place.backfilling import Backfilling
-from shunter.policy.place.reservation import Reservation
+from shunter.policy.place.reservation import Reservations
 from shunter.policy.rounds.bidders import Bidder
 from shunter.state.capacity import NodeFilter
 from shunter.state.draft import Draft
@@ -22,8 +22,7 @@ class Rules:
         runs = [run for each in bidders if (run := each.state.run)]
         self._safe = {run for run in runs if run.safe_until_s(safe_s) > draft.now_s}
         self._teams_waiting = {each.state.job.team for each in bidders if not each.state.run}
-        leavers = reservation.booking.leavers if (reservation := held.reserve()) else runs
-        self._outlasting = set(runs).difference(leavers)
+        self._outlasting = set(runs).difference(*(each.booking.leavers for each in held.reserve()))
 
     def is_safe(self, run: Run) -> bool:
         return run in self._safe
@@ -70,7 +69,7 @@ class Rules:
         self._draft.undo(mark)
         return False
 
-    def _barring(self, state: JobState, config: Config) -> Reservation | None:
+    def _barring(self, state: JobState, config: Config) -> Reservations:
         turn = self._turns[state]
         option = turn.claim.options.get(config) or next(iter(turn.claim.options.values()))
         return self._held.barring(turn, option)
