@@ -3,6 +3,7 @@ import pytest
 from shunter.model.cluster import Slot
 from shunter.model.commands import Start, Stop
 from shunter.model.events import JobSubmitted, NodeFailed, Outcome, RunEnded
+from shunter.model.job import Config, Job
 from shunter.model.reasons import (
     BackingOff,
     Behind,
@@ -12,6 +13,7 @@ from shunter.model.reasons import (
 )
 from shunter.model.records import JobFailed, JobFinished, JobRefused, PlanRejected
 from shunter.policy.base import Policy
+from shunter.policy.registry import POLICIES
 from shunter.state.draft import InvalidPlan
 from tests.builders import engine, job
 
@@ -92,3 +94,16 @@ def test_the_branch_that_declines_a_job_records_why(policy, reason):
     assert core.reason("busy") is None
     assert core.reason("gang") == NoFreeDevices("gpu", 2, 1)
     assert core.reason("long") == reason
+
+
+def test_a_rejected_round_is_not_asked_for_again_at_once():
+    class Faulty(POLICIES["shunter"]):
+        def plan(self, draft):
+            raise InvalidPlan("faulty")
+
+    core = engine("a=1x1,b=1x1", Faulty, live=True)
+    either = (Config("a", (1,)), Config("b", (1,)))
+    submit(core, 0, *(Job(str(n), 0, either, preemptible=True) for n in range(3)))
+    step = core.step(3600, [])
+    assert step.records == [PlanRejected("faulty")]
+    assert step.wake_s > 3600

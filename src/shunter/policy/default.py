@@ -101,7 +101,8 @@ class Shunter(Policy):
                 gap_s = tuning.SEARCH_GAP_A_LINE_S * len(queue.lines)
                 memory.next_search_s = now_s + min(gap_s, tuning.MOST_ROUND_PATIENCE_S)
             memory.reserved_for, draft.memo = cycle.reserved_for, None
-        if self._holds_rounds:
+        # A plan that was rejected leaves its round due, and would be rejected again.
+        if self._holds_rounds and (cycle or not self._is_round_due):
             draft.wake_at(memory.last_round.next_s)
         kinds = self.ledger.cluster.devices
         if queue.lines and (queue.resumable or any(map(draft.capacity.free, kinds))):
