@@ -12,8 +12,8 @@ _PRIOR_S = (300.0, 3600.0, 12 * 3600.0)
 _PRIOR_OF_LIMIT = (1 / 32, 1 / 4, 1.0)
 """Counted beside real durations. The first jobs of a script to end are mostly its crashes."""
 
-_MOST_OVER_PRIOR = 4.0
-"""A generous limit is often the partition's own, and says nothing of the job."""
+_GENEROUS_LIMIT_S = 3 * 86400.0
+"""A longer limit is often the partition's own, and says nothing of the job."""
 
 _SHORTEST_TRY_S = 100.0
 
@@ -41,10 +41,8 @@ class Durations:
     __slots__ = ("_is_familiar", "_past_s", "_prior_s", "_sums_s")
 
     def __init__(self, past_s: Iterable[float], limit_s: float | None, is_familiar: bool) -> None:
-        self._prior_s = [
-            min(limit_s * part, _MOST_OVER_PRIOR * usual_s) if limit_s else usual_s
-            for part, usual_s in zip(_PRIOR_OF_LIMIT, _PRIOR_S, strict=True)
-        ]
+        limit_s = limit_s and min(limit_s, _GENEROUS_LIMIT_S)
+        self._prior_s = [limit_s * part for part in _PRIOR_OF_LIMIT] if limit_s else _PRIOR_S
         self._past_s = sorted(past_s)
         self._sums_s = [0.0, *accumulate(self._past_s)]
         self._is_familiar = is_familiar
