@@ -58,7 +58,7 @@ OPTIMISM = 1.0
 """In spreads. A kind that looks slow only by guess would otherwise never be tried."""
 ROUND_PATIENCE = 0.5
 """Of a job's time left, for which a round that concerns it may wait for more news."""
-ROUND_PATIENCE_IF_ELASTIC = 0.02
+ROUND_PATIENCE_IF_ELASTIC = 0.01
 MOST_ROUND_PATIENCE_S = 600.0
 LONGEST_ROUND_GAP_S = 6 * 3600.0
 LEAST_EFFICIENCY = 0.75
