@@ -63,11 +63,9 @@ class Backfilling:
                 continue
             yield turn
             kinds = set() if turn.is_overdue else {config.kind for config in offers}
-            shapes = {
-                each
-                for each in shapes
-                if not kinds.issuperset(each.kinds) and each.options != tuple(offers)
-            }
+            shapes.difference_update(
+                [e for e in shapes if kinds.issuperset(e.kinds) or e.options == tuple(offers)]
+            )
             if not shapes:
                 return
 
