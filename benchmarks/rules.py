@@ -6,7 +6,7 @@ from math import inf
 from statistics import geometric_mean
 from unittest.mock import patch
 
-from benchmarks import sites
+from benchmarks import allox_paper, sites
 from benchmarks.contests import ARENAS, contest, gangs_among_small_jobs, worst_gang
 from benchmarks.harness import in_parallel, table
 from benchmarks.queues import ITP, ITP_COLUMNS
@@ -68,6 +68,10 @@ def _example(rule: str) -> Figures:
     return _means(cases)
 
 
+def _allox(rule: str) -> Figures:
+    return (allox_paper.measure(("shunter", allox_paper.ALPHAS[0])).mean_jct_s,)
+
+
 def _gaming(rule: str) -> Figures:
     return (contest(ARENAS["two kinds"], "splits in time", "shunter", 0, 30)["honest"].share,)
 
@@ -84,6 +88,7 @@ WORK: dict[str, Callable[[str], Figures]] = {
     "ITP: mean / longest wait": _itp,
     "Gavel: JCT / slowdown": _gavel,
     "Example: JCT / preemptions": _example,
+    "AlloX: JCT": _allox,
     "Honest share": _gaming,
     "Gangs' wait": _gangs,
 }
