@@ -100,14 +100,13 @@ class Pool:
         self._shares, self._accounts, self._kinds = shares, shares.accounts, kinds
         self._dues: dict[Account, _Due] = {}
         self._below: dict[Account, dict[Account, float]] = {}
+        self._above: dict[Account, Account] = {}
         for owner, wanted in shares.wanting:
             parent: Account = _ALL
             if wanted == kinds or not set(wanted).isdisjoint(kinds):
                 for account, weight in self._accounts.path(owner):
                     self._below.setdefault(parent, {})[account] = weight
-                    parent = account
-        counts = self._accounts.cluster.devices
-        self._divide(_ALL, sum([self._accounts.worth(k) * counts.get(k, 0) for k in kinds]))
+                    self._above[account], parent = parent, account
 
     def excess(self, owner: Owner, more: float, holds: bool = False) -> tuple[bool, ...]:
         """From the top down, whether each account would be over its share.
@@ -134,8 +133,8 @@ class Pool:
 
     def share(self, owner: Owner) -> float:
         *above, _ = self._accounts.path(owner)
-        due = self._dues.get(above[-1][0] if above else _ALL)
-        return due.devices if due else inf
+        parent = above[-1][0] if above else _ALL
+        return self._due(parent).devices if parent in self._below else inf
 
     def unearned(self, owner: Owner, more: float, urgency: float) -> float:
         """Waiting behind one's own jobs earns nothing, unless no share could ever hold the job."""
@@ -145,7 +144,7 @@ class Pool:
         self, parent: Account, account: Account, weight: float, more: float, holds: bool
     ) -> bool:
         """It would hold more than its share, and has also had more than its share lately."""
-        due, part = self._dues[parent], weight * self._accounts.strength
+        due, part = self._due(parent), weight * self._accounts.strength
         lately = self._shares.lately(account)
         if holds:
             lead = weight * due.devices * (1 - 0.5 ** (tuning.LEAD_S / tuning.HALF_LIFE_S))
@@ -155,16 +154,21 @@ class Pool:
         taken = sum([self._shares.taken.get((account, kind), 0.0) for kind in self._kinds])
         return self._held(account) + taken + more > part * due.devices + _ROUNDING
 
-    def _divide(self, parent: Account, devices: float) -> None:
+    def _due(self, parent: Account) -> _Due:
         """Those that want more share whatever their contented siblings do not hold."""
-        if not (weights := self._below.get(parent)):
-            return
+        if due := self._dues.get(parent):
+            return due
+        if parent is _ALL:
+            counts = self._accounts.cluster.devices
+            devices = sum([self._accounts.worth(k) * counts.get(k, 0) for k in self._kinds])
+        else:
+            above = self._above[parent]
+            devices = max(self._below[above][parent] * self._due(above).devices, self._held(parent))
+        weights = self._below[parent]
         spare = devices - self._held(parent) + sum(map(self._held, weights))
         total, used = sum(weights.values()), sum(map(self._shares.lately, weights))
         due = self._dues[parent] = _Due(max(spare, 0.0) / total, used / total)
-        for account, weight in weights.items():
-            if account in self._below:
-                self._divide(account, max(weight * due.devices, self._held(account)))
+        return due
 
     def _held(self, account: Account) -> float:
         holdings = self._shares.holdings
