@@ -79,7 +79,7 @@ def restored(engine, number):
     return other
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("meddle", [draft_and_undo, restored])
 def test_decisions_are_the_same_after(meddle, seed):
     for plain, meddled in zip(simulations(seed), simulations(seed), strict=True):

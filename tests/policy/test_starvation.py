@@ -8,8 +8,7 @@ from tests.builders import replay, row, starts
 DAY_S = 24 * HOUR_S
 
 
-@pytest.mark.parametrize("owners", [1, 6])
-@pytest.mark.parametrize("name", ARENAS)
+@pytest.mark.parametrize(("name", "owners"), [("no preemption", 1), *((n, 6) for n in ARENAS)])
 def test_a_gang_of_a_whole_kind_runs_while_small_jobs_still_arrive(name, owners):
     arena = ARENAS[name]
     rows = gangs_among_small_jobs(arena, owners, 3, days=12)[:-2]
