@@ -12,7 +12,7 @@ PEERS = {
     ("Gavel D", False): "85,872 (6.2)",
     ("Gavel E", False): "62,460 (4.2)",
     ("Gavel F", False): "37,793 (10.1)",
-    ("Gavel G", False): "",
+    ("Gavel G", False): "6,252,404 (183.4)",
     ("Gavel H", False): "70,880 (7.5)",
     ("Gavel I", False): "74,946 (20.4)",
     ("Pollux 1", False): "2,089",

@@ -1,5 +1,6 @@
 """The Gavel and Pollux set-ups, replayed in this process."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,33 +17,35 @@ class Workload(NamedTuple):
     cluster: str
     profiles: Path | None
     limit: int | None = None
+    first_job: int = 1
 
     def replay(self, policy: str, **options: Any) -> Summary:
         chosen = Options(
             profiles=[self.profiles] if self.profiles else [], limit=self.limit, **options
         )
         inputs, cluster = read_inputs(self.trace, chosen), read_cluster(self.cluster)
-        return summarise(Simulation(inputs.trace, cluster, policy, inputs.scenario(chosen)).run())
+        trace = replace(inputs.trace, rows=inputs.trace.rows[self.first_job - 1 :])
+        return summarise(Simulation(trace, cluster, policy, inputs.scenario(chosen)).run())
 
 
-def _gavel(name: str, each: int) -> Workload:
+def gavel(name: str, each: int, first_job: int = 1) -> Workload:
     cluster = f"v100=1x{each},p100=1x{each},k80=1x{each}"
     table = DATA / "gavel/simulation_throughputs.json.gz"
-    return Workload(DATA / "gavel/msr" / name, cluster, table, 300)
+    return Workload(DATA / "gavel/msr" / name, cluster, table, 300, first_job)
 
 
 GAVEL = {
-    "Gavel A": _gavel("ed69ec.trace", 12),
-    "Gavel B": _gavel("0e4a51.trace", 24),
-    "Gavel C": _gavel("b436b2.trace.gz", 32),
+    "Gavel A": gavel("ed69ec.trace", 12),
+    "Gavel B": gavel("0e4a51.trace", 24),
+    "Gavel C": gavel("b436b2.trace.gz", 32),
 }
 GAVEL_SMALL = {
-    "Gavel D": _gavel("103959.trace", 8),
-    "Gavel E": _gavel("11cb48.trace.gz", 16),
-    "Gavel F": _gavel("2869ce.trace", 16),
-    "Gavel G": _gavel("6214e9.trace.gz", 8),
-    "Gavel H": _gavel("11cb48.trace.gz", 8),
-    "Gavel I": _gavel("2869ce.trace", 8),
+    "Gavel D": gavel("103959.trace", 8),
+    "Gavel E": gavel("11cb48.trace.gz", 16),
+    "Gavel F": gavel("2869ce.trace", 16),
+    "Gavel G": gavel("6214e9.trace.gz", 8),
+    "Gavel H": gavel("11cb48.trace.gz", 8),
+    "Gavel I": gavel("2869ce.trace", 8),
 }
 """A few large gangs among many small jobs."""
 
