@@ -80,6 +80,7 @@ class Queue:
         self.work_s = 0
         """In device-seconds on each job's fastest kind."""
         self._scripts: dict[Hashable, list[tuple[int, Group]]] = {}
+        self._by_length: dict[None, list[tuple[float, int, Group]]] = {}
         self._groups: dict[Hashable, Group] = {}
         self._group_of: dict[JobState, Group] = {}
         self._reviews: list[tuple[float, int, int, Group, Claim]] = []
@@ -176,7 +177,7 @@ class Queue:
                 memory.claims.pop(group.key, None)
         groups = [group for group in due if group.jobs]
         if self._appraiser.objective.has_horizon and any(due.values()):
-            horizon_s = self._appraiser.objective.horizon_s(self._sizes_and_times(due))
+            horizon_s = self._appraiser.objective.horizon_s(self._sizes_and_times(groups))
             if not 0.9 < horizon_s / memory.horizon_s < 1.1:
                 memory.horizon_s, groups = max(horizon_s, 1.0), list(self._groups.values())
                 due = dict.fromkeys(groups, True)
@@ -189,15 +190,17 @@ class Queue:
                 group.claim = memory.claims[group.key]
             self._file(group)
 
-    def _sizes_and_times(self, due: dict[Group, bool]) -> Iterator[tuple[float, float]]:
+    def _sizes_and_times(self, unfiled: list[Group]) -> Iterator[tuple[float, float]]:
+        """The filed jobs that wait count as one, so that a long queue costs no more."""
         now_s = self._ledger.now_s
-        for group in self._groups.values():
-            state = group.jobs[0]
-            if group in due:
-                left_s = self._estimator.time_left(state, now_s).mean_s
-            else:
-                left_s = group.claim.left.mean_s - (now_s - group.claim.made_s) * bool(state.run)
-            yield len(group.jobs) * state.configs[0].size, max(left_s, 0.0)
+        for group in unfiled:
+            left = self._estimator.time_left(state := group.jobs[0], now_s)
+            yield len(group.jobs) * state.configs[0].size, left.mean_s
+        for *_, run in self.by_end.get(None, ()):
+            claim = self.claim(run.state)
+            yield run.state.configs[0].size, max(claim.left.mean_s - now_s + claim.made_s, 0.0)
+        if self._by_length and (longest_s := self._by_length[None][-1][0]):
+            yield self.work_s / longest_s, longest_s
 
     def _file(self, group: Group) -> None:
         state, claim = group.jobs[0], group.claim
@@ -225,6 +228,8 @@ class Queue:
             )
             if not (state.stays or claim.samples):
                 filed.append((self._scripts, _script(state), (order, group)))
+            if self._appraiser.objective.has_horizon:
+                filed.append((self._by_length, None, (claim.left.mean_s, order, group)))
             group.work_s = round(size_of(asked) * claim.left.mean_s)
             self.work_s += group.work_s * len(group.jobs)
         packs = job.pack_kinds and self._estimator.settings.packing
