@@ -115,6 +115,11 @@ def test_no_trick_takes_another_users_half(arena, trick):
     assert contest(ARENAS[arena], trick, "shunter", seed=0, tasks=20)["honest"].share > 0.44
 
 
+def test_many_new_jobs_do_not_outbid_measured_ones_on_optimism():
+    fates = contest(ARENAS["two kinds"], "splits in time", "shunter", seed=0, tasks=30)
+    assert fates["honest"].share > 0.48
+
+
 def test_two_users_of_a_team_that_is_over_its_share_still_split_what_it_gets():
     site = Floor("gpu=1x8", "shunter", teams=Teams((Team("a"), Team("b"))))
     flood = singles("flood", 20, team="a", time_limit_s=60)

@@ -42,8 +42,8 @@ OPENING_DOUBT = 2.0
 JOBS_MATCHED = 24
 SAMPLE_S = 120.0
 UNFAMILIAR_SPREAD = 0.5
-UNFAMILIAR_SPREAD_IF_MOVABLE = 1.0
-"""Its reports will tell its speeds, so it is sampled only for its length."""
+UNFAMILIAR_SPREAD_IF_MOVABLE = 0.3
+"""Its samples count as work done. Unsampled, optimism would let a new job outbid known ones."""
 
 # Rounds.
 LEAST_GAIN = 0.05
