@@ -155,10 +155,19 @@ def test_a_job_that_failed_counts_in_its_scripts_forecast(lab, restarts):
     assert forecast_s(lab, (lab.start() if restarts else lab).submit()) == expected
 
 
-@pytest.mark.parametrize("launch", ["python", "python -m", "torchrun --standalone", "bash"])
-def test_two_scripts_under_one_interpreter_are_forecast_apart(lab, launch):
-    suffix = {"python -m": "", "bash": ".sh"}.get(launch, ".py")
-    train, test = ([*launch.split(), name + suffix, "--seed"] for name in ("train", "test"))
+@pytest.mark.parametrize(
+    "command",
+    [
+        "python {}.py",
+        "python -m {}",
+        "torchrun --standalone {}.py",
+        "python -m torch.distributed.run {}.py",
+        "./{}.py -m resnet",
+        "bash {}.sh config.py",
+    ],
+)
+def test_two_scripts_under_one_interpreter_are_forecast_apart(lab, command):
+    train, test = ([*command.format(name).split(), "--seed"] for name in ("train", "test"))
     lab.end(lab.start().submit(command=[*train, "1"]), ran_s=5000.0)
     lab.end(lab.submit(command=[*test, "1"]), ran_s=50.0)
     assert forecast_s(lab, lab.start().submit(command=[*train, "2"])) == pytest.approx(5000)

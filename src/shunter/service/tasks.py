@@ -57,8 +57,9 @@ class Spec:
     def script(self) -> str:
         """Tells like jobs from others, which the name of an interpreter or launcher does not."""
         words = self.body.command
-        run = (w for before, w in pairwise(words) if before == "-m" or w.endswith((".py", ".sh")))
-        return self.body.name or next(run, self.name)[:200]
+        files = [word for word in words if word.endswith((".py", ".sh"))]
+        modules = [word for flag, word in pairwise(words) if flag == "-m"]
+        return self.body.name or [*files, *modules, self.name][0][:200]
 
     @cached_property
     def request(self) -> str:
