@@ -183,3 +183,24 @@ def test_users_who_are_level_do_not_preempt_each_other_in_turn(jobs):
         for n, (user, submit_s, days) in enumerate(jobs)
     ]
     assert replay(rows, "a100=1x4,v100=1x4", "shunter", restart=30).preemptions < 30
+
+
+def test_a_round_does_not_swap_a_users_own_jobs_for_the_sake_of_shares():
+    rows = [
+        row("rival", 0, 7 * DAY_S, 4, user="bob", kinds=("v100",), preemptible=True),
+        row("short", 3600, DAY_S, 4, user="cy", preemptible=True),
+        row("long", 7200, 7 * DAY_S, 4, user="cy", kinds=("a100",), preemptible=True),
+    ]
+    done = replay(rows, "a100=1x4,v100=1x4", "shunter", restart=30)
+    assert done.preemptions < 30
+    assert done.jobs[1].end_s < 3 * DAY_S
+
+
+def test_a_pass_does_not_undo_what_a_round_did_for_a_share():
+    jobs = [("ann", 3 * DAY_S, 1), ("bob", 2 * DAY_S, 4), ("ann", 10 * DAY_S, 4)]
+    rows = [
+        row(n, 3600 * n, {"a100": run_s, "v100": 1.5 * run_s}, gpus, user=user, preemptible=True)
+        for n, (user, run_s, gpus) in enumerate(jobs)
+    ]
+    done = replay(rows, "a100=1x4,v100=1x4", "shunter", restart=30, measurement_error=0.05)
+    assert done.preemptions < 30

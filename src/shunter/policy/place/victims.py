@@ -28,7 +28,7 @@ def victims(cycle: Cycle, turn: Turn, config: Config, option: Option, by_s: floa
         if turn.claim.margin * cost > tuning.OVER_SHARE * option.cost and not turn.is_overdue:
             break
         cycle.runs_weighed += 1
-        if run.sample or not run.launched or run.start_s > by_s:
+        if run.sample or not run.launched or run.start_s > by_s or _is_upheld(cycle, turn, run):
             continue
         held = queue.claim(run.state).options[run.config]
         margin = 1 + lost_work_s(run, now_s) / (held.stay_s + tuning.START_UP_S)
@@ -40,3 +40,13 @@ def victims(cycle: Cycle, turn: Turn, config: Config, option: Option, by_s: floa
         if turn.outranks(option, job.priority, held, margin):
             ranked.append((job.priority, cost * margin, cost, newness, run))
     return [run for *_, run in sorted(ranked) if run.state.run is run]
+
+
+def _is_upheld(cycle: Cycle, turn: Turn, run: Run) -> bool:
+    """Whether a round has let the run keep devices since this job lost its own.
+
+    Only another round may reverse that. A pass counts fewer rivals, and the two would take turns.
+    """
+    state, round_s = turn.state, cycle.cache.memory.last_round.at_s
+    bids = cycle.queue.choosers and state.job.preemptible and not turn.is_overdue
+    return bool(bids and state.stays and state.waiting_since_s <= run.start_s <= round_s)

@@ -1,5 +1,6 @@
 """A round: jobs that can resume bid for kinds, sizes and partners, one priority at a time."""
 
+from collections import Counter
 from math import inf
 
 from shunter.estimate.estimator import Estimator
@@ -8,7 +9,7 @@ from shunter.model.reasons import BehindReservation, Outbid, WaitingForMinRun
 from shunter.policy import tuning
 from shunter.policy.cycle import Cycle
 from shunter.policy.memory import LastRound
-from shunter.policy.order.backlog import owner_of
+from shunter.policy.order.backlog import Owner, owner_of
 from shunter.policy.order.queue import kinds_of
 from shunter.policy.place.backfilling import Backfilling
 from shunter.policy.rounds import roster
@@ -72,11 +73,17 @@ def _bidders(cycle: Cycle, states: list[JobState], estimator: Estimator) -> list
             shares.add(owner_of(run.state), run.config, 1 if starts else -1)
         for run in [state.run for state in states if state.run]:
             shares.add(owner_of(run.state), run.config, -1)
+        over = Counter[tuple[Owner, str]]()
         for state in sorted(states, key=lambda state: (not state.run, -claims[state].cost)):
             # At the dearest kind that it could win.
             config = max((*state.configs, *claims[state].options), key=accounts.value)
             (owner, kinds), value = wants[state], accounts.value(config)
-            if levels := sum((pool := shares.of(kinds)).excess(owner, value, bool(state.run))):
+            levels = sum((pool := shares.of(kinds)).excess(owner, value, bool(state.run)))
+            # Or else it would displace its owner's own job, at no gain to any rival.
+            levels = max(levels, *(over[owner, kind] for kind in kinds))
+            if state.run and levels > over[owner, state.run.config.kind]:
+                over[owner, state.run.config.kind] = levels
+            if levels:
                 margin = tuning.PREEMPTION_MARGIN * tuning.OVER_SHARE**levels
                 handicaps[state] = margin * pool.unearned(owner, value, claims[state].urgency)
             shares.add(owner, config, 1)
