@@ -3,10 +3,11 @@
 import pytest
 
 from benchmarks.objectives import MEASURES, outcome
+from shunter.model.cluster import Cluster, Node
 from shunter.model.events import RunCheckpointed
 from shunter.model.settings import Objective
 from shunter.sim.scenario import Estimates
-from tests.builders import job, replay, row, stays
+from tests.builders import job, replay, row, simulation, stays
 from tests.policy.floor import Floor
 from tests.policy.test_similarity import packed_replay
 
@@ -73,3 +74,22 @@ def test_a_slow_pair_is_split_only_after_the_minimum_run_time(rounds, min_run_s)
     long_stays = [stay for stay in result.stays if stay.end_s - stay.start_s > 3000]
     first = min(long_stays, key=lambda stay: stay.end_s)
     assert first.end_s - first.start_s == pytest.approx(min_run_s)
+
+
+def test_jobs_without_gpus_add_nothing_to_the_least_makespan():
+    def longest_s(cpu_jobs):
+        rows = [row(f"cpu {n}", 0, 3000, 0, cpu_milli=4000, user="u") for n in range(cpu_jobs)]
+        rows += [row(n, 100 * n, 3000, user="v", name=str(n)) for n in range(20)]
+        cluster = Cluster((Node("n", ("gpu",) * 2, cpu_milli=8000),))
+        run = simulation(rows, cluster, "shunter", settings={"objective": Objective.MAKESPAN})
+        seen, step = [], run.engine.step
+
+        def noting_step(now_s, events):
+            seen.append(run.engine._policy.cache.memory.horizon_s if 0 < now_s < 2900 else 0)
+            return step(now_s, events)
+
+        run.engine.step = noting_step
+        run.run()
+        return max(seen)
+
+    assert longest_s(200) == pytest.approx(longest_s(0), rel=0.1)

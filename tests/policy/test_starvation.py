@@ -2,8 +2,10 @@ import pytest
 
 from benchmarks.contests import ARENAS, HOUR_S, gangs_among_small_jobs, worst_gang
 from shunter.model.cluster import Cluster, Node
+from shunter.model.events import Outcome
 from shunter.sim.scenario import Estimates
-from tests.builders import replay, row, starts
+from tests.builders import job, replay, row, starts
+from tests.policy.floor import Floor
 
 DAY_S = 24 * HOUR_S
 
@@ -99,3 +101,23 @@ def test_a_gang_that_waits_on_an_endless_job_leaves_another_its_reservation(
     rows.append(row("other", submit_s + 1, 2 * HOUR_S, 4, user="cy", kinds=(kind,)))
     rows.sort(key=lambda each: each.submit_s)
     assert starts(replay(rows, cluster, "shunter"))["other"] < submit_s + 2 * DAY_S
+
+
+def test_many_overdue_gangs_on_one_kind_leave_another_kind_its_reservation():
+    on_a = [SERVER, *(GANG._replace(id=f"gang {n}", user=f"user {n}") for n in range(4))]
+    rows = [each._replace(kinds=("a",)) for each in on_a]
+    rows += [row(at_s, at_s, 3700, kinds=("b",)) for at_s in range(500_000, 800_000, 1000)]
+    rows.append(row("other", 540_001, 2 * HOUR_S, 4, user="cy", kinds=("b",)))
+    rows.sort(key=lambda each: each.submit_s)
+    assert starts(replay(rows, "a=1x4,b=1x4", "shunter"))["other"] < 540_000 + 2 * DAY_S
+
+
+@pytest.mark.parametrize("outcome", [Outcome.FAILED, Outcome.COMPLETED])
+def test_a_script_that_has_only_crashed_is_taken_to_use_its_whole_limit(outcome):
+    site, script = Floor("gpu=1x4", "shunter"), {"user": "ann", "name": "t", "time_limit_s": DAY_S}
+    site.submit(0, job("first", **script))
+    site.end(5, "first", outcome)
+    site.submit(100, job("in the way", 3, time_limit_s=20 * HOUR_S))
+    site.submit(101, job("gang", 4, user="bob", time_limit_s=HOUR_S))
+    site.submit(102, job("second", **script))
+    assert ("second" in site.running) == (outcome is Outcome.COMPLETED)

@@ -57,8 +57,8 @@ class Handover:
 
     def restore(self, snapshot: Snapshot) -> list[JobRefused]:
         self.ledger.next_run_id = snapshot.next_run_id
-        for job, served_s in snapshot.ended:
-            self.policy.estimator.ended(job, served_s)
+        for each in snapshot.ended:
+            self.policy.estimator.ended(*each)
         if snapshot.past_use or snapshot.memory is None:
             self.policy.recall(self._held(snapshot))
         self.ledger.now_s = snapshot.now_s

@@ -164,7 +164,7 @@ class Lifecycle:
             self._remove(state)
         else:
             if state.served_s:
-                self._estimator.ended(job, state.served_s, state.served_on)
+                self._estimator.ended(job, state.served_s, False, state.served_on)
             self.records.append(JobFailed(job.id, event.error))
             self._departed[job.id] = state
             self._remove(state)

@@ -61,5 +61,5 @@ class Snapshot(NamedTuple):
     """The policy's."""
     past_use: tuple[PastUse, ...] = ()
     """This and the next come from whoever keeps the history. It overrules the policy's memory."""
-    ended: tuple[tuple[Job, float], ...] = ()
-    """Recent jobs with their durations, the oldest first."""
+    ended: tuple[tuple[Job, float, bool], ...] = ()
+    """Recent jobs with their durations and whether they finished, the oldest first."""

@@ -235,18 +235,20 @@ class Estimator:
         return bool(job.elastic) or abs(kept - 1) > _NEWS
 
     def finished(self, job: Job, served_s: float, served_on: Mapping[str, float] = {}) -> None:
-        self.ended(job, served_s, served_on)
+        self.ended(job, served_s, True, served_on)
         is_plain = job.id not in self._evidence and not job.elastic
         if self.history.by_script and len(served_on) == 1 and is_plain:
             [kind] = served_on
             if last := self.history.ratio_to_last_run(job, kind, served_s):
                 self.kinds.compare_runs(kind, *last)
 
-    def ended(self, job: Job, served_s: float, served_on: Mapping[str, float] = {}) -> None:
+    def ended(
+        self, job: Job, served_s: float, has_finished: bool, served_on: Mapping[str, float] = {}
+    ) -> None:
         """A crash or a timeout also says how long such jobs hold their devices."""
         if self.history.by_script and served_on:
             served_s = self._on_fastest_s(job, served_s, served_on)
-        self.history.record(job, served_s)
+        self.history.record(job, served_s, has_finished)
 
     def forget(self, job: Job) -> None:
         self._evidence.pop(job.id, None)

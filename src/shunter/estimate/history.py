@@ -22,12 +22,14 @@ _SHORTEST_TO_COMPARE_S = 300.0
 
 
 class _Group:
-    __slots__ = ("durations", "last_on", "recent_s")
+    __slots__ = ("durations", "has_finished", "last_on", "recent_s")
 
     def __init__(self, kept: int) -> None:
         self.recent_s: deque[float] = deque(maxlen=kept)
         self.durations: dict[float | None, Durations] = {}
         """By time limit, made when first asked for."""
+        self.has_finished = False
+        """Crashes alone do not show how long such a job runs once it is mended."""
         self.last_on: tuple[str, float] | None = None
 
 
@@ -39,7 +41,7 @@ class History:
         """Whether names tell jobs apart, and enough runs are kept to give distributions."""
         self._groups: OrderedDict[Hashable, _Group] = OrderedDict()
 
-    def record(self, job: Job, duration_s: float) -> None:
+    def record(self, job: Job, duration_s: float, has_finished: bool = True) -> None:
         groups = self._groups
         for key, _ in self._keys(job):
             if group := groups.get(key):
@@ -49,6 +51,7 @@ class History:
                 kept = _RUNS_OF_EVERYONE if key is None else _RUNS_KEPT if self.by_script else 2
                 group = groups[key] = _Group(kept)
             group.recent_s.append(duration_s)
+            group.has_finished |= has_finished
         while len(groups) > _GROUPS_KEPT:
             groups.popitem(last=False)
 
@@ -81,7 +84,7 @@ class History:
         if not group:
             return Durations((), limit_s, is_familiar=False)
         if not (durations := group.durations.get(limit_s)):
-            durations = Durations(group.recent_s, limit_s, spread == _LIKE)
+            durations = Durations(group.recent_s, limit_s, spread == _LIKE and group.has_finished)
             group.durations[limit_s] = durations
         return durations
 

@@ -85,6 +85,7 @@ SEARCH_GAP_A_LINE_S = 10.0
 """Between passes in which every line looks for victims. A new claim looks at once."""
 MOST_REVIEWED = 512
 MOST_RESERVATIONS = 4
+"""For each kind."""
 MOST_TRIED = 128
 """Jobs that fail to start, like Slurm's bf_max_job_test."""
 MOST_RUNS_WEIGHED = 1024

@@ -109,9 +109,9 @@ def past_use(reads: Reads, now_s: float) -> Iterator[PastUse]:
             yield PastUse(user, team, kind, devices, end_s - device_s / devices, end_s)
 
 
-def ended_jobs(setup: Setup, reads: Reads) -> Iterator[tuple[Job, float]]:
+def ended_jobs(setup: Setup, reads: Reads) -> Iterator[tuple[Job, float, bool]]:
     """Those that ran until they finished or failed."""
     for task in reads.latest(_JOBS_RECALLED):
         has_run = task.fate is Fate.FINISHED or (task.fate is Fate.FAILED and task.served_s)
         if has_run and (job := setup.bind(task.spec).job).configs:
-            yield job, task.served_s
+            yield job, task.served_s, task.fate is Fate.FINISHED

@@ -43,8 +43,8 @@ def recall(
     register.enter(tasks.values(), reads.finished_well)
     register.outbox.cancelled += [task.id for task in tasks.values() if task.fate is Fate.CANCELLED]
     runs.hear(visitors.site.recover(starts, stopping), visitors.site.exit_of)
-    for job, served_s in ended_jobs(setup, reads):
-        estimator.ended(job, served_s)
+    for each in ended_jobs(setup, reads):
+        estimator.ended(*each)
     register.log("recovered", jobs=len(tasks), runs=len(starts))
 
 

@@ -139,10 +139,8 @@ class Appraiser:
         return {w: s for w, s in slowdowns.items() if s <= most or not knows(state, w.config.kind)}
 
     def _samples(self, state: JobState) -> dict[Config, float]:
-        job, estimator = state.job, self._estimator
-        # A kind that only looks dear would never be tried in a round.
-        tries_all = self.moves(state) and self.objective.affords_every_kind
-        most = tuning.UNFAMILIAR_SPREAD_IF_MOVABLE if tries_all else tuning.UNFAMILIAR_SPREAD
+        job, estimator, moves = state.job, self._estimator, self.moves(state)
+        most = tuning.UNFAMILIAR_SPREAD_IF_MOVABLE if moves else tuning.UNFAMILIAR_SPREAD
         return {
             config: fraction
             for config in state.configs

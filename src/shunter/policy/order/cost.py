@@ -29,7 +29,6 @@ class Completion:
     """Aims at mean completion time: Smith's rule, with the urgency as a job's weight."""
 
     has_horizon = False
-    affords_every_kind = True
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
@@ -64,8 +63,6 @@ class Makespan(Completion):
 
 class Cost(Completion):
     """As completion time, among the options that cost little more than a job's cheapest."""
-
-    affords_every_kind = False
 
     def affordable(self, totals: dict[Way, Estimate]) -> dict[Way, Estimate]:
         costs = {way: self._price(way.config) * total.value for way, total in totals.items()}

@@ -17,7 +17,6 @@ from shunter.policy.base import Options
 from shunter.policy.memory import Memory
 from shunter.policy.order.backlog import Owner, owner_of
 from shunter.policy.order.claims import Appraiser, Claim
-from shunter.policy.order.cost import size_of
 from shunter.policy.rounds.bidders import is_movable
 from shunter.state.entries import JobState, Run
 from shunter.state.ledger import Ledger
@@ -230,7 +229,7 @@ class Queue:
                 filed.append((self._scripts, _script(state), (order, group)))
             if self._appraiser.objective.has_horizon:
                 filed.append((self._by_length, None, (claim.left.mean_s, order, group)))
-            group.work_s = round(size_of(asked) * claim.left.mean_s)
+            group.work_s = round(asked.size * claim.left.mean_s)
             self.work_s += group.work_s * len(group.jobs)
         packs = job.pack_kinds and self._estimator.settings.packing
         if self._appraiser.moves(state):

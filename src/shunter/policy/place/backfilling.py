@@ -1,13 +1,14 @@
 """The default policy's reservations, and the one test of which jobs may run on their nodes."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator
-from itertools import islice
 from math import inf
 
 from shunter.model.job import Config
 from shunter.policy import tuning
 from shunter.policy.cycle import Cycle
 from shunter.policy.order.claims import Option
+from shunter.policy.order.queue import kinds_of
 from shunter.policy.order.turns import Turn, order
 from shunter.policy.place.reservation import Reservation, Reservations
 from shunter.policy.place.victims import victims
@@ -36,7 +37,7 @@ class Backfilling:
         is_outdated = not self._held or any(held.state.run for held, _ in self._held)
         if is_outdated and self._looked_at != mark:
             self._held, self._looked_at = [], mark
-            for turn in islice(self._blocked(), tuning.MOST_RESERVATIONS):
+            for turn in self._blocked():
                 self._held.append((turn, self._reservation(turn)))
         return [reservation for _, reservation in self._held]
 
@@ -54,17 +55,22 @@ class Backfilling:
         if not (shapes := {each for each in full if is_wide(each.options)}):
             return
         lines = [line for line in cycle.queue.lines if line.shape in shapes]
+        reserved, settled = Counter[str](), set[str]()
         for turn in order(cycle, lines, lambda line: line.shape in shapes):
             state, offers = turn.state, turn.claim.options
+            if settled.issuperset(kinds := kinds_of(offers)):
+                continue
             fits = state.run or any(map(capacity.find, offers))
             if fits or not is_wide(offers) or draft.over_quota(state, offers):
                 continue
             if all(self.barring(turn, option).want(config) for config, option in offers.items()):
                 continue
             yield turn
-            kinds = set() if turn.is_overdue else {config.kind for config in offers}
+            reserved.update(kinds)
+            settled.update(kind for kind in kinds if reserved[kind] >= tuning.MOST_RESERVATIONS)
+            done = settled if turn.is_overdue else settled.union(kinds)
             shapes.difference_update(
-                [e for e in shapes if kinds.issuperset(e.kinds) or e.options == tuple(offers)]
+                [e for e in shapes if done.issuperset(e.kinds) or e.options == tuple(offers)]
             )
             if not shapes:
                 return
