@@ -11,7 +11,7 @@ CASES = {("fifo", False): "38", ("shunter", False): "29", ("shunter", True): "32
 
 
 def measure(policy: str, packing: bool) -> Timed:
-    trace, cluster, profiles, limit = GAVEL["Gavel A"]
+    trace, cluster, profiles, limit, _ = GAVEL["Gavel A"]
     flag = "--packing" if packing else "--no-packing"
     return simulate(trace, cluster, policy, "--profiles", profiles, "--limit", limit, flag)
 
