@@ -69,3 +69,11 @@ def test_plain_durations_correct_the_datasheets(speed):
     run.run()
     learned = kinds.speed("a100") / kinds.speed("t4")
     assert abs(learned - speed) < abs(rated - speed) / 2
+
+
+def test_a_crash_does_not_make_the_next_job_seem_to_take_seconds():
+    estimator, mended = estimator_after(), job("next", user="ada", name="a", time_limit_s=HOUR_S)
+    estimator.ended(job("past", user="ada", name="a"), 0.1, has_finished=False)
+    assert estimator.history.forecast(mended).value == HOUR_S
+    estimator.finished(job("past", user="ada", name="a"), 600)
+    assert estimator.history.forecast(mended).value == pytest.approx(600)

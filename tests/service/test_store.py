@@ -150,8 +150,8 @@ def test_learned_durations_and_usage_outlive_the_service(lab):
 @pytest.mark.parametrize("restarts", [False, True])
 def test_a_job_that_failed_counts_in_its_scripts_forecast(lab, restarts):
     lab.end(lab.start().submit(), Outcome.FAILED, code=1, ran_s=500.0)
-    # The engine times a run by its own clock, and the store by the run's.
-    expected = pytest.approx(500 if restarts else 0, abs=20)
+    # The store times a run by the run's clock. By the engine's, this one crashed at once.
+    expected = pytest.approx(500 if restarts else 3600, abs=20)
     assert forecast_s(lab, (lab.start() if restarts else lab).submit()) == expected
 
 

@@ -22,12 +22,14 @@ _SHORTEST_TO_COMPARE_S = 300.0
 
 
 class _Group:
-    __slots__ = ("durations", "has_finished", "last_on", "recent_s")
+    __slots__ = ("durations", "has_finished", "last_on", "recent_s", "typical_s")
 
     def __init__(self, kept: int) -> None:
         self.recent_s: deque[float] = deque(maxlen=kept)
         self.durations: dict[float | None, Durations] = {}
         """By time limit, made when first asked for."""
+        self.typical_s: deque[float] = deque(maxlen=kept)
+        """The same without early crashes."""
         self.has_finished = False
         """Crashes alone do not show how long such a job runs once it is mended."""
         self.last_on: tuple[str, float] | None = None
@@ -52,6 +54,8 @@ class History:
                 group = groups[key] = _Group(kept)
             group.recent_s.append(duration_s)
             group.has_finished |= has_finished
+            if has_finished or duration_s >= _SHORTEST_TO_COMPARE_S:
+                group.typical_s.append(duration_s)
         while len(groups) > _GROUPS_KEPT:
             groups.popitem(last=False)
 
@@ -64,19 +68,19 @@ class History:
         return (last[0], took_s / last[1]) if last and last[0] != kind else None
 
     def forecast(self, job: Job) -> Estimate:
-        """One typical duration: the mean of the last two like jobs.
+        """One typical duration: the mean of the last two like jobs, early crashes apart.
 
         By script it is that of the last five, by their cube roots, as run times have a heavy tail.
         """
-        limit_s, (group, spread) = job.time_limit_s, self._nearest(job)
+        limit_s, (group, spread) = job.time_limit_s, self._nearest(job, is_typical=True)
         if not group:
             return _UNKNOWN._replace(value=limit_s) if limit_s else _UNKNOWN
         if self.by_script:
-            last_s = islice(reversed(group.recent_s), None if spread == _EVERYONE else 5)
+            last_s = islice(reversed(group.typical_s), None if spread == _EVERYONE else 5)
             roots = [each ** (1 / 3) for each in last_s]
             mean_s = (sum(roots) / len(roots)) ** 3
         else:
-            mean_s = sum(group.recent_s) / len(group.recent_s)
+            mean_s = sum(group.typical_s) / len(group.typical_s)
         return Estimate(min(mean_s, limit_s or mean_s), spread, Origin.HISTORY)
 
     def durations(self, job: Job) -> Durations:
@@ -84,14 +88,15 @@ class History:
         if not group:
             return Durations((), limit_s, is_familiar=False)
         if not (durations := group.durations.get(limit_s)):
-            durations = Durations(group.recent_s, limit_s, spread == _LIKE and group.has_finished)
-            group.durations[limit_s] = durations
+            is_familiar = spread == _LIKE and group.has_finished
+            durations = group.durations[limit_s] = Durations(group.recent_s, limit_s, is_familiar)
         return durations
 
-    def _nearest(self, job: Job) -> tuple[_Group | None, float]:
+    def _nearest(self, job: Job, is_typical: bool = False) -> tuple[_Group | None, float]:
         for key, spread in self._keys(job):
             # A stranger's own limit says more than other people's jobs do.
-            if (group := self._groups.get(key)) and not (key is None and job.time_limit_s):
+            group = None if key is None and job.time_limit_s else self._groups.get(key)
+            if group and (group.typical_s or not is_typical):
                 return group, spread
         return None, _EVERYONE
 
