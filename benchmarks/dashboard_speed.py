@@ -18,7 +18,7 @@ from playwright.sync_api import Page, sync_playwright
 from benchmarks.harness import table
 from shunter.api.app import create_app
 from shunter.api.server import serve_http
-from shunter.formats.service_config import Address, ServiceConfig
+from shunter.formats.service_options import Address, ServiceConfig
 from shunter.remote import Client
 from shunter.service.access import Caller
 from shunter.service.submission import Submission
@@ -66,7 +66,7 @@ def serve(folder: Path, port: int, ready: Event) -> None:
     for receipt in receipts:
         receipt.result()
     lab.settle()
-    config = ServiceConfig().model_copy(update={"listen": Address("127.0.0.1", port)})
+    config = ServiceConfig(listen=Address("127.0.0.1", port))
     serve_http(create_app(lab.service, config, lab.state), lab.state, config, on_ready=ready.set)
     lab.stop()
 

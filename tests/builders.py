@@ -28,7 +28,7 @@ def row(id, submit=0.0, duration=100.0, devices=1, **fields):
 
 def simulation(rows, cluster, policy, *, restart=0.0, alpha=0.1, settings=None, **scenario):
     cluster = read_cluster(cluster) if isinstance(cluster, str) else cluster
-    settings = Settings(restart_cost_s=restart, alpha=alpha, **(settings or {}))
+    settings = Settings(restart_cost=restart, alpha=alpha, **(settings or {}))
     scenario = Scenario(settings=settings, **{"measurement_error": 0.0} | scenario)
     return Simulation(Trace("test", "native", list(rows), []), cluster, policy, scenario)
 

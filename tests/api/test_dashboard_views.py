@@ -12,7 +12,7 @@ from shunter.api.app import create_app
 from shunter.api.dashboard.log_tail import TAIL_BYTES
 from shunter.api.dashboard.shares import shares_of
 from shunter.api.tokens import PASS_LIFETIME_S, Tokens
-from shunter.formats.service_config import ServiceConfig, parse_address
+from shunter.formats.service_options import ServiceConfig, parse_address
 from shunter.model.events import Outcome
 from shunter.model.fabric import Routing
 from shunter.model.teams import Team, Teams
@@ -157,5 +157,5 @@ def test_a_due_is_the_weights_part_among_siblings_with_jobs():
     ("listen", "host"), [("80", "127.0.0.1"), ("0.0.0.0:80", "127.0.0.1"), ("[::]:80", "[::1]")]
 )
 def test_the_announced_address_can_be_opened(listen, host):
-    config = ServiceConfig().model_copy(update={"listen": parse_address(listen)})
+    config = ServiceConfig(listen=parse_address(listen))
     assert config.url == f"http://{host}:80/"

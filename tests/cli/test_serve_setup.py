@@ -4,7 +4,7 @@ import pytest
 
 from shunter.cli import serve_kubernetes, serve_slurm
 from shunter.cli.serve_setup import setup_of
-from shunter.formats.service_config import ServiceConfig
+from shunter.formats.service_options import ServiceConfig
 from shunter.model.errors import InputError
 from shunter.model.fabric import Routing
 
@@ -32,7 +32,7 @@ def no_sites(monkeypatch):
 )
 def test_a_setting_that_the_back_end_cannot_follow_is_refused(tmp_path, settings, message):
     with pytest.raises(InputError, match=message):
-        setup_of(ServiceConfig().model_copy(update=settings), tmp_path)
+        setup_of(ServiceConfig(**settings), tmp_path)
 
 
 def test_a_sites_runs_are_never_abandoned(tmp_path):

@@ -44,7 +44,7 @@ def test_live_an_invalid_plan_is_undone_and_fifo_takes_the_pass():
 
 
 def test_a_successor_waits_for_the_victims_exit_and_a_clean_exit_is_not_success():
-    core = engine("gpu=1x1", "backfill", min_run_s=0)
+    core = engine("gpu=1x1", "backfill", min_run=0)
     [victim] = submit(core, 0, job("low", preemptible=True)).commands
     assert submit(core, 1, job("urgent", priority=1)).commands == [Stop(victim.run_id)]
     assert core.reason("urgent") == WaitingForExit("low")

@@ -64,7 +64,7 @@ def test_recalled_use_counts_against_its_owner(policy, heavy, light):
 @pytest.mark.parametrize("policy", [name for name in POLICIES if not POLICIES[name].needs_oracle])
 def test_no_mix_of_events_and_restores_breaks_a_rule_or_strands_a_job(policy, seed):
     """The engine is not live, so a plan that its checker rejects raises."""
-    chance, core = random.Random(seed), engine("gpu=3x4", policy, min_run_s=0)
+    chance, core = random.Random(seed), engine("gpu=3x4", policy, min_run=0)
     jobs, runs, stopped, drained, outside = {}, {}, set(), set(), {}
 
     def step(now_s, news):
@@ -104,7 +104,7 @@ def test_no_mix_of_events_and_restores_breaks_a_rule_or_strands_a_job(policy, se
             news = [events.HeldOutside(node, outside[node])]
         else:
             snapshot, news = pickle.loads(pickle.dumps(core.snapshot())), []
-            core = engine("gpu=3x4", policy, min_run_s=0)
+            core = engine("gpu=3x4", policy, min_run=0)
             assert core.restore(snapshot) == []
             assert core.snapshot() == snapshot._replace(runs=core.snapshot().runs)
             assert set(core.snapshot().runs) == set(snapshot.runs)

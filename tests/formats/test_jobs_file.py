@@ -111,7 +111,7 @@ def test_a_fixed_gangs_batch_is_global_too(read):
 )
 def test_restarts_cost_something_where_jobs_can_be_restarted(read, top, preemptible, cost_s):
     file = read(f"{top}\njobs: [{{name: a, command: x, preemptible: {preemptible}}}]")
-    assert file.restart_cost_s == cost_s
+    assert file.restart_cost == cost_s
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from shunter.formats.service_config import parse_address, read_service_config
+from shunter.formats.service_config import read_service_config
+from shunter.formats.service_options import parse_address
 from shunter.model.errors import InputError
 
 

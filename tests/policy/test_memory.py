@@ -31,7 +31,7 @@ def crowded_world(seed):
 
 def simulations(seed):
     rows, cluster = random_world(seed)
-    yield simulation(rows, cluster, "shunter", restart=30, faults=EVERY_FAULT)
+    yield simulation(rows, cluster, "shunter", restart=30, **EVERY_FAULT)
     rows = [each._replace(team=each.user) for each in rows]
     yield simulation(rows, cluster, "shunter", settings={"teams": TEAMS})
     yield simulation(*crowded_world(seed), "shunter", restart=30, kind_speeds={"fast": 3.0})

@@ -68,12 +68,12 @@ def test_a_small_job_finds_the_largest_of_more_runs_than_one_review_ranks():
 
 
 @pytest.mark.parametrize("rounds", [True, False])
-@pytest.mark.parametrize("min_run_s", [5000, 20_000])
-def test_a_slow_pair_is_split_only_after_the_minimum_run_time(rounds, min_run_s):
-    result = packed_replay("shunter", 0.2, settings={"rounds": rounds, "min_run_s": min_run_s})
+@pytest.mark.parametrize("min_run", [5000, 20_000])
+def test_a_slow_pair_is_split_only_after_the_minimum_run_time(rounds, min_run):
+    result = packed_replay("shunter", 0.2, settings={"rounds": rounds, "min_run": min_run})
     long_stays = [stay for stay in result.stays if stay.end_s - stay.start_s > 3000]
     first = min(long_stays, key=lambda stay: stay.end_s)
-    assert first.end_s - first.start_s == pytest.approx(min_run_s)
+    assert first.end_s - first.start_s == pytest.approx(min_run)
 
 
 def test_jobs_without_gpus_add_nothing_to_the_least_makespan():

@@ -18,13 +18,13 @@ def resumable(id, submit, duration, devices=1):
 
 def test_a_run_keeps_its_devices_for_the_minimum_run_time_and_not_a_moment_longer():
     rows = [resumable("long", 0, 5000), resumable("longest", 0, 1e6), resumable("short", 10, 50)]
-    result = replay(rows, "a=1x2", "similarity", settings={"min_run_s": 700}, **ORACLE)
+    result = replay(rows, "a=1x2", "similarity", settings={"min_run": 700}, **ORACLE)
     assert starts(result)["short"] == 700
 
 
 def test_a_protected_run_still_moves_for_its_own_good():
     rows = [row("holder", 0, {"a": 100}), row("mover", 1, {"a": 3000, "b": 9000}, preemptible=True)]
-    result = replay(rows, "a=1x1,b=1x1", "similarity", settings={"min_run_s": 5000}, **ORACLE)
+    result = replay(rows, "a=1x1,b=1x1", "similarity", settings={"min_run": 5000}, **ORACLE)
     assert stays(result, "mover")[0] == (1, 100, "b")
 
 

@@ -89,7 +89,7 @@ def test_stale_cache_indexes_agree_with_ones_rebuilt_from_scratch(seed):
     rows, cluster = random_world(seed)
     rows = [each._replace(team=each.user) for each in rows]
     teams = Teams((Team("a", guarantee={"fast": 1}), Team("b", limit={"slow": 2})))
-    run = simulation(rows, cluster, "shunter", settings={"teams": teams}, faults=EVERY_FAULT)
+    run = simulation(rows, cluster, "shunter", settings={"teams": teams}, **EVERY_FAULT)
     kept, step = run.engine.ledger, run.engine.step
 
     def answers(ledger):
@@ -117,11 +117,11 @@ def test_stale_cache_indexes_agree_with_ones_rebuilt_from_scratch(seed):
     assert run.run().stays
 
 
-@pytest.mark.parametrize(("min_run_s", "finishes_meanwhile"), [(None, True), (0, False)])
-def test_thrashing(min_run_s, finishes_meanwhile):
+@pytest.mark.parametrize(("min_run", "finishes_meanwhile"), [(None, True), (0, False)])
+def test_thrashing(min_run, finishes_meanwhile):
     rows = [row("slow", 0, HOUR_S, preemptible=True)]
     rows += [row(n, 240 * n, 10, priority=1) for n in range(1, 100)]
-    result = replay(rows, "gpu=1x1", "shunter", restart=300, settings={"min_run_s": min_run_s})
+    result = replay(rows, "gpu=1x1", "shunter", restart=300, settings={"min_run": min_run})
     assert (ends(result)["slow"] < 240 * 99) == finishes_meanwhile
 
 
@@ -160,7 +160,7 @@ def test_a_short_job_that_cannot_resume_still_wins_a_device_in_a_round():
 
 @pytest.mark.parametrize("may_preempt", [True, False])
 def test_a_job_that_may_not_preempt_evicts_nobody(may_preempt):
-    core = engine("gpu=1x1", "shunter", min_run_s=0)
+    core = engine("gpu=1x1", "shunter", min_run=0)
     core.step(0, [JobSubmitted(job("low", preemptible=True))])
     step = core.step(1, [JobSubmitted(job("high", priority=5, may_preempt=may_preempt))])
     assert bool(step.commands) == may_preempt

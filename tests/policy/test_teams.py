@@ -11,7 +11,6 @@ from shunter.model.records import JobRefused
 from shunter.model.teams import Team, Teams
 from shunter.policy.base import Policy
 from shunter.policy.registry import POLICIES
-from shunter.sim.scenario import Faults
 from shunter.state.draft import InvalidPlan
 from tests.builders import job, replay, row, starts
 from tests.policy.floor import Floor
@@ -110,7 +109,7 @@ def test_reclaim_clears_one_node_when_the_newest_borrowers_are_scattered():
 
 
 def test_reclaim_wakes_when_the_minimum_run_time_is_over():
-    site = floor("gpu=1x1", "fifo", team("a", 1), min_run_s=300)
+    site = floor("gpu=1x1", "fifo", team("a", 1), min_run=300)
     site.submit(0, *singles("b", 1))
     site.submit(10, *singles("a", 1))
     assert (site.reason("a0"), site.wake_s) == (WaitingForMinRun(300), 300)
@@ -187,5 +186,5 @@ def test_limits_are_never_passed_and_every_admitted_job_finishes(policy, seed):
     chance, (rows, cluster) = Random(seed), random_world(seed)
     teams = random_teams(chance, cluster)
     rows = [each._replace(team=chance.choice(["a", "b", "c", "lab", ""])) for each in rows]
-    scenario = {"restart": 7, "faults": EVERY_FAULT if seed % 2 else Faults()}
+    scenario = {"restart": 7} | (EVERY_FAULT if seed % 2 else {})
     assert checked_replay(World(rows, cluster, {"teams": teams}, scenario), policy).stays

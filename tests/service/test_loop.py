@@ -24,7 +24,7 @@ class World:
     def __init__(self, *script, policy="fifo"):
         self.script, self.sent, self.now_s, self.closed = list(script), [], 1000.0, False
         cluster = Cluster((Node("n", ("gpu",)),))
-        estimator = Estimator(cluster, Settings(restart_cost_s=0))
+        estimator = Estimator(cluster, Settings(restart_cost=0))
         engine = Engine(cluster, POLICIES[policy], estimator, live=True)
         self.loop = LiveLoop(engine, estimator, self, lambda: self.now_s)
 

@@ -11,7 +11,7 @@ import pytest
 
 from benchmarks.service_faults import Promise, judge, trial
 from shunter.cli.serve_setup import setup_of
-from shunter.formats.service_config import ServiceConfig
+from shunter.formats.service_options import ServiceConfig
 from shunter.service.errors import Unavailable
 from shunter.service.service import Service
 from shunter.service.submission import Submission
@@ -20,7 +20,7 @@ from tests.service.scripted import ME
 
 
 def serve(state, cluster="gpu=1x2"):
-    config = ServiceConfig().model_copy(update={"cluster": cluster, "min_run": 0.0})
+    config = ServiceConfig(**{"cluster": cluster, "min_run": 0.0})
     return Service(setup_of(config, state), state)
 
 

@@ -163,9 +163,9 @@ def test_a_held_job_keeps_its_device_until_it_has_left_and_never_runs_beside_its
 
 
 def test_a_preempted_job_resumes_with_what_is_left_of_its_limit_after_a_restart(lab):
-    low = lab.start(min_run_s=0).submit(preemptible=True, time_limit_s=100)
+    low = lab.start(min_run=0).submit(preemptible=True, time_limit_s=100)
     urgent = lab.submit(priority=1)
-    lab.start(min_run_s=0)
+    lab.start(min_run=0)
     assert (lab.job(low).state, lab.running) == ("stopping", [low])
     lab.end(low, STOPPED, code=0, ran_s=40)
     assert (lab.job(low).state, lab.job(low).preemptions, lab.running) == ("waiting", 1, [urgent])
@@ -175,7 +175,7 @@ def test_a_preempted_job_resumes_with_what_is_left_of_its_limit_after_a_restart(
 
 
 def test_a_job_that_completed_before_its_stop_arrived_does_not_run_again(lab):
-    low = lab.start(min_run_s=0).submit(preemptible=True)
+    low = lab.start(min_run=0).submit(preemptible=True)
     urgent = lab.submit(priority=1)
     lab.end(low)
     lab.end(urgent)
@@ -183,7 +183,7 @@ def test_a_job_that_completed_before_its_stop_arrived_does_not_run_again(lab):
 
 
 def test_an_elastic_job_shrinks_for_an_urgent_one(lab):
-    lab.start("gpu=1x4", min_run_s=0)
+    lab.start("gpu=1x4", min_run=0)
     wide = lab.submit(devices=1, max_devices=4, preemptible=True, batch_size=256, steps=10**6)
     assert len(lab.job(wide).devices) == 4
     urgent = lab.submit(priority=1)

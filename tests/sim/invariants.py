@@ -108,7 +108,8 @@ def _fits_if_idle(row, cluster):
 
 def _check_work(world, result):
     """A job's stays add up to its work: to more only where time can be lost in other ways."""
-    faults, restart_s = world.scenario["faults"], world.scenario["restart"]
+    restart_s = world.scenario["restart"]
+    may_lose_work = world.scenario.get("node_mtbf") or world.scenario.get("stop_delay")
     by_job = defaultdict(list)
     for stay in result.stays:
         by_job[stay.job_id].append(stay)
@@ -121,7 +122,7 @@ def _check_work(world, result):
         ]
         work = sum(shares) if row.preemptible else shares[-1]
         is_slowed = world.cluster.fabric and row.traffic
-        if is_slowed or (row.preemptible and (faults.node_mtbf_s or faults.stop_delay_s)):
+        if is_slowed or (row.preemptible and may_lose_work):
             assert work > 1 - 1e-6, "a job ended before its work was done"
         else:
             assert work == pytest.approx(1), "work was lost or made up"

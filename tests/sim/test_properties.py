@@ -8,13 +8,19 @@ import pytest
 from shunter.model.cluster import Cluster, Node
 from shunter.model.speeds import Setup, SpeedTable
 from shunter.policy.registry import POLICIES
-from shunter.sim.scenario import Faults
 from tests.builders import audit, row, simulation, transcript
 from tests.sim.invariants import checked_replay
 from tests.sim.worlds import KINDS, World
 
 LEARNING = [name for name, policy in POLICIES.items() if not policy.needs_oracle]
-EVERY_FAULT = Faults(20_000, 500, start_delay_s=5, stop_delay_s=20, refusal_rate=0.1, echo_rate=0.2)
+EVERY_FAULT = {
+    "node_mtbf": 20_000,
+    "node_repair": 500,
+    "start_delay": 5,
+    "stop_delay": 20,
+    "refusal_rate": 0.1,
+    "echo_rate": 0.2,
+}
 
 
 def random_world(seed):
@@ -49,8 +55,8 @@ def random_world(seed):
 @pytest.mark.parametrize("policy", POLICIES)
 @pytest.mark.parametrize("seed", range(9, 15))
 def test_the_invariants_hold_under_a_long_queue(policy, seed):
-    faults = EVERY_FAULT if seed % 2 else Faults()
-    scenario = {"restart": 7, "measurement_error": 0.2, "faults": faults, "seed": seed}
+    faults = EVERY_FAULT if seed % 2 else {}
+    scenario = {"restart": 7, "measurement_error": 0.2, "seed": seed} | faults
     checked_replay(World(*random_world(seed), {}, scenario), policy)
 
 
@@ -67,8 +73,8 @@ def test_packing_never_puts_three_on_a_device_or_loses_a_job(policy, seed):
         each._replace(durations_s=None, model=chance.choice("xyz"), steps=9000, duration_s=9000)
         for each in rows
     ]
-    faults = EVERY_FAULT if seed % 2 else Faults()
-    result = simulation(rows, cluster, policy, restart=7, speeds=speeds, faults=faults).run()
+    faults = EVERY_FAULT if seed % 2 else {}
+    result = simulation(rows, cluster, policy, restart=7, speeds=speeds, **faults).run()
     audit(result, device_limit=2000)
     assert all((outcome.end_s is not None) == bool(outcome.job.configs) for outcome in result.jobs)
 

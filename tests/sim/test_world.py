@@ -5,7 +5,6 @@ import pytest
 from shunter.model.speeds import Setup, SpeedTable
 from shunter.report.metrics import summarise
 from shunter.sim.generate import PRESETS, generate
-from shunter.sim.scenario import Faults
 from tests.builders import ends, replay, row, stays
 
 
@@ -43,7 +42,7 @@ def test_the_limit_counts_usable_jobs_and_speeds_depend_on_spread():
 @pytest.mark.parametrize("preemptible", [True, False])
 def test_a_node_failure_costs_the_work_since_the_last_checkpoint(preemptible):
     rows = [row("x", 0, 100_000, preemptible=preemptible)]
-    result = replay(rows, "gpu=1x1", "fifo", faults=Faults(20_000, 60))
+    result = replay(rows, "gpu=1x1", "fifo", node_mtbf=20_000, node_repair=60)
     *lost, last = [stay.end_s - stay.start_s for stay in result.stays]
     saved_s = sum(length // 1800 * 1800 for length in lost) if preemptible else 0
     assert lost
@@ -52,7 +51,7 @@ def test_a_node_failure_costs_the_work_since_the_last_checkpoint(preemptible):
 
 def test_start_delays_count_as_waiting():
     rows = [row(n, 1000 * n, 10) for n in range(400)]
-    summary = summarise(replay(rows, "gpu=1x1", "fifo", faults=Faults(start_delay_s=20)))
+    summary = summarise(replay(rows, "gpu=1x1", "fifo", start_delay=20))
     assert summary.mean_wait_s == pytest.approx(20, rel=0.15)
 
 
@@ -65,5 +64,7 @@ def test_the_generator_is_seeded_and_meets_its_load():
 
 
 def test_nodes_keep_failing_while_a_backlog_lasts():
-    result = replay([row(n, 0, 3600) for n in range(100)], "a=1x1", "fifo", faults=Faults(7200, 60))
+    result = replay(
+        [row(n, 0, 3600) for n in range(100)], "a=1x1", "fifo", node_mtbf=7200, node_repair=60
+    )
     assert 40 < len(result.stays) - 100 < 100

@@ -11,7 +11,7 @@ from shunter.model.settings import Objective, Reservations
 from shunter.model.teams import ALL_KINDS, Team, Teams
 from shunter.model.trace import TraceRow
 from shunter.model.traffic import Collective
-from shunter.sim.scenario import Estimates, Faults
+from shunter.sim.scenario import Estimates
 from tests.builders import fabric_cluster, row, sends, simulation
 
 KINDS = ("fast", "slow")
@@ -113,22 +113,21 @@ _settings = st.fixed_dictionaries(
         "objective": among(*Objective),
         "reservations": among(*Reservations),
         "fairness": among(1.0, 0.0),
-        "min_run_s": among(None, 0.0, 600.0),
+        "min_run": among(None, 0.0, 600.0),
     }
 )
 _faults = st.builds(
-    Faults,
-    node_mtbf_s=among(None, 3000, 20_000),
-    node_repair_s=among(500, 5),
-    start_delay_s=among(0, 5),
-    stop_delay_s=among(0, 20),
+    dict,
+    node_mtbf=among(None, 3000, 20_000),
+    node_repair=among(500, 5),
+    start_delay=among(0, 5),
+    stop_delay=among(0, 20),
     refusal_rate=among(0, 0.2),
     echo_rate=among(0, 0.3),
 )
 _scenarios = st.fixed_dictionaries(
     {
         "restart": among(30, 7, 0),
-        "faults": st.just(Faults()) | _faults,
         "estimates": among(*Estimates),
         "measurement_error": among(0.0, 0.2),
         "seed": st.integers(0, 9),
@@ -143,7 +142,7 @@ def worlds(draw):
         settings["teams"] = random_teams(draw(st.randoms(use_true_random=False)), cluster)
     # Left to itself, Hypothesis prefers lists too short to make a queue.
     rows = [draw(_rows(index)) for index in range(draw(among(3, 8, 12, 16, 24)))]
-    return World(rows, cluster, settings, draw(_scenarios))
+    return World(rows, cluster, settings, draw(_scenarios) | draw(st.just({}) | _faults))
 
 
 @st.composite
@@ -159,4 +158,4 @@ def crowded_fabrics(draw):
             draw(st.lists(gang, min_size=8, max_size=12))
         )
     ]
-    return World(rows, cluster, draw(_settings), draw(_scenarios))
+    return World(rows, cluster, draw(_settings), draw(_scenarios) | draw(st.just({}) | _faults))

@@ -83,7 +83,7 @@ def test_an_opening_waits_for_an_eligible_node():
 
 @pytest.mark.parametrize("node", [0, 1])
 def test_only_a_job_on_an_eligible_node_is_evicted(node):
-    core = engine("gpu=2x4", "backfill", min_run_s=0)
+    core = engine("gpu=2x4", "backfill", min_run=0)
     submit(core, job("a", 4, preemptible=True), job("b", 4, preemptible=True))
     [victim] = [run.id for run in core.ledger.runs.values() if run.placement[0].node == node]
     assert submit(core, confined("urgent", [node], 4, priority=1), at=1).commands == [Stop(victim)]

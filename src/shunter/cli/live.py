@@ -4,8 +4,11 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from shunter.formats.service_options import LiveOptions
 from shunter.model.errors import InputError
 from shunter.model.fabric import Routing
+from shunter.model.settings import SchedulerOptions, Settings
+from shunter.model.teams import Teams
 
 if TYPE_CHECKING:
     from shunter.backends.local.machine import Machine, SlotKind
@@ -13,14 +16,11 @@ if TYPE_CHECKING:
     from shunter.policy.base import Policy
 
 
-def check_live_options(command: str, alpha: float, fairness: float) -> None:
+def require_linux(command: str) -> None:
     if sys.platform != "linux":
         raise InputError(
             f"`shunter {command}` needs Linux, to pin cores and to track process trees"
         )
-    for option, value in (("--alpha", alpha), ("--fairness", fairness)):
-        if not 0 <= value <= 1:
-            raise InputError(f"{option} is from 0 to 1, not {value:g}")
 
 
 def live_policy(policy: str) -> "type[Policy]":
@@ -30,6 +30,13 @@ def live_policy(policy: str) -> "type[Policy]":
     if policy_type.needs_oracle:
         raise InputError(f"{policy} needs every job's true duration, so it can only be simulated")
     return policy_type
+
+
+def live_settings(options: LiveOptions, cluster: "Cluster") -> Settings:
+    from shunter.formats.teams_file import read_teams
+
+    teams = read_teams(options.teams, cluster) if options.teams else Teams()
+    return Settings(**options.values(SchedulerOptions), teams=teams)
 
 
 def refuse_ideal_routing(routing: Routing) -> None:

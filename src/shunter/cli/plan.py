@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from shunter.cli.flags import Flags, with_flags
 from shunter.cli.options import AsJson, duration
 from shunter.cli.replay import CLUSTER_HELP, POLICY_NAMES, print_account, replaying
 from shunter.cli.replay_options import (
@@ -14,7 +15,6 @@ from shunter.cli.replay_options import (
     SitePolicy,
     TraceArgument,
     Workers,
-    with_replay_options,
 )
 from shunter.model.errors import InputError, quoted
 from shunter.study.options import REPLAYS_IN_A_PLAN, Options
@@ -28,11 +28,11 @@ _AMOUNT = re.compile(r"\s*(\d{1,18}(?:\.\d{1,2})?)\s*([km]?)\s*", re.IGNORECASE)
 _MULTIPLES = {"": 1, "k": 1000, "m": 1_000_000}
 
 
-@with_replay_options
+@with_flags(Options)
 def plan(
     trace: TraceArgument,
     cluster: Annotated[str, typer.Option(help=f"Today's. {CLUSTER_HELP}")],
-    options: Options,
+    flags: Flags,
     buy: Annotated[
         list[str] | None,
         typer.Option(
@@ -62,6 +62,7 @@ def plan(
     from shunter.study.purchase.planner import Request, make_plan
     from shunter.study.replays import checked_policy, read_clusters
 
+    options = Options(**flags)
     offers = list(map(_offer, buy or ()))
     request = Request(offers, None if budget is None else _amount(budget), wait, replays)
     request.check()

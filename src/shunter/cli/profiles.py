@@ -66,7 +66,7 @@ def show_model(
     """Show every number that is stored for a model, with its origin."""
     from shunter.estimate.similar.names import name_key, without_variant
     from shunter.formats.references.records import records_of
-    from shunter.formats.spelling import closest
+    from shunter.model.spelling import closest
     from shunter.report.references import record_tables, show
 
     records = list(records_of(stored_references(database, built_in=True)))

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from shunter.cli.flags import Flags, with_flags
 from shunter.cli.options import AsJson
 from shunter.cli.progress import progress_bar
 from shunter.cli.replay_options import (
@@ -19,7 +20,6 @@ from shunter.cli.replay_options import (
     SitePolicy,
     TraceArgument,
     Workers,
-    with_replay_options,
 )
 from shunter.model.errors import InputError
 from shunter.report.text import as_text
@@ -38,11 +38,11 @@ POLICY_NAMES = (
 )
 
 
-@with_replay_options
+@with_flags(Options)
 def simulate(
     trace: TraceArgument,
     cluster: Annotated[str, typer.Option(help=CLUSTER_HELP)],
-    options: Options,
+    flags: Flags,
     policy: Annotated[str, typer.Option(help=f"One of {POLICY_NAMES}.")] = "shunter",
     as_json: AsJson = False,
     out: Out = None,
@@ -50,6 +50,7 @@ def simulate(
     """Replay a job log under one policy."""
     from shunter.study.replays import checked_policies, read_clusters, replay_all, trials_for
 
+    options = Options(**flags)
     policies, clusters = checked_policies([policy]), read_clusters([cluster], options)
     [(case, trial)] = trials_for(clusters, policies, options).items()
     with replaying(trace, options, 1, out) as pool:
@@ -60,11 +61,11 @@ def simulate(
     _exit_if_failed(replays)
 
 
-@with_replay_options
+@with_flags(Options)
 def compare(
     trace: TraceArgument,
     cluster: Annotated[list[str], typer.Option(help=f"{CLUSTER_HELP} Repeatable.")],
-    options: Options,
+    flags: Flags,
     policy: Annotated[
         list[str] | None,
         typer.Option(help=f"One of {POLICY_NAMES}. Repeatable.", show_default=" ".join(COMPARED)),
@@ -94,6 +95,7 @@ def compare(
         trials_for,
     )
 
+    options = Options(**flags)
     if not report and (site_policy or thorough):
         raise InputError(f"{'--thorough' if thorough else '--site-policy'} needs --report")
     policies, clusters = checked_policies(policy or COMPARED), read_clusters(cluster, options)

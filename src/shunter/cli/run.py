@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -10,34 +11,30 @@ from typing import Annotated
 
 import typer
 
-from shunter.cli import live_options as shared
-from shunter.cli.live import check_live_options, check_network_options, find_machine, live_policy
+from shunter.cli.flags import Flags, with_flags
+from shunter.cli.live import (
+    check_network_options,
+    find_machine,
+    live_policy,
+    live_settings,
+    require_linux,
+)
 from shunter.cli.options import AsJson
-from shunter.model.fabric import Routing
-from shunter.model.settings import Objective, Settings
-from shunter.model.teams import Teams
+from shunter.formats.service_options import LiveOptions
 
 
+@with_flags(LiveOptions)
 def run(
     jobs: Annotated[Path, typer.Argument(metavar="JOBS.yaml", help="The file of jobs.")],
-    policy: Annotated[str, shared.POLICY] = "shunter",
-    cluster: Annotated[str | None, shared.CLUSTER] = None,
-    alpha: Annotated[float, shared.ALPHA] = Settings().alpha,
-    objective: Annotated[Objective, shared.OBJECTIVE] = Objective.COMPLETION,
-    fairness: Annotated[float, shared.FAIRNESS] = Settings().fairness,
-    teams: Annotated[Path | None, shared.TEAMS] = None,
-    min_run: Annotated[float | None, shared.MIN_RUN] = None,
-    resize: Annotated[bool, shared.RESIZE] = True,
-    packing: Annotated[bool, shared.PACKING] = True,
-    routing: Annotated[Routing, shared.ROUTING] = Routing.AUTO,
-    interleave: Annotated[bool | None, shared.INTERLEAVE] = None,
+    flags: Flags,
     logs: Annotated[
         Path, typer.Option(metavar="DIR", help="Each run adds a folder of logs here.")
     ] = Path("shunter-logs"),
     as_json: AsJson = False,
 ) -> None:
     """Run a file of jobs on this machine's GPUs and cores, and exit with their result."""
-    check_live_options("run", alpha, fairness)
+    require_linux("run")
+    options = LiveOptions(**flags)
 
     from shunter.backends.local.backend import LocalBackend
     from shunter.backends.local.logs import new_log_folder
@@ -48,7 +45,6 @@ def run(
     from shunter.estimate.estimator import Estimator
     from shunter.formats.clusters import read_cluster
     from shunter.formats.jobs_file import read_jobs_file
-    from shunter.formats.teams_file import read_teams
     from shunter.report.live_scene import Scene
     from shunter.report.live_summary import summary_data, summary_text
     from shunter.report.live_table import outliving, watching
@@ -57,12 +53,16 @@ def run(
     from shunter.service.measurements import measured_references
     from shunter.service.signals import catch_signals
 
-    policy_type = live_policy(policy)
-    declared = None if cluster is None else read_cluster(cluster)
-    check_network_options(declared, routing, interleave)
+    policy_type = live_policy(options.policy)
+    declared = None if options.cluster is None else read_cluster(options.cluster)
+    check_network_options(declared, options.routing, options.interleave)
     file = read_jobs_file(jobs, declared)
     machine = find_machine(file.slots, declared, jobs)
-    tree = read_teams(teams, machine.cluster) if teams else Teams()
+    settings = replace(
+        live_settings(options, machine.cluster),
+        restart_cost=flags.get("restart_cost", file.restart_cost),
+        sample_fractions=file.sample_fractions,
+    )
     bound = [bind(request, machine.cluster, machine.slot_cores) for request in file.requests]
     launches = {(job.id, kind): each for job, by_kind in bound for kind, each in by_kind.items()}
     folder = new_log_folder(logs)
@@ -70,19 +70,6 @@ def run(
         # Loaded on first use, the solver would take a core from a sample that is being timed.
         import_module("shunter.policy.match.assignment")
 
-    settings = Settings(
-        restart_cost_s=file.restart_cost_s,
-        alpha=alpha,
-        sample_fractions=file.sample_fractions,
-        resize=resize,
-        packing=packing,
-        routing=routing,
-        interleave=interleave,
-        objective=objective,
-        fairness=fairness,
-        min_run_s=min_run,
-        teams=tree,
-    )
     estimator = Estimator(machine.cluster, settings, partial(consult, machine.hardware_names))
     engine = Engine(machine.cluster, policy_type, estimator, live=True)
     switches = Switches(machine.cluster, file.site)
@@ -106,7 +93,7 @@ def run(
         remember(measured_references(statuses, launches, machine.hardware_names, host))
         with outliving(sys.stdout):
             if as_json:
-                print(json.dumps({"policy": policy, **summary_data(scene, loop.now_s())}))
+                print(json.dumps({"policy": options.policy, **summary_data(scene, loop.now_s())}))
             else:
                 # An ASCII locale lacks the signs for a spread, and that must not fail the run.
                 encoding = sys.stdout.encoding

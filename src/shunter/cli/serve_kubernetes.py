@@ -7,7 +7,7 @@ from pathlib import Path
 
 from shunter.backends.base import LastingBackend
 from shunter.backends.launch import Launches
-from shunter.formats.service_config import ServiceConfig
+from shunter.formats.service_options import ServiceConfig
 from shunter.model.cluster import Cluster
 from shunter.model.errors import InputError, quoted
 

@@ -11,11 +11,9 @@ from shunter.backends.slurm.backend import Access, SlurmBackend, present_fleet
 from shunter.backends.slurm.fleet import Fleet
 from shunter.backends.slurm.helm import take_helm
 from shunter.backends.slurm.programs import SlurmError
-from shunter.formats.service_config import ServiceConfig
+from shunter.formats.service_options import ServiceConfig
 from shunter.model.cluster import Cluster
 from shunter.model.errors import InputError, quoted
-
-_SHORTEST_POLL_S = 0.1
 
 
 def reach_slurm(
@@ -24,11 +22,7 @@ def reach_slurm(
     """It lists the nodes once, and changes nothing."""
     if config.cluster:
         raise InputError("--cluster: under Slurm the nodes are read from the controller")
-    poll_s = Access().poll_s if config.poll is None else config.poll
-    timeout_s = Access().start_timeout_s if config.start_timeout is None else config.start_timeout
-    access = Access(config.shadow is False, poll_s, timeout_s, config.partition)
-    if min(access.poll_s, access.start_timeout_s) < _SHORTEST_POLL_S:
-        raise InputError(f"--poll and --start-timeout are at least {_SHORTEST_POLL_S}s")
+    access = Access(config.shadow is False, config.poll, config.start_timeout, config.partition)
     try:
         fleet = present_fleet()
     except SlurmError as error:

@@ -175,7 +175,7 @@ class Estimator:
         if not self.is_measured(state):
             served_on = state.served_on_by(now_s)
             age_s = self._on_fastest_s(job, served_s, served_on) if served_on else served_s
-            restart_s = self.settings.restart_cost_s if job.preemptible else None
+            restart_s = self.settings.restart_cost if job.preemptible else None
             return self.durations(job).left(age_s, most_s, restart_s)
         total = min(self.total(job, Way(config, job.batch_size)) for config in state.configs)
         left_s = max(self.left(state, now_s) * total.value, SHORTEST_S)

@@ -8,12 +8,12 @@ from statistics import fmean
 from typing import NamedTuple
 
 from shunter.formats.headers import find_header, incomplete_header
-from shunter.formats.spelling import suggestion
 from shunter.formats.table import Column, Table, number_column
 from shunter.formats.text_file import read_rows_text
 from shunter.formats.values import parse_number, parse_positive_count, quoted
 from shunter.model.errors import InputError
 from shunter.model.speeds import Exchange, Parallelism, Stage, TrafficProfile
+from shunter.model.spelling import suggestion
 from shunter.model.traffic import Collective
 
 REQUIRED = ("comm_type", "comm_group", "comm_group_size", "msg_size", "stage")

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 from shunter.formats.headers import column_key
 from shunter.formats.native import COLUMNS, PER_KIND
-from shunter.formats.spelling import suggestion
 from shunter.model.errors import InputError, quoted
+from shunter.model.spelling import suggestion
 
 _NATIVE_BY_KEY = {column_key(name): name for name in COLUMNS}
 

@@ -7,10 +7,10 @@ from itertools import islice
 from pathlib import Path
 
 from shunter.formats.limits import MAX_LINES_ABOVE_HEADER
-from shunter.formats.spelling import closest
 from shunter.formats.text_file import lines_of
 from shunter.formats.values import plain_name
 from shunter.model.errors import InputError
+from shunter.model.spelling import closest
 
 SEPARATORS = ",;\t|"
 SNIFFED_CHARACTERS = 1000

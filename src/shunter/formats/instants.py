@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from datetime import datetime
 
-from shunter.formats.limits import MAX_SECONDS
 from shunter.formats.notation import (
     DATE_ORDERS,
     DAY_FIRST,
@@ -14,6 +13,7 @@ from shunter.formats.notation import (
     Notation,
 )
 from shunter.formats.values import parse_duration, parse_number, quoted
+from shunter.model.limits import MAX_SECONDS
 
 _EPOCH = datetime(1970, 1, 1)
 _CLOCK = (

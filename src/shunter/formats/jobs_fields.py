@@ -2,14 +2,11 @@
 
 import sys
 from collections.abc import Callable
-from enum import StrEnum
 from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, field_validator
 
 from shunter.backends.command_line import split_command
-from shunter.formats.spelling import suggestion
-from shunter.model.errors import quoted
 
 _PYTHON = "{python}"
 
@@ -25,16 +22,6 @@ def scalar(parse: Callable[[str], object]) -> BeforeValidator:
         return parse(given)
 
     return BeforeValidator(check)
-
-
-def one_of(choices: type[StrEnum]) -> BeforeValidator:
-    def parse(text: str) -> StrEnum:
-        known = [choice.value for choice in choices]
-        if (word := text.strip().lower()) not in known:
-            raise ValueError(f"cannot be {quoted(text)}; {suggestion(word, known)}")
-        return choices(word)
-
-    return scalar(parse)
 
 
 def _words(given: object) -> object:

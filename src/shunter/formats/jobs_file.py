@@ -26,7 +26,7 @@ class JobsFile(NamedTuple):
     requests: list[JobRequest]
     slots: list[SlotKind]
     sample_fractions: tuple[float, float]
-    restart_cost_s: float
+    restart_cost: float
     site: Site
 
 
@@ -70,7 +70,7 @@ class _File(Section):
         if self.restart_cost is not None:
             return self.restart_cost
         # Other jobs start again only after samples, whose times already hold what a start costs.
-        return Settings().restart_cost_s if any(job.preemptible for job in self.jobs) else 0.0
+        return Settings().restart_cost if any(job.preemptible for job in self.jobs) else 0.0
 
     @model_validator(mode="after")
     def _check_file(self) -> Self:

@@ -8,10 +8,10 @@ from pydantic import BeforeValidator, Field
 
 from shunter.backends.network.site import SWITCH, RouteFormat, Site
 from shunter.formats.jobs_fields import Command, Section, Text, scalar, with_python
-from shunter.formats.spelling import suggestion
 from shunter.formats.values import quoted
 from shunter.formats.yaml_file import PartError
 from shunter.model.cluster import Cluster
+from shunter.model.spelling import suggestion
 
 
 def _address(text: str) -> str:

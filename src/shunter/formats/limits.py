@@ -1,6 +1,6 @@
 """How much input the readers accept. Each limit is well above real use.
 
-Those on a cluster's size are in `model.limits`.
+Those on times and on a cluster's size are in `model.limits`.
 """
 
 MAX_FILE_BYTES = 256 * 2**20
@@ -40,7 +40,5 @@ MAX_GBPS = 100_000.0
 MAX_PHASES = 64
 MIN_ITERATION_MS = 0.001
 
-MAX_SECONDS = 1e11
-"""About 3,000 years, so that Unix times in milliseconds are refused and not misread."""
 MAX_NUMBER = 1e15
 """Whole numbers up to here are exact as floats."""

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from math import isclose
 
-from shunter.formats.limits import MAX_SECONDS
 from shunter.formats.table import Column, Table, number_column
 from shunter.formats.traffic import parse_traffic
 from shunter.formats.values import parse_number, parse_positive_count, quoted
 from shunter.model.errors import InputError
+from shunter.model.limits import MAX_SECONDS
 from shunter.model.trace import TraceRow
 
 _NETWORK_STAGE = "resource_time_2"

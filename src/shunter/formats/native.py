@@ -9,12 +9,12 @@ from typing import TextIO
 from shunter.formats import values
 from shunter.formats.headers import column_key
 from shunter.formats.run_times import run_time_columns, with_run_times
-from shunter.formats.spelling import closest
 from shunter.formats.table import Column, Table, number_column
 from shunter.formats.traffic import check_groups, parse_collective, parse_traffic, phases_text
 from shunter.formats.values import number_text
 from shunter.model.errors import InputError
 from shunter.model.job import WHOLE
+from shunter.model.spelling import closest
 from shunter.model.trace import SkippedRow, TraceRow
 from shunter.model.traffic import Collective
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from shunter.formats.spelling import suggestion
 from shunter.model.errors import InputError, quoted
+from shunter.model.spelling import suggestion
 
 DAY_FIRST, MONTH_FIRST = DATE_ORDERS = ("day-first", "month-first")
 HOURS_MINUTES, MINUTES_SECONDS = SHORT_CLOCKS = ("h:mm", "m:ss")

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from shunter.formats import request_values as request
 from shunter.formats.request_values import Fields
-from shunter.formats.spelling import likely
 from shunter.formats.values import parse_count, parse_memory_mib, parse_positive_count, quoted
 from shunter.model.errors import InputError
+from shunter.model.spelling import likely
 
 MAX_SCRIPT_BYTES = 4 * 2**20
 """Lines beyond this are not looked at."""

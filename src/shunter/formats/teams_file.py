@@ -8,11 +8,11 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, BeforeValidator, PrivateAttr, model_validator
 
-from shunter.formats.spelling import suggestion
 from shunter.formats.values import parse_count, parse_number, plain_name, quoted
 from shunter.formats.yaml_file import Location, PartError, parsed_by, read_yaml
 from shunter.model.cluster import Cluster
 from shunter.model.limits import MAX_NAME_CHARACTERS
+from shunter.model.spelling import suggestion
 from shunter.model.teams import ALL_KINDS, Team, Teams
 
 _LEAST_WEIGHT, _MOST_WEIGHT = 0.001, 1e6

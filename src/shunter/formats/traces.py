@@ -13,11 +13,11 @@ from shunter.formats.limits import MAX_LINES_ABOVE_HEADER
 from shunter.formats.notation import INSTANT_UNITS, Notation
 from shunter.formats.slurm.sacct.history import read_history
 from shunter.formats.slurm.sacct.records import is_sacct, opening_text
-from shunter.formats.spelling import suggestion
 from shunter.formats.table import Table
 from shunter.formats.text_file import check_rows, lines_of, read_chunks, text_of
 from shunter.formats.values import quoted
 from shunter.model.errors import InputError
+from shunter.model.spelling import suggestion
 from shunter.model.trace import SkippedRow, Trace, TraceRow
 
 _TABLES = {

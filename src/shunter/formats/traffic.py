@@ -6,7 +6,6 @@ from itertools import pairwise
 from typing import Any
 
 from shunter.formats.limits import MAX_PHASES, MIN_ITERATION_MS
-from shunter.formats.spelling import suggestion
 from shunter.formats.values import (
     number_text,
     parse_milliseconds,
@@ -14,6 +13,7 @@ from shunter.formats.values import (
     parse_positive_count,
     quoted,
 )
+from shunter.model.spelling import suggestion
 from shunter.model.traffic import Collective, Phase, Traffic
 
 _ROUNDING = 1e-9

@@ -4,10 +4,10 @@ import math
 import re
 import unicodedata
 
-from shunter.formats.limits import MAX_NUMBER, MAX_SECONDS
+from shunter.formats.limits import MAX_NUMBER
 from shunter.formats.notation import SHORT_CLOCKS, AmbiguousError
 from shunter.model.errors import quoted as quoted
-from shunter.model.limits import MAX_NODES
+from shunter.model.limits import MAX_NODES, MAX_SECONDS
 
 _SECONDS_IN = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),

@@ -11,11 +11,11 @@ from pydantic import BaseModel, BeforeValidator, ValidationError, ValidationInfo
 from pydantic_core import ErrorDetails
 
 from shunter.formats.limits import MAX_YAML_BYTES
-from shunter.formats.spelling import suggestion
 from shunter.formats.text_file import read_text
 from shunter.formats.values import quoted
 from shunter.formats.yaml_tree import Tree, parse_tree
 from shunter.model.errors import InputError
+from shunter.model.spelling import suggestion
 
 M = TypeVar("M", bound=BaseModel)
 Location = tuple[str | int, ...]

@@ -2,51 +2,92 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Annotated
 
+from shunter.model.declaration import Declared, Setting, time_setting
 from shunter.model.fabric import Routing
 from shunter.model.teams import Teams
 
 _RESTARTS_IN_MIN_RUN = 10
+_POLICY, _PARTS, _NETWORK = "Policies", "Parts of similarity and shunter", "Network"
+
+TEAMS_FILE = Setting("Teams' weights, guarantees and limits.", _POLICY, "FILE")
 
 
 class Objective(StrEnum):
+    """What the default policy aims at."""
+
     COMPLETION = "completion"
     MAKESPAN = "makespan"
     COST = "cost"
 
 
 class Reservations(StrEnum):
+    """Which blocked jobs `backfill` and `fairshare` reserve for."""
+
     FIRST = "first"
     ALL = "all"
 
 
-@dataclass(frozen=True, slots=True)
-class Settings:
-    restart_cost_s: float = 30.0
-    """Device time without progress at each stay after a job's first."""
-    alpha: float = 0.1
-    """AlloX's fairness knob: the share of waiting users whose jobs are matched. 1 is everyone."""
-    reservations: Reservations = Reservations.FIRST
-    """Which blocked jobs `backfill` and `fairshare` reserve for."""
-    sample_fractions: tuple[float, float] = (0.01, 0.02)
-    choose_kind: bool = True
-    """This and the next three switch the parts of the model-similarity method."""
-    resize: bool = True
-    rounds: bool = True
-    packing: bool = True
-    routing: Routing = Routing.AUTO
-    """It has no effect on a cluster without a fabric."""
-    interleave: bool | None = None
-    """None leaves it to the policy."""
-    objective: Objective = Objective.COMPLETION
-    fairness: float = 1.0
-    """From 0 to 1: how much an owner's use counts against its jobs."""
-    min_run_s: float | None = None
-    """How long a run is safe from preemption. None is ten restarts."""
+@dataclass(frozen=True, kw_only=True)
+class SchedulerOptions(Declared):
+    """The settings that replays, `run` and `serve` all take. Times are seconds."""
+
+    restart_cost: Annotated[
+        float, time_setting("The device time that a job loses whenever it resumes.", _POLICY)
+    ] = 30.0
+    alpha: Annotated[
+        float, Setting("Under allox: from 0 (fairest) to 1 (fastest).", _POLICY, bounds=(0, 1))
+    ] = 0.1
+    reservations: Annotated[
+        Reservations,
+        Setting(
+            "Which blocked jobs backfill and fairshare reserve for; Slurm's default is all.",
+            _POLICY,
+        ),
+    ] = Reservations.FIRST
+    objective: Annotated[Objective, Setting("What the shunter policy aims at.", _POLICY)] = (
+        Objective.COMPLETION
+    )
+    fairness: Annotated[
+        float, Setting("Under shunter: 1 is fair, 0 ignores owners.", _POLICY, bounds=(0, 1))
+    ] = 1.0
+    min_run: Annotated[
+        float | None,
+        time_setting(
+            "How long a run is safe from preemption.", _POLICY, shown_default="ten restarts"
+        ),
+    ] = None
+    choose_kind: Annotated[
+        bool, Setting("Choose each job's kind by its estimated speeds.", _PARTS)
+    ] = True
+    resize: Annotated[
+        bool, Setting("Choose device count and batch size for jobs that give a range.", _PARTS)
+    ] = True
+    rounds: Annotated[bool, Setting("Revisit decisions while jobs run.", _PARTS)] = True
+    packing: Annotated[bool, Setting("Let two jobs that allow it share a device.", _PARTS)] = True
+    routing: Annotated[
+        Routing,
+        Setting("How flows get their paths on a fabric. Only a replay takes ideal.", _NETWORK),
+    ] = Routing.AUTO
+    interleave: Annotated[
+        bool | None,
+        Setting(
+            "Shift the phases of jobs that share a link.",
+            _NETWORK,
+            shown_default="on under shunter",
+            backends=("local", "kubernetes"),
+        ),
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(SchedulerOptions):
+    """The options, together with what has been read from files."""
+
     teams: Teams = field(default_factory=Teams)
+    sample_fractions: tuple[float, float] = (0.01, 0.02)
 
     @property
     def safe_s(self) -> float:
-        if self.min_run_s is None:
-            return _RESTARTS_IN_MIN_RUN * self.restart_cost_s
-        return self.min_run_s
+        return _RESTARTS_IN_MIN_RUN * self.restart_cost if self.min_run is None else self.min_run

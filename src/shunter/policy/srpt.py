@@ -28,7 +28,7 @@ class Srpt(PreemptivePolicy):
         return self.ledger.now_s + self.waiting_measure(run.state)
 
     def beats_above(self, waiting_measure: float) -> float:
-        return self.ledger.now_s + waiting_measure + self.settings.restart_cost_s + _LEAST_GAIN_S
+        return self.ledger.now_s + waiting_measure + self.settings.restart_cost + _LEAST_GAIN_S
 
     def takes_best_kind(self) -> bool:
         return True
@@ -46,7 +46,7 @@ class Srpt(PreemptivePolicy):
         for run in sorted(self._on_slower_kinds, key=self._running_ranks.__getitem__):
             state = run.state
             rank = -state.job.priority, self.waiting_measure(state)
-            bar_s = remaining_s(state, run.config.kind, draft.now_s) - self.settings.restart_cost_s
+            bar_s = remaining_s(state, run.config.kind, draft.now_s) - self.settings.restart_cost
             for config in self.fastest_first(state):
                 if remaining_s(state, config.kind, draft.now_s) >= bar_s - _LEAST_GAIN_S:
                     break

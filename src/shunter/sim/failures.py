@@ -24,12 +24,12 @@ class NodeFailures:
     def __init__(self, world: World, agenda: Agenda, scenario: Scenario, until_s: float) -> None:
         self._world = world
         self._agenda = agenda
-        self._faults = scenario.faults
+        self._scenario = scenario
         self._until_s = until_s
         self._chance = Random(f"failures {scenario.seed}")
 
     def await_failure(self, node: int) -> None:
-        if mtbf_s := self._faults.node_mtbf_s:
+        if mtbf_s := self._scenario.node_mtbf:
             time_s = self._agenda.now_s + self._chance.expovariate(1 / mtbf_s)
             if time_s < self._until_s:
                 self._agenda.at(time_s, partial(self._fail, node))
@@ -37,7 +37,7 @@ class NodeFailures:
     def _fail(self, node: int) -> None:
         self._world.crash(node)
         self._world.events.append(NodeFailed(node))
-        self._agenda.at(self._agenda.now_s + self._faults.node_repair_s, partial(self._mend, node))
+        self._agenda.at(self._agenda.now_s + self._scenario.node_repair, partial(self._mend, node))
 
     def _mend(self, node: int) -> None:
         self._world.events.append(NodeRecovered(node))

@@ -21,7 +21,7 @@ from shunter.sim.agenda import Agenda
 from shunter.sim.failures import NodeFailures, failure_horizon_s
 from shunter.sim.guessed_fabric import without_needless_guess
 from shunter.sim.oracle import Oracle
-from shunter.sim.scenario import Estimates, Faults, Scenario
+from shunter.sim.scenario import Estimates, Scenario
 from shunter.sim.workload import build_workload
 from shunter.sim.world import World
 
@@ -60,7 +60,7 @@ class Simulation:
         )
         self.engine = Engine(cluster, policy_type, estimator)
         self._failures_until_s = inf
-        if scenario.faults.node_mtbf_s:
+        if scenario.node_mtbf:
             until_s = self._failures_until_s = failure_horizon_s(self._workload, cluster)
             failures = NodeFailures(self._world, self._agenda, scenario, until_s)
             for node in range(len(cluster.nodes)):
@@ -133,10 +133,10 @@ class Simulation:
         )
 
     def _is_by_chance(self) -> bool:
-        faults, jobs = self._scenario.faults, self._workload.jobs
+        jobs = self._workload.jobs
         learns = self._scenario.measurement_error and not self._oracle
         return bool(
-            replace(faults, node_repair_s=Faults().node_repair_s) != Faults()
+            self._scenario.has_faults
             or (self._network and self._network.has_drawn)
             or (learns and any(entry.job.sample_kinds for entry in jobs))
         )

@@ -3,43 +3,65 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Annotated
 
 from shunter.model.cluster import Cluster
+from shunter.model.declaration import Declared, Setting, time_setting
 from shunter.model.references import References
 from shunter.model.settings import Settings
 from shunter.model.speeds import SpeedTable
 from shunter.model.teams import Teams
 
+FACTORS = (0.001, 1000)
+"""The bounds of anything that scales a log."""
+
+_FAULTS = "Faults"
+
 
 class Estimates(StrEnum):
+    """Whether the policy learns speeds or is handed the truth."""
+
     LEARNED = "learned"
     ORACLE = "oracle"
 
 
 class Preemptible(StrEnum):
+    """Which jobs may be preempted."""
+
     DECLARED = "declared"
     ALL = "all"
     NONE = "none"
 
 
-@dataclass(frozen=True, slots=True)
-class Faults:
-    """The ways in which the simulated world disobeys. None is on by default."""
+@dataclass(frozen=True, kw_only=True)
+class SimulationOptions(Declared):
+    """The settings of the simulated world. Times are seconds."""
 
-    node_mtbf_s: float | None = None
-    """Each node's mean time between failures."""
-    node_repair_s: float = 3600.0
-    start_delay_s: float = 0.0
-    """The mean of an exponential delay, as is the next."""
-    stop_delay_s: float = 0.0
-    refusal_rate: float = 0.0
-    """The share of starts that are refused."""
-    echo_rate: float = 0.0
-    """The share of exits that are reported a second time, late."""
+    load: Annotated[
+        float, Setting("Scale demand: at 2, the jobs arrive twice as often.", bounds=FACTORS)
+    ] = 1.0
+    estimates: Annotated[
+        Estimates, Setting("Whether the policy learns speeds or is handed the truth.")
+    ] = Estimates.LEARNED
+    preemptible: Annotated[Preemptible, Setting("Which jobs may be preempted.")] = (
+        Preemptible.DECLARED
+    )
+    limit: Annotated[int | None, Setting("Use only the first N jobs.", bounds=(1, 10**15))] = None
+    seed: Annotated[int, Setting("Seeds measurement errors and faults.", bounds=(0, 10**20))] = 0
+    measurement_error: Annotated[
+        float, Setting("The mean relative error of a measured speed.", _FAULTS, bounds=(0, 2))
+    ] = 0.05
+    node_mtbf: Annotated[
+        float | None, time_setting("A node's mean time between failures.", _FAULTS, least_s=60)
+    ] = None
+    node_repair: Annotated[float, time_setting("How long a failed node is away.", _FAULTS)] = 3600
+    start_delay: Annotated[float, time_setting("The mean delay before a job starts.", _FAULTS)] = 0
 
 
-@dataclass(frozen=True, slots=True)
-class Scenario:
+@dataclass(frozen=True)
+class Scenario(SimulationOptions):
+    """The options, together with what has been read from files, and faults that have no flag."""
+
     settings: Settings = field(default_factory=Settings)
     speeds: SpeedTable = field(default_factory=SpeedTable)
     kind_speeds: Mapping[str, float] = field(default_factory=dict)
@@ -48,13 +70,15 @@ class Scenario:
     """What a learning policy may consult, each job's own family apart."""
     teams: Callable[[Cluster], Teams] | None = None
     """Gives the settings their teams, which must suit each cluster."""
-    estimates: Estimates = Estimates.LEARNED
-    preemptible: Preemptible = Preemptible.DECLARED
-    faults: Faults = field(default_factory=Faults)
-    measurement_error: float = 0.05
-    """The mean relative error of a measured speed."""
-    load: float = 1.0
-    """Jobs arrive this many times as often as in the log."""
-    limit: int | None = None
-    seed: int = 0
     record_links: bool = False
+    stop_delay: float = 0.0
+    """The mean of an exponential delay, like `start_delay`."""
+    refusal_rate: float = 0.0
+    """The share of starts that are refused."""
+    echo_rate: float = 0.0
+    """The share of exits that are reported a second time, late."""
+
+    @property
+    def has_faults(self) -> bool:
+        delays = self.start_delay, self.stop_delay
+        return any((self.node_mtbf, *delays, self.refusal_rate, self.echo_rate))

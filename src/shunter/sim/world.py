@@ -31,7 +31,6 @@ class World:
     ) -> None:
         self._network = network
         self._scenario = scenario
-        self._faults = scenario.faults
         self._agenda = agenda
         self._chance = Random(f"faults {scenario.seed}")
         self._runs: dict[int, TrueRun] = {}
@@ -57,7 +56,7 @@ class World:
             pace = job.truth.pace(Way(command.config, command.batch_size))
             assert pace, "the checker passes only ways that the job declared"
             run = job.run = self._runs[command.run_id] = TrueRun(command, job, pace)
-            delay_s = self._delay_s(self._faults.start_delay_s)
+            delay_s = self._delay_s(self._scenario.start_delay)
             if self._network and command.route and command.route.rewired:
                 delay_s += self._network.fabric.switching_s
             if delay_s:
@@ -69,7 +68,7 @@ class World:
                 self._network.set_cadence(command.run_id, command.cadence)
         elif stopped := self._runs.get(command.run_id):
             self._halt(stopped)
-            time_s = now_s + self._delay_s(self._faults.stop_delay_s)
+            time_s = now_s + self._delay_s(self._scenario.stop_delay)
             self._then(stopped, time_s, partial(self._leave, stopped))
 
     def settle(self) -> None:
@@ -91,11 +90,11 @@ class World:
             self._end(run, Outcome.LOST)
 
     def _begin(self, run: TrueRun) -> None:
-        if self._faults.refusal_rate and self._chance.random() < self._faults.refusal_rate:
+        if self._scenario.refusal_rate and self._chance.random() < self._scenario.refusal_rate:
             self._end(run, Outcome.NOT_STARTED, error="the simulated node refused it")
             return
         now_s, job = self._agenda.now_s, run.job
-        restart_s = self._scenario.settings.restart_cost_s
+        restart_s = self._scenario.settings.restart_cost
         restarts = job.outcome.start_s is not None or job.truth.row.resizable
         if job.outcome.start_s is None:
             job.outcome.start_s = now_s
@@ -188,7 +187,7 @@ class World:
         done = job.saved if job.outcome.job.sample_kinds else None
         event = RunEnded(start.run_id, outcome, done, measured_s, error)
         self.events.append(event)
-        if self._faults.echo_rate and self._chance.random() < self._faults.echo_rate:
+        if self._scenario.echo_rate and self._chance.random() < self._scenario.echo_rate:
             self._agenda.at(now_s + _ECHO_AFTER_S, lambda: self.events.append(event))
 
     def _then(self, run: TrueRun, time_s: float, happening: Happening) -> None:

@@ -7,13 +7,12 @@ from pathlib import Path
 from shunter.formats.column_names import read_column_names
 from shunter.formats.traces import read_trace
 from shunter.model.cluster import Cluster
-from shunter.model.fabric import Routing
 from shunter.model.references import References
-from shunter.model.settings import Objective, Reservations, Settings
+from shunter.model.settings import SchedulerOptions, Settings
 from shunter.model.speeds import SpeedTable
 from shunter.model.teams import Teams
 from shunter.model.trace import Trace
-from shunter.sim.scenario import Estimates, Faults, Preemptible, Scenario
+from shunter.sim.scenario import Scenario, SimulationOptions
 from shunter.study.options import FilePath, Options
 
 
@@ -25,31 +24,12 @@ class Inputs:
 
     def scenario(self, options: Options) -> Scenario:
         return Scenario(
-            settings=Settings(
-                restart_cost_s=options.restart_cost,
-                alpha=options.alpha,
-                reservations=Reservations(options.reservations),
-                choose_kind=options.choose_kind,
-                resize=options.resize,
-                rounds=options.rounds,
-                packing=options.packing,
-                routing=Routing(options.routing),
-                interleave=options.interleave,
-                objective=Objective(options.objective),
-                fairness=options.fairness,
-                min_run_s=options.min_run,
-            ),
+            Settings(**options.values(SchedulerOptions)),
             speeds=self.speeds,
             kind_speeds={kind.lower(): speed for kind, speed in options.speeds.items()},
             references=partial(_with_built_ins, self.references),
             teams=partial(_read_teams, Path(options.teams)) if options.teams else None,
-            estimates=Estimates(options.estimates),
-            preemptible=Preemptible(options.preemptible),
-            faults=Faults(options.node_mtbf, options.node_repair, options.start_delay),
-            measurement_error=options.measurement_error,
-            load=options.load,
-            limit=options.limit,
-            seed=options.seed,
+            **options.values(SimulationOptions),
         )
 
 

@@ -13,9 +13,9 @@ from typing import Any
 
 import psutil
 
+from shunter.model.declaration import check_range
 from shunter.model.errors import InputError
 from shunter.study.inputs import Inputs
-from shunter.study.options import check_range
 from shunter.study.trials import Failure, Result, Trial, run_trial
 
 Watcher = Callable[[str, float], None]

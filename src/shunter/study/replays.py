@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from shunter.formats.clusters import read_cluster
-from shunter.formats.spelling import suggestion
 from shunter.model.cluster import Cluster
+from shunter.model.declaration import check_range
 from shunter.model.errors import InputError, quoted
+from shunter.model.spelling import suggestion
 from shunter.policy.registry import policy_named
 from shunter.report.metrics import Summary
-from shunter.study.options import FilePath, Options, check_range
+from shunter.study.options import FilePath, Options
 from shunter.study.pool import Pool
 from shunter.study.trials import Failure, Result, Trial
 

@@ -44,7 +44,7 @@ def serve(api, tmp_path, monkeypatch):
         setup = Setup(
             backend.present_cluster(api),
             POLICIES[policy],
-            Settings(min_run_s=0, restart_cost_s=0),
+            Settings(min_run=0, restart_cost=0),
             partial(backend.KubernetesBackend, access, tmp_path / state / "logs"),
             lambda *refused: describe_refusal(setup.cluster, *refused),
             describe_reason=describe,

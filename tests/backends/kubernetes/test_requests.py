@@ -17,7 +17,7 @@ from shunter.backends.kubernetes.lease import DURATION_S, TRUSTED_S, Lease
 from shunter.backends.kubernetes.pod_run import PodRun
 from shunter.backends.kubernetes.reports import hear_lines
 from shunter.cli.serve_kubernetes import reach_kubernetes
-from shunter.formats.service_config import ServiceConfig
+from shunter.formats.service_options import ServiceConfig
 from shunter.model.commands import Start
 from shunter.model.errors import InputError
 from shunter.model.events import RunCheckpointed
@@ -73,7 +73,7 @@ def test_a_kubeconfig_that_is_not_yaml_has_its_line_named(tmp_path):
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "lightkube", None)
     monkeypatch.delitem(sys.modules, "shunter.backends.kubernetes.credentials")
-    config = ServiceConfig().model_copy(update={"kubeconfig": tmp_path / "absent"})
+    config = ServiceConfig(kubeconfig=tmp_path / "absent")
     with pytest.raises(InputError, match=r"lightkube.*\[kubernetes\]"):
         reach_kubernetes(config, Path(tmp_path))
 

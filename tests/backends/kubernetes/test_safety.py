@@ -14,7 +14,7 @@ from shunter.backends.kubernetes.pod_view import view_pod
 from shunter.backends.kubernetes.watch import Changes
 from shunter.backends.kubernetes.writes import Writes
 from shunter.cli.serve_kubernetes import reach_kubernetes
-from shunter.formats.service_config import ServiceConfig
+from shunter.formats.service_options import ServiceConfig
 from shunter.model.errors import InputError
 from shunter.model.reasons import OverLimit
 from shunter.report.reasons import describe
@@ -85,9 +85,9 @@ def test_a_late_member_keeps_to_pods_per_node(api, serve):
 def test_the_default_schedulers_pods_are_only_shadowed(tmp_path):
     chosen = {"scheduler_name": "default-scheduler", "kubeconfig": tmp_path / "absent"}
     with pytest.raises(InputError, match="needs --shadow"):
-        reach_kubernetes(ServiceConfig().model_copy(update=chosen), tmp_path)
+        reach_kubernetes(ServiceConfig(**chosen), tmp_path)
     with pytest.raises(InputError, match="not a usable kubeconfig"):
-        reach_kubernetes(ServiceConfig().model_copy(update=chosen | {"shadow": True}), tmp_path)
+        reach_kubernetes(ServiceConfig(**chosen | {"shadow": True}), tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,7 @@ def test_a_waiting_image_does_not_start_once_its_namespace_is_off_the_list(api, 
 def test_a_job_namespace_that_cannot_exist_is_refused(tmp_path):
     chosen = {"job_namespaces": ["a/b"], "kubeconfig": tmp_path / "absent"}
     with pytest.raises(InputError, match="job_namespaces: no namespace"):
-        reach_kubernetes(ServiceConfig().model_copy(update=chosen), tmp_path)
+        reach_kubernetes(ServiceConfig(**chosen), tmp_path)
 
 
 def condition_reason(api, name):

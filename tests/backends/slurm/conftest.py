@@ -38,7 +38,7 @@ def serve(slurm, tmp_path):
         setup = Setup(
             fleet.cluster,
             POLICIES["shunter"],
-            Settings(min_run_s=0, restart_cost_s=0),
+            Settings(min_run=0, restart_cost=0),
             partial(SlurmBackend, access, tmp_path / state, fleet=fleet),
             lambda *refused: describe_refusal(setup.cluster, *refused),
         )

@@ -12,7 +12,7 @@ from shunter.policy.registry import POLICIES
 from shunter.report.metrics import summarise
 from shunter.sim.network.collectives import steps
 from shunter.sim.network.paths import Gang, Paths
-from shunter.sim.scenario import Estimates, Faults
+from shunter.sim.scenario import Estimates
 from tests.builders import (
     ends,
     fabric_cluster,
@@ -24,6 +24,7 @@ from tests.builders import (
     starts,
     transcript,
 )
+from tests.sim.test_properties import EVERY_FAULT
 
 ISOLATING = [Routing.VCLOS, Routing.OCS_VCLOS]
 SUPPORTED = ["ring", "pipeline", "all-to-all", "halving-doubling"]
@@ -68,7 +69,7 @@ def assert_one_owner_at_a_time(result):
 def test_isolation_gives_no_link_two_owners_and_no_step_two_flows_on_a_link(routing, policy, seed):
     cluster = fabric_cluster(24, 2, 6, 8)
     rows = random_rows(seed, [1, 2, 4, 6, 8, 10, 12, 16, 22, 24])
-    result = routed(rows, cluster, routing, policy, faults=Faults(stop_delay_s=20))
+    result = routed(rows, cluster, routing, policy, stop_delay=20)
     assert_one_owner_at_a_time(result)
     paths = Paths(cluster, cluster.fabric, routing)
     for stay in result.stays:
@@ -97,8 +98,8 @@ def test_every_policy_finishes_every_job_under_every_routing(routing, policy):
     seed = list(POLICIES).index(policy) + list(Routing).index(routing)
     rows = random_rows(seed, [1, 3, 4, 7, 12, 24], 25)
     rows = [each._replace(nodes=3) if each.devices == 4 else each for each in rows]
-    faults = Faults(50_000, 500, 5, 20, 0.05, 0.1)
-    result = routed(rows, FABRICS[seed % 4], routing, policy, interleave=True, faults=faults)
+    faults = EVERY_FAULT | {"node_mtbf": 50_000, "refusal_rate": 0.05, "echo_rate": 0.1}
+    result = routed(rows, FABRICS[seed % 4], routing, policy, interleave=True, **faults)
     assert summarise(result).jobs_finished == len(rows)
 
 

@@ -26,9 +26,11 @@ from shunter.model.job import Job
 
 
 class Access(NamedTuple):
-    steers: bool = False
-    poll_s: float = 5.0
-    start_timeout_s: float = 60.0
+    """How the service may deal with Slurm."""
+
+    steers: bool
+    poll_s: float
+    start_timeout_s: float
     partition: str | None = None
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from shunter.backends.slurm.spelling.gres import gpus_by_kind
 from shunter.formats.slurm.conf_lines import ConfReader, Line
 from shunter.formats.slurm.inventory import Inventory, SlurmNode, some_nodes
-from shunter.formats.spelling import likely
 from shunter.formats.values import parse_count
 from shunter.model.errors import InputError, quoted
 from shunter.model.limits import MAX_DEVICES, MAX_NODES
+from shunter.model.spelling import likely
 
 _SYNONYMS = {"procs": "cpus", "feature": "features"}
 _LISTS = ("gres", "features", "cpuspeclist")

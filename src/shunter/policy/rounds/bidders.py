@@ -63,7 +63,7 @@ class Bids:
         if state.job.elastic:
             # Its declared size is only where it starts from.
             weight /= state.configs[0].size ** (1 / tuning.SPEED_POWER)
-        run, stays, restart_s = state.run, menu.present, self._estimator.settings.restart_cost_s
+        run, stays, restart_s = state.run, menu.present, self._estimator.settings.restart_cost
         own, kept, elsewhere = -1, best_s / (best_s + restart_s), 1.0
         if run and run.launched and stays is not None:
             # A gain is counted over twice the time that the present run has lasted, or to its end.

@@ -6,7 +6,7 @@ from shunter.study.cautions import cautions, overturns, verdict
 from shunter.study.pages import people, use, waits
 from shunter.study.pages.document import write_page
 from shunter.study.pages.links import links_of
-from shunter.study.pages.setting import setting_of
+from shunter.study.pages.method import method_of
 from shunter.study.pages.timeline import timeline
 from shunter.study.study import Study
 
@@ -19,7 +19,7 @@ def write_comparison(study: Study, path: Path) -> None:
         "comparison.html",
         ["page.js", "stays.js", "timeline.js"],
         study=study,
-        setting=setting_of(study),
+        method=method_of(study),
         cautions=cautions(study),
         ran=ran,
         figures={case: study.summary(case).as_json() for case in study.cases},

@@ -7,7 +7,7 @@ from shunter.report.tables import readable_time
 from shunter.study.cautions import cautions
 from shunter.study.pages.charts import BLUE, GREY, RED, Spec, Unit, axis, figure, line, plain
 from shunter.study.pages.document import write_page
-from shunter.study.pages.setting import setting_of
+from shunter.study.pages.method import method_of
 from shunter.study.pages.waits import recorded_charts
 from shunter.study.purchase import wording
 from shunter.study.purchase.hardware import worded
@@ -26,7 +26,7 @@ def write_plan(planning: Planning, path: Path) -> None:
         ["page.js"],
         planning=planning,
         study=today,
-        setting=setting_of(today),
+        method=method_of(today),
         finding=finding,
         notes=notes,
         cautions=cautions(today),

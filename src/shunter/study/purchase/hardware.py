@@ -7,11 +7,11 @@ from math import inf
 
 from shunter.formats.limits import MAX_NUMBER
 from shunter.model.cluster import Cluster, Node
+from shunter.model.declaration import check_range
 from shunter.model.errors import InputError, quoted
 from shunter.model.fabric import Fabric
 from shunter.model.job import NO_DEVICE
 from shunter.model.limits import MAX_DEVICES
-from shunter.study.options import check_range
 
 Purchase = tuple[int, ...]
 """How many nodes of each offer."""

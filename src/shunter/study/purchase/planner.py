@@ -6,12 +6,13 @@ from functools import cached_property
 from math import inf
 from typing import NamedTuple
 
-from shunter.formats.limits import MAX_NUMBER, MAX_SECONDS
+from shunter.formats.limits import MAX_NUMBER
 from shunter.model.cluster import Cluster
+from shunter.model.declaration import check_range
 from shunter.model.errors import InputError
-from shunter.model.limits import MAX_DEVICES, MAX_NODES
+from shunter.model.limits import MAX_DEVICES, MAX_NODES, MAX_SECONDS
 from shunter.report.metrics import Summary
-from shunter.study.options import Options, check_range
+from shunter.study.options import Options
 from shunter.study.pool import Pool
 from shunter.study.purchase.hardware import Offer, Purchase, enlarged, reduced, retirements
 from shunter.study.purchase.search import Effect, Goal, Search

@@ -10,7 +10,7 @@ from shunter.study.options import Options
 from shunter.study.study import Study
 
 
-class Setting(NamedTuple):
+class Method(NamedTuple):
     log: str
     clusters: dict[str, str]
     """By the user's name for each: its devices."""
@@ -20,7 +20,7 @@ class Setting(NamedTuple):
     version: str
 
 
-def setting_of(study: Study) -> Setting:
+def method_of(study: Study) -> Method:
     replays = study.replays
     clusters = {
         case.cluster: ", ".join(f"{n:,} {kind}" for kind, n in trial.cluster.devices.items())
@@ -34,7 +34,7 @@ def setting_of(study: Study) -> Setting:
     ]
     account = {line.strip(): None for each in replays.results.values() for line in each.account}
     log = Path(study.inputs.trace.source).name
-    return Setting(log, clusters, flags, list(account), version("shunter"))
+    return Method(log, clusters, flags, list(account), version("shunter"))
 
 
 def _flag(name: str, value: object) -> str:
