@@ -18,10 +18,10 @@ from playwright.sync_api import Page, sync_playwright
 from benchmarks.harness import table
 from shunter.api.app import create_app
 from shunter.api.server import serve_http
+from shunter.formats.jobs.description import JobDescription
 from shunter.formats.service_options import Address, ServiceConfig
 from shunter.remote import Client
 from shunter.service.access import Caller
-from shunter.service.submission import Submission
 from tests.engines.browser.conftest import FLAGS
 from tests.service.scripted import Lab
 
@@ -59,7 +59,7 @@ def serve(folder: Path, port: int, ready: Event) -> None:
     receipts = []
     for number in range(JOBS - GANGS):
         user, size = number % USERS, SIZES[number % len(SIZES)]
-        job = Submission(
+        job = JobDescription(
             command=["train"], workdir="/", devices=size, time_limit_s=86400, team=f"team{user % 8}"
         )
         receipts.append(lab.service.submit_soon(Caller(1000 + user, f"user{user}", True), job))

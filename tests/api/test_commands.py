@@ -6,8 +6,8 @@ import json
 import pytest
 
 from shunter.cli.submission import assemble
+from shunter.formats.jobs.description import JobDescription
 from shunter.report.text import as_output, columns
-from shunter.service.submission import Submission
 from tests.api.served import serving
 from tests.backends.processes import PATIENCE_S, eventually
 
@@ -110,8 +110,8 @@ def test_names_stay_text_and_the_history_replays(served):
 def test_the_service_takes_whatever_sbatch_lines_become(tmp_path, line):
     (tmp_path / "job.sh").write_text(f"#!/bin/sh\n#SBATCH {line}\ntrue\n")
     warnings = []
-    fields = assemble([str(tmp_path / "job.sh")], {}, [], [], None, warnings.append)
-    assert Submission(**{"workdir": "/"} | fields).name in ("job.sh", "a")
+    fields = assemble([str(tmp_path / "job.sh")], {}, [], [], warnings.append)
+    assert JobDescription(**{"workdir": "/"} | fields).name in ("job.sh", "a")
     assert not [each for each in warnings if "ignored" in each]
 
 
@@ -153,7 +153,7 @@ def test_what_would_fail_after_the_wait_is_warned_of(
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("SHUNTER_URL", raising=False)
     warnings = []
-    assemble(command, flags, [], [], None, warnings.append)
+    assemble(command, flags, [], [], warnings.append)
     assert [warning in each for each in warnings] == [True] * bool(warning)
 
 

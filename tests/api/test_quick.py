@@ -25,6 +25,7 @@ def by_typer(command, words):
     ("command", "line"),
     [
         (submit, "true"),
+        (submit, "--retries 2 true"),
         (submit, "--gpus a100:2 -G v100:1 --time=4h -t 5 --hold -- python -u x.py -- --json"),
         (submit, "--parsable --mem 2G --gpu-memory 1G --env A=b=c --env=B= sh -c --name"),
         (submit, "--name --json --preemptible --dry-run --json -D . job.sh"),
@@ -46,7 +47,7 @@ def test_a_plain_line_means_the_same(command, line):
     ("command", "line"),
     [
         *((submit, line) for line in ["", "--help", "--time", "--hold=no true", "-t5 true"]),
-        (submit, "--retries 2 true"),
+        (jobs.history, "--limit 2"),
         (submit, "--hold --no-hold true"),
         (jobs.wait, "--timeout 5s 7"),
         (jobs.status, "7 8"),

@@ -11,7 +11,11 @@ from shunter.backends.launch import Launch
 from shunter.backends.local.backend import LocalBackend
 from shunter.backends.local.gpus import Gpu
 from shunter.backends.local.logs import LogFolder
-from shunter.backends.local.machine import Hardware, SlotKind, build_machine
+from shunter.backends.local.machine import Hardware, build_machine
+from shunter.backends.network.switches import Switches
+from shunter.formats.jobs.description import JobDescription
+from shunter.formats.jobs.jobs_file import SlotKind
+from shunter.formats.network_access import NetworkAccess
 from shunter.model.cluster import Slot
 from shunter.model.commands import Start
 from shunter.model.events import RunEnded
@@ -19,8 +23,22 @@ from shunter.model.job import Config
 from tests.backends.processes import PATIENCE_S
 
 
+def launch_of(command, workdir="/", **fields) -> Launch:
+    """Each field goes to the launch or to its description, whichever has it."""
+    own = {name: fields.pop(name) for name in Launch.__dataclass_fields__.keys() & fields}
+    fields = {"env": {"PATH": os.environ["PATH"]}} | fields
+    return Launch(JobDescription(command=list(command), workdir=str(workdir), **fields), **own)
+
+
 class Rig:
     """A subclass gives `backend`, `folder`, `start_of` and `output`."""
+
+    def launch(self, start: Start) -> Launch:
+        return self._launches[start.job_id]
+
+    def remember(self, job, command, sample_command=None, **fields) -> None:
+        fields.setdefault("workdir", self.folder)
+        self._launches[job] = launch_of(command, sample=sample_command, **fields)
 
     def hear(self) -> list:
         return self.backend.wait(1.0)
@@ -45,24 +63,33 @@ class Rig:
 class LocalRig(Rig):
     """Its devices are two pretended GPUs, and then one real core."""
 
-    def __init__(self, folder: Path, runs: Path | None = None) -> None:
+    def __init__(self, folder: Path, state: Path | None = None) -> None:
         self.folder = folder
         self.core = max(os.sched_getaffinity(0))
         self.logs = LogFolder(folder / "logs")
         hardware = Hardware([Gpu("h100", "GPU-a"), Gpu("h100", "GPU-b")], [self.core], 1024)
-        self._runs = runs
+        self._state = state
         self._machine = build_machine(hardware, [SlotKind("core", env={"FROM_SLOT": "yes"})])
         self._launches = {}
         self._run_ids = count(1)
         self.backend = self.new_backend()
 
     def new_backend(self) -> LocalBackend:
-        return LocalBackend(self._machine, self._launches, self.logs, runs=self._runs)
+        return LocalBackend(
+            self._machine,
+            self.logs,
+            Switches(self._machine.cluster, NetworkAccess()),
+            self._state or self.folder / "scratch",
+            self.launch,
+            lasting=bool(self._state),
+        )
+
+    def end_all(self) -> None:
+        self.backend.close()
 
     def start_of(self, command, *, job="job", devices=(0,), sample=None, batch_size=None, **launch):
         kind = "core" if devices == (2,) else "h100"
-        launch.setdefault("workdir", self.folder)
-        self._launches[job, kind] = Launch(tuple(command), **launch)
+        self.remember(job, command, **launch)
         config, placement = Config(kind, (len(devices),)), (Slot(0, devices),)
         return Start(next(self._run_ids), job, config, placement, batch_size, sample)
 
@@ -72,8 +99,14 @@ class LocalRig(Rig):
 
 
 class LastingRig(LocalRig):
-    def __init__(self, folder: Path, runs: Path | None = None) -> None:
-        super().__init__(folder, runs or folder / "runs")
+    def __init__(self, folder: Path, state: Path | None = None) -> None:
+        super().__init__(folder, state or folder)
+
+    def end_all(self) -> None:
+        """A back end kills the runs that nobody asks for."""
+        self.backend.close()
+        self.recover([])
+        self.backend.close()
 
     def recover(self, live, stopping=(), ends=0) -> list[RunEnded]:
         """As a new service, once the last has gone."""

@@ -16,7 +16,7 @@ from tests.backends.rigs import RIGS
 def rig(request, tmp_path):
     rig = request.param(tmp_path)
     yield rig
-    rig.backend.close()
+    rig.end_all()
 
 
 def test_each_run_ends_with_its_own_result(rig):
@@ -98,7 +98,7 @@ def test_a_time_limit_fails_even_a_job_that_then_exits_cleanly(rig):
 def test_closing_leaves_nothing_and_grants_no_grace(rig):
     rig.start(with_detached_worker(obeys_term=False), grace_s=600)
     worker = worker_in(rig.folder)
-    rig.backend.close()
+    rig.end_all()
     assert is_gone(worker)
 
 

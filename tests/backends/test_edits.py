@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from shunter.backends.network.edits import edits_for
-from shunter.backends.network.site import RouteFormat, Site
 from shunter.backends.network.switches import Switches
+from shunter.formats.network_access import NetworkAccess, RouteFormat
 from shunter.model.cluster import Cluster, Node, Slot
 from shunter.model.commands import Start
 from shunter.model.fabric import Circuit, Fabric, Route
@@ -14,7 +14,7 @@ from shunter.model.job import Config
 
 FABRIC = Fabric((0, 0, 1, 1), ("east", "west"), spines=4, link_gbps=100, nic_gbps=100)
 NODES = tuple(Node(f"n{index}", ("gpu", "gpu")) for index in range(4))
-SITE = Site(addresses={f"n{n}": (f"10.0.{n}.0", f"10.0.{n}.1") for n in range(4)})
+SITE = NetworkAccess(addresses={f"n{n}": (f"10.0.{n}.0", f"10.0.{n}.1") for n in range(4)})
 PLACEMENT = Slot(3, (0, 1)), Slot(0, (0, 1))
 ROUTE = Route((1, 0), ((1, 3), (1, 3)), exclusive=True)
 

@@ -7,12 +7,11 @@ from itertools import count
 import psutil
 import pytest
 
-from shunter.backends.launch import Launch
 from shunter.backends.local.backend import LocalBackend
 from shunter.backends.local.logs import LogFolder
 from shunter.backends.local.machine import Hardware, build_machine
-from shunter.backends.network.site import Site
 from shunter.backends.network.switches import Switches
+from shunter.formats.network_access import NetworkAccess
 from shunter.model.cluster import Cluster, Node, Slot
 from shunter.model.commands import SetPhase, Start, Stop
 from shunter.model.events import Outcome, RunEnded, TrafficObserved
@@ -40,13 +39,15 @@ class GangRig(LocalRig):
         self.folder, self.logs = folder, LogFolder(folder / "logs")
         self._launches, self._run_ids = {}, count(1)
         route_command = "sh", "-c", SWITCH, "{switch}"
-        site = Site(("env", "NODE={node}"), ADDRESSES, route_command, folder=folder)
+        site = NetworkAccess(("env", "NODE={node}"), ADDRESSES, route_command, folder=folder)
         self.switches = Switches(CLUSTER, site)
         machine = build_machine(Hardware([], [0], 1024), declared=CLUSTER)
-        self.backend = LocalBackend(machine, self._launches, self.logs, self.switches)
+        self.backend = LocalBackend(
+            machine, self.logs, self.switches, folder / "scratch", self.launch, lasting=False
+        )
 
     def start_of(self, script, job="job", devices=(0,), route=None):
-        self._launches[job, "gpu"] = Launch(("sh", "-c", script), self.folder)
+        self.remember(job, ["sh", "-c", script])
         config, placement = Config("gpu", (len(devices),) * 2), (Slot(1, devices), Slot(0, devices))
         return Start(next(self._run_ids), job, config, placement, route=route)
 
@@ -109,6 +110,7 @@ def test_traffic_comes_out_and_a_cadence_reaches_every_node(rig):
     rig.backend.send([SetPhase(start.run_id, Cadence(102, 51))])
     assert rig.end().outcome is Outcome.COMPLETED
     assert [path.read_text() for path in rig.folder.glob("cadence-*")] == ["102.0 51.0\n"] * 2
+    rig.backend.acknowledge(1)
     assert [path.name for path in rig.logs.path.iterdir()] == ["job.log"]
 
 

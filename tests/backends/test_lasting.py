@@ -30,18 +30,18 @@ WAITS = "echo $$ >id; mv id worker; until [ -e go ]; do sleep 0.02; done; "
 def rig(tmp_path):
     rig = LastingRig(tmp_path)
     yield rig
-    rig.backend.close()
+    rig.end_all()
 
 
 def test_an_exit_while_no_service_runs_is_repeated_until_it_is_acknowledged(rig):
     start = rig.start(["sh", "-c", WAITS + "sleep 0.1; echo ran; exit 7"])
     keeper = worker_in(rig.folder).parent()
-    rig.backend.detach()
+    rig.backend.close()
     (rig.folder / "go").touch()
     eventually(lambda: is_gone(keeper))
     ended_by = time.time()
     for _ in range(2):
-        rig.backend.detach()
+        rig.backend.close()
         assert rig.recover([start]) == [RunEnded(1, Outcome.FAILED, error="exit status 7")]
         code, ran_s, ended_at, timed_out, _ = rig.backend.exit_of(1)
         assert (code, ran_s >= 0.1, ended_at <= ended_by, timed_out) == (7, True, True, False)
@@ -55,7 +55,7 @@ def test_an_exit_while_no_service_runs_is_repeated_until_it_is_acknowledged(rig)
 def test_an_adopted_run_can_be_stopped(rig, stop_was_stored):
     start = rig.start(with_detached_worker(obeys_term=True))
     worker = worker_in(rig.folder)
-    rig.backend.detach()
+    rig.backend.close()
     if stop_was_stored:
         ends = rig.recover([start], stopping={1}, ends=1)
     else:
@@ -88,7 +88,7 @@ def send_and_die(rig, start, lines: int) -> None:
 
 
 def test_a_start_happens_once_whenever_the_service_dies(rig):
-    rig.backend.detach()
+    rig.backend.close()
     starts, killed = [], True
     while killed:
         starts.append(
@@ -104,7 +104,7 @@ def test_a_start_happens_once_whenever_the_service_dies(rig):
 
 def test_a_run_that_was_stopped_before_it_began_never_does(rig):
     start = rig.start_of(["touch", "ran"])
-    rig.backend.detach()
+    rig.backend.close()
     assert rig.recover([start], stopping={1}) == [RunEnded(1, Outcome.STOPPED)]
     assert not (rig.folder / "ran").exists()
 
@@ -114,7 +114,7 @@ def test_a_dead_keeper_is_a_lost_run_once_its_strays_are_gone(rig, prefix):
     start = rig.start([*prefix, "/bin/sh", "-c", WAITS])
     worker = worker_in(rig.folder)
     keeper = worker.parent()
-    rig.backend.detach()
+    rig.backend.close()
     keeper.kill()
     eventually(lambda: is_gone(keeper))
     assert [end.outcome for end in rig.recover([start], ends=1)] == [Outcome.LOST]
@@ -130,7 +130,7 @@ def test_after_a_reboot_a_reused_process_id_is_left_alone(rig):
     record = {"began_at": 1000.0, "command": f"{os.getpid()} {ticks} another-boot"}
     (folder / "0.record").write_text(json.dumps(record))
     os.utime(folder / "0.record", (1060, 1060))
-    rig.backend.detach()
+    rig.backend.close()
     assert [end.outcome for end in rig.recover([rig.start_of(["true"])])] == [Outcome.LOST]
     assert rig.backend.exit_of(1) == Exit(None, 60, 1060)
 
@@ -146,7 +146,7 @@ def test_a_lost_run_has_saved_only_what_it_checkpointed(rig):
 def test_a_run_that_nobody_asks_for_is_killed(rig):
     rig.start(with_detached_worker(obeys_term=False), grace_s=600)
     worker = worker_in(rig.folder)
-    rig.backend.detach()
+    rig.backend.close()
     assert rig.recover([]) == []
     assert is_gone(worker)
     assert list(rig.folder.glob("runs/*/*")) == []
@@ -157,7 +157,7 @@ def test_an_adopted_run_keeps_its_port(rig, monkeypatch):
     script = ["sh", "-c", "echo $MASTER_PORT; " + WAITS]
     unborn, old = rig.start_of(script, job="unborn", devices=(1,)), rig.start(script)
     worker_in(rig.folder)
-    rig.backend.detach()
+    rig.backend.close()
     rig.recover([unborn, old])
     (rig.folder / "go").touch()
     rig.ends(2)
@@ -211,10 +211,10 @@ def test_a_full_disk_puts_off_starts_and_loses_no_exit(tmp_path, small_disk):
         rig.start(["touch", "ran"], job="later", devices=(1,))
         end = rig.end()
         assert (end.outcome, "No space left" in end.error) == (Outcome.NOT_STARTED, True)
-        rig.backend.detach()
+        rig.backend.close()
         (rig.folder / "go").touch()
         eventually(lambda: is_gone(keeper))
         assert rig.recover([start]) == [RunEnded(1, Outcome.FAILED, error="exit status 7")]
         assert not (rig.folder / "ran").exists()
     finally:
-        rig.backend.close()
+        rig.end_all()

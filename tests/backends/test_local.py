@@ -1,6 +1,5 @@
 import json
 import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -8,13 +7,14 @@ from pathlib import Path
 import psutil
 import pytest
 
-from shunter.backends.launch import ArrayTask, Recipient
+from shunter.backends.launch import ArrayTask
 from shunter.backends.local.logs import LogFolder, new_log_folder
+from shunter.formats.jobs.description import Recipient
 from shunter.model.commands import Stop
 from shunter.model.errors import InputError
 from shunter.model.events import Outcome, RunEnded, RunProgressed
 from tests.backends.processes import eventually, is_gone, with_detached_worker, worker_in
-from tests.backends.rigs import LocalRig
+from tests.backends.rigs import LastingRig, LocalRig
 
 SHOW = [
     sys.executable,
@@ -32,7 +32,7 @@ def rig(tmp_path):
 
 def test_a_gpu_run_sees_its_own_gpus_and_nothing_of_an_outer_run(rig, monkeypatch):
     monkeypatch.setenv("SHUNTER_SAMPLE", "0.5")
-    start = rig.start(SHOW, job="a b", devices=(1, 0), batch_size=64, env={"OWN": "1"})
+    start = rig.start(SHOW, job="a b", devices=(1, 0), batch_size=64, extra_env={"OWN": "1"})
     rig.end()
     env, cores = json.loads(rig.output(start))
     assert env["CUDA_VISIBLE_DEVICES"] == "GPU-b,GPU-a"
@@ -64,12 +64,8 @@ def test_stays_share_a_log_and_samples_do_not(rig):
     assert rig.output(start) == "first\nsecond\n"
 
 
-def test_a_time_limit_counts_earlier_stays(rig):
-    start = rig.start(["sh", "-c", "sleep 1; : > ready; exec sleep 120"])
-    eventually((rig.folder / "ready").exists)
-    rig.backend.send([Stop(start.run_id)])
-    rig.end()
-    rig.start(["sleep", "0.5"], time_limit_s=0.6)
+def test_a_time_limit_counts_earlier_runs(rig):
+    rig.start(["sleep", "0.5"], time_limit_s=60, used_s=59.9)
     assert rig.end().error == "exceeded its time limit"
 
 
@@ -90,13 +86,13 @@ def test_a_job_that_signals_its_own_group_is_still_reported(rig):
 
 
 @pytest.mark.parametrize("end_keeper", [psutil.Process.kill, psutil.Process.terminate])
-def test_ending_a_keeper_fails_its_run_and_spares_bystanders(rig, end_keeper):
+def test_ending_a_keeper_loses_its_run_and_spares_bystanders(rig, end_keeper):
     bystander = subprocess.Popen(["sleep", "120"])
     try:
         rig.start(with_detached_worker(obeys_term=True))
         worker = worker_in(rig.folder)
         end_keeper(worker.parent())
-        assert rig.end().outcome is Outcome.FAILED
+        assert rig.end().outcome is Outcome.LOST
         eventually(lambda: is_gone(worker))
         assert bystander.poll() is None
     finally:
@@ -131,22 +127,21 @@ def test_reports_become_events_and_say_what_a_stopped_job_saved(rig, preemptible
     assert "ignored reports such as 'progress 50%'" in rig.logs.of_run(start).read_text()
 
 
-def test_a_submitters_environment_replaces_the_schedulers(rig, monkeypatch):
+def test_a_submitters_environment_replaces_the_schedulers(tmp_path, monkeypatch):
+    rig = LastingRig(tmp_path)
     monkeypatch.setenv("OF_THE_SERVICE", "1")
     base_env = {"OWN": "1", "RANK": "3", "SHUNTER_ARRAY_TASK_ID": "9"}
-    start = rig.start(SHOW, base_env=base_env, array=ArrayTask("71", 0, 4))
+    start = rig.start(SHOW, env=base_env, array=ArrayTask("71", 0, 4))
     rig.end()
+    rig.end_all()
     env, _ = json.loads(rig.output(start))
     assert not [name for name in env if name.startswith(("OF_THE", "RANK", "SLURM"))]
     names = "OWN", "SHUNTER_ARRAY_JOB_ID", "SHUNTER_ARRAY_TASK_ID", "SHUNTER_ARRAY_TASK_COUNT"
     assert [env[name] for name in names] == ["1", "71", "0", "4"]
 
 
-def test_each_stop_raises_the_restart_count(rig):
-    start = rig.start(["sleep", "120"])
-    rig.backend.send([Stop(start.run_id)])
-    rig.end()
-    rig.start(["printenv", "SHUNTER_RESTART_COUNT"])
+def test_a_run_is_told_of_its_restarts(rig):
+    start = rig.start(["printenv", "SHUNTER_RESTART_COUNT"], restarts=1)
     rig.end()
     assert rig.output(start) == "1\n"
 
@@ -158,7 +153,7 @@ def test_the_stop_signal_goes_to_its_recipient(rig, recipient, worker_heard):
     traps = 'for s in USR2 TERM; do trap "echo $s >$0; exit" $s; done; touch $0-ready'
     loop = f"{traps}; while :; do sleep 0.02; done"
     script = ["sh", "-c", f"sh -c '{loop}' worker & {loop}", "command"]
-    start = rig.start(script, stop_signal=signal.SIGUSR2, recipient=recipient, grace_s=600)
+    start = rig.start(script, signal="USR2", recipient=recipient, grace_s=600)
     eventually(lambda: len(list(rig.folder.glob("*-ready"))) == 2)
     rig.backend.send([Stop(start.run_id)])
     assert rig.end().outcome is Outcome.STOPPED

@@ -1,23 +1,24 @@
 import os
-from pathlib import Path
 
 import pytest
 
-from shunter.backends.launch import Launch
+from shunter.backends.binding import bind, job_of
 from shunter.backends.local.cores import find_cores
 from shunter.backends.local.gpus import Gpu
-from shunter.backends.local.machine import Device, Hardware, SlotKind, build_machine
-from shunter.backends.request import BEST_AVAILABLE, JobRequest, Option, bind
+from shunter.backends.local.machine import Device, Hardware, build_machine
+from shunter.formats.jobs.description import JobDescription
+from shunter.formats.jobs.jobs_file import SlotKind
 from shunter.model.cluster import Cluster, Node
-from shunter.model.job import Config, Job
+from shunter.model.job import Config
 
 LAPTOP = Hardware([], [4, 5, 6, 7], 8192)
 SERVER = LAPTOP._replace(gpus=[Gpu("h100", "GPU-h"), Gpu("t4", "GPU-t")])
-PLAIN = Launch(("train",), Path())
 
 
-def bound(machine, options):
-    return bind(JobRequest(Job("a", 0, ()), options), machine.cluster, machine.slot_cores)
+def bound(machine, **fields):
+    description = JobDescription(command=["train"], workdir="/", **fields)
+    job = job_of(description, "a", 0, "", "")
+    return bind(job, description, machine.cluster, machine.slot_cores), description
 
 
 def test_second_hardware_threads_come_last(tmp_path, monkeypatch):
@@ -47,21 +48,24 @@ def test_declared_devices_use_real_ones_first_and_never_one_twice():
 
 @pytest.mark.parametrize(("hardware", "kinds"), [(SERVER, ["h100", "t4"]), (LAPTOP, ["cpu"])])
 def test_a_job_that_names_no_kind_gets_gpus_if_there_are_any(hardware, kinds):
-    job, _ = bound(build_machine(hardware), {BEST_AVAILABLE: Option(PLAIN)})
+    job, _ = bound(build_machine(hardware))
     assert job.configs == tuple(map(Config, kinds))
     assert not job.sample_kinds
 
 
 def test_a_named_kind_overrides_its_family():
-    sampled = Launch(("other",), Path(), sample_command=("trial",))
-    job, launches = bound(build_machine(SERVER), {"t4": Option(sampled), "gpu": Option(PLAIN)})
-    assert launches == {"h100": PLAIN, "t4": sampled}
+    kinds = {"t4": {"command": ["other"], "sample": ["trial"]}, "gpu": {}}
+    job, description = bound(build_machine(SERVER), kinds=kinds)
+    assert [description.on(kind, "gpu").command for kind in ("h100", "t4")] == [
+        ["train"],
+        ["other"],
+    ]
     assert job.sample_kinds == {"t4"}
 
 
 def test_a_job_takes_enough_slots_for_its_cpus():
     machine = build_machine(LAPTOP, [SlotKind("pair", cores=2, count=2)])
-    job, _ = bound(machine, {"cpu": Option(PLAIN, cpu_milli=3000)})
+    job, _ = bound(machine, kinds={"cpu": {}}, cpus=3)
     assert job.configs == (Config("pair", (2,), cpu_milli=3000),)
 
 
@@ -69,8 +73,7 @@ def test_a_kind_holds_what_its_smallest_gpu_holds_and_a_larger_job_avoids_it():
     gpus = [Gpu("a100", "GPU-a", 80_000), Gpu("a100", "GPU-b", 40_000), Gpu("h100", "GPU-c")]
     machine = build_machine(LAPTOP._replace(gpus=gpus))
     assert machine.cluster.device_memory_mib == {"a100": 40_000}
-    request = JobRequest(Job("a", 0, (), device_memory_mib=50_000), {"gpu": Option(PLAIN)}, True)
-    job, _ = bind(request, machine.cluster, machine.slot_cores)
+    job, _ = bound(machine, device_memory_mib=50_000, pack=True)
     assert (job.configs, job.pack_kinds) == ((Config("h100"),), {"h100"})
 
 

@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shunter.backends.launch import Launch
 from shunter.backends.local.listener import Listener
 from shunter.backends.local.logs import LogFolder
 from shunter.backends.local.report_file import ReportFile
@@ -16,6 +15,7 @@ from shunter.model.cluster import Slot
 from shunter.model.commands import Start
 from shunter.model.events import RunProgressed
 from shunter.model.job import Config
+from tests.backends.rigs import launch_of
 
 
 @pytest.fixture
@@ -96,13 +96,16 @@ def test_of_a_flood_only_the_end_is_read(file):
 @pytest.mark.parametrize(("device", "done_per_s"), [(0, 0.025), (1, 0.75 / 12)])
 def test_no_rate_spans_the_coming_of_a_partner(tmp_path, device, done_per_s):
     listener = Listener(LogFolder(tmp_path))
-    path = listener.begin(start(1), Launch((), tmp_path))
+    path = listener.begin(start(1), launch_of(["x"], tmp_path))
     append(path, b"progress 0 time_s=0\n")
-    listener.begin(start(2, device), Launch((), tmp_path))
+    listener.begin(start(2, device), launch_of(["x"], tmp_path))
     append(path, b"progress 0.5 time_s=2\nprogress 0.75 time_s=12\n")
     assert listener.end(start(1), lost=False) == ([RunProgressed(1, 0.75, done_per_s)], 0.75)
     assert listener.end(start(2, device), lost=False) == ([], None)
 
 
 def test_a_sample_has_nowhere_to_report(tmp_path):
-    assert Listener(LogFolder(tmp_path)).begin(start(1, sample=0.01), Launch((), tmp_path)) is None
+    assert (
+        Listener(LogFolder(tmp_path)).begin(start(1, sample=0.01), launch_of(["x"], tmp_path))
+        is None
+    )

@@ -28,7 +28,7 @@ def rig():
             home(rig, user).mkdir(0o700)
             os.chown(home(rig, user), user.uid, user.gid)
         yield rig
-        rig.backend.close()
+        rig.end_all()
 
 
 def home(rig, user):
@@ -38,7 +38,7 @@ def home(rig, user):
 def start_as(rig, user, script, env=(), **launch):
     launch = {"job": str(user.uid), "workdir": home(rig, user), **launch}
     base_env = {"PATH": os.defpath, **dict(env)}
-    return rig.start(["sh", "-c", script], user=user, base_env=base_env, **launch)
+    return rig.start(["sh", "-c", script], user=user, env=base_env, **launch)
 
 
 @pytest.mark.parametrize(("user", "groups"), [(ONE, "54321 54400"), (OTHER, "54322")])
@@ -76,7 +76,12 @@ def test_a_link_gives_a_job_nothing_that_its_user_lacks(rig):
     assert rig.end().error == f"cannot write its log {link}: Permission denied"
     with pytest.raises(PermissionError):
         rig.backend.open_log("54321", link, ONE)
-    start_as(rig, ONE, "ln -sf ../secret own; echo bad line >>$SHUNTER_REPORTS", log=Path("own"))
+    start_as(
+        rig,
+        ONE,
+        "ln -sf ../secret own; echo bad line >>$SHUNTER_REPORTS",
+        log=home(rig, ONE) / "own",
+    )
     assert rig.end().outcome is Outcome.COMPLETED
     assert rig.secret.read_text() == "root's"
     start_as(rig, ONE, "true", workdir=home(rig, OTHER))

@@ -14,6 +14,7 @@ MAIN = "import signal as s; s.signal(s.SIGHUP, s.SIG_DFL); import shunter.cli.ap
 def launcher(tmp_path):
     """The body of a fixture. Modules in `tmp_path` come first, so a test can fake NVML."""
     started = []
+    (tmp_path / "tmp").mkdir()
 
     def launch(jobs, *options, output=subprocess.PIPE, **keys):
         (tmp_path / "jobs.yaml").write_text(json.dumps({"jobs": jobs, **keys}))
@@ -23,6 +24,7 @@ def launcher(tmp_path):
             env=os.environ
             | {
                 "CUDA_VISIBLE_DEVICES": "0" if (tmp_path / "pynvml.py").exists() else "",
+                "TMPDIR": str(tmp_path / "tmp"),
                 "TERM": "xterm",
                 "COLUMNS": "100",
             },

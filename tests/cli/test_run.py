@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from shunter.formats.jobs_file import read_jobs_file
+from shunter.backends.launch import Launch
+from shunter.formats.jobs.jobs_file import read_jobs_file
 from tests.backends.processes import (
     PATIENCE_S,
     eventually,
@@ -66,8 +67,8 @@ def test_only_kinds_with_a_sample_command_are_sampled(launch, tmp_path):
     ("options", "keys", "cause"),
     [
         (["--policy", "srpt"], {}, "can only be simulated"),
-        (["--alpha", "2"], {}, "--alpha is from 0 to 1"),
-        (["--fairness", "nan"], {}, "--fairness is from 0 to 1"),
+        (["--alpha", "2"], {}, "--alpha must be from 0 to 1"),
+        (["--fairness", "nan"], {}, "--fairness must be from 0 to 1"),
         ([], {"slots": [{"name": "all", "cores": 4096, "count": 2}]}, "need 8192 cores"),
     ],
 )
@@ -107,9 +108,18 @@ def test_a_second_ctrl_c_cuts_the_grace_short(launch, tmp_path):
 def test_killing_the_scheduler_leaves_no_orphans(launch, tmp_path):
     process = launch([{"name": "a", "command": with_detached_worker(obeys_term=True)}])
     worker = worker_in(tmp_path)
+    assert list(tmp_path.glob("tmp/*/store"))
     process.kill()
     eventually(lambda: is_gone(worker))
     assert (tmp_path / "warned").exists()
+    eventually(lambda: not list(tmp_path.glob("tmp/*")))
+
+
+def test_a_failed_job_uses_its_retries_and_goes_by_its_name(launch, tmp_path):
+    command = ["sh", "-c", "echo $SHUNTER_JOB_ID >>tries; [ $(wc -l <tries) = 2 ]"]
+    status, out, _ = finish(launch([{"name": "7_1", "command": command, "retries": 3}], "--json"))
+    assert (status, len(json.loads(out)["jobs"][0]["stays"])) == (0, 2)
+    assert (tmp_path / "tries").read_text() == "7_1\n7_1\n"
 
 
 def test_the_table_gives_reasons_and_keeps_names_as_text(launch):
@@ -130,8 +140,8 @@ def test_the_table_gives_reasons_and_keeps_names_as_text(launch):
 
 
 def test_the_example_trains(launch):
-    requests = read_jobs_file(EXAMPLE).requests
-    small = next(each for each in requests if each.job.id == "small-net").options["sse"].launch
+    listed = (job for _, job in read_jobs_file(EXAMPLE).jobs if job.name == "small-net")
+    small = Launch(next(listed).on("sse", "cpu"))
     jobs = [{"name": "a", "command": small.arguments(0.2), "workdir": str(small.workdir)}]
     _, out, _ = finish(launch(jobs, "--json"))
     lines = Path(json.loads(out)["jobs"][0]["log"]).read_text().splitlines()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from shunter.formats.jobs_file import read_jobs_file
+from shunter.formats.jobs.jobs_file import read_jobs_file
 from shunter.formats.references import database
 from tests.cli.running import finish, launcher
 
@@ -156,7 +156,7 @@ def test_a_broken_database_only_warns(run):
 
 
 def test_the_example_trains_with_the_batch_that_it_is_given(run):
-    launch = read_jobs_file(EXAMPLE).requests[0].options["cpu"].launch
+    launch = read_jobs_file(EXAMPLE).jobs[0].description
     command = [sys.executable, launch.command[1], "--samples", "96"]
     jobs, _ = run(
         [{"name": "a", "command": command, "workdir": str(launch.workdir), "batch_size": 48}]

@@ -11,12 +11,12 @@ class SiteRig(Rig):
 
     def survey(self) -> None:
         self.backend.recover([])
-        eventually(lambda: self.backend.wait(0.05) or self.backend.news().survey)
+        eventually(lambda: self.backend.wait(0.05) or self.backend.report())
         self.backend.adopt([])
 
     def hear(self):
         events, self._early = [*self._early, *self.backend.wait(0.05)], ()
-        self.backend.news()
+        self.backend.report()
         return events
 
     def serve_until(self, condition: Callable[[], object]) -> None:

@@ -12,9 +12,9 @@ from pathlib import Path
 import bs4.dammit  # noqa: F401
 
 from shunter.formats.clusters import read_cluster
-from shunter.formats.jobs_file import read_jobs_file
+from shunter.formats.jobs.jobs_file import read_jobs_file
+from shunter.formats.jobs.sbatch import read_script
 from shunter.formats.profiles import read_profiles
-from shunter.formats.sbatch import read_script
 from shunter.formats.service_config import read_service_config
 from shunter.formats.teams_file import read_teams
 from shunter.formats.traces import read_trace

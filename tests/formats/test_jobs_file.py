@@ -1,12 +1,12 @@
 import sys
+from operator import attrgetter
 
 import pytest
 
-from shunter.backends.launch import Launch
-from shunter.backends.local.machine import SlotKind
-from shunter.backends.request import BEST_AVAILABLE, Option
-from shunter.backends.training import Training
-from shunter.formats.jobs_file import read_jobs_file
+from shunter.backends.binding import job_of
+from shunter.formats.jobs.description import JobDescription
+from shunter.formats.jobs.jobs_file import SlotKind, read_jobs_file
+from shunter.formats.jobs.options import OPTIONS
 from shunter.model.errors import InputError
 from shunter.model.job import Elastic, Job
 
@@ -20,10 +20,21 @@ def read(tmp_path):
     return read
 
 
+@pytest.fixture
+def job(read):
+    return lambda keys: read(f"jobs: [{{name: a, command: x, {keys}}}]").jobs[0].description
+
+
+def core(description):
+    return job_of(description, "a", 0, "", "")
+
+
 def test_the_simplest_file(read, tmp_path):
-    (request,) = read("jobs: [{name: a, command: python train.py}]").requests
-    assert request.job == Job("a", 0, ())
-    assert request.options == {BEST_AVAILABLE: Option(Launch(("python", "train.py"), tmp_path))}
+    (listed,) = read("jobs: [{name: a, command: python train.py}]").jobs
+    assert listed == (
+        "",
+        JobDescription(name="a", command=["python", "train.py"], workdir=str(tmp_path)),
+    )
 
 
 def test_kinds_inherit_from_their_job(read, tmp_path):
@@ -50,20 +61,23 @@ jobs:
 """)
     assert file.sample_fractions == (0.1, 0.3)
     assert file.slots == [SlotKind("big", 4, 2, {"A": "1"})]
-    (request,) = file.requests
-    assert request.job == Job("a", 0, (), "vision", "lab", -2, 5400, True)
-    workdir, sample = tmp_path / "src", (sys.executable, "train", "{fraction}")
-    gpu = Launch(
-        ("train", "010", "no", "1.50"),
-        workdir,
+    ((user, job),) = file.jobs
+    assert job_of(job, "a", 0, user, job.team) == Job(
+        "a", 0, (), "vision", "lab", -2, 5400, True, name="a"
+    )
+    assert (job.workdir, job.grace_s) == (str(tmp_path / "src"), 60)
+    parts = attrgetter("command", "sample", "extra_env", "devices", "cpus", "memory_mib")
+    sample = [sys.executable, "train", "{fraction}"]
+    assert parts(job.on("t4", "gpu")) == (
+        ["train", "010", "no", "1.50"],
         sample,
         {"X": "job", "Y": "job"},
-        5400,
-        60,
-        preemptible=True,
+        2,
+        0,
+        16384,
     )
-    big = Launch(("slow",), workdir, (), {"X": "job", "Y": "kind"}, 5400, 60, preemptible=True)
-    assert request.options == {"gpu": Option(gpu, 2, 0, 16384), "big": Option(big, 1, 4000, 0)}
+    assert parts(job.on("big", "cpu")) == (["slow"], None, {"X": "job", "Y": "kind"}, 1, 4, 0)
+    assert job.on("small", "cpu") is None
 
 
 @pytest.mark.parametrize(
@@ -75,9 +89,9 @@ jobs:
         ("kinds: [a100, cpu]", {"a100": 1, "cpu": 1}),
     ],
 )
-def test_ways_to_ask_for_devices(read, keys, devices):
-    (request,) = read(f"jobs: [{{name: a, command: x, {keys}}}]").requests
-    assert {kind: option.devices for kind, option in request.options.items()} == devices
+def test_ways_to_ask_for_devices(job, keys, devices):
+    found = job(keys)
+    assert {kind: found.on(kind, "").devices for kind in found.kinds} == devices
 
 
 @pytest.mark.parametrize(
@@ -89,20 +103,29 @@ def test_ways_to_ask_for_devices(read, keys, devices):
         ("gpus: 2-2, batch_size: 64", None),
     ],
 )
-def test_a_range_allows_resizing_from_its_low_end(read, keys, elastic):
-    (request,) = read(f"jobs: [{{name: a, command: x, {keys}}}]").requests
-    (option,) = request.options.values()
-    assert request.job.elastic == option.launch.training.elastic == elastic
+def test_a_range_allows_resizing_from_its_low_end(job, keys, elastic):
+    assert core(job(keys)).elastic == elastic
     if elastic:
-        assert (option.devices, request.job.batch_size) == elastic[:3:2]
+        assert (job(keys).devices, core(job(keys)).batch_size) == elastic[:3:2]
 
 
-def test_a_fixed_gangs_batch_is_global_too(read):
-    keys = "gpus: 4, model: resnet50, steps: 100, batch_size: 256, device_memory: 10G"
-    (request,) = read(f"jobs: [{{name: a, command: x, {keys}}}]").requests
+def test_a_fixed_gangs_batch_is_global_too(job):
+    found = job("gpus: 4, model: resnet50, steps: 100, batch_size: 256, device_memory: 10G")
     described = {"model": "resnet50", "batch_size": 64, "steps": 400, "device_memory_mib": 10240}
-    assert request.job == Job("a", 0, (), **described)
-    assert request.options["gpu"].launch.training == Training(256, 100)
+    assert core(found) == Job("a", 0, (), name="a", **described)
+    assert (found.batch_size, found.steps) == (256, 100)
+
+
+def test_every_option_of_submit_means_the_same_as_a_key(job):
+    given = {"gpus": "a100:2|v100:4", "time_limit": "2-12", "signal": "B:USR1@90", "retries": "2"}
+    fields = {
+        name: value
+        for key, text in given.items()
+        for name, value in OPTIONS[key].read(text).items()
+    }
+    found = job(", ".join(f"{key}: '{text}'" for key, text in given.items()))
+    assert found == JobDescription(name="a", command=["x"], workdir=found.workdir, **fields)
+    assert (found.request, found.time_limit_s, found.grace_s) == ("a100:2|v100:4", 216_000, 90)
 
 
 @pytest.mark.parametrize(
@@ -122,8 +145,8 @@ def test_restarts_cost_something_where_jobs_can_be_restarted(read, top, preempti
     ],
 )
 def test_a_string_is_split_as_a_shell_would_quote_it(read, command, words):
-    (request,) = read(f"jobs:\n  - name: a\n    command: {command}").requests
-    assert request.options[BEST_AVAILABLE].launch.command == words
+    (listed,) = read(f"jobs:\n  - name: a\n    command: {command}").jobs
+    assert listed.description.command == list(words)
 
 
 @pytest.mark.parametrize(
@@ -147,18 +170,22 @@ def test_a_string_is_split_as_a_shell_would_quote_it(read, command, words):
         (["command: a", "gpus:"], 4, "gpus: a value is needed"),
         (["command: a", "devices: 0"], 4, "at least 1"),
         (["command: a", "gpus: 1", "devices: 1"], 4, "not both"),
-        (["command: a", "gpus: [1, 4]"], 4, "a range such as 1-4"),
+        (["command: a", "gpus: [1, 4]"], 4, "a single value"),
         (["command: a", "gpus: 4-1"], 4, "end no lower"),
         (["command: a", "gpus: 0-2"], 4, "start at 1 or more"),
         (["command: a", "batch_size: 0"], 4, "at least 1"),
         (["command: a", "gpus: 4-8", "batch_size: 2-64"], 5, "at least 4"),
         (["command: a", "kinds:", "  t4: {devices: 1-2}"], 5, "a range is the whole job's"),
         (["command: a", "gpus: 1-2", "kinds: {t4: {devices: 2}}"], 5, "its own count"),
-        (["command: a", "max_batch_per_device: 8"], 4, "needs `batch_size`"),
+        (["command: a", "max_batch_per_device: 8"], 4, "needs a batch size"),
         (["command: a", "gpus: 2", "pack: true"], 5, "on one device"),
-        (["command: a", "device_memory: 0"], 4, "above zero"),
-        (["command: a", "time_limit: 0"], 4, "above zero"),
-        (["command: a", "env: {CUDA_VISIBLE_DEVICES: 0}"], 4, "sets this variable itself"),
+        (["command: a", "device_memory: 0"], 4, "device_memory: should be greater"),
+        (["command: a", "time_limit: 30"], 4, "time_limit: '30' needs a unit"),
+        (["command: a", "time_limit: 1:30"], 4, "could be hours or minutes"),
+        (["command: a", "grace: 2.5"], 4, "needs a unit"),
+        (["command: a\nrestart_cost: 30"], 4, "needs a unit"),
+        (["command: a", "gpus: a100:2", "kinds: t4"], 4, "only a count"),
+        (["command: a", "env: {CUDA_VISIBLE_DEVICES: 0}"], 4, "sets CUDA_VISIBLE_DEVICES itself"),
         (["command: a\n  - {name: a, command: b}"], 4, "'a' is already taken"),
         (["command: a\nsample_fractions: [0.2, 0.1]"], 4, "two rising fractions"),
         (["command: a\nslots: [{name: gpu}]"], 4, "'gpu' is already taken"),
@@ -172,12 +199,9 @@ def test_mistakes_name_their_line_and_cause(read, keys, line, cause):
 
 
 @pytest.mark.parametrize("name", ["USR2", "sigusr2", "12"])
-def test_a_job_chooses_its_stop_signal_and_who_gets_it(read, name):
-    (request,) = read(
-        f"jobs: [{{name: a, command: x, signal: {name}, recipient: Command}}]"
-    ).requests
-    launch = request.options[BEST_AVAILABLE].launch
-    assert (launch.stop_signal, launch.recipient) == (12, "command")
+def test_a_job_chooses_its_stop_signal_and_who_gets_it(job, name):
+    found = job(f"signal: {name}, recipient: Command")
+    assert (found.signal, found.recipient) == ("USR2", "command")
 
 
 @pytest.mark.parametrize(

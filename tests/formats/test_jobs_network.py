@@ -2,8 +2,8 @@
 
 import pytest
 
-from shunter.backends.network.site import RouteFormat, Site
-from shunter.formats.jobs_file import read_jobs_file
+from shunter.formats.jobs.jobs_file import read_jobs_file
+from shunter.formats.network_access import NetworkAccess, RouteFormat
 from shunter.model.cluster import Cluster, Node
 from shunter.model.errors import InputError
 from shunter.model.fabric import Fabric
@@ -29,11 +29,11 @@ def test_every_key(read, tmp_path):
     addresses = "addresses: {n0: 10.0.0.1, n1: [10.0.1.1, 10.0.1.2]}"
     network = "launch: ip netns exec {node}", addresses, COMMAND, "route_format: nvue"
     file = read("gpus: 2, iteration_ms: 200, comm_ms: 80, collective: tree", network)
-    assert file.requests[0].job.traffic == Traffic(200, (Phase(120, 80, 1, Collective.TREE),))
-    assert file.site == Site(
-        ("ip", "netns", "exec", "{node}"),
-        {"n0": ("10.0.0.1",), "n1": ("10.0.1.1", "10.0.1.2")},
-        ("ssh", "{switch}"),
+    assert file.jobs[0].description.traffic == Traffic(200, (Phase(120, 80, 1, Collective.TREE),))
+    assert file.network == NetworkAccess(
+        ["ip", "netns", "exec", "{node}"],
+        {"n0": ["10.0.0.1"], "n1": ["10.0.1.1", "10.0.1.2"]},
+        ["ssh", "{switch}"],
         RouteFormat.NVUE,
         tmp_path,
     )

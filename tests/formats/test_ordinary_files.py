@@ -11,8 +11,8 @@ import pytest
 
 from shunter.formats import limits
 from shunter.formats.clusters import read_cluster
+from shunter.formats.jobs.sbatch import read_script
 from shunter.formats.profiles import read_profiles
-from shunter.formats.sbatch import read_script
 from shunter.formats.service_config import read_service_config
 from shunter.formats.teams_file import read_teams
 from shunter.formats.text_file import read_text

@@ -1,7 +1,8 @@
 import pytest
 
-from shunter.formats import request_values as request
-from shunter.formats.sbatch import read_script
+from shunter.formats.jobs import values as request
+from shunter.formats.jobs.options import OPTIONS
+from shunter.formats.jobs.sbatch import read_script
 from shunter.model.errors import InputError
 
 
@@ -31,7 +32,7 @@ def script(tmp_path):
     ],
 )
 def test_time_limits_are_read_as_sbatch_reads_them(text, seconds):
-    assert request.parse_time_limit(text) == seconds
+    assert OPTIONS["time_limit"].parse(text) == seconds
 
 
 @pytest.mark.parametrize(
@@ -51,7 +52,7 @@ def test_gpus(text, kinds, devices, most):
 @pytest.mark.parametrize(
     ("parse", "text", "cause"),
     [
-        (request.parse_time_limit, "1.5", "needs a unit"),
+        (OPTIONS["time_limit"].parse, "1.5", "needs a unit"),
         (request.parse_gpus, "a100:0", "asks for none"),
         (request.parse_gpus, "a100:1-2,v100:1", "same for every kind"),
         (request.parse_gpus, "1,2", "twice"),
@@ -61,7 +62,7 @@ def test_gpus(text, kinds, devices, most):
         (request.parse_dependencies, "singleton", "not one of"),
         (request.parse_dependencies, "afterok:", "must list"),
         (request.parse_dependencies, "afterok:1?afterok:2", "must list"),
-        (request.parse_signal, "KILL", "not one of"),
+        (request.parse_warning, "STOP", "not one of"),
     ],
 )
 def test_bad_values_name_their_cause(parse, text, cause):

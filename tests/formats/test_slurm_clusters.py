@@ -4,11 +4,11 @@ from math import inf
 
 import pytest
 
-from shunter.backends.slurm.spelling.gres import gpus_by_kind
-from shunter.backends.slurm.spelling.switches import parse_switches
 from shunter.formats.clusters import read_cluster
 from shunter.formats.slurm.cluster_files import read_inventory
 from shunter.formats.slurm.gather.cluster_text import cluster_text
+from shunter.formats.slurm.gres import gpus_by_kind
+from shunter.formats.slurm.switches import parse_switches
 from shunter.model.errors import InputError
 from shunter.model.fabric import Routing
 from shunter.model.host_lists import compress_host_list, expand_host_list

@@ -1,6 +1,7 @@
 import pytest
 
-from shunter.formats.values import parse_duration, parse_memory_mib
+from shunter.formats.durations import parse_duration
+from shunter.formats.values import parse_memory_mib
 
 
 @pytest.mark.parametrize(

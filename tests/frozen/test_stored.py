@@ -1,6 +1,6 @@
 """What releases have stored still opens. Add to stored/, but never regenerate what is there.
 
-The store's first format is in tests/service, and the reference database in tests/formats.
+The reference database is in tests/formats.
 """
 
 import json
@@ -30,7 +30,7 @@ def restore(dump, state):
 
 
 def test_the_latest_formats_have_fixtures():
-    assert (STORED / f"store-v{len(STEPS)}.sql").exists()
+    assert (STORED / f"store-v{len(STEPS) + 1}.sql").exists()
     assert (STORED.parents[1] / f"formats/fixtures/profiles-v{FORMAT_VERSION}.sql").exists()
 
 

@@ -8,6 +8,7 @@ from queue import Empty, SimpleQueue
 
 from shunter.backends.base import Exit
 from shunter.formats.clusters import read_cluster
+from shunter.formats.jobs.description import JobDescription
 from shunter.model.commands import Start, Stop
 from shunter.model.events import Outcome, RunEnded
 from shunter.model.settings import Settings
@@ -16,7 +17,6 @@ from shunter.report.reasons import describe_refusal
 from shunter.service.access import Caller
 from shunter.service.service import Service
 from shunter.service.setup import Setup
-from shunter.service.submission import Submission
 
 ME = Caller(os.geteuid(), "me", is_admin=True)
 
@@ -31,8 +31,8 @@ class ScriptedBackend:
         self._launches, self._news = launches, SimpleQueue()
         return self
 
-    def end(self, job_id, outcome=Outcome.COMPLETED, code=0, ran_s=1.0, error="", timed_out=False):
-        event = RunEnded(self.running.pop(job_id).run_id, outcome, error=error)
+    def end(self, job_id, outcome=Outcome.COMPLETED, code=0, ran_s=1.0, timed_out=False, **more):
+        event = RunEnded(self.running.pop(job_id).run_id, outcome, **more)
         self.exits[event.run_id] = event, Exit(code, ran_s, time.time(), timed_out)
         self.tell(event)
 
@@ -52,7 +52,7 @@ class ScriptedBackend:
                 }
             elif isinstance(command, Start) and self.running.get(command.job_id) != command:
                 assert command.job_id not in self.running
-                self.launched.append((command, self._launches[command.job_id, command.config.kind]))
+                self.launched.append((command, self._launches(command)))
                 self.running[command.job_id] = command
                 self.stopped.discard(command.job_id)
 
@@ -80,7 +80,7 @@ class ScriptedBackend:
     def open_log(self, job_id, log, user):
         return io.BytesIO(f"output of {job_id}".encode())
 
-    def detach(self): ...
+    def close(self): ...
 
 
 class Lab:
@@ -111,7 +111,7 @@ class Lab:
         if after:
             pairs = (each.split(":") for each in after.split(","))
             fields["dependencies"] = [{"condition": how, "job": job} for how, job in pairs]
-        submission = Submission(**{"command": ["true"], "workdir": "/"} | fields)
+        submission = JobDescription(**{"command": ["true"], "workdir": "/"} | fields)
         job_id = self.service.submit(caller, submission).id
         self.settle()
         return job_id

@@ -1,10 +1,10 @@
 """Submissions that come close together share a pass of the scheduler."""
 
-from shunter.service.submission import Submission
+from shunter.formats.jobs.description import JobDescription
 from tests.backends.processes import eventually
 from tests.service.scripted import ME
 
-JOB = Submission(command=["true"], workdir="/")
+JOB = JobDescription(command=["true"], workdir="/")
 
 
 def test_the_last_of_a_burst_starts_without_another_call(lab, monkeypatch):

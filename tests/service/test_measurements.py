@@ -1,50 +1,42 @@
-from pathlib import Path
-
 import pytest
 
-from shunter.backends.launch import Launch
-from shunter.backends.training import Training
-from shunter.engine.engine import Step
+from shunter.formats.jobs.description import JobDescription
 from shunter.model.cluster import Slot
 from shunter.model.commands import Start
-from shunter.model.events import JobSubmitted, Outcome, RunEnded, RunProgressed
-from shunter.model.job import Config, Elastic, Job
+from shunter.model.events import Outcome, RunProgressed
+from shunter.model.job import Config
 from shunter.model.references import Shape
-from shunter.service.board import Board
 from shunter.service.measurements import measured_references
+from shunter.service.tasks import TaskRun
 
 REPORTS = [RunProgressed(1, 0.5, 0.25, speed, 800.0) for speed in (90.0, 100.0, 5000.0)]
-HUNDRED_STEPS = Training(batch_size=64, steps=100)
 
 
 def measure(
     reports=(),
     *,
-    training=HUNDRED_STEPS,
-    devices=1,
-    batch_size=None,
+    run_batch=None,
     shared=False,
     outcome=Outcome.COMPLETED,
     ran_s=10,
-    kind="gpu",
+    kind="t4",
+    run_devices=None,
     **declared,
 ):
-    config, placement = Config(kind, (devices,)), (Slot(0, tuple(range(devices))),)
-    jobs = [Job("a", 0, (config,), **{"model": "net"} | declared), Job("b", 0, (config,))]
-    starts = [Start(1, "a", config, placement, batch_size), Start(2, "b", config, placement)]
-    board = Board()
-    board.note_events(0, map(JobSubmitted, jobs))
-    board.note_step(0, Step(starts[: 1 + shared], [], 0))
-    board.note_events(ran_s, [*reports, RunEnded(1, outcome)])
-    launches = {("a", kind): Launch(("train",), Path(), training=training)}
-    return measured_references(board.jobs.values(), launches, {"gpu": "t4"}, "host")
+    declared = {"model": "net", "batch_size": 64, "steps": 100} | declared
+    job = JobDescription(command=["train"], workdir="/", **declared)
+    devices = run_devices or job.devices
+    start = Start(1, "a", Config("gpu", (devices,)), (Slot(0, tuple(range(devices))),), run_batch)
+    run = TaskRun(start, 0, ran_s=ran_s, outcome=outcome, partners=["b"] * shared)
+    run.reports_alone += reports
+    return measured_references(job, run, kind, "host")
 
 
 @pytest.mark.parametrize(
     ("found", "shape", "speed", "how"),
     [
         (measure(REPORTS, outcome=Outcome.FAILED), Shape("t4", 64), 100, "reported"),
-        (measure(REPORTS, training=Training(steps=100)), Shape("t4"), 25, "reported"),
+        (measure(REPORTS, batch_size=None), Shape("t4"), 25, "reported"),
         (measure(devices=2), Shape("t4", 32, 2), 640, "timed with its start-up"),
     ],
 )
@@ -61,13 +53,15 @@ def test_a_reported_noise_scale_is_kept():
     "case",
     [
         {"reports": REPORTS, "model": None},
-        {"reports": REPORTS, "shared": True},
-        {"reports": REPORTS, "kind": "pretended"},
-        {"reports": REPORTS, "training": Training()},
+        {"shared": True},
+        {"reports": REPORTS, "kind": None},
+        {"reports": REPORTS, "batch_size": None, "steps": None},
         {
-            "training": Training(64, 100, Elastic(1, 2, 64, 512, 1, 64)),
-            "devices": 2,
-            "batch_size": 512,
+            "max_devices": 2,
+            "max_batch_size": 512,
+            "max_batch_per_device": 64,
+            "run_devices": 2,
+            "run_batch": 512,
         },
         {"outcome": Outcome.FAILED},
         {"preemptible": True},

@@ -11,10 +11,10 @@ import pytest
 
 from benchmarks.service_faults import Promise, judge, trial
 from shunter.cli.serve_setup import setup_of
+from shunter.formats.jobs.description import JobDescription
 from shunter.formats.service_options import ServiceConfig
 from shunter.service.errors import Unavailable
 from shunter.service.service import Service
-from shunter.service.submission import Submission
 from tests.backends.processes import PATIENCE_S, eventually
 from tests.service.scripted import ME
 
@@ -26,7 +26,7 @@ def serve(state, cluster="gpu=1x2"):
 
 def submit(service, folder, script, **fields):
     fields = {"workdir": str(folder), "env": {"PATH": os.environ["PATH"]}} | fields
-    return service.submit(ME, Submission(command=["sh", "-c", script], **fields)).id
+    return service.submit(ME, JobDescription(command=["sh", "-c", script], **fields)).id
 
 
 def ended(service, job_id):

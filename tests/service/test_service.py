@@ -6,6 +6,7 @@ from pydantic import ValidationError
 
 from shunter.backends.base import DeviceUse
 from shunter.formats.clusters import read_cluster
+from shunter.formats.jobs.description import JobDescription
 from shunter.formats.traces import read_trace
 from shunter.model import reasons
 from shunter.model.events import Outcome, RunProgressed
@@ -13,8 +14,7 @@ from shunter.model.teams import Team, Teams
 from shunter.report.reasons import describe
 from shunter.service.access import Caller
 from shunter.service.errors import Conflict, Forbidden, NotFound, Refused
-from shunter.service.submission import Submission
-from shunter.service.tasks import Spec, Task
+from shunter.service.tasks import Submission, Task
 from shunter.state.entries import JobState, Run
 from tests.builders import replay
 from tests.service.scripted import ME
@@ -34,7 +34,7 @@ def as_root(monkeypatch, lab):
 def test_a_job_waits_with_a_reason_runs_and_leaves_its_exit_code(lab):
     lab.start()
     first, second = lab.submit(env={"A": "1"}), lab.submit()
-    assert lab.backend.launched[0][1].base_env == {"A": "1"}
+    assert lab.backend.launched[0][1].job.env == {"A": "1"}
     assert lab.job(second).reason == reasons.NoFreeDevices("gpu", 1, 0)
     ended = lab.service.wait(first)
     assert not ended.done()
@@ -79,7 +79,7 @@ def test_what_can_never_run_is_refused_at_once(lab, fields, cause):
 )
 def test_a_malformed_submission_is_invalid(fields):
     with pytest.raises(ValidationError):
-        Submission(**{"command": ["true"], "workdir": "/"} | fields)
+        JobDescription(**{"command": ["true"], "workdir": "/"} | fields)
 
 
 def test_each_kind_has_its_own_command_and_variables(lab):
@@ -91,7 +91,11 @@ def test_each_kind_has_its_own_command_and_variables(lab):
     lab.submit(kinds={"a100": {}})
     lab.submit(kinds=kinds)
     start, launch = lab.backend.launched[-1]
-    assert (start.config.devices, launch.command, launch.env) == (2, ("slow",), {"ON": "t"})
+    assert (start.config.devices, launch.job.command, launch.job.extra_env) == (
+        2,
+        ["slow"],
+        {"ON": "t"},
+    )
 
 
 def test_an_array_keeps_to_its_throttle_through_holds_and_a_restart(lab):
@@ -290,13 +294,13 @@ def test_forecasts_reach_jobs_that_the_engine_has_not_been_given(lab):
     found = lab.service.forecasts([last, held], wait_s=60)
     assert found[last].start.bound_s - lab.job(last).submit_s == pytest.approx(1200, abs=60)
     assert found[held].withheld == "held"
-    assert lab.service.dry_run(ME, Submission(command=["true"], workdir="/")).forecast.start
+    assert lab.service.dry_run(ME, JobDescription(command=["true"], workdir="/")).forecast.start
 
 
 def test_nothing_of_an_ended_job_stays_in_memory(lab):
     def kept():
         gc.collect()
-        return sum(type(each) in (Task, Spec, JobState, Run) for each in gc.get_objects())
+        return sum(type(each) in (Task, Submission, JobState, Run) for each in gc.get_objects())
 
     lab.start("gpu=1x2")
     before = kept()

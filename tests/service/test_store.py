@@ -13,7 +13,7 @@ from shunter.service.errors import Unavailable
 from shunter.service.store.schema import STEPS, migrate
 from tests.service.scripted import ME, Lab
 
-VERSION_1 = Path(__file__).with_name("store_v1.sql")
+RELEASED = Path(__file__).parents[1] / "frozen/stored/store-v2.sql"
 
 
 def connect(lab):
@@ -21,29 +21,34 @@ def connect(lab):
     return closing(sqlite3.connect(lab.state / "store" / "shunter.db"))
 
 
-def test_a_store_of_version_1_is_carried_on(lab):
+def test_a_released_store_is_carried_on_with_its_keys(lab):
     with connect(lab) as db:
-        db.executescript(f"{VERSION_1.read_text()} UPDATE submissions SET uid = {ME.uid};")
-    lab.start("gpu=1x2")
+        db.executescript(f"{RELEASED.read_text()} UPDATE submissions SET uid = {ME.uid};")
+        (key,) = db.execute("SELECT key FROM submissions WHERE id = 2").fetchone()
+    lab.start("a100=1x2")
     states = {view.id: view.state for view in lab.service.queue(ME)}
-    assert states == {"2_0": "running", "2_1": "waiting", "3": "waiting", "4": "held"}
+    assert states == {"1": "running", "2": "waiting", "3_0": "held", "3_1": "held"}
     ((start, launch),) = lab.backend.launched
-    assert (start.run_id, start.config.parts, launch.base_env) == (2, (2,), {"A": "1"})
-    assert lab.job("1").exit_code == 7
-    assert lab.submit(key="first") == "1"
+    assert (start.run_id, start.config.parts, launch.job.env) == (
+        1,
+        (2,),
+        {"PATH": "/usr/bin:/bin"},
+    )
+    again = {"command": ["sh", "-c", "echo $GREETING"], "name": "rescue", "after": "afternotok:1"}
+    assert lab.submit(key=key, **again) == "2"
 
 
 def test_later_steps_apply_in_order_and_wholly_or_not_at_all(lab):
     with connect(lab) as db:
-        db.executescript(VERSION_1.read_text())
+        db.executescript(RELEASED.read_text())
         steps = [*STEPS, "ALTER TABLE jobs ADD COLUMN extra DEFAULT 1", "UPDATE jobs SET extra = 2"]
         with pytest.raises(sqlite3.OperationalError):
             migrate(db, Path("store"), [*steps, "UPDATE nothing SET x = 1"])
-        assert db.execute("PRAGMA user_version").fetchone() == (1,)
+        assert db.execute("PRAGMA user_version").fetchone() == (2,)
         for _ in range(2):
             migrate(db, Path("store"), steps)
         assert db.execute("SELECT DISTINCT extra FROM jobs").fetchall() == [(2,)]
-    with pytest.raises(InputError, match=f"format is {len(steps)}.*upgrade"):
+    with pytest.raises(InputError, match=f"format is {len(steps) + 1}.*upgrade"):
         lab.start()
 
 

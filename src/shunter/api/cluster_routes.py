@@ -7,9 +7,9 @@ from pydantic import BaseModel, ConfigDict
 from shunter.api import answers
 from shunter.api.access import Calling
 from shunter.api.metrics import exposition
+from shunter.formats.jobs.description import Name
 from shunter.model.teams import Teams
 from shunter.service.service import Service
-from shunter.service.submission import Name
 from shunter.service.views import Health, NodeView
 
 

@@ -15,10 +15,10 @@ from shunter.api.access import Calling
 from shunter.api.answers import answer
 from shunter.api.limits import MAX_WAIT_S
 from shunter.api.quick_submit import receipt_for
+from shunter.formats.jobs.description import JobDescription, JobId, Name
 from shunter.service.access import Caller
 from shunter.service.forecast.figures import Withheld
 from shunter.service.service import Service
-from shunter.service.submission import JobId, Name, Submission
 from shunter.service.views import JobPhase, JobView, Receipt
 
 Wait = Annotated[float, Query(ge=0, le=MAX_WAIT_S, description="How long to wait for news.")]
@@ -39,12 +39,12 @@ def queue_routes(service: Service) -> APIRouter:
     slow = CapacityLimiter(_FORECAST_THREADS)
 
     @routes.post("/jobs", status_code=201, response_model=Receipt)
-    async def submit(caller: Calling, submission: Submission) -> Response:
-        return await receipt_for(service, caller, submission)
+    async def submit(caller: Calling, description: JobDescription) -> Response:
+        return await receipt_for(service, caller, description)
 
     @routes.post("/dry-run", response_model=answers.Outlook)
-    async def dry_run(caller: Calling, submission: Submission) -> Response:
-        advice = await run_sync(service.dry_run, caller, submission, limiter=slow)
+    async def dry_run(caller: Calling, description: JobDescription) -> Response:
+        advice = await run_sync(service.dry_run, caller, description, limiter=slow)
         return answer(answers.outlook_of(advice, time.time()))
 
     @routes.get("/jobs", response_model=answers.Queue)

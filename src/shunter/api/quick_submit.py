@@ -8,17 +8,17 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from shunter.api.answers import answer
 from shunter.api.errors import answer_to
+from shunter.formats.jobs.description import JobDescription
 from shunter.model.errors import InputError
 from shunter.service.access import Caller
 from shunter.service.service import Service
-from shunter.service.submission import Submission
 
 _JSON = (b"content-type", b"application/json")
 
 
-async def receipt_for(service: Service, caller: Caller, submission: Submission) -> Response:
+async def receipt_for(service: Service, caller: Caller, description: JobDescription) -> Response:
     try:
-        receipt = await asyncio.wrap_future(service.submit_soon(caller, submission))
+        receipt = await asyncio.wrap_future(service.submit_soon(caller, description))
     except InputError as error:
         return answer_to(error, service)
     return answer(receipt, 200 if receipt.repeated else 201)
@@ -41,8 +41,8 @@ class QuickSubmit:
             return message
 
         try:
-            submission = Submission.model_validate_json(message["body"])
+            description = JobDescription.model_validate_json(message["body"])
         except ValidationError:
             return await self._app(scope, again, send)
-        response = await receipt_for(self._service, scope["state"]["caller"], submission)
+        response = await receipt_for(self._service, scope["state"]["caller"], description)
         return await response(scope, receive, send)

@@ -5,10 +5,10 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from shunter.api.access import Calling, name_of
 from shunter.api.tokens import NewToken, Token, Tokens
+from shunter.formats.jobs.description import Name
 from shunter.formats.users import uid_of
 from shunter.model.errors import quoted
 from shunter.service.errors import Forbidden, NotFound, Refused
-from shunter.service.submission import Name
 
 _CENTURY_S = 100 * 366 * 86400
 

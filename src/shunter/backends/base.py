@@ -1,4 +1,4 @@
-"""What the live loop needs from anything that can run jobs."""
+"""What the service needs from anything that can run jobs."""
 
 from collections.abc import Container, Iterable
 from pathlib import Path
@@ -7,29 +7,6 @@ from typing import BinaryIO, NamedTuple, Protocol
 from shunter.backends.launch import User
 from shunter.model.commands import Command, Start
 from shunter.model.events import Event
-
-
-class Backend(Protocol):
-    """One thread uses a back end. Only `wake` and `open_log` may come from another."""
-
-    def send(self, commands: Iterable[Command]) -> None:
-        """Carry out commands without waiting for their effect.
-
-        A repeated command changes nothing, and nor does a Stop for an ended or unknown run.
-        Every Start leads to a RunEnded, even if the run cannot begin.
-        """
-
-    def wait(self, timeout_s: float) -> list[Event]:
-        """Sleep until something happens, `wake` is called or the time (maybe infinite) is up.
-
-        It may return early with nothing. A run has ended only when all its processes have.
-        """
-
-    def wake(self) -> None:
-        """Cut short the current `wait`, or else the next."""
-
-    def close(self) -> None:
-        """End the remaining runs without grace, and return when their processes are gone."""
 
 
 class Exit(NamedTuple):
@@ -57,13 +34,28 @@ class DeviceUse(NamedTuple):
     """For how long a run has held it without using it."""
 
 
-class LastingBackend(Backend, Protocol):
-    """A back end whose runs outlive the service.
+class Backend(Protocol):
+    """One thread uses a back end. Only `wake` and `open_log` may come from another.
 
-    It looks up `launches[job_id, kind]` once for each Start that is sent or recovered, so the
-    mapping may be a view of the store. Store a Start or Stop before sending it, and never use a
-    run id twice.
+    It asks for the launch of each Start that is sent or recovered. Store a Start or Stop before
+    sending it, and never use a run id twice.
     """
+
+    def send(self, commands: Iterable[Command]) -> None:
+        """Carry out commands without waiting for their effect.
+
+        A repeated command changes nothing, and nor does a Stop for an ended or unknown run.
+        Every Start leads to a RunEnded, even if the run cannot begin.
+        """
+
+    def wait(self, timeout_s: float) -> list[Event]:
+        """Sleep until something happens, `wake` is called or the time (maybe infinite) is up.
+
+        It may return early with nothing. A run has ended only when all its processes have.
+        """
+
+    def wake(self) -> None:
+        """Cut short the current `wait`, or else the next."""
 
     def recover(self, live: Iterable[Start], stopping: Container[int] = ()) -> list[Event]:
         """Call once, before all else, with each stored Start whose end is not stored.
@@ -79,8 +71,8 @@ class LastingBackend(Backend, Protocol):
     def acknowledge(self, run_id: int) -> None:
         """The run's end is stored, so all trace of it may go. Until then `recover` repeats it."""
 
-    def detach(self) -> None:
-        """In place of `close`: let go of the runs, and leave them running."""
+    def close(self) -> None:
+        """Let go of the runs. They go on, for the next service to recover."""
 
     def observe(self) -> list[DeviceUse]:
         """Ask the devices now. Call it every few seconds, and before the first start."""

@@ -1,18 +1,15 @@
 """How to start a job on one kind of device: the half of a job that the core never sees."""
 
-import signal
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from enum import StrEnum
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import ceil
 from pathlib import Path
+from signal import Signals
 from typing import NamedTuple
 
-from shunter.backends.training import Training
-
-FRACTION = "{fraction}"
-DEFAULT_GRACE_S = 10.0
-
-_STOP_SIGNALS = ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "URG", "ALRM", "XCPU", "KILL")
+from shunter.formats.jobs.description import JobDescription
+from shunter.formats.jobs.values import FRACTION, parse_signal
+from shunter.model.commands import Start
 
 
 def fraction_text(sample: float) -> str:
@@ -20,22 +17,9 @@ def fraction_text(sample: float) -> str:
     return f"{sample:.6g}"
 
 
-def parse_signal(text: str) -> signal.Signals:
-    """From `USR1`, `SIGUSR1` or a number. Raises ValueError."""
-    name = text.strip().upper().removeprefix("SIG")
-    for each in _STOP_SIGNALS:
-        if name in (each, str(signal.Signals[f"SIG{each}"].value)):
-            return signal.Signals[f"SIG{each}"]
-    raise ValueError(f"the signal is one of {', '.join(_STOP_SIGNALS)}")
-
-
-class Recipient(StrEnum):
-    TREE = "tree"
-    COMMAND = "command"
-    """Only the process that was started, which then tells its own workers."""
-
-
 class User(NamedTuple):
+    """Whom a run's processes belong to."""
+
     uid: int
     gid: int
     groups: tuple[int, ...] | None = None
@@ -43,44 +27,81 @@ class User(NamedTuple):
 
 
 class ArrayTask(NamedTuple):
+    """A job's place in its array."""
+
     array_id: str
     task_id: int
     tasks: int
 
 
+class Batch(NamedTuple):
+    """The samples of one training step."""
+
+    size: int
+    """Over all devices and passes."""
+    on_device: int
+    passes: int = 1
+
+
+def batch_of(job: JobDescription, start: Start) -> Batch | None:
+    devices = start.config.devices or 1
+    if (elastic := job.elastic) and start.batch_size:
+        return Batch(start.batch_size, *elastic.split(devices, start.batch_size))
+    size = job.batch_size or start.batch_size
+    return Batch(size, ceil(size / devices)) if size else None
+
+
 @dataclass(frozen=True, slots=True)
 class Launch:
-    command: tuple[str, ...]
-    workdir: Path
-    sample_command: tuple[str, ...] = ()
-    env: Mapping[str, str] = field(default_factory=dict)
-    time_limit_s: float | None = None
-    """For all of the job's stays together, and for each sample by itself."""
-    grace_s: float = DEFAULT_GRACE_S
-    """From the stop signal to KILL."""
-    training: Training = field(default_factory=Training)
-    preemptible: bool = False
-    stop_signal: int = signal.SIGTERM
-    recipient: Recipient = Recipient.TREE
+    """A job's description as it holds on the chosen kind, and what the service adds to it."""
+
+    job: JobDescription
     user: User | None = None
     """None for the scheduler's own. Any other needs a scheduler that is root."""
-    base_env: Mapping[str, str] | None = None
-    """The submitter's whole environment, in place of the scheduler's. `env` goes on top."""
     log: Path | None = None
-    """Opened as the user, and relative to `workdir`. None for a file in the log folder."""
+    """Opened as the user. None for a file in the log folder."""
     array: ArrayTask | None = None
     restarts: int = 0
-    """The job's earlier stays. A service counts these, as its back end forgets ended runs."""
+    """The job's earlier runs."""
     used_s: float = 0.0
-    """What those stays took of the time limit."""
-    device_memory_mib: int | None = None
-    image: str | None = None
+    """What those took of the time limit."""
+
+    @property
+    def workdir(self) -> Path:
+        return Path(self.job.workdir)
+
+    @property
+    def stop_signal(self) -> Signals:
+        return parse_signal(self.job.signal)
 
     def arguments(self, sample: float | None) -> list[str]:
         if sample is None:
-            return list(self.command)
-        return [word.replace(FRACTION, fraction_text(sample)) for word in self.sample_command]
+            return list(self.job.command)
+        return [word.replace(FRACTION, fraction_text(sample)) for word in self.job.sample or ()]
+
+    def time_left_s(self, start: Start) -> float | None:
+        """The limit is for all of the job's runs together, and for each sample by itself."""
+        if self.job.time_limit_s is None:
+            return None
+        return max(self.job.time_limit_s - (0 if start.sample else self.used_s), 0.0)
+
+    def variables(self, start: Start) -> dict[str, object]:
+        """What a run is told on any back end. None stands for a variable that must not be set."""
+        batch = batch_of(self.job, start)
+        return {
+            "SHUNTER_ARRAY_JOB_ID": self.array and self.array.array_id,
+            "SHUNTER_ARRAY_TASK_COUNT": self.array and self.array.tasks,
+            "SHUNTER_ARRAY_TASK_ID": self.array and self.array.task_id,
+            "SHUNTER_BATCH_SIZE": batch and batch.size,
+            "SHUNTER_DEVICES": start.config.devices,
+            "SHUNTER_JOB_ID": start.job_id,
+            "SHUNTER_KIND": start.config.kind,
+            "SHUNTER_PASSES": batch and batch.passes,
+            "SHUNTER_RESTART_COUNT": self.restarts,
+            "SHUNTER_SAMPLE": start.sample and fraction_text(start.sample),
+            "SHUNTER_STOP_SIGNAL": int(self.stop_signal),
+        }
 
 
-Launches = Mapping[tuple[str, str], Launch]
-"""By job id and kind."""
+Launches = Callable[[Start], Launch]
+"""Made on demand, so that waiting jobs' environments take no memory."""

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from math import ceil
 from typing import NamedTuple, Protocol, runtime_checkable
 
-from shunter.backends.base import LastingBackend
-from shunter.backends.request import BoundJob, JobRequest
-from shunter.model.cluster import Cluster, Placement
-from shunter.model.commands import Start
+from shunter.backends.base import Backend
+from shunter.formats.jobs.description import JobDescription
+from shunter.model.cluster import Cluster
+from shunter.model.commands import Command, Start
 from shunter.model.events import HeldOutside
 from shunter.model.job import Config, Job
 
@@ -20,8 +20,10 @@ class Deposed(Exception):
     """From `wait`: another scheduler has taken the site over, and this one must end."""
 
 
-class OutsideJob(NamedTuple):
-    name: str
+class ExternalJob(NamedTuple):
+    """A job that arrived at the site, and was not submitted to the service."""
+
+    description: JobDescription
     job: Job
     """Without an id, which the service gives."""
     request: str
@@ -30,52 +32,57 @@ class OutsideJob(NamedTuple):
     """Why it cannot be scheduled as it stands."""
 
 
-class Seated(NamedTuple):
+class SiteRun(NamedTuple):
     """Where a job runs, whoever started it."""
 
     config: Config
-    placement: Placement
+    devices: dict[int, int]
+    """How many it has on each node. Sites do not say which, so the service numbers them."""
     start_s: float
+    is_stopping: bool = False
+    """If not, any Stop that was sent has been refused."""
+    is_protected: bool = False
+    """Whether it may not be preempted for now."""
 
 
-class Survey(NamedTuple):
-    """What a new engine is built from. From now on, a node's index is one in this cluster."""
+class NodeState(NamedTuple):
+    """What a node cannot offer."""
 
-    cluster: Cluster
-    runs: dict[str, Seated]
-    """By origin, all whose end has not been told."""
-    stopping: frozenset[str]
-    """The Stop of any other run has been refused."""
-    protected: frozenset[str]
-    """Not to be preempted before the next survey."""
+    held: HeldOutside
+    closure: str = ""
+    """Why it takes no more jobs, if so."""
 
 
 @dataclass
-class News:
-    jobs: dict[str, OutsideJob | None] = field(default_factory=dict)
-    """By origin, those that are new or changed, and None for one that has gone.
+class SiteReport:
+    """How things stand. It may repeat what has not changed."""
 
-    A running job is told of only with a survey, which leaves no job out.
-    """
+    jobs: dict[str, ExternalJob | None] = field(default_factory=dict)
+    """By origin, with None for one that has gone."""
+    has_all_jobs: bool = False
+    """Whether a waiting job that it leaves out has gone too."""
     retries: list[str] = field(default_factory=list)
     """The origins of waiting jobs to offer again at once, without back-off."""
-    held: list[HeldOutside] = field(default_factory=list)
-    closed: dict[int, str] = field(default_factory=dict)
-    """Why each of these nodes takes no more jobs. Empty once it does again."""
-    survey: Survey | None = None
+    runs: dict[str, SiteRun] | None = None
+    """By origin, all whose end has not been told. None while they are as the engine has them."""
+    cluster: Cluster | None = None
+    """If the nodes have changed; all jobs and runs come with it. Indexes now refer to it."""
 
 
 @runtime_checkable
-class Site(LastingBackend, Protocol):
+class Site(Backend, Protocol):
     """The site's word on what runs counts, and not the store's."""
 
-    def news(self) -> News:
-        """After each `wait`. The first that holds anything has a survey."""
+    def report(self) -> SiteReport | None:
+        """After each `wait`. The first has the cluster."""
 
-    def adopt(self, starts: Iterable[Start]) -> News:
-        """Right after a survey, with a Start for each of its runs. Gives the news of its nodes."""
+    def adopt(self, starts: Iterable[Start]) -> None:
+        """Right after a report that has runs, with a Start for each."""
 
-    def bind(self, request: JobRequest) -> BoundJob:
+    def nodes(self, known: Mapping[int, NodeState]) -> Iterable[NodeState]:
+        """Last in each report's turn: at least those that may no longer be as `known`."""
+
+    def bind(self, job: Job, description: JobDescription) -> Job:
         """For a job that was submitted to the service. Raises InputError."""
 
     def enlist(self, job_id: str, origin: str | None, job: Job) -> str:
@@ -109,7 +116,10 @@ class BatchSite(Site, Protocol):
     """A site that runs commands, not images. Its own jobs are held and cancelled there."""
 
     only_advises: bool
-    """Then a command is only what the engine would do, and no event answers it."""
+    """Then it is sent no commands."""
+
+    def advise(self, commands: Iterable[Command]) -> None:
+        """In place of `send`: all that the engine would do now."""
 
     def remark(self, job_id: str) -> Remark:
         """For a job that is enlisted."""

@@ -2,39 +2,31 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from functools import wraps
 from typing import Annotated, Any, get_origin
 
 import typer
 
-from shunter.formats.values import parse_duration
+from shunter.cli.options import Command, with_parameters
+from shunter.formats.durations import parse_duration
 from shunter.model.declaration import Declaration, Declared, declarations
 from shunter.model.errors import InputError
 
 Flags = dict[str, Any]
 """By setting, for the flags that were given. The rest are left to a file or to their defaults."""
 
-_Command = Callable[..., None]
+
+def with_flags(owner: type[Declared]) -> Callable[[Command], Command]:
+    """The command's `**given` holds them, for `read_flags`."""
+    shown = (each for each in declarations(owner) if each.setting.has_flag)
+    return with_parameters([*map(_parameter, shown)])
 
 
-def with_flags(owner: type[Declared]) -> Callable[[_Command], _Command]:
-    """Typer sees the flags in place of the command's `flags` parameter."""
-    shown = [each for each in declarations(owner) if each.setting.has_flag]
-
-    def decorate(command: _Command) -> _Command:
-        @wraps(command)
-        def spread(**values: Any) -> None:
-            given = [(each, values.pop(each.name)) for each in shown]
-            flags = {each.name: _read(each, value) for each, value in given if value is not None}
-            command(flags=flags, **values)
-
-        own = inspect.signature(command).parameters
-        parameters = [*(own[name] for name in own if name != "flags"), *map(_parameter, shown)]
-        spread.__dict__["__signature__"] = inspect.Signature(parameters)
-        spread.__annotations__ = {each.name: each.annotation for each in parameters}
-        return spread
-
-    return decorate
+def read_flags(owner: type[Declared], given: dict[str, Any]) -> Flags:
+    return {
+        each.name: _read(each, value)
+        for each in declarations(owner)
+        if (value := given.get(each.name)) is not None
+    }
 
 
 def _parser(each: Declaration) -> Callable[[str], object] | None:

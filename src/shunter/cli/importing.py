@@ -87,7 +87,7 @@ def _period(since: str, until: str) -> tuple[int, int]:
 
 def _instant_s(option: str, text: str, now_s: int) -> int:
     """A date without a zone is local, as it is for sacct."""
-    from shunter.formats.values import parse_duration
+    from shunter.formats.durations import parse_duration
 
     try:
         if text[4:5] == "-" and text[7:8] == "-":

@@ -1,11 +1,17 @@
 """Options that many commands take, and parsers for values."""
 
+import sys
+from collections.abc import Callable
+from inspect import Parameter, Signature, signature
 from math import isfinite
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from shunter.model.errors import InputError
+
+Command = Callable[..., None]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 DatabaseOption = Annotated[
     Path | None,
@@ -17,8 +23,28 @@ DatabaseOption = Annotated[
 ]
 
 
+def with_parameters(more: list[Parameter]) -> Callable[[Command], Command]:
+    """Typer sees these in place of a command's `**given`."""
+
+    def decorate(command: Command) -> Command:
+        own = signature(command).parameters.values()
+        parameters = [*(each for each in own if each.kind is not Parameter.VAR_KEYWORD), *more]
+        command.__dict__["__signature__"] = Signature(parameters)
+        command.__annotations__ = {each.name: each.annotation for each in parameters}
+        return command
+
+    return decorate
+
+
+def require_linux(command: str) -> None:
+    if sys.platform != "linux":
+        raise InputError(
+            f"`shunter {command}` needs Linux, to pin cores and to track process trees"
+        )
+
+
 def duration(text: str | float) -> float:
-    from shunter.formats.values import parse_duration
+    from shunter.formats.durations import parse_duration
 
     try:
         return parse_duration(str(text))

@@ -2,11 +2,11 @@
 
 import json
 import re
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from shunter.cli.flags import Flags, with_flags
+from shunter.cli.flags import read_flags, with_flags
 from shunter.cli.options import AsJson, duration
 from shunter.cli.replay import CLUSTER_HELP, POLICY_NAMES, print_account, replaying
 from shunter.cli.replay_options import (
@@ -32,7 +32,6 @@ _MULTIPLES = {"": 1, "k": 1000, "m": 1_000_000}
 def plan(
     trace: TraceArgument,
     cluster: Annotated[str, typer.Option(help=f"Today's. {CLUSTER_HELP}")],
-    flags: Flags,
     buy: Annotated[
         list[str] | None,
         typer.Option(
@@ -55,8 +54,10 @@ def plan(
     as_json: AsJson = False,
     out: Out = None,
     report: Report = None,
+    **given: Any,
 ) -> None:
     """Find which hardware to buy, and how much a better policy would spare."""
+    flags = read_flags(Options, given)
     from shunter.formats.results import write_csv
     from shunter.study.purchase import wording
     from shunter.study.purchase.planner import Request, make_plan

@@ -7,11 +7,11 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from shunter.cli.flags import Flags, with_flags
+from shunter.cli.flags import read_flags, with_flags
 from shunter.cli.options import AsJson
 from shunter.cli.progress import progress_bar
 from shunter.cli.replay_options import (
@@ -42,12 +42,13 @@ POLICY_NAMES = (
 def simulate(
     trace: TraceArgument,
     cluster: Annotated[str, typer.Option(help=CLUSTER_HELP)],
-    flags: Flags,
     policy: Annotated[str, typer.Option(help=f"One of {POLICY_NAMES}.")] = "shunter",
     as_json: AsJson = False,
     out: Out = None,
+    **given: Any,
 ) -> None:
     """Replay a job log under one policy."""
+    flags = read_flags(Options, given)
     from shunter.study.replays import checked_policies, read_clusters, replay_all, trials_for
 
     options = Options(**flags)
@@ -65,7 +66,6 @@ def simulate(
 def compare(
     trace: TraceArgument,
     cluster: Annotated[list[str], typer.Option(help=f"{CLUSTER_HELP} Repeatable.")],
-    flags: Flags,
     policy: Annotated[
         list[str] | None,
         typer.Option(help=f"One of {POLICY_NAMES}. Repeatable.", show_default=" ".join(COMPARED)),
@@ -85,8 +85,10 @@ def compare(
     workers: Workers = None,
     as_json: AsJson = False,
     out: Out = None,
+    **given: Any,
 ) -> None:
     """Replay a job log under several policies, on one cluster or several."""
+    flags = read_flags(Options, given)
     from shunter.study.replays import (
         checked_policies,
         checked_policy,

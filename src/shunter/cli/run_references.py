@@ -9,7 +9,7 @@ from shunter.formats.references import database
 from shunter.formats.references.merging import merge
 from shunter.model.errors import InputError
 from shunter.model.references import References
-from shunter.report.live_table import outliving
+from shunter.report.text import outliving
 
 
 def consult(hardware_names: Mapping[str, str]) -> References:

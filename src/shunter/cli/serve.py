@@ -6,12 +6,12 @@ import sys
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from shunter.cli.flags import Flags, with_flags
-from shunter.cli.live import require_linux
+from shunter.cli.flags import read_flags, with_flags
+from shunter.cli.options import require_linux
 from shunter.formats.service_options import ServiceConfig
 
 if TYPE_CHECKING:
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 @with_flags(ServiceConfig)
 def serve(
-    flags: Flags,
     config: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Settings in YAML, which flags override.")
     ] = None,
@@ -30,8 +29,10 @@ def serve(
             "--abandon-runs", help="Kill running jobs whose devices --cluster no longer has."
         ),
     ] = False,
+    **given: Any,
 ) -> None:
     """Run the service in the foreground. Running jobs outlive it, and the next adopts them."""
+    flags = read_flags(ServiceConfig, given)
     require_linux("serve")
 
     from shunter.api.app import create_app

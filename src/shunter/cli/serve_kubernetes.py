@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from shunter.backends.base import LastingBackend
+from shunter.backends.base import Backend
 from shunter.backends.launch import Launches
 from shunter.formats.service_options import ServiceConfig
 from shunter.model.cluster import Cluster
@@ -17,7 +17,7 @@ _NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 
 def reach_kubernetes(
     config: ServiceConfig, state: Path
-) -> tuple[Cluster, Callable[[Launches], LastingBackend]]:
+) -> tuple[Cluster, Callable[[Launches], Backend]]:
     """It lists the nodes once, and writes nothing."""
     try:
         from shunter.backends.kubernetes.api import Api, ApiError

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from shunter.backends.base import LastingBackend
+from shunter.backends.base import Backend
 from shunter.backends.launch import Launches
 from shunter.backends.slurm.backend import Access, SlurmBackend, present_fleet
 from shunter.backends.slurm.fleet import Fleet
@@ -18,7 +18,7 @@ from shunter.model.errors import InputError, quoted
 
 def reach_slurm(
     config: ServiceConfig, state: Path
-) -> tuple[Cluster, Callable[[Launches], LastingBackend]]:
+) -> tuple[Cluster, Callable[[Launches], Backend]]:
     """It lists the nodes once, and changes nothing."""
     if config.cluster:
         raise InputError("--cluster: under Slurm the nodes are read from the controller")

@@ -4,10 +4,10 @@ import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-from shunter.backends.command_line import split_command
-from shunter.formats.request_values import Fields
-from shunter.formats.sbatch import Script, read_script
+from shunter.formats.jobs.sbatch import Script, read_script
+from shunter.formats.jobs.values import Fields, parse_variable, split_command
 from shunter.model.errors import InputError, quoted
 
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
@@ -18,7 +18,6 @@ def assemble(
     flags: Fields,
     commands: list[str],
     variables: list[str],
-    sample: str | None,
     warn: Callable[[str], None],
 ) -> Fields:
     if is_image := "image" in flags:
@@ -38,22 +37,17 @@ def assemble(
         name = fields.get("name", Path(command[0]).name).replace("/", "_")
         output = fields["output"].replace("%x", name).replace("%u", os.environ.get("USER", ""))
         fields["output"] = str(workdir / output)
-    if sample is not None:
-        fields["sample"] = _split("sample", sample)
     for text in commands:
         kind, _, words = text.partition("=")
-        _alternative(fields, kind, "on")["command"] = _split("on", words)
+        _alternative(fields, kind, "on")["command"] = _parsed("on", split_command, words)
     for text in variables:
         place, has_value, value = text.partition("=")
         kind, _, name = place.rpartition(":")
-        if not has_value:
+        if not (has_value and name):
             raise InputError(f"--env: {quoted(text)} is not NAME=VALUE")
-        if name.startswith(("CUDA_", "SHUNTER_")):
-            from shunter.backends.local.environment import RESERVED  # Slow to import.
-
-            if name in RESERVED:
-                raise InputError(f"--env: Shunter sets {name} itself")
-        (_alternative(fields, kind, "env") if kind else fields).setdefault("env", {})[name] = value
+        own = _alternative(fields, kind, "env") if kind else fields
+        place = "env" if kind else "extra_env"
+        own.setdefault(place, {})[_parsed("env", parse_variable, name)] = value
     is_here = not (is_image or os.environ.get("SHUNTER_URL"))
     if is_here and (absent := _first_absent(fields, workdir)):
         # No refusal, because an earlier job may yet make it.
@@ -69,7 +63,9 @@ def _first_absent(fields: Fields, workdir: Path) -> str:
             return f"there is no folder {folder}"
     for own in fields.get("kinds", {}).values() or [{}]:
         program = own.get("command", fields["command"])[0]
-        path = (fields["env"] | own.get("env", {})).get("PATH", os.defpath)
+        path = (fields["env"] | fields.get("extra_env", {}) | own.get("env", {})).get(
+            "PATH", os.defpath
+        )
         places = os.pathsep.join(str(workdir / place) for place in path.split(os.pathsep))
         if not shutil.which(str(workdir / program) if "/" in program else program, path=places):
             advice = " (give a command's words unquoted, or use sh -c)" * (" " in program)
@@ -118,8 +114,8 @@ def _alternative(fields: Fields, kind: str, flag: str) -> Fields:
     return alternative
 
 
-def _split(flag: str, text: str) -> list[str]:
+def _parsed(flag: str, parse: Callable[[str], Any], text: str) -> Any:
     try:
-        return split_command(text)
+        return parse(text)
     except ValueError as error:
         raise InputError(f"--{flag}: {error}") from None

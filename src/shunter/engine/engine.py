@@ -5,13 +5,13 @@ from math import inf
 from typing import TYPE_CHECKING, NamedTuple
 
 from shunter.engine.availability import Availability
-from shunter.engine.dispatch import Dispatcher
+from shunter.engine.dispatch import Dispatcher, start_of
 from shunter.engine.handover import Handover
 from shunter.engine.lifecycle import Lifecycle
 from shunter.engine.snapshot import Snapshot
 from shunter.estimate.estimator import Estimator
 from shunter.model.cluster import Cluster
-from shunter.model.commands import Command
+from shunter.model.commands import Command, Stop
 from shunter.model.events import (
     Event,
     HeldOutside,
@@ -26,6 +26,7 @@ from shunter.model.events import (
     RunCheckpointed,
     RunEnded,
     RunProgressed,
+    RunsFound,
     TrafficObserved,
 )
 from shunter.model.job import Job
@@ -97,11 +98,31 @@ class Engine:
         verdict = self._jobs.usable(job)
         return verdict if isinstance(verdict, JobRefused) else None
 
+    def knows(self, run_id: int) -> bool:
+        books = self.ledger.runs, self._dispatcher.leaving, self._jobs.unplaced
+        return any(run_id in each for each in books)
+
+    def hear(self, now_s: float, events: Iterable[Event]) -> list[bool]:
+        """The first part of a step. Says of each event whether it calls for a pass."""
+        self.ledger.now_s, self._jobs.records = now_s, []
+        return [self._apply(event) for event in events]
+
+    def advise(self, now_s: float, events: Iterable[Event]) -> list[Command]:
+        """In place of a step: what the policy would do now. Nothing is taken to be done."""
+        self.hear(now_s, events)
+        self._jobs.retry_due()
+        self._policy.commit(None)
+        draft = self._draft = Draft(self.ledger, self._chooser)
+        try:
+            self._fill(draft, self._policy)
+            return [start_of(run) if starts else Stop(run.id) for run, starts, _ in draft.actions]
+        except InvalidPlan:
+            return []
+        finally:
+            draft.undo()
+
     def step(self, now_s: float, events: Iterable[Event]) -> Step:
-        self.ledger.now_s = now_s
-        jobs = self._jobs
-        jobs.records = []
-        news = [self._apply(event) for event in events]
+        jobs, news = self._jobs, self.hear(now_s, events)
         if news and not any(news) and now_s < self._draft.wake_s and not jobs.backing_off:
             return Step(self._with_phases([]), [], self._draft.wake_s)
         retry_s = jobs.retry_due() if jobs.backing_off else inf
@@ -152,7 +173,7 @@ class Engine:
                     self._network.ended(event.run_id)
                 self._jobs.end(event)
             case RunProgressed():
-                return self._hear(event) and self._policy.replans_on_progress
+                return self._note_progress(event) and self._policy.replans_on_progress
             case RunCheckpointed():
                 if run := self.ledger.runs.get(event.run_id):
                     run.state.checkpointed_s = self.ledger.now_s
@@ -163,6 +184,8 @@ class Engine:
                 return False
             case JobResubmitted():
                 self._jobs.admit(event.job, event)
+            case RunsFound():
+                self._handover.adopt(event.runs)
             case JobWithdrawn():
                 self._jobs.withdraw(event.job_id)
             case _:
@@ -184,16 +207,19 @@ class Engine:
     def _checked_draft(self, policy: Policy) -> Draft:
         draft = Draft(self.ledger, self._chooser)
         try:
-            policy.plan(draft)
-            if self._reclaimer:
-                self._reclaimer.plan(draft)
+            self._fill(draft, policy)
             self._checker.accept(draft.actions)
         except InvalidPlan:
             draft.undo()
             raise
         return draft
 
-    def _hear(self, event: RunProgressed) -> bool:
+    def _fill(self, draft: Draft, policy: Policy) -> None:
+        policy.plan(draft)
+        if self._reclaimer:
+            self._reclaimer.plan(draft)
+
+    def _note_progress(self, event: RunProgressed) -> bool:
         if (run := self.ledger.runs.get(event.run_id)) and run.sample is None:
             run.state.done = event.done
             run.reported_s, run.done_per_s = self.ledger.now_s, event.done_per_s

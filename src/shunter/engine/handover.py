@@ -1,6 +1,6 @@
-"""Takes a snapshot of an engine's parts, and fills new parts from one."""
+"""Fills an engine with jobs and runs that it did not make, from a snapshot or from the world."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -8,6 +8,7 @@ from shunter.engine.availability import Availability
 from shunter.engine.dispatch import Dispatcher, start_of
 from shunter.engine.lifecycle import Lifecycle
 from shunter.engine.snapshot import PastUse, SavedJob, SavedRun, Snapshot
+from shunter.model.events import FoundRun, HeldOutside
 from shunter.model.job import NO_DEVICE, Config, Job
 from shunter.model.records import JobRefused
 from shunter.policy.base import Holding, Policy
@@ -18,6 +19,8 @@ from shunter.state.ledger import Ledger
 
 @dataclass(frozen=True)
 class Handover:
+    """The parts of an engine that a snapshot covers."""
+
     ledger: Ledger
     policy: Policy
     checker: Checker
@@ -57,8 +60,6 @@ class Handover:
 
     def restore(self, snapshot: Snapshot) -> list[JobRefused]:
         self.ledger.next_run_id = snapshot.next_run_id
-        for each in snapshot.ended:
-            self.policy.estimator.ended(*each)
         if snapshot.past_use or snapshot.memory is None:
             self.policy.recall(self._held(snapshot))
         self.ledger.now_s = snapshot.now_s
@@ -83,6 +84,29 @@ class Handover:
             self.nodes.hold(held)
         self.policy.restore(snapshot.memory)
         return list(filter(None, refused))
+
+    def adopt(self, found: Sequence[FoundRun]) -> None:
+        ids = {each.start.job_id for each in found}
+        nodes = {slot.node for each in found for slot in each.start.placement}
+        # All room is made first, as one of them may have the devices that another was thought to.
+        self.jobs.evict(
+            lambda run: (
+                not run.launched
+                and (run.state.job.id in ids or not nodes.isdisjoint(dict(run.placement)))
+            )
+        )
+        for each in found:
+            self.jobs.disregard(each.start.job_id, each.start.run_id)
+        for node in nodes:
+            self.nodes.hold(HeldOutside(node))
+        for past, start, start_s, is_stopping in found:
+            self.ledger.next_run_id = max(self.ledger.next_run_id, start.run_id + 1)
+            run = SavedRun(start, start_s)
+            if start.placement and not is_stopping:
+                self._enter(SavedJob(past.job, past.stays, past.served_s, past.done, start_s), run)
+            else:
+                unseen = self.dispatcher.leaving if is_stopping else self.jobs.unplaced
+                unseen[start.run_id] = _adopted(run, JobState(past.job, -1, past.job.configs))
 
     def _enter(self, saved: SavedJob, running: SavedRun | None) -> JobRefused | None:
         configs = self.jobs.usable(saved.job)

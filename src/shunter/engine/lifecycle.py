@@ -28,6 +28,8 @@ class Lifecycle:
         self.records: list[Record] = []
         self.backing_off: dict[JobState, BackingOff] = {}
         self.shut_out: dict[str, NoEligibleNode] = {}
+        self.unplaced: dict[int, Run] = {}
+        """Runs on no known node. Policies do not see them, but their ends are learned from."""
         self._ledger = ledger
         self._estimator = estimator
         self._checker = checker
@@ -63,6 +65,7 @@ class Lifecycle:
         state = self.enter(job, configs)
         if past:
             state.stays, state.served_s, state.done = past.stays, past.served_s, past.done
+            state.waiting_since_s = past.waiting_since_s or ledger.now_s
         self.offer(state)
 
     def enter(self, job: Job, configs: tuple[Config, ...]) -> JobState:
@@ -82,16 +85,22 @@ class Lifecycle:
             self.shut_out[state.job.id] = NoEligibleNode(state.configs[0].eligible.cause)
 
     def withdraw(self, job_id: str) -> None:
-        if not (state := self._ledger.jobs.get(job_id)):
-            return
-        if state.run:
-            self._stop(state.run)
-        elif job_id in self._ledger.waiting:
-            self._ledger.dequeue(state)
-        self.shut_out.pop(job_id, None)
-        self.backing_off.pop(state, None)
-        self._departed[job_id] = state
-        self._remove(state)
+        if state := self._ledger.jobs.get(job_id):
+            if state.run:
+                self._stop(state.run)
+            self._unqueue(state)
+            self._remove(state)
+
+    def disregard(self, job_id: str, run_id: int) -> None:
+        """Drop a job and its run without a word to either, as they are about to be told anew."""
+        self._dispatcher.leaving.pop(run_id, None)
+        self.unplaced.pop(run_id, None)
+        if state := self._ledger.jobs.get(job_id):
+            if state.run:
+                self._checker.release(state.run)
+                self._ledger.close(state.run)
+            self._unqueue(state)
+            del self._ledger.jobs[job_id]
 
     def evict(self, chosen: Callable[[Run], bool]) -> None:
         """Stop runs without a plan. Their jobs wait again."""
@@ -108,8 +117,14 @@ class Lifecycle:
                 self._estimator.pairs.failed(run.state.job, run.partner.state.job, run.config.kind)
             self._checker.release(run)
             self._ledger.close(run)
+            self._correct_time(run, event)
             self._note_progress(run.state, event)
             self._settle(run, event)
+        elif (run := self.unplaced.pop(event.run_id, None)) and event.ran_s:
+            if event.outcome is Outcome.COMPLETED:
+                self._estimator.finished(run.state.job, event.ran_s, {run.config.kind: event.ran_s})
+            elif event.outcome is Outcome.FAILED:
+                self._estimator.ended(run.state.job, event.ran_s, False)
 
     def retry_due(self) -> float:
         """Queue the jobs that have backed off for long enough, and say when the next will have."""
@@ -126,6 +141,22 @@ class Lifecycle:
         self._checker.release(run)
         self._ledger.close(run)
         self._dispatcher.stop(run)
+
+    def _unqueue(self, state: JobState) -> None:
+        if state.job.id in self._ledger.waiting:
+            self._ledger.dequeue(state)
+        self.shut_out.pop(state.job.id, None)
+        self.backing_off.pop(state, None)
+        self._departed[state.job.id] = state
+
+    def _correct_time(self, run: Run, event: RunEnded) -> None:
+        """The delay of the news is no part of a duration."""
+        if event.ran_s and run.launched and run.keeps_work:
+            state, kind = run.state, run.config.kind
+            late_s = max(self._ledger.now_s - run.start_s - event.ran_s, 0.0)
+            state.served_s -= late_s
+            if kind in state.served_on:
+                state.served_on = {**state.served_on, kind: state.served_on[kind] - late_s}
 
     def _remove(self, state: JobState) -> None:
         self._estimator.forget(state.job)

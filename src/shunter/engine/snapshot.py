@@ -60,6 +60,4 @@ class Snapshot(NamedTuple):
     memory: object = None
     """The policy's."""
     past_use: tuple[PastUse, ...] = ()
-    """This and the next come from whoever keeps the history. It overrules the policy's memory."""
-    ended: tuple[tuple[Job, float, bool], ...] = ()
-    """Recent jobs with their durations and whether they finished, the oldest first."""
+    """From whoever keeps the history. It overrules the policy's memory."""

@@ -2,13 +2,9 @@
 
 from collections.abc import Iterator
 
+from shunter.formats.durations import parse_duration, parse_recorded_wait
 from shunter.formats.table import Column, Table, number_column
-from shunter.formats.values import (
-    parse_count,
-    parse_duration,
-    parse_node_count,
-    parse_recorded_wait,
-)
+from shunter.formats.values import parse_count, parse_node_count
 from shunter.model.trace import TraceRow
 
 REQUIRED = ("time_submit", "walltime", "nodes", "gpus")

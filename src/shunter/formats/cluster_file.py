@@ -19,8 +19,9 @@ from shunter.formats.values import (
     parse_number,
     quoted,
 )
-from shunter.formats.yaml_file import PartError, parse_yaml, parsed_by, source_of
+from shunter.formats.yaml_file import parse_yaml, parsed_by, source_of
 from shunter.model.cluster import Cluster
+from shunter.model.errors import PartError
 from shunter.model.host_lists import expand_host_list, joined_host_lists
 
 

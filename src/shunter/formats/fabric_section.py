@@ -11,8 +11,9 @@ from shunter.formats.cluster_builder import check_switch_name
 from shunter.formats.limits import MAX_GBPS, MIN_GBPS
 from shunter.formats.lingjun import Rack
 from shunter.formats.values import parse_milliseconds, parse_number, parse_positive_count, quoted
-from shunter.formats.yaml_file import PartError, parsed_by
+from shunter.formats.yaml_file import parsed_by
 from shunter.model.cluster import Node
+from shunter.model.errors import PartError
 from shunter.model.fabric import Fabric
 from shunter.model.host_lists import expand_host_list, joined_host_lists
 from shunter.model.limits import MAX_LINKS, MAX_UPLINKS

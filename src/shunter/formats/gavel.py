@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from shunter.formats.durations import parse_duration
 from shunter.formats.text_file import lines_of
-from shunter.formats.values import parse_duration, parse_number, parse_positive_count
+from shunter.formats.values import parse_number, parse_positive_count
 from shunter.model.errors import InputError
 from shunter.model.trace import TraceRow
 

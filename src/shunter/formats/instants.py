@@ -1,9 +1,10 @@
-"""Submission times, as seconds or as dates."""
+"""JobDescription times, as seconds or as dates."""
 
 import re
 from collections.abc import Sequence
 from datetime import datetime
 
+from shunter.formats.durations import parse_duration
 from shunter.formats.notation import (
     DATE_ORDERS,
     DAY_FIRST,
@@ -12,7 +13,7 @@ from shunter.formats.notation import (
     AmbiguousError,
     Notation,
 )
-from shunter.formats.values import parse_duration, parse_number, quoted
+from shunter.formats.values import parse_number, quoted
 from shunter.model.limits import MAX_SECONDS
 
 _EPOCH = datetime(1970, 1, 1)

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import TextIO
 
 from shunter.formats import values
+from shunter.formats.durations import parse_duration, parse_recorded_wait
 from shunter.formats.headers import column_key
 from shunter.formats.run_times import run_time_columns, with_run_times
 from shunter.formats.table import Column, Table, number_column
@@ -37,7 +38,7 @@ def _parse_gpus(text: str) -> tuple[int, int]:
 
 def _parse_time_limit(text: str) -> float | None:
     """As in Slurm, 0 and UNLIMITED mean no limit."""
-    return None if text.lower() == "unlimited" else values.parse_duration(text) or None
+    return None if text.lower() == "unlimited" else parse_duration(text) or None
 
 
 # In the order of TraceRow's fields, on either side of `share`, so that rows are built by position.
@@ -78,7 +79,7 @@ def read_rows(table: Table) -> Iterator[tuple[int, TraceRow | SkippedRow]]:
         Column("id") if "id" in table else Column("id", default=""),
         number_column("submit", parse_instant),
         number_column("gpus", _parse_gpus),
-        number_column("duration", values.parse_duration, None),
+        number_column("duration", parse_duration, None),
         *_BEFORE_SHARE,
         *_AFTER_SHARE,
     )
@@ -92,10 +93,10 @@ def read_rows(table: Table) -> Iterator[tuple[int, TraceRow | SkippedRow]]:
             "the header needs 'duration', or 'start' and 'end', or 'duration@KIND' columns, or"
             " 'model' and 'steps'; --columns maps other names, as in duration=Elapsed"
         )
-    per_kind = [number_column(PER_KIND + kind, values.parse_duration, math.inf) for kind in kinds]
+    per_kind = [number_column(PER_KIND + kind, parse_duration, math.inf) for kind in kinds]
     # Other logs use `parameters` for a job's arguments, and a size is of no use without a period.
     network = _NETWORK if "iteration_ms" in table else _NETWORK[:2] if "comm_ms" in table else ()
-    wait = [number_column("wait", values.parse_recorded_wait, None)] if "wait" in table else []
+    wait = [number_column("wait", parse_recorded_wait, None)] if "wait" in table else []
     after_kinds = len(columns) + len(kinds)
     starts_show_waits = not wait and not table.are_one("start", "submit")
     rows = table.rows([*columns, *per_kind, *network, *wait, *times])

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from shunter.formats.cluster_builder import ClusterBuilder
+from shunter.formats.durations import parse_duration
 from shunter.formats.table import Column, Table, number_column
-from shunter.formats.values import parse_count, parse_duration
+from shunter.formats.values import parse_count
 from shunter.model.trace import TraceRow
 
 REQUIRED = ("timestamp", "duration", "num_gpus")

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from shunter.formats.durations import parse_duration
 from shunter.formats.references.cells import parse_unbounded, stem
 from shunter.formats.table import Column, Table, number_column, read_table
-from shunter.formats.values import parse_duration, parse_number, parse_positive_count, quoted
+from shunter.formats.values import parse_number, parse_positive_count, quoted
 from shunter.model.errors import InputError
 from shunter.model.job import Elastic
 from shunter.model.speeds import Epoch, Timing, TrainingCurve

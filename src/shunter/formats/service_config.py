@@ -7,12 +7,14 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, ValidationInfo, create_model, model_validator
 
-from shunter.formats.jobs_fields import Section, Text, scalar
+from shunter.formats.durations import parse_duration
+from shunter.formats.network_section import Network
 from shunter.formats.service_options import ServiceConfig, Tls
 from shunter.formats.users import uid_of
-from shunter.formats.values import parse_count, parse_duration, parse_number, parse_truth
-from shunter.formats.yaml_file import PartError, read_yaml, source_of
+from shunter.formats.values import parse_count, parse_number, parse_truth
+from shunter.formats.yaml_file import Section, Text, parsed_by, read_yaml, source_of
 from shunter.model.declaration import Declaration, declarations
+from shunter.model.errors import PartError
 
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
@@ -30,7 +32,7 @@ def _find_cluster(given: str, info: ValidationInfo) -> str:
     return given if "=" in given and not path.is_file() else str(_existing(path))
 
 
-_Place = Annotated[Path, scalar(Path), AfterValidator(_beside_the_file)]
+_Place = Annotated[Path, parsed_by(Path), AfterValidator(_beside_the_file)]
 _File = Annotated[_Place, AfterValidator(_existing)]
 
 
@@ -50,7 +52,8 @@ _FORMS: dict[object, object] = {
     list[str]: list[Text],
     "state": _Place,
     "cluster": Annotated[Text, AfterValidator(_find_cluster)],
-    "admins": list[Annotated[int, scalar(uid_of)]],
+    "admins": list[Annotated[int, parsed_by(uid_of)]],
+    "network": Network,
     "tls": Annotated[_TlsSection, AfterValidator(lambda given: Tls(**dict(given)))],
 }
 """How the file writes what is not a single plain value, by its key or else by its type."""
@@ -75,6 +78,6 @@ def _form(each: Declaration) -> object:
     if form := _FORMS.get(each.name) or _FORMS.get(each.base):
         return form
     if isinstance(each.default, StrEnum):
-        return Annotated[each.base, scalar(each.checked)]
+        return Annotated[each.base, parsed_by(each.checked)]
     parse = parse_duration if each.setting.is_time else each.setting.parse or _PARSERS[each.base]
-    return Annotated[each.base, scalar(lambda text: each.checked(parse(text)))]
+    return Annotated[each.base, parsed_by(lambda text: each.checked(parse(text)))]

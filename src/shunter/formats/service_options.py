@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 from shunter.formats.limits import MAX_NUMBER
+from shunter.formats.network_access import NetworkAccess
 from shunter.model.declaration import Setting, time_setting
 from shunter.model.errors import quoted
 from shunter.model.settings import TEAMS_FILE, SchedulerOptions
@@ -96,6 +97,10 @@ class ServiceConfig(LiveOptions):
     open_metrics: Annotated[bool, Setting("Serve /metrics without a token.", has_flag=False)] = (
         False
     )
+    network: Annotated[
+        NetworkAccess | None,
+        Setting("How nodes and switches are reached.", has_flag=False, backends=("local",)),
+    ] = None
     shadow: Annotated[
         bool | None,
         Setting(

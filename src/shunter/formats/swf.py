@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
+from shunter.formats.durations import parse_duration, parse_recorded_wait
 from shunter.formats.text_file import lines_of
-from shunter.formats.values import parse_count, parse_duration, parse_recorded_wait
+from shunter.formats.values import parse_count
 from shunter.model.errors import InputError
 from shunter.model.trace import SkippedRow, TraceRow
 

@@ -9,8 +9,9 @@ from typing import Annotated, Self
 from pydantic import BaseModel, BeforeValidator, PrivateAttr, model_validator
 
 from shunter.formats.values import parse_count, parse_number, plain_name, quoted
-from shunter.formats.yaml_file import Location, PartError, parsed_by, read_yaml
+from shunter.formats.yaml_file import Location, parsed_by, read_yaml
 from shunter.model.cluster import Cluster
+from shunter.model.errors import PartError
 from shunter.model.limits import MAX_NAME_CHARACTERS
 from shunter.model.spelling import suggestion
 from shunter.model.teams import ALL_KINDS, Team, Teams

@@ -3,29 +3,32 @@
 import math
 import re
 import unicodedata
+from typing import NamedTuple
 
 from shunter.formats.limits import MAX_NUMBER
-from shunter.formats.notation import SHORT_CLOCKS, AmbiguousError
 from shunter.model.errors import quoted as quoted
-from shunter.model.limits import MAX_NODES, MAX_SECONDS
+from shunter.model.limits import MAX_NODES
 
-_SECONDS_IN = {
-    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
-    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
-    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
-    **dict.fromkeys(("d", "day", "days"), 86400),
-}
 _MIB_IN = {"k": 2**-10, "m": 1, "g": 2**10, "t": 2**20}
 _TRUTH = {
     **dict.fromkeys(("true", "yes", "y", "t", "1"), True),
     **dict.fromkeys(("false", "no", "n", "f", "0"), False),
 }
 
-_AMOUNT = r"(\d+(?:\.\d*)?|\.\d+)"
-_TERM = re.compile(rf"{_AMOUNT}\s*([a-z]++)\s*")
-_TERMS = re.compile(rf"(?:{_TERM.pattern})+")
-_CLOCK = re.compile(r"(?:(\d+)(?:-| days?,? ))?(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)")
-_MEMORY = re.compile(rf"{_AMOUNT}\s*([kmgt])i?b?")
+AMOUNT = r"(\d+(?:\.\d*)?|\.\d+)"
+_MEMORY = re.compile(rf"{AMOUNT}\s*([kmgt])i?b?")
+_RANGE = re.compile(r"(\d+)\s*(?:-|\u2013|\.\.|to)\s*(\d+)")
+
+
+class Span(NamedTuple):
+    """A count, or a range of counts."""
+
+    least: int
+    most: int
+
+    @property
+    def is_range(self) -> bool:
+        return self.least < self.most
 
 
 def number_text(value: float | None) -> str:
@@ -44,7 +47,7 @@ def parse_number(text: str) -> float:
         number = float(text)
     except ValueError:
         raise ValueError(f"{quoted(text)} is not a number") from None
-    return _in_range(number, MAX_NUMBER, text)
+    return in_range(number, MAX_NUMBER, text)
 
 
 def parse_count(text: str) -> int:
@@ -61,8 +64,20 @@ def parse_positive_count(text: str) -> int:
     raise ValueError("must be at least 1")
 
 
+def parse_span(text: str) -> Span:
+    if not (ends := _RANGE.fullmatch(text.strip())):
+        try:
+            return Span(parse_count(text), parse_count(text))
+        except ValueError as error:
+            raise ValueError(f"{error}; give a count, or a range such as 1-4") from None
+    span = Span(*map(parse_count, ends.groups()))
+    if not 0 < span.least <= span.most:
+        raise ValueError(f"{quoted(text)} must start at 1 or more, and end no lower")
+    return span
+
+
 def parse_node_count(text: str) -> int:
-    return int(_in_range(parse_positive_count(text), MAX_NODES, text))
+    return int(in_range(parse_positive_count(text), MAX_NODES, text))
 
 
 def parse_cpu_milli(text: str) -> int:
@@ -86,20 +101,6 @@ def parse_kinds(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, map(str.strip, text.split("|")))))
 
 
-def parse_duration(text: str) -> float:
-    """Seconds, from `90`, `30s`, `5m`, `4h`, `2d`, `1h30m` or `[D-]HH:MM:SS`."""
-    try:
-        seconds = float(text)
-    except ValueError:
-        seconds = _spelled_duration(text.strip())
-    return _in_range(seconds, MAX_SECONDS, text)
-
-
-def parse_recorded_wait(text: str) -> float | None:
-    """Logs mark an unknown wait as negative, and a clock that was set back gives one too."""
-    return None if text.startswith("-") else parse_duration(text)
-
-
 def parse_milliseconds(text: str) -> float:
     """`30` or `30 ms`."""
     return parse_number(text.removesuffix("ms"))
@@ -116,29 +117,10 @@ def parse_memory_mib(text: str) -> int:
             raise ValueError(
                 f"{quoted(text)} is not an amount of memory; write MiB, or 512M or 16G"
             ) from None
-    return math.ceil(_in_range(mib, MAX_NUMBER, text))
+    return math.ceil(in_range(mib, MAX_NUMBER, text))
 
 
-def _spelled_duration(text: str) -> float:
-    lower = text.lower()
-    if clock := _CLOCK.fullmatch(lower):
-        days, hours, minutes, seconds = map(float, clock.groups("0"))
-        return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
-    if _TERMS.fullmatch(lower):
-        terms = _TERM.findall(lower)
-        if all(unit in _SECONDS_IN for _, unit in terms):
-            return sum(float(amount) * _SECONDS_IN[unit] for amount, unit in terms)
-    if re.fullmatch(r"\d+:[0-5]\d", text):
-        cause = f"{quoted(text)} could be hours or minutes; write HH:MM:SS"
-        raise AmbiguousError(cause, SHORT_CLOCKS)
-    if re.match(r"-\d", text):
-        raise ValueError(f"{quoted(text)} is negative")
-    raise ValueError(
-        f"{quoted(text)} is not a duration; write seconds, 30s, 5m, 4h, 2d or [D-]HH:MM:SS"
-    )
-
-
-def _in_range(number: float, limit: float, text: str) -> float:
+def in_range(number: float, limit: float, text: str) -> float:
     if 0 <= number <= limit:
         return number
     if not math.isfinite(number):

@@ -3,18 +3,27 @@
 Models receive every scalar as text, and should forbid extra keys so that misspellings are caught.
 """
 
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TypeVar, get_args
+from typing import Annotated, TypeVar, get_args
 
-from pydantic import BaseModel, BeforeValidator, ValidationError, ValidationInfo
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 from pydantic_core import ErrorDetails
 
+from shunter.formats.jobs.values import split_command
 from shunter.formats.limits import MAX_YAML_BYTES
 from shunter.formats.text_file import read_text
 from shunter.formats.values import quoted
 from shunter.formats.yaml_tree import Tree, parse_tree
-from shunter.model.errors import InputError
+from shunter.model.errors import InputError, PartError
 from shunter.model.spelling import suggestion
 
 M = TypeVar("M", bound=BaseModel)
@@ -24,23 +33,47 @@ _MAPPING_EXPECTED = ("model_type", "dict_type", "model_attributes_type")
 _LIST_EXPECTED = ("list_type", "tuple_type")
 
 
-class PartError(ValueError):
-    """For a validator that blames one part of what it checks, so that the line is that part's."""
+class Section(BaseModel):
+    """A mapping in a file. It refuses unknown keys and blank values."""
 
-    def __init__(self, cause: str, *location: str | int) -> None:
-        super().__init__(cause)
-        self.location = location
+    model_config = ConfigDict(extra="forbid")
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_blank(cls, given: object) -> object:
+        """A blank `gpus:` or `time_limit:` is a slip, and must not pass for the default."""
+        if given is None:
+            raise ValueError("a value is needed")
+        return given
 
 
 def parsed_by(parse: Callable[[str], object]) -> BeforeValidator:
-    """Annotates a field whose text goes through one of the parsers in `values`."""
+    """Annotates a field whose text goes through a parser that raises ValueError."""
 
-    def validate(value: object) -> object:
-        if not isinstance(value, str):
-            raise ValueError("a single value is needed")
-        return parse(value)
+    def validate(given: object) -> object:
+        if given is None:
+            raise ValueError("a value is needed")
+        if not isinstance(given, str):
+            raise ValueError("a single value is needed; put text with brackets or braces in quotes")
+        if "\0" in given:
+            raise ValueError("holds a NUL character")
+        return parse(given)
 
     return BeforeValidator(validate)
+
+
+def _words(given: object) -> object:
+    words = split_command(given) if isinstance(given, str) else given
+    if words in ([], [""]):
+        raise ValueError("is empty")
+    return words
+
+
+Text = Annotated[str, parsed_by(str)]
+Command = Annotated[
+    list[Annotated[str, parsed_by(lambda word: word.replace("{python}", sys.executable))]],
+    BeforeValidator(_words),
+]
 
 
 def source_of(info: ValidationInfo) -> Path:

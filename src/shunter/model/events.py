@@ -3,7 +3,9 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 from enum import Enum
+from typing import NamedTuple
 
+from shunter.model.commands import Start
 from shunter.model.job import Job
 from shunter.model.traffic import Traffic
 
@@ -34,6 +36,26 @@ class JobResubmitted:
     stays: int = 0
     served_s: float = 0.0
     done: float | None = None
+    waiting_since_s: float | None = None
+    """If it began to wait before now."""
+
+
+class FoundRun(NamedTuple):
+    """A run that is under way, whatever the engine had thought."""
+
+    job: JobResubmitted
+    start: Start
+    """Without a placement if nobody knows where it is."""
+    start_s: float
+    is_stopping: bool = False
+    """Then its job is left out, until it is submitted again."""
+
+
+@dataclass(frozen=True, slots=True)
+class RunsFound:
+    """They replace all that was known of their jobs, and end what others hold on their nodes."""
+
+    runs: tuple[FoundRun, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +76,8 @@ class RunEnded:
     measured_s: float | None = None
     """How long a completed sample took."""
     error: str = ""
+    ran_s: float | None = None
+    """For how long, if this news may be late."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,6 +147,7 @@ NodeEvent = NodeFailed | NodeRecovered | NodeDrained | NodeUndrained | HeldOutsi
 Event = (
     JobSubmitted
     | JobResubmitted
+    | RunsFound
     | JobWithdrawn
     | RunProgressed
     | RunCheckpointed

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 
 from shunter.backends.local.gpus import kind_of
-from shunter.backends.request import ANY_CPU
+from shunter.formats.jobs.values import ANY_CPU
 from shunter.model.errors import InputError
 
 

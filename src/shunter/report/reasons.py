@@ -1,10 +1,11 @@
 """Why a job waits or can never run, in plain words."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from math import inf
 from typing import assert_never
 
-from shunter.backends.request import ANY_GPU, BEST_AVAILABLE, kinds_too_small
+from shunter.backends.binding import kinds_too_small
+from shunter.formats.jobs.values import ANY_GPU
 from shunter.model import reasons
 from shunter.model.cluster import Cluster
 from shunter.model.job import Config, Job
@@ -62,7 +63,7 @@ def describe(reason: reasons.Reason, now_s: float) -> str:
 
 
 def describe_refusal(
-    cluster: Cluster, job: Job, kinds: Iterable[str], quota: reasons.QuotaReason | None = None
+    cluster: Cluster, job: Job, kinds: Sequence[str], quota: reasons.QuotaReason | None = None
 ) -> str:
     """Why a job that asked for these kinds can never run."""
     if quota:
@@ -70,7 +71,7 @@ def describe_refusal(
     too_small = [
         f"{kind} has {mib:,}"
         for kind, mib in kinds_too_small(job, cluster).items()
-        if not {kind.lower(), ANY_GPU, BEST_AVAILABLE}.isdisjoint(kinds)
+        if not kinds or not {kind.lower(), ANY_GPU}.isdisjoint(kinds)
     ]
     if too_small and not job.configs:
         return f"needs {job.device_memory_mib:,} MiB on a device; {', '.join(too_small)}"
@@ -82,7 +83,7 @@ def describe_misfit(configs: Iterable[Config], kinds: Iterable[str], cluster: Cl
     if causes := [_misfit(config, cluster) for config in configs]:
         return "; ".join(causes)
     offer = ", ".join(f"{count} {kind}" for kind, count in cluster.devices.items())
-    return f"needs {' or '.join(filter(None, kinds)) or 'a device'}; here: {offer or 'none'}"
+    return f"needs {' or '.join(kinds) or 'a device'}; here: {offer or 'none'}"
 
 
 def duration(seconds: float) -> str:

@@ -2,9 +2,11 @@
 
 from typing import NamedTuple
 
+from shunter.formats.jobs.description import JobDescription
 from shunter.model.teams import Teams
 from shunter.service.errors import Forbidden
-from shunter.service.submission import Submission
+
+_LONGEST_GRACE_S = 3600
 
 
 class Caller(NamedTuple):
@@ -26,11 +28,13 @@ class Caller(NamedTuple):
             raise Forbidden(f"only an admin may {action}")
 
 
-def team_for(caller: Caller, submission: Submission, teams: Teams) -> str:
-    """The team to charge, once the caller's right to it and to the priority is checked."""
+def team_for(caller: Caller, description: JobDescription, teams: Teams) -> str:
+    """The team to charge, once the caller's right to all that it asks is checked."""
     own = teams.team_of_user.get(caller.name, "")
-    if submission.priority > 0:
+    if description.priority > 0:
         caller.must_be_admin("ask for a priority above 0")
-    if submission.team not in ("", own):
+    if description.grace_s > _LONGEST_GRACE_S:
+        caller.must_be_admin("ask for a grace of more than an hour")
+    if description.team not in ("", own):
         caller.must_be_admin(f"name a team other than {own or 'their own'}")
-    return submission.team or own
+    return description.team or own

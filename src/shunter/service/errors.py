@@ -2,9 +2,11 @@
 
 from shunter.model.errors import InputError
 
+NEVER = "it can never run here: "
+
 
 class ServiceError(InputError):
-    pass
+    """Any refusal."""
 
 
 class Refused(ServiceError):
@@ -12,11 +14,11 @@ class Refused(ServiceError):
 
 
 class NotFound(ServiceError):
-    pass
+    """There is no such job, node or token."""
 
 
 class Forbidden(ServiceError):
-    pass
+    """The caller lacks the right."""
 
 
 class Conflict(ServiceError):

@@ -4,9 +4,9 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from shunter.formats.jobs.description import Condition
 from shunter.model.reasons import AwaitsJob, Throttled
-from shunter.service.submission import Condition
-from shunter.service.tasks import Spec, Task
+from shunter.service.tasks import Submission, Task
 
 
 @dataclass(slots=True)
@@ -19,17 +19,17 @@ class _Gate:
 
 class Gates:
     def __init__(self) -> None:
-        self._gates: dict[Spec, _Gate] = {}
-        self._dependants: dict[str, dict[Spec, None]] = {}
-        self._stirred: dict[Spec, None] = {}
+        self._gates: dict[Submission, _Gate] = {}
+        self._dependants: dict[str, dict[Submission, None]] = {}
+        self._stirred: dict[Submission, None] = {}
 
-    def open(self, spec: Spec) -> None:
+    def open(self, spec: Submission) -> None:
         gate = self._gates[spec] = _Gate()
-        for each in spec.body.dependencies:
+        for each in spec.description.dependencies:
             gate.unmet.setdefault(each.job, []).append(each.condition)
             self._dependants.setdefault(each.job, {})[spec] = None
 
-    def close(self, spec: Spec) -> None:
+    def close(self, spec: Submission) -> None:
         for job_id in self._gates.pop(spec).unmet:
             self._dependants[job_id].pop(spec)
             if not self._dependants[job_id]:
@@ -49,7 +49,7 @@ class Gates:
         gate.under_way.discard(task)
         self._stirred[task.spec] = None
 
-    def settle(self, job_id: str, finished: bool) -> list[tuple[Spec, str]]:
+    def settle(self, job_id: str, finished: bool) -> list[tuple[Submission, str]]:
         """A job or a whole array has ended. Gives those that can now never run, with the cause."""
         doomed = []
         for spec in self._dependants.pop(job_id, ()):
@@ -63,16 +63,16 @@ class Gates:
     def let_through(self) -> Iterator[Task]:
         stirred, self._stirred = self._stirred, {}
         for spec in stirred:
-            gate, most = self._gates[spec], spec.body.throttle or spec.size
+            gate, most = self._gates[spec], spec.description.throttle or spec.size
             while gate.line and not gate.unmet and len(gate.under_way) < most:
                 task, _ = gate.line.popitem(last=False)
                 gate.under_way.add(task)
                 yield task
 
-    def unmet(self, spec: Spec) -> dict[str, list[Condition]]:
+    def unmet(self, spec: Submission) -> dict[str, list[Condition]]:
         return self._gates[spec].unmet
 
-    def reason(self, spec: Spec) -> AwaitsJob | Throttled:
+    def reason(self, spec: Submission) -> AwaitsJob | Throttled:
         for job_id, conditions in self._gates[spec].unmet.items():
             return AwaitsJob(job_id, conditions[0])
-        return Throttled(spec.body.throttle or spec.size)
+        return Throttled(spec.description.throttle or spec.size)

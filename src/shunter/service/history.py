@@ -14,10 +14,10 @@ def trace_rows(tasks: Iterable[Task], setup: Setup) -> Iterator[TraceRow]:
         if task.spec is not spec:
             spec, configs = (
                 task.spec,
-                {each.kind: each for each in setup.bind(task.spec).job.configs},
+                {each.kind: each for each in setup.bind(task.spec).configs},
             )
         assert task.kind and task.start_s
-        config, body = configs.get(task.kind), spec.body
+        config, body = configs.get(task.kind), spec.description
         yield TraceRow(
             task.id,
             # A retry or a release makes a job eligible anew.

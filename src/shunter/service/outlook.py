@@ -11,7 +11,7 @@ from shunter.service.forecast.scene import Deferred, Gates, Scene, Throttle, cap
 from shunter.service.recovery import past_use
 from shunter.service.register import Register
 from shunter.service.scheduler import Scheduler
-from shunter.service.tasks import NO_TASK, Fate, Spec, Task
+from shunter.service.tasks import NO_TASK, Fate, Submission, Task
 from shunter.service.views import JobPhase
 from shunter.service.writer import Writer
 
@@ -19,7 +19,7 @@ from shunter.service.writer import Writer
 class _Entry(NamedTuple):
     """A submission, as it stood."""
 
-    spec: Spec
+    spec: Submission
     tasks: list[Task]
     deferred: list[Task]
     after: list[str]
@@ -27,14 +27,14 @@ class _Entry(NamedTuple):
 
 
 def scene_of(
-    scheduler: Scheduler, writer: Writer, advise: Sequence[str], trial: Spec | None = None
+    scheduler: Scheduler, writer: Writer, advise: Sequence[str], trial: Submission | None = None
 ) -> Scene:
     """A `trial` takes part as one job, with its spec's id."""
     snapshot, entries = writer.read(partial(_glance, scheduler, trial))
     deferred, throttles = [], dict[str, Throttle]()
     for spec, tasks, kept_back, after, withheld in entries:
-        if spec.body.array and spec is not trial:
-            throttle = Throttle(spec.id, spec.body.throttle or spec.size, len(tasks))
+        if spec.description.array and spec is not trial:
+            throttle = Throttle(spec.id, spec.description.throttle or spec.size, len(tasks))
             throttles |= dict.fromkeys((task.id for task in tasks), throttle)
         for task in kept_back:
             saved = SavedJob(task.job(), task.runs, task.served_s, task.done)
@@ -52,24 +52,24 @@ def still_true(forecast: Forecast, task: Task | None) -> Forecast:
     return forecast
 
 
-def _glance(scheduler: Scheduler, trial: Spec | None) -> tuple[Snapshot, list[_Entry]]:
+def _glance(scheduler: Scheduler, trial: Submission | None) -> tuple[Snapshot, list[_Entry]]:
     register, entries = scheduler.register, []
     for spec in register.specs.values():
         # The engine has all that a plain job needs.
-        if spec.body.array or not spec.live[spec.id].offered:
+        if spec.description.array or not spec.live[spec.id].offered:
             entries.append(_entry(register, spec, list(spec.live.values())))
     if trial:
-        task = Task(trial, NO_TASK, Fate.HELD if trial.body.hold else None)
+        task = Task(trial, NO_TASK, Fate.HELD if trial.description.hold else None)
         entries.append(_entry(register, trial, [task]))
     past = tuple(past_use(scheduler.reads, register.now_s))
     return scheduler.engine.snapshot()._replace(now_s=register.now_s, past_use=past), entries
 
 
-def _entry(register: Register, spec: Spec, tasks: list[Task]) -> _Entry:
+def _entry(register: Register, spec: Submission, tasks: list[Task]) -> _Entry:
     tasks = [task for task in tasks if task.fate is not Fate.CANCELLED]
     awaited = [
         each
-        for each in spec.body.dependencies
+        for each in spec.description.dependencies
         if any(task.fate is not Fate.CANCELLED for task in register.live(each.job))
     ]
     needs_failure = any(each.condition == "afternotok" for each in awaited)

@@ -10,7 +10,7 @@ from shunter.model.fabric import Fabric, Route
 from shunter.service.access import Caller
 from shunter.service.reporter import Reporter
 from shunter.service.scheduler import Scheduler
-from shunter.service.tasks import Spec
+from shunter.service.tasks import Submission
 from shunter.service.views import JobPhase, JobView
 from shunter.service.writer import Writer
 
@@ -50,7 +50,7 @@ class Overview:
         self,
         caller: Caller,
         state: JobPhase | None,
-        wanted: Callable[[Spec], bool],
+        wanted: Callable[[Submission], bool],
         window: Callable[[int], slice],
     ) -> QueueSlice:
         """`window` is given the number of matches, and picks those to show."""

@@ -3,19 +3,29 @@
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from shunter.model.commands import Command
-from shunter.model.events import Event, JobResubmitted, JobWithdrawn
+from shunter.model.events import Event, JobWithdrawn
+from shunter.model.records import PlanRejected
 from shunter.model.references import References
 from shunter.service.gates import Gates
 from shunter.service.store.writes import Changes
-from shunter.service.tasks import Fate, Spec, Task
+from shunter.service.tasks import Fate, Submission, Task, TaskRun
 from shunter.service.views import Counters
 
 NOT_RUN_CODE = 1
 """The exit code of a job that did not finish, and has no failing code of its own."""
 
 _RECENT_ENTRIES = 10_000
+
+
+class Notice(NamedTuple):
+    """Something that has happened to a job. A rejected plan concerns none."""
+
+    task: Task | None
+    cause: Command | Event | PlanRejected
+    run: TaskRun | None = None
 
 
 @dataclass
@@ -28,13 +38,16 @@ class Outbox:
     ended: list[str] = field(default_factory=list)
     """Ids of jobs and of whole arrays."""
     log: list[dict[str, object]] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
     measured: list[References] = field(default_factory=list)
 
 
 class Register:
+    """The service's own books, of which the engine sees only the jobs that may run."""
+
     def __init__(self) -> None:
         self.now_s = 0.0
-        self.specs: dict[str, Spec] = {}
+        self.specs: dict[str, Submission] = {}
         self.tasks: dict[str, Task] = {}
         self.drained: dict[str, str] = {}
         """Each drained node's note, by its name."""
@@ -81,7 +94,7 @@ class Register:
                 task.eligible_s = self.now_s
                 self.touch(task)
             task.offered = True
-            self.events.append(JobResubmitted(task.job(), task.runs, task.served_s, task.done))
+            self.events.append(task.resubmitted())
         events, self.events = self.events, []
         return events
 

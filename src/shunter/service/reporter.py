@@ -7,8 +7,8 @@ from math import inf
 
 from shunter.model.reasons import Held, Reason, WaitingForExit
 from shunter.service.access import Caller
-from shunter.service.binding import log_of
 from shunter.service.errors import no_such_job
+from shunter.service.launches import log_of
 from shunter.service.scheduler import Scheduler
 from shunter.service.store.writes import DAY_S
 from shunter.service.tasks import Fate, Task
@@ -19,7 +19,7 @@ USAGE_DAYS = 30
 
 def view_of(task: Task, caller: Caller) -> JobView:
     """What the store knows. An error may quote the command, so it is for the owner alone."""
-    spec, body = task.spec, task.spec.body
+    spec, body = task.spec, task.spec.description
     return JobView(
         task.id,
         spec.name,
@@ -64,7 +64,10 @@ class Reporter:
         for task in self.tasks(job_id):
             views.append(view := self.view(task, caller))
             if caller.owns(task.spec.uid):
-                view.command, view.workdir = tuple(task.spec.body.command), task.spec.body.workdir
+                view.command, view.workdir = (
+                    tuple(task.spec.description.command),
+                    task.spec.description.workdir,
+                )
                 view.log = str(log) if (log := log_of(task)) else None
         return views
 
@@ -119,7 +122,7 @@ class Reporter:
             config = task.run.start.config
             own = row(task.spec.user, task.spec.team, config.kind)
             own.holding += config.size
-            own.device_s += config.size * (now_s - task.run.stay.start_s)
+            own.device_s += config.size * (now_s - task.run.start_s)
         return [rows[key] for key in sorted(rows)]
 
     def metrics(self) -> Metrics:
@@ -141,7 +144,7 @@ class Reporter:
                 view.site_id, view.site_words = site.remark(task.id)
         if run := task.run:
             if run.start.sample is None:
-                view.ran_s += self._register.now_s - run.stay.start_s
+                view.ran_s += self._register.now_s - run.start_s
             places = [(node, each) for node, held in run.start.placement for each in held]
             uses = filter(None, map(self._scheduler.device_use.get, places))
             view.idle_s = min((use.idle_s for use in uses), default=None) or None

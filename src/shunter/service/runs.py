@@ -8,15 +8,21 @@ from signal import SIGKILL
 from shunter.backends.base import Exit
 from shunter.engine.engine import Step
 from shunter.estimate.estimator import Estimator
-from shunter.model.commands import Start, Stop
-from shunter.model.events import Event, Outcome, RunCheckpointed, RunEnded, RunProgressed
+from shunter.model.commands import Command, Start, Stop
+from shunter.model.events import (
+    Event,
+    Outcome,
+    RunCheckpointed,
+    RunEnded,
+    RunProgressed,
+    TrafficObserved,
+)
 from shunter.model.job import Way
 from shunter.model.records import JobRefused, PlanRejected
-from shunter.service.board import JobStatus, Stay
 from shunter.service.measurements import measured_references
-from shunter.service.register import Register
+from shunter.service.register import Notice, Register
 from shunter.service.setup import Setup
-from shunter.service.tasks import Fate, LiveRun, Task
+from shunter.service.tasks import Fate, Task, TaskRun
 
 _KILLED = 128 + SIGKILL
 _REPORTS_KEPT = 100
@@ -25,6 +31,8 @@ MISFIT = "the cluster or its team's quotas have changed, and no longer have room
 
 
 class Runs:
+    """The runs that are under way."""
+
     def __init__(self, register: Register, setup: Setup, estimator: Estimator) -> None:
         self.tasks: dict[int, Task] = {}
         """By the id of the run that each has."""
@@ -38,6 +46,7 @@ class Runs:
             if isinstance(record, PlanRejected):
                 register.counters.plans_rejected += 1
                 register.log("plan_rejected", cause=record.cause)
+                register.outbox.notices.append(Notice(None, record))
             elif isinstance(record, JobRefused) and (task := register.tasks.get(record.job_id)):
                 # Not failed: a slip in the cluster file must not empty the queue.
                 register.set_fate(task, Fate.HELD, MISFIT)
@@ -47,12 +56,15 @@ class Runs:
                 self.start(command)
             elif isinstance(command, Stop):
                 self._stop(command.run_id)
+            self._notify(command)
         register.outbox.commands += step.commands
 
     def hear(self, events: Iterable[Event], exit_of: Callable[[int], Exit]) -> None:
         for event in events:
             if not isinstance(event, RunEnded):
                 self._register.events.append(event)
+                if isinstance(event, RunProgressed | TrafficObserved):
+                    self._notify(event)
                 if isinstance(event, RunProgressed) and event.run_id in self.tasks:
                     self._progress(self.tasks[event.run_id], event)
                 elif isinstance(event, RunCheckpointed) and event.run_id in self.tasks:
@@ -66,12 +78,13 @@ class Runs:
     def end(self, event: RunEnded, exit: Exit) -> None:
         register, task = self._register, self.tasks.pop(event.run_id)
         assert task.run
-        run, task.run, body = task.run, None, task.spec.body
+        run, task.run, body = task.run, None, task.spec.description
         if event.outcome is Outcome.LOST and not (body.preemptible or run.stopping):
             # Only its owner knows whether it is safe to run again, and says so with retries.
             error = f"lost: {event.error or 'its machine restarted, or its keeper was killed'}"
             event = replace(event, outcome=Outcome.FAILED, error=error)
-        register.events.append(event)
+        register.events.append(replace(event, ran_s=exit.ran_s))
+        register.outbox.notices.append(Notice(task, event, run))
         self._account(task, run, event, exit)
         whole = run.start.sample is None or (event.done or 0.0) >= 1
         if whole and event.outcome in (Outcome.COMPLETED, Outcome.FAILED):
@@ -91,7 +104,7 @@ class Runs:
     def start(self, start: Start, event: str = "start") -> None:
         register, counters = self._register, self._register.counters
         task = self.tasks[start.run_id] = register.tasks[start.job_id]
-        run = task.run = LiveRun(Stay(start, register.now_s))
+        run = task.run = TaskRun(start, register.now_s)
         register.changes.runs[start.run_id] = run
         nodes = self._setup.cluster.nodes
         task.kind = start.config.kind
@@ -104,17 +117,21 @@ class Runs:
                 task.start_s = register.now_s
                 counters.first_starts += 1
                 way = Way(start.config, start.batch_size)
-                run.stay.expected = self.estimator.total(task.job(), way)
+                run.expected = self.estimator.total(task.job(), way)
                 counters.wait_s += register.now_s - (task.eligible_s or register.now_s)
-        if start.packed and (partner := self._partner(task)) and partner.run:
-            run.stay.partners = [partner.id]
-            partner.run.stay.partners = [task.id]
+        if start.packed and (partner := self.partner(task)) and partner.run:
+            run.partners.append(partner.id)
+            partner.run.partners.append(task.id)
         register.touch(task)
         facts = {"batch_size": start.batch_size, "sample": start.sample, "packed": start.packed}
         how = {name: value for name, value in facts.items() if value}
         register.log(
             event, job=task.id, run=start.run_id, kind=task.kind, devices=task.devices, **how
         )
+
+    def _notify(self, cause: Command | RunProgressed | TrafficObserved) -> None:
+        if task := self.tasks.get(cause.run_id):
+            self._register.outbox.notices.append(Notice(task, cause, task.run))
 
     def _stop(self, run_id: int) -> None:
         # The run may have ended in the same step.
@@ -123,8 +140,9 @@ class Runs:
             self._register.changes.runs[run_id] = task.run
             self._register.log("stop", job=task.id, run=run_id, cause=task.fate or "preempted")
 
-    def _partner(self, task: Task) -> Task | None:
-        if not task.spec.body.pack:
+    def partner(self, task: Task) -> Task | None:
+        """The other job that is on its device now."""
+        if not task.spec.description.pack:
             return None
         beside = (each for each in self.tasks.values() if each.devices == task.devices)
         return next((each for each in beside if each is not task), None)
@@ -132,52 +150,55 @@ class Runs:
     def _progress(self, task: Task, report: RunProgressed) -> None:
         if task.run and task.run.start.sample is None:
             task.done = report.done
-            if task.spec.body.model and not self._partner(task):
-                reports = task.run.stay.reports_alone
+            task.run.shared_report = report if self.partner(task) else None
+            if task.spec.description.model and not task.run.shared_report:
+                reports = task.run.reports_alone
                 reports[:] = [*reports[1 - _REPORTS_KEPT :], report]
 
-    def _account(self, task: Task, run: LiveRun, event: RunEnded, exit: Exit) -> None:
-        register, stay, is_stay = self._register, run.stay, run.start.sample is None
+    def _account(self, task: Task, run: TaskRun, event: RunEnded, exit: Exit) -> None:
+        register, run.ran_s, run.outcome = self._register, exit.ran_s, event.outcome
+        task.left_s = register.now_s
         register.touch(task)
         register.changes.runs[event.run_id] = None
-        register.changes.charge(task.spec, run.start, stay.start_s, stay.start_s + exit.ran_s)
+        register.changes.charge(task.spec, run.start, run.start_s, run.start_s + exit.ran_s)
         facts = {"outcome": event.outcome.value, "exit_code": exit.code, "cause": event.error}
         register.log("exit", job=task.id, run=event.run_id, **facts)
         if event.done is not None:
             task.done = event.done
-        if not is_stay:
+        if run.start.sample is not None:
             return
         task.ran_s += exit.ran_s
         task.served_s += exit.ran_s
         if event.outcome is Outcome.NOT_STARTED:
             task.runs -= 1
             task.start_s = task.start_s if task.runs else None
-        elif event.outcome in (Outcome.STOPPED, Outcome.LOST) and not task.spec.body.preemptible:
+        elif (
+            event.outcome in (Outcome.STOPPED, Outcome.LOST)
+            and not task.spec.description.preemptible
+        ):
             task.served_s, task.done = 0.0, None
-        if task.spec.body.model and run.start.config.kind in task.spec.bound.launches:
-            stay.ran_s, stay.outcome = exit.ran_s, event.outcome
-            launches = {(task.id, kind): each for kind, each in task.spec.bound.launches.items()}
-            status, names = JobStatus(task.job(), stays=[stay]), self._setup.hardware_names
-            found = measured_references([status], launches, names, os.uname().nodename)
+        kind = self._setup.hardware_names.get(run.start.config.kind)
+        if task.spec.description.model and not task.spec.origin:
+            found = measured_references(task.spec.description, run, kind, os.uname().nodename)
             register.outbox.measured.append(found)
 
-    def _count(self, task: Task, run: LiveRun, outcome: Outcome, exit: Exit) -> None:
-        counters, stay, config = self._register.counters, run.stay, run.start.config
-        if outcome is Outcome.COMPLETED and stay.expected:
+    def _count(self, task: Task, run: TaskRun, outcome: Outcome, exit: Exit) -> None:
+        counters, config = self._register.counters, run.start.config
+        if outcome is Outcome.COMPLETED and run.expected:
             counters.estimates += 1
-            shorter_s, longer_s = sorted([stay.expected.value, exit.ran_s])
+            shorter_s, longer_s = sorted([run.expected.value, exit.ran_s])
             counters.estimate_error += 1 - shorter_s / longer_s
-        resumes = task.spec.body.preemptible
+        resumes = task.spec.description.preemptible
         has_saved = resumes and outcome is Outcome.STOPPED and exit.code != _KILLED
         if not (has_saved or task.phase.has_ended or outcome is Outcome.NOT_STARTED):
-            kept_s = max(run.saved_s - stay.start_s, 0.0) if resumes else 0.0
+            kept_s = max(run.saved_s - run.start_s, 0.0) if resumes else 0.0
             lost = counters.lost_device_s
             lost[config.kind] = lost.get(config.kind, 0) + config.size * max(exit.ran_s - kept_s, 0)
 
     def _conclude(self, task: Task, event: RunEnded, exit: Exit) -> None:
         # A command's name, and so its error, may hold bytes that are not text.
         error = event.error.encode(errors="replace").decode()[:_LONGEST_ERROR]
-        may_retry = task.retries_used < task.spec.body.retries and not exit.timed_out
+        may_retry = task.retries_used < task.spec.description.retries and not exit.timed_out
         if event.outcome is Outcome.COMPLETED:
             task.fate, task.error = Fate.FINISHED, ""
         elif exit.cancelled:

@@ -6,32 +6,36 @@ from concurrent.futures import ThreadPoolExecutor
 from math import inf
 
 from shunter.backends.base import DeviceUse
+from shunter.backends.binding import family_of
+from shunter.backends.launch import Launch
 from shunter.backends.site import BatchSite, Site
 from shunter.engine.engine import Engine
 from shunter.estimate.estimator import Estimator
-from shunter.model.events import HeldOutside
+from shunter.model.cluster import Cluster
+from shunter.model.commands import Start
+from shunter.model.events import Event, HeldOutside
 from shunter.model.references import References
-from shunter.service.binding import TaskLaunches
 from shunter.service.errors import Unavailable
+from shunter.service.launches import launch_of
+from shunter.service.reconciler import Reconciler
 from shunter.service.recovery import recover
 from shunter.service.register import Outbox, Register
-from shunter.service.resurvey import recall, resurvey
 from shunter.service.runs import Runs
 from shunter.service.setup import Setup
 from shunter.service.store import writes
 from shunter.service.store.database import Database
 from shunter.service.store.reads import Reads
-from shunter.service.visitors import Visitors
 
 decisions = logging.getLogger("shunter.decisions")
 """Each message is a dict of plain values."""
 
 _OBSERVE_EVERY_S = 5.0
+_ADVISE_EVERY_S = 30.0
 _SAVE_AGAIN_S = 1.0
 
 
 class Scheduler:
-    """For one thread at a time."""
+    """The live loop's state and its two halves, `listen` and `advance`. For one thread."""
 
     def __init__(self, setup: Setup, database: Database) -> None:
         self.setup, self.database = setup, database
@@ -40,13 +44,12 @@ class Scheduler:
         self.estimator = Estimator(setup.cluster, setup.settings, setup.references)
         self.runs = Runs(self.register, setup, self.estimator)
         self.engine = Engine(setup.cluster, setup.policy, self.estimator, live=True)
-        launches = TaskLaunches(self.register.tasks, self.reads.environments, setup.family)
-        self.backend = setup.backend(launches)
-        self._visitors: Visitors | None = None
+        self.backend = setup.backend(self._launch)
+        self.reconciler: Reconciler | None = None
         if isinstance(self.backend, Site):
             setup.site = self.backend
             setup.batch_site = self.backend if isinstance(self.backend, BatchSite) else None
-            self._visitors = Visitors(self.backend, setup, self.register, self.reads)
+            self.reconciler = Reconciler(self.backend, self)
         self.device_use: dict[tuple[int, int], DeviceUse] = {}
         self.unsaved = ""
         """Why the last changes are not stored, for as long as they are not."""
@@ -56,10 +59,7 @@ class Scheduler:
         self._rememberer = ThreadPoolExecutor(1, "references")
         self.tick()
         try:
-            if self._visitors:
-                recall(self._visitors, setup, self.reads, self.register, self.runs, self.estimator)
-            else:
-                recover(setup, self.reads, self.register, self.runs, self.engine, self.backend)
+            recover(self)
         except BaseException:
             self.close()
             raise
@@ -75,40 +75,63 @@ class Scheduler:
         events = self.backend.wait(max(0.0, due_s))
         self.tick()
         self.runs.hear(events, self.backend.exit_of)
-        # Commands that wait for the store name nodes as the last survey did.
-        if self._visitors and not self.unsaved:
-            self._hear_site(self._visitors)
+        # Commands that wait for the store name nodes as the last report did.
+        if self.reconciler and not self.unsaved:
+            self.reconciler.hear()
         if self.register.now_s >= self._observe_s:
             self._observe()
 
     def advance(self) -> list[str]:
         """Gives the ids of the jobs and arrays whose ends it has stored."""
         register = self.register
-        if self._visitors:
-            self._visitors.enlist_submitted()
-        if self._visitors and not self._visitors.has_surveyed:
+        if self.reconciler:
+            self.reconciler.enlist_submitted()
+        if self.reconciler and not self.reconciler.has_heard:
             self._wake_s = inf
         elif (events := register.take_events()) or register.now_s >= self._wake_s:
             began_s = time.perf_counter()
-            step = self.engine.step(register.now_s, events)
+            self._wake_s = self._decide(events)
             register.counters.passes += 1
             register.counters.pass_s += time.perf_counter() - began_s
-            if (site := self.setup.batch_site) and site.only_advises:
-                register.outbox.commands += step.commands
-            else:
-                self.runs.note_step(step)
-            self._wake_s = register.now_s if register.events else step.wake_s
         return self._send() if self._save() else []
+
+    def rebuild(self, cluster: Cluster) -> None:
+        """A new, empty engine. The old one hears its last events first, to learn from them."""
+        setup, register, old = self.setup, self.register, self.engine
+        old.hear(register.now_s, register.events)
+        register.events = []
+        if cluster != setup.cluster:
+            setup.cluster, history = cluster, self.estimator.history
+            self.estimator = Estimator(cluster, setup.settings, setup.references)
+            self.estimator.history, self.runs.estimator = history, self.estimator
+        self.engine = Engine(cluster, setup.policy, self.estimator, live=True)
+        self.engine.ledger.next_run_id, self._wake_s = old.ledger.next_run_id, 0.0
+
+    @property
+    def is_stalled(self) -> bool:
+        """Whether jobs wait on an idle cluster, and nothing will ever change that."""
+        is_idle = not self.runs.tasks and self._wake_s == inf and not self.engine.awaits_nodes
+        return is_idle and bool(self.register.tasks)
 
     def trouble(self) -> str:
         """Why no new work can be taken, if so."""
         if self.unsaved or self.database.keep_reserve():
-            return self.unsaved or (self._visitors.trouble() if self._visitors else "")
+            return self.unsaved or (self.reconciler.trouble() if self.reconciler else "")
         return f"the disk that holds {self.database.path.parent} is full"
 
     def close(self) -> None:
-        self.backend.detach()
+        self.backend.close()
         self._rememberer.shutdown()
+
+    def _decide(self, events: list[Event]) -> float:
+        """Says when to decide again."""
+        register, site = self.register, self.setup.batch_site
+        if site and site.only_advises:
+            site.advise(self.engine.advise(register.now_s, events))
+            return register.now_s + _ADVISE_EVERY_S
+        step = self.engine.step(register.now_s, events)
+        self.runs.note_step(step)
+        return register.now_s if register.events else step.wake_s
 
     def _save(self) -> bool:
         if not self.register.changes:
@@ -135,12 +158,13 @@ class Scheduler:
     def _send(self) -> list[str]:
         outbox, self.register.outbox = self.register.outbox, Outbox()
         self.version += bool(outbox.log)
-        if self._visitors:
-            self._visitors.dismiss(outbox.cancelled)
+        for job_id in outbox.cancelled:
+            if self.setup.site:
+                self.setup.site.dismiss(job_id)
         self.backend.send(outbox.commands)
-        if self._visitors:
-            self._visitors.delist(outbox.ended)
-            self._visitors.explain(self.engine)
+        if self.reconciler:
+            self.reconciler.delist(outbox.ended)
+            self.reconciler.explain()
         for run_id in outbox.exits:
             self.backend.acknowledge(run_id)
         for entry in outbox.log:
@@ -148,21 +172,14 @@ class Scheduler:
         for found in outbox.measured:
             if self.setup.remember and found != References():
                 self._rememberer.submit(self.setup.remember, found)
+        if self.setup.watcher:
+            self.setup.watcher(self, outbox.notices)
         return outbox.ended
 
-    def _hear_site(self, visitors: Visitors) -> None:
-        news, setup, old = visitors.site.news(), self.setup, self.engine
-        if not news.survey:
-            visitors.hear_jobs(news, old)
-            visitors.hear_nodes(news)
-            return
-        if news.survey.cluster != setup.cluster:
-            setup.cluster, history = news.survey.cluster, self.estimator.history
-            self.estimator = Estimator(setup.cluster, setup.settings, setup.references)
-            self.estimator.history, self.runs.estimator = history, self.estimator
-        self.engine = Engine(setup.cluster, setup.policy, self.estimator, live=True)
-        resurvey(news, visitors, setup, self.reads, self.register, self.runs, old, self.engine)
-        self._wake_s = 0.0
+    def _launch(self, start: Start) -> Launch:
+        task, kind = self.register.tasks[start.job_id], start.config.kind
+        whole = task.spec.description.with_environments(self.reads.environments(task.spec))
+        return launch_of(task, whole.on(kind, family_of(kind, self.setup.slot_cores)) or whole)
 
     def _observe(self) -> None:
         self._observe_s = self.register.now_s + _OBSERVE_EVERY_S

@@ -4,7 +4,7 @@ A job's id may be an array's, which stands for all its tasks. Refusals are Servi
 """
 
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
@@ -12,15 +12,16 @@ from importlib import import_module
 from pathlib import Path
 from typing import Self
 
+from shunter.formats.jobs.description import JobDescription
 from shunter.formats.native import write_native
 from shunter.model.cluster import Cluster
 from shunter.service.access import Caller
-from shunter.service.binding import log_of, user_of
 from shunter.service.controls import Controls
-from shunter.service.errors import Conflict, Forbidden
+from shunter.service.errors import Conflict, Forbidden, ServiceError
 from shunter.service.forecast.figures import Advice, Forecast
 from shunter.service.forecast.forecaster import Forecaster
 from shunter.service.history import trace_rows
+from shunter.service.launches import log_of, user_of
 from shunter.service.outlook import scene_of, still_true
 from shunter.service.overview import Overview
 from shunter.service.reporter import Reporter, view_of
@@ -28,7 +29,6 @@ from shunter.service.scheduler import Scheduler
 from shunter.service.setup import Setup
 from shunter.service.store.database import Database
 from shunter.service.store.reads import Reads
-from shunter.service.submission import Submission
 from shunter.service.views import (
     Health,
     JobView,
@@ -47,6 +47,8 @@ _SOLVER = "shunter.policy.match.assignment"
 
 
 class Service:
+    """The live loop on its own thread, with its store and its forecasts."""
+
     def __init__(self, setup: Setup, state: Path) -> None:
         """Takes the state's lock, adopts the runs that it finds, and begins to schedule."""
         self._setup = setup
@@ -89,25 +91,48 @@ class Service:
     def has_crashed(self) -> bool:
         return self._writer.has_crashed
 
-    def submit(self, caller: Caller, submission: Submission) -> Receipt:
-        return self.submit_soon(caller, submission).result()
+    def submit(self, caller: Caller, description: JobDescription) -> Receipt:
+        return self.submit_soon(caller, description).result()
 
-    def submit_soon(self, caller: Caller, submission: Submission) -> Future[Receipt]:
+    def submit_soon(self, caller: Caller, description: JobDescription) -> Future[Receipt]:
         """Does not block."""
-        if not (self._needs_solver and (submission.model or submission.sample)):
-            return self._writer.submit(caller, submission)
+        if not (self._needs_solver and (description.model or description.may_sample)):
+            return self._writer.submit(caller, description)
 
         def load_and_submit() -> Receipt:
             # The policy would load it on first use, and for that second start no job.
             import_module(_SOLVER)
             self._needs_solver = False
-            return self._writer.submit(caller, submission).result()
+            return self._writer.submit(caller, description).result()
 
         return self._loader.submit(load_and_submit)
 
-    def dry_run(self, caller: Caller, submission: Submission) -> Advice:
+    def submit_together(
+        self, jobs: Sequence[tuple[Caller, JobDescription]]
+    ) -> list[Receipt | ServiceError]:
+        """The policy sees them all at once."""
+        if self._needs_solver and any(each.model or each.may_sample for _, each in jobs):
+            import_module(_SOLVER)
+        intake, scheduler = self._writer.intake, self._scheduler
+        return self._writer.change(lambda: intake.accept(jobs, scheduler.trouble()))
+
+    def cancel_all(self, caller: Caller) -> None:
+        def cancel() -> None:
+            for job_id in list(self._scheduler.register.specs):
+                self._controls.cancel(caller, job_id)
+
+        self._writer.change(cancel)
+
+    def has_work(self) -> bool:
+        """Whether any job has not ended. Raises if a policy would leave them waiting for ever."""
+        scheduler = self._scheduler
+        if self._writer.read(lambda: scheduler.is_stalled):
+            raise RuntimeError("the policy has left jobs waiting on an idle cluster for good")
+        return self._writer.read(lambda: bool(scheduler.register.tasks))
+
+    def dry_run(self, caller: Caller, description: JobDescription) -> Advice:
         """Refuses as `submit` would. An array is forecast by its first task."""
-        spec = self._writer.read(partial(self._writer.intake.check, caller, submission))
+        spec = self._writer.read(partial(self._writer.intake.check, caller, description))
         scene = partial(scene_of, self._scheduler, self._writer, [spec.id], spec)
         return self._forecaster.trial(spec.id, scene, _ADVICE_WAIT_S)
 

@@ -1,29 +1,35 @@
 """What a service is made of, as its operator has set it up."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from shunter.backends.base import LastingBackend
+from shunter.backends.base import Backend
+from shunter.backends.binding import bind, job_of
 from shunter.backends.launch import Launches
-from shunter.backends.request import ANY_CPU, ANY_GPU, BoundJob, bind
 from shunter.backends.site import BatchSite, Site
 from shunter.model.cluster import Cluster
-from shunter.model.job import NO_DEVICE, Job
+from shunter.model.job import Job
 from shunter.model.reasons import QuotaReason, Reason
 from shunter.model.references import References
 from shunter.model.settings import Settings
 from shunter.policy.base import Policy
-from shunter.service.binding import request_of
-from shunter.service.tasks import Spec
+from shunter.service.register import Notice
+from shunter.service.tasks import Submission
+
+if TYPE_CHECKING:
+    from shunter.service.scheduler import Scheduler
 
 
 @dataclass
 class Setup:
+    """All that a service is given."""
+
     cluster: Cluster
-    """Each survey of a site replaces it."""
+    """A site's reports replace it."""
     policy: type[Policy]
     settings: Settings
-    backend: Callable[[Launches], LastingBackend]
+    backend: Callable[[Launches], Backend]
     describe_refusal: Callable[[Job, list[str], QuotaReason | None], str]
     """Given the kinds that the job asked for."""
     slot_cores: Mapping[str, int] = field(default_factory=dict)
@@ -37,16 +43,17 @@ class Setup:
     """Whether to kill stored runs whose devices this cluster lacks, or else refuse to start."""
     describe_reason: Callable[[Reason, float], str] = lambda reason, _: type(reason).__name__
     """For a site to publish, given the time."""
+    names_are_ids: bool = False
+    """For a fixed list of jobs whose names all differ."""
+    watcher: "Callable[[Scheduler, Sequence[Notice]], None] | None" = None
+    """Called on the writer's thread after each of its turns."""
     site: Site | None = field(default=None, init=False)
     """The back end, once it is made, if it is one."""
     batch_site: BatchSite | None = field(default=None, init=False)
     """Likewise."""
 
-    def bind(self, spec: Spec) -> BoundJob:
-        request = request_of(spec)
+    def bind(self, spec: Submission) -> Job:
+        job = job_of(spec.description, spec.id, spec.submit_s, spec.user, spec.team)
         if self.site and not spec.origin:
-            return self.site.bind(request)
-        return bind(request, self.cluster, self.slot_cores)
-
-    def family(self, kind: str) -> str:
-        return ANY_CPU if kind in self.slot_cores or kind == NO_DEVICE else ANY_GPU
+            return self.site.bind(job, spec.description)
+        return bind(job, spec.description, self.cluster, self.slot_cores)

@@ -3,14 +3,12 @@
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
-from itertools import pairwise
-from pathlib import Path
 
-from shunter.backends.request import BoundJob
+from shunter.formats.jobs.description import JobDescription
 from shunter.model.commands import Start
+from shunter.model.events import JobResubmitted, Outcome, RunProgressed
 from shunter.model.job import Job
-from shunter.service.board import Stay
-from shunter.service.submission import Submission
+from shunter.model.references import Estimate
 from shunter.service.views import JobPhase
 
 NO_TASK = -1
@@ -18,6 +16,8 @@ NO_TASK = -1
 
 
 class Fate(StrEnum):
+    """What keeps a job from running, for now or for good."""
+
     HELD = "held"
     HELD_BY_ADMIN = "held by an admin"
     CANCELLED = "cancelled"
@@ -26,8 +26,8 @@ class Fate(StrEnum):
 
 
 @dataclass(eq=False)
-class Spec:
-    """What a submission's jobs share."""
+class Submission:
+    """A description that was accepted: one job, or all those of an array."""
 
     number: int
     uid: int
@@ -35,58 +35,56 @@ class Spec:
     team: str
     submit_s: float
     size: int
-    body: Submission
+    description: JobDescription
     """Without environments, which stay in the store, and with at most one index of its array."""
     origin: str | None = None
     """What a site calls it, if it arrived there and was not submitted here."""
-    bound: BoundJob = field(init=False)
-    """Only while some of its jobs have not ended."""
+    goes_by_name: bool = False
+    job: Job = field(init=False)
+    """As bound to the cluster. Only while some of its jobs have not ended."""
     live: dict[str, "Task"] = field(default_factory=dict)
     all_finished: bool = True
     """Of those that have ended."""
 
     @property
     def id(self) -> str:
-        return str(self.number)
+        return self.name if self.goes_by_name else str(self.number)
 
     @cached_property
     def name(self) -> str:
-        return self.body.name or Path(self.body.command[0]).name[:200]
-
-    @cached_property
-    def script(self) -> str:
-        """Tells like jobs from others, which the name of an interpreter or launcher does not."""
-        words = self.body.command
-        files = [word for word in words if word.endswith((".py", ".sh"))]
-        modules = [word for flag, word in pairwise(words) if flag == "-m"]
-        return self.body.name or [*files, *modules, self.name][0][:200]
+        return self.description.shown_name
 
     @cached_property
     def request(self) -> str:
-        body = self.body
-        most = f"-{body.max_devices}" if (body.max_devices or 0) > body.devices else ""
-        counts = {kind: own.devices or body.devices for kind, own in body.kinds.items()}
-        pairs = counts.items() or [("any", body.devices)]
-        return "|".join(f"{kind}:{count}{most}" for kind, count in pairs)
+        return self.description.request
 
 
 @dataclass(slots=True)
-class LiveRun:
-    stay: Stay
+class TaskRun:
+    """One run of a job, as the service follows it."""
+
+    start: Start
+    start_s: float
     stopping: bool = False
     saved_s: float = 0.0
     """When it last reported a checkpoint."""
-
-    @property
-    def start(self) -> Start:
-        return self.stay.run
+    ran_s: float = 0.0
+    outcome: Outcome | None = None
+    """None, and the time zero, until it ends."""
+    expected: Estimate | None = None
+    """The whole job's time, as estimated when its first run began."""
+    partners: list[str] = field(default_factory=list)
+    """The jobs that have shared its device."""
+    reports_alone: list[RunProgressed] = field(default_factory=list)
+    shared_report: RunProgressed | None = None
+    """Its latest, if that was made beside a partner."""
 
 
 @dataclass(slots=True, eq=False)
 class Task:
     """One job. Its fields from `index` to `devices` are stored."""
 
-    spec: Spec
+    spec: Submission
     index: int
     fate: Fate | None = None
     """A hold or a cancellation is noted here at once, though the run may be slow to leave."""
@@ -105,7 +103,9 @@ class Task:
     error: str = ""
     kind: str | None = None
     devices: str = ""
-    run: LiveRun | None = None
+    run: TaskRun | None = None
+    left_s: float = 0.0
+    """When its last run ended."""
     offered: bool = False
     """Whether the engine has it."""
     id: str = field(init=False)
@@ -127,5 +127,9 @@ class Task:
 
     def job(self) -> Job:
         """As the engine sees it. Time spent held back earns no seniority."""
-        submit_s = self.eligible_s or self.spec.submit_s
-        return replace(self.spec.bound.job, id=self.id, submit_s=submit_s)
+        return replace(self.spec.job, id=self.id, submit_s=self.eligible_s or self.spec.submit_s)
+
+    def resubmitted(self, job: Job | None = None) -> JobResubmitted:
+        job = job or self.job()
+        waiting_since_s = max(job.submit_s, self.left_s)
+        return JobResubmitted(job, self.runs, self.served_s, self.done, waiting_since_s)

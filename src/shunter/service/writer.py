@@ -11,11 +11,11 @@ from threading import Lock, Thread
 from typing import Any, TypeVar
 
 from shunter.backends.site import Deposed
+from shunter.formats.jobs.description import JobDescription
 from shunter.service.access import Caller
 from shunter.service.errors import ServiceError, Unavailable
 from shunter.service.intake import Intake
 from shunter.service.scheduler import Scheduler
-from shunter.service.submission import Submission
 from shunter.service.views import Receipt
 
 Answer = TypeVar("Answer")
@@ -27,6 +27,8 @@ _BURST_S = 0.025
 
 
 class Writer:
+    """Runs the live loop: listen, take the calls that have come, advance."""
+
     def __init__(self, scheduler: Scheduler) -> None:
         self.intake = Intake(
             scheduler.setup, scheduler.database, scheduler.register, lambda: scheduler.engine
@@ -34,8 +36,8 @@ class Writer:
         self.is_alive = True
         self.has_crashed = False
         self._scheduler = scheduler
-        self._submissions: deque[tuple[tuple[Caller, Submission], Future[Receipt]]] = deque()
-        self._changes: deque[tuple[Callable[[], None], Future[None]]] = deque()
+        self._submissions: deque[tuple[tuple[Caller, JobDescription], Future[Receipt]]] = deque()
+        self._changes: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
         self._reads: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
         self._unanswered: set[Future[Any]] = set()
         self._waiters: dict[str, list[Future[None]]] = {}
@@ -46,12 +48,13 @@ class Writer:
         self._thread = Thread(target=self._run, name="writer")
         self._thread.start()
 
-    def submit(self, caller: Caller, submission: Submission) -> Future[Receipt]:
-        return self._post(self._submissions, (caller, submission))
+    def submit(self, caller: Caller, description: JobDescription) -> Future[Receipt]:
+        return self._post(self._submissions, (caller, description))
 
-    def change(self, work: Callable[[], None]) -> None:
+    def change(self, work: Callable[[], Answer]) -> Answer:
         """Returns once the change, and what the engine made of it, is stored."""
-        self._post(self._changes, work).result()
+        answer: Answer = self._post(self._changes, work).result()
+        return answer
 
     def read(self, work: Callable[[], Answer]) -> Answer:
         answer: Answer = self._post(self._reads, work).result()
@@ -121,16 +124,15 @@ class Writer:
         made = []
         for work, future in _drained(self._changes):
             try:
-                work()
-                made.append(future)
+                made.append((future, work()))
             except ServiceError as error:
                 future.set_exception(error)
         self._advance()
-        for future in made:
+        for future, answer in made:
             if cause := self._scheduler.unsaved:
                 future.set_exception(Unavailable(f"{cause}; the change waits until that is mended"))
             else:
-                future.set_result(None)
+                future.set_result(answer)
 
     def _take_submissions(self) -> None:
         batch = _drained(self._submissions)

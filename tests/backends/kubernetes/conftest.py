@@ -2,7 +2,7 @@ from functools import partial
 
 import pytest
 
-from shunter.backends.kubernetes import backend, explainer, gangs, lease, link, newsroom, offers
+from shunter.backends.kubernetes import backend, explainer, gangs, lease, link, offers, reporter
 from shunter.model.settings import Settings
 from shunter.policy.registry import POLICIES
 from shunter.report.reasons import describe, describe_refusal
@@ -16,7 +16,7 @@ HASTE = [
     (link, "_GATHER_S", 0.002),
     (gangs, "PATIENCE_S", 0.3),
     (lease, "_RETRY_S", 0.02),
-    (newsroom, "_SURVEY_GAP_S", 0.01),
+    (reporter, "_SURVEY_GAP_S", 0.01),
     (offers, "_RECONSIDER_EVERY_S", 0.01),
     (explainer, "_FIRST_WAIT_S", 0.0),
     (explainer, "_LOOK_AGAIN_S", 0.02),

@@ -14,12 +14,12 @@ from shunter.backends.kubernetes.pod_view import view_pod
 from shunter.backends.kubernetes.watch import Changes
 from shunter.backends.kubernetes.writes import Writes
 from shunter.cli.serve_kubernetes import reach_kubernetes
+from shunter.formats.jobs.description import JobDescription
 from shunter.formats.service_options import ServiceConfig
 from shunter.model.errors import InputError
 from shunter.model.reasons import OverLimit
 from shunter.report.reasons import describe
 from shunter.service.errors import Refused
-from shunter.service.submission import Submission
 from tests.backends.kubernetes.pretend import NOW, gang
 from tests.backends.kubernetes.test_scheduling import (
     ADMIN,
@@ -125,14 +125,14 @@ def test_an_image_is_refused_outside_the_job_namespaces(api, serve, allowed):
     api.add_node("a")
     service = serve(job_namespaces=allowed)
     with pytest.raises(Refused, match=r"'default'.*job_namespaces.*jobNamespaces"):
-        service.submit(ADMIN, Submission(command=["x"], workdir="/", image="x"))
+        service.submit(ADMIN, JobDescription(command=["x"], workdir="/", image="x"))
     assert (service.queue(ADMIN), api.placed()) == ([], {})
 
 
 def test_a_waiting_image_does_not_start_once_its_namespace_is_off_the_list(api, serve):
     api.add_node("a", gpus=1)
     api.add_pod("theirs", schedulerName="other", nodeName="a")
-    job = serve().submit(ADMIN, Submission(command=["x"], workdir="/", image="x"))
+    job = serve().submit(ADMIN, JobDescription(command=["x"], workdir="/", image="x"))
     service = serve(job_namespaces=[])
     api.end("theirs")
     service.wait(job.id).result(30)

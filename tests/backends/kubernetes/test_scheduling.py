@@ -7,10 +7,10 @@ from itertools import count
 import pytest
 
 from shunter.backends.kubernetes.api import NO_ANSWER, ApiError
+from shunter.formats.jobs.description import JobDescription
 from shunter.policy.registry import POLICIES
 from shunter.service.access import Caller
 from shunter.service.errors import Refused
-from shunter.service.submission import Submission
 from tests.backends.kubernetes.pretend import GPU, gang
 from tests.backends.processes import eventually
 
@@ -261,8 +261,10 @@ def test_an_images_pod_is_made_in_the_form_that_was_chosen(api, serve):
     service = serve()
     kinds = {"gpu": {}, "cpu": {"command": ["on-cpu"]}}
     with pytest.raises(Refused, match="give --image"):
-        service.submit(ADMIN, Submission(command=["on-gpu"], workdir="/"))
-    job = service.submit(ADMIN, Submission(command=["on-gpu"], workdir="/", image="x", kinds=kinds))
+        service.submit(ADMIN, JobDescription(command=["on-gpu"], workdir="/"))
+    job = service.submit(
+        ADMIN, JobDescription(command=["on-gpu"], workdir="/", image="x", kinds=kinds)
+    )
     await_bound(api, "shunter", 1)
     (name,) = api.placed("shunter")
     (container,) = api.things["pods"][name]["spec"]["containers"]

@@ -1,18 +1,15 @@
-from pathlib import Path
-
 from shunter.backends.kubernetes.objects.manifests import (
     cadence_patch,
     image_eligibility,
     image_pods,
 )
 from shunter.backends.kubernetes.objects.pods import read_pod
-from shunter.backends.launch import Launch
-from shunter.backends.training import Training
 from shunter.model.cluster import Slot
 from shunter.model.commands import Start
 from shunter.model.job import NO_DEVICE, Config
 from shunter.model.traffic import Cadence
 from tests.backends.kubernetes_objects.made import GPU, fleet, node, taint
+from tests.backends.rigs import launch_of
 
 NODES = fleet(node("a", taints=[taint(GPU)]), node("b"), node("c", taints=[taint("other")]))
 GANG = Start(7, "3", Config("a100", (2, 2), 1000, 1500, 64), (Slot(1, (0, 1)), Slot(0, (2, 3))))
@@ -20,9 +17,9 @@ ON_CPUS = Start(8, "3", Config(NO_DEVICE, (0,), cpu_milli=4000), (Slot(1, ()),))
 
 
 def made(start, *command, **launch):
-    launch = Launch(command or ("train",), Path("/home/me"), **launch)
+    launch = launch_of(command or ["train"], image="trainer:1", **{"env": {}} | launch)
     names = {"name": "run-7", "namespace": "default", "scheduler_name": "shunter"}
-    return image_pods(start, launch, NODES, image="trainer:1", **names)
+    return image_pods(start, launch, NODES, **names)
 
 
 def variables(pod):
@@ -30,7 +27,7 @@ def variables(pod):
 
 
 def test_each_rank_learns_its_place_and_asks_for_its_part():
-    pods = made(GANG, training=Training(256), time_limit_s=100, used_s=40)
+    pods = made(GANG, batch_size=256, time_limit_s=100, used_s=40)
     assert [pod["spec"]["nodeName"] for pod in pods] == ["b", "a"]
     told = {"NODE_RANK": "1", "WORLD_SIZE": "4", "SHUNTER_BATCH_SIZE": "256"}
     assert variables(pods[1]).items() >= {**told, "MASTER_ADDR": "run-7-0.shunter-jobs"}.items()
@@ -40,7 +37,7 @@ def test_each_rank_learns_its_place_and_asks_for_its_part():
 
 
 def test_the_cpu_form_asks_for_no_gpu_and_sees_none():
-    (pod,) = made(ON_CPUS, training=Training(256), env={"NVIDIA_VISIBLE_DEVICES": "all"})
+    (pod,) = made(ON_CPUS, batch_size=256, env={"NVIDIA_VISIBLE_DEVICES": "all"})
     assert dict(read_pod(pod).demand.amounts) == {"cpu": 4000, "pods": 1}
     assert variables(pod)["NVIDIA_VISIBLE_DEVICES"] == "void"
 
@@ -50,9 +47,10 @@ def test_only_the_gpu_form_tolerates_the_gpu_taint():
     assert image_eligibility(NODES, NO_DEVICE).nodes == 0b010
 
 
-def test_users_text_is_not_expanded_and_their_shell_stays_at_home():
+def test_users_text_is_not_expanded_and_our_shell_stays_at_home(monkeypatch):
+    monkeypatch.setenv("SECRET", "x")
     env = {"A": "$(HOME)", "SHUNTER_JOB_ID": "9"}
-    (pod,) = made(ON_CPUS, "echo", "$(A) $$; ls", env=env, base_env={"SECRET": "x"})
+    (pod,) = made(ON_CPUS, "echo", "$(A) $$; ls", extra_env=env)
     assert pod["spec"]["containers"][0]["command"] == ["echo", "$$(A) $$$$; ls"]
     assert variables(pod).items() >= {"A": "$$(HOME)", "SHUNTER_JOB_ID": "3"}.items()
     assert "SECRET" not in variables(pod)

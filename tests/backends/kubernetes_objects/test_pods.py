@@ -1,10 +1,11 @@
 import pytest
 
+from shunter.backends.binding import job_of
 from shunter.backends.kubernetes.objects.constraints import Requirement
 from shunter.backends.kubernetes.objects.occupancy import Occupancy
 from shunter.backends.kubernetes.objects.pods import read_pod, with_volumes
 from shunter.backends.kubernetes.objects.requests import effective_requests
-from shunter.backends.kubernetes.objects.shapes import job_of, shape_of
+from shunter.backends.kubernetes.objects.shapes import describe_pods, shape_of
 from shunter.model.cluster import Slot
 from shunter.model.job import ANY_NODE, NO_DEVICE
 from tests.backends.kubernetes_objects.made import (
@@ -210,7 +211,7 @@ def test_annotations_reach_the_job():
     said |= {"batch-size": "64", "steps": "100"}
     annotations = {f"shunter/{name}": text for name, text in said.items()}
     pods = [read_pod(pod(gpus=2, annotations=annotations, priority=9))]
-    job = job_of("1", 0, pods, shape_of(pods, ZONES))
+    job = job_of(describe_pods("p", pods, shape_of(pods, ZONES)), "1", 0, "", pods[0].namespace)
     assert (job.team, job.priority, job.preemptible, job.time_limit_s) == ("vision", 9, True, 5400)
     assert (job.model, job.batch_size, job.steps) == ("ResNet-50", 32, 200)
     assert pods[0].declared.progress == 0.25

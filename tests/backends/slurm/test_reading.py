@@ -1,10 +1,9 @@
 import os
-from pathlib import Path
 from threading import Event
 
 import pytest
 
-from shunter.backends.launch import Launch, User
+from shunter.backends.launch import User
 from shunter.backends.slurm import changes
 from shunter.backends.slurm.agenda import Agenda
 from shunter.backends.slurm.backend import present_fleet
@@ -18,6 +17,7 @@ from shunter.model.cluster import Slot
 from shunter.model.commands import Start
 from shunter.model.job import Config
 from tests.backends.processes import eventually
+from tests.backends.rigs import launch_of
 
 
 def entries():
@@ -105,7 +105,7 @@ def test_shadow_mode_cannot_write(slurm, words):
 
 def test_a_submitted_job_is_its_users_and_its_words_meet_no_parser():
     uid, words = os.geteuid() + 1, ("--uid=0", "$(id)\n#SBATCH --uid=0")
-    launch = Launch(words, Path("/a%j"), user=User(uid, 7), base_env={"SLURM_NTASKS": "9"})
+    launch = launch_of(words, "/a%j", user=User(uid, 7), env={"SLURM_NTASKS": "9"})
     start = Start(1, "3", Config("a100", (2,)), (Slot(0, (0, 1)),))
     call = sbatch(start, launch, ["n1"], "gpu", "token 1")
     assert call.words[-2:] == (f"--uid={uid}", "--gid=7")

@@ -4,9 +4,9 @@ import pytest
 
 from shunter.backends.slurm import offers
 from shunter.backends.slurm.hand_back import hand_back
+from shunter.formats.jobs.description import JobDescription
 from shunter.service.access import Caller
 from shunter.service.errors import Conflict, Refused
-from shunter.service.submission import Submission
 from tests.backends.processes import eventually
 from tests.backends.slurm.pretend import FAR
 
@@ -57,7 +57,7 @@ def test_shadow_mode_reads_only_and_says_what_it_would_do(slurm, serve):
     assert "Slurm's limits" in view(service, limited).error
     assert len(view(service, running).devices) == 8
     with pytest.raises(Refused, match="only advises"):
-        service.submit(ADMIN, Submission(command=["true"], workdir="/"))
+        service.submit(ADMIN, JobDescription(command=["true"], workdir="/"))
     assert slurm.writes == []
 
 
@@ -190,7 +190,7 @@ def test_a_crash_after_any_command_of_a_move_loses_nothing(slurm, serve, writes,
 def test_a_submitted_job_runs_once_whenever_the_service_dies(slurm, serve, tmp_path, writes):
     service = serve()
     slurm.writes_left = writes
-    service.submit(ADMIN, Submission(command=["train"], workdir=str(tmp_path)))
+    service.submit(ADMIN, JobDescription(command=["train"], workdir=str(tmp_path)))
     eventually(lambda: slurm.writes_left == 0)
     service = serve()
     await_running(slurm.jobs["1"])

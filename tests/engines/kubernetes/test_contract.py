@@ -13,7 +13,6 @@ from shunter.backends.kubernetes.api import Api
 from shunter.backends.kubernetes.backend import Access, KubernetesBackend
 from shunter.backends.kubernetes.credentials import Credentials
 from shunter.backends.kubernetes.objects.manifests import RUN_LABEL
-from shunter.backends.launch import Launch
 from shunter.model.cluster import Slot
 from shunter.model.commands import Start
 from shunter.model.job import Config, Job
@@ -36,7 +35,7 @@ class PodRig(SiteRig):
         site.add_node("a", gpus=2)
         api = Api(Credentials(chart_kubeconfig(site.plane)), 1000)
         access = Access(api, "shunter", LIVE, job_namespaces=frozenset({"default"}))
-        self.backend = KubernetesBackend(access, self.folder / "logs", self._launches)
+        self.backend = KubernetesBackend(access, self.folder / "logs", self.launch)
 
     def start(self, command, **options) -> Start:
         start = super().start(command, **options)
@@ -44,7 +43,7 @@ class PodRig(SiteRig):
         return start
 
     def start_of(self, command, *, job="job", devices=(0,), sample=None, **launch) -> Start:
-        self._launches[job, "a100"] = Launch(tuple(command), self.folder, image="none", **launch)
+        self.remember(job, command, image="none", env={}, **launch)
         config = Config("a100", (len(devices),))
         self.backend.enlist(job, None, Job(job, 0, (config,), team="default"))
         return Start(next(self._run_ids), job, config, (Slot(0, devices),), None, sample)

@@ -11,7 +11,6 @@ from itertools import count
 import psutil
 import pytest
 
-from shunter.backends.launch import Launch
 from shunter.backends.slurm.backend import Access, SlurmBackend
 from shunter.model.cluster import Slot
 from shunter.model.commands import Start
@@ -34,7 +33,7 @@ class SlurmRig(SiteRig):
         self._site, self.folder = site, site.folder
         self._launches, self._run_ids = {}, count(1)
         access = Access(steers=True, poll_s=0.2, start_timeout_s=60, partition=None)
-        self.backend = SlurmBackend(access, self.folder, self._launches)
+        self.backend = SlurmBackend(access, self.folder, self.launch)
 
     def start(self, command, **options) -> Start:
         known = self._submitted()
@@ -43,7 +42,7 @@ class SlurmRig(SiteRig):
         return start
 
     def start_of(self, command, *, job="job", devices=(0,), sample=None, **launch) -> Start:
-        self._launches[job, "a100"] = Launch(tuple(command), self.folder, **launch)
+        self.remember(job, command, **launch)
         config = Config("a100", (len(devices),))
         self.backend.enlist(job, None, Job(job, time.time(), (config,)))
         return Start(next(self._run_ids), job, config, (Slot(0, devices),), None, sample)

@@ -12,11 +12,11 @@ from shunter.api.access import DASHBOARD_PATH, Calling, secret_of
 from shunter.api.dashboard import views
 from shunter.api.dashboard.rendering import ASSETS, guarded, render
 from shunter.api.tokens import Tokens
+from shunter.formats.jobs.description import JobId, Name
 from shunter.model.teams import Teams
 from shunter.service.access import Caller
 from shunter.service.errors import Forbidden
 from shunter.service.service import Service
-from shunter.service.submission import JobId, Name
 from shunter.service.views import JobPhase
 
 Page = Annotated[int, Query(ge=1, le=10**9)]

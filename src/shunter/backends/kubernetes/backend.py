@@ -15,20 +15,20 @@ from shunter.backends.kubernetes.image_jobs import ImageJobs, bind_image, origin
 from shunter.backends.kubernetes.lease import Lease
 from shunter.backends.kubernetes.link import Link
 from shunter.backends.kubernetes.mirror import Mirror, view_node, view_storage
-from shunter.backends.kubernetes.newsroom import Newsroom
 from shunter.backends.kubernetes.objects.fleet import Fleet
 from shunter.backends.kubernetes.offers import Offers
 from shunter.backends.kubernetes.pod_logs import PodLogs
 from shunter.backends.kubernetes.pod_run import PodRun
 from shunter.backends.kubernetes.pod_view import view_pod
+from shunter.backends.kubernetes.reporter import Reporter
 from shunter.backends.kubernetes.shadow_writes import ShadowWrites
 from shunter.backends.kubernetes.sweeper import Sweeper
 from shunter.backends.kubernetes.watch import pages
 from shunter.backends.kubernetes.writes import Writes
 from shunter.backends.launch import Launches, User
 from shunter.backends.masks import mask_of
-from shunter.backends.request import BoundJob, JobRequest
-from shunter.backends.site import News
+from shunter.backends.site import NodeState, SiteReport
+from shunter.formats.jobs.description import JobDescription
 from shunter.model.cluster import Cluster
 from shunter.model.commands import Command, SetPhase, Start, Stop
 from shunter.model.events import Event, Outcome
@@ -61,7 +61,7 @@ class KubernetesBackend:
         self._gangs = Gangs(link, mirror, self._writes, self._explainer)
         self._sizes = GangSizes(link, mirror)
         self._offers = Offers(mirror, self._sizes)
-        self._newsroom = Newsroom(mirror, self._gangs, self._offers, self._sizes, self._explainer)
+        self._reporter = Reporter(mirror, self._gangs, self._offers, self._sizes, self._explainer)
         self._origins: dict[str, str] = {}
         self._stored: list[PodRun] = []
         self._sweeper = Sweeper(link, mirror, self._writes, self._gangs.runs)
@@ -88,7 +88,7 @@ class KubernetesBackend:
             for run in list(due):
                 # A stored run's size is not known before the first survey.
                 gangs.count_members(run)
-                if self._newsroom.has_surveyed or not run.seats:
+                if self._reporter.has_surveyed or not run.seats:
                     gangs.review(run)
             mirror.last_seen = {
                 uid: pod
@@ -102,8 +102,8 @@ class KubernetesBackend:
         events, gangs.events = gangs.events, []
         return events
 
-    def news(self) -> News:
-        return self._newsroom.news() if self._is_current else News()
+    def report(self) -> SiteReport | None:
+        return self._reporter.report() if self._is_current else None
 
     def send(self, commands: Iterable[Command]) -> None:
         gangs = self._gangs
@@ -124,31 +124,33 @@ class KubernetesBackend:
         for start in live:
             run = PodRun(self._origins[start.job_id], 1, time.time(), start)
             self._stored.append(self._gangs.open(run))
-            if run.origin in self._newsroom.submitted:
+            if run.origin in self._reporter.submitted:
                 self._images.follow(run)
             if start.run_id in stopping:
                 self._gangs.stop(run)
         return []
 
-    def adopt(self, starts: Iterable[Start]) -> News:
+    def adopt(self, starts: Iterable[Start]) -> None:
         self._gangs.on_node.clear()
         for start in starts:
             self._gangs.place(self._gangs.runs[self._origins[start.job_id]], start)
-        return self._newsroom.of_nodes(News())
 
-    def bind(self, request: JobRequest) -> BoundJob:
-        return bind_image(request, self._mirror.fleet, self._images.namespaces)
+    def nodes(self, known: Mapping[int, NodeState]) -> Iterable[NodeState]:
+        return self._reporter.nodes(known)
+
+    def bind(self, job: Job, description: JobDescription) -> Job:
+        return bind_image(job, description, self._mirror.fleet, self._images.namespaces)
 
     def enlist(self, job_id: str, origin: str | None, job: Job) -> str:
         if not origin:
-            self._newsroom.submitted.add(origin := origin_of(job_id, job))
+            self._reporter.submitted.add(origin := origin_of(job_id, job))
             self._gangs.disposable.add(origin)
         self._origins[job_id] = origin
         return origin
 
     def delist(self, job_id: str) -> None:
         origin = self._origins.pop(job_id)
-        self._newsroom.forget(origin)
+        self._reporter.forget(origin)
 
     def dismiss(self, job_id: str) -> None:
         origin = self._origins[job_id]
@@ -177,23 +179,21 @@ class KubernetesBackend:
 
     def open_log(self, job_id: str, log: Path | None, user: User | None) -> BinaryIO:
         origin = self._origins.get(job_id)
-        if origin and origin not in self._newsroom.submitted:
+        if origin and origin not in self._reporter.submitted:
             raise OSError(0, "its pods have it; use kubectl logs")
         return self._images.open_log(job_id)
 
     def wake(self) -> None:
         self._link.wake()
 
-    def detach(self) -> None:
+    def close(self) -> None:
         self._link.close()
-
-    close = detach
 
     def _start(self, start: Start) -> None:
         mirror, gangs, origin = self._mirror, self._gangs, self._origins[start.job_id]
         run = gangs.open(PodRun(origin, 1, time.time(), kind=start.config.kind))
         gangs.place(run, start)
-        if origin in self._newsroom.submitted:
+        if origin in self._reporter.submitted:
             self._images.start(run)
             return
         pods, shape = self._offers.gang(origin) or ([], None)

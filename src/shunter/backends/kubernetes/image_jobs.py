@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import BinaryIO
 
+from shunter.backends.binding import bind_to_hosts
 from shunter.backends.kubernetes.gangs import PATIENCE_S, Gangs
 from shunter.backends.kubernetes.link import Link
 from shunter.backends.kubernetes.mirror import Mirror
@@ -24,8 +25,8 @@ from shunter.backends.kubernetes.reports import hear_lines
 from shunter.backends.kubernetes.sweeper import Sweeper
 from shunter.backends.kubernetes.writes import Failure, Writes
 from shunter.backends.launch import Launches
-from shunter.backends.request import BoundJob, JobRequest, bind_to_hosts
 from shunter.backends.site import submission_token
+from shunter.formats.jobs.description import JobDescription
 from shunter.model.errors import InputError
 from shunter.model.events import Outcome
 from shunter.model.job import Job
@@ -37,20 +38,20 @@ _LOOK_EVERY_S = 2.0
 _LOOK_WHILE_STOPPING_S = 0.25
 
 
-def bind_image(request: JobRequest, fleet: Fleet, allowed: frozenset[str]) -> BoundJob:
+def bind_image(job: Job, description: JobDescription, fleet: Fleet, allowed: frozenset[str]) -> Job:
     # Stored jobs are bound again after a restart, and the list may have shrunk since.
-    if request.job.id == _UNSTORED and (bar := _bar(request.job.team or "default", allowed)):
+    if job.id == _UNSTORED and (bar := _bar(job.team or "default", allowed)):
         raise InputError(bar)
-    job, launches = bind_to_hosts(request, fleet.cluster)
+    job = bind_to_hosts(job, description, fleet.cluster)
     configs = list(job.configs)
     # As for any pod, a slice is no stand-in for a whole GPU unless it is named.
     slices = {kind for pools in fleet.kinds.values() for kind in pools if not pools[kind].is_whole}
     if any(each.devices and each.kind not in slices for each in configs):
-        unnamed = slices - request.options.keys()
+        unnamed = slices - {kind.lower() for kind in description.kinds}
         configs = [each for each in configs if each.kind not in unnamed]
     open_to = (each._replace(eligible=image_eligibility(fleet, each.kind)) for each in configs)
-    sampled = frozenset(each.kind for each in configs if launches[each.kind].sample_command)
-    return BoundJob(replace(job, configs=tuple(open_to), sample_kinds=sampled), launches)
+    sampled = job.sample_kinds & {each.kind for each in configs}
+    return replace(job, configs=tuple(open_to), sample_kinds=sampled)
 
 
 def origin_of(job_id: str, job: Job) -> str:
@@ -107,13 +108,12 @@ class ImageJobs:
             self.gangs.finish(run, Outcome.FAILED)
             return
         start, watched = run.start, self.follow(run)
-        launch = self.launches[start.job_id, start.config.kind]
+        launch = self.launches(start)
         run.size = len(start.placement)
         manifests = image_pods(
             start,
-            replace(launch, env={**(launch.base_env or {}), **launch.env}),
+            launch,
             self.mirror.fleet,
-            image=launch.image or "",
             name=watched.name,
             namespace=namespace,
             scheduler_name=self.scheduler_name,

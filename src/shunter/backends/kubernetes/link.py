@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 
 WORKERS = 16
 _GATHER_S = 0.03
-"""News comes pod by pod, and each pass costs a commit."""
+"""SiteReport comes pod by pod, and each pass costs a commit."""
 
 
 class Link:

@@ -155,9 +155,8 @@ class Mirror:
         return "at its limit of pods" if is_full else ""
 
     def renew_fleet(self) -> None:
-        if self.fleet_is_stale:
-            self.fleet = Fleet([self.nodes[name] for name in sorted(self.nodes)])
-            self.fleet_is_stale = False
+        self.fleet = Fleet([self.nodes[name] for name in sorted(self.nodes)])
+        self.fleet_is_stale = False
 
     def _put(self, pod: Pod) -> None:
         info = pod.info

@@ -1,18 +1,20 @@
 """Describes each group of pods to the service as a job, and again whenever that changes."""
 
 import time
+from dataclasses import replace
 from itertools import islice
 from math import ceil
 
+from shunter.backends.binding import job_of
 from shunter.backends.kubernetes.gang_sizes import UNREAD, GangSizes
 from shunter.backends.kubernetes.mirror import Mirror
 from shunter.backends.kubernetes.objects.layouts import Layout
 from shunter.backends.kubernetes.objects.pods import Demand, PodInfo
-from shunter.backends.kubernetes.objects.shapes import Shape, job_of, shape_of
+from shunter.backends.kubernetes.objects.shapes import Shape, describe_pods, shape_of
 from shunter.backends.kubernetes.pod_run import PodRun
 from shunter.backends.kubernetes.pod_view import Pod
 from shunter.backends.masks import Closure
-from shunter.backends.site import OutsideJob
+from shunter.backends.site import ExternalJob
 from shunter.model.job import NO_DEVICE, Config
 from shunter.state.bits import members
 
@@ -24,7 +26,7 @@ _RECONSIDER_EVERY_S = 1.0
 
 class Offers:
     def __init__(self, mirror: Mirror, sizes: GangSizes) -> None:
-        self.told: dict[str, OutsideJob] = {}
+        self.told: dict[str, ExternalJob] = {}
         self.held_back: dict[str, None] = {}
         self.retries: dict[str, None] = {}
         self._mirror, self._sizes = mirror, sizes
@@ -73,7 +75,7 @@ class Offers:
         self._has_moved, self._looked_s = False, time.monotonic()
         return [*self._crowded, *self._gangs]
 
-    def describe(self, origin: str, run: PodRun | None) -> OutsideJob | None:
+    def describe(self, origin: str, run: PodRun | None) -> ExternalJob | None:
         mirror = self._mirror
         self.held_back.pop(origin, None)
         self._shapes.pop(origin, None)
@@ -100,9 +102,9 @@ class Offers:
                 self._gangs[origin] = None
                 shape = self._spread(infos, shape, self._closed_to(origin))
             self._shapes[origin] = [info.uid for info in infos], shape
-        return _outside_job(pods, shape, shape.cause or cause)
+        return _external_job(pods, shape, shape.cause or cause)
 
-    def awaits_size(self, job: OutsideJob | None) -> bool:
+    def awaits_size(self, job: ExternalJob | None) -> bool:
         return job is not None and job.obstacle == UNREAD
 
     def started(self, origin: str) -> None:
@@ -114,13 +116,13 @@ class Offers:
             each.pop(origin, None)
         self._sizes.forget(origin)
 
-    def _describe_running(self, run: PodRun) -> OutsideJob | None:
+    def _describe_running(self, run: PodRun) -> ExternalJob | None:
         seated = (self._mirror.pods[uid] for uid in run.seats if uid in self._mirror.pods)
         pods = sorted(seated, key=lambda pod: pod.info.rank)
         if not pods:
             return self.told.get(run.origin)
         infos = [self._mirror.resolved(pod) for pod in pods]
-        return _outside_job(pods, shape_of(infos, self._mirror.fleet), "")
+        return _external_job(pods, shape_of(infos, self._mirror.fleet), "")
 
     def _spread(self, pods: list[PodInfo], tight: Shape, closed: tuple[Closure, ...]) -> Shape:
         """On the fewest nodes that have room now, or else on the fewest that ever could."""
@@ -163,10 +165,15 @@ class Offers:
         return self._closures[key]
 
 
-def _outside_job(pods: list[Pod], shape: Shape, obstacle: str) -> OutsideJob:
+def _external_job(pods: list[Pod], shape: Shape, obstacle: str) -> ExternalJob:
     first, infos = pods[0].info, [pod.info for pod in pods]
-    job = job_of("", min(pod.created_s for pod in pods), infos, shape)
+    description = describe_pods(first.gang.name if first.gang else first.name, infos, shape)
+    job = replace(
+        job_of(description, "", min(pod.created_s for pod in pods), *[first.namespace] * 2),
+        configs=shape.configs,
+        may_preempt=all(info.may_preempt for info in infos),
+    )
     devices = sum(sum(info.demand.devices.values()) for info in infos)
     kinds = [each.kind for each in job.configs if each.kind != NO_DEVICE]
     request = f"{kinds[0] if len(kinds) == 1 else 'gpu'}:{devices}"
-    return OutsideJob(first.gang.name if first.gang else first.name, job, request, obstacle)
+    return ExternalJob(description, job, request, obstacle)

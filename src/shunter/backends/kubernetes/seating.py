@@ -1,8 +1,9 @@
 """Where pods may sit, by the exact books, and what those books come to in the engine's terms."""
 
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import chain, islice
+from itertools import chain
 
 from shunter.backends.kubernetes.mirror import Mirror
 from shunter.backends.kubernetes.objects.occupancy import REPELLED
@@ -10,8 +11,7 @@ from shunter.backends.kubernetes.objects.quantities import CPU, MEMORY, MIB
 from shunter.backends.kubernetes.pod_run import PodRun
 from shunter.backends.kubernetes.pod_view import Pod
 from shunter.backends.masks import narrow
-from shunter.backends.site import Seated
-from shunter.model.cluster import Slot
+from shunter.backends.site import SiteRun
 from shunter.model.events import HeldOutside
 from shunter.model.job import NO_DEVICE, Config
 
@@ -98,32 +98,20 @@ def held_outside(
     return HeldOutside(index, frozenset(taken), rest.get(CPU, 0), -(-rest.get(MEMORY, 0) // MIB))
 
 
-def reseat(mirror: Mirror, runs: Iterable[PodRun]) -> dict[str, Seated]:
-    """Numbers the devices of each run afresh. What does not fit this form is held outside."""
-    taken: dict[int, set[int]] = defaultdict(set)
-    return {run.origin: _seat(mirror, run, taken) for run in runs}
-
-
-def _seat(mirror: Mirror, run: PodRun, taken: dict[int, set[int]]) -> Seated:
+def locate(mirror: Mirror, run: PodRun) -> SiteRun:
+    """As one configuration. What does not fit that form is held outside."""
     fleet, parts = mirror.fleet, defaultdict[int, Counter[str]](Counter)
     for uid, name in run.seats.items():
         if name in fleet.index and uid in mirror.pods:
             parts[fleet.index[name]].update(dict(mirror.pods[uid].info.demand.amounts))
-    slots: dict[str, list[Slot]] = defaultdict(list)
+    by_kind: dict[str, dict[int, int]] = defaultdict(dict)
     for index, amounts in parts.items():
-        node = fleet.nodes[index]
-        pool = next((each for each in node.pools if amounts[each.resource]), None)
-        numbers = node.indexes(pool.resource) if pool else range(0)
-        free = (each for each in numbers if each not in taken[index])
-        devices = tuple(islice(free, amounts[pool.resource] if pool else 0))
-        slots[pool.kind if pool and devices else NO_DEVICE].append(Slot(index, devices))
-    kind = max(slots, key=lambda each: (each != NO_DEVICE, len(slots[each])), default=NO_DEVICE)
-    placement = tuple(slots[kind])
-    for index, devices in placement:
-        taken[index].update(devices)
-    sizes = tuple(sorted((len(slot.devices) for slot in placement), reverse=True)) or (0,)
+        pool = next((each for each in fleet.nodes[index].pools if amounts[each.resource]), None)
+        by_kind[pool.kind if pool else NO_DEVICE][index] = amounts[pool.resource] if pool else 0
+    kind = max(by_kind, key=lambda each: (each != NO_DEVICE, len(by_kind[each])), default=NO_DEVICE)
     cpu_milli, memory = (
-        min((parts[slot.node][each] for slot in placement), default=0) for each in (CPU, MEMORY)
+        min((parts[node][each] for node in by_kind[kind]), default=0) for each in (CPU, MEMORY)
     )
-    config = Config(kind, sizes, cpu_milli=cpu_milli, memory_mib=-(-memory // MIB))
-    return Seated(config, placement, run.began_s)
+    config = Config(kind, (0,), cpu_milli=cpu_milli, memory_mib=-(-memory // MIB))
+    is_protected = time.monotonic() < run.protected_until_s
+    return SiteRun(config, by_kind[kind], run.began_s, run.was_told, is_protected)

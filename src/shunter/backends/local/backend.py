@@ -4,8 +4,8 @@ Starting and recovering are one act: look in the run's folder, and start only wh
 A run with routes to apply gets a route keeper first, and ends only when that has withdrawn them.
 """
 
+import os
 import socket
-import tempfile
 from collections import deque
 from collections.abc import Container, Iterable
 from contextlib import suppress
@@ -21,7 +21,6 @@ from shunter.backends.launch import Launches, User
 from shunter.backends.local import keeper
 from shunter.backends.local.cadence_file import write_cadence
 from shunter.backends.local.child import Child
-from shunter.backends.local.environment import Channels
 from shunter.backends.local.forker import Forker
 from shunter.backends.local.gpu_watch import GpuWatch, Place, places
 from shunter.backends.local.leftovers import end_leftover
@@ -32,10 +31,9 @@ from shunter.backends.local.member import Member
 from shunter.backends.local.orders import Orders
 from shunter.backends.local.rendezvous import free_port
 from shunter.backends.local.routing import Routing
-from shunter.backends.local.run import Run
+from shunter.backends.local.run import Channels, Run
 from shunter.backends.local.run_folder import Plan, RunFolders
 from shunter.backends.local.sleeper import Sleeper
-from shunter.backends.network.site import Site
 from shunter.backends.network.switches import Switches
 from shunter.model.commands import Command, Start, Stop
 from shunter.model.events import Event, Outcome
@@ -46,32 +44,36 @@ _ENDS_REMEMBERED = 1024
 
 
 class LocalBackend:
+    """Runs jobs as processes of this machine."""
+
     def __init__(
         self,
         machine: Machine,
-        launches: Launches,
         logs: LogFolder,
-        switches: Switches | None = None,
-        runs: Path | None = None,
+        switches: Switches,
+        state: Path,
+        launches: Launches,
+        *,
+        lasting: bool = True,
     ) -> None:
-        """With a folder for its `runs` it is a LastingBackend. Without, they end when it does."""
+        """Unless it is `lasting`, it serves one person at a terminal.
+
+        Runs then inherit this process's environment, use a GPU whoever else does, and end with
+        this process, as does the whole of `state`.
+        """
         self._nodes = machine.cluster.nodes
         self._launches = launches
         self._logs = logs
-        self._lasting = runs is not None
-        runs = runs or Path(tempfile.mkdtemp(prefix="shunter-"))
-        self._folders = RunFolders(runs)
-        self._forker = Forker(scratch=None if self._lasting else runs)
-        switches = switches or Switches(machine.cluster, Site())
-        self._orders = Orders(machine, switches.site, logs)
+        self._lasting = lasting
+        self._folders = RunFolders(state / "runs")
+        self._forker = Forker(scratch=None if lasting else state)
+        self._orders = Orders(machine, switches.access, logs, {} if lasting else os.environ)
         self._routing = Routing(switches, self._orders, logs)
         self._gpus = GpuWatch(machine)
         self._runs: dict[int, Run] = {}
         self._exits: dict[int, Exit] = {}
         self._acknowledged: deque[int] = deque(maxlen=_ENDS_REMEMBERED)
         self._keeperless: list[tuple[Run, Member]] = []
-        self._earlier: dict[str, tuple[int, float]] = {}
-        """The stays and the time of each stopped job, where no service counts them."""
         self._events: list[Event] = []
         self._listener = Listener(logs)
         self._sleeper = Sleeper()
@@ -124,21 +126,19 @@ class LocalBackend:
                 self._folders.of(run_id).remove()
 
     def observe(self) -> list[DeviceUse]:
-        return self._gpus.observe(self._held())
+        return self._gpus.observe(self._held()) if self._lasting else []
 
     def open_log(self, job_id: str, log: Path | None, user: User | None) -> BinaryIO:
         return self._logs.open(job_id, log, user)
 
     def close(self) -> None:
-        for run in self._runs.values():
-            run.stop()
-            run.tell(keeper.HURRY)
-        # An error in the midst of a start leaves a run that has nothing to wait for.
-        while any(run.members or run.routes for run in self._runs.values()):
-            self.wait(inf)
-        self.detach()
-
-    def detach(self) -> None:
+        if not self._lasting:
+            for run in self._runs.values():
+                run.stop()
+                run.tell(keeper.HURRY)
+            # An error in the midst of a start leaves a run that has nothing to wait for.
+            while any(run.members or run.routes for run in self._runs.values()):
+                self.wait(inf)
         for run in self._runs.values():
             for member in run.members:
                 member.hang_up()
@@ -151,9 +151,7 @@ class LocalBackend:
         return {place for run in self._runs.values() for place in places(run.start.placement)}
 
     def _start(self, start: Start, *, stopping: bool = False) -> None:
-        launch, held = self._launches[start.job_id, start.config.kind], self._held()
-        if start.sample is None and (earlier := self._earlier.get(start.job_id)):
-            launch = replace(launch, restarts=earlier[0], used_s=earlier[1])
+        launch, held = self._launches(start), self._held()
         folder = self._folders.of(start.run_id)
         files = [str(self._logs.of_reports(start).absolute()), str(self._logs.of_cadence(start))]
         # An error here is raised, as a run that may be alive must not be reported as ended.
@@ -190,7 +188,7 @@ class LocalBackend:
     def _prepare_first_start(self, run: Run, held: set[Place]) -> None:
         obstacle = self._lasting and self._gpus.outsider(run.start, held)
         if obstacle := obstacle or self._gpus.lack_of_memory(
-            run.start, run.launch.device_memory_mib
+            run.start, run.launch.job.device_memory_mib
         ):
             run.end_early(Outcome.NOT_STARTED, obstacle)
         elif not run.told_to_stop:
@@ -244,10 +242,7 @@ class LocalBackend:
         self._gpus.release(start.placement)
         event, self._exits[start.run_id] = run.result()
         last_reports, done = self._listener.end(start, lost=event.outcome is Outcome.LOST)
-        self._events += [*last_reports, replace(event, done=done) if launch.preemptible else event]
-        if self._lasting:
-            return
-        if event.outcome is Outcome.STOPPED and start.sample is None:
-            used_s = launch.used_s + self._exits[start.run_id].ran_s
-            self._earlier[start.job_id] = launch.restarts + 1, used_s
-        self.acknowledge(start.run_id)
+        self._events += [
+            *last_reports,
+            replace(event, done=done) if launch.job.preemptible else event,
+        ]

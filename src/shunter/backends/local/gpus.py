@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from shunter.backends.request import ANY_GPU
+from shunter.formats.jobs.values import ANY_GPU
 
 _BRANDS = frozenset({"nvidia", "geforce", "tesla", "quadro"})
 _VARIANTS = frozenset({"ti", "super", "ada"})

@@ -52,7 +52,7 @@ class Listener:
             return None
         file = ReportFile(self._logs.of_reports(start), launch.user)
         self._restart_partners(start)
-        source = _Source(start, launch, file, Meter(start.run_id, launch.training.samples))
+        source = _Source(start, launch, file, Meter(start.run_id, launch.job.samples))
         # What an adopted run wrote earlier is no news.
         source.look()
         source.new_checkpoint()

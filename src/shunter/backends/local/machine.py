@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import cycle, islice
 from typing import NamedTuple
 from uuid import UUID
@@ -11,7 +11,8 @@ import psutil
 
 from shunter.backends.local.cores import find_cores
 from shunter.backends.local.gpus import Gpu, find_gpus
-from shunter.backends.request import ANY_CPU, ANY_GPU
+from shunter.formats.jobs.jobs_file import SlotKind
+from shunter.formats.jobs.values import ANY_CPU, ANY_GPU
 from shunter.model.cluster import Cluster, Node, Placement
 
 
@@ -19,16 +20,6 @@ class Hardware(NamedTuple):
     gpus: Sequence[Gpu]
     cores: Sequence[int]
     memory_mib: int
-
-
-@dataclass(frozen=True, slots=True)
-class SlotKind:
-    """A kind of device that is made of CPU cores."""
-
-    name: str
-    cores: int = 1
-    count: int = 1
-    env: Mapping[str, str] = field(default_factory=dict)
 
 
 class Device(NamedTuple):

@@ -26,7 +26,7 @@ class Routing:
     def begin(self, run: Run) -> Child | None:
         """None if there is nothing to apply. Raises OSError."""
         self._logs.note(run.start, run.launch, self._switches.shown(run.start))
-        if not (run.start.route and self._switches.site.route_command):
+        if not (run.start.route and self._switches.access.route_command):
             return None
         return Child(route_keeper.__file__, self._order(run), self._logs.of_run(run.start))
 

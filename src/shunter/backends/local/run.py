@@ -3,12 +3,13 @@
 import errno
 import time
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
 
 from shunter.backends.base import Exit
 from shunter.backends.launch import Launch
 from shunter.backends.local import keeper
 from shunter.backends.local.child import Child
-from shunter.backends.local.environment import Channels
 from shunter.backends.local.member import Member
 from shunter.backends.local.record import Report
 from shunter.backends.local.run_folder import Plan
@@ -16,6 +17,13 @@ from shunter.model.commands import Start
 from shunter.model.events import Outcome, RunEnded
 
 _PASSING_SHORTAGES = frozenset({errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE})
+
+
+class Channels(NamedTuple):
+    """The files through which a run and Shunter talk."""
+
+    reports: Path | None = None
+    cadence: Path | None = None
 
 
 @dataclass(slots=True)
@@ -57,18 +65,16 @@ class Run:
     def member_ended(self, member: Member, node: str) -> None:
         self.members.remove(member)
         where = f" on {node}" if self.start.placement[1:] else ""
-        # `shunter run` would start a lost job again, though it may not be able to resume.
-        lost = Outcome.LOST if self.lasting else Outcome.FAILED
         report = (member.record and member.record.get("report")) or member.last_known()
         had_ended = self.early_end
         if not member.record:
             self.end_early(Outcome.NOT_STARTED, f"cannot start a process to watch it{where}")
         elif "report" not in member.record:
-            self.end_early(lost, f"the process that watched it died{where}")
+            self.end_early(Outcome.LOST, f"the process that watched it died{where}")
         elif report["stopped"] and (report["told"] or self.told_to_stop):
             self.tell(keeper.STOP)
         elif report["stopped"]:
-            self.end_early(lost, f"stopped from outside{where}")
+            self.end_early(Outcome.LOST, f"stopped from outside{where}")
         elif report["error"]:
             self.give_up_starting(report["errno"], report["error"] + where)
         self._reports.append(report)

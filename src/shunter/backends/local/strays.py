@@ -5,7 +5,7 @@ from pathlib import Path
 
 import psutil
 
-RUN_TOKEN = "SHUNTER_RUN_TOKEN"
+from shunter.formats.jobs.values import RUN_TOKEN
 
 _STATE, _START_TICKS = 0, 19
 """Among the fields of /proc/PID/stat that follow the name."""

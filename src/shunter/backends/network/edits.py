@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from shunter.backends.network.rules import PortPair, Rule, policy_rules, port_pair
-from shunter.backends.network.site import RouteFormat, Site
+from shunter.formats.network_access import NetworkAccess, RouteFormat
 from shunter.model.cluster import Cluster, Placement
 from shunter.model.fabric import Route
 
@@ -26,12 +26,14 @@ class Edit(NamedTuple):
     withdraw: list[Words]
 
 
-def edits_for(cluster: Cluster, site: Site, placement: Placement, route: Route) -> list[Edit]:
+def edits_for(
+    cluster: Cluster, access: NetworkAccess, placement: Placement, route: Route
+) -> list[Edit]:
     assert cluster.fabric
     # Not just the rewired ones: the planner takes an earlier job's as made, even if that failed.
     circuits = [_connection(port_pair(cluster.fabric, each)) for each in route.circuits]
-    rules = policy_rules(cluster, site, placement, route)
-    in_format = _nvue if site.route_format is RouteFormat.NVUE else _linux
+    rules = policy_rules(cluster, access, placement, route)
+    in_format = _nvue if access.route_format is RouteFormat.NVUE else _linux
     return [*circuits, *in_format(rules)]
 
 

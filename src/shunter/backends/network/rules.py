@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from shunter.backends.network.site import Site
+from shunter.formats.network_access import NetworkAccess
 from shunter.model.cluster import Cluster, Placement
 from shunter.model.fabric import Circuit, Fabric, Route
 
@@ -31,14 +31,14 @@ def ranks(placement: Placement) -> list[tuple[int, int]]:
 
 
 def policy_rules(
-    cluster: Cluster, site: Site, placement: Placement, route: Route
+    cluster: Cluster, access: NetworkAccess, placement: Placement, route: Route
 ) -> Iterator[Rule]:
     fabric = cluster.fabric
     assert fabric
     first_on_leaf, first_in_cluster = _first_nics(cluster, fabric)
     for rank, (node, device) in enumerate(ranks(placement)):
         name, leaf = cluster.nodes[node].name, fabric.leaf_of[node]
-        source = site.address(name, device) or f"{name}.nic{device}"
+        source = access.address(name, device) or f"{name}.nic{device}"
         uplink = route.uplinks[route.leaves.index(leaf)][rank % route.width]
         yield Rule(fabric.leaf_names[leaf], source, first_on_leaf[node] + device, uplink)
         if fabric.parallel > 1 and not route.circuits:

@@ -4,14 +4,14 @@ import shlex
 
 from shunter.backends.network.edits import Edit, edits_for
 from shunter.backends.network.rules import gap_in_isolation
-from shunter.backends.network.site import Site
+from shunter.formats.network_access import NetworkAccess
 from shunter.model.cluster import Cluster
 from shunter.model.commands import Start
 
 
 class Switches:
-    def __init__(self, cluster: Cluster, site: Site) -> None:
-        self.site = site
+    def __init__(self, cluster: Cluster, access: NetworkAccess) -> None:
+        self.access = access
         self.routed: set[int] = set()
         """The runs whose routes were all applied."""
         self.left_behind: list[str] = []
@@ -20,7 +20,7 @@ class Switches:
 
     def edits(self, start: Start) -> list[Edit]:
         route = start.route
-        return edits_for(self._cluster, self.site, start.placement, route) if route else []
+        return edits_for(self._cluster, self.access, start.placement, route) if route else []
 
     def shown(self, start: Start) -> list[str]:
         """The rank order and the commands, for a person to read."""
@@ -30,7 +30,7 @@ class Switches:
             f"{self._cluster.nodes[node].name}:{','.join(map(str, devices))}"
             for node, devices in start.placement
         )
-        verb = "applying" if self.site.route_command else "not applied"
+        verb = "applying" if self.access.route_command else "not applied"
         return [f"rank order: {' '.join(order)}"] + [
             f"{verb} on {edit.switch}: {shlex.join(words)}"
             for edit in self.edits(start)
@@ -41,7 +41,7 @@ class Switches:
         """None for a run that is isolated, and for one that has no route to keep."""
         if not (start.route and self._cluster.fabric):
             return None
-        if not self.site.route_command:
+        if not self.access.route_command:
             return "its routes are only shown, in its log"
         if start.run_id not in self.routed:
             return "its routes were not applied"

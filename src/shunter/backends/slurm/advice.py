@@ -9,7 +9,7 @@ _log = logging.getLogger("shunter.decisions")
 class Advice:
     def __init__(self) -> None:
         self.now: dict[str, str] = {}
-        """By origin, since the last survey."""
+        """By origin, of the last pass."""
         self._logged: dict[str, str] = {}
         self._starts: dict[str, str] = {}
 

@@ -7,19 +7,19 @@ from typing import BinaryIO, NamedTuple
 
 from shunter.backends.base import DeviceUse, Exit
 from shunter.backends.launch import Launches, User
-from shunter.backends.request import BoundJob, JobRequest
-from shunter.backends.site import News, Remark, submission_token
+from shunter.backends.site import NodeState, Remark, SiteReport, submission_token
 from shunter.backends.slurm.advice import Advice
 from shunter.backends.slurm.agenda import Agenda
 from shunter.backends.slurm.fleet import Fleet, NodeReader
-from shunter.backends.slurm.newsroom import Newsroom
 from shunter.backends.slurm.offers import Offers
 from shunter.backends.slurm.poller import Picture, Poller
 from shunter.backends.slurm.programs import Programs
+from shunter.backends.slurm.reporter import Reporter
 from shunter.backends.slurm.runs import Runs, SlurmRun
-from shunter.backends.slurm.seating import seats_of
+from shunter.backends.slurm.seating import node_states, seats_of
 from shunter.backends.slurm.steering import Steering
 from shunter.backends.slurm.submitted import Submitted, bind_command
+from shunter.formats.jobs.description import JobDescription
 from shunter.model.commands import Command, Start, Stop
 from shunter.model.events import Event
 from shunter.model.job import Job
@@ -53,7 +53,7 @@ class SlurmBackend:
         self._runs, self._agenda, self._advice = runs, agenda, Advice()
         self._steering = Steering(runs, offers, agenda, steers, start_timeout_s)
         self._submitted = Submitted(runs, agenda, launches, state, start_timeout_s)
-        self._newsroom = Newsroom(runs, offers, self._submitted, steers)
+        self._reporter = Reporter(runs, offers, self._submitted, steers)
         self._origins: dict[str, str] = {}
         self._picture: Picture | None = None
         self._is_told = True
@@ -73,14 +73,15 @@ class SlurmBackend:
         events, runs.events = runs.events, []
         return events
 
-    def news(self) -> News:
+    def report(self) -> SiteReport | None:
         if self._is_told or not self._picture:
-            return News()
+            return None
         self._is_told = True
-        return self._newsroom.news(self._picture, self._steering.refusals)
+        return self._reporter.report(
+            self._picture, {*self._origins.values()}, self._steering.refusals
+        )
 
-    def adopt(self, starts: Iterable[Start]) -> News:
-        assert self._picture
+    def adopt(self, starts: Iterable[Start]) -> None:
         for start in starts:
             run = self._runs.live[self._origins[start.job_id]]
             run.start, self._runs.by_id[start.run_id] = start, run
@@ -90,32 +91,39 @@ class SlurmBackend:
             self._advice.really_started(run.origin, seats)
             # Where its devices were only guessed, the next survey guesses again.
             run.seats = run.seats and seats
-        self._advice.renew(self._newsroom.told)
-        return self._newsroom.of_nodes(self._picture, News())
+
+    def nodes(self, known: Mapping[int, NodeState]) -> Iterable[NodeState]:
+        assert self._picture
+        return node_states(self._picture, self._runs.live.values())
 
     def send(self, commands: Iterable[Command]) -> None:
         for command in commands:
-            if self.only_advises:
-                self._advise(command)
-            elif isinstance(command, Start) and self._is_new(command):
+            if isinstance(command, Start) and self._is_new(command):
                 self._open(command, seats=seats_of(command.placement, self._fleet))
             elif isinstance(command, Stop) and (run := self._runs.by_id.get(command.run_id)):
                 run.was_told = True
                 self._poller.hurry()
+
+    def advise(self, commands: Iterable[Command]) -> None:
+        self._advice.renew({*self._origins.values()})
+        for command in commands:
+            if isinstance(command, Start):
+                nodes = seats_of(command.placement, self._fleet)
+                self._advice.would_start(self._origins[command.job_id], nodes, command.config.kind)
+            elif run := self._runs.by_id.get(command.run_id):
+                self._advice.would_preempt(run.origin)
 
     def recover(self, live: Iterable[Start], stopping: Container[int] = ()) -> list[Event]:
         for start in live:
             self._open(start, seats={}).was_told = start.run_id in stopping
         return []
 
-    def bind(self, request: JobRequest) -> BoundJob:
-        return bind_command(request, self._fleet, self._partition_name)
+    def bind(self, job: Job, description: JobDescription) -> Job:
+        return bind_command(job, description, self._fleet, self._partition_name)
 
     def enlist(self, job_id: str, origin: str | None, job: Job) -> str:
         if not origin:
             self._submitted.origins.add(origin := submission_token(job_id, job))
-        elif not self._newsroom.fleet:
-            self._newsroom.recalled.add(origin)
         self._origins[job_id] = origin
         return origin
 
@@ -123,8 +131,6 @@ class SlurmBackend:
         origin = self._origins.pop(job_id)
         self._submitted.origins.discard(origin)
         self._steering.refusals.discard(origin)
-        if origin not in self._runs.live:
-            self._newsroom.told.pop(origin, None)
 
     def dismiss(self, job_id: str) -> None:
         """Only a submitted job can be cancelled here, and Slurm has no more of it than its run."""
@@ -169,15 +175,13 @@ class SlurmBackend:
     def wake(self) -> None:
         self._woken.set()
 
-    def detach(self) -> None:
+    def close(self) -> None:
         told = {run.origin for run in self._runs.live.values() if run.was_told}
         self._poller.close(() if self.only_advises else told - self._submitted.origins)
 
-    close = detach
-
     @property
     def _fleet(self) -> Fleet:
-        return self._newsroom.fleet or self._first_fleet
+        return self._reporter.fleet or self._first_fleet
 
     @property
     def _partition_name(self) -> str:
@@ -195,16 +199,6 @@ class SlurmBackend:
             run.slurm_id = run.origin
         self._poller.hurry()
         return run
-
-    def _advise(self, command: Command) -> None:
-        if isinstance(command, Start):
-            nodes = seats_of(command.placement, self._fleet)
-            self._advice.would_start(self._origins[command.job_id], nodes, command.config.kind)
-        elif isinstance(command, Stop) and (run := self._runs.by_id.get(command.run_id)):
-            self._advice.would_preempt(run.origin)
-        elif isinstance(command, Stop):
-            # The engine would wait for ever for a run that never was.
-            self._runs.needs_survey = True
 
     def _followed(self) -> list[str]:
         return [run.slurm_id for run in self._runs.live.values() if run.slurm_id]

@@ -2,8 +2,9 @@
 
 from math import ceil
 
-from shunter.backends.launch import Launch, Recipient
-from shunter.backends.local.strays import RUN_TOKEN
+from shunter.backends.launch import Launch
+from shunter.formats.jobs.description import Recipient
+from shunter.formats.jobs.values import RUN_TOKEN
 
 NOT_FOUND = "shunter: command not found"
 
@@ -43,10 +44,10 @@ def batch_script(
     command = " ".join(f'"${name}"' for name in variables)
     if nodes > 1:
         body = _ON_EACH_NODE.format(command=command)
-    elif launch.recipient is Recipient.COMMAND:
+    elif launch.job.recipient is Recipient.COMMAND:
         body = f"exec {command}\n"
     else:
         body = _THEN_SWEEP.format(
-            token=RUN_TOKEN, command=command, tenths=ceil(launch.grace_s * 10)
+            token=RUN_TOKEN, command=command, tenths=ceil(launch.job.grace_s * 10)
         )
     return _HEAD + body, variables | {"SHUNTER_RUN_NAME": run_name}

@@ -12,8 +12,9 @@ from functools import lru_cache
 from signal import Signals
 from typing import Any, NamedTuple
 
-from shunter.backends import declarations
-from shunter.backends.launch import DEFAULT_GRACE_S, parse_signal
+from shunter.formats.durations import parse_duration_with_unit
+from shunter.formats.jobs.values import DEFAULT_GRACE_S, parse_kind_list, parse_model, parse_signal
+from shunter.formats.values import parse_integer, parse_positive_count, parse_truth
 from shunter.model.errors import quoted
 
 SUBMITTED = "shunter-run"
@@ -94,12 +95,6 @@ def read_options(own: str) -> Options:
     return Options(**values)
 
 
-def _priority(text: str) -> int:
-    if not re.fullmatch(r"-?[0-9]{1,6}", text):
-        raise ValueError("is not a whole number of up to six digits")
-    return int(text)
-
-
 def _signal(text: str) -> Signals:
     if (signal := parse_signal(text)) is Signals.SIGKILL:
         raise ValueError("Slurm would take that for a cancellation")
@@ -107,18 +102,18 @@ def _signal(text: str) -> Signals:
 
 
 def _grace(text: str) -> float:
-    if (seconds := declarations.parse_seconds(text)) > _LONGEST_GRACE_S:
+    if (seconds := parse_duration_with_unit(text)) > _LONGEST_GRACE_S:
         raise ValueError("is longer than 1h, and another job would wait for it")
     return seconds
 
 
 _PARSERS: dict[str, Callable[[str], Any]] = {
-    "preemptible": declarations.parse_truth,
-    "kinds": declarations.parse_kinds,
+    "preemptible": parse_truth,
+    "kinds": parse_kind_list,
     "signal": _signal,
     "grace": _grace,
-    "priority": _priority,
-    "model": declarations.parse_model,
-    "batch-size": declarations.whole_number,
-    "steps": declarations.whole_number,
+    "priority": parse_integer,
+    "model": parse_model,
+    "batch-size": parse_positive_count,
+    "steps": parse_positive_count,
 }

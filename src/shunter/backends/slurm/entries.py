@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from shunter.backends.slurm.comments import SUBMITTED, Comment, Stage, read_comment
 from shunter.backends.slurm.programs import Programs, SlurmError
+from shunter.formats.durations import parse_slurm_duration
 
 PARKED_UNTIL = "2099-01-01"
 """Shunter's hold is this begin time. Slurm's own hold thus stays its owner's or an admin's."""
@@ -174,7 +175,7 @@ def _entry(row: Mapping[str, str]) -> Entry:
         _instant(row["SubmitTime"]) or 0.0,
         _instant(row["EligibleTime"]) or 0.0,
         _instant(row["StartTime"]),
-        _seconds(row["TimeLimit"]),
+        parse_slurm_duration(row["TimeLimit"] or "0") or None,
         row["NodeList"],
         row["Dependency"],
         row["Requeue"] == "1" and row["BatchFlag"] != "0",
@@ -232,11 +233,3 @@ def _ending(state: str, status: str, start: str, end: str) -> Ending | None:
 
 def _instant(text: str) -> float | None:
     return float(text) if text.isdigit() else None
-
-
-def _seconds(text: str) -> float | None:
-    """From `[DAYS-][HOURS:]MINUTES:SECONDS`. Any word means no limit."""
-    if not (match := re.fullmatch(r"(?:([0-9]+)-)?(?:([0-9]+):)?([0-9]+):([0-9]+)", text)):
-        return None
-    days, hours, minutes, seconds = (int(each or 0) for each in match.groups())
-    return float(((days * 24 + hours) * 60 + minutes) * 60 + seconds) or None

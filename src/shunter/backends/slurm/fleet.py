@@ -7,8 +7,8 @@ from math import inf
 from typing import NamedTuple
 
 from shunter.backends.slurm.programs import Programs, SlurmError
-from shunter.backends.slurm.spelling.gres import gpus_by_kind
-from shunter.backends.slurm.spelling.switches import Switch, guess_fabric, parse_switches
+from shunter.formats.slurm.gres import gpus_by_kind
+from shunter.formats.slurm.switches import Switch, guess_fabric, parse_switches
 from shunter.model.cluster import Cluster, Node
 from shunter.model.host_lists import expand_host_list
 

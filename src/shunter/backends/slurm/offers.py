@@ -1,16 +1,18 @@
 """Describes Slurm's jobs to the service, with what keeps each from the engine."""
 
 import time
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from shunter.backends.site import OutsideJob
+from shunter.backends.binding import job_of
+from shunter.backends.site import ExternalJob
 from shunter.backends.slurm.comments import Options, Stage, read_options
 from shunter.backends.slurm.entries import Entry, Request
 from shunter.backends.slurm.fleet import Fleet
 from shunter.backends.slurm.shapes import as_submitted, configs_of, needs_of, retyped
-from shunter.backends.training import Training
-from shunter.model.job import Config, Job
+from shunter.formats.jobs.description import JobDescription
+from shunter.model.job import Config
 
 _MOST_TAKE_BACKS = 5
 _FIRST_PAUSE_S = 2.0
@@ -41,27 +43,23 @@ class Offers:
         shape = _shape(as_submitted(entry.request, comment), comment.own if comment else "", fleet)
         return shape._replace(cause=cause) if (cause := self._bar(entry, shape)) else shape
 
-    def describe(self, entry: Entry, fleet: Fleet) -> OutsideJob:
+    def describe(self, entry: Entry, fleet: Fleet) -> ExternalJob:
         configs, options, cause = self.shape(entry, fleet)
-        training = Training(options.batch_size, options.steps)
-        batch_size, steps = training.in_core_terms(configs[0].devices if configs else 1)
-        job = Job(
-            "",
-            entry.submit_s,
-            configs,
-            user=entry.user,
+        description = JobDescription.of_external(
+            entry.name,
+            configs[0].devices if configs else 1,
             priority=0 if cause else options.priority,
             time_limit_s=entry.time_limit_s,
             preemptible=self.is_preemptible(entry, fleet),
             model=options.model,
-            batch_size=batch_size,
-            steps=steps,
-            name=entry.name,
+            batch_size=options.batch_size,
+            steps=options.steps,
         )
+        job = replace(job_of(description, "", entry.submit_s, entry.user, ""), configs=configs)
         obstacle = self.obstacle(entry) or ("" if configs else "its partition is not up")
         obstacle = f"left to Slurm, as {cause}" if cause else obstacle
         request = _request_text(as_submitted(entry.request, entry.comment), options.kinds)
-        return OutsideJob(entry.name, job, request, obstacle if entry.is_pending else "")
+        return ExternalJob(description, job, request, obstacle if entry.is_pending else "")
 
     def is_preemptible(self, entry: Entry, fleet: Fleet) -> bool:
         _, options, cause = self.shape(entry, fleet)

@@ -8,12 +8,11 @@ from zlib import crc32
 from shunter.backends.launch import Launch
 from shunter.backends.local.environment import inheritable
 from shunter.backends.local.rendezvous import LOOPBACK, PORTS, Rendezvous
-from shunter.backends.run_variables import run_variables
 from shunter.backends.slurm.batch_script import batch_script
 from shunter.backends.slurm.comments import SUBMITTED
 from shunter.backends.slurm.entries import PARKED_UNTIL
 from shunter.backends.slurm.programs import Call
-from shunter.backends.slurm.spelling.gres import UNTYPED
+from shunter.formats.slurm.gres import UNTYPED
 from shunter.model.commands import Start
 
 _PASSED_ON = {"SBATCH_ACCOUNT": "--account", "SBATCH_QOS": "--qos"}
@@ -24,12 +23,6 @@ def log_path(start: Start, launch: Launch) -> Path:
     if start.sample is not None:
         return launch.workdir / f"shunter-{start.job_id}-sample.out"
     return launch.workdir / (launch.log or f"shunter-{start.job_id}.out")
-
-
-def time_left_s(start: Start, launch: Launch) -> float | None:
-    if launch.time_limit_s is None:
-        return None
-    return max(launch.time_limit_s - (0 if start.sample else launch.used_s), 0.0)
 
 
 def sbatch(start: Start, launch: Launch, nodes: list[str], partition: str, run_name: str) -> Call:
@@ -55,8 +48,8 @@ def sbatch(start: Start, launch: Launch, nodes: list[str], partition: str, run_n
         options["--gpus"] = f"{kind}{config.devices}"
     elif config.devices:
         options["--gres"] = f"gpu:{kind}{config.parts[0]}"
-    if (left_s := time_left_s(start, launch)) is not None:
-        options["--time"] = max(ceil((left_s + launch.grace_s) / 60), 1)
+    if (left_s := launch.time_left_s(start)) is not None:
+        options["--time"] = max(ceil((left_s + launch.job.grace_s) / 60), 1)
     given = [f"{option}={value}" for option, value in options.items() if value]
     if launch.user and launch.user.uid != os.geteuid():
         given += [f"--uid={launch.user.uid}", f"--gid={launch.user.gid}"]
@@ -65,17 +58,17 @@ def sbatch(start: Start, launch: Launch, nodes: list[str], partition: str, run_n
 
 
 def _environment(start: Start, launch: Launch, run_name: str) -> dict[str, str]:
-    base = inheritable(os.environ if launch.base_env is None else launch.base_env)
+    base = inheritable(launch.job.env)
     # A job that is submitted from within one of Slurm's must not take on its allocation.
     own = {name: text for name, text in base.items() if not name.startswith(("SLURM", "SRUN_"))}
     port = PORTS[crc32(run_name.encode()) % len(PORTS)]
     ranks = Rendezvous(LOOPBACK, port).variables(start, 0)
     ranks["PET_NPROC_PER_NODE"] = str(len(start.placement[0].devices) or 1)
-    given = run_variables(start, launch) | {
+    given = launch.variables(start) | {
         "PWD": launch.workdir,
         "SLURM_CONF": os.getenv("SLURM_CONF"),
     }
-    env = {"PYTHONUNBUFFERED": "1", **own, **ranks, **launch.env, **given}
+    env = {"PYTHONUNBUFFERED": "1", **own, **ranks, **launch.job.extra_env, **given}
     return {name: str(value) for name, value in env.items() if value is not None}
 
 

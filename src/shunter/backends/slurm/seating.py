@@ -2,10 +2,9 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
+from collections.abc import Iterable, Iterator
 
-from shunter.backends.site import Seated
+from shunter.backends.site import NodeState, SiteRun
 from shunter.backends.slurm.entries import Entry
 from shunter.backends.slurm.fleet import Fleet, names_in
 from shunter.backends.slurm.poller import Picture
@@ -41,26 +40,25 @@ def why_not_started(run: SlurmRun, entry: Entry, picture: Picture, timeout_s: fl
 
 
 class Seating:
-    """Numbers the devices of each run afresh. What does not fit that form is held outside."""
+    """Works out each run's part of what the nodes have in use. The rest is held outside."""
 
     def __init__(self, picture: Picture) -> None:
         self._fleet, self._loads = picture.fleet, picture.loads
-        self._taken: dict[int, set[int]] = defaultdict(set)
         self._booked: dict[int, Counter[str]] = defaultdict(Counter)
 
-    def keep(self, run: SlurmRun) -> Seated:
+    def keep(self, run: SlurmRun) -> SiteRun:
         """Where the engine has put it."""
         assert run.start
         config, index = run.start.config._replace(eligible=ANY_NODE), self._fleet.index
         counts = {index[name]: count for name, count in run.seats.items() if name in index}
-        return self._seat(run, config, counts, is_counted=run.began_s is not None)
+        return self._seat(run, config, counts)
 
-    def find(self, run: SlurmRun, entry: Entry | None) -> Seated:
+    def find(self, run: SlurmRun, entry: Entry | None) -> SiteRun:
         """squeue gives only totals, so they are dealt evenly, within what each node has in use."""
         fleet, began_s = self._fleet, run.began_s or time.time()
         names = names_in(entry.node_list) if entry else []
         if not (entry and (nodes := [fleet.index[name] for name in names if name in fleet.index])):
-            return Seated(Config(NO_DEVICE, (0,)), (), began_s)
+            return SiteRun(Config(NO_DEVICE, (0,)), {}, began_s)
         needs, counts, rest = needs_of(entry.request), {}, Counter[str]()
         for node in nodes:
             kinds = set(fleet.cluster.nodes[node].devices)
@@ -72,35 +70,25 @@ class Seating:
                 counts[node], left = count, left - count
         if not counts:
             config = Config(kind, (left,)) if left and rest else Config(NO_DEVICE, (0,))
-            return Seated(config, (), began_s)
+            return SiteRun(config, {}, began_s)
         cpu_milli, memory_mib = needs.cpu_milli, needs.memory_mib
         for node in counts:
             load, booked = self._loads[node], self._booked[node]
             cpu_milli = max(min(cpu_milli, load.cpu_milli - booked[_CPUS]), 0)
             memory_mib = max(min(memory_mib, load.memory_mib - booked[_MEMORY]), 0)
         config = Config(kind, cpu_milli=cpu_milli, memory_mib=memory_mib)
-        return self._seat(run, config, counts, is_counted=True)
+        return self._seat(run, config, counts)
 
     def _unbooked(self, node: int, kind: str) -> int:
         return max(self._loads[node].gpus.get(kind, 0) - self._booked[node][kind], 0)
 
-    def _seat(
-        self, run: SlurmRun, config: Config, counts: Mapping[int, int], is_counted: bool
-    ) -> Seated:
-        slots = []
-        for node, count in counts.items():
-            free = _devices(self._fleet.cluster.nodes[node], config.kind, self._taken[node])
-            if (devices := tuple(islice(free, count))) or config.kind == NO_DEVICE:
-                slots.append(Slot(node, devices))
-                self._taken[node].update(devices)
-                if is_counted:
-                    self._booked[node].update(_amounts(config, devices))
-        parts = tuple(sorted((len(slot.devices) for slot in slots), reverse=True))
-        config = config._replace(parts=parts) if parts else Config(NO_DEVICE, (0,))
-        return Seated(config, tuple(slots), run.began_s or time.time())
+    def _seat(self, run: SlurmRun, config: Config, counts: dict[int, int]) -> SiteRun:
+        for node, count in counts.items() if run.began_s or not run.seats else ():
+            self._booked[node].update(_amounts(config, count))
+        return SiteRun(config, counts, run.began_s or time.time())
 
 
-def held_outside(picture: Picture, runs: Iterable[SlurmRun]) -> list[HeldOutside]:
+def node_states(picture: Picture, runs: Iterable[SlurmRun]) -> Iterator[NodeState]:
     """For each node, all that is in use there, less what the engine has booked for these runs."""
     given: dict[int, set[int]] = defaultdict(set)
     booked: dict[int, Counter[str]] = defaultdict(Counter)
@@ -109,8 +97,7 @@ def held_outside(picture: Picture, runs: Iterable[SlurmRun]) -> list[HeldOutside
         for index, devices in run.start.placement:
             given[index].update(devices)
             if run.began_s:
-                booked[index].update(_amounts(run.start.config, devices))
-    held = []
+                booked[index].update(_amounts(run.start.config, len(devices)))
     for index, (node, load) in enumerate(
         zip(picture.fleet.cluster.nodes, picture.loads, strict=True)
     ):
@@ -119,16 +106,15 @@ def held_outside(picture: Picture, runs: Iterable[SlurmRun]) -> list[HeldOutside
             # Slurm chooses the GPUs, so any will do that the engine has not given out.
             taken += [*_devices(node, kind, given[index])][::-1][: max(count - ours[kind], 0)]
         rest = max(load.cpu_milli - ours[_CPUS], 0), max(load.memory_mib - ours[_MEMORY], 0)
-        held.append(HeldOutside(index, frozenset(taken), *rest))
-    return held
+        yield NodeState(HeldOutside(index, frozenset(taken), *rest), load.closure)
 
 
 def seats_of(placement: Iterable[Slot], fleet: Fleet) -> dict[str, int]:
     return {fleet.cluster.nodes[node].name: len(devices) for node, devices in placement}
 
 
-def _amounts(config: Config, devices: tuple[int, ...]) -> dict[str, int]:
-    return {config.kind: len(devices), _CPUS: config.cpu_milli, _MEMORY: config.memory_mib}
+def _amounts(config: Config, devices: int) -> dict[str, int]:
+    return {config.kind: devices, _CPUS: config.cpu_milli, _MEMORY: config.memory_mib}
 
 
 def _devices(node: Node, kind: str, but: set[int]) -> Iterator[int]:

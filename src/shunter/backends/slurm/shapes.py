@@ -8,7 +8,7 @@ from shunter.backends.masks import Closure, narrow
 from shunter.backends.slurm.comments import Comment
 from shunter.backends.slurm.entries import Request
 from shunter.backends.slurm.fleet import Fleet, names_in
-from shunter.backends.slurm.spelling.gres import parse_gres
+from shunter.formats.slurm.gres import parse_gres
 from shunter.model.errors import quoted
 from shunter.model.job import Config, Eligibility
 from shunter.state.bits import members
@@ -99,7 +99,7 @@ def retyped(request: Request, kind: str, is_mixed: bool) -> dict[str, tuple[str,
     changes = {}
     for field, text in (("Gres", request.per_node), ("TresPerJob", request.per_job)):
         if match := _GPU.search(text):
-            new = text.replace(match[0], f"gres/gpu:{kind}:{_one(match[0]).total}")
+            new = text.replace(match[0], f"gres/gpu:{kind}:{parse_gres(match[0])[0].amount}")
             changes[field] = _as_taken(field, text), _as_taken(field, new)
     return changes
 
@@ -109,17 +109,12 @@ def _as_taken(field: str, text: str) -> str:
     return re.sub("gres[:/]", "", text) if field == "Gres" else text
 
 
-def _one(text: str) -> Gpus:
-    gres = parse_gres(re.sub("^gres[:/]", "", text).replace("=", ":"))[0]
-    return Gpus(gres.amount, gres.type)
-
-
 def _gpus(request: Request, nodes: int) -> Gpus:
     tasks = max(int(request.tasks or 1), 1)
     asked = request.per_job, request.per_node, request.per_task, request.per_socket
     for text, times in zip(asked, (1, nodes, tasks, nodes), strict=True):
-        if found := [_one(each) for each in _GPU.findall(text)]:
-            return Gpus(times * sum(each.total for each in found), found[0].kind)
+        if found := parse_gres(",".join(_GPU.findall(text))):
+            return Gpus(times * sum(each.amount for each in found), found[0].type)
     return Gpus(0, "")
 
 

@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
-from shunter.backends.launch import Launch, Launches, Recipient, User
+from shunter.backends.binding import bind_to_hosts
+from shunter.backends.launch import Launch, Launches, User
 from shunter.backends.local.identity import open_as
-from shunter.backends.request import BoundJob, JobRequest, bind_to_hosts
 from shunter.backends.slurm import changes
 from shunter.backends.slurm.agenda import Agenda
 from shunter.backends.slurm.batch_script import NOT_FOUND
@@ -18,10 +18,11 @@ from shunter.backends.slurm.entries import Ending, Entry
 from shunter.backends.slurm.fleet import Fleet, names_in
 from shunter.backends.slurm.poller import Picture
 from shunter.backends.slurm.runs import FORGOTTEN, TIMED_OUT, Runs, SlurmRun, verdict
-from shunter.backends.slurm.sbatch import log_path, sbatch, time_left_s
+from shunter.backends.slurm.sbatch import log_path, sbatch
 from shunter.backends.slurm.seating import why_not_started
+from shunter.formats.jobs.description import JobDescription, Recipient
 from shunter.model.events import Outcome
-from shunter.model.job import Config, Eligibility
+from shunter.model.job import Config, Eligibility, Job
 
 _MISSING = 127
 _SIGNAL_TRIES = 3
@@ -30,8 +31,8 @@ _REMEMBERED_S = 60.0
 """Slurm lists an ended job for longer, so one that vanishes sooner was lost by its controller."""
 
 
-def bind_command(request: JobRequest, fleet: Fleet, partition: str) -> BoundJob:
-    job, launches = bind_to_hosts(request, fleet.cluster)
+def bind_command(job: Job, description: JobDescription, fleet: Fleet, partition: str) -> Job:
+    job = bind_to_hosts(job, description, fleet.cluster)
     inside = Eligibility(fleet.partitions.get(partition, 0), f"only {partition} takes such jobs")
     counts_memory = any(node.memory_mib < float("inf") for node in fleet.cluster.nodes)
 
@@ -41,7 +42,7 @@ def bind_command(request: JobRequest, fleet: Fleet, partition: str) -> BoundJob:
         memory_mib = config.memory_mib or cores * _DEFAULT_MIB_A_CORE * counts_memory
         return config._replace(cpu_milli=cores * 1000, memory_mib=memory_mib, eligible=inside)
 
-    return BoundJob(replace(job, configs=tuple(map(as_slurm_counts, job.configs))), launches)
+    return replace(job, configs=tuple(map(as_slurm_counts, job.configs)))
 
 
 class Submitted:
@@ -59,7 +60,7 @@ class Submitted:
 
     def follow(self, run: SlurmRun) -> None:
         assert run.start
-        self._launched[run] = self._launches[run.start.job_id, run.start.config.kind]
+        self._launched[run] = self._launches(run.start)
         if run.is_recovered:
             with suppress(OSError):
                 record = (self._ids / str(run.start.run_id)).read_text()
@@ -145,13 +146,13 @@ class Submitted:
 
     def _next_while_running(self, run: SlurmRun, launch: Launch, entry: Entry) -> changes.Series:
         assert run.start and run.began_s
-        left_s = time_left_s(run.start, launch)
+        left_s = launch.time_left_s(run.start)
         # Slurm's limit is in whole minutes, and its start is cut to a whole second.
         is_over = left_s is not None and time.time() > run.began_s + 1 + left_s
         run.timed_out |= is_over and not run.was_told
         if not (run.was_told or run.timed_out):
             return []
-        own = changes.WHOLE_JOB if launch.recipient is Recipient.TREE else changes.SCRIPT
+        own = changes.WHOLE_JOB if launch.job.recipient is Recipient.TREE else changes.SCRIPT
         # srun would answer a TERM by killing the ranks.
         scope = changes.STEPS if names_in(entry.node_list)[1:] else own
         warning = changes.send_signal(entry, launch.stop_signal, scope)
@@ -160,7 +161,11 @@ class Submitted:
             if tries < _SIGNAL_TRIES and not self._agenda.has_worked(entry.id, warning):
                 return warning
             run.signalled_s = time.monotonic()
-        return changes.cancel(entry) if time.monotonic() >= run.signalled_s + launch.grace_s else []
+        return (
+            changes.cancel(entry)
+            if time.monotonic() >= run.signalled_s + launch.job.grace_s
+            else []
+        )
 
     def _end(self, run: SlurmRun, launch: Launch, ending: Ending) -> None:
         assert run.start

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from shunter.backends.slurm.spelling.gres import UNTYPED, parse_gres_count
 from shunter.formats.slurm.conf_lines import ConfReader
+from shunter.formats.slurm.gres import UNTYPED, parse_gres_count
 from shunter.formats.slurm.inventory import SlurmNode, some_nodes
 
 

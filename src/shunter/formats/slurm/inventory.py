@@ -6,9 +6,9 @@ from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
-from shunter.backends.slurm.spelling.gres import UNTYPED
-from shunter.backends.slurm.spelling.switches import Switch, guess_fabric
 from shunter.formats.cluster_builder import ClusterBuilder, check_switch_name
+from shunter.formats.slurm.gres import UNTYPED
+from shunter.formats.slurm.switches import Switch, guess_fabric
 from shunter.model.cluster import Cluster
 from shunter.model.errors import InputError, quoted
 from shunter.model.limits import MAX_DEVICES

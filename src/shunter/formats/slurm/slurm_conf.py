@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
-from shunter.backends.slurm.spelling.gres import gpus_by_kind
 from shunter.formats.slurm.conf_lines import ConfReader, Line
+from shunter.formats.slurm.gres import gpus_by_kind
 from shunter.formats.slurm.inventory import Inventory, SlurmNode, some_nodes
 from shunter.formats.values import parse_count
 from shunter.model.errors import InputError, quoted

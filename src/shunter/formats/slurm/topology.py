@@ -6,9 +6,9 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from shunter.backends.slurm.spelling.switches import Switch, switch_of
 from shunter.formats.limits import MAX_YAML_BYTES
 from shunter.formats.slurm.conf_lines import ConfReader, Line
+from shunter.formats.slurm.switches import Switch, switch_of
 from shunter.formats.text_file import read_text
 from shunter.model.errors import InputError, quoted
 from shunter.model.host_lists import joined_host_lists

@@ -110,7 +110,7 @@ def capture(
             policy,
             estimator.settings,
             deepcopy(estimator.kinds),
-            snapshot._replace(jobs=jobs, reserved=(), ended=()),
+            snapshot._replace(jobs=jobs, reserved=()),
             Gates(deferred, throttles),
             beliefs,
             withheld,

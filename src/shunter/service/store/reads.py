@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from sqlite3 import Connection
 from typing import NamedTuple
 
+from shunter.formats.jobs.description import JOB_ID, Environments, JobDescription
 from shunter.model.commands import Start
-from shunter.service.binding import Environments
 from shunter.service.store.writes import DAY_S, JOB_FIELDS, STARTS
-from shunter.service.submission import JOB_ID, Submission
-from shunter.service.tasks import Fate, Spec, Task
+from shunter.service.tasks import Fate, Submission, Task
 
 _JOBS = f"""SELECT id, uid, user, team, submit_s, tasks, body, origin, request, task,
     {", ".join(JOB_FIELDS)} FROM jobs JOIN submissions ON id = submission"""
@@ -66,7 +65,7 @@ class Reads:
         found: tuple[int, int, bytes] | None = self._db.execute(query, (uid, key)).fetchone()
         return found
 
-    def environments(self, spec: Spec) -> Environments:
+    def environments(self, spec: Submission) -> Environments:
         query = "SELECT by_kind FROM environments WHERE submission = ?"
         found: Environments = json.loads(self._db.execute(query, (spec.number,)).fetchone()[0])
         return found
@@ -92,13 +91,13 @@ class Reads:
         return [DailyUse(*row) for row in rows]
 
     def _tasks(self, query: str, *values: object) -> Iterator[Task]:
-        """Neighbouring tasks of an array share their Spec."""
+        """Neighbouring tasks of an array share their Submission."""
         spec = None
         for row in self._db.execute(query, values):
             number, uid, user, team, submit_s, size, body, origin, request, index, fate, *rest = row
             if not spec or spec.number != number:
-                submission = Submission.model_validate_json(body)
-                spec = Spec(number, uid, user, team, submit_s, size, submission, origin)
+                description = JobDescription.model_validate_json(body)
+                spec = Submission(number, uid, user, team, submit_s, size, description, origin)
                 if request:
                     spec.request = request
             yield Task(spec, index, fate and Fate(fate), *rest)

@@ -8,6 +8,8 @@ from shunter.model.errors import InputError
 
 _APPLICATION_ID = int.from_bytes(b"SHNT")
 
+_FIRST_VERSION = 2
+
 STEPS = (
     """
     CREATE TABLE submissions (
@@ -19,7 +21,9 @@ STEPS = (
         tasks INTEGER NOT NULL,
         body TEXT NOT NULL,
         key TEXT,
-        digest BLOB
+        digest BLOB,
+        origin TEXT,
+        request TEXT
     );
     CREATE UNIQUE INDEX keys ON submissions (uid, key) WHERE key IS NOT NULL;
     CREATE TABLE environments (submission INTEGER PRIMARY KEY, by_kind TEXT NOT NULL);
@@ -62,23 +66,21 @@ STEPS = (
     ) WITHOUT ROWID;
     CREATE TABLE drained (node TEXT PRIMARY KEY, note TEXT NOT NULL);
     """,
-    """
-    ALTER TABLE submissions ADD COLUMN origin TEXT;
-    ALTER TABLE submissions ADD COLUMN request TEXT;
-    """,
 )
 
 
 def migrate(connection: sqlite3.Connection, path: Path, steps: Sequence[str] = STEPS) -> None:
-    """Bring a store up to date, wholly or not at all. Its version is its number of steps."""
+    """Bring a store up to date, wholly or not at all. Each step after the first adds a version."""
     (version,) = connection.execute("PRAGMA user_version").fetchone()
     (owner,) = connection.execute("PRAGMA application_id").fetchone()
-    if owner != _APPLICATION_ID and connection.execute("SELECT 1 FROM sqlite_master").fetchone():
+    tables = connection.execute("SELECT 1 FROM sqlite_master").fetchone()
+    latest, is_empty = _FIRST_VERSION + len(steps) - 1, not tables
+    if not is_empty and (owner != _APPLICATION_ID or version < _FIRST_VERSION):
         raise InputError("this database is not a store of Shunter's", path)
-    if version > len(steps):
-        cause = f"its format is {version}, and this release knows up to {len(steps)}"
+    if version > latest:
+        cause = f"its format is {version}, and this release knows up to {latest}"
         raise InputError(f"{cause}; upgrade Shunter", path)
-    if version < len(steps):
-        marks = f"PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {len(steps)}"
+    if due := steps if is_empty else steps[version - _FIRST_VERSION + 1 :]:
+        marks = f"PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {latest}"
         with connection:
-            connection.executescript(";".join(["BEGIN IMMEDIATE", *steps[version:], marks]))
+            connection.executescript(";".join(["BEGIN IMMEDIATE", *due, marks]))

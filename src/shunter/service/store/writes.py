@@ -9,10 +9,10 @@ from sqlite3 import Connection
 
 from pydantic import TypeAdapter
 
+from shunter.formats.jobs.description import Environments
 from shunter.model.cluster import Cluster
 from shunter.model.commands import Start
-from shunter.service.binding import Environments
-from shunter.service.tasks import LiveRun, Spec, Task
+from shunter.service.tasks import Submission, Task, TaskRun
 
 DAY_S = 86400
 JOB_FIELDS = (
@@ -47,10 +47,10 @@ _ADD_USE = """INSERT INTO usage VALUES (?, ?, ?, ?, ?)
 class Changes:
     """What has happened in memory and is not yet stored."""
 
-    specs: list[Spec] = field(default_factory=list)
+    specs: list[Submission] = field(default_factory=list)
     """Of jobs that have arrived at a site."""
     tasks: dict[Task, None] = field(default_factory=dict)
-    runs: dict[int, LiveRun | None] = field(default_factory=dict)
+    runs: dict[int, TaskRun | None] = field(default_factory=dict)
     """None for one that has ended."""
     drained: dict[str, str | None] = field(default_factory=dict)
     """A node's note, or None once it is undrained."""
@@ -61,16 +61,20 @@ class Changes:
     def __bool__(self) -> bool:
         return bool(self.tasks or self.runs or self.drained)
 
-    def charge(self, spec: Spec, start: Start, start_s: float, end_s: float) -> None:
+    def charge(self, spec: Submission, start: Start, start_s: float, end_s: float) -> None:
         for day, held_s in _by_day(start_s, end_s):
             self.usage[day, spec.user, spec.team, start.config.kind] += held_s * start.config.size
 
 
 def add_submission(
-    db: Connection, spec: Spec, environments: Environments, key: str | None, digest: bytes | None
+    db: Connection,
+    spec: Submission,
+    environments: Environments,
+    key: str | None,
+    digest: bytes | None,
 ) -> int:
     """Gives its number."""
-    body = spec.body.model_dump_json(exclude_defaults=True)
+    body = spec.description.model_dump_json(exclude_defaults=True)
     row = spec.uid, spec.user, spec.team, spec.submit_s, spec.size, body, key, digest
     number = db.execute(
         "INSERT INTO submissions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL)", row
@@ -96,7 +100,7 @@ def save(db: Connection, changes: Changes, cluster: Cluster) -> None:
                 run_id,
                 STARTS.dump_json(run.start).decode(),
                 nodes,
-                run.stay.start_s,
+                run.start_s,
                 run.stopping,
             )
             db.execute("REPLACE INTO runs VALUES (?, ?, ?, ?, ?)", row)
@@ -112,8 +116,11 @@ def save(db: Connection, changes: Changes, cluster: Cluster) -> None:
             db.execute("REPLACE INTO drained VALUES (?, ?)", (node, note))
 
 
-def _arrival_row(spec: Spec) -> tuple[object, ...]:
-    who, body = (spec.uid, spec.user, spec.team), spec.body.model_dump_json(exclude_defaults=True)
+def _arrival_row(spec: Submission) -> tuple[object, ...]:
+    who, body = (
+        (spec.uid, spec.user, spec.team),
+        spec.description.model_dump_json(exclude_defaults=True),
+    )
     return spec.number, *who, spec.submit_s, body, spec.origin, spec.request
 
 

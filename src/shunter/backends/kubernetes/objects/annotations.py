@@ -5,13 +5,9 @@ from collections.abc import Callable, Mapping
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
-from shunter.backends.declarations import (
-    parse_kinds,
-    parse_model,
-    parse_seconds,
-    parse_truth,
-    whole_number,
-)
+from shunter.formats.durations import parse_duration_with_unit
+from shunter.formats.jobs.values import parse_kind_list, parse_model
+from shunter.formats.values import parse_count, parse_positive_count, parse_truth
 
 PREFIX = "shunter/"
 CADENCE = f"{PREFIX}cadence"
@@ -53,25 +49,25 @@ def read_declared(annotations: Mapping[str, str]) -> tuple[Declared, list[str]]:
                 # Other names are let be: the scheduler keeps its own notes under this prefix.
                 faults.append(f"the annotation {key} is unknown; did you mean {PREFIX}{meant[0]}?")
         except ValueError as error:
-            faults.append(f"the annotation {key}: {text[:40]!r} {error}")
+            faults.append(f"the annotation {key}: {error}")
     return Declared(**values), faults
 
 
 def _fraction(text: str) -> float:
     if not re.fullmatch(r"[0-9]*\.?[0-9]+(e-[0-9]+)?", text) or float(text) > 1:
-        raise ValueError("is not a fraction from 0 to 1")
+        raise ValueError(f"{text[:40]!r} is not a fraction from 0 to 1")
     return float(text)
 
 
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "preemptible": parse_truth,
-    "time-limit": parse_seconds,
+    "time-limit": lambda text: parse_duration_with_unit(text) or None,
     "model": parse_model,
-    "batch-size": whole_number,
-    "steps": whole_number,
-    "kinds": parse_kinds,
+    "batch-size": parse_positive_count,
+    "steps": parse_positive_count,
+    "kinds": parse_kind_list,
     "gang": parse_truth,
     "progress": _fraction,
-    "pods-per-node": whole_number,
-    "rank": lambda text: whole_number(text, least=0),
+    "pods-per-node": parse_positive_count,
+    "rank": parse_count,
 }

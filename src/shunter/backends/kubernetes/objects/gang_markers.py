@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from shunter.backends.declarations import whole_number
 from shunter.backends.kubernetes.objects import Json
 from shunter.backends.kubernetes.objects.annotations import Declared
 from shunter.backends.kubernetes.objects.labels import first_set
+from shunter.formats.values import parse_positive_count
 
 _KUEUE, _JOBSET = "kueue.x-k8s.io/", "jobset.sigs.k8s.io/"
 _KUBEFLOW, _BATCH = "training.kubeflow.org/", "batch.kubernetes.io/"
@@ -49,10 +49,9 @@ def read_gang(metadata: Json, declared: Declared) -> Gang | None:
         size = None
         if size_mark in marks or not source:
             try:
-                size = whole_number(marks.get(size_mark, ""))
+                size = parse_positive_count(marks.get(size_mark, ""))
             except ValueError as error:
-                text = marks.get(size_mark, "")[:40]
-                raise ValueError(f"the annotation {size_mark}: {text!r} {error}") from None
+                raise ValueError(f"the annotation {size_mark}: {error}") from None
         return Gang(f"{metadata.get('namespace', 'default')}/{system}/{name}", name, size, source)
 
     if declared.gang is False:
@@ -121,7 +120,7 @@ def gang_size(gang: Gang, source: Json | None) -> int:
             size = _pods_at_once(spec)
         else:
             size = _jobset_size(spec) if gang.source == JOBSET else _kubeflow_size(spec)
-        return whole_number(str(size))
+        return parse_positive_count(str(size))
     except (AttributeError, KeyError, TypeError, ValueError):
         # A custom resource is only as well checked as its definition.
         raise ValueError(f"{what} does not say how many pods it has") from None

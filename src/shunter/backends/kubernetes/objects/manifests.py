@@ -15,7 +15,6 @@ from shunter.backends.kubernetes.objects.fleet import Fleet
 from shunter.backends.launch import Launch
 from shunter.backends.local.rendezvous import LOOPBACK, Rendezvous
 from shunter.backends.masks import narrow
-from shunter.backends.run_variables import run_variables
 from shunter.model.commands import Start
 from shunter.model.job import Eligibility
 from shunter.model.traffic import Cadence
@@ -40,7 +39,6 @@ def image_pods(
     launch: Launch,
     fleet: Fleet,
     *,
-    image: str,
     name: str,
     namespace: str,
     scheduler_name: str,
@@ -48,7 +46,7 @@ def image_pods(
 ) -> list[Json]:
     """In rank order, named `name-RANK`. A kind that no node advertises is the CPU form.
 
-    The image keeps its own environment and folder: of the launch's, only `env` is passed on.
+    The image keeps its own environment and folder: the job's variables go on top.
     """
     first = f"{name}-0.{SUBDOMAIN}" if start.placement[1:] else LOOPBACK
     pods = []
@@ -59,7 +57,7 @@ def image_pods(
         variables = _variables(start, launch, rank, first, has_devices=bool(limits))
         container = {
             "name": "main",
-            "image": image,
+            "image": launch.job.image,
             "command": [_literal(word) for word in launch.arguments(start.sample)],
             "env": [{"name": key, "value": _literal(text)} for key, text in variables.items()],
             "resources": {"requests": requests | limits, "limits": limits},
@@ -81,13 +79,12 @@ def image_pods(
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,
             "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
-            "terminationGracePeriodSeconds": ceil(launch.grace_s),
+            "terminationGracePeriodSeconds": ceil(launch.job.grace_s),
             "tolerations": _tolerations(list(limits)),
             "containers": [container],
             "volumes": [{"name": "shunter", "downwardAPI": {"items": [mirror]}}],
         }
-        if launch.time_limit_s:
-            left_s = launch.time_limit_s - (0 if start.sample else launch.used_s)
+        if (left_s := launch.time_left_s(start)) is not None:
             spec["activeDeadlineSeconds"] = max(ceil(left_s), 1)
         metadata = {
             "name": f"{name}-{rank}",
@@ -112,7 +109,7 @@ def cadence_patch(cadence: Cadence | None) -> Json:
 def _variables(
     start: Start, launch: Launch, rank: int, first: str, has_devices: bool
 ) -> dict[str, str]:
-    given = run_variables(start, launch) | {
+    given = launch.variables(start) | {
         "SHUNTER_CADENCE": f"{_FOLDER}/cadence",
         "SHUNTER_REPORTS": "/dev/stdout",
         "SHUNTER_STOP_SIGNAL": int(signal.SIGTERM),
@@ -123,7 +120,13 @@ def _variables(
     ranks = Rendezvous(first, _PORT).variables(start, rank)
     if not start.placement[rank].devices:
         ranks["PET_NPROC_PER_NODE"] = "1"
-    variables = {"PYTHONUNBUFFERED": "1", **ranks, **launch.env, **given}
+    variables = {
+        "PYTHONUNBUFFERED": "1",
+        **ranks,
+        **launch.job.env,
+        **launch.job.extra_env,
+        **given,
+    }
     return {name: str(value) for name, value in variables.items() if value is not None}
 
 

@@ -9,8 +9,9 @@ from shunter.backends.kubernetes.objects.layouts import Layout, closures_of, dev
 from shunter.backends.kubernetes.objects.occupancy import REPELLED, Occupancy
 from shunter.backends.kubernetes.objects.pods import Demand, PodInfo
 from shunter.backends.masks import Closure, narrow
+from shunter.formats.jobs.description import JobDescription
 from shunter.model.cluster import Placement
-from shunter.model.job import NO_DEVICE, Config, Job
+from shunter.model.job import NO_DEVICE, Config
 from shunter.state.bits import members
 
 
@@ -84,26 +85,18 @@ def shape_of(pods: Sequence[PodInfo], fleet: Fleet, closed: tuple[Closure, ...] 
     return shape._replace(demands=demands)
 
 
-def job_of(job_id: str, submit_s: float, pods: Sequence[PodInfo], shape: Shape) -> Job:
+def describe_pods(name: str, pods: Sequence[PodInfo], shape: Shape) -> JobDescription:
     """The first member that declares a thing speaks for all, but any one can forbid preemption."""
     declared = [pod.declared for pod in pods]
-    batch_size = next((each.batch_size for each in declared if each.batch_size), None)
-    steps = next((each.steps for each in declared if each.steps), None)
-    # The core takes a fixed job's batch as one device's, and its steps as all devices'.
-    own_batch = batch_size and -(-batch_size // max(devices_of(shape.demands, range(len(pods))), 1))
-    return Job(
-        job_id,
-        submit_s,
-        shape.configs,
-        user=pods[0].namespace,
-        team=pods[0].namespace,
+    return JobDescription.of_external(
+        name,
+        devices_of(shape.demands, range(len(pods))),
         priority=min(pod.priority for pod in pods),
-        may_preempt=all(pod.may_preempt for pod in pods),
         time_limit_s=next((each.time_limit for each in declared if each.time_limit), None),
         preemptible=all(each.preemptible for each in declared),
         model=next((each.model for each in declared if each.model), None),
-        batch_size=own_batch,
-        steps=steps and steps * (batch_size or 1) / (own_batch or 1),
+        batch_size=next((each.batch_size for each in declared if each.batch_size), None),
+        steps=next((each.steps for each in declared if each.steps), None),
     )
 
 

@@ -3,9 +3,9 @@
 import re
 
 from shunter.backends.slurm.programs import Programs, SlurmError
-from shunter.backends.slurm.spelling.switches import parse_switches
 from shunter.formats.slurm.inventory import Inventory
 from shunter.formats.slurm.node_listing import parse_text_listing
+from shunter.formats.slurm.switches import parse_switches
 
 _SETTING = re.compile(r"^(\w+) *= (.*)", re.MULTILINE)
 

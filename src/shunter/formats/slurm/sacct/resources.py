@@ -5,8 +5,8 @@ from functools import lru_cache
 from math import ceil
 from typing import NamedTuple
 
-from shunter.backends.slurm.spelling.gres import UNTYPED, gpus_by_kind
 from shunter.formats.limits import MAX_NUMBER
+from shunter.formats.slurm.gres import UNTYPED, gpus_by_kind, parse_gres
 from shunter.model.errors import quoted
 from shunter.model.limits import MAX_DEVICES, MAX_NODES
 
@@ -16,7 +16,6 @@ _TIMES = {unit: 1024**power for power, unit in enumerate("KMGTP", 1)} | {"": 1, 
 _PER_CPU_FLAGS = (2**63, 2**31)
 """Slurm marks memory per CPU with the top bit, which some versions of sacct print."""
 _ENERGY = re.compile(r"energy=[^,]*")
-_SCOPE = re.compile(r"\bPER_[A-Z]+:|\bgres[:/]")
 _GPU_BY_NUMBER = "7696487"
 """How some databases name `gpu` in AllocGRES."""
 
@@ -101,22 +100,21 @@ def _tres(text: str) -> _Tres:
 @lru_cache(maxsize=1024)
 def _gres(items: tuple[tuple[str, str], ...]) -> tuple[_Gpus, bool]:
     """`gres/gpu` counts the typed ones again, and either form may stand alone."""
-    by_kind: dict[str, int] = {}
-    total, shares_a_gpu = 0, False
+    by_kind, shares_a_gpu = dict[str, int](), False
     for name, count in items:
-        resource, _, kind = name.removeprefix("gres/").partition(":")
-        shares_a_gpu |= resource in ("shard", "mps")
-        if resource == "gpu" and kind:
-            by_kind[kind] = _count(name, count, MAX_NUMBER)
-        elif resource == "gpu":
-            total = _count(name, count, MAX_NUMBER)
+        # Other resources' amounts, such as gpumem's, need not be whole.
+        [gres] = parse_gres(name + ":1")
+        shares_a_gpu |= gres.name in ("shard", "mps")
+        if gres.is_gpu:
+            by_kind[gres.type] = _count(name, count, MAX_NUMBER)
+    total = by_kind.pop("", 0)
     return _Gpus(max(total, sum(by_kind.values())), _kinds(by_kind)), shares_a_gpu
 
 
 @lru_cache(maxsize=1024)
 def _old_gpus(gres: str, nodes: int) -> _Gpus:
     """From ReqGRES, which counts for each node, or AllocGRES. TRES replaced both."""
-    by_kind = gpus_by_kind(_SCOPE.sub("", gres).replace(_GPU_BY_NUMBER, "gpu"))
+    by_kind = gpus_by_kind(gres.replace(_GPU_BY_NUMBER, "gpu"))
     return _Gpus(sum(by_kind.values()) * (1 if "PER_JOB" in gres else nodes), _kinds(by_kind))
 
 

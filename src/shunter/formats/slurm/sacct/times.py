@@ -2,12 +2,11 @@
 
 from functools import lru_cache
 
+from shunter.formats.durations import parse_slurm_duration
 from shunter.formats.instants import InstantParser
 from shunter.formats.notation import DAY_NUMBERS, Notation, with_remedy
-from shunter.formats.values import parse_duration
 
 _NO_INSTANT = frozenset(("", "Unknown", "None", "0", "4294967294", "4294967295"))
-_NO_DURATION = frozenset(("", "invalid", "unlimited", "partition_limit"))
 
 
 class Clock:
@@ -41,7 +40,7 @@ def elapsed_seconds(text: str) -> float | None:
 @lru_cache(maxsize=4096)
 def limit_seconds(text: str) -> float | None:
     """A bare number is TimelimitRaw, in minutes."""
-    return _duration("Timelimit", f"{text}m" if text.isdigit() else text) or None
+    return _duration("Timelimit", text) or None
 
 
 def _is_plain(text: str) -> bool:
@@ -50,10 +49,7 @@ def _is_plain(text: str) -> bool:
 
 
 def _duration(field: str, text: str) -> float | None:
-    if text.lower() in _NO_DURATION:
-        return None
     try:
-        # With one colon, sacct means minutes and seconds.
-        return parse_duration(f"0:{text:0>5}" if text.count(":") == 1 else text)
+        return parse_slurm_duration(text) if text else None
     except ValueError as error:
         raise ValueError(f"{field}: {error}") from None

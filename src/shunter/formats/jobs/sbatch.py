@@ -1,4 +1,4 @@
-"""The `#SBATCH` lines of a script, as fields of a submission."""
+"""The `#SBATCH` lines of a script, as fields of a job's description."""
 
 import re
 import shlex
@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from shunter.formats import request_values as request
-from shunter.formats.request_values import Fields
+from shunter.formats.jobs.options import OPTIONS, Fields
+from shunter.formats.slurm.gres import parse_gres
 from shunter.formats.values import parse_count, parse_memory_mib, parse_positive_count, quoted
 from shunter.model.errors import InputError
 from shunter.model.spelling import likely
@@ -34,37 +34,30 @@ _SHORT = {
 
 
 class Script(NamedTuple):
+    """What the head of a script says."""
+
     fields: Fields
     warnings: list[str]
     interpreter: list[str]
     """From its `#!` line."""
 
 
-def _gres(text: str) -> str | None:
-    """`gpu:a100:2` as `a100:2`. None if it asks for anything but one kind of GPU."""
-    match = re.fullmatch(r"(?:gres[/:])?gpu(?:[:=]([^,]+))?", text, re.IGNORECASE)
-    return (match[1] or "1") if match else None
-
-
 def _gpus(text: str) -> Fields:
     if "," in text:
         raise ValueError("a job runs on one kind of GPU")
-    return request.parse_gpus(text)
+    return OPTIONS["gpus"].read(text)
 
 
 def _gres_fields(text: str) -> Fields:
-    wanted = [gpus for part in text.split(",") if (gpus := _gres(part))]
+    wanted = [f"{each.type}:{each.amount}" for each in parse_gres(text) if each.is_gpu]
     return {"gpus_per_node": _gpus(",".join(wanted))} if wanted else {}
 
 
-_OPTIONS: dict[str, Callable[[str], Fields]] = {
-    "job-name": lambda text: {"name": text},
-    "time": lambda text: {"time_limit_s": request.parse_time_limit(text)},
-    "array": request.parse_array,
-    "dependency": lambda text: {"dependencies": request.parse_dependencies(text)},
-    "signal": request.parse_signal,
-    "chdir": lambda text: {"workdir": text},
-    "output": lambda text: {"output": text},
+_PARSERS: dict[str, Callable[[str], Fields]] = {
+    "job-name": OPTIONS["name"].read,
+    "time": OPTIONS["time_limit"].read,
+    "chdir": OPTIONS["workdir"].read,
+    **{name: OPTIONS[name].read for name in ("array", "dependency", "signal", "output")},
     "nice": lambda text: {"priority": -parse_count(text)},
     "gpus": _gpus,
     # The rest count for each node, task, GPU or CPU, and `_totals` adds them up.
@@ -121,7 +114,7 @@ def read_script(path: Path) -> Script:
             fields |= found
             if not found:
                 warnings.append(f"{place}: ignored {quoted(written)}{_hint(name)}")
-            elif name == "gres" and not all(map(_gres, value.split(","))):
+            elif name == "gres" and not all(each.is_gpu for each in parse_gres(value)):
                 warnings.append(f"{place}: ignored all but the GPUs of {quoted(written)}")
     if (
         fields.get("nodes", 1) > 1
@@ -134,16 +127,16 @@ def read_script(path: Path) -> Script:
 
 
 def _hint(name: str) -> str:
-    is_known = name in _OPTIONS or _LOOK_ALIKES.fullmatch(name)
-    return "" if is_known else likely(name, [*_OPTIONS, *_FLAGS])
+    is_known = name in _PARSERS or _LOOK_ALIKES.fullmatch(name)
+    return "" if is_known else likely(name, [*_PARSERS, *_FLAGS])
 
 
 def _fields_of(name: str, value: str) -> Fields:
-    if name not in _OPTIONS:
+    if name not in _PARSERS:
         return _FLAGS.get(name, {})
     if not value and name != "nice":
         raise ValueError("a value is needed")
-    return _OPTIONS[name](value or "100")
+    return _PARSERS[name](value or "100")
 
 
 def _directives(lines: list[str], path: Path) -> Iterator[tuple[int, list[str] | None]]:

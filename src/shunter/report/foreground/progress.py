@@ -1,7 +1,6 @@
 """What `shunter run` shows as it goes: a table on a terminal, and lines elsewhere."""
 
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from heapq import nsmallest
 from math import inf
@@ -12,14 +11,15 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
-from shunter.model.events import Outcome, RunEnded, RunProgressed
-from shunter.report.live_news import news_line
-from shunter.report.live_scene import Scene, estimate_cell, legend
+from shunter.model.events import JobSubmitted, Outcome, RunEnded, RunProgressed
+from shunter.report.foreground.lines import notice_line
+from shunter.report.foreground.scene import JobStatus, Scene, State, estimate_cell, legend
 from shunter.report.reasons import describe, duration
-from shunter.report.text import as_text
-from shunter.service.board import Change, JobStatus, State
-from shunter.service.estimates import refresh_estimates
-from shunter.service.loop import Watcher
+from shunter.report.text import as_text, outliving
+from shunter.service.register import Notice
+from shunter.service.scheduler import Scheduler
+
+REFRESH_S = 0.5
 
 _STYLES = {
     State.STOPPING: "yellow",
@@ -37,15 +37,7 @@ _WIDEST_NAME = 24
 _NEWS_FACTOR = 1.25
 
 
-@contextmanager
-def outliving(stream: TextIO) -> Iterator[None]:
-    """A closed terminal or pipe ends the output, and nothing else."""
-    try:
-        yield
-        stream.flush()
-    except OSError:
-        with open(os.devnull, "w") as nowhere:  # noqa: PTH123
-            os.dup2(nowhere.fileno(), stream.fileno())
+Watcher = Callable[[Scheduler, Sequence[Notice]], None]
 
 
 @contextmanager
@@ -64,64 +56,64 @@ def watching(scene: Scene, stream: TextIO) -> Iterator[Watcher]:
 
 
 class _Lines:
-    refresh_s = inf
-
     def __init__(self, scene: Scene, stream: TextIO) -> None:
         self._scene = scene
         self._stream = stream
         self._rates_told: dict[int, float] = {}
 
-    def show(self, now_s: float, changes: Sequence[Change]) -> None:
+    def __call__(self, scheduler: Scheduler, notices: Sequence[Notice]) -> None:
+        scene = self._scene
+        scene.note(notices, scheduler.estimator)
+        when = duration(max(scheduler.register.now_s - scene.began_s, 0.0))
         with outliving(self._stream):
-            for change in filter(self._is_news, changes):
-                print(f"{duration(now_s):>7}  {news_line(self._scene, change)}", file=self._stream)
+            for notice in filter(self._is_news, notices):
+                print(f"{when:>7}  {notice_line(scene, notice)}", file=self._stream)
 
-    def _is_news(self, change: Change) -> bool:
+    def _is_news(self, notice: Notice) -> bool:
         """Of a run's reports, only the first and those that show another speed."""
-        report = change.cause
+        report = notice.cause
         if isinstance(report, RunProgressed):
             told = self._rates_told.get(report.run_id)
             if told and 1 / _NEWS_FACTOR < report.done_per_s / told < _NEWS_FACTOR:
                 return False
             self._rates_told[report.run_id] = report.done_per_s
-        return True
+        return not isinstance(report, JobSubmitted)
 
 
-def _is_warning(change: Change) -> bool:
+def _is_warning(notice: Notice) -> bool:
     """Trouble that leaves no mark in the table."""
-    failed = isinstance(change.cause, RunEnded) and change.cause.outcome is Outcome.FAILED
-    return change.status is None or bool(failed and change.run and change.run.sample)
+    failed = isinstance(notice.cause, RunEnded) and notice.cause.outcome is Outcome.FAILED
+    return notice.task is None or bool(failed and notice.run and notice.run.start.sample)
 
 
 class _LiveTable:
-    refresh_s = 0.5
-
     def __init__(self, scene: Scene, live: Live, stream: TextIO) -> None:
         self._scene = scene
         self._live = live
         self._stream = stream
         self._drawn_s = -inf
 
-    def show(self, now_s: float, changes: Sequence[Change]) -> None:
+    def __call__(self, scheduler: Scheduler, notices: Sequence[Notice]) -> None:
+        self._scene.note(notices, scheduler.estimator)
         with outliving(self._stream):
-            for change in filter(_is_warning, changes):
-                self._live.console.print(
-                    Text(news_line(self._scene, change), "yellow"), soft_wrap=True
-                )
+            for notice in filter(_is_warning, notices):
+                line = Text(notice_line(self._scene, notice), "yellow")
+                self._live.console.print(line, soft_wrap=True)
             # Drawing takes CPU time from the very jobs that are being timed.
-            if now_s - self._drawn_s >= self.refresh_s / 2:
-                self._drawn_s = now_s
-                self._live.update(self._draw(now_s), refresh=True)
+            is_due = scheduler.register.now_s - self._drawn_s >= REFRESH_S / 2
+            if is_due and scheduler.register.tasks:
+                self._drawn_s = scheduler.register.now_s
+                self._live.update(self._draw(scheduler), refresh=True)
 
-    def _draw(self, now_s: float) -> Group:
-        statuses = list(self._scene.board.jobs.values())
+    def _draw(self, scheduler: Scheduler) -> Group:
+        statuses = list(self._scene.jobs.values())
         room = max(self._live.console.height - _LINES_AROUND_ROWS, 1)
         shown = statuses
         if len(statuses) > room:
             shown = nsmallest(room, statuses, key=lambda status: _CLAIM_TO_A_ROW[status.state])
         for status in shown:
             # A waiting job's estimate moves with what other jobs of its model report.
-            refresh_estimates(status, self._scene.estimator)
+            status.refresh_estimates(scheduler.estimator)
         kinds = self._scene.estimated_kinds(shown)
         table = Table(
             *(Column(title, no_wrap=True) for title in ("job", "state")),
@@ -133,31 +125,34 @@ class _LiveTable:
             expand=True,
         )
         for status in shown:
-            table.add_row(*self._row(status, kinds, now_s))
-        footer = f"{duration(now_s)}: {self._scene.tally()}"
+            table.add_row(*self._row(status, kinds, scheduler))
+        footer = f"{duration(max(self._drawn_s - self._scene.began_s, 0.0))}: {self._scene.tally()}"
         if any(status.state is State.STOPPING for status in statuses):
             footer += " (a second Ctrl-C kills at once)"
         return Group(table, *(Text(line, "dim") for line in (legend(shown), footer) if line))
 
-    def _row(self, status: JobStatus, kinds: Sequence[str], now_s: float) -> list[Text]:
+    def _row(self, status: JobStatus, kinds: Sequence[str], scheduler: Scheduler) -> list[Text]:
+        run = status.present_run
+        elapsed_s = status.ran_s + (scheduler.register.now_s - run.start_s if run else 0.0)
         return [
-            Text(_shortened(as_text(status.job.id))),
+            Text(_shortened(as_text(status.name))),
             Text(status.state.ljust(len(State.FINISHED)), _STYLES[status.state]),
             *(Text(estimate_cell(status.estimates.get(kind))) for kind in kinds),
-            Text(duration(status.elapsed_s(now_s)) if status.last_stay else ""),
-            Text(as_text(self._where_or_why(status, now_s))),
+            Text(duration(elapsed_s) if status.runs else ""),
+            Text(as_text(self._where_or_why(status, scheduler))),
         ]
 
-    def _where_or_why(self, status: JobStatus, now_s: float) -> str:
-        scene, run = self._scene, status.run or status.last_stay
+    def _where_or_why(self, status: JobStatus, scheduler: Scheduler) -> str:
+        scene, task = self._scene, status.task
         if status.state is State.WAITING:
-            reason = scene.reason(status.job.id)
-            return describe(reason, now_s) if reason else ""
-        if not (run and status.stay):
-            return scene.error(status) or (scene.setting(run) if run else "")
-        partner = scene.board.partner(run)
-        setting = scene.setting(run, [partner.job.id] if partner else [])
-        return setting if status.done is None else f"{status.done:.0%} {setting}"
+            reason = scheduler.engine.reason(status.name)
+            return describe(reason, scheduler.register.now_s) if reason else ""
+        run = (task and task.run) or (status.runs[-1] if status.runs else None)
+        if not (task and run and status.present_run):
+            return status.error or (scene.setting(run.start) if run else "")
+        partner = scheduler.runs.partner(task)
+        setting = scene.setting(run.start, [partner.id] if partner else [])
+        return setting if task.done is None else f"{task.done:.0%} {setting}"
 
 
 def _shortened(name: str) -> str:

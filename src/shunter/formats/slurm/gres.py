@@ -1,4 +1,4 @@
-"""A node's generic resources, such as `gpu:a100:4(S:0-1),shard:16`."""
+"""Generic resources: a node's `gpu:a100:4(S:0-1),shard:16`, or a job's `gres/gpu:a100=2`."""
 
 import re
 from collections import Counter
@@ -10,14 +10,21 @@ UNTYPED = "gpu"
 """The kind of a GPU whose type Slurm was not told."""
 
 _BRACKETED = re.compile(r"\([^()]*\)")
+_DECORATION = re.compile(r"^(?:PER_[A-Z]+:)?(?:gres[:/])?|:no_consume")
 _COUNT = re.compile(r"([0-9]{1,18})([kmgtp]?)", re.IGNORECASE)
 
 
 class Gres(NamedTuple):
+    """So many of one resource."""
+
     name: str
     type: str
     """Empty if it has none."""
     amount: int
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.name.lower() == "gpu"
 
 
 def parse_gres(text: str) -> list[Gres]:
@@ -29,7 +36,7 @@ def gpus_by_kind(text: str) -> dict[str, int]:
     """In the order written. Shards and MPS are shares of these GPUs, so they add none."""
     counts: Counter[str] = Counter()
     for gres in parse_gres(text):
-        if gres.name.lower() == "gpu" and gres.amount:
+        if gres.is_gpu and gres.amount:
             counts[gres.type or UNTYPED] += gres.amount
     return dict(counts)
 
@@ -41,7 +48,7 @@ def parse_gres_count(text: str) -> int:
 
 
 def _one(entry: str) -> Gres:
-    name, *rest = entry.strip().replace(":no_consume", "").split(":")
+    name, *rest = re.split("[:=]", _DECORATION.sub("", entry.strip()))
     counted = bool(rest) and (len(rest) > 1 or bool(_COUNT.fullmatch(rest[-1])))
     types = rest[:-1] if counted else rest
     if len(types) > 1 or not all(re.fullmatch(r"\w[^()]*", each) for each in (name, *types)):

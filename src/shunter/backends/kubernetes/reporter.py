@@ -1,6 +1,7 @@
-"""Gathers what has changed in the cluster into news for the service."""
+"""Tells the service what has changed in the cluster."""
 
 import time
+from collections.abc import Iterator, Mapping
 
 from shunter.backends.kubernetes.explainer import Explainer
 from shunter.backends.kubernetes.gang_sizes import GangSizes
@@ -8,8 +9,8 @@ from shunter.backends.kubernetes.gangs import Gangs
 from shunter.backends.kubernetes.mirror import Mirror
 from shunter.backends.kubernetes.offers import Offers
 from shunter.backends.kubernetes.pod_run import PodRun
-from shunter.backends.kubernetes.seating import held_outside, reseat
-from shunter.backends.site import News, Survey
+from shunter.backends.kubernetes.seating import held_outside, locate
+from shunter.backends.site import NodeState, SiteReport
 from shunter.model.events import HeldOutside
 
 _SURVEY_GAP_S = 0.5
@@ -17,7 +18,9 @@ _SURVEY_GAP_A_JOB_S = 0.0005
 """A survey's cost grows with the jobs, and nodes that join one by one must not stall binding."""
 
 
-class Newsroom:
+class Reporter:
+    """Makes reports from the pods and nodes that the watches have stirred."""
+
     def __init__(
         self, mirror: Mirror, gangs: Gangs, offers: Offers, sizes: GangSizes, explainer: Explainer
     ) -> None:
@@ -25,8 +28,6 @@ class Newsroom:
         """The origins of the jobs that the service knows better than the cluster does."""
         self._mirror, self._gangs, self._offers = mirror, gangs, offers
         self._sizes, self._explainer = sizes, explainer
-        self._held: dict[int, HeldOutside] = {}
-        self._closed: dict[int, str] = {}
         self._protected: list[PodRun] = []
         self._survey_s: float | None = None
 
@@ -34,11 +35,11 @@ class Newsroom:
     def has_surveyed(self) -> bool:
         return self._survey_s is not None
 
-    def news(self) -> News:
+    def report(self) -> SiteReport | None:
         mirror, gangs, offers, now_s = self._mirror, self._gangs, self._offers, time.monotonic()
         self._sizes.refresh(offers.held_back)
         if not self.has_surveyed and not self._knows_sizes():
-            return News()
+            return None
         over, gangs.over = gangs.over, {}
         for origin, run in over.items():
             if run.was_whole or not run.failures:
@@ -52,26 +53,22 @@ class Newsroom:
         gangs.needs_survey |= any(now_s >= run.protected_until_s for run in self._protected)
         if gangs.needs_survey and now_s >= (self._survey_s or 0.0):
             return self._survey()
-        news = News(retries=offers.take_retries())
-        for origin in {**origins, **dict.fromkeys(news.retries)}:
+        report = SiteReport(retries=offers.take_retries())
+        for origin in {**origins, **dict.fromkeys(report.retries)}:
             if origin not in gangs.runs and origin not in strays:
-                self._describe(origin, news)
-        return self.of_nodes(news)
+                self._describe(origin, report)
+        return report
 
-    def of_nodes(self, news: News) -> News:
+    def nodes(self, known: Mapping[int, NodeState]) -> Iterator[NodeState]:
         mirror = self._mirror
         names, mirror.stirred_nodes = mirror.stirred_nodes, set()
         if names:
             self._offers.note_movement()
         for name in names & mirror.fleet.index.keys():
             index = mirror.fleet.index[name]
-            before = self._held.get(index) or HeldOutside(index)
-            if (held := held_outside(mirror, index, self._gangs.on_node[index], before)) != before:
-                self._held[index] = held
-                news.held.append(held)
-            if (closure := mirror.closure(name)) != self._closed.get(index, ""):
-                self._closed[index] = news.closed[index] = closure
-        return news
+            before = known[index].held if index in known else HeldOutside(index)
+            held = held_outside(mirror, index, self._gangs.on_node[index], before)
+            yield NodeState(held, mirror.closure(name))
 
     def forget(self, origin: str) -> None:
         """Its job has ended. Any pod that still waits under that name is a new job."""
@@ -82,7 +79,7 @@ class Newsroom:
         if origin in self._mirror.groups:
             self._mirror.stirred[origin] = None
 
-    def _describe(self, origin: str, news: News, is_survey: bool = False) -> None:
+    def _describe(self, origin: str, report: SiteReport, is_survey: bool = False) -> None:
         if origin in self.submitted:
             return
         offers, run = self._offers, self._gangs.runs.get(origin)
@@ -92,11 +89,11 @@ class Newsroom:
         if offers.awaits_size(job) and origin not in offers.told and not is_survey:
             return
         if not job:
-            news.jobs[origin] = None
+            report.jobs[origin] = None
             offers.forget(origin)
             self._explainer.forget(origin)
-        elif is_survey or job != offers.told.get(origin):
-            news.jobs[origin] = offers.told[origin] = job
+        else:
+            report.jobs[origin] = offers.told[origin] = job
 
     def _is_running(self, origin: str) -> bool:
         members = self._mirror.members(origin)
@@ -109,26 +106,25 @@ class Newsroom:
                 self._sizes.of(pod)
         return not self._sizes.asking
 
-    def _survey(self) -> News:
+    def _survey(self) -> SiteReport:
         mirror, gangs, now_s = self._mirror, self._gangs, time.monotonic()
         is_first = not self.has_surveyed
         self._survey_s = now_s + _SURVEY_GAP_S + _SURVEY_GAP_A_JOB_S * len(mirror.groups)
-        mirror.renew_fleet()
+        report = SiteReport(has_all_jobs=True, retries=self._offers.take_retries())
+        if mirror.fleet_is_stale:
+            mirror.renew_fleet()
+            report.cluster = mirror.fleet.cluster
         for origin in list(mirror.groups):
             if (is_first or origin not in gangs.runs) and self._is_running(origin):
                 self._take_over(origin)
         gangs.needs_survey = False
-        runs, news = gangs.runs.values(), News()
+        runs = gangs.runs.values()
         self._protected = [run for run in runs if now_s < run.protected_until_s]
         for origin in {**mirror.groups, **gangs.runs}:
-            self._describe(origin, news, is_survey=True)
-        self._offers.retries.clear()
-        self._held, self._closed = {}, {}
+            self._describe(origin, report, is_survey=True)
         mirror.stirred_nodes |= mirror.nodes.keys()
-        stopping = frozenset(run.origin for run in runs if run.was_told)
-        protected = frozenset(run.origin for run in self._protected)
-        news.survey = Survey(mirror.fleet.cluster, reseat(mirror, runs), stopping, protected)
-        return news
+        report.runs = {run.origin: locate(mirror, run) for run in runs}
+        return report
 
     def _take_over(self, origin: str) -> None:
         gangs = self._gangs

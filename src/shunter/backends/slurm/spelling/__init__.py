@@ -1,1 +1,0 @@
-"""How Slurm writes things, for the back end and for the readers of its files."""

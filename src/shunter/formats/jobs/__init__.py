@@ -1,0 +1,1 @@
+"""The description of a job, and the ways in which people write one."""

@@ -1,0 +1,294 @@
+"""The one description of a job, and the limits on it."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from enum import StrEnum
+from itertools import pairwise
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+from shunter.formats.jobs.values import DEFAULT_GRACE_S, parse_signal
+from shunter.formats.traffic import check_groups, parse_traffic
+from shunter.model.errors import PartError
+from shunter.model.job import Elastic
+from shunter.model.limits import MAX_NAME_CHARACTERS, MAX_SECONDS
+from shunter.model.traffic import Collective, Traffic
+
+MAX_ARGUMENTS = 4096
+MAX_VARIABLES = 2048
+MAX_WORD_BYTES = 128 * 1024 - 1
+"""Linux passes no longer argument or variable to a program."""
+MAX_TEXT_BYTES = 512 * 1024
+"""Commands and environments together."""
+MAX_ARRAY_TASKS = 10_000
+MAX_DEPENDENCIES = 1000
+MAX_KINDS = 32
+MAX_RETRIES = 100
+JOB_ID = r"^[1-9][0-9]{0,14}(_(0|[1-9][0-9]{0,8}))?$"
+_EXTRA = "*"
+
+
+def _passable(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("holds a NUL character")
+    try:
+        size = len(text.encode())
+    except UnicodeEncodeError:
+        raise ValueError("is not UTF-8") from None
+    if size > MAX_WORD_BYTES:
+        raise ValueError(f"is over {MAX_WORD_BYTES:,} bytes")
+    return text
+
+
+def _variables(env: dict[str, str]) -> dict[str, str]:
+    """All at once, as a check for each would take longer than the rest of a submission."""
+    if "" in env or "=" in "".join(env):
+        raise ValueError("a variable's name is not empty and holds no =")
+    with suppress(ValueError):
+        _passable("".join([*env, *env.values()]))
+        return env
+    for name, value in env.items():
+        try:
+            _passable(name), _passable(value)
+        except ValueError as error:
+            raise ValueError(f"{name[:40]!a} {error}") from None
+    return env
+
+
+def _absolute(path: str) -> str:
+    if not path.startswith("/"):
+        raise ValueError("must be an absolute path")
+    return path
+
+
+Word = Annotated[str, AfterValidator(_passable)]
+Name = Annotated[str, Field(max_length=MAX_NAME_CHARACTERS), AfterValidator(_passable)]
+AbsolutePath = Annotated[Word, Field(max_length=4096), AfterValidator(_absolute)]
+Command = Annotated[list[Word], Field(min_length=1, max_length=MAX_ARGUMENTS)]
+Environment = Annotated[dict[str, str], Field(max_length=MAX_VARIABLES), AfterValidator(_variables)]
+Kind = Annotated[str, Field(pattern=r"^\w[\w.-]*$", max_length=MAX_NAME_CHARACTERS)]
+JobId = Annotated[str, Field(pattern=JOB_ID)]
+"""`71`, or `71_3` for a task of an array. An array's own id stands for all its tasks."""
+Devices = Annotated[int, Field(ge=1, le=100_000)]
+Count = Annotated[int, Field(ge=1, le=10**15)]
+Cpus = Annotated[float, Field(ge=0, le=10**6)]
+Mebibytes = Annotated[int, Field(ge=0, le=2**40)]
+Condition = Literal["afterok", "afterany", "afternotok"]
+
+
+Environments = dict[str, dict[str, str]]
+"""A job's variables, which may be secret and so are stored apart."""
+
+
+class Recipient(StrEnum):
+    """Who gets the signal that stops a run."""
+
+    TREE = "tree"
+    COMMAND = "command"
+    """Only the process that was started, which then tells its own workers."""
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Alternative(_Part):
+    """What differs when the job runs on one kind."""
+
+    devices: Devices | None = None
+    command: Command | None = None
+    sample: Command | None = None
+    env: Environment = {}
+    cpus: Cpus | None = None
+    memory_mib: Mebibytes | None = None
+
+
+class Dependency(_Part):
+    """Another job's end, which this one waits for."""
+
+    condition: Condition
+    job: JobId
+
+
+class JobDescription(_Part):
+    """What a job runs, what it needs and how it stops, whichever way it was written."""
+
+    command: Command
+    workdir: AbsolutePath
+    env: Environment = Field({}, description="The environment that the job inherits.")
+    extra_env: Environment = Field(
+        {}, description="Variables on top of that, which also win over Shunter's defaults."
+    )
+    image: Annotated[str, Field(pattern=r"^[!-~]{1,512}$")] | None = Field(
+        None, description="Under Kubernetes, where the command runs. It keeps its own variables."
+    )
+    name: Name = ""
+    team: Name = ""
+    kinds: dict[Kind, Alternative] = Field(
+        {},
+        max_length=MAX_KINDS,
+        description="By a kind, `gpu` or `cpu`. Empty is any GPU, or a CPU slot if there is none.",
+    )
+    devices: Devices = 1
+    max_devices: Devices | None = Field(None, description="Lets the job be resized up to this.")
+    cpus: Cpus = 0
+    memory_mib: Mebibytes = 0
+    device_memory_mib: Count | None = None
+    time_limit_s: float | None = Field(None, gt=0, le=MAX_SECONDS)
+    priority: int = Field(0, ge=-(10**15), le=10**15)
+    preemptible: bool = False
+    signal: Annotated[Name, AfterValidator(lambda name: parse_signal(name).name[3:])] = "TERM"
+    recipient: Recipient = Field(Recipient.TREE, description="Who gets the signal.")
+    grace_s: float = Field(DEFAULT_GRACE_S, ge=0, le=MAX_SECONDS)
+    pack: bool = False
+    sample: Command | None = None
+    model: Name | None = None
+    batch_size: Count | None = None
+    max_batch_size: Count | None = None
+    max_batch_per_device: Count | None = None
+    steps: Count | None = None
+    iteration_ms: float | None = Field(None, ge=0, le=10**15)
+    comm_ms: Annotated[Word, Field(max_length=4096)] | None = Field(
+        None, description="Its traffic in each iteration, written as in a trace."
+    )
+    collective: Collective | None = None
+    output: AbsolutePath | None = Field(
+        None, description="The log file. %j is the job's id, %A its array's, %a its index."
+    )
+    array: list[Annotated[int, Field(ge=0, lt=10**9)]] = Field(
+        [], max_length=MAX_ARRAY_TASKS, description="The tasks' indexes."
+    )
+    throttle: Count | None = Field(None, description="The most tasks under way at once.")
+    dependencies: list[Dependency] = Field([], max_length=MAX_DEPENDENCIES)
+    retries: int = Field(0, ge=0, le=MAX_RETRIES)
+    hold: bool = False
+    key: Name | None = Field(None, description="A repeat with the same key adds no job.")
+
+    @classmethod
+    def of_external(cls, name: str, devices: int, **declared: Any) -> Self:
+        """For a job that arrived at a site. The site has accepted it, so nothing is refused."""
+        for field, text in {"name": name, "model": declared.get("model")}.items():
+            declared[field] = text and text.replace("\0", "")[:MAX_NAME_CHARACTERS]
+        if declared.get("batch_size"):
+            declared["batch_size"] = max(declared["batch_size"], devices)
+        return cls(command=["-"], workdir="/", devices=max(devices, 1), **declared)
+
+    @property
+    def shown_name(self) -> str:
+        return self.name or Path(self.command[0]).name[:MAX_NAME_CHARACTERS]
+
+    @property
+    def script(self) -> str:
+        """Tells like jobs from others, which the name of an interpreter or launcher does not."""
+        files = [word for word in self.command if word.endswith((".py", ".sh"))]
+        modules = [word for flag, word in pairwise(self.command) if flag == "-m"]
+        return self.name or [*files, *modules, self.shown_name][0][:MAX_NAME_CHARACTERS]
+
+    @property
+    def request(self) -> str:
+        """Such as `a100:2|cpu:1`."""
+        most = f"-{self.max_devices}" if (self.max_devices or 0) > self.devices else ""
+        counts = {kind: own.devices or self.devices for kind, own in self.kinds.items()}
+        pairs = counts.items() or [("any", self.devices)]
+        return "|".join(f"{kind}:{count}{most}" for kind, count in pairs)
+
+    @property
+    def elastic(self) -> Elastic | None:
+        devices, size = self.max_devices or self.devices, self.max_batch_size or self.batch_size
+        if (devices, size) == (self.devices, self.batch_size):
+            return None
+        return Elastic(self.devices, devices, self.batch_size, size, 1, self.max_batch_per_device)
+
+    @property
+    def may_sample(self) -> bool:
+        return bool(self.sample or any(own.sample for own in self.kinds.values()))
+
+    @property
+    def samples(self) -> int | None:
+        """The whole job's. Without a batch size, a step is a sample."""
+        return self.steps and self.steps * (self.batch_size or 1)
+
+    @property
+    def traffic(self) -> Traffic | None:
+        if not self.comm_ms:
+            return None
+        return parse_traffic(self.iteration_ms or 0.0, self.comm_ms, self.collective)
+
+    def on(self, kind: str, family: str) -> Self | None:
+        """The job as it runs on a kind, whose own name overrides `gpu` or `cpu`."""
+        if not self.kinds:
+            return self
+        named = {name.lower(): own for name, own in self.kinds.items()}
+        if not (own := named.get(kind.lower()) or named.get(family)):
+            return None
+        changes = {name: value for name, value in own if value is not None}
+        changes["extra_env"] = self.extra_env | changes.pop("env")
+        if own.command:
+            # The job's sample says nothing about a kind that runs another command.
+            changes["sample"] = own.sample
+        return self.model_copy(update=changes)
+
+    def environments(self) -> Environments:
+        kinds = {kind.lower(): own.env for kind, own in self.kinds.items()}
+        return {"": self.env, _EXTRA: self.extra_env} | kinds
+
+    def with_environments(self, variables: Environments) -> Self:
+        kinds = {
+            kind: own.model_copy(update={"env": variables.get(kind.lower(), {})})
+            for kind, own in self.kinds.items()
+        }
+        own = {"env": variables.get("", {}), "extra_env": variables.get(_EXTRA, {})}
+        return self.model_copy(update={**own, "kinds": kinds})
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if fault := next(self._faults(), None):
+            raise fault
+        return self
+
+    def _faults(self) -> Iterator[PartError]:
+        counts = [each.devices or self.devices for each in self.kinds.values()] or [self.devices]
+        if len(" ".join(self._words()).encode()) >= MAX_TEXT_BYTES:
+            yield PartError(f"the command and environment are over {MAX_TEXT_BYTES // 1024} KiB")
+        if len(set(self.array)) < len(self.array):
+            yield PartError("the array repeats an index")
+        if self.throttle and not self.array:
+            yield PartError("a throttle needs an array")
+        if (self.max_devices or self.devices) < self.devices:
+            yield PartError("max_devices is below devices")
+        if self.max_batch_size and not (self.batch_size and self.batch_size <= self.max_batch_size):
+            yield PartError("max_batch_size needs a batch_size that is no larger")
+        if self.elastic and set(counts) != {self.devices}:
+            cause = "a range is the whole job's, and no kind of such a job has its own count"
+            yield PartError(cause, "kinds")
+        if self.batch_size and self.batch_size < max(counts):
+            cause = f"the batch size is over all devices, so it must be at least {max(counts)}"
+            yield PartError(cause, "batch_size")
+        if self.max_batch_per_device and not (self.elastic and self.batch_size):
+            cause = "a largest batch for a device needs a batch size, and a range for that or GPUs"
+            yield PartError(cause, "max_batch_per_device")
+        if self.pack and min(counts) > 1:
+            yield PartError("only a job that can run on one device can share it", "pack")
+        yield from self._traffic_faults(counts)
+
+    def _traffic_faults(self, counts: list[int]) -> Iterator[PartError]:
+        for field in ("iteration_ms", "collective"):
+            if self.comm_ms is None and getattr(self, field) is not None:
+                yield PartError(f"`{field}` means nothing without `comm_ms`", field)
+        try:
+            if traffic := self.traffic:
+                for count in counts:
+                    check_groups(traffic, count)
+                if self.elastic:
+                    raise ValueError("a job with a range declares no traffic: its size changes it")
+        except ValueError as error:
+            yield PartError(str(error), "comm_ms")
+
+    def _words(self) -> list[str]:
+        words = [*self.extra_env, *self.extra_env.values()]
+        parts: list[JobDescription | Alternative] = [self, *self.kinds.values()]
+        for part in parts:
+            words += (*(part.command or ()), *(part.sample or ()), *part.env, *part.env.values())
+        return words

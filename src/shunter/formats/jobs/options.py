@@ -1,0 +1,153 @@
+"""The options of a job. Each is a flag of `submit` and a key of the jobs file.
+
+They are apart from the description, whose checks would double the time that `submit` takes.
+"""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from shunter.formats.durations import parse_duration, parse_slurm_duration
+from shunter.formats.jobs import values as job
+from shunter.formats.jobs.values import Fields as Fields
+from shunter.formats.traffic import parse_collective
+from shunter.formats.values import (
+    parse_count,
+    parse_integer,
+    parse_memory_mib,
+    parse_number,
+    parse_positive_count,
+    parse_truth,
+    plain_name,
+)
+
+TIME = "TIME"
+_NEEDS, _WHEN, _STOPS = "What it needs", "When it runs", "How it stops"
+_MODEL, _SENDS = "What it trains", "What it sends"
+
+
+@dataclass(frozen=True)
+class Option:
+    """One way to set some fields of a job's description."""
+
+    name: str
+    """The key. With dashes it is the flag."""
+    panel: str | None
+    metavar: str | None
+    """None for a switch."""
+    help: str
+    parse: Callable[[str], Any] = str
+    _: KW_ONLY
+    field: str = ""
+    """If it has another name. A parser that gives a dict names its own."""
+    aliases: tuple[str, ...] = ()
+    repeats: bool = False
+    """Whether the flag may be given again, as if with a comma between."""
+    is_key: bool = True
+
+    @property
+    def flag(self) -> str:
+        return f"--{self.name.replace('_', '-')}"
+
+    def read(self, text: str) -> Fields:
+        """Raises ValueError with the cause."""
+        value = self.parse(text) if self.metavar else parse_truth(text)
+        return value if isinstance(value, dict) else {self.field or self.name: value}
+
+
+_ALL = (
+    Option(
+        "gpus",
+        _NEEDS,
+        "[KIND:]N",
+        "Such as 2 or a100:2. Repeat for alternatives. 0 is a CPU slot; 1-4 may be resized.",
+        job.parse_gpus,
+        aliases=("-G",),
+        repeats=True,
+    ),
+    Option("image", _NEEDS, "IMAGE", "Under Kubernetes: the container image.", is_key=False),
+    Option("cpus", _NEEDS, "N", "Cores in all.", parse_number, aliases=("-c",)),
+    Option(
+        "memory",
+        _NEEDS,
+        "SIZE",
+        "Host memory, such as 16G.",
+        parse_memory_mib,
+        field="memory_mib",
+        aliases=("--mem",),
+    ),
+    Option(
+        "device_memory",
+        _NEEDS,
+        "SIZE",
+        "Memory needed on each GPU.",
+        parse_memory_mib,
+        field="device_memory_mib",
+        aliases=("--gpu-memory",),
+    ),
+    Option("pack", _NEEDS, None, "It may share its device."),
+    Option(
+        "time_limit",
+        _NEEDS,
+        TIME,
+        "Such as 4h or 90s. As in sbatch, 30 is minutes.",
+        lambda text: parse_slurm_duration(text) or None,
+        field="time_limit_s",
+        aliases=("--time", "-t"),
+    ),
+    Option(
+        "array",
+        _WHEN,
+        "0-15%2",
+        "An array: tasks 0 to 15, two at a time.",
+        job.parse_array,
+        aliases=("-a",),
+        is_key=False,
+    ),
+    Option(
+        "dependency",
+        _WHEN,
+        "afterok:ID",
+        "Wait for another job. Also afterany, afternotok.",
+        job.parse_dependencies,
+        field="dependencies",
+        aliases=("-d",),
+        repeats=True,
+        is_key=False,
+    ),
+    Option("priority", _WHEN, "N", "Higher goes first. Above 0 needs an admin.", parse_integer),
+    Option("team", _WHEN, "NAME", "Whose quota it counts against.", plain_name),
+    Option("hold", _WHEN, None, "Wait for `release`.", is_key=False),
+    Option("retries", _WHEN, "N", "How often to run again after a failure.", parse_count),
+    Option("preemptible", _STOPS, None, "It may be stopped for others, and will resume."),
+    Option(
+        "signal",
+        _STOPS,
+        "NAME",
+        "What tells it to stop: TERM, or as sbatch: B:USR1@90.",
+        job.parse_warning,
+    ),
+    Option(
+        "recipient", _STOPS, "tree|command", "Which processes get the signal.", job.parse_recipient
+    ),
+    Option("grace", _STOPS, TIME, "From the signal to the kill.", parse_duration, field="grace_s"),
+    Option("model", _MODEL, "NAME", "Such as ResNet-50.", plain_name),
+    Option("batch_size", _MODEL, "N[-N]", "Over all devices.", job.parse_batch_size),
+    Option(
+        "max_batch_per_device",
+        _MODEL,
+        "N",
+        "The largest batch that fits, if it is resized.",
+        parse_positive_count,
+    ),
+    Option("steps", _MODEL, "N", "Training steps in all.", parse_positive_count),
+    Option("sample", _MODEL, "COMMAND", "A short run, to time each kind.", job.split_command),
+    Option("iteration_ms", _SENDS, "MS", "The time of one training step.", parse_number),
+    Option("comm_ms", _SENDS, "MS", "The part of each step in which it sends, as in a trace."),
+    Option("collective", _SENDS, "NAME", "Such as ring or all-to-all.", parse_collective),
+    Option("name", None, "TEXT", "The job's name; by default the program's.", aliases=("-J",)),
+    Option("workdir", None, "DIR", "Run there, not here.", aliases=("--chdir", "-D")),
+    Option("output", None, "FILE", "The log; %j is the id.", aliases=("-o",), is_key=False),
+    Option("key", None, "TEXT", "A repeat with this key adds no job.", is_key=False),
+)
+OPTIONS = {option.name: option for option in _ALL}

@@ -1,0 +1,1 @@
+"""What `shunter run` shows, as it goes and when it ends."""
