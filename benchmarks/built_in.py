@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Mapping
 
-from shunter.formats.built_in import DATA
+from shunter.formats.references.built_in import DATA
 from shunter.model.references import Characteristics, Measurement
 from shunter.profiler.architectures.catalogue import ARCHITECTURES
 from shunter.profiler.count import count

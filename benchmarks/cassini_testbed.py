@@ -7,8 +7,8 @@ from random import Random
 from statistics import fmean
 
 from benchmarks.harness import DATA, in_parallel, leaf_spine, table
-from shunter.formats.profiles import read_profiles
-from shunter.formats.traces import read_trace
+from shunter.formats.references.profiles import read_profiles
+from shunter.formats.traces.reader import read_trace
 from shunter.model.fabric import Routing
 from shunter.model.replay import NetworkFigures
 from shunter.model.settings import Settings

@@ -5,7 +5,7 @@ from random import Random
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from shunter.formats.clusters import read_cluster
+from shunter.formats.clusters.reader import read_cluster
 from shunter.model.replay import JobOutcome, Replay
 from shunter.model.settings import Settings
 from shunter.model.trace import Trace, TraceRow
@@ -116,9 +116,9 @@ def received(replay: Replay, from_s: float, to_s: float) -> dict[str, float]:
     """Each user's part of the device time given out in a period, a slow device's halved."""
     users = {outcome.job.id: outcome.job.user for outcome in replay.jobs}
     had = dict.fromkeys(users.values(), 0.0)
-    for stay in replay.stays:
-        worth = stay.config.size / (SLOW if stay.config.kind == "slow" else 1)
-        had[users[stay.job_id]] += worth * max(min(stay.end_s, to_s) - max(stay.start_s, from_s), 0)
+    for run in replay.runs:
+        worth = run.config.size / (SLOW if run.config.kind == "slow" else 1)
+        had[users[run.job_id]] += worth * max(min(run.end_s, to_s) - max(run.start_s, from_s), 0)
     return {user: own / sum(had.values()) for user, own in had.items()}
 
 

@@ -18,8 +18,8 @@ from playwright.sync_api import Page, sync_playwright
 from benchmarks.harness import table
 from shunter.api.app import create_app
 from shunter.api.server import serve_http
+from shunter.formats.config.service_options import Address, ServiceConfig
 from shunter.formats.jobs.description import JobDescription
-from shunter.formats.service_options import Address, ServiceConfig
 from shunter.remote import Client
 from shunter.service.access import Caller
 from tests.engines.browser.conftest import FLAGS

@@ -13,7 +13,7 @@ import numpy as np
 from benchmarks.harness import table
 from shunter.engine.engine import Engine
 from shunter.estimate.estimator import Estimator
-from shunter.formats.clusters import read_cluster
+from shunter.formats.clusters.reader import read_cluster
 from shunter.model.commands import Start, Stop
 from shunter.model.events import Event, JobSubmitted, Outcome, RunEnded
 from shunter.model.job import Config, Job

@@ -5,7 +5,7 @@ from statistics import fmean, median
 
 from benchmarks.harness import DATA, table, timed
 from shunter.estimate.similar.model import Similarity
-from shunter.formats.built_in import built_in_references
+from shunter.formats.references.built_in import built_in_references
 from shunter.formats.references.tables import merge, read_references
 
 _FOLDERS = ("timm", "gavel", "pollux", "zeus", "elasticflow-a100", "cpu-vs-gpu")

@@ -26,7 +26,7 @@ def _mean_us(work: Callable[..., object], cases: Sequence[tuple] = ((),)) -> flo
 
 def _measure() -> dict[str, float]:
     from shunter.estimate.similar.model import Similarity
-    from shunter.formats.built_in import built_in_references
+    from shunter.formats.references.built_in import built_in_references
     from shunter.formats.references.tables import merge, read_references
     from shunter.model.references import Shape
 

@@ -5,14 +5,14 @@ from math import exp, log
 from statistics import median
 
 from benchmarks.harness import DATA, table
-from shunter.estimate.history import History
-from shunter.formats.traces import read_trace
+from shunter.estimate.history import DurationHistory
+from shunter.formats.traces.reader import read_trace
 from shunter.model.job import Config, Job
 
 
 def measure(quarter: str) -> list[object]:
     rows = read_trace(DATA / f"aaic/aaicwl-{quarter}.csv.gz").rows
-    history, running = History(), []
+    history, running = DurationHistory(), []
     ours, limits, covered = [], [], 0
     for order, row in enumerate(sorted(rows, key=lambda row: row.submit_s)):
         while running and running[0][0] <= row.submit_s:

@@ -10,11 +10,11 @@ import numpy as np
 from benchmarks.harness import DATA, in_parallel, table
 from shunter.engine.engine import Engine
 from shunter.estimate.estimator import Estimator
-from shunter.formats.built_in import built_in_references
-from shunter.formats.clusters import read_cluster
-from shunter.formats.table import Column, Table, number_column
-from shunter.formats.text_file import read_rows_text
-from shunter.formats.values import parse_count, parse_kinds
+from shunter.formats.clusters.reader import read_cluster
+from shunter.formats.references.built_in import built_in_references
+from shunter.formats.text.table import Column, Table, number_column
+from shunter.formats.text.text_file import read_rows_text
+from shunter.formats.text.values import parse_count, parse_kinds
 from shunter.model.cluster import Cluster, Placement
 from shunter.model.events import JobSubmitted
 from shunter.model.job import NO_DEVICE, WHOLE, Config, Job

@@ -19,7 +19,7 @@ from statistics import mean
 import psutil
 
 from benchmarks.harness import DATA, table
-from shunter.formats.profiles import read_profiles
+from shunter.formats.references.profiles import read_profiles
 from tests.engines.kubernetes.cluster import LIVE, Site, chart_kubeconfig, install_chart
 from tests.engines.kubernetes.control_plane import control_plane
 from tests.engines.kubernetes.objects import GPU

@@ -6,7 +6,7 @@ from random import Random
 from statistics import fmean
 
 from benchmarks.harness import table
-from shunter.formats.clusters import read_cluster
+from shunter.formats.clusters.reader import read_cluster
 from shunter.model.settings import Objective, Settings
 from shunter.model.trace import Trace, TraceRow
 from shunter.report.metrics import Summary, summarise

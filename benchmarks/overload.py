@@ -4,7 +4,7 @@ import gc
 import time
 
 from benchmarks.harness import in_parallel, table
-from shunter.formats.clusters import read_cluster
+from shunter.formats.clusters.reader import read_cluster
 from shunter.model.trace import Trace
 from shunter.policy.registry import POLICIES
 from shunter.sim.generate import PRESETS, generate

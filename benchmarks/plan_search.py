@@ -5,7 +5,7 @@ from random import Random
 from statistics import median
 
 from benchmarks.harness import in_parallel, table
-from shunter.formats.clusters import read_cluster
+from shunter.formats.clusters.reader import read_cluster
 from shunter.model.trace import Trace
 from shunter.report.metrics import summarise
 from shunter.sim.generate import PRESETS, generate

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 from benchmarks.harness import DATA, in_parallel, table
 from shunter.engine.snapshot import PastUse
-from shunter.formats.clusters import read_cluster
-from shunter.formats.traces import read_trace
+from shunter.formats.clusters.reader import read_cluster
+from shunter.formats.traces.reader import read_trace
 from shunter.model.events import JobSubmitted
 from shunter.policy.default import Shunter
 from shunter.service.forecast.draws import by_limit
 from shunter.service.forecast.figures import Span
 from shunter.service.forecast.forward import run_forward
-from shunter.service.forecast.scene import Scene, capture
+from shunter.service.forecast.scene import ForecastInput, capture
 from shunter.service.forecast.spans import STEPS, forecast_all
 from shunter.sim.replay import Simulation
 from shunter.sim.scenario import Scenario
@@ -31,7 +31,7 @@ REMEMBERED_DAYS = 21
 
 class Case(NamedTuple):
     job_id: str
-    scene: Scene
+    scene: ForecastInput
     start_s: float
     end_s: float
 

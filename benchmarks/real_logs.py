@@ -13,12 +13,12 @@ CASES = [(policy, "declared") for policy in POLICIES] + [("tiresias", "all"), ("
 
 
 def overlaps(runs_csv: Path) -> int:
-    stays = defaultdict(list)
+    runs = defaultdict(list)
     with runs_csv.open() as file:
         for run in csv.DictReader(file):
             for device in run["devices"].split():
-                stays[device].append((float(run["start_s"]), float(run["end_s"])))
-    return sum(b[0] < a[1] for each in stays.values() for a, b in pairwise(sorted(each)))
+                runs[device].append((float(run["start_s"]), float(run["end_s"])))
+    return sum(b[0] < a[1] for each in runs.values() for a, b in pairwise(sorted(each)))
 
 
 def measure(case: tuple[str, str]) -> list[object]:

@@ -11,7 +11,7 @@ from benchmarks.contests import ARENAS, contest, gangs_among_small_jobs, worst_g
 from benchmarks.harness import in_parallel, table
 from benchmarks.queues import ITP, ITP_COLUMNS
 from benchmarks.workloads import GAVEL, GAVEL_SMALL, Workload
-from shunter.formats.clusters import read_cluster
+from shunter.formats.clusters.reader import read_cluster
 from shunter.model.trace import Trace
 from shunter.policy import tuning
 from shunter.report.metrics import jct_s

@@ -15,7 +15,7 @@ JSON_JOBS = 100_000
 
 _PROGRAM = "import csv, gc, json, pathlib, sys\npath = pathlib.Path(sys.argv[1])\n{}\nprint(count)"
 _SHUNTER = (
-    "from shunter.formats.traces import read_trace\n"
+    "from shunter.formats.traces.reader import read_trace\n"
     "trace = read_trace(path)\ncount = len(trace.rows) + len(trace.skipped)"
 )
 _CSV = "gc.disable()\ncount = len(list(csv.reader(path.open(), delimiter='|'))) - 1"

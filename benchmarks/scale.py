@@ -5,7 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.harness import PHILLY, simulate, table
-from shunter.formats.traces import read_trace
+from shunter.formats.traces.reader import read_trace
 
 COPIES = 10
 

@@ -6,8 +6,8 @@ from statistics import fmean, geometric_mean
 from typing import NamedTuple
 
 from benchmarks.harness import in_parallel, table
-from shunter.formats.built_in import built_in_references
-from shunter.formats.clusters import read_cluster
+from shunter.formats.clusters.reader import read_cluster
+from shunter.formats.references.built_in import built_in_references
 from shunter.model.trace import Trace, TraceRow
 from shunter.report.metrics import jct_s, slowdown
 from shunter.sim.replay import Simulation

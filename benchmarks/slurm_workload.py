@@ -5,7 +5,7 @@ import random
 from typing import NamedTuple
 
 from benchmarks.harness import DATA
-from shunter.formats.profiles import read_profiles
+from shunter.formats.references.profiles import read_profiles
 from shunter.sim.generate import log_uniform
 from tests.engines.slurm.config import GPUS_A_NODE, RACK_OF
 

@@ -11,7 +11,7 @@ from statistics import fmean, pstdev
 from typing import NamedTuple
 
 from benchmarks.harness import PHILLY, in_parallel, leaf_spine, table
-from shunter.formats.traces import read_trace
+from shunter.formats.traces.reader import read_trace
 from shunter.model.fabric import Routing
 from shunter.model.settings import Settings
 from shunter.model.trace import Trace, TraceRow

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.harness import DATA
-from shunter.formats.clusters import read_cluster
+from shunter.formats.clusters.reader import read_cluster
 from shunter.report.metrics import Summary, summarise
 from shunter.sim.replay import Simulation
 from shunter.study.inputs import read_inputs

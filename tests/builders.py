@@ -6,7 +6,7 @@ import pytest
 
 from shunter.engine.engine import Engine
 from shunter.estimate.estimator import Estimator
-from shunter.formats.clusters import read_cluster
+from shunter.formats.clusters.reader import read_cluster
 from shunter.model.cluster import Cluster, Node
 from shunter.model.fabric import Fabric
 from shunter.model.job import Config, Job
@@ -47,11 +47,11 @@ def ends(result):
     return {outcome.job.id: outcome.end_s for outcome in result.jobs}
 
 
-def stays(result, job_id):
+def runs(result, job_id):
     return [
-        (pytest.approx(stay.start_s), pytest.approx(stay.end_s), stay.config.kind)
-        for stay in result.stays
-        if stay.job_id == job_id
+        (pytest.approx(run.start_s), pytest.approx(run.end_s), run.config.kind)
+        for run in result.runs
+        if run.job_id == job_id
     ]
 
 
@@ -59,19 +59,19 @@ def audit(result, device_limit=1000):
     """No device, CPU or memory is oversubscribed, and no job runs early, in part or twice."""
     nodes, submits = result.cluster.nodes, {o.job.id: o.job.submit_s for o in result.jobs}
     changes, limits = defaultdict(list), {}
-    for stay in result.stays:
-        config = stay.config
-        assert stay.start_s >= submits[stay.job_id]
-        assert sorted(len(slot.devices) for slot in stay.placement) == sorted(config.parts)
-        uses = [(stay.job_id, 1, 1)]
-        for node, devices in stay.placement:
+    for run in result.runs:
+        config = run.config
+        assert run.start_s >= submits[run.job_id]
+        assert sorted(len(slot.devices) for slot in run.placement) == sorted(config.parts)
+        uses = [(run.job_id, 1, 1)]
+        for node, devices in run.placement:
             assert {nodes[node].devices[device] for device in devices} <= {config.kind}
             uses += [((node, device), config.share, device_limit) for device in devices]
             if config.cpu_milli or config.memory_mib:
                 uses.append(((node, "cpus"), config.cpu_milli, nodes[node].cpu_milli))
                 uses.append(((node, "memory"), config.memory_mib, nodes[node].memory_mib))
-        for resource, amount, limit in uses if stay.end_s > stay.start_s else ():
-            changes[resource] += [(stay.start_s, amount), (stay.end_s, -amount)]
+        for resource, amount, limit in uses if run.end_s > run.start_s else ():
+            changes[resource] += [(run.start_s, amount), (run.end_s, -amount)]
             limits[resource] = limit
     for resource, steps in changes.items():
         used = 0

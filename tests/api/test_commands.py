@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from shunter.cli.submission import assemble
+from shunter.cli.clients.submission import assemble
 from shunter.formats.jobs.description import JobDescription
 from shunter.report.text import as_output, columns
 from tests.api.served import serving
@@ -190,7 +190,7 @@ def test_wait_and_follow_ride_out_a_restart(served):
     [
         (["submit", "true"], {"SHUNTER_STATE": "absent"}, "Start one with `shunter serve`"),
         (["queue"], {"SHUNTER_URL": "7420"}, "is not a URL"),
-        (["submit", "--time=soon", "true"], {}, "--time: 'soon' is not a duration"),
+        (["submit", "--time=soon", "true"], {}, "--time-limit: 'soon' is not a duration"),
         (["submit", "--gpus=h100:1", "true"], {}, "needs h100"),
         (["submit", "--env=CUDA_VISIBLE_DEVICES=1", "true"], {}, "Shunter sets"),
         (["submit", "--name=\udcff", "true"], {}, "name: is not UTF-8"),

@@ -12,12 +12,12 @@ from shunter.api.app import create_app
 from shunter.api.dashboard.log_tail import TAIL_BYTES
 from shunter.api.dashboard.shares import shares_of
 from shunter.api.tokens import PASS_LIFETIME_S, Tokens
-from shunter.formats.service_options import ServiceConfig, parse_address
+from shunter.formats.config.service_options import ServiceConfig, parse_address
 from shunter.model.events import Outcome
 from shunter.model.fabric import Routing
 from shunter.model.teams import Team, Teams
 from shunter.service.access import Caller
-from shunter.service.views import JobPhase, UsageView
+from shunter.service.answers import JobPhase, UsageView
 from tests.service.scripted import ME, Lab
 
 VIEWS = ("queue", "nodes", "teams", "links", "history", "job?id=1")

@@ -8,9 +8,9 @@ from inspect import signature
 import pytest
 import typer
 
-from shunter.cli import cluster, jobs
+from shunter.cli.clients import cluster, jobs
+from shunter.cli.clients.submit import submit
 from shunter.cli.quick import plain_arguments
-from shunter.cli.submit import submit
 
 
 def by_typer(command, words):

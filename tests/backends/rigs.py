@@ -9,13 +9,13 @@ import pytest
 
 from shunter.backends.launch import Launch
 from shunter.backends.local.backend import LocalBackend
-from shunter.backends.local.gpus import Gpu
+from shunter.backends.local.hardware.gpus import Gpu
+from shunter.backends.local.hardware.machine import Hardware, build_machine
 from shunter.backends.local.logs import LogFolder
-from shunter.backends.local.machine import Hardware, build_machine
 from shunter.backends.network.switches import Switches
+from shunter.formats.config.network_access import NetworkAccess
 from shunter.formats.jobs.description import JobDescription
 from shunter.formats.jobs.jobs_file import SlotKind
-from shunter.formats.network_access import NetworkAccess
 from shunter.model.cluster import Slot
 from shunter.model.commands import Start
 from shunter.model.events import RunEnded

@@ -6,7 +6,7 @@ import pytest
 
 from shunter.backends.network.edits import edits_for
 from shunter.backends.network.switches import Switches
-from shunter.formats.network_access import NetworkAccess, RouteFormat
+from shunter.formats.config.network_access import NetworkAccess, RouteFormat
 from shunter.model.cluster import Cluster, Node, Slot
 from shunter.model.commands import Start
 from shunter.model.fabric import Circuit, Fabric, Route

@@ -8,10 +8,10 @@ import psutil
 import pytest
 
 from shunter.backends.local.backend import LocalBackend
+from shunter.backends.local.hardware.machine import Hardware, build_machine
 from shunter.backends.local.logs import LogFolder
-from shunter.backends.local.machine import Hardware, build_machine
 from shunter.backends.network.switches import Switches
-from shunter.formats.network_access import NetworkAccess
+from shunter.formats.config.network_access import NetworkAccess
 from shunter.model.cluster import Cluster, Node, Slot
 from shunter.model.commands import SetPhase, Start, Stop
 from shunter.model.events import Outcome, RunEnded, TrafficObserved

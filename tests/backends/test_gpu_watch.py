@@ -15,7 +15,7 @@ def gpu(monkeypatch):
     """The rig's first. Its second is one that the machine lacks."""
     gpu = install_nvml(monkeypatch, [("NVIDIA H100 PCIe", "GPU-a", 80_000)]).cards[0]
     clock = SimpleNamespace(monotonic=lambda: gpu.now_s)
-    monkeypatch.setattr("shunter.backends.local.gpu_watch.time", clock)
+    monkeypatch.setattr("shunter.backends.local.hardware.gpu_watch.time", clock)
     gpu.now_s = 0.0
     return gpu
 

@@ -1,6 +1,6 @@
 import pytest
 
-from shunter.backends.local.gpus import Gpu, find_gpus, kind_of
+from shunter.backends.local.hardware.gpus import Gpu, find_gpus, kind_of
 from tests.backends.nvml import NVMLError, install_nvml
 
 

@@ -14,9 +14,9 @@ import psutil
 import pytest
 
 from shunter.backends.base import Exit
-from shunter.backends.local.forker import Forker
-from shunter.backends.local.member import Member
-from shunter.backends.local.run_folder import RunFolder
+from shunter.backends.local.supervision.forker import Forker
+from shunter.backends.local.supervision.member import Member
+from shunter.backends.local.supervision.run_folder import RunFolder
 from shunter.model.commands import Stop
 from shunter.model.errors import InputError
 from shunter.model.events import Outcome, RunCheckpointed, RunEnded
@@ -35,10 +35,10 @@ def rig(tmp_path):
 
 def test_an_exit_while_no_service_runs_is_repeated_until_it_is_acknowledged(rig):
     start = rig.start(["sh", "-c", WAITS + "sleep 0.1; echo ran; exit 7"])
-    keeper = worker_in(rig.folder).parent()
+    supervisor = worker_in(rig.folder).parent()
     rig.backend.close()
     (rig.folder / "go").touch()
-    eventually(lambda: is_gone(keeper))
+    eventually(lambda: is_gone(supervisor))
     ended_by = time.time()
     for _ in range(2):
         rig.backend.close()
@@ -110,13 +110,13 @@ def test_a_run_that_was_stopped_before_it_began_never_does(rig):
 
 
 @pytest.mark.parametrize("prefix", [[], ["env", "-i"]])
-def test_a_dead_keeper_is_a_lost_run_once_its_strays_are_gone(rig, prefix):
+def test_a_dead_supervisor_is_a_lost_run_once_its_strays_are_gone(rig, prefix):
     start = rig.start([*prefix, "/bin/sh", "-c", WAITS])
     worker = worker_in(rig.folder)
-    keeper = worker.parent()
+    supervisor = worker.parent()
     rig.backend.close()
-    keeper.kill()
-    eventually(lambda: is_gone(keeper))
+    supervisor.kill()
+    eventually(lambda: is_gone(supervisor))
     assert [end.outcome for end in rig.recover([start], ends=1)] == [Outcome.LOST]
     assert is_gone(worker)
     assert rig.backend.exit_of(1).code is None
@@ -205,7 +205,7 @@ def test_a_full_disk_puts_off_starts_and_loses_no_exit(tmp_path, small_disk):
     rig = LastingRig(tmp_path, small_disk)
     try:
         start = rig.start(["sh", "-c", WAITS + "exit 7"])
-        keeper = worker_in(rig.folder).parent()
+        supervisor = worker_in(rig.folder).parent()
         with suppress(OSError):
             (small_disk / "filling").write_bytes(bytes(1 << 20))
         rig.start(["touch", "ran"], job="later", devices=(1,))
@@ -213,7 +213,7 @@ def test_a_full_disk_puts_off_starts_and_loses_no_exit(tmp_path, small_disk):
         assert (end.outcome, "No space left" in end.error) == (Outcome.NOT_STARTED, True)
         rig.backend.close()
         (rig.folder / "go").touch()
-        eventually(lambda: is_gone(keeper))
+        eventually(lambda: is_gone(supervisor))
         assert rig.recover([start]) == [RunEnded(1, Outcome.FAILED, error="exit status 7")]
         assert not (rig.folder / "ran").exists()
     finally:

@@ -85,13 +85,13 @@ def test_a_job_that_signals_its_own_group_is_still_reported(rig):
     assert rig.end().error.startswith("killed by signal 9")
 
 
-@pytest.mark.parametrize("end_keeper", [psutil.Process.kill, psutil.Process.terminate])
-def test_ending_a_keeper_loses_its_run_and_spares_bystanders(rig, end_keeper):
+@pytest.mark.parametrize("end_supervisor", [psutil.Process.kill, psutil.Process.terminate])
+def test_ending_a_supervisor_loses_its_run_and_spares_bystanders(rig, end_supervisor):
     bystander = subprocess.Popen(["sleep", "120"])
     try:
         rig.start(with_detached_worker(obeys_term=True))
         worker = worker_in(rig.folder)
-        end_keeper(worker.parent())
+        end_supervisor(worker.parent())
         assert rig.end().outcome is Outcome.LOST
         eventually(lambda: is_gone(worker))
         assert bystander.poll() is None

@@ -3,9 +3,9 @@ import os
 import pytest
 
 from shunter.backends.binding import bind, job_of
-from shunter.backends.local.cores import find_cores
-from shunter.backends.local.gpus import Gpu
-from shunter.backends.local.machine import Device, Hardware, build_machine
+from shunter.backends.local.hardware.cores import find_cores
+from shunter.backends.local.hardware.gpus import Gpu
+from shunter.backends.local.hardware.machine import Hardware, LocalDevice, build_machine
 from shunter.formats.jobs.description import JobDescription
 from shunter.formats.jobs.jobs_file import SlotKind
 from shunter.model.cluster import Cluster, Node
@@ -40,7 +40,7 @@ def test_declared_devices_use_real_ones_first_and_never_one_twice():
     declared = Cluster((Node("a", ("gpu", "gpu", "gpu", "H100")), Node("b", ("cpu",) * 5)))
     machine = build_machine(SERVER, declared=declared)
     gpus, slots = machine.devices
-    assert (gpus[0], gpus[3]) == (Device("GPU-t"), Device("GPU-h"))
+    assert (gpus[0], gpus[3]) == (LocalDevice("GPU-t"), LocalDevice("GPU-h"))
     assert len({device.gpu_uuid for device in gpus}) == 4
     assert [slot.cores for slot in slots] == [(4,), (5,), (6,), (7,), (4,)]
     assert machine.lacking == {"gpu": 2, "cpu": 1}

@@ -52,7 +52,7 @@ def test_a_job_is_wholly_its_user_and_can_report(rig, user, groups):
     assert rig.logs.of_run(start).read_text().endswith("[shunter] finished\n")
 
 
-def test_a_job_reaches_neither_its_keeper_nor_another_users_files(rig):
+def test_a_job_reaches_neither_its_supervisor_nor_another_users_files(rig):
     start_as(rig, ONE, "echo $$ >id; mv id worker; exec sleep 120", devices=(1,))
     worker_in(home(rig, ONE))
     tries = [

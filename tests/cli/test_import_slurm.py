@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from shunter.formats.clusters import read_cluster
-from shunter.formats.traces import read_trace
+from shunter.formats.clusters.reader import read_cluster
+from shunter.formats.traces.reader import read_trace
 from tests.data import data_path
 
 START_S, DAY_S = 1767225600, 86400

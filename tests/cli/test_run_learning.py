@@ -81,8 +81,8 @@ def test_a_job_is_sized_inside_its_range(run, tmp_path, resize):
     jobs, _ = run([job], "--cluster", "v100=1x8", "--resize" if resize else "--no-resize")
     *numbers, gpus = (tmp_path / "saw").read_text().split()
     devices, batch_size, passes = map(int, numbers)
-    (stay,) = jobs["a"]["stays"]
-    assert (stay["devices"], stay["batch_size"], len(gpus.split(","))) == (
+    (past_run,) = jobs["a"]["stays"]
+    assert (past_run["devices"], past_run["batch_size"], len(gpus.split(","))) == (
         devices,
         batch_size,
         devices,
@@ -99,7 +99,7 @@ def test_a_round_gives_a_freed_gpu_to_a_job_that_then_resumes(run, tmp_path):
     keys = {"model": "resnet50", "steps": 10_000, "batch_size": 256, "preemptible": True}
     elastic = shell("grows", RESUMES_ON_TWO, gpus="1-2", **keys)
     jobs, _ = run([shell("first", awaiting("ready"), priority=1), elastic], "--cluster", "v100=1x2")
-    assert [stay["devices"] for stay in jobs["grows"]["stays"]] == [1, 2]
+    assert [past_run["devices"] for past_run in jobs["grows"]["stays"]] == [1, 2]
     assert (tmp_path / "resumed").read_text() == "half\n"
 
 

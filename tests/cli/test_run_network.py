@@ -45,10 +45,10 @@ def test_jobs_take_turns_on_the_only_link_and_their_logs_show_the_circuits(launc
     status, out, _ = finish(process)
     first, second = sorted(json.loads(out)["jobs"], key=lambda job: job["start_s"])
     assert (status, first["end_s"] <= second["start_s"]) == (0, True)
-    log, (stay,) = Path(first["log"]).read_text(), first["stays"]
-    assert "rank order: {}:0 {}:0".format(*stay["nodes"]) in log
+    log, (run,) = Path(first["log"]).read_text(), first["stays"]
+    assert "rank order: {}:0 {}:0".format(*run["nodes"]) in log
     assert "not applied on ocs0: connect " in log
-    assert stay["isolated"] is False
+    assert run["isolated"] is False
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,10 @@
 
 import pytest
 
-from shunter.cli import serve_kubernetes, serve_slurm
-from shunter.cli.serve_setup import setup_of
-from shunter.formats.service_options import ServiceConfig
+from shunter.cli.serving import kubernetes as serve_kubernetes
+from shunter.cli.serving import slurm as serve_slurm
+from shunter.cli.serving.setup import setup_of
+from shunter.formats.config.service_options import ServiceConfig
 from shunter.model.errors import InputError
 from shunter.model.fabric import Routing
 

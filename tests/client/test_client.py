@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
-from shunter.backends.progress import Mark, parse_mark
+from shunter.backends.progress import ProgressMark, parse_mark
 from shunter.client import _reporter
-from shunter.client._reporter import Reporter
+from shunter.client._reporter import ProgressReporter
 
 SCRIPT = """
 import sys
@@ -53,19 +53,19 @@ def test_it_reads_what_it_was_given_and_sends_its_last_call_on_exit(reports):
 def test_many_calls_make_few_lines_and_none_during_warm_up(reports, monkeypatch):
     steps = 64_000
     monkeypatch.setattr(_reporter, "monotonic", (step / 64 for step in range(steps)).__next__)
-    reporter = Reporter(str(reports))
+    reporter = ProgressReporter(str(reports))
     for step in range(1, steps + 1):
         reporter.note(step / steps, 2, 900.0 if step == 1 else None)
     reporter.flush()
     marks = marks_in(reports)
-    assert marks[0] == Mark(17 / steps, 0.25, 34, 900)
+    assert marks[0] == ProgressMark(17 / steps, 0.25, 34, 900)
     assert (marks[-1].done, marks[-1].samples) == (1, 2 * steps)
     assert len(marks) < 200
 
 
 def test_a_bad_value_or_a_missing_file_never_fails_the_training(reports):
     for path, done in ((reports, None), (reports.with_name("gone"), 0.5)):
-        reporter = Reporter(str(path))
+        reporter = ProgressReporter(str(path))
         reporter.note(done, 0, None)
         reporter.flush()
     assert [path.read_text() for path in reports.parent.iterdir()] == [""]

@@ -44,7 +44,7 @@ def test_each_job_keeps_to_its_own_links_and_its_rules_go_with_it(build, start, 
     command = fabric.run_command(tmp_path, two_rings(), fabric.route_command)
     status, jobs, _ = finish(start(*command, "--routing", "vclos"))
     assert status == 0
-    assert [stay["isolated"] for job in jobs.values() for stay in job["stays"]] == [True, True]
+    assert [run["isolated"] for job in jobs.values() for run in job["stays"]] == [True, True]
     small, large = planned_uplink(jobs["a"]), planned_uplink(jobs["b"])
     (spare,) = set(fabric.uplinks) - {small, large}
     for sent in every_counter(fabric):
@@ -60,7 +60,7 @@ def test_routes_that_are_only_shown_separate_nothing_and_shunter_says_so(build, 
     status, jobs, err = finish(start(*fabric.run_command(tmp_path, two_rings()), "--routing=vclos"))
     assert status == 0
     assert err.count("not isolated: its routes are only shown") == 2
-    assert not any(stay["isolated"] for job in jobs.values() for stay in job["stays"])
+    assert not any(run["isolated"] for job in jobs.values() for run in job["stays"])
     assert all(min(sent) > CHATTER for sent in every_counter(fabric))
 
 
@@ -74,7 +74,7 @@ def test_a_failed_apply_starts_nothing_and_leaves_no_rule(build, start, tmp_path
     status, jobs, err = finish(start(*command, "--routing", "vclos"))
     assert (status, jobs["a"]["state"], err.count("a: not started")) == (1, "failed", 2)
     assert jobs["a"]["error"].endswith("the table is full")
-    assert not any(stay["isolated"] for stay in jobs["a"]["stays"])
+    assert not any(run["isolated"] for run in jobs["a"]["stays"])
     assert (tmp_path / "seen").read_text().count(f"from {fabric.addresses['a0']}") == 3
     assert fabric.rules() == []
     assert max(map(max, every_counter(fabric))) < CHATTER

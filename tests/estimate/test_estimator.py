@@ -2,11 +2,11 @@ import pytest
 
 from shunter.estimate.estimator import Estimator
 from shunter.estimate.sampling import Sample
-from shunter.formats.built_in import built_in_references
-from shunter.formats.clusters import read_cluster
+from shunter.formats.clusters.reader import read_cluster
+from shunter.formats.references.built_in import built_in_references
 from shunter.model.cluster import Slot
 from shunter.model.events import RunProgressed
-from shunter.model.job import Config, Job, Way
+from shunter.model.job import Config, Job, RunOption
 from shunter.model.references import Origin
 from shunter.model.settings import Settings
 from shunter.state.entries import JobState, Run
@@ -24,7 +24,7 @@ def job(id, **fields):
 
 
 def total(estimator, job, config=V100):
-    return estimator.total(job, Way(config, job.batch_size))
+    return estimator.total(job, RunOption(config, job.batch_size))
 
 
 def observe(estimator, job, total_s):

@@ -5,7 +5,7 @@ from math import inf
 import pytest
 
 from shunter.estimate.time_left import Durations
-from shunter.formats.built_in import built_in_references
+from shunter.formats.references.built_in import built_in_references
 from shunter.state.entries import JobState
 from tests.builders import engine, job, replay, row, simulation, starts
 

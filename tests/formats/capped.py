@@ -11,13 +11,13 @@ from pathlib import Path
 
 import bs4.dammit  # noqa: F401
 
-from shunter.formats.clusters import read_cluster
+from shunter.formats.clusters.reader import read_cluster
+from shunter.formats.config.service_file import read_service_config
+from shunter.formats.config.teams_file import read_teams
 from shunter.formats.jobs.jobs_file import read_jobs_file
 from shunter.formats.jobs.sbatch import read_script
-from shunter.formats.profiles import read_profiles
-from shunter.formats.service_config import read_service_config
-from shunter.formats.teams_file import read_teams
-from shunter.formats.traces import read_trace
+from shunter.formats.references.profiles import read_profiles
+from shunter.formats.traces.reader import read_trace
 from shunter.model.errors import InputError
 
 MEMORY_BYTES, CPU_S = 2**30, 20

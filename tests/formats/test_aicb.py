@@ -1,9 +1,9 @@
 import pytest
 
-from shunter.formats.aicb import read_profile
-from shunter.formats.profiles import read_profiles
+from shunter.formats.references.profiles import read_profiles
+from shunter.formats.traces.aicb import read_profile
 from shunter.model.errors import InputError
-from shunter.model.speeds import Exchange, Parallelism, Setup, Stage, TrafficProfile
+from shunter.model.speeds import Exchange, Parallelism, Stage, TrafficProfile, TrainingSetup
 from shunter.model.traffic import Collective
 
 HEADER = "comm_type,comm_group,comm_group_size,msg_size,stage,_elapsed_time,count\n"
@@ -77,4 +77,7 @@ def test_profiles_go_by_their_stems_and_may_lie_beside_speed_tables(save):
     save("""{"k80": {"('Toy', 1)": {"null": 2}}}""", "speeds.json")
     assert list(read_profiles([path])[0].traffic) == ["net-1.3B"]
     speeds, _ = read_profiles([path.parent])
-    assert (list(speeds.traffic), speeds.alone) == (["net-1.3B"], {Setup("Toy", None, "k80"): 2})
+    assert (list(speeds.traffic), speeds.alone) == (
+        ["net-1.3B"],
+        {TrainingSetup("Toy", None, "k80"): 2},
+    )

@@ -1,8 +1,8 @@
 import subprocess
 import sys
 
-from shunter.backends.local.gpus import kind_of
-from shunter.formats.built_in import built_in_references
+from shunter.backends.local.hardware.gpus import kind_of
+from shunter.formats.references.built_in import built_in_references
 
 GAVEL = ["ResNet-18", "ResNet-50", "Transformer", "LM", "Recommendation", "A3C", "CycleGAN"]
 POLLUX = ["bert", "cifar10", "deepspeech2", "imagenet", "ncf", "yolov3"]
@@ -34,7 +34,7 @@ def test_measurements_are_of_described_models_on_a_cpu():
 
 def test_neither_the_references_nor_the_command_line_load_pytorch():
     script = (
-        "import sys, shunter.cli.app, shunter.formats.built_in as built_in;"
+        "import sys, shunter.cli.app, shunter.formats.references.built_in as built_in;"
         "built_in.built_in_references(); sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

@@ -1,6 +1,6 @@
 import pytest
 
-from shunter.formats.clusters import read_cluster
+from shunter.formats.clusters.reader import read_cluster
 from shunter.model.cluster import Node
 from shunter.model.errors import InputError
 from shunter.model.host_lists import expand_host_list

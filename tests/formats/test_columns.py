@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from shunter.formats.column_names import read_column_names
-from shunter.formats.notation import read_notation
-from shunter.formats.traces import read_trace
+from shunter.formats.text.column_names import read_column_names
+from shunter.formats.text.notation import read_notation
+from shunter.formats.traces.reader import read_trace
 from shunter.model.errors import InputError
 from shunter.model.trace import TraceRow
 from shunter.study.inputs import read_inputs

@@ -1,6 +1,6 @@
 import pytest
 
-from shunter.formats.clusters import read_cluster
+from shunter.formats.clusters.reader import read_cluster
 from shunter.model.errors import InputError
 from shunter.model.fabric import Fabric
 

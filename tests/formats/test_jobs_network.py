@@ -2,8 +2,8 @@
 
 import pytest
 
+from shunter.formats.config.network_access import NetworkAccess, RouteFormat
 from shunter.formats.jobs.jobs_file import read_jobs_file
-from shunter.formats.network_access import NetworkAccess, RouteFormat
 from shunter.model.cluster import Cluster, Node
 from shunter.model.errors import InputError
 from shunter.model.fabric import Fabric

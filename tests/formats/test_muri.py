@@ -1,6 +1,6 @@
 import pytest
 
-from shunter.formats.traces import read_trace
+from shunter.formats.traces.reader import read_trace
 from shunter.model.errors import InputError
 from shunter.model.trace import TraceRow
 from shunter.model.traffic import Phase, Traffic

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shunter.formats.native import write_native
-from shunter.formats.traces import read_trace
+from shunter.formats.traces.native import write_native
+from shunter.formats.traces.reader import read_trace
 from shunter.model.errors import InputError
 from shunter.model.trace import TraceRow
 from shunter.model.traffic import Collective

@@ -38,9 +38,9 @@ SAMPLES = {
     ),
     "jobs.yaml": (
         "jobs",
-        "slots: [{name: s, cores: <1>, count: <1>}]\nrestart_cost: <3>\n"
-        "jobs: [{name: a, command: x, gpus: <2>, cpus: <1>, memory: <1>, time_limit: <4>,"
-        " grace: <3>, steps: <5>, batch_size: <8>, iteration_ms: <9>, comm_ms: <2>}]",
+        "slots: [{name: s, cores: <1>, count: <1>}]\nrestart_cost: <3>s\n"
+        "jobs: [{name: a, command: x, gpus: <2>, cpus: <1>, memory: <1>, time_limit: <4>s,"
+        " grace: <3>s, steps: <5>, batch_size: <8>, iteration_ms: <9>, comm_ms: <2>}]",
     ),
     "teams.yaml": ("teams", "teams: [{name: a, weight: <2>, guarantee: <1>, limit: {gpu: <1>}}]"),
     "service.yaml": (

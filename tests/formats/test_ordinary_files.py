@@ -10,13 +10,13 @@ from functools import partial
 import pytest
 
 from shunter.formats import limits
-from shunter.formats.clusters import read_cluster
+from shunter.formats.clusters.reader import read_cluster
+from shunter.formats.config.service_file import read_service_config
+from shunter.formats.config.teams_file import read_teams
 from shunter.formats.jobs.sbatch import read_script
-from shunter.formats.profiles import read_profiles
-from shunter.formats.service_config import read_service_config
-from shunter.formats.teams_file import read_teams
-from shunter.formats.text_file import read_text
-from shunter.formats.traces import read_trace
+from shunter.formats.references.profiles import read_profiles
+from shunter.formats.text.text_file import read_text
+from shunter.formats.traces.reader import read_trace
 from shunter.model.errors import InputError
 from shunter.model.trace import TraceRow
 
@@ -165,7 +165,9 @@ def test_the_size_limit_counts_decompressed_bytes(save):
 def test_a_replay_on_an_inline_cluster_imports_nothing_heavy(save):
     script = (
         "import sys, pathlib\n"
-        "from shunter.formats import clusters, speed_tables, traces\n"
+        "import shunter.formats.references.speed_tables\n"
+        "from shunter.formats.clusters import reader as clusters\n"
+        "from shunter.formats.traces import reader as traces\n"
         "traces.read_trace(pathlib.Path(sys.argv[1])), clusters.read_cluster('gpu=1x1')\n"
         "print(sorted({'numpy', 'pydantic', 'yaml'} & set(sys.modules)))"
     )

@@ -4,12 +4,12 @@ from collections import Counter
 
 import pytest
 
-from shunter.formats.clusters import read_cluster
-from shunter.formats.profiles import read_profiles
-from shunter.formats.speed_tables import read_speed_tables
-from shunter.formats.traces import read_trace
+from shunter.formats.clusters.reader import read_cluster
+from shunter.formats.references.profiles import read_profiles
+from shunter.formats.references.speed_tables import read_speed_tables
+from shunter.formats.traces.reader import read_trace
 from shunter.model.errors import InputError
-from shunter.model.speeds import Setup
+from shunter.model.speeds import TrainingSetup
 from shunter.model.trace import TraceRow
 from shunter.sim.true_traffic import traffic_of
 from tests.data import data_path
@@ -62,7 +62,7 @@ def test_swf_logs():
 def test_gavel_jobs_meet_gavels_speeds():
     rows = [row for path in data_path("gavel/msr").iterdir() for row in read_trace(path).rows]
     speeds = read_speed_tables([data_path("gavel")])
-    setups = [Setup(row.model, row.batch_size, "v100", row.devices) for row in rows]
+    setups = [TrainingSetup(row.model, row.batch_size, "v100", row.devices) for row in rows]
     assert (len(rows), sum(setup not in speeds.alone for setup in setups)) == (9651, 823)
     assert len(speeds.paired) == 3 * 676
     working = Counter(first.kind for (first, _), speed in speeds.paired.items() if speed)

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from shunter.formats.traces import read_trace
+from shunter.formats.traces.reader import read_trace
 from shunter.model.errors import InputError
 from shunter.model.trace import SkippedRow, TraceRow
 

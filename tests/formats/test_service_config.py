@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from shunter.formats.service_config import read_service_config
-from shunter.formats.service_options import parse_address
+from shunter.formats.config.service_file import read_service_config
+from shunter.formats.config.service_options import parse_address
 from shunter.model.errors import InputError
 
 

@@ -4,9 +4,9 @@ from math import inf
 
 import pytest
 
-from shunter.formats.clusters import read_cluster
+from shunter.backends.slurm.importing.cluster_text import cluster_text
+from shunter.formats.clusters.reader import read_cluster
 from shunter.formats.slurm.cluster_files import read_inventory
-from shunter.formats.slurm.gather.cluster_text import cluster_text
 from shunter.formats.slurm.gres import gpus_by_kind
 from shunter.formats.slurm.switches import parse_switches
 from shunter.model.errors import InputError

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from shunter.formats.speed_tables import read_speed_tables
+from shunter.formats.references.speed_tables import read_speed_tables
 from shunter.model.errors import InputError
-from shunter.model.speeds import Setup
+from shunter.model.speeds import TrainingSetup
 
 NET, TOY, WIDE = "('Net-1 (batch size 4)', 1)", "('Toy', 1)", "('Toy', 2)"
 
@@ -18,7 +18,7 @@ def test_gavel_table_in_a_folder(save):
         "V100_unconsolidated": {TOY: {"null": 2, TOY: [1, 1]}},
     }
     speeds = read_speed_tables([save(json.dumps(table), "speeds.json").parent])
-    net, toy = Setup("Net-1", 4, "v100"), Setup("Toy", None, "v100")
+    net, toy = TrainingSetup("Net-1", 4, "v100"), TrainingSetup("Toy", None, "v100")
     assert speeds.alone == {net: 4, toy._replace(spread=True): 2}
     assert speeds.paired == {(net, toy): 3, (net, net): 0}
 

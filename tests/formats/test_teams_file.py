@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from shunter.formats.clusters import read_cluster
-from shunter.formats.teams_file import read_teams
+from shunter.formats.clusters.reader import read_cluster
+from shunter.formats.config.teams_file import read_teams
 from shunter.model.errors import InputError
 from shunter.model.teams import ALL_KINDS
 

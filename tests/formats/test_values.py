@@ -1,7 +1,7 @@
 import pytest
 
-from shunter.formats.durations import parse_duration
-from shunter.formats.values import parse_memory_mib
+from shunter.formats.text.durations import parse_duration
+from shunter.formats.text.values import parse_memory_mib
 
 
 @pytest.mark.parametrize(

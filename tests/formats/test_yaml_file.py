@@ -2,7 +2,7 @@ import pytest
 from pydantic import BaseModel
 
 from shunter.formats.limits import MAX_YAML_BYTES
-from shunter.formats.yaml_file import read_yaml
+from shunter.formats.text.yaml_file import read_yaml
 from shunter.model.errors import InputError
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from shunter.sim.scenario import Estimates
-from tests.builders import ends, replay, row, starts, stays
+from tests.builders import ends, replay, row, runs, starts
 
 ORACLE = {"estimates": Estimates.ORACLE}
 PAIR = "gpu=1x1,cpu=1x1"
@@ -19,7 +19,7 @@ def test_the_online_loop_reaches_the_papers_optimum():
 @pytest.mark.parametrize(("busy_s", "expected"), [(50, (50, 150, "gpu")), (500, (1, 401, "cpu"))])
 def test_the_delay_term_decides_whether_to_wait_for_the_faster_kind(busy_s, expected):
     rows = [row("holder", 0, {"gpu": busy_s}), row("new", 1, both(100, 400))]
-    assert stays(replay(rows, PAIR, "allox", **ORACLE), "new") == [expected]
+    assert runs(replay(rows, PAIR, "allox", **ORACLE), "new") == [expected]
 
 
 @pytest.mark.parametrize(("alpha", "first"), [(0.1, "starved"), (1.0, "short")])
@@ -42,7 +42,7 @@ def test_progress_on_a_slow_kind_counts_for_less():
         row("next-unlucky", 3, {"gpu": 60}, user="unlucky"),
     ]
     result = replay(rows, "gpu=1x2,cpu=1x2", "allox", **ORACLE)
-    assert stays(result, "slow") == [(1, 8001, "cpu")]
+    assert runs(result, "slow") == [(1, 8001, "cpu")]
     assert starts(result)["next-unlucky"] == 5000
 
 
@@ -53,13 +53,13 @@ def test_alpha_doubles_rather_than_leave_a_device_idle():
         row("easy", 1, both(50, 55), user="rich"),
     ]
     result = replay(rows, PAIR, "allox", **ORACLE)
-    assert stays(result, "easy") == [(1, 56, "cpu")]
-    assert stays(result, "picky") == [(100, 110, "gpu")]
+    assert runs(result, "easy") == [(1, 56, "cpu")]
+    assert runs(result, "picky") == [(100, 110, "gpu")]
 
 
 def test_samples_of_a_job_that_cannot_resume_are_lost_work():
     result = replay([row(1, 0, both(4000, 1000))], PAIR, "allox", restart=30)
-    assert stays(result, "1") == [
+    assert runs(result, "1") == [
         (0, 40, "gpu"),
         (40, 150, "gpu"),
         (150, 190, "cpu"),
@@ -74,12 +74,12 @@ def test_samples_of_a_preemptible_job_count_as_work():
 
 
 def test_a_logs_bare_duration_is_never_sampled():
-    assert stays(replay([row(1, 0, 1000)], PAIR, "allox"), "1") == [(0, 1000, "gpu")]
+    assert runs(replay([row(1, 0, 1000)], PAIR, "allox"), "1") == [(0, 1000, "gpu")]
 
 
 def test_a_gang_waits_for_its_best_kind():
     rows = [row("holder", 0, {"gpu": 100}), row("gang", 1, both(50, 60), devices=2)]
-    assert stays(replay(rows, "gpu=1x2,cpu=1x2", "allox", **ORACLE), "gang") == [(100, 150, "gpu")]
+    assert runs(replay(rows, "gpu=1x2,cpu=1x2", "allox", **ORACLE), "gang") == [(100, 150, "gpu")]
 
 
 @pytest.mark.parametrize(

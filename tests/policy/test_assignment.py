@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from shunter.policy.match.assignment import Device, match
+from shunter.policy.match.assignment import BusyDevice, match
 
 
 def total_completion(times, devices, queues):
@@ -30,7 +30,7 @@ def brute_force(times, devices):
 
 
 def test_the_papers_example_costs_17():
-    times, devices = [(3, 4), (4, 6), (5, 10)], [Device(0, 0), Device(1, 0)]
+    times, devices = [(3, 4), (4, 6), (5, 10)], [BusyDevice(0, 0), BusyDevice(1, 0)]
     queues = match(times, devices)
     assert queues == [[1, 2], [0]]
     assert total_completion(times, devices, queues) == 17
@@ -41,7 +41,7 @@ def test_matching_equals_brute_force(seed):
     chance = Random(seed)
     kinds = chance.randint(1, 3)
     devices = [
-        Device(index % kinds, chance.choice([0, 0, chance.uniform(0, 30)]))
+        BusyDevice(index % kinds, chance.choice([0, 0, chance.uniform(0, 30)]))
         for index in range(chance.randint(kinds, 4))
     ]
     times = [

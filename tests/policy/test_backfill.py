@@ -2,7 +2,7 @@ from random import Random
 
 import pytest
 
-from shunter.formats.built_in import built_in_references
+from shunter.formats.references.built_in import built_in_references
 from shunter.model.settings import Reservations
 from shunter.policy.registry import POLICIES
 from tests.builders import replay, row, starts

@@ -8,8 +8,8 @@ import pytest
 from benchmarks.contests import ARENAS, TRICKS, contest
 from shunter.engine.engine import Engine
 from shunter.estimate.estimator import Estimator
-from shunter.formats.built_in import built_in_references
-from shunter.formats.clusters import read_cluster
+from shunter.formats.clusters.reader import read_cluster
+from shunter.formats.references.built_in import built_in_references
 from shunter.model.job import Config
 from shunter.model.settings import Settings
 from shunter.model.teams import Team, Teams

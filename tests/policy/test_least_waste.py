@@ -4,7 +4,7 @@ import pytest
 
 from shunter.engine.engine import Engine
 from shunter.estimate.estimator import Estimator
-from shunter.formats.built_in import built_in_references
+from shunter.formats.references.built_in import built_in_references
 from shunter.model.cluster import Cluster, Node
 from shunter.model.events import JobSubmitted
 from shunter.model.job import NO_DEVICE, Config, Eligibility, Job

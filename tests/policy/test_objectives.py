@@ -7,7 +7,7 @@ from shunter.model.cluster import Cluster, Node
 from shunter.model.events import RunCheckpointed
 from shunter.model.settings import Objective
 from shunter.sim.scenario import Estimates
-from tests.builders import job, replay, row, simulation, stays
+from tests.builders import job, replay, row, runs, simulation
 from tests.policy.floor import Floor
 from tests.policy.test_similarity import packed_replay
 
@@ -26,16 +26,14 @@ def test_each_objective_does_best_at_its_own_measure(preemptible):
 
 
 @pytest.mark.parametrize("devices", [1, 4])
-@pytest.mark.parametrize(
-    ("busy_s", "stay"), [(100, (100, 1100, "fast")), (8000, (1, 5001, "slow"))]
-)
-def test_a_job_waits_for_a_faster_kind_only_if_it_then_ends_sooner(devices, busy_s, stay):
+@pytest.mark.parametrize(("busy_s", "run"), [(100, (100, 1100, "fast")), (8000, (1, 5001, "slow"))])
+def test_a_job_waits_for_a_faster_kind_only_if_it_then_ends_sooner(devices, busy_s, run):
     rows = [
         row("holder", 0, {"fast": busy_s}, devices),
         row("chooser", 1, {"fast": 1000, "slow": 5000}, devices),
     ]
     cluster = f"fast=1x{devices},slow=1x{devices}"
-    assert stays(replay(rows, cluster, "shunter", estimates=Estimates.ORACLE), "chooser") == [stay]
+    assert runs(replay(rows, cluster, "shunter", estimates=Estimates.ORACLE), "chooser") == [run]
 
 
 def test_a_gang_does_not_wait_for_a_slight_gain_on_devices_that_others_may_take():
@@ -45,7 +43,7 @@ def test_a_gang_does_not_wait_for_a_slight_gain_on_devices_that_others_may_take(
         row("rival", 2, {"fast": 9000}, 1),
     ]
     result = replay(rows, "fast=1x4,slow=1x4", "shunter", estimates=Estimates.ORACLE)
-    assert stays(result, "chooser") == [(1, 5001, "slow")]
+    assert runs(result, "chooser") == [(1, 5001, "slow")]
 
 
 @pytest.mark.parametrize(("recent", "stale"), ["ab", "ba"])
@@ -71,8 +69,8 @@ def test_a_small_job_finds_the_largest_of_more_runs_than_one_review_ranks():
 @pytest.mark.parametrize("min_run", [5000, 20_000])
 def test_a_slow_pair_is_split_only_after_the_minimum_run_time(rounds, min_run):
     result = packed_replay("shunter", 0.2, settings={"rounds": rounds, "min_run": min_run})
-    long_stays = [stay for stay in result.stays if stay.end_s - stay.start_s > 3000]
-    first = min(long_stays, key=lambda stay: stay.end_s)
+    long_runs = [run for run in result.runs if run.end_s - run.start_s > 3000]
+    first = min(long_runs, key=lambda run: run.end_s)
     assert first.end_s - first.start_s == pytest.approx(min_run)
 
 

@@ -1,5 +1,5 @@
 from shunter.sim.scenario import Preemptible
-from tests.builders import ends, replay, row, stays
+from tests.builders import ends, replay, row, runs
 
 ALL = {"preemptible": Preemptible.ALL}
 
@@ -7,8 +7,8 @@ ALL = {"preemptible": Preemptible.ALL}
 def test_tiresias_preempts_at_the_first_threshold_and_charges_the_restart():
     rows = [row("old", 0, 5000, 2), row("new", 10, 100, 2)]
     result = replay(rows, "gpu=1x2", "tiresias", restart=30, **ALL)
-    assert stays(result, "new") == [(1625, 1725, "gpu")]
-    assert stays(result, "old") == [(0, 1625, "gpu"), (1725, 5130, "gpu")]
+    assert runs(result, "new") == [(1625, 1725, "gpu")]
+    assert runs(result, "old") == [(0, 1625, "gpu"), (1725, 5130, "gpu")]
     assert result.preemptions == 1
 
 
@@ -28,4 +28,4 @@ def test_srpt_runs_the_job_with_least_left_and_is_labelled_an_oracle():
 def test_srpt_moves_a_job_up_when_the_faster_kind_frees():
     rows = [row("a", 0, {"gpu": 100, "cpu": 400}), row("b", 0, {"gpu": 200, "cpu": 400})]
     result = replay(rows, "gpu=1x1,cpu=1x1", "srpt", **ALL)
-    assert stays(result, "b") == [(0, 100, "cpu"), (100, 250, "gpu")]
+    assert runs(result, "b") == [(0, 100, "cpu"), (100, 250, "gpu")]

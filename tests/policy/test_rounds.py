@@ -6,7 +6,7 @@ from shunter.model.job import Config, Job
 from shunter.model.reasons import BehindReservation
 from shunter.policy.rounds import rounds
 from shunter.sim.scenario import Estimates
-from tests.builders import ends, job, replay, row, simulation, starts, stays
+from tests.builders import ends, job, replay, row, runs, simulation, starts
 from tests.policy.floor import Floor
 
 ORACLE = {"estimates": Estimates.ORACLE}
@@ -25,7 +25,7 @@ def test_a_run_keeps_its_devices_for_the_minimum_run_time_and_not_a_moment_longe
 def test_a_protected_run_still_moves_for_its_own_good():
     rows = [row("holder", 0, {"a": 100}), row("mover", 1, {"a": 3000, "b": 9000}, preemptible=True)]
     result = replay(rows, "a=1x1,b=1x1", "similarity", settings={"min_run": 5000}, **ORACLE)
-    assert stays(result, "mover")[0] == (1, 100, "b")
+    assert runs(result, "mover")[0] == (1, 100, "b")
 
 
 def test_a_round_does_not_give_away_devices_that_wait_for_the_reserved_job():

@@ -114,7 +114,7 @@ def test_stale_cache_indexes_agree_with_ones_rebuilt_from_scratch(seed):
         return result
 
     run.engine.step = checked_step
-    assert run.run().stays
+    assert run.run().runs
 
 
 @pytest.mark.parametrize(("min_run", "finishes_meanwhile"), [(None, True), (0, False)])

@@ -7,11 +7,11 @@ from shunter.model.events import JobSubmitted
 from shunter.model.job import Elastic
 from shunter.model.references import Characteristics, Measurement, References, Shape
 from shunter.model.settings import Settings
-from shunter.model.speeds import Epoch, Setup, SpeedTable, Timing, TrainingCurve
+from shunter.model.speeds import Epoch, SpeedTable, Timing, TrainingCurve, TrainingSetup
 from shunter.policy.similarity import ModelSimilarity
 from shunter.report.metrics import summarise
 from shunter.sim.scenario import Estimates
-from tests.builders import audit, ends, job, replay, row, simulation, stays
+from tests.builders import audit, ends, job, replay, row, runs, simulation
 
 ORACLE = {"estimates": Estimates.ORACLE}
 LEARNERS = ["similarity", "shunter"]
@@ -22,9 +22,9 @@ def trained(id, submit, model, steps, devices=1, **fields):
 
 
 def table(alone, paired=()):
-    speeds = SpeedTable({Setup(m, None, kind): speed for (m, kind), speed in alone.items()})
+    speeds = SpeedTable({TrainingSetup(m, None, kind): speed for (m, kind), speed in alone.items()})
     for one, other, speed in paired:
-        speeds.paired[Setup(one, None, "a"), Setup(other, None, "a")] = speed
+        speeds.paired[TrainingSetup(one, None, "a"), TrainingSetup(other, None, "a")] = speed
     return speeds
 
 
@@ -57,15 +57,15 @@ def test_the_nearest_models_choose_the_kind(favourite):
     rows = [trained(1, 0, "new", 1e6)]
     options = {"speeds": speeds, "references": lambda: references(favourite)}
     result = replay(rows, "a=1x1,b=1x1", "similarity", **options)
-    assert [stay.config.kind for stay in result.stays] == [favourite]
+    assert [run.config.kind for run in result.runs] == [favourite]
 
 
 @pytest.mark.parametrize("policy", LEARNERS)
 def test_an_unfamiliar_model_is_sampled_and_then_runs_on_its_better_kind(policy):
     speeds = table({("odd", "a"): 1.0, ("odd", "b"): 5.0})
     rows = [trained(1, 0, "odd", 1e6)._replace(preemptible=False)]
-    *samples, last = replay(rows, "a=1x1,b=1x1", policy, speeds=speeds).stays
-    assert {stay.config.kind for stay in samples} == {"a", "b"}
+    *samples, last = replay(rows, "a=1x1,b=1x1", policy, speeds=speeds).runs
+    assert {run.config.kind for run in samples} == {"a", "b"}
     assert (last.config.kind, last.end_s - last.start_s) == ("b", pytest.approx(2e5))
 
 
@@ -77,7 +77,7 @@ def test_a_round_moves_a_job_only_if_the_gain_exceeds_the_restart(policy, left_s
         row("mover", 1, {"a": (999 + left_s) / 2, "b": 999 + left_s}, preemptible=True),
     ]
     result = replay(rows, "a=1x1,b=1x1", policy, restart=30, **ORACLE)
-    assert [kind for _, _, kind in stays(result, "mover")] == (["b", "a"] if moves else ["b"])
+    assert [kind for _, _, kind in runs(result, "mover")] == (["b", "a"] if moves else ["b"])
 
 
 def test_without_rounds_nothing_is_preempted():
@@ -142,19 +142,19 @@ def resized_replay(policy, noise_scale, **options):
 @pytest.mark.parametrize(("noise_scale", "least", "most"), [(1e6, 700, 1024), (1, 32, 64)])
 def test_resizing_counts_time_to_quality_within_the_owners_range(policy, noise_scale, least, most):
     result = resized_replay(policy, noise_scale)
-    longest = max(result.stays, key=lambda stay: stay.end_s - stay.start_s)
+    longest = max(result.runs, key=lambda run: run.end_s - run.start_s)
     assert least <= longest.batch_size <= most
-    assert all(stay.config.devices <= 4 and 32 <= stay.batch_size <= 1024 for stay in result.stays)
+    assert all(run.config.devices <= 4 and 32 <= run.batch_size <= 1024 for run in result.runs)
 
 
 def test_without_resizing_a_job_keeps_its_size_and_pays_its_first_start():
     result = resized_replay("similarity", 1, settings={"resize": False}, **ORACLE)
-    [stay] = result.stays
-    assert (stay.config.devices, stay.batch_size) == (1, 32)
-    assert stay.end_s == pytest.approx(30 + 200_000 * 0.132)
+    [run] = result.runs
+    assert (run.config.devices, run.batch_size) == (1, 32)
+    assert run.end_s == pytest.approx(30 + 200_000 * 0.132)
 
 
 def test_an_elastic_job_too_large_for_the_cluster_is_cut_down():
     rows = [row(1, 0, None, 16, model="M", batch_size=512, preemptible=True, resizable=True)]
     result = replay(rows, "t4=1x4", "fifo", speeds=SpeedTable(curves={"m": curve(1e6)}))
-    assert [stay.config.devices for stay in result.stays] == [4]
+    assert [run.config.devices for run in result.runs] == [4]

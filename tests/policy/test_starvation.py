@@ -30,9 +30,9 @@ def test_a_job_that_starts_overdue_is_not_preempted_again_at_once():
     rows = [row("gang", 10, 3 * DAY_S, 2, preemptible=True)]
     rows += [row(n, 3000 * n, 5000, preemptible=True) for n in range(300)]
     result = replay(rows, "gpu=1x2", "shunter", estimates=Estimates.ORACLE)
-    stay = next(each for each in result.stays if each.job_id == "gang")
-    assert stay.start_s == pytest.approx(8 * DAY_S, rel=0.01)
-    assert stay.end_s - stay.start_s == pytest.approx(stay.start_s / 20, rel=0.01)
+    run = next(each for each in result.runs if each.job_id == "gang")
+    assert run.start_s == pytest.approx(8 * DAY_S, rel=0.01)
+    assert run.end_s - run.start_s == pytest.approx(run.start_s / 20, rel=0.01)
 
 
 def test_an_urgent_job_that_lacks_only_cpus_takes_the_reservation_from_a_gang():
@@ -77,8 +77,8 @@ def test_an_owner_of_many_large_gangs_cannot_live_on_drains():
 
 def test_a_gang_larger_than_its_owners_share_is_not_stopped_over_and_over():
     arena = ARENAS["two kinds"]
-    stays = arena.replay(gangs_among_small_jobs(arena, 6, 0, days=10), "shunter").stays
-    assert sum(stay.job_id.startswith("gang") for stay in stays) < 60
+    runs = arena.replay(gangs_among_small_jobs(arena, 6, 0, days=10), "shunter").runs
+    assert sum(run.job_id.startswith("gang") for run in runs) < 60
 
 
 @pytest.mark.parametrize("limit_s", [7 * DAY_S, 30 * DAY_S])

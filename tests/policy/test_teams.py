@@ -187,4 +187,4 @@ def test_limits_are_never_passed_and_every_admitted_job_finishes(policy, seed):
     teams = random_teams(chance, cluster)
     rows = [each._replace(team=chance.choice(["a", "b", "c", "lab", ""])) for each in rows]
     scenario = {"restart": 7} | (EVERY_FAULT if seed % 2 else {})
-    assert checked_replay(World(rows, cluster, {"teams": teams}, scenario), policy).stays
+    assert checked_replay(World(rows, cluster, {"teams": teams}, scenario), policy).runs

@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks.built_in import count_all
-from shunter.formats.built_in import built_in_references
+from shunter.formats.references.built_in import built_in_references
 from shunter.profiler.architectures.catalogue import ARCHITECTURES
 from shunter.profiler.inputs import Input
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 import transformers
 
-from shunter.formats.built_in import built_in_references
+from shunter.formats.references.built_in import built_in_references
 from shunter.profiler.count import count
 from shunter.profiler.devices import choose_devices
 from shunter.profiler.inputs import Input

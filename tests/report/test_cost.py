@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 from rich.console import Console
 
-from shunter.formats.clusters import read_cluster
+from shunter.formats.clusters.reader import read_cluster
 from shunter.report.metrics import summarise
 from shunter.report.tables import summary_tables
 from tests.builders import replay, row
@@ -33,7 +33,7 @@ def test_cost_is_null_if_a_kind_in_use_has_no_price(prices):
 
 def test_a_packed_device_is_paid_for_once():
     result = replay([row(1, 0, 3600)], replace(read_cluster("a=1x1"), prices={"a": 2}), "fifo")
-    result.stays.append(result.stays[0]._replace(job_id="2", start_s=1800, end_s=5400))
+    result.runs.append(result.runs[0]._replace(job_id="2", start_s=1800, end_s=5400))
     assert summarise(result).cost == pytest.approx(3)
 
 

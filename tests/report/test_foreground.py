@@ -8,7 +8,7 @@ from shunter.formats.jobs.description import JobDescription
 from shunter.model.events import Outcome, RunProgressed
 from shunter.policy.base import Policy
 from shunter.policy.registry import POLICIES
-from shunter.report.foreground.scene import JobStatus, Scene, State
+from shunter.report.foreground.scene import JobStatus, RunView, State
 from tests.backends.processes import eventually
 from tests.service.scripted import ME, Lab
 
@@ -24,7 +24,9 @@ def watch(lab, policy="fifo", **jobs):
     described = [
         JobDescription(name=name, command=["x"], workdir="/", **jobs[name]) for name in jobs
     ]
-    scene = Scene({each.name: JobStatus(each) for each in described}, None, None, None, time.time())
+    scene = RunView(
+        {each.name: JobStatus(each) for each in described}, None, None, None, time.time()
+    )
     setup = {"names_are_ids": True, "watcher": lambda own, seen: scene.note(seen, own.estimator)}
     lab.start(policy=policy, setup=setup, restart_cost=0)
     lab.service.submit_together([(ME, each) for each in described])

@@ -7,7 +7,7 @@ from functools import partial
 from queue import Empty, SimpleQueue
 
 from shunter.backends.base import Exit
-from shunter.formats.clusters import read_cluster
+from shunter.formats.clusters.reader import read_cluster
 from shunter.formats.jobs.description import JobDescription
 from shunter.model.commands import Start, Stop
 from shunter.model.events import Outcome, RunEnded

@@ -5,7 +5,7 @@ import pytest
 from shunter.engine.engine import Engine
 from shunter.engine.snapshot import SavedJob
 from shunter.estimate.estimator import Estimator
-from shunter.formats.clusters import read_cluster
+from shunter.formats.clusters.reader import read_cluster
 from shunter.model.events import JobSubmitted, JobWithdrawn, NodeDrained, RunProgressed
 from shunter.model.references import Estimate, Origin
 from shunter.model.settings import Settings
@@ -13,7 +13,7 @@ from shunter.policy.registry import POLICIES
 from shunter.service.forecast.draws import total_s
 from shunter.service.forecast.figures import Change, Withheld
 from shunter.service.forecast.forecaster import Forecaster
-from shunter.service.forecast.scene import Deferred, Gates, Throttle, capture
+from shunter.service.forecast.scene import Deferrals, Deferred, Throttle, capture
 from shunter.service.forecast.spans import forecast_all
 from shunter.service.forecast.suggestions import suggest
 from shunter.service.forecast.worker import Worker, WorkerFailed
@@ -136,7 +136,7 @@ def test_holds_dependencies_and_throttles_are_respected():
         Deferred(SavedJob(limited("held")), withheld=Withheld.HELD),
         Deferred(SavedJob(limited("after held")), ["first", "held"]),
     ]
-    found = site.forecasts(Gates(deferred, {f"2_{n}": Throttle("2", 1, 3) for n in range(3)}))
+    found = site.forecasts(Deferrals(deferred, {f"2_{n}": Throttle("2", 1, 3) for n in range(3)}))
     bounds = [found[each].start.bound_s for each in ("2_1", "2_2", "second")]
     assert bounds == [HOUR, 2 * HOUR, 3 * HOUR]
     assert found["held"].withheld is found["after held"].withheld is Withheld.HELD

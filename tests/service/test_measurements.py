@@ -6,8 +6,8 @@ from shunter.model.commands import Start
 from shunter.model.events import Outcome, RunProgressed
 from shunter.model.job import Config
 from shunter.model.references import Shape
-from shunter.service.measurements import measured_references
-from shunter.service.tasks import TaskRun
+from shunter.service.jobs.measurements import measured_references
+from shunter.service.jobs.tasks import TaskRun
 
 REPORTS = [RunProgressed(1, 0.5, 0.25, speed, 800.0) for speed in (90.0, 100.0, 5000.0)]
 

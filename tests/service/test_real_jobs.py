@@ -10,9 +10,9 @@ import psutil
 import pytest
 
 from benchmarks.service_faults import Promise, judge, trial
-from shunter.cli.serve_setup import setup_of
+from shunter.cli.serving.setup import setup_of
+from shunter.formats.config.service_options import ServiceConfig
 from shunter.formats.jobs.description import JobDescription
-from shunter.formats.service_options import ServiceConfig
 from shunter.service.errors import Unavailable
 from shunter.service.service import Service
 from tests.backends.processes import PATIENCE_S, eventually

@@ -5,16 +5,16 @@ import pytest
 from pydantic import ValidationError
 
 from shunter.backends.base import DeviceUse
-from shunter.formats.clusters import read_cluster
+from shunter.formats.clusters.reader import read_cluster
 from shunter.formats.jobs.description import JobDescription
-from shunter.formats.traces import read_trace
+from shunter.formats.traces.reader import read_trace
 from shunter.model import reasons
 from shunter.model.events import Outcome, RunProgressed
 from shunter.model.teams import Team, Teams
 from shunter.report.reasons import describe
 from shunter.service.access import Caller
-from shunter.service.errors import Conflict, Forbidden, NotFound, Refused
-from shunter.service.tasks import Submission, Task
+from shunter.service.errors import Conflict, Forbidden, NotFound, Unrunnable
+from shunter.service.jobs.tasks import Submission, Task
 from shunter.state.entries import JobState, Run
 from tests.builders import replay
 from tests.service.scripted import ME
@@ -56,7 +56,7 @@ def test_a_job_waits_with_a_reason_runs_and_leaves_its_exit_code(lab):
 )
 def test_what_can_never_run_is_refused_at_once(lab, fields, cause):
     lab.start("gpu=1x2", teams=Teams((Team("red", limit={"gpu": 1}),)))
-    with pytest.raises(Refused, match=cause):
+    with pytest.raises(Unrunnable, match=cause):
         lab.submit(**fields)
     assert lab.service.queue(ME) == []
 

@@ -73,11 +73,11 @@ def _check_limits(ledger, teams):
 
 def _check_links(result):
     free_at_s = defaultdict(float)
-    for stay in result.stays:
-        if stay.route and stay.route.exclusive and stay.end_s > stay.start_s:
-            for link in stay.route.links:
-                assert free_at_s[link] <= stay.start_s, "a reserved link has two owners"
-                free_at_s[link] = stay.end_s
+    for run in result.runs:
+        if run.route and run.route.exclusive and run.end_s > run.start_s:
+            for link in run.route.links:
+                assert free_at_s[link] <= run.start_s, "a reserved link has two owners"
+                free_at_s[link] = run.end_s
 
 
 def _check_who_finished(world, result, teams):
@@ -111,14 +111,14 @@ def _check_work(world, result):
     restart_s = world.scenario["restart"]
     may_lose_work = world.scenario.get("node_mtbf") or world.scenario.get("stop_delay")
     by_job = defaultdict(list)
-    for stay in result.stays:
-        by_job[stay.job_id].append(stay)
+    for run in result.runs:
+        by_job[run.job_id].append(run)
     assert set(by_job) == {each.job.id for each in result.jobs if each.end_s is not None}
     for row in (row for row in world.rows if row.id in by_job):
         shares = [
-            max(stay.end_s - stay.start_s - restart_s * bool(index), 0)
-            / (row.duration_s or row.durations_s[stay.config.kind])
-            for index, stay in enumerate(by_job[row.id])
+            max(run.end_s - run.start_s - restart_s * bool(index), 0)
+            / (row.duration_s or row.durations_s[run.config.kind])
+            for index, run in enumerate(by_job[row.id])
         ]
         work = sum(shares) if row.preemptible else shares[-1]
         is_slowed = world.cluster.fabric and row.traffic

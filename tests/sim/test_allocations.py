@@ -2,7 +2,7 @@
 
 import pytest
 
-from shunter.formats.clusters import read_cluster
+from shunter.formats.clusters.reader import read_cluster
 from shunter.model.cluster import Cluster, Node
 from shunter.model.trace import Trace, TraceRow
 from shunter.sim.replay import Simulation

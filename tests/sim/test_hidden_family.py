@@ -4,10 +4,10 @@ from functools import partial
 
 import pytest
 
-from shunter.formats.built_in import built_in_references
-from shunter.formats.profiles import read_profiles
+from shunter.formats.references.built_in import built_in_references
 from shunter.formats.references.merging import merge
-from shunter.formats.traces import read_trace
+from shunter.formats.references.profiles import read_profiles
+from shunter.formats.traces.reader import read_trace
 from shunter.model.references import References, family
 from shunter.model.speeds import SpeedTable
 from shunter.policy.registry import POLICIES

@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from shunter.model.cluster import Cluster, Node
-from shunter.model.speeds import Setup, SpeedTable
+from shunter.model.speeds import SpeedTable, TrainingSetup
 from shunter.policy.registry import POLICIES
 from tests.builders import audit, row, simulation, transcript
 from tests.sim.invariants import checked_replay
@@ -65,7 +65,7 @@ def test_the_invariants_hold_under_a_long_queue(policy, seed):
 def test_packing_never_puts_three_on_a_device_or_loses_a_job(policy, seed):
     chance = Random(seed)
     rows, cluster = random_world(seed)
-    setups = [Setup(model, None, kind) for model in "xyz" for kind in KINDS]
+    setups = [TrainingSetup(model, None, kind) for model in "xyz" for kind in KINDS]
     speeds = SpeedTable({setup: chance.uniform(0.3, 1) for setup in setups})
     for one, other in product(setups, repeat=2):
         speeds.paired[one, other] = speeds.alone[one] * chance.choice([0, 0.3, 0.7, 0.9, 0.9])

@@ -2,10 +2,10 @@ from math import inf
 
 import pytest
 
-from shunter.model.speeds import Setup, SpeedTable
+from shunter.model.speeds import SpeedTable, TrainingSetup
 from shunter.report.metrics import summarise
 from shunter.sim.generate import PRESETS, generate
-from tests.builders import ends, replay, row, stays
+from tests.builders import ends, replay, row, runs
 
 
 def test_figures_follow_their_definitions():
@@ -26,11 +26,13 @@ def test_a_job_that_fits_one_node_waits_for_one_unless_it_names_its_nodes():
 
 def test_a_kind_without_a_duration_cannot_run_the_job():
     rows = [row(n, 0, 10, durations_s={"a": inf}) for n in "xy"]
-    assert stays(replay(rows, "A=1x1,B=1x1", "fifo"), "y") == [(10, 20, "B")]
+    assert runs(replay(rows, "A=1x1,B=1x1", "fifo"), "y") == [(10, 20, "B")]
 
 
 def test_the_limit_counts_usable_jobs_and_speeds_depend_on_spread():
-    speeds = SpeedTable({Setup("m", 8, "gpu", 2): 10.0, Setup("m", 8, "gpu", 2, True): 4.0})
+    speeds = SpeedTable(
+        {TrainingSetup("m", 8, "gpu", 2): 10.0, TrainingSetup("m", 8, "gpu", 2, True): 4.0}
+    )
     rows = [row(n, n, None, 2, model=m, batch_size=8, steps=100) for n, m in enumerate("xmmx")]
     together, apart = (
         replay(rows, c, "fifo", speeds=speeds, limit=1) for c in ("gpu=1x2", "gpu=2x1")
@@ -43,7 +45,7 @@ def test_the_limit_counts_usable_jobs_and_speeds_depend_on_spread():
 def test_a_node_failure_costs_the_work_since_the_last_checkpoint(preemptible):
     rows = [row("x", 0, 100_000, preemptible=preemptible)]
     result = replay(rows, "gpu=1x1", "fifo", node_mtbf=20_000, node_repair=60)
-    *lost, last = [stay.end_s - stay.start_s for stay in result.stays]
+    *lost, last = [run.end_s - run.start_s for run in result.runs]
     saved_s = sum(length // 1800 * 1800 for length in lost) if preemptible else 0
     assert lost
     assert last == pytest.approx(100_000 - saved_s)
@@ -67,4 +69,4 @@ def test_nodes_keep_failing_while_a_backlog_lasts():
     result = replay(
         [row(n, 0, 3600) for n in range(100)], "a=1x1", "fifo", node_mtbf=7200, node_repair=60
     )
-    assert 40 < len(result.stays) - 100 < 100
+    assert 40 < len(result.runs) - 100 < 100

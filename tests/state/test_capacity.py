@@ -3,7 +3,7 @@ from random import Random
 
 import pytest
 
-from shunter.formats.clusters import read_cluster
+from shunter.formats.clusters.reader import read_cluster
 from shunter.model.cluster import Cluster, Node
 from shunter.model.job import NO_DEVICE, Config
 from shunter.model.reasons import Fragmented, NoFreeDevices, NoHostRoom

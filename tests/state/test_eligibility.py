@@ -1,6 +1,6 @@
 import pytest
 
-from shunter.formats.clusters import read_cluster
+from shunter.formats.clusters.reader import read_cluster
 from shunter.model.commands import Start, Stop
 from shunter.model.events import JobSubmitted
 from shunter.model.fabric import Routing

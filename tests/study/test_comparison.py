@@ -8,7 +8,7 @@ from shunter import whatif
 from shunter.policy.fifo import Fifo
 from shunter.policy.registry import POLICIES
 from shunter.study.inputs import read_inputs
-from shunter.study.pool import Pool
+from shunter.study.pool import TrialPool
 from shunter.study.replays import read_clusters
 from shunter.study.study import run_study
 from shunter.whatif import InputError, Options
@@ -25,7 +25,7 @@ def rows(table):
 
 def study_of(path, cluster, policies, site_policy=None, **choices):
     options = Options(**choices)
-    pool = Pool(read_inputs(path, options), 1)
+    pool = TrialPool(read_inputs(path, options), 1)
     clusters = read_clusters([cluster], options)
     return run_study(pool, clusters, policies, options, site_policy=site_policy, seeds=1), pool
 

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from shunter import whatif
-from shunter.formats.clusters import read_cluster
+from shunter.formats.clusters.reader import read_cluster
 from shunter.study.purchase.hardware import enlarged, reduced, retirements
 from shunter.study.purchase.search import Effect, Goal, Search
 from shunter.whatif import InputError, Offer, Options

@@ -10,15 +10,15 @@ from typing import Any
 from pydantic import TypeAdapter
 from starlette.responses import Response
 
-from shunter.formats.results import inert
+from shunter.formats.traces.results import inert
 from shunter.model.reasons import BackingOff, Reason, WaitingForExit
 from shunter.report import advice as wording
 from shunter.report.queue_tables import queue_table
 from shunter.report.reasons import describe
 from shunter.report.text import as_text
 from shunter.service.access import Caller
+from shunter.service.answers import JobPhase, JobView, NodeView, UsageView
 from shunter.service.forecast.figures import Advice, Forecast, Suggestion
-from shunter.service.views import JobPhase, JobView, NodeView, UsageView
 
 _TELLING_FIRST = [JobPhase(name) for name in ("running", "stopping", "waiting", "held")]
 _TEXT_COLUMNS = {"user", "team", "name", "model"}

@@ -14,8 +14,8 @@ from shunter.api.limits import BoundedBody, Refusal
 from shunter.api.quick_submit import QuickSubmit
 from shunter.api.token_routes import token_routes
 from shunter.api.tokens import Tokens
-from shunter.formats.service_options import ServiceConfig
-from shunter.formats.teams_file import read_teams
+from shunter.formats.config.service_options import ServiceConfig
+from shunter.formats.config.teams_file import read_teams
 from shunter.model.teams import Teams
 from shunter.service.service import Service
 

@@ -9,8 +9,8 @@ from shunter.api.access import Calling
 from shunter.api.metrics import exposition
 from shunter.formats.jobs.description import Name
 from shunter.model.teams import Teams
+from shunter.service.answers import Health, NodeView
 from shunter.service.service import Service
-from shunter.service.views import Health, NodeView
 
 
 class Drain(BaseModel):

@@ -17,9 +17,9 @@ from shunter.api.limits import MAX_WAIT_S
 from shunter.api.quick_submit import receipt_for
 from shunter.formats.jobs.description import JobDescription, JobId, Name
 from shunter.service.access import Caller
+from shunter.service.answers import JobPhase, JobView, Receipt
 from shunter.service.forecast.figures import Withheld
 from shunter.service.service import Service
-from shunter.service.views import JobPhase, JobView, Receipt
 
 Wait = Annotated[float, Query(ge=0, le=MAX_WAIT_S, description="How long to wait for news.")]
 Limit = Annotated[int | None, Query(ge=1, le=10**9)]

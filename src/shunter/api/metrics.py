@@ -14,7 +14,7 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 from shunter.model.teams import Teams
-from shunter.service.views import Counters, DeviceView, JobPhase, Metrics, NodeView
+from shunter.service.answers import Counters, DeviceView, JobPhase, Metrics, NodeView
 
 Labels = tuple[str, ...]
 

@@ -15,7 +15,7 @@ from fastapi import FastAPI
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from shunter.api.limits import MAX_ARRIVAL_S, MAX_HEAD_BYTES
-from shunter.formats.service_options import Address, ServiceConfig, Tls
+from shunter.formats.config.service_options import Address, ServiceConfig, Tls
 from shunter.model.errors import InputError
 from shunter.remote.places import SOCKET_NAME, socket_address
 

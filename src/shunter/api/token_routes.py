@@ -5,10 +5,10 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from shunter.api.access import Calling, name_of
 from shunter.api.tokens import NewToken, Token, Tokens
+from shunter.formats.config.users import uid_of
 from shunter.formats.jobs.description import Name
-from shunter.formats.users import uid_of
 from shunter.model.errors import quoted
-from shunter.service.errors import Forbidden, NotFound, Refused
+from shunter.service.errors import Forbidden, NotFound, Unrunnable
 
 _CENTURY_S = 100 * 366 * 86400
 
@@ -38,7 +38,7 @@ def token_routes(tokens: Tokens) -> APIRouter:
         try:
             uid = caller.uid if wanted.user is None else uid_of(wanted.user)
         except ValueError as error:
-            raise Refused(str(error)) from None
+            raise Unrunnable(str(error)) from None
         # A token runs commands as its user, which is more than an admin of the queue may do.
         if caller.uid not in (0, uid):
             raise Forbidden("only root may make a token for another user")

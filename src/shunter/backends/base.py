@@ -62,7 +62,7 @@ class Backend(Protocol):
 
         A run that is alive is adopted, and one that never began begins now. Those in `stopping`
         are stopped. The result has the ends that are already known; a run that a reboot or a dead
-        keeper took ends as LOST, maybe in a later `wait`. Any other run found is killed unreported.
+        supervisor took ends as LOST, maybe in a later `wait`. Any other run is killed unreported.
         """
 
     def exit_of(self, run_id: int) -> Exit:

@@ -18,7 +18,7 @@ _SMALLEST, _LARGEST = 1e-9, 1e12
 """Of a rate or scale. Estimates multiply and divide these, and must stay finite."""
 
 
-class Mark(NamedTuple):
+class ProgressMark(NamedTuple):
     """Where a job stood at one moment."""
 
     done: float
@@ -27,14 +27,14 @@ class Mark(NamedTuple):
     noise_scale: float | None = None
 
 
-def parse_mark(line: str) -> Mark:
+def parse_mark(line: str) -> ProgressMark:
     """Raises ValueError. Unknown names are passed over, so that a newer client still works."""
     word, done, *pairs = line.split()
     if word != "progress" or not 0 <= float(done) <= 1:
         raise ValueError(line)
     texts = dict(pair.split("=") for pair in pairs)
-    numbers = {name: float(texts[name]) for name in Mark._fields[1:] if name in texts}
-    return Mark(float(done), **{name: it for name, it in numbers.items() if isfinite(it)})
+    numbers = {name: float(texts[name]) for name in ProgressMark._fields[1:] if name in texts}
+    return ProgressMark(float(done), **{name: it for name, it in numbers.items() if isfinite(it)})
 
 
 class Meter:
@@ -45,14 +45,14 @@ class Meter:
         self.done: float | None = None
         self._run_id = run_id
         self._job_samples = job_samples
-        self._since: Mark | None = None
+        self._since: ProgressMark | None = None
         self._measured_s = 0.0
 
     def restart(self) -> None:
         """The run's speed has changed, so no window may reach back before now."""
         self._since, self._measured_s = None, 0.0
 
-    def read(self, marks: Sequence[Mark]) -> RunProgressed | None:
+    def read(self, marks: Sequence[ProgressMark]) -> RunProgressed | None:
         """At most one event, however many marks there are."""
         if marks:
             self.done = marks[-1].done

@@ -16,7 +16,7 @@ from shunter.model.events import HeldOutside
 from shunter.model.job import Config, Job
 
 
-class Deposed(Exception):
+class LeadershipLost(Exception):
     """From `wait`: another scheduler has taken the site over, and this one must end."""
 
 

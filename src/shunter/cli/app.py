@@ -17,22 +17,29 @@ if TYPE_CHECKING:
 _CLIENTS = "Use a service"
 _MODULES: dict[str, dict[str, tuple[str, ...]]] = {
     "Replay and estimate": {
-        "replay": ("simulate", "compare"),
-        "plan": ("plan",),
-        "importing": ("import_",),
-        **{name: (name,) for name in ("generate", "interleave", "profile", "profiles", "estimate")},
+        "replays.compare": ("simulate", "compare"),
+        "replays.importing": ("import_",),
+        **{f"replays.{name}": (name,) for name in ("plan", "generate", "interleave")},
+        **{f"models.{name}": (name,) for name in ("profile", "profiles", "estimate")},
     },
     "Run jobs": {
-        "run": ("run",),
-        "serve": ("serve",),
-        "check_config": ("check_config",),
-        "hand_back": ("hand_back",),
+        f"serving.{name}": (name,) for name in ("run", "serve", "check_config", "hand_back")
     },
     _CLIENTS: {
-        "submit": ("submit",),
-        "jobs": ("queue", "status", "why", "logs", "wait", "cancel", "hold", "release", "history"),
-        "cluster": ("nodes", "drain", "undrain", "usage"),
-        "token": ("token",),
+        "clients.submit": ("submit",),
+        "clients.jobs": (
+            "queue",
+            "status",
+            "why",
+            "logs",
+            "wait",
+            "cancel",
+            "hold",
+            "release",
+            "history",
+        ),
+        "clients.cluster": ("nodes", "drain", "undrain", "usage"),
+        "clients.token": ("token",),
     },
 }
 _HOMES = {
@@ -104,7 +111,7 @@ def main() -> None:
 def _run(words: list[str]) -> None:
     if words[:1] == ["queue"] and {*words[1:]} <= {"--all", "--json"}:
         # People and scripts poll this, and loading the parser is most of its time.
-        from shunter.cli.listing import print_queue
+        from shunter.cli.clients.listing import print_queue
 
         print_queue(every="--all" in words, as_json="--json" in words)
         sys.exit(0)

@@ -7,21 +7,21 @@ from typing import Annotated, Any, get_origin
 import typer
 
 from shunter.cli.options import Command, with_parameters
-from shunter.formats.durations import parse_duration
-from shunter.model.declaration import Declaration, Declared, declarations
+from shunter.formats.text.durations import parse_duration
+from shunter.model.declaration import Declaration, DeclaredSettings, declarations
 from shunter.model.errors import InputError
 
 Flags = dict[str, Any]
 """By setting, for the flags that were given. The rest are left to a file or to their defaults."""
 
 
-def with_flags(owner: type[Declared]) -> Callable[[Command], Command]:
+def with_flags(owner: type[DeclaredSettings]) -> Callable[[Command], Command]:
     """The command's `**given` holds them, for `read_flags`."""
     shown = (each for each in declarations(owner) if each.setting.has_flag)
     return with_parameters([*map(_parameter, shown)])
 
 
-def read_flags(owner: type[Declared], given: dict[str, Any]) -> Flags:
+def read_flags(owner: type[DeclaredSettings], given: dict[str, Any]) -> Flags:
     return {
         each.name: _read(each, value)
         for each in declarations(owner)

@@ -44,7 +44,7 @@ def require_linux(command: str) -> None:
 
 
 def duration(text: str | float) -> float:
-    from shunter.formats.durations import parse_duration
+    from shunter.formats.text.durations import parse_duration
 
     try:
         return parse_duration(str(text))

@@ -12,7 +12,7 @@ _LONGEST_GAP_S = 10.0
 _GAP_A_SECOND_RUN = 0.05
 
 
-class Reporter:
+class ProgressReporter:
     def __init__(self, path: str | None) -> None:
         self._path = path
         self._first_call_s: float | None = None
@@ -59,7 +59,7 @@ class Reporter:
         append_line(self._path, line)
 
 
-this_process = Reporter(os.environ.get("SHUNTER_REPORTS"))
+this_process = ProgressReporter(os.environ.get("SHUNTER_REPORTS"))
 
 
 def append_line(path: str, line: str) -> None:

@@ -32,7 +32,7 @@ class Dispatcher:
             if not self.leaving or not self.blocker(run):
                 del self.reserved[run.id]
                 run.launched, run.start_s = True, now_s
-                run.state.stays += 1
+                run.state.runs += 1
                 commands.append(start_of(run))
         return commands
 

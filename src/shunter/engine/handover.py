@@ -35,7 +35,7 @@ class Handover:
         jobs = tuple(
             SavedJob(
                 each.job,
-                each.stays,
+                each.runs,
                 each.served_s,
                 each.done,
                 each.waiting_since_s,
@@ -103,7 +103,7 @@ class Handover:
             self.ledger.next_run_id = max(self.ledger.next_run_id, start.run_id + 1)
             run = SavedRun(start, start_s)
             if start.placement and not is_stopping:
-                self._enter(SavedJob(past.job, past.stays, past.served_s, past.done, start_s), run)
+                self._enter(SavedJob(past.job, past.runs, past.served_s, past.done, start_s), run)
             else:
                 unseen = self.dispatcher.leaving if is_stopping else self.jobs.unplaced
                 unseen[start.run_id] = _adopted(run, JobState(past.job, -1, past.job.configs))
@@ -121,17 +121,17 @@ class Handover:
         state.served_on, state.refusals = saved.served_on, saved.refusals
         if running:
             # Listeners are used to hearing of a job before its run, and of a run before its launch.
-            state.stays = max(saved.stays - 1, 0)
+            state.runs = max(saved.runs - 1, 0)
             self.ledger.enqueue(state)
             self.ledger.dequeue(state)
             run = _adopted(running, state)
             self.checker.adopt(run)
             self.ledger.open(run)
-            state.stays += 1
+            state.runs += 1
         elif saved.backing_off:
-            state.stays, self.jobs.backing_off[state] = saved.stays, saved.backing_off
+            state.runs, self.jobs.backing_off[state] = saved.runs, saved.backing_off
         else:
-            state.stays = saved.stays
+            state.runs = saved.runs
             self.jobs.offer(state)
         return None
 

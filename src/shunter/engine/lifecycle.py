@@ -64,7 +64,7 @@ class Lifecycle:
             return
         state = self.enter(job, configs)
         if past:
-            state.stays, state.served_s, state.done = past.stays, past.served_s, past.done
+            state.runs, state.served_s, state.done = past.runs, past.served_s, past.done
             state.waiting_since_s = past.waiting_since_s or ledger.now_s
         self.offer(state)
 

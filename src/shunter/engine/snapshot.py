@@ -14,7 +14,7 @@ from shunter.model.reasons import BackingOff
 
 class SavedJob(NamedTuple):
     job: Job
-    stays: int = 0
+    runs: int = 0
     served_s: float = 0.0
     """Its present run left out."""
     done: float | None = None

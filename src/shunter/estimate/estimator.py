@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from math import exp, inf
 from typing import TYPE_CHECKING
 
-from shunter.estimate.history import History
+from shunter.estimate.history import DurationHistory
 from shunter.estimate.kinds import KindSpeeds
 from shunter.estimate.pairs import Pairs
 from shunter.estimate.sampling import TRUSTED_SPREAD, Sample, extrapolate
@@ -26,7 +26,7 @@ from shunter.estimate.totals import (
 from shunter.estimate.traffic import TrafficBeliefs
 from shunter.model.cluster import Cluster
 from shunter.model.events import RunProgressed
-from shunter.model.job import Config, Job, Way
+from shunter.model.job import Config, Job, RunOption
 from shunter.model.references import Estimate, Origin, References, Shape
 from shunter.model.settings import Settings
 from shunter.state.entries import JobState, Run
@@ -52,7 +52,7 @@ class _Evidence:
 
     samples: dict[str, list[Sample]] = field(default_factory=dict)
     failed_samples: set[str] = field(default_factory=set)
-    totals: dict[Way, Estimate] = field(default_factory=dict)
+    totals: dict[RunOption, Estimate] = field(default_factory=dict)
 
 
 class Estimator:
@@ -69,11 +69,11 @@ class Estimator:
         self._cluster = cluster
         self._references = references
         self._hide_own_family = hide_own_family
-        self.history = History()
+        self.history = DurationHistory()
         self._sizes = Sizes(cluster)
         self._evidence: dict[str, _Evidence] = {}
-        self._cached: dict[str | None, dict[str, dict[Way, Estimate]]] = {}
-        self._best_ways: dict[str | None, dict[str, dict[Way, Estimate]]] = {}
+        self._cached: dict[str | None, dict[str, dict[RunOption, Estimate]]] = {}
+        self._best_options: dict[str | None, dict[str, dict[RunOption, Estimate]]] = {}
         self._declared_s: dict[str | None, dict[str, dict[str, float]]] = {}
 
     @cached_property
@@ -97,15 +97,17 @@ class Estimator:
             self.total_s,
         )
 
-    def total(self, job: Job, way: Way) -> Estimate:
+    def total(self, job: Job, option: RunOption) -> Estimate:
         """The whole job's time alone, at its present efficiency."""
         if not (job.model or job.elastic or job.id in self._evidence):
-            return self._totals(job, [way])[0]
+            return self._totals(job, [option])[0]
         cached = self._cached.setdefault(job.model, {}).setdefault(job.id, {})
-        if way not in cached:
-            ways = list({way: None} | {Way(config, job.batch_size): None for config in job.configs})
-            cached.update(zip(ways, self._totals(job, ways), strict=True))
-        return cached[way]
+        if option not in cached:
+            options = list(
+                {option: None} | {RunOption(config, job.batch_size): None for config in job.configs}
+            )
+            cached.update(zip(options, self._totals(job, options), strict=True))
+        return cached[option]
 
     def total_s(self, job: Job, kind: str) -> float:
         if not job.model:
@@ -115,22 +117,22 @@ class Estimator:
             cached[kind] = self.total(job, _declared(job, kind)).value
         return cached[kind]
 
-    def ways(self, state: JobState) -> dict[Way, Estimate]:
+    def options(self, state: JobState) -> dict[RunOption, Estimate]:
         """What a job may be given: if it is elastic, each size with its best batch size."""
         job = state.job
-        cached = self._best_ways.setdefault(job.model, {})
+        cached = self._best_options.setdefault(job.model, {})
         if job.id in cached:
             return cached[job.id]
         if not (job.elastic and self.settings.resize):
-            ways = [Way(config, job.batch_size) for config in state.configs]
+            options = [RunOption(config, job.batch_size) for config in state.configs]
             if not (job.model or job.id in self._evidence):
-                return dict(zip(ways, self._totals(job, ways), strict=True))
-            cached[job.id] = {way: self.total(job, way) for way in ways}
+                return dict(zip(options, self._totals(job, options), strict=True))
+            cached[job.id] = {option: self.total(job, option) for option in options}
             return cached[job.id]
-        ways = self._sizes.ways(state.configs, job.elastic)
-        ways = ways or [Way(config, job.batch_size) for config in state.configs]
-        slowest_first = sorted(zip(self._totals(job, ways), ways, strict=True), reverse=True)
-        best = {way.config: (way, total) for total, way in slowest_first}
+        options = self._sizes.options(state.configs, job.elastic)
+        options = options or [RunOption(config, job.batch_size) for config in state.configs]
+        slowest_first = sorted(zip(self._totals(job, options), options, strict=True), reverse=True)
+        best = {option.config: (option, total) for total, option in slowest_first}
         cached[job.id] = dict(best.values())
         return cached[job.id]
 
@@ -138,8 +140,10 @@ class Estimator:
         """The fraction of its work that remains. Above 1 for a silent job that overstays."""
         run = state.run
         if state.done is None:
-            way = run.way if run else Way(state.configs[0], state.job.batch_size)
-            done = state.served_by(now_s) and state.served_by(now_s) / self.total(state.job, way)[0]
+            option = run.option if run else RunOption(state.configs[0], state.job.batch_size)
+            done = (
+                state.served_by(now_s) and state.served_by(now_s) / self.total(state.job, option)[0]
+            )
             # A job that outlives its estimate is expected to run as long again.
             return 1 - done if done < 1 else done
         left = 1 - state.done
@@ -177,7 +181,7 @@ class Estimator:
             age_s = self._on_fastest_s(job, served_s, served_on) if served_on else served_s
             restart_s = self.settings.restart_cost if job.preemptible else None
             return self.durations(job).left(age_s, most_s, restart_s)
-        total = min(self.total(job, Way(config, job.batch_size)) for config in state.configs)
+        total = min(self.total(job, RunOption(config, job.batch_size)) for config in state.configs)
         left_s = max(self.left(state, now_s) * total.value, SHORTEST_S)
         if run and run.reported_s is not None and run.done_per_s:
             late_s = now_s - run.reported_s - (1 - (state.done or 0.0)) / run.done_per_s
@@ -201,18 +205,21 @@ class Estimator:
     def sampled(self, job: Job, config: Config, sample: Sample) -> None:
         evidence = self._evidence.setdefault(job.id, _Evidence())
         evidence.samples.setdefault(config.kind, []).append(sample)
-        way, total = Way(config, job.batch_size), extrapolate(evidence.samples[config.kind])
+        option, total = (
+            RunOption(config, job.batch_size),
+            extrapolate(evidence.samples[config.kind]),
+        )
         trusted = job.model and total.spread <= TRUSTED_SPREAD
-        if trusted and self._trainings.measured(job, way, max(total.value, SHORTEST_S)):
+        if trusted and self._trainings.measured(job, option, max(total.value, SHORTEST_S)):
             self._revise_model(job)
-        self._learn(job, way, total)
+        self._learn(job, option, total)
 
     def sample_failed(self, job: Job, kind: str) -> None:
         self._evidence.setdefault(job.id, _Evidence()).failed_samples.add(kind)
 
     def observed(self, run: Run, report: RunProgressed) -> bool:
         """Learn from a report, and say whether it was news."""
-        job, expected = run.state.job, self.total(run.state.job, run.way)
+        job, expected = run.state.job, self.total(run.state.job, run.option)
         kept = report.done_per_s * expected.value
         if run.partner:
             pair = job, run.partner.state.job, run.config.kind
@@ -229,9 +236,9 @@ class Estimator:
             self._evidence.setdefault(job.id, _Evidence()).totals.clear()
         elif expected == total:
             return False
-        if (job.model or job.elastic) and self._trainings.reported(job, run.way, report):
+        if (job.model or job.elastic) and self._trainings.reported(job, run.option, report):
             self._revise_model(job)
-        self._learn(job, run.way, total)
+        self._learn(job, run.option, total)
         return bool(job.elastic) or abs(kept - 1) > _NEWS
 
     def finished(self, job: Job, served_s: float, served_on: Mapping[str, float] = {}) -> None:
@@ -274,39 +281,39 @@ class Estimator:
         fastest = max([speed(config.kind) for config in job.configs])
         return served_s - sum([s * (1 - speed(kind) / fastest) for kind, s in served_on.items()])
 
-    def _learn(self, job: Job, way: Way, total: Estimate) -> None:
+    def _learn(self, job: Job, option: RunOption, total: Estimate) -> None:
         totals = self._evidence.setdefault(job.id, _Evidence()).totals
-        if way not in totals or totals[way].origin <= total.origin:
-            total = totals[way] = positive(*total)
+        if option not in totals or totals[option].origin <= total.origin:
+            total = totals[option] = positive(*total)
             first, first_total = next(iter(totals.items()))
-            if first.config.kind != way.config.kind and total.spread <= TRUSTED_SPREAD:
-                self.kinds.compare(way.config.kind, first.config.kind, total[0] / first_total[0])
+            if first.config.kind != option.config.kind and total.spread <= TRUSTED_SPREAD:
+                self.kinds.compare(option.config.kind, first.config.kind, total[0] / first_total[0])
         self._revise_job(job)
 
     def _revise_job(self, job: Job) -> None:
-        for cache in (self._cached, self._best_ways, self._declared_s):
+        for cache in (self._cached, self._best_options, self._declared_s):
             cache.get(job.model, {}).pop(job.id, None)
 
     def _revise_model(self, job: Job) -> None:
-        for cache in (self._cached, self._best_ways, self._declared_s) if job.model else ():
+        for cache in (self._cached, self._best_options, self._declared_s) if job.model else ():
             cache.pop(job.model, None)
 
-    def _totals(self, job: Job, ways: Sequence[Way]) -> list[Estimate]:
+    def _totals(self, job: Job, options: Sequence[RunOption]) -> list[Estimate]:
         own = self._evidence[job.id].totals if job.id in self._evidence else {}
         if job.model or job.elastic:
             samples = self._trainings.samples(job)
             relative_times = partial(self._trainings.seconds_per_sample, job)
-            return scaled_totals(job, ways, relative_times, own, samples, self.history)
+            return scaled_totals(job, options, relative_times, own, samples, self.history)
         if own:
             relative_times = partial(times_by_kind, self.kinds)
-            return scaled_totals(job, ways, relative_times, own, None, self.history)
+            return scaled_totals(job, options, relative_times, own, None, self.history)
         if len(job.configs) == 1:
-            return [positive(*self.history.forecast(job))] * len(ways)
-        return forecast_by_kind(job, ways, self.history, self.kinds)
+            return [positive(*self.history.forecast(job))] * len(options)
+        return forecast_by_kind(job, options, self.history, self.kinds)
 
 
-def _declared(job: Job, kind: str) -> Way:
+def _declared(job: Job, kind: str) -> RunOption:
     for config in job.configs:
         if config.kind == kind:
-            return Way(config, job.batch_size)
+            return RunOption(config, job.batch_size)
     raise KeyError(kind)

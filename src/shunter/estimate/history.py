@@ -35,7 +35,7 @@ class _Group:
         self.last_on: tuple[str, float] | None = None
 
 
-class History:
+class DurationHistory:
     """By default as Tsafrir, Etsion and Feitelson (2007) keep it, for the baselines."""
 
     def __init__(self) -> None:

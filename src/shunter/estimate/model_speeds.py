@@ -18,18 +18,18 @@ _KIND, _BATCH, _GANG, _LOCAL = 0.3, 0.25, 0.35, 0.2
 _REACH = 2.0
 
 
-class Step(NamedTuple):
+class TrainingStep(NamedTuple):
     shape: Shape
     passes: int = 1
     """Above 1 when gradients are accumulated."""
 
 
-class ModelSpeeds:
+class LearnedSpeeds:
     """A Gaussian process on the logarithm of the prior's error."""
 
     def __init__(self, prior: Callable[[Shape], Estimate]) -> None:
         self._prior = prior
-        self._rows: dict[Step, int] = {}
+        self._rows: dict[TrainingStep, int] = {}
         self._kinds: dict[str, int] = {}
         self._priors: list[Estimate] = []
         self._features: list[tuple[float, ...]] = []
@@ -38,7 +38,7 @@ class ModelSpeeds:
         """The mean errors behind the posterior."""
         self._posterior: list[Estimate] = []
 
-    def speeds(self, steps: Sequence[Step]) -> list[Estimate]:
+    def speeds(self, steps: Sequence[TrainingStep]) -> list[Estimate]:
         """Samples a second."""
         rows = list(map(self._row, steps))
         if not self._errors:
@@ -47,7 +47,7 @@ class ModelSpeeds:
             self._posterior = self._fit()
         return [self._posterior[row] for row in rows]
 
-    def measured(self, step: Step, samples_per_s: float) -> bool:
+    def measured(self, step: TrainingStep, samples_per_s: float) -> bool:
         """Says whether `speeds` may have changed. A repeat that agrees is not worth a new fit."""
         row = self._row(step)
         errors = self._errors.pop(row, [])[-7:]
@@ -60,7 +60,7 @@ class ModelSpeeds:
         self._posterior, self._fitted = [], {}
         return True
 
-    def _row(self, step: Step) -> int:
+    def _row(self, step: TrainingStep) -> int:
         if step not in self._rows:
             shape, passes = step
             prior = self._prior(shape)

@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from shunter.model.cluster import Cluster
-from shunter.model.job import Config, Elastic, Way
+from shunter.model.job import Config, Elastic, RunOption
 
 _SMALL_GANGS = (1, 2, 3, 4, 6, 8, 12, 16, 20, 24, 28, 32, 40, 48, 56, 64)
 _BATCH_STEP = 2**0.5
@@ -17,9 +17,9 @@ def extra_samples(batch_size: int, smallest: int, noise_scale: float) -> float:
 class Sizes:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self.ways = lru_cache(maxsize=1024)(self._find_ways)
+        self.options = lru_cache(maxsize=1024)(self._find_options)
 
-    def _find_ways(self, configs: tuple[Config, ...], elastic: Elastic) -> list[Way]:
+    def _find_options(self, configs: tuple[Config, ...], elastic: Elastic) -> list[RunOption]:
         most = min(elastic.max_devices, max(self._cluster.devices.values()))
         counts = {
             *_SMALL_GANGS,
@@ -34,7 +34,7 @@ class Sizes:
             if count <= most
         ]
         return [
-            Way(config, batch_size)
+            RunOption(config, batch_size)
             for config in filter(self._cluster.can_host, resized)
             for batch_size in _batch_sizes(elastic, config.devices)
             if elastic.allows(config.devices, batch_size)

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from math import hypot
 
-from shunter.estimate.history import History
+from shunter.estimate.history import DurationHistory
 from shunter.estimate.kinds import KindSpeeds
-from shunter.model.job import Job, Way
+from shunter.model.job import Job, RunOption
 from shunter.model.references import Estimate, Origin
 
 SHORTEST_S = 1e-3
@@ -20,56 +20,57 @@ def positive(time_s: float, spread: float, origin: Origin) -> Estimate:
     return Estimate(max(time_s, SHORTEST_S), spread, origin)
 
 
-def times_by_kind(kinds: KindSpeeds, ways: Sequence[Way]) -> list[Estimate]:
+def times_by_kind(kinds: KindSpeeds, options: Sequence[RunOption]) -> list[Estimate]:
     """Relative times for a job that names no model."""
     return [
-        Estimate(1 / kinds.speed(way[0].kind), _KIND_RATIO_SPREAD, Origin.GUESS) for way in ways
+        Estimate(1 / kinds.speed(option[0].kind), _KIND_RATIO_SPREAD, Origin.GUESS)
+        for option in options
     ]
 
 
 def forecast_by_kind(
-    job: Job, ways: Sequence[Way], history: History, kinds: KindSpeeds
+    job: Job, options: Sequence[RunOption], history: DurationHistory, kinds: KindSpeeds
 ) -> list[Estimate]:
     """`scaled_totals` in short, for the commonest job: only its owner's history tells of it."""
     speed, forecast = kinds.speed, history.forecast(job)
     power = 1 if job.sample_kinds or job.steps or history.by_script else _TIE
     best = max([speed(config.kind) for config in job.configs])
     spread = hypot(forecast.spread, _KIND_RATIO_SPREAD)
-    times_s = [forecast.value * (best / speed(way.config.kind)) ** power for way in ways]
+    times_s = [forecast.value * (best / speed(option.config.kind)) ** power for option in options]
     return [positive(time_s, spread, forecast.origin) for time_s in times_s]
 
 
 def scaled_totals(
     job: Job,
-    ways: Sequence[Way],
-    relative_times: Callable[[Sequence[Way]], list[Estimate]],
-    own: Mapping[Way, Estimate],
+    options: Sequence[RunOption],
+    relative_times: Callable[[Sequence[RunOption]], list[Estimate]],
+    own: Mapping[RunOption, Estimate],
     samples: float | None,
-    history: History,
+    history: DurationHistory,
 ) -> list[Estimate]:
     """Relative times, brought to scale by the most trusted thing that is known of the job.
 
     That is its `own` measured totals, the count of `samples` that it trains on, or else history.
     """
-    anchors = list(own) or [Way(config, job.batch_size) for config in job.configs]
-    relative = relative_times([*ways, *anchors])
+    anchors = list(own) or [RunOption(config, job.batch_size) for config in job.configs]
+    relative = relative_times([*options, *anchors])
     if not (own or job.sample_kinds or job.steps or job.elastic or history.by_script):
         relative = [
             each if each.origin >= Origin.SAME_MODEL else each._replace(value=each.value**_TIE)
             for each in relative
         ]
-    at_anchors = dict(zip(anchors, relative[len(ways) :], strict=True))
+    at_anchors = dict(zip(anchors, relative[len(options) :], strict=True))
     if samples and (job.elastic or not own):
         scale = Estimate(samples, 0.0, Origin.OBSERVED)
     elif own:
-        anchor = min(own, key=lambda way: own[way].spread)
+        anchor = min(own, key=lambda option: own[option].spread)
         scale = own[anchor]._replace(value=own[anchor].value / at_anchors[anchor].value)
     else:
         forecast = history.forecast(job)
         scale = forecast._replace(value=forecast.value / min(at_anchors.values()).value)
     return [
-        own[way]
-        if way in own and not (job.elastic and samples)
+        own[option]
+        if option in own and not (job.elastic and samples)
         else positive(value * scale.value, hypot(spread, scale.spread), min(origin, scale.origin))
-        for way, (value, spread, origin) in zip(ways, relative, strict=False)
+        for option, (value, spread, origin) in zip(options, relative, strict=False)
     ]

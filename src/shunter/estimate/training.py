@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
-from shunter.estimate.model_speeds import ModelSpeeds, Step
+from shunter.estimate.model_speeds import LearnedSpeeds, TrainingStep
 from shunter.estimate.similar.model import Similarity
 from shunter.estimate.sizing import extra_samples
 from shunter.model.events import RunProgressed
-from shunter.model.job import Elastic, Job, Way
+from shunter.model.job import Elastic, Job, RunOption
 from shunter.model.references import Estimate, Shape
 
 _STAGES = 20
@@ -32,13 +32,13 @@ class Trainings:
         """`revisits` says whether a job that can resume may be resized later."""
         self._revisits = revisits
         self._similarity = similarity
-        self._speeds: dict[str, ModelSpeeds] = {}
+        self._speeds: dict[str, LearnedSpeeds] = {}
         self._by_model: dict[str, _Course] = {}
         self._by_job: dict[str, _Course] = {}
 
-    def seconds_per_sample(self, job: Job, ways: Sequence[Way]) -> list[Estimate]:
+    def seconds_per_sample(self, job: Job, options: Sequence[RunOption]) -> list[Estimate]:
         """Counted to the same quality: a sample in a wasteful batch is worth less than one."""
-        speeds = self._model_speeds(job).speeds([_step(job.elastic, way) for way in ways])
+        speeds = self._model_speeds(job).speeds([_step(job.elastic, option) for option in options])
         smallest = job.elastic.min_batch_size if job.elastic else None
         scale = self._noise_scale(job, smallest) if smallest else 0.0
         return [
@@ -47,7 +47,7 @@ class Trainings:
                 spread,
                 origin,
             )
-            for (_, batch), (speed, spread, origin) in zip(ways, speeds, strict=True)
+            for (_, batch), (speed, spread, origin) in zip(options, speeds, strict=True)
         ]
 
     def samples(self, job: Job) -> float | None:
@@ -59,25 +59,25 @@ class Trainings:
             return course.samples
         return job.steps and job.steps * (job.batch_size or 1)
 
-    def measured(self, job: Job, way: Way, total_s: float) -> bool:
+    def measured(self, job: Job, option: RunOption, total_s: float) -> bool:
         """Says whether it changed what is believed of other jobs, as `reported` does."""
         if samples := None if job.elastic else self.samples(job):
-            return self._model_speeds(job).measured(_step(None, way), samples / total_s)
+            return self._model_speeds(job).measured(_step(None, option), samples / total_s)
         return False
 
-    def reported(self, job: Job, way: Way, report: RunProgressed) -> bool:
+    def reported(self, job: Job, option: RunOption, report: RunProgressed) -> bool:
         if not (job.elastic and report.samples_per_s):
-            return self.measured(job, way, 1 / report.done_per_s)
-        self._model_speeds(job).measured(_step(job.elastic, way), report.samples_per_s)
+            return self.measured(job, option, 1 / report.done_per_s)
+        self._model_speeds(job).measured(_step(job.elastic, option), report.samples_per_s)
         own = self._by_job.setdefault(job.id, _Course({}))
         shared = self._by_model.setdefault(_name(job), _Course({}))
         own.stage = int(report.done * _STAGES)
         if report.noise_scale:
             own.noise_scales[own.stage] = shared.noise_scales[own.stage] = report.noise_scale
         useful_per_s, smallest = report.samples_per_s, job.elastic.min_batch_size
-        if smallest and way.batch_size:
+        if smallest and option.batch_size:
             scale = report.noise_scale or self._noise_scale(job, smallest)
-            useful_per_s /= extra_samples(way.batch_size, smallest, scale)
+            useful_per_s /= extra_samples(option.batch_size, smallest, scale)
         own.samples = shared.samples = useful_per_s / report.done_per_s
         return True
 
@@ -101,10 +101,10 @@ class Trainings:
             ahead.append(smallest + scales[known] * (stage + 0.5) / (known + 0.5))
         return len(ahead) / sum(1 / each for each in ahead) - smallest
 
-    def _model_speeds(self, job: Job) -> ModelSpeeds:
+    def _model_speeds(self, job: Job) -> LearnedSpeeds:
         if _name(job) not in self._speeds:
             prior = partial(self._similarity.speed, job.model or "")
-            self._speeds[_name(job)] = ModelSpeeds(prior)
+            self._speeds[_name(job)] = LearnedSpeeds(prior)
         return self._speeds[_name(job)]
 
 
@@ -113,10 +113,10 @@ def _name(job: Job) -> str:
 
 
 @lru_cache(maxsize=65_536)
-def _step(elastic: Elastic | None, way: Way) -> Step:
-    (config, batch_size), passes = way, 1
+def _step(elastic: Elastic | None, option: RunOption) -> TrainingStep:
+    (config, batch_size), passes = option, 1
     if elastic and batch_size:
         batch_size, passes = elastic.split(config.devices, batch_size)
-    return Step(
+    return TrainingStep(
         Shape(config.kind.lower(), batch_size, config.devices or 1, len(config.parts)), passes
     )

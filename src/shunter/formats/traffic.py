@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from shunter.formats.limits import MAX_PHASES, MIN_ITERATION_MS
-from shunter.formats.values import (
+from shunter.formats.text.values import (
     number_text,
     parse_milliseconds,
     parse_number,

@@ -64,7 +64,7 @@ class Declaration(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Declared:
+class DeclaredSettings:
     """The base of every class of settings, which checks them however they were given."""
 
     def __post_init__(self) -> None:
@@ -74,12 +74,12 @@ class Declared:
             except ValueError as error:
                 raise InputError(f"{each.label} {error}") from None
 
-    def values(self, base: "type[Declared]") -> dict[str, Any]:
+    def values(self, base: "type[DeclaredSettings]") -> dict[str, Any]:
         """Those that it has from one of its bases, to pass on to another class with that base."""
         return {each.name: getattr(self, each.name) for each in declarations(base)}
 
 
-def declarations(owner: type[Declared]) -> tuple[Declaration, ...]:
+def declarations(owner: type[DeclaredSettings]) -> tuple[Declaration, ...]:
     found = []
     for field in fields(owner):
         match get_args(field.type):

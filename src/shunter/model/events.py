@@ -33,7 +33,7 @@ class JobResubmitted:
     """A job that was withdrawn, or that failed, comes back with what it has had so far."""
 
     job: Job
-    stays: int = 0
+    runs: int = 0
     served_s: float = 0.0
     done: float | None = None
     waiting_since_s: float | None = None

@@ -78,7 +78,7 @@ class Elastic(NamedTuple):
         return ceil(own / passes), passes
 
 
-class Way(NamedTuple):
+class RunOption(NamedTuple):
     """A configuration together with a batch size."""
 
     config: Config

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from shunter.model.traffic import Cadence, Phase
 
 
-class Turn(NamedTuple):
+class LinkTurn(NamedTuple):
     """One job's part in a meeting."""
 
     job_id: str
@@ -20,7 +20,7 @@ class Meeting(NamedTuple):
     link: str
     start_s: float
     end_s: float
-    turns: tuple[Turn, ...]
+    turns: tuple[LinkTurn, ...]
 
 
 class LinkLog(NamedTuple):

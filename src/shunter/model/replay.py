@@ -10,7 +10,7 @@ from shunter.model.links import LinkLog
 from shunter.model.trace import SkippedRow
 
 
-class Stay(NamedTuple):
+class PastRun(NamedTuple):
     job_id: str
     start_s: float
     end_s: float
@@ -53,7 +53,7 @@ class Replay:
     oracle: bool
     cluster: Cluster
     jobs: list[JobOutcome]
-    stays: list[Stay]
+    runs: list[PastRun]
     preemptions: int
     skipped: list[SkippedRow]
     past_limit: int

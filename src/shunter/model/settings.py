@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Annotated
 
-from shunter.model.declaration import Declared, Setting, time_setting
+from shunter.model.declaration import DeclaredSettings, Setting, time_setting
 from shunter.model.fabric import Routing
 from shunter.model.teams import Teams
 
@@ -30,7 +30,7 @@ class Reservations(StrEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SchedulerOptions(Declared):
+class SchedulerOptions(DeclaredSettings):
     """The settings that replays, `run` and `serve` all take. Times are seconds."""
 
     restart_cost: Annotated[

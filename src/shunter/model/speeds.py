@@ -8,7 +8,7 @@ from shunter.model.job import Elastic
 from shunter.model.traffic import Collective
 
 
-class Setup(NamedTuple):
+class TrainingSetup(NamedTuple):
     """One measured way to train a model."""
 
     model: str
@@ -94,9 +94,9 @@ class TrafficProfile(NamedTuple):
 class SpeedTable:
     """Steps a second."""
 
-    alone: dict[Setup, float] = field(default_factory=dict)
+    alone: dict[TrainingSetup, float] = field(default_factory=dict)
     """Only set-ups that work, so never zero."""
-    paired: dict[tuple[Setup, Setup], float] = field(default_factory=dict)
+    paired: dict[tuple[TrainingSetup, TrainingSetup], float] = field(default_factory=dict)
     """The first one's speed while both share a device. Zero: the pair was tried, and fails."""
     curves: dict[str, TrainingCurve] = field(default_factory=dict)
     traffic: dict[str, TrafficProfile] = field(default_factory=dict)

@@ -6,7 +6,7 @@ from shunter.estimate.estimator import Estimator
 from shunter.model.reasons import WaitingForFaster
 from shunter.policy.match.matcher import Matcher, Matching, is_matched
 from shunter.policy.match.sampler import Sampler
-from shunter.policy.order.backlog import Lane, Owner
+from shunter.policy.order.backlog import BacklogGroup, Owner
 from shunter.policy.order.shares import Holdings, resource_shares
 from shunter.policy.queueing import QueueingPolicy
 from shunter.state.draft import Draft
@@ -29,22 +29,22 @@ class Allox(QueueingPolicy):
     def plan(self, draft: Draft) -> None:
         self._sampler.start_samples(draft)
         self.reservation, self._withheld_s = None, {}
-        parked: set[Lane] = set()
+        parked: set[BacklogGroup] = set()
         while self.anything_could_start(draft) and self.start_one(draft, parked):
             pass
 
-    def start_one(self, draft: Draft, parked: set[Lane]) -> bool:
+    def start_one(self, draft: Draft, parked: set[BacklogGroup]) -> bool:
         """Serve the users with the least progress, and twice as many while nothing starts."""
-        levels: dict[int, dict[Owner, list[Lane]]] = {}
-        for lane in self.backlog.lanes():
-            levels.setdefault(lane.priority, {}).setdefault(lane.owner, []).append(lane)
+        levels: dict[int, dict[Owner, list[BacklogGroup]]] = {}
+        for group in self.backlog.groups():
+            levels.setdefault(group.priority, {}).setdefault(group.owner, []).append(group)
         for priority in sorted(levels, reverse=True):
             users = sorted(levels[priority].values(), key=self._least_progress)
             count = first = ceil(self.settings.alpha * len(users) - 1e-9) or 1
             self._idle_on_purpose = False
             while True:
-                lanes = [lane for user in users[:count] for lane in user if lane not in parked]
-                if self._serve(draft, lanes, parked):
+                groups = [group for user in users[:count] for group in user if group not in parked]
+                if self._serve(draft, groups, parked):
                     return True
                 if count >= len(users):
                     break
@@ -53,17 +53,19 @@ class Allox(QueueingPolicy):
                 count *= 2
         return False
 
-    def _park_if_fruitless(self, draft: Draft, users: list[list[Lane]], parked: set[Lane]) -> None:
+    def _park_if_fruitless(
+        self, draft: Draft, users: list[list[BacklogGroup]], parked: set[BacklogGroup]
+    ) -> None:
         """If everyone's jobs together leave the idle devices idle, so will any few users' jobs."""
-        lanes = [lane for user in users for lane in user if lane not in parked]
-        singles = self._singles_with_a_choice(lanes)
+        groups = [group for user in users for group in user if group not in parked]
+        singles = self._singles_with_a_choice(groups)
         if singles and not (matching := self._matcher.match(singles, self._withheld_s)).now:
             self._wait_for_faster(draft, matching)
             parked.update(singles)
 
-    def _least_progress(self, lanes: list[Lane]) -> tuple[float, int]:
-        oldest = min([lane.by_age[0][0] for lane in lanes])
-        return self._progress.held(lanes[0].owner, "progress"), oldest
+    def _least_progress(self, groups: list[BacklogGroup]) -> tuple[float, int]:
+        oldest = min([group.by_age[0][0] for group in groups])
+        return self._progress.held(groups[0].owner, "progress"), oldest
 
     def _progress_of(self, run: Run) -> dict[str, float]:
         """Its dominant share in its fastest configuration, times the fraction of that speed."""
@@ -74,42 +76,44 @@ class Allox(QueueingPolicy):
             share *= total_s(job, fastest.kind) / total_s(job, run.config.kind)
         return {"progress": share}
 
-    def _serve(self, draft: Draft, lanes: list[Lane], parked: set[Lane]) -> bool:
+    def _serve(self, draft: Draft, groups: list[BacklogGroup], parked: set[BacklogGroup]) -> bool:
         """Shortest first. With no choice of kind, that is what the matching would say."""
-        lanes.sort(key=lambda lane: lane.by_length[0][:2])
-        singles = self._singles_with_a_choice(lanes)
-        for lane in lanes:
-            if singles and lane is singles[0] and self._start_matched(draft, singles, parked):
+        groups.sort(key=lambda group: group.by_length[0][:2])
+        singles = self._singles_with_a_choice(groups)
+        for group in groups:
+            if singles and group is singles[0] and self._start_matched(draft, singles, parked):
                 return True
-            if lane not in singles and self._start_shortest(draft, lane, parked):
+            if group not in singles and self._start_shortest(draft, group, parked):
                 return True
         return False
 
-    def _start_shortest(self, draft: Draft, lane: Lane, parked: set[Lane]) -> bool:
+    def _start_shortest(self, draft: Draft, group: BacklogGroup, parked: set[BacklogGroup]) -> bool:
         # The paper has no gangs. Here one waits for enough devices of its best kind.
-        options = lane.options[:1] if lane.options[0].devices > 1 else lane.options
-        if self.try_start(draft, lane.shortest, options):
+        options = group.options[:1] if group.options[0].devices > 1 else group.options
+        if self.try_start(draft, group.shortest, options):
             return True
-        parked.add(lane)
+        parked.add(group)
         return False
 
-    def _start_matched(self, draft: Draft, lanes: list[Lane], parked: set[Lane]) -> bool:
+    def _start_matched(
+        self, draft: Draft, groups: list[BacklogGroup], parked: set[BacklogGroup]
+    ) -> bool:
         open_kinds, fitting = set[str](), []
-        for lane in lanes:
+        for group in groups:
             kinds = [
-                config.kind for config in lane.options if self.may_start(lane.shortest, config)
+                config.kind for config in group.options if self.may_start(group.shortest, config)
             ]
             open_kinds.update(kinds)
             if kinds:
-                fitting.append(lane)
-            elif self._start_shortest(draft, lane, parked):
+                fitting.append(group)
+            elif self._start_shortest(draft, group, parked):
                 return True
-        lanes = fitting
-        for kind in self.ledger.cluster.devices if lanes and self.reservation else ():
+        groups = fitting
+        for kind in self.ledger.cluster.devices if groups and self.reservation else ():
             if kind not in open_kinds and draft.capacity.free(kind):
                 self._withheld_s[kind] = self._held_up_s()
-        while lanes:
-            matching = self._matcher.match(lanes, self._withheld_s)
+        while groups:
+            matching = self._matcher.match(groups, self._withheld_s)
             if not matching.now:
                 self._wait_for_faster(draft, matching)
                 break
@@ -124,8 +128,8 @@ class Allox(QueueingPolicy):
         reserved = self.reservation
         if not reserved or reserved.start_s == inf:
             return _UNKNOWN_HOLD_UP_S
-        stay_s = self.stay_s(reserved.state, next(iter(reserved.options)))
-        return reserved.start_s - self.ledger.now_s + stay_s
+        run_s = self.run_s(reserved.state, next(iter(reserved.options)))
+        return reserved.start_s - self.ledger.now_s + run_s
 
     def _wait_for_faster(self, draft: Draft, matching: Matching) -> None:
         self._idle_on_purpose = True
@@ -134,6 +138,6 @@ class Allox(QueueingPolicy):
         # If the awaited run overstays, the idle device may become the better choice.
         draft.wake_at(matching.until_s)
 
-    def _singles_with_a_choice(self, lanes: list[Lane]) -> list[Lane]:
-        singles = [lane for lane in lanes if is_matched(lane.options)]
-        return singles if any(len(lane.options) > 1 for lane in singles) else []
+    def _singles_with_a_choice(self, groups: list[BacklogGroup]) -> list[BacklogGroup]:
+        singles = [group for group in groups if is_matched(group.options)]
+        return singles if any(len(group.options) > 1 for group in singles) else []

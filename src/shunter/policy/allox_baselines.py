@@ -7,7 +7,7 @@ from shunter.model.job import NO_DEVICE, Config
 from shunter.model.reasons import OverShare
 from shunter.policy.base import Options
 from shunter.policy.match.sampler import Sampler
-from shunter.policy.order.backlog import Lane, Owner, owner_of
+from shunter.policy.order.backlog import BacklogGroup, Owner, owner_of
 from shunter.policy.order.shares import Holdings, resource_shares
 from shunter.policy.queueing import QueueingPolicy, Rank
 from shunter.state.draft import Draft
@@ -27,11 +27,11 @@ class _LeastHeldFirst(QueueingPolicy):
     def charges(self, run: Run) -> dict[str, float]:
         return self._shares(run.config)
 
-    def head(self, lane: Lane) -> JobState:
-        return lane.shortest
+    def head(self, group: BacklogGroup) -> JobState:
+        return group.shortest
 
-    def rank(self, lane: Lane, state: JobState) -> Rank:
-        return self.holdings.largest(lane.owner), self.backlog.length_s(state)
+    def rank(self, group: BacklogGroup, state: JobState) -> Rank:
+        return self.holdings.largest(group.owner), self.backlog.length_s(state)
 
     def plan(self, draft: Draft) -> None:
         self._sampler.start_samples(draft)
@@ -48,11 +48,11 @@ class Drfs(_LeastHeldFirst):
 class Drff(Drfs):
     """Dominant resource fairness, first in first out, each job only on its fastest kind."""
 
-    def head(self, lane: Lane) -> JobState:
-        return lane.oldest
+    def head(self, group: BacklogGroup) -> JobState:
+        return group.oldest
 
-    def rank(self, lane: Lane, state: JobState) -> Rank:
-        return (self.holdings.largest(lane.owner),)
+    def rank(self, group: BacklogGroup, state: JobState) -> Rank:
+        return (self.holdings.largest(group.owner),)
 
 
 class Drfa(_LeastHeldFirst):
@@ -75,19 +75,19 @@ class EqualShare(_LeastHeldFirst):
     def charges(self, run: Run) -> dict[str, float]:
         return {run.config.kind: run.config.size}
 
-    def permitted(self, draft: Draft, lane: Lane, state: JobState) -> Options:
-        options = tuple(config for config in lane.options if self._within_share(lane, config))
+    def permitted(self, draft: Draft, group: BacklogGroup, state: JobState) -> Options:
+        options = tuple(config for config in group.options if self._within_share(group, config))
         if not options:
-            config = lane.options[0]
+            config = group.options[0]
             draft.decline(state, config, OverShare(config.kind, self._share(config.kind)))
         return options
 
     def _share(self, kind: str) -> int:
         return ceil(self.ledger.cluster.devices[kind] / len(self._owners))
 
-    def _within_share(self, lane: Lane, config: Config) -> bool:
+    def _within_share(self, group: BacklogGroup, config: Config) -> bool:
         if config.kind == NO_DEVICE:
             return True
-        held, share = self.holdings.held(lane.owner, config.kind), self._share(config.kind)
+        held, share = self.holdings.held(group.owner, config.kind), self._share(config.kind)
         # A gang might never fit what is left of a share, so it borrows idle devices.
         return held < share if config.devices > 1 else held + config.size <= share

@@ -8,7 +8,7 @@ from shunter.estimate.estimator import Estimator
 from shunter.model.job import Config
 from shunter.model.settings import Reservations
 from shunter.policy.base import Holding
-from shunter.policy.order.backlog import Lane, Owner, owner_of
+from shunter.policy.order.backlog import BacklogGroup, Owner, owner_of
 from shunter.policy.order.shares import UNUSED, Account, Use
 from shunter.policy.place.node_calendar import NodeCalendar
 from shunter.policy.queueing import QueueingPolicy, Rank
@@ -34,27 +34,27 @@ class Backfill(QueueingPolicy):
         if not self.anything_could_start(draft):
             return
         calendar, jobs = NodeCalendar(self, draft), list(self._first_in_line())
-        for state, lane in jobs:
+        for state, group in jobs:
             if not self.reservation:
                 # Up to the first blocked job, priorities and quotas work as ever.
-                self.try_start(draft, state, lane.options)
+                self.try_start(draft, state, group.options)
             if self.reservation:
-                calendar.serve(state, lane.options)
+                calendar.serve(state, group.options)
         if len(jobs) == _JOBS_TRIED and draft.actions and not self.reservation:
             draft.wake_at(draft.now_s)
 
-    def _first_in_line(self) -> Iterator[tuple[JobState, Lane]]:
-        def turns(lane: Lane) -> Iterator[tuple[Rank, int, JobState, Lane]]:
-            rank = (-lane.priority, *self.rank(lane, lane.oldest))
-            return ((rank, order, state, lane) for order, state in lane.by_age)
+    def _first_in_line(self) -> Iterator[tuple[JobState, BacklogGroup]]:
+        def turns(group: BacklogGroup) -> Iterator[tuple[Rank, int, JobState, BacklogGroup]]:
+            rank = (-group.priority, *self.rank(group, group.oldest))
+            return ((rank, order, state, group) for order, state in group.by_age)
 
-        merged = merge(*map(turns, self.backlog.lanes()))
-        return ((state, lane) for *_, state, lane in islice(merged, _JOBS_TRIED))
+        merged = merge(*map(turns, self.backlog.groups()))
+        return ((state, group) for *_, state, group in islice(merged, _JOBS_TRIED))
 
     def length_s(self, state: JobState, config: Config) -> float:
         limit_s = state.job.time_limit_s
         if limit_s is None:
-            return self.stay_s(state, config)
+            return self.run_s(state, config)
         return max(limit_s - state.served_by(self.ledger.now_s), 0.0)
 
 
@@ -65,11 +65,11 @@ class Fairshare(Backfill):
         super().__init__(ledger, estimator)
         self._usage: dict[Account, Use] = {}
 
-    def rank(self, lane: Lane, state: JobState) -> Rank:
+    def rank(self, group: BacklogGroup, state: JobState) -> Rank:
         usage, now_s = self._usage, self.ledger.now_s
         return (
-            usage.get(lane.owner[0], UNUSED).at(now_s, _HALF_LIFE_S),
-            usage.get(lane.owner, UNUSED).at(now_s, _HALF_LIFE_S),
+            usage.get(group.owner[0], UNUSED).at(now_s, _HALF_LIFE_S),
+            usage.get(group.owner, UNUSED).at(now_s, _HALF_LIFE_S),
         )
 
     def run_opened(self, run: Run) -> None:

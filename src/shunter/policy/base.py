@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
 from shunter.estimate.estimator import Estimator
-from shunter.model.job import Config, Way
+from shunter.model.job import Config, RunOption
 from shunter.state.draft import Chooser, Draft
 from shunter.state.entries import JobState, Run
 from shunter.state.ledger import Ledger, Listener
@@ -70,10 +70,10 @@ class Policy(Listener, ABC):
     def batch_size(self, state: JobState, config: Config) -> int | None:
         return state.job.batch_size
 
-    def stay_s(self, state: JobState, config: Config) -> float:
+    def run_s(self, state: JobState, config: Config) -> float:
         """How long the job would hold its devices if it started now."""
-        total = self.estimator.total(state.job, Way(config, self.batch_size(state, config)))
-        restart_s = self.settings.restart_cost if state.stays else 0.0
+        total = self.estimator.total(state.job, RunOption(config, self.batch_size(state, config)))
+        restart_s = self.settings.restart_cost if state.runs else 0.0
         return restart_s + self.estimator.left(state, self.ledger.now_s) * total.value
 
 

@@ -8,7 +8,7 @@ from shunter.policy.memory import Memory
 from shunter.policy.order.backlog import owner_of
 from shunter.policy.order.claims import Appraiser
 from shunter.policy.order.fairness import Accounts
-from shunter.policy.order.queue import Queue
+from shunter.policy.order.queue import WaitingJobs
 from shunter.state.entries import JobState, Run
 from shunter.state.ledger import Ledger, Listener
 
@@ -20,7 +20,7 @@ class Cache(Listener):
         self, ledger: Ledger, estimator: Estimator, appraiser: Appraiser, accounts: Accounts
     ) -> None:
         self.appraiser, self.accounts, self.memory = appraiser, accounts, Memory()
-        self.queue = Queue(ledger, estimator, appraiser, self.memory)
+        self.queue = WaitingJobs(ledger, estimator, appraiser, self.memory)
         self.ledger = ledger
         self._touched: dict[JobState, None] = {}
         self._reported: list[JobState] = []
@@ -47,7 +47,7 @@ class Cache(Listener):
                 self.accounts.charge(memory, *charge, now_s)
         changed = queue.refile(touched, reported)
         for state in changed:
-            if not (state.run or state.stays) and state in queue:
+            if not (state.run or state.runs) and state in queue:
                 memory.mix.count(state.configs)
         if queue.resumable and (news := changed + reported):
             patience_s = self.appraiser.round_patience_s

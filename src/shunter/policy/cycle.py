@@ -10,7 +10,7 @@ from shunter.policy.cache import Cache
 from shunter.policy.memory import LastRound
 from shunter.policy.order.backlog import owner_of
 from shunter.policy.order.fairness import Shares, Want
-from shunter.policy.order.queue import Line, Shape, kinds_of
+from shunter.policy.order.queue import JobGroup, RoomNeeded, kinds_of
 from shunter.policy.place.quota_lines import QuotaLines
 from shunter.state.draft import Draft
 from shunter.state.entries import JobState, Run
@@ -35,15 +35,15 @@ class Cycle:
         self.runs_weighed = 0
         self.matched: dict[JobState, str] | None = None
         self.openings_s: dict[Config, float] = {}
-        self._room: dict[Shape, bool] = {}
+        self._room: dict[RoomNeeded, bool] = {}
         self._counted = 0
 
-    def has_room(self, shape: Shape) -> bool:
+    def has_room(self, shape: RoomNeeded) -> bool:
         if (room := self._room.get(shape)) is None:
             room = self._room[shape] = any(map(self.draft.capacity.find, shape.options))
         return room
 
-    def may_start(self, line: Line) -> bool:
+    def may_start(self, line: JobGroup) -> bool:
         """Whether it has room, or might preempt. Quotas speak to every line in turn."""
         if self.quota_lines or self.has_room(line.shape):
             return True
@@ -53,11 +53,11 @@ class Cycle:
         searches = (self.tries_all or is_new) and self.runs_weighed < tuning.MOST_RUNS_WEIGHED
         return searches or line.priority > min(resumable)[0]
 
-    def note_start(self, run: Run, stay_s: float, is_overdue: bool) -> None:
-        self.leaving_s[run], self._room = self.draft.now_s + stay_s, {}
+    def note_start(self, run: Run, run_s: float, is_overdue: bool) -> None:
+        self.leaving_s[run], self._room = self.draft.now_s + run_s, {}
         self.reserved_for = {k: id for k, id in self.reserved_for.items() if id != run.state.job.id}
         if is_overdue:
-            work_s = stay_s * self.cache.accounts.value(run.config)
+            work_s = run_s * self.cache.accounts.value(run.config)
             share = max(self.shares.of(kinds_of(run.state.configs)).share(owner_of(run.state)), 1.0)
             self.overdue_starts.append((run, work_s / share))
 

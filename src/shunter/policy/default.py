@@ -58,7 +58,7 @@ class Shunter(Policy):
             offers = nominate(cycle, turn, self.estimator, self._waste)
             run = place(cycle, turn, offers, held) or self._preempt(cycle, turn, offers, held)
             if isinstance(run, Run):
-                cycle.note_start(run, offers[run.config].stay_s, turn.is_overdue)
+                cycle.note_start(run, offers[run.config].run_s, turn.is_overdue)
         cycle.decline_the_rest()
         self._rebalance(cycle, held)
         draft.memo = cycle
@@ -123,8 +123,11 @@ class Shunter(Policy):
         return filters_and_scores(network, self._waste)
 
     def batch_size(self, state: JobState, config: Config) -> int | None:
-        ways = self.estimator.ways(state) if state.job.elastic else ()
-        return next((way.batch_size for way in ways if way.config == config), state.job.batch_size)
+        options = self.estimator.options(state) if state.job.elastic else ()
+        return next(
+            (option.batch_size for option in options if option.config == config),
+            state.job.batch_size,
+        )
 
     @property
     def _is_round_due(self) -> bool:

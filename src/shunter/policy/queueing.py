@@ -7,7 +7,7 @@ from shunter.estimate.estimator import Estimator
 from shunter.model.job import Config
 from shunter.model.reasons import BehindReservation
 from shunter.policy.base import Options, Policy
-from shunter.policy.order.backlog import Backlog, Lane
+from shunter.policy.order.backlog import Backlog, BacklogGroup
 from shunter.policy.place.eviction import LowerPriority
 from shunter.policy.place.preemption import preempt_or_decline
 from shunter.policy.place.quota_lines import QuotaLines
@@ -37,44 +37,44 @@ class QueueingPolicy(Policy):
 
     def length_s(self, state: JobState, config: Config) -> float:
         """The time for which the job is assumed to hold its devices."""
-        return self.stay_s(state, config)
+        return self.run_s(state, config)
 
-    def head(self, lane: Lane) -> JobState:
-        return lane.oldest
+    def head(self, group: BacklogGroup) -> JobState:
+        return group.oldest
 
-    def rank(self, lane: Lane, state: JobState) -> Rank:
+    def rank(self, group: BacklogGroup, state: JobState) -> Rank:
         """Lowest first. It may rise during a pass, as its owner's jobs start."""
         return ()
 
-    def permitted(self, draft: Draft, lane: Lane, state: JobState) -> Options:
+    def permitted(self, draft: Draft, group: BacklogGroup, state: JobState) -> Options:
         """The lane's options that this job may take now."""
-        return lane.options
+        return group.options
 
     def plan(self, draft: Draft) -> None:
         self.reservation = None
         if not self.anything_could_start(draft):
             return
-        turns = [self._turn(lane, self.head(lane)) for lane in self.backlog.lanes()]
+        turns = [self._turn(group, self.head(group)) for group in self.backlog.groups()]
         heapify(turns)
         while turns:
             turn = heappop(turns)
-            _, lane, state = turn
-            if draft.actions and (fresh := self._turn(lane, state))[0] > turn[0]:
+            _, group, state = turn
+            if draft.actions and (fresh := self._turn(group, state))[0] > turn[0]:
                 heappush(turns, fresh)
-            elif not (options := self.permitted(draft, lane, state)):
+            elif not (options := self.permitted(draft, group, state)):
                 continue
             elif self.try_start(draft, state, options):
-                if lane.by_age:
-                    heappush(turns, self._turn(lane, self.head(lane)))
-            elif (other := self.backfill_from(lane, options)) and other is not state:
-                heappush(turns, self._turn(lane, other))
+                if group.by_age:
+                    heappush(turns, self._turn(group, self.head(group)))
+            elif (other := self.backfill_from(group, options)) and other is not state:
+                heappush(turns, self._turn(group, other))
 
     def anything_could_start(self, draft: Draft) -> bool:
         """The quick way out of a pass on a full cluster."""
         capacity, shapes = draft.capacity, self.backlog.by_shape
         if any(capacity.find(config) for options in shapes for config in options):
             return True
-        if shapes and self._must_visit_every_lane():
+        if shapes and self._must_visit_every_group():
             return True
         for options in shapes:
             draft.decline_shape(options[0], capacity.shortage(options[0]))
@@ -121,19 +121,19 @@ class QueueingPolicy(Policy):
         beside = self._confinement(state, config)
         return not beside or bool(capacity.find(config, beside))
 
-    def backfill_from(self, lane: Lane, options: Options) -> JobState | None:
+    def backfill_from(self, group: BacklogGroup, options: Options) -> JobState | None:
         """A job of the lane that would be gone before the reserved time."""
-        if self.reservation and len(lane.by_age) > 1:
+        if self.reservation and len(group.by_age) > 1:
             for config in options:
                 if self.ledger.capacity.find(config):
-                    return lane.oldest_that(lambda state: self.ends_in_time(state, config))  # noqa: B023
+                    return group.oldest_that(lambda state: self.ends_in_time(state, config))  # noqa: B023
         return None
 
     def ends_in_time(self, state: JobState, config: Config) -> bool:
         assert self.reservation
         return self.ledger.now_s + self.length_s(state, config) <= self.reservation.start_s
 
-    def _must_visit_every_lane(self) -> bool:
+    def _must_visit_every_group(self) -> bool:
         """Any might preempt for its priority, and guarantees defer to the order within a team."""
         return bool(self._lines) or self._lower_priority.any_below(max(self.backlog.priorities))
 
@@ -152,8 +152,8 @@ class QueueingPolicy(Policy):
                 victims = list(filterfalse(self.reservation.counts_on, victims))
         return preempt_or_decline(self, draft, state, dict.fromkeys(options, victims))
 
-    def _turn(self, lane: Lane, state: JobState) -> tuple[Rank, Lane, JobState]:
-        return (-lane.priority, *self.rank(lane, state), state.order), lane, state
+    def _turn(self, group: BacklogGroup, state: JobState) -> tuple[Rank, BacklogGroup, JobState]:
+        return (-group.priority, *self.rank(group, state), state.order), group, state
 
     def _run_length_s(self, run: Run) -> float:
         if run.sample:

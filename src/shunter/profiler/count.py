@@ -12,7 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from shunter.model.errors import InputError
 from shunter.model.references import Characteristics
-from shunter.profiler.inputs import Batch
+from shunter.profiler.inputs import InputBatch
 from shunter.profiler.layers import count_layers
 from shunter.profiler.memory import host_holds
 from shunter.profiler.subject import Subject, explained
@@ -40,7 +40,7 @@ def count(subject: Subject) -> Characteristics:
     return _count_pass(subject, *subject.build())
 
 
-def _count_pass(subject: Subject, model: nn.Module, example: Batch) -> Characteristics:
+def _count_pass(subject: Subject, model: nn.Module, example: InputBatch) -> Characteristics:
     # The factory may have chosen a device itself.
     device = next(model.parameters(), torch.empty(0)).device
     with explained(f"{subject.name} fails on samples of {example.describe()}"):

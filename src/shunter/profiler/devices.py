@@ -9,21 +9,24 @@ from typing import NamedTuple
 
 import torch
 
-from shunter.backends.local.gpus import kind_of
+from shunter.backends.local.hardware.gpus import kind_of
 from shunter.formats.jobs.values import ANY_CPU
 from shunter.model.errors import InputError
 
 
-class Device(NamedTuple):
+class TorchDevice(NamedTuple):
     address: str
     """As PyTorch names it: cpu, cuda:0."""
     kind: str
     product: str
 
 
-def choose_devices(wanted: Sequence[str] = ()) -> list[Device]:
+def choose_devices(wanted: Sequence[str] = ()) -> list[TorchDevice]:
     """One of each kind, named by address or kind. With none named, every kind at hand."""
-    at_hand = [*map(_gpu, range(torch.cuda.device_count())), Device("cpu", ANY_CPU, _processor())]
+    at_hand = [
+        *map(_gpu, range(torch.cuda.device_count())),
+        TorchDevice("cpu", ANY_CPU, _processor()),
+    ]
     chosen = [] if wanted else at_hand
     for name in map(str.lower, wanted):
         matches = [
@@ -35,15 +38,15 @@ def choose_devices(wanted: Sequence[str] = ()) -> list[Device]:
             addresses = ", ".join(device.address for device in at_hand)
             raise InputError(f"PyTorch finds no device {name!r} here, only {addresses}")
         chosen += matches
-    by_kind: dict[str, Device] = {}
+    by_kind: dict[str, TorchDevice] = {}
     for device in chosen:
         by_kind.setdefault(device.kind, device)
     return list(by_kind.values())
 
 
-def _gpu(index: int) -> Device:
+def _gpu(index: int) -> TorchDevice:
     product = torch.cuda.get_device_name(index)
-    return Device(f"cuda:{index}", kind_of(product), product)
+    return TorchDevice(f"cuda:{index}", kind_of(product), product)
 
 
 def _processor() -> str:

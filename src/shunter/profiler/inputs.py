@@ -36,14 +36,14 @@ def parse_input(text: str) -> Input:
     return Input(tuple(map(int, re.split("[x,]", shape))), dtype)
 
 
-class Batch(NamedTuple):
+class InputBatch(NamedTuple):
     """A model's arguments. The first dimension of the first tensor counts the samples."""
 
     positional: Sequence[Any]
     named: Mapping[str, Any]
 
     @classmethod
-    def of(cls, example: object) -> "Batch":
+    def of(cls, example: object) -> "InputBatch":
         if isinstance(example, Mapping):
             batch = cls((), dict(example))
         else:
@@ -61,7 +61,7 @@ class Batch(NamedTuple):
         size = self.size
         return sum(tensor.numel() for tensor in self._tensors() if len(tensor) == size) // size
 
-    def resized(self, size: int, device: torch.device) -> "Batch":
+    def resized(self, size: int, device: torch.device) -> "InputBatch":
         old_size = self.size
 
         def resize(tensor: torch.Tensor) -> torch.Tensor:
@@ -69,7 +69,7 @@ class Batch(NamedTuple):
                 tensor = tensor[torch.arange(size, device=tensor.device) % old_size]
             return tensor.detach().to(device)
 
-        return Batch(*tree_map_only(torch.Tensor, resize, tuple(self)))
+        return InputBatch(*tree_map_only(torch.Tensor, resize, tuple(self)))
 
     def describe(self) -> str:
         """Each tensor without its batch dimension, as `parse_input` reads it."""

@@ -11,8 +11,8 @@ from torch.utils._pytree import tree_leaves
 
 from shunter.model.errors import InputError
 from shunter.model.references import Characteristics, Measurement, Shape
-from shunter.profiler.devices import Device
-from shunter.profiler.inputs import Batch
+from shunter.profiler.devices import TorchDevice
+from shunter.profiler.inputs import InputBatch
 from shunter.profiler.memory import host_holds, is_out_of_memory, training_bytes, weight_bytes
 from shunter.profiler.subject import Subject, explained
 
@@ -22,7 +22,7 @@ _FEWEST_STEPS = 3
 _OUT_OF_MEMORY = "out of memory"
 
 
-class Failure(NamedTuple):
+class FailedShape(NamedTuple):
     shape: Shape
     cause: str
 
@@ -34,10 +34,10 @@ class Failure(NamedTuple):
 def measure(
     subject: Subject,
     counted: Characteristics,
-    device: Device,
+    device: TorchDevice,
     batch_sizes: Iterable[int],
     seconds: float,
-) -> Iterator[Measurement | Failure]:
+) -> Iterator[Measurement | FailedShape]:
     """On one thread, as the scheduler's `cpu` device is one core."""
     for batch_size in sorted(set(batch_sizes)):
         shape = Shape(device.kind, batch_size)
@@ -45,14 +45,16 @@ def measure(
         on_cpu = device.address == "cpu"
         needed = training_bytes(counted, batch_size) if on_cpu else weight_bytes(counted)
         if not host_holds(needed):
-            yield Failure(shape, f"{_OUT_OF_MEMORY}: needs about {needed / 2**30:,.1f} GiB of RAM")
+            yield FailedShape(
+                shape, f"{_OUT_OF_MEMORY}: needs about {needed / 2**30:,.1f} GiB of RAM"
+            )
         else:
             yield _attempt(subject, device, batch_size, seconds)
 
 
 def _attempt(
-    subject: Subject, device: Device, batch_size: int, seconds: float
-) -> Measurement | Failure:
+    subject: Subject, device: TorchDevice, batch_size: int, seconds: float
+) -> Measurement | FailedShape:
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
@@ -60,12 +62,12 @@ def _attempt(
             return _train(subject, device, batch_size, seconds)
     except InputError as error:
         cause = _OUT_OF_MEMORY if is_out_of_memory(error.__cause__) else str(error)
-        return Failure(Shape(device.kind, batch_size), cause)
+        return FailedShape(Shape(device.kind, batch_size), cause)
     finally:
         torch.set_num_threads(threads)
 
 
-def _train(subject: Subject, device: Device, batch_size: int, seconds: float) -> Measurement:
+def _train(subject: Subject, device: TorchDevice, batch_size: int, seconds: float) -> Measurement:
     target = torch.device(device.address)
     on_gpu = target.type == "cuda"
     # What the last attempt left behind would count towards this one's memory.
@@ -94,7 +96,7 @@ def _train(subject: Subject, device: Device, batch_size: int, seconds: float) ->
     )
 
 
-def _training_step(model: nn.Module, batch: Batch, on_gpu: bool) -> Callable[[], None]:
+def _training_step(model: nn.Module, batch: InputBatch, on_gpu: bool) -> Callable[[], None]:
     # Weights that hardly move cannot overflow or vanish, which would change the speed.
     optimiser = torch.optim.Adam(model.parameters(), lr=1e-9)
 

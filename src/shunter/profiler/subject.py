@@ -7,7 +7,7 @@ from typing import NamedTuple
 from torch import nn
 
 from shunter.model.errors import InputError
-from shunter.profiler.inputs import Batch, Input
+from shunter.profiler.inputs import Input, InputBatch
 
 
 class Subject(NamedTuple):
@@ -18,7 +18,7 @@ class Subject(NamedTuple):
     """These take the place of the factory's examples."""
     description: str
 
-    def build(self) -> tuple[nn.Module, Batch]:
+    def build(self) -> tuple[nn.Module, InputBatch]:
         """A new model in training mode, on PyTorch's default device."""
         with explained(f"cannot build {self.name}"):
             built = self.factory()
@@ -37,7 +37,7 @@ class Subject(NamedTuple):
                 f"{self.name} needs the shape of a sample, such as --input 3x224x224, "
                 "or a factory that returns the model and example inputs"
             )
-        return model.train(), Batch.of(example)
+        return model.train(), InputBatch.of(example)
 
 
 @contextmanager

@@ -68,12 +68,12 @@ def percentile(values: list[float], share: float) -> float:
 def _held_device_s(replay: Replay) -> dict[str, float]:
     """By kind. Two jobs packed on one device hold it once."""
     held_s, held_until_s = defaultdict[str, list[float]](list), dict[Placement, float]()
-    for stay in replay.stays:
-        from_s = stay.start_s
-        if stay.config.parts == (1,) and stay.config.share == WHOLE:
-            from_s = max(from_s, held_until_s.get(stay.placement, 0.0))
-            held_until_s[stay.placement] = max(from_s, stay.end_s)
-        held_s[stay.config.kind].append(stay.config.size * max(stay.end_s - from_s, 0.0))
+    for run in replay.runs:
+        from_s = run.start_s
+        if run.config.parts == (1,) and run.config.share == WHOLE:
+            from_s = max(from_s, held_until_s.get(run.placement, 0.0))
+            held_until_s[run.placement] = max(from_s, run.end_s)
+        held_s[run.config.kind].append(run.config.size * max(run.end_s - from_s, 0.0))
     return {kind: fsum(spans_s) for kind, spans_s in held_s.items() if kind != NO_DEVICE}
 
 

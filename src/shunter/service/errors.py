@@ -5,27 +5,27 @@ from shunter.model.errors import InputError
 NEVER = "it can never run here: "
 
 
-class ServiceError(InputError):
+class Declined(InputError):
     """Any refusal."""
 
 
-class Refused(ServiceError):
+class Unrunnable(Declined):
     """The request is well formed, but could never run here."""
 
 
-class NotFound(ServiceError):
+class NotFound(Declined):
     """There is no such job, node or token."""
 
 
-class Forbidden(ServiceError):
+class Forbidden(Declined):
     """The caller lacks the right."""
 
 
-class Conflict(ServiceError):
+class Conflict(Declined):
     """The job's state does not allow it, or the key was used for another submission."""
 
 
-class Unavailable(ServiceError):
+class Unavailable(Declined):
     """The disk or the queue is full, or the service is stopping. A later try may work."""
 
 

@@ -1,6 +1,6 @@
 """The service as its callers see it. Any thread may call, and each call blocks until answered.
 
-A job's id may be an array's, which stands for all its tasks. Refusals are ServiceErrors.
+A job's id may be an array's, which stands for all its tasks. A refused call raises Declined.
 """
 
 import io
@@ -13,23 +13,10 @@ from pathlib import Path
 from typing import Self
 
 from shunter.formats.jobs.description import JobDescription
-from shunter.formats.native import write_native
+from shunter.formats.traces.native import write_native
 from shunter.model.cluster import Cluster
 from shunter.service.access import Caller
-from shunter.service.controls import Controls
-from shunter.service.errors import Conflict, Forbidden, ServiceError
-from shunter.service.forecast.figures import Advice, Forecast
-from shunter.service.forecast.forecaster import Forecaster
-from shunter.service.history import trace_rows
-from shunter.service.launches import log_of, user_of
-from shunter.service.outlook import scene_of, still_true
-from shunter.service.overview import Overview
-from shunter.service.reporter import Reporter, view_of
-from shunter.service.scheduler import Scheduler
-from shunter.service.setup import Setup
-from shunter.service.store.database import Database
-from shunter.service.store.reads import Reads
-from shunter.service.views import (
+from shunter.service.answers import (
     Health,
     JobView,
     LogChunk,
@@ -38,7 +25,20 @@ from shunter.service.views import (
     Receipt,
     UsageView,
 )
-from shunter.service.writer import Writer
+from shunter.service.errors import Conflict, Declined, Forbidden
+from shunter.service.forecast.capture import scene_of, still_true
+from shunter.service.forecast.figures import Advice, Forecast
+from shunter.service.forecast.forecaster import Forecaster
+from shunter.service.jobs.controls import Controls
+from shunter.service.jobs.launches import log_of, user_of
+from shunter.service.loop.scheduler import Scheduler
+from shunter.service.loop.writer import Writer
+from shunter.service.queries.history import trace_rows
+from shunter.service.queries.overview import Overview
+from shunter.service.queries.views import Views, view_of
+from shunter.service.setup import Setup
+from shunter.service.store.database import Database
+from shunter.service.store.reads import Reads
 
 LOG_CHUNK_BYTES = 1 << 20
 _ADVICE_WAIT_S = 5.0
@@ -58,7 +58,7 @@ class Service:
             self._database = Database(state)
             stack.callback(self._database.close)
             scheduler = self._scheduler = Scheduler(setup, self._database)
-            self._controls, self._reporter = Controls(scheduler), Reporter(scheduler)
+            self._controls, self._reporter = Controls(scheduler), Views(scheduler)
             self._writer = Writer(scheduler)
             stack.callback(self._writer.stop)
             self.overview = Overview(scheduler, self._reporter, self._writer)
@@ -109,7 +109,7 @@ class Service:
 
     def submit_together(
         self, jobs: Sequence[tuple[Caller, JobDescription]]
-    ) -> list[Receipt | ServiceError]:
+    ) -> list[Receipt | Declined]:
         """The policy sees them all at once."""
         if self._needs_solver and any(each.model or each.may_sample for _, each in jobs):
             import_module(_SOLVER)

@@ -14,11 +14,11 @@ from shunter.model.reasons import QuotaReason, Reason
 from shunter.model.references import References
 from shunter.model.settings import Settings
 from shunter.policy.base import Policy
-from shunter.service.register import Notice
-from shunter.service.tasks import Submission
+from shunter.service.jobs.register import Notice
+from shunter.service.jobs.tasks import Submission
 
 if TYPE_CHECKING:
-    from shunter.service.scheduler import Scheduler
+    from shunter.service.loop.scheduler import Scheduler
 
 
 @dataclass

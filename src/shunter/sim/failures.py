@@ -5,7 +5,7 @@ from random import Random
 
 from shunter.model.cluster import Cluster
 from shunter.model.events import NodeFailed, NodeRecovered
-from shunter.sim.agenda import Agenda
+from shunter.sim.event_queue import EventQueue
 from shunter.sim.scenario import Scenario
 from shunter.sim.workload import Workload
 from shunter.sim.world import World
@@ -21,23 +21,25 @@ def failure_horizon_s(workload: Workload, cluster: Cluster) -> float:
 
 
 class NodeFailures:
-    def __init__(self, world: World, agenda: Agenda, scenario: Scenario, until_s: float) -> None:
+    def __init__(
+        self, world: World, timers: EventQueue, scenario: Scenario, until_s: float
+    ) -> None:
         self._world = world
-        self._agenda = agenda
+        self._timers = timers
         self._scenario = scenario
         self._until_s = until_s
         self._chance = Random(f"failures {scenario.seed}")
 
     def await_failure(self, node: int) -> None:
         if mtbf_s := self._scenario.node_mtbf:
-            time_s = self._agenda.now_s + self._chance.expovariate(1 / mtbf_s)
+            time_s = self._timers.now_s + self._chance.expovariate(1 / mtbf_s)
             if time_s < self._until_s:
-                self._agenda.at(time_s, partial(self._fail, node))
+                self._timers.at(time_s, partial(self._fail, node))
 
     def _fail(self, node: int) -> None:
         self._world.crash(node)
         self._world.events.append(NodeFailed(node))
-        self._agenda.at(self._agenda.now_s + self._scenario.node_repair, partial(self._mend, node))
+        self._timers.at(self._timers.now_s + self._scenario.node_repair, partial(self._mend, node))
 
     def _mend(self, node: int) -> None:
         self._world.events.append(NodeRecovered(node))

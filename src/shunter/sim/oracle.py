@@ -7,7 +7,7 @@ from shunter.estimate.estimator import Estimator
 from shunter.estimate.pairs import Pairs
 from shunter.estimate.totals import positive
 from shunter.model.cluster import Cluster
-from shunter.model.job import Job, Way
+from shunter.model.job import Job, RunOption
 from shunter.model.references import Estimate, Origin
 from shunter.model.settings import Settings
 from shunter.sim.world import World
@@ -44,10 +44,10 @@ class Oracle(Estimator):
     def next_sample(self, job: Job, kind: str, longest_s: float = inf) -> float | None:
         return None
 
-    def _totals(self, job: Job, ways: Sequence[Way]) -> list[Estimate]:
+    def _totals(self, job: Job, options: Sequence[RunOption]) -> list[Estimate]:
         done = min(self._world.done(job.id), 0.999) if job.elastic else 0.0
         totals = []
-        for pace in map(self._world.jobs[job.id].truth.pace, ways):
+        for pace in map(self._world.jobs[job.id].truth.pace, options):
             assert pace
             total_s = (pace.times_s[-1] - pace.time_to_s(done)) / (1 - done)
             totals.append(positive(total_s, 0.0, Origin.OBSERVED))

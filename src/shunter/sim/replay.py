@@ -17,7 +17,7 @@ from shunter.model.replay import NetworkFigures, Replay
 from shunter.model.trace import Trace
 from shunter.policy.preemptive import PreemptivePolicy
 from shunter.policy.registry import policy_named
-from shunter.sim.agenda import Agenda
+from shunter.sim.event_queue import EventQueue
 from shunter.sim.failures import NodeFailures, failure_horizon_s
 from shunter.sim.guessed_fabric import without_needless_guess
 from shunter.sim.oracle import Oracle
@@ -44,7 +44,7 @@ class Simulation:
         self._preempts = issubclass(policy_type, PreemptivePolicy)
         self._oracle = policy_type.needs_oracle or scenario.estimates is Estimates.ORACLE
         self._workload = build_workload(trace, cluster, scenario)
-        self._agenda = Agenda()
+        self._timers = EventQueue()
         self._routing = scenario.settings.routing
         self._network: Network | None = None
         if cluster.fabric:
@@ -52,7 +52,7 @@ class Simulation:
 
             self._network = network.Network(cluster, cluster.fabric, scenario)
         self._blocked_s: dict[type, float] = defaultdict(float)
-        self._world = World(self._workload, scenario, self._agenda, self._network)
+        self._world = World(self._workload, scenario, self._timers, self._network)
         self.estimator = estimator = (
             Oracle(cluster, scenario.settings, self._world)
             if self._oracle
@@ -62,12 +62,12 @@ class Simulation:
         self._failures_until_s = inf
         if scenario.node_mtbf:
             until_s = self._failures_until_s = failure_horizon_s(self._workload, cluster)
-            failures = NodeFailures(self._world, self._agenda, scenario, until_s)
+            failures = NodeFailures(self._world, self._timers, scenario, until_s)
             for node in range(len(cluster.nodes)):
                 failures.await_failure(node)
 
     def run(self, progress: Progress | None = None) -> Replay:
-        agenda, world, engine = self._agenda, self._world, self.engine
+        timers, world, engine = self._timers, self._world, self.engine
         jobs = [entry.job for entry in self._workload.jobs]
         submitted = ended = preemptions = 0
         wake_s = inf
@@ -75,13 +75,13 @@ class Simulation:
             if self._network and not world.events:
                 world.settle()
             arrival_s = jobs[submitted].submit_s if submitted < len(jobs) else inf
-            now_s = agenda.now_s if world.events else min(agenda.next_s(), arrival_s, wake_s)
+            now_s = timers.now_s if world.events else min(timers.next_s(), arrival_s, wake_s)
             if now_s == inf:
                 raise RuntimeError(f"{self._policy} left jobs waiting on an idle cluster")
             if self._network:
                 for cause in set(map(type, engine.reasons())):
-                    self._blocked_s[cause] += now_s - agenda.now_s
-            agenda.advance(now_s)
+                    self._blocked_s[cause] += now_s - timers.now_s
+            timers.advance(now_s)
             events = world.events.copy()
             world.events.clear()
             while submitted < len(jobs) and jobs[submitted].submit_s <= now_s:
@@ -113,7 +113,7 @@ class Simulation:
             notes.append(f"no job is preemptible, which hobbles {self._policy}; see --preemptible")
         if self._routing is not Routing.AUTO and not self._network:
             notes.append("the cluster has no fabric, so --routing changes nothing")
-        if self._agenda.now_s > self._failures_until_s:
+        if self._timers.now_s > self._failures_until_s:
             notes.append(
                 f"nodes stopped failing at {self._failures_until_s:,.0f} s, to let jobs end"
             )
@@ -122,14 +122,14 @@ class Simulation:
             self._oracle,
             self.engine.ledger.cluster,
             [job.outcome for job in self._world.jobs.values()],
-            sorted(self._world.stays, key=lambda stay: stay.start_s),
+            sorted(self._world.runs, key=lambda run: run.start_s),
             preemptions,
             workload.skipped,
             workload.past_limit,
             notes,
             self._network_figures(),
             self._is_by_chance(),
-            self._network.link_log(self._agenda.now_s) if self._network else None,
+            self._network.link_log(self._timers.now_s) if self._network else None,
         )
 
     def _is_by_chance(self) -> bool:

@@ -3,7 +3,7 @@
 from functools import partial
 
 from shunter.model.events import Event, RunProgressed
-from shunter.sim.agenda import Agenda
+from shunter.sim.event_queue import EventQueue
 from shunter.sim.noise import measurement_factor
 from shunter.sim.runs import TrueRun
 from shunter.sim.scenario import Scenario
@@ -14,10 +14,10 @@ _CHANGING_GROWTH = 1.3
 """Reports thin out with time, less so for a job whose pace changes as it trains."""
 
 
-class Reporter:
-    def __init__(self, scenario: Scenario, agenda: Agenda, events: list[Event]) -> None:
+class SimulatedReports:
+    def __init__(self, scenario: Scenario, timers: EventQueue, events: list[Event]) -> None:
         self._scenario = scenario
-        self._agenda = agenda
+        self._timers = timers
         self._events = events
 
     def expect(self, run: TrueRun, after_s: float = _FIRST_AFTER_S) -> None:
@@ -25,12 +25,12 @@ class Reporter:
         if run.next_report:
             run.next_report.cancel()
         if run.speed and run.job.outcome.job.sample_kinds and not run.start.sample:
-            time_s = max(self._agenda.now_s, run.since_s) + after_s
-            run.next_report = self._agenda.at(time_s, partial(self._report, run, after_s))
+            time_s = max(self._timers.now_s, run.since_s) + after_s
+            run.next_report = self._timers.at(time_s, partial(self._report, run, after_s))
 
     def _report(self, run: TrueRun, after_s: float) -> None:
         start, pace = run.start, run.pace
-        done = run.done_after(run.worked_by(self._agenda.now_s))
+        done = run.done_after(run.worked_by(self._timers.now_s))
         # The same set-up always meets the same error, so it cannot be averaged away.
         partner = run.partner.start.job_id if run.partner else None
         what = start.job_id, start.config.kind, start.config.parts, start.batch_size, partner

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from shunter.model.commands import Start
 from shunter.model.replay import JobOutcome
-from shunter.sim.agenda import Entry
+from shunter.sim.event_queue import Timer
 from shunter.sim.pace import Pace
 from shunter.sim.truth import Truth
 
@@ -34,9 +34,9 @@ class TrueRun:
     network_speed: float = 1.0
     halted: bool = False
     partner: "TrueRun | None" = None
-    next: Entry | None = None
-    next_report: Entry | None = None
-    traffic_report: Entry | None = None
+    next: Timer | None = None
+    next_report: Timer | None = None
+    traffic_report: Timer | None = None
 
     @property
     def keeps_work(self) -> bool:

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Annotated
 
 from shunter.model.cluster import Cluster
-from shunter.model.declaration import Declared, Setting, time_setting
+from shunter.model.declaration import DeclaredSettings, Setting, time_setting
 from shunter.model.references import References
 from shunter.model.settings import Settings
 from shunter.model.speeds import SpeedTable
@@ -34,7 +34,7 @@ class Preemptible(StrEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SimulationOptions(Declared):
+class SimulationOptions(DeclaredSettings):
     """The settings of the simulated world. Times are seconds."""
 
     load: Annotated[

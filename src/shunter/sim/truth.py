@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from shunter.model.job import Way
-from shunter.model.speeds import Setup, SpeedTable
+from shunter.model.job import RunOption
+from shunter.model.speeds import SpeedTable, TrainingSetup
 from shunter.model.trace import TraceRow
 from shunter.sim.pace import Pace
 from shunter.sim.pollux import curve_pace
@@ -15,13 +15,13 @@ class Truth(NamedTuple):
     speeds: SpeedTable
     kind_speeds: Mapping[str, float]
 
-    def pace(self, way: Way) -> Pace | None:
+    def pace(self, option: RunOption) -> Pace | None:
         """None where the job cannot run so."""
-        row, kind = self.row, way.config.kind.lower()
+        row, kind = self.row, option.config.kind.lower()
         if row.resizable:
             curve = self.speeds.curves[row.model or ""]
             fits = kind == curve.kind
-            return curve_pace(curve, way.config.parts, way.batch_size) if fits else None
+            return curve_pace(curve, option.config.parts, option.batch_size) if fits else None
         duration_s = row.duration_s
         if duration_s and row.devices and self.kind_speeds:
             speed = self.kind_speeds.get
@@ -29,7 +29,7 @@ class Truth(NamedTuple):
         if row.durations_s and kind in row.durations_s:
             duration_s = row.durations_s[kind]
         elif row.steps is not None:
-            setup = self._setup(kind, way.config.devices, len(way.config.parts) > 1)
+            setup = self._setup(kind, option.config.devices, len(option.config.parts) > 1)
             if setup in self.speeds.alone:
                 duration_s = row.steps / self.speeds.alone[setup]
         if duration_s is None or duration_s == float("inf"):
@@ -47,5 +47,5 @@ class Truth(NamedTuple):
             return 0.0
         return paired[own, other] / self.speeds.alone[own]
 
-    def _setup(self, kind: str, devices: int = 1, spread: bool = False) -> Setup:
-        return Setup(self.row.model or "", self.row.batch_size, kind, devices, spread)
+    def _setup(self, kind: str, devices: int = 1, spread: bool = False) -> TrainingSetup:
+        return TrainingSetup(self.row.model or "", self.row.batch_size, kind, devices, spread)

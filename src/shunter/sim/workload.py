@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from shunter.model.cluster import Cluster
 from shunter.model.errors import InputError
-from shunter.model.job import NO_DEVICE, WHOLE, Config, Job, Way
-from shunter.model.speeds import Setup
+from shunter.model.job import NO_DEVICE, WHOLE, Config, Job, RunOption
+from shunter.model.speeds import TrainingSetup
 from shunter.model.trace import SkippedRow, Trace, TraceRow
 from shunter.sim.allocations import AllocationFitter
 from shunter.sim.scenario import Preemptible, Scenario
@@ -19,7 +19,7 @@ from shunter.sim.truth import Truth
 NO_SPEED = "no entry in the speed table"
 
 
-class Entry(NamedTuple):
+class SimulatedJob(NamedTuple):
     job: Job
     truth: Truth
     alone_s: float
@@ -28,7 +28,7 @@ class Entry(NamedTuple):
 
 @dataclass(slots=True)
 class Workload:
-    jobs: list[Entry] = field(default_factory=list)
+    jobs: list[SimulatedJob] = field(default_factory=list)
     """In submit order, with times from the first submission."""
     skipped: list[SkippedRow] = field(default_factory=list)
     past_limit: int = 0
@@ -119,7 +119,7 @@ class _Splitter:
         durations_s = {
             config.kind: pace.times_s[-1]
             for config in configs
-            if (pace := truth.pace(Way(config, row.batch_size)))
+            if (pace := truth.pace(RunOption(config, row.batch_size)))
         }
         if len(durations_s) < len(configs):
             configs = tuple(config for config in configs if config.kind in durations_s)
@@ -143,13 +143,15 @@ class _Splitter:
             self._kind_sets(self._pack_kinds(row, configs) if self._paired else ()),
             name=row.name,
         )
-        self.workload.jobs.append(Entry(job, truth, min(durations_s.values(), default=inf)))
+        self.workload.jobs.append(SimulatedJob(job, truth, min(durations_s.values(), default=inf)))
 
     def _pack_kinds(self, row: TraceRow, configs: tuple[Config, ...]) -> tuple[str, ...]:
         """Whole-device jobs pack only where pair speeds were measured."""
         if row.devices != 1 or row.share != WHOLE or row.resizable or row.steps is None:
             return ()
-        setups = {c.kind: Setup(row.model or "", row.batch_size, c.kind.lower()) for c in configs}
+        setups = {
+            c.kind: TrainingSetup(row.model or "", row.batch_size, c.kind.lower()) for c in configs
+        }
         return tuple(kind for kind, setup in setups.items() if setup in self._paired)
 
     def _find_configs(

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 from shunter.model.cluster import Placement
 from shunter.model.commands import Command, SetPhase, Start
 from shunter.model.events import Event, Outcome, RunEnded
-from shunter.model.job import Way
-from shunter.model.replay import JobOutcome, Stay
-from shunter.sim.agenda import Agenda, Happening
+from shunter.model.job import RunOption
+from shunter.model.replay import JobOutcome, PastRun
+from shunter.sim.event_queue import EventQueue, Happening
 from shunter.sim.noise import measurement_factor
-from shunter.sim.reports import Reporter
+from shunter.sim.reports import SimulatedReports
 from shunter.sim.runs import TrueJob, TrueRun
 from shunter.sim.scenario import Scenario
 from shunter.sim.true_traffic import traffic_of
@@ -27,11 +27,11 @@ _ECHO_AFTER_S = 60.0
 
 class World:
     def __init__(
-        self, workload: Workload, scenario: Scenario, agenda: Agenda, network: "Network | None"
+        self, workload: Workload, scenario: Scenario, timers: EventQueue, network: "Network | None"
     ) -> None:
         self._network = network
         self._scenario = scenario
-        self._agenda = agenda
+        self._timers = timers
         self._chance = Random(f"faults {scenario.seed}")
         self._runs: dict[int, TrueRun] = {}
         self._packable_on: dict[Placement, TrueRun] = {}
@@ -39,21 +39,21 @@ class World:
             job.id: TrueJob(JobOutcome(job, alone_s), truth)
             for job, truth, alone_s in workload.jobs
         }
-        self.stays: list[Stay] = []
+        self.runs: list[PastRun] = []
         self.events: list[Event] = []
         """Not yet told to the engine."""
-        self._reporter = Reporter(scenario, agenda, self.events)
+        self._reporter = SimulatedReports(scenario, timers, self.events)
 
     def done(self, job_id: str) -> float:
         """The fraction of a job's work that is done at this moment."""
         job = self.jobs[job_id]
-        return job.run.done_after(job.run.worked_by(self._agenda.now_s)) if job.run else job.saved
+        return job.run.done_after(job.run.worked_by(self._timers.now_s)) if job.run else job.saved
 
     def obey(self, command: Command) -> None:
-        now_s = self._agenda.now_s
+        now_s = self._timers.now_s
         if isinstance(command, Start):
             job = self.jobs[command.job_id]
-            pace = job.truth.pace(Way(command.config, command.batch_size))
+            pace = job.truth.pace(RunOption(command.config, command.batch_size))
             assert pace, "the checker passes only ways that the job declared"
             run = job.run = self._runs[command.run_id] = TrueRun(command, job, pace)
             delay_s = self._delay_s(self._scenario.start_delay)
@@ -74,7 +74,7 @@ class World:
     def settle(self) -> None:
         """Give the runs whose links have changed their new speeds, before time moves on."""
         for run_id, speed in (
-            self._network.new_speeds(self._agenda.now_s).items() if self._network else ()
+            self._network.new_speeds(self._timers.now_s).items() if self._network else ()
         ):
             run = self._runs[run_id]
             if speed != run.network_speed:
@@ -85,7 +85,7 @@ class World:
         """End every run on a node. A preemptible job keeps its last checkpoint; others nothing."""
         for run in [run for run in self._runs.values() if node in dict(run.start.placement)]:
             if run.job.outcome.job.preemptible:
-                worked_s = run.worked_by(self._agenda.now_s)
+                worked_s = run.worked_by(self._timers.now_s)
                 run.job.saved = run.done_after(worked_s - worked_s % _CHECKPOINT_EVERY_S)
             self._end(run, Outcome.LOST)
 
@@ -93,7 +93,7 @@ class World:
         if self._scenario.refusal_rate and self._chance.random() < self._scenario.refusal_rate:
             self._end(run, Outcome.NOT_STARTED, error="the simulated node refused it")
             return
-        now_s, job = self._agenda.now_s, run.job
+        now_s, job = self._timers.now_s, run.job
         restart_s = self._scenario.settings.restart_cost
         restarts = job.outcome.start_s is not None or job.truth.row.resizable
         if job.outcome.start_s is None:
@@ -115,7 +115,7 @@ class World:
             network.add(run.start, traffic, run.since_s)
             if len(run.start.placement) > 1:
                 time_s = run.since_s + _ITERATIONS_TO_OBSERVE * traffic.iteration_ms / 1000
-                run.traffic_report = self._agenda.at(time_s, partial(self._observe, run, network))
+                run.traffic_report = self._timers.at(time_s, partial(self._observe, run, network))
 
     def _observe(self, run: TrueRun, network: "Network") -> None:
         if event := network.observe(run.start):
@@ -138,7 +138,7 @@ class World:
         speed = run.network_speed
         if run.partner:
             speed *= run.job.truth.kept_beside(run.partner.job.truth, run.start.config.kind)
-        run.set_speed(speed, self._agenda.now_s)
+        run.set_speed(speed, self._timers.now_s)
         end_s = run.since_s + max(run.work_s - run.worked_s, 0.0) / speed
         self._then(run, end_s, partial(self._complete, run))
 
@@ -148,7 +148,7 @@ class World:
 
     def _halt(self, run: TrueRun) -> None:
         run.halted = True
-        run.set_speed(0.0, self._agenda.now_s)
+        run.set_speed(0.0, self._timers.now_s)
         self._reporter.expect(run)
 
     def _complete(self, run: TrueRun) -> None:
@@ -167,7 +167,7 @@ class World:
     def _end(
         self, run: TrueRun, outcome: Outcome, measured_s: float | None = None, error: str = ""
     ) -> None:
-        now_s, start, job = self._agenda.now_s, run.start, run.job
+        now_s, start, job = self._timers.now_s, run.start, run.job
         for entry in (run.next, run.next_report, run.traffic_report):
             if entry:
                 entry.cancel()
@@ -183,17 +183,17 @@ class World:
         if run.start_s is not None:
             job.outcome.on_devices_s += now_s - run.start_s
             where = start.config, start.placement, start.batch_size, start.route
-            self.stays.append(Stay(start.job_id, run.start_s, now_s, *where))
+            self.runs.append(PastRun(start.job_id, run.start_s, now_s, *where))
         done = job.saved if job.outcome.job.sample_kinds else None
         event = RunEnded(start.run_id, outcome, done, measured_s, error)
         self.events.append(event)
         if self._scenario.echo_rate and self._chance.random() < self._scenario.echo_rate:
-            self._agenda.at(now_s + _ECHO_AFTER_S, lambda: self.events.append(event))
+            self._timers.at(now_s + _ECHO_AFTER_S, lambda: self.events.append(event))
 
     def _then(self, run: TrueRun, time_s: float, happening: Happening) -> None:
         if run.next:
             run.next.cancel()
-        run.next = self._agenda.at(time_s, happening)
+        run.next = self._timers.at(time_s, happening)
 
     def _delay_s(self, mean_s: float) -> float:
         return self._chance.expovariate(1 / mean_s) if mean_s else 0.0

@@ -139,7 +139,7 @@ class Draft:
         """Undo actions that together leave every job as it ran, and the pass that they ask for."""
         change = Counter[object]()
         for run, starts, _ in self.actions:
-            change[run.state, run.way, run.placement, run.sample] += 1 if starts else -1
+            change[run.state, run.option, run.placement, run.sample] += 1 if starts else -1
         if self.actions and not any(change.values()):
             self.undo()
             self._again = False

@@ -6,7 +6,7 @@ from math import inf
 
 from shunter.model.cluster import Placement
 from shunter.model.fabric import Route
-from shunter.model.job import Config, Job, Way
+from shunter.model.job import Config, Job, RunOption
 
 
 @dataclass(slots=True, eq=False, weakref_slot=True)
@@ -17,7 +17,7 @@ class JobState:
     configs: tuple[Config, ...]
     """Those of its configurations that this cluster can host, and its team's quotas admit."""
     run: "Run | None" = None
-    stays: int = 0
+    runs: int = 0
     """Runs launched so far, samples included."""
     served_s: float = 0.0
     """Time on devices whose work was kept, the current run left out."""
@@ -70,8 +70,8 @@ class Run:
     """False while it only reserves devices that a stopped run has yet to leave."""
 
     @property
-    def way(self) -> Way:
-        return Way(self.config, self.batch_size)
+    def option(self) -> RunOption:
+        return RunOption(self.config, self.batch_size)
 
     @property
     def keeps_work(self) -> bool:

@@ -9,7 +9,7 @@ from shunter.study import tables
 from shunter.study.inputs import read_inputs
 from shunter.study.options import COMPARED, SEEDS_IN_A_STUDY, FilePath, Options
 from shunter.study.pages.destination import check_writable
-from shunter.study.pool import Pool
+from shunter.study.pool import TrialPool
 from shunter.study.replays import checked_policies, checked_policy, read_clusters
 from shunter.study.study import Study, run_study
 from shunter.study.tables import Table
@@ -18,7 +18,7 @@ from shunter.study.tables import Table
 class Comparison:
     """What `compare` gives. Every figure is simulated, except `recorded_wait_s`."""
 
-    def __init__(self, study: Study, pool: Pool, thorough: bool) -> None:
+    def __init__(self, study: Study, pool: TrialPool, thorough: bool) -> None:
         self._study = study
         self._pool = pool
         self._thorough = thorough
@@ -102,7 +102,7 @@ def compare(
     if not names or not clusters:
         raise InputError("name at least one policy and one cluster")
     site_policy = site_policy and checked_policy(site_policy)
-    pool = Pool(read_inputs(trace, options), workers)
+    pool = TrialPool(read_inputs(trace, options), workers)
     study = run_study(
         pool, clusters, names, options, site_policy=site_policy, seeds=seeds, record_links=True
     )

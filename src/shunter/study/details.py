@@ -17,7 +17,7 @@ Indexes = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
 
-class Stays(NamedTuple):
+class PastRuns(NamedTuple):
     """In order of start."""
 
     job: Indexes
@@ -43,7 +43,7 @@ class Details(NamedTuple):
     alone_s: Floats
     size: Floats
     """The devices that it asked for here. On a site without GPUs they are its cores."""
-    stays: Stays
+    runs: PastRuns
     links: LinkLog | None
 
     @property
@@ -70,7 +70,7 @@ def details_of(replay: Replay) -> Details:
         floats(None if each.end_s is None else wait_s(each) for each in jobs),
         floats(each.alone_s for each in jobs),
         floats(each.job.configs[0].size if each.job.configs else None for each in jobs),
-        _stays(replay, {job_id: at for at, job_id in enumerate(ids)}),
+        _runs(replay, {job_id: at for at, job_id in enumerate(ids)}),
         replay.links,
     )
 
@@ -79,16 +79,16 @@ def floats(values: Iterable[float | None]) -> Floats:
     return np.array(list(values), dtype=np.float64)
 
 
-def _stays(replay: Replay, positions: dict[str, int]) -> Stays:
-    stays = replay.stays
+def _runs(replay: Replay, positions: dict[str, int]) -> PastRuns:
+    runs = replay.runs
     first = list(accumulate((len(node.devices) for node in replay.cluster.nodes), initial=0))
-    held = [first[node] + each for stay in stays for node, own in stay.placement for each in own]
-    return Stays(
-        np.array([positions[stay.job_id] for stay in stays], dtype=np.int64),
-        floats(stay.start_s for stay in stays),
-        floats(stay.end_s for stay in stays),
-        [stay.config.kind for stay in stays],
-        floats(stay.config.size for stay in stays),
-        np.array([stay.config.devices for stay in stays], dtype=np.int64),
+    held = [first[node] + each for run in runs for node, own in run.placement for each in own]
+    return PastRuns(
+        np.array([positions[run.job_id] for run in runs], dtype=np.int64),
+        floats(run.start_s for run in runs),
+        floats(run.end_s for run in runs),
+        [run.config.kind for run in runs],
+        floats(run.config.size for run in runs),
+        np.array([run.config.devices for run in runs], dtype=np.int64),
         np.array(held, dtype=np.int64),
     )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from shunter.report.metrics import Summary
 from shunter.report.tables import readable_time
-from shunter.study.groups import Group
+from shunter.study.groups import GroupFigures
 
 _NOTICED = 0.005
 
@@ -34,7 +34,7 @@ def finding(
     names: tuple[str, str],
     baseline: Summary,
     challenger: Summary,
-    owners: Sequence[Group],
+    owners: Sequence[GroupFigures],
     word: str,
 ) -> str:
     """`names` are the baseline's and the challenger's, and `word` is what an owner is."""
@@ -64,7 +64,7 @@ def _moves(what: str, before_s: float, after_s: float) -> str:
     return f"{verb} {what}{by} (from {readable_time(before_s)} to {readable_time(after_s)})"
 
 
-def _losers(owners: Sequence[Group], word: str) -> str:
+def _losers(owners: Sequence[GroupFigures], word: str) -> str:
     if len(owners) < 2:
         return ""
     losers = sum(owner.loses for owner in owners)

@@ -11,7 +11,7 @@ _NOTICED_S = 60.0
 _NOTICED_SHARE = 0.05
 
 
-class Group(NamedTuple):
+class GroupFigures(NamedTuple):
     """Means over those of its jobs that finished in both replays."""
 
     name: str
@@ -29,7 +29,7 @@ class Group(NamedTuple):
         return self.mean_jct_s - self.baseline_jct_s > least_s
 
 
-def groups_of(grouping: Grouping, own: Details, baseline: Details) -> list[Group]:
+def groups_of(grouping: Grouping, own: Details, baseline: Details) -> list[GroupFigures]:
     both = own.finished & baseline.finished
     members, size = grouping.of_job[both], len(grouping.names)
     counts = np.bincount(members, minlength=size)
@@ -39,10 +39,10 @@ def groups_of(grouping: Grouping, own: Details, baseline: Details) -> list[Group
 
     columns = own.wait_s, baseline.wait_s, own.jct_s, baseline.jct_s, np.maximum(own.slowdown, 1)
     rows = zip(grouping.names, counts.tolist(), *(means(c).tolist() for c in columns), strict=True)
-    return [Group(*row) for row in rows if row[1]]
+    return [GroupFigures(*row) for row in rows if row[1]]
 
 
-def evenness(groups: list[Group]) -> float:
+def evenness(groups: list[GroupFigures]) -> float:
     """Jain's index of the groups' mean slowdowns: 1 when all are slowed alike, 1/n at worst."""
     slowdowns = np.array([group.mean_slowdown for group in groups])
     return float(slowdowns.sum() ** 2 / (len(groups) * slowdowns @ slowdowns)) if groups else 1.0

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from shunter.formats.column_names import read_column_names
-from shunter.formats.traces import read_trace
+from shunter.formats.text.column_names import read_column_names
+from shunter.formats.traces.reader import read_trace
 from shunter.model.cluster import Cluster
 from shunter.model.references import References
 from shunter.model.settings import SchedulerOptions, Settings
@@ -38,19 +38,19 @@ def read_inputs(path: FilePath, options: Options) -> Inputs:
     trace = read_trace(Path(path), options.format, columns, frozenset(options.notation))
     if not options.profiles:
         return Inputs(trace, SpeedTable(), References())
-    from shunter.formats.profiles import read_profiles
+    from shunter.formats.references.profiles import read_profiles
 
     return Inputs(trace, *read_profiles([Path(each) for each in options.profiles]))
 
 
 def _read_teams(path: Path, cluster: Cluster) -> Teams:
-    from shunter.formats.teams_file import read_teams
+    from shunter.formats.config.teams_file import read_teams
 
     return read_teams(path, cluster)
 
 
 def _with_built_ins(named: References) -> References:
-    from shunter.formats.built_in import built_in_references
+    from shunter.formats.references.built_in import built_in_references
     from shunter.formats.references.merging import merge
 
     return merge(built_in_references(), named)

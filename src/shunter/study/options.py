@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from os import PathLike
 from typing import Annotated
 
-from shunter.formats.column_names import read_column_names
-from shunter.formats.notation import read_notation
+from shunter.formats.text.column_names import read_column_names
+from shunter.formats.text.notation import read_notation
 from shunter.model.declaration import Setting, check_range
 from shunter.model.errors import quoted
 from shunter.model.settings import TEAMS_FILE, SchedulerOptions

@@ -16,7 +16,7 @@ import psutil
 from shunter.model.declaration import check_range
 from shunter.model.errors import InputError
 from shunter.study.inputs import Inputs
-from shunter.study.trials import Failure, Result, Trial, run_trial
+from shunter.study.trials import PolicyFailure, Result, Trial, run_trial
 
 Watcher = Callable[[str, float], None]
 """Told what is being replayed, and the fraction of it that is done."""
@@ -31,7 +31,7 @@ _done: Any
 """In a worker: the study's inputs, and each trial's progress in shared memory."""
 
 
-class Pool:
+class TrialPool:
     def __init__(
         self, inputs: Inputs, workers: int | None = None, watcher: Watcher | None = None
     ) -> None:
@@ -40,7 +40,7 @@ class Pool:
         self.workers = workers or _affordable_workers(len(inputs.trace.rows))
         self._watcher = watcher or (lambda label, done: None)
 
-    def run(self, trials: Sequence[Trial], label: str) -> list[Result | Failure]:
+    def run(self, trials: Sequence[Trial], label: str) -> list[Result | PolicyFailure]:
         """The results are in the trials' order, and do not depend on the number of workers."""
         if min(self.workers, len(trials)) > 1:
             return self._run_side_by_side(trials, label)
@@ -50,7 +50,9 @@ class Pool:
 
         return [run_trial(self.inputs, each, partial(progress, n)) for n, each in enumerate(trials)]
 
-    def _run_side_by_side(self, trials: Sequence[Trial], label: str) -> list[Result | Failure]:
+    def _run_side_by_side(
+        self, trials: Sequence[Trial], label: str
+    ) -> list[Result | PolicyFailure]:
         # A fork shares the log with the workers, and needs no main guard in the caller's script.
         context = multiprocessing.get_context("fork" if sys.platform == "linux" else None)
         done, others = context.RawArray("d", len(trials)), multiprocessing.active_children()
@@ -93,7 +95,7 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _work(number: int, trial: Trial) -> Result | Failure:
+def _work(number: int, trial: Trial) -> Result | PolicyFailure:
     def progress(ended: int, jobs: int) -> None:
         _done[number] = ended / jobs
 

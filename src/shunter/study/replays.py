@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from shunter.formats.clusters import read_cluster
+from shunter.formats.clusters.reader import read_cluster
 from shunter.model.cluster import Cluster
 from shunter.model.declaration import check_range
 from shunter.model.errors import InputError, quoted
@@ -13,8 +13,8 @@ from shunter.model.spelling import suggestion
 from shunter.policy.registry import policy_named
 from shunter.report.metrics import Summary
 from shunter.study.options import FilePath, Options
-from shunter.study.pool import Pool
-from shunter.study.trials import Failure, Result, Trial
+from shunter.study.pool import TrialPool
+from shunter.study.trials import PolicyFailure, Result, Trial
 
 _MOST_SEEDS = 100
 
@@ -83,13 +83,13 @@ class Replays(NamedTuple):
         return {"replays": replays, "failures": failures}
 
 
-def replay_all(pool: Pool, trials: dict[Case, Trial], seeds: int = 1) -> Replays:
+def replay_all(pool: TrialPool, trials: dict[Case, Trial], seeds: int = 1) -> Replays:
     check_range("--seeds", seeds, 1, _MOST_SEEDS)
     # People list the simple policies first, and the slowest replay should not be the last to begin.
     outcomes = reversed(pool.run(list(reversed(trials.values())), "Replaying"))
     replays = Replays(trials, {}, {}, {})
     for case, outcome in zip(trials, outcomes, strict=True):
-        if isinstance(outcome, Failure):
+        if isinstance(outcome, PolicyFailure):
             replays.failures[case] = outcome.message
         else:
             replays.results[case] = outcome
@@ -98,7 +98,7 @@ def replay_all(pool: Pool, trials: dict[Case, Trial], seeds: int = 1) -> Replays
     return replays
 
 
-def _add_seeds(pool: Pool, replays: Replays, seeds: int) -> None:
+def _add_seeds(pool: TrialPool, replays: Replays, seeds: int) -> None:
     again: dict[tuple[Case, int], Trial] = {}
     for case, result in reversed(replays.results.items()):
         if result.by_chance:
@@ -108,7 +108,7 @@ def _add_seeds(pool: Pool, replays: Replays, seeds: int) -> None:
                 again[case, seed] = Trial(policy, cluster, replace(options, seed=seed))
     outcomes = pool.run(list(again.values()), "Trying other seeds")
     for (case, seed), outcome in zip(again, outcomes, strict=True):
-        if isinstance(outcome, Failure):
+        if isinstance(outcome, PolicyFailure):
             replays.failures[case] = f"with seed {seed}: {outcome.message}"
         else:
             replays.by_seed[case][seed] = outcome.summary

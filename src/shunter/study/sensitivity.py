@@ -12,7 +12,7 @@ from shunter.report.metrics import Summary
 from shunter.study.assumptions import Assumption, Doubt
 from shunter.study.facts import Facts
 from shunter.study.options import Options
-from shunter.study.trials import Failure, Result, Trial
+from shunter.study.trials import PolicyFailure, Result, Trial
 
 _WHOLE_BELOW = 4000
 _SHARE_OF_A_LONG_LOG = 0.03
@@ -60,7 +60,7 @@ class Retests:
         ]
 
     def read(
-        self, outcomes: Sequence[Result | Failure], baseline: Summary, challenger: Summary
+        self, outcomes: Sequence[Result | PolicyFailure], baseline: Summary, challenger: Summary
     ) -> list[Retest]:
         """The first is the one to hold the others against."""
         summaries = [each.summary if isinstance(each, Result) else None for each in outcomes]

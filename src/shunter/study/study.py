@@ -13,10 +13,10 @@ from shunter.study.assumptions import Assumption, assumptions_of
 from shunter.study.details import Details
 from shunter.study.facts import Facts, Grouping
 from shunter.study.finding import finding, lone_finding
-from shunter.study.groups import Group, groups_of
+from shunter.study.groups import GroupFigures, groups_of
 from shunter.study.inputs import Inputs
 from shunter.study.options import Options
-from shunter.study.pool import Pool
+from shunter.study.pool import TrialPool
 from shunter.study.recorded import Check, check_against_log
 from shunter.study.replays import Case, Replays, replay_all, trials_for
 from shunter.study.sensitivity import Retest, Retests, busiest_window
@@ -55,7 +55,7 @@ class Study:
         is_one_cluster = len({each.cluster for each in self.replays.trials}) == 1
         return case.policy if is_one_cluster else f"{case.policy} on {case.cluster}"
 
-    def groups(self, grouping: Grouping, case: Case) -> list[Group]:
+    def groups(self, grouping: Grouping, case: Case) -> list[GroupFigures]:
         return groups_of(grouping, self.details(case), self.details(self.baseline))
 
     @cached_property
@@ -100,7 +100,7 @@ class Study:
         clusters = [trial.cluster for trial in self.replays.trials.values()]
         return assumptions_of(self.facts.rows, self.inputs.speeds, clusters, self.options)
 
-    def retest(self, pool: Pool, thorough: bool) -> None:
+    def retest(self, pool: TrialPool, thorough: bool) -> None:
         """Replay the baseline and the challenger with each assumption wrong."""
         if self.challenger is None:
             return
@@ -122,7 +122,7 @@ def usual_policy(trace: Trace) -> str:
 
 
 def run_study(
-    pool: Pool,
+    pool: TrialPool,
     clusters: dict[str, Cluster],
     policies: Sequence[str],
     options: Options,

@@ -6,7 +6,7 @@ from typing import Any
 
 from shunter.report.metrics import Summary
 from shunter.study.details import Floats
-from shunter.study.groups import Group
+from shunter.study.groups import GroupFigures
 from shunter.study.replays import Case
 from shunter.study.study import Study
 
@@ -66,7 +66,7 @@ def groups_table(study: Study) -> Table:
         for by, grouping in ((facts.owner_word, facts.owners), ("size", facts.sizes))
         for group in study.groups(grouping, case)
     )
-    return table_of(rows, [*Case._fields, "by", *Group._fields])
+    return table_of(rows, [*Case._fields, "by", *GroupFigures._fields])
 
 
 def retests_table(study: Study) -> Table:
@@ -82,15 +82,15 @@ def retests_table(study: Study) -> Table:
 
 def _runs(study: Study, case: Case) -> Table:
     details, nodes = study.details(case), study.replays.trials[case].cluster.nodes
-    stays = details.stays
+    runs = details.runs
     names = [f"{node.name}:{index}" for node in nodes for index in range(len(node.devices))]
-    held: Iterator[str] = map(names.__getitem__, stays.devices.tolist())
+    held: Iterator[str] = map(names.__getitem__, runs.devices.tolist())
     return {
-        "job": [details.ids[at] for at in stays.job.tolist()],
-        "start_s": stays.start_s.tolist(),
-        "end_s": stays.end_s.tolist(),
-        "kind": stays.kind,
-        "devices": [" ".join([next(held) for _ in range(n)]) for n in stays.counts.tolist()],
+        "job": [details.ids[at] for at in runs.job.tolist()],
+        "start_s": runs.start_s.tolist(),
+        "end_s": runs.end_s.tolist(),
+        "kind": runs.kind,
+        "devices": [" ".join([next(held) for _ in range(n)]) for n in runs.counts.tolist()],
     }
 
 

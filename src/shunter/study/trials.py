@@ -5,7 +5,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from shunter.formats.results import write_replay
+from shunter.formats.traces.results import write_replay
 from shunter.model.cluster import Cluster
 from shunter.model.errors import InputError
 from shunter.model.trace import Trace
@@ -43,13 +43,15 @@ class Result(NamedTuple):
     details: "Details | None"
 
 
-class Failure(NamedTuple):
+class PolicyFailure(NamedTuple):
     """A policy's own fault, which spoils no other replay."""
 
     message: str
 
 
-def run_trial(inputs: Inputs, trial: Trial, progress: Progress | None = None) -> Result | Failure:
+def run_trial(
+    inputs: Inputs, trial: Trial, progress: Progress | None = None
+) -> Result | PolicyFailure:
     scenario = replace(inputs.scenario(trial.options), record_links=trial.record_links)
     try:
         simulation = Simulation(
@@ -59,7 +61,7 @@ def run_trial(inputs: Inputs, trial: Trial, progress: Progress | None = None) ->
     except InputError:
         raise
     except Exception as error:
-        return Failure(f"{type(error).__name__}: {error}")
+        return PolicyFailure(f"{type(error).__name__}: {error}")
     if trial.out:
         write_replay(replay, trial.out)
     details = None

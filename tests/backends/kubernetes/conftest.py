@@ -2,7 +2,11 @@ from functools import partial
 
 import pytest
 
-from shunter.backends.kubernetes import backend, explainer, gangs, lease, link, offers, reporter
+from shunter.backends.kubernetes import backend, explainer, reporter
+from shunter.backends.kubernetes import pending as offers
+from shunter.backends.kubernetes.client import connection as link
+from shunter.backends.kubernetes.client import lease
+from shunter.backends.kubernetes.runs import gangs
 from shunter.model.settings import Settings
 from shunter.policy.registry import POLICIES
 from shunter.report.reasons import describe, describe_refusal
@@ -40,7 +44,9 @@ def serve(api, tmp_path, monkeypatch):
     def start(state="state", is_shadow=False, policy="shunter", job_namespaces=("default",)):
         if services:
             services.pop().close()
-        access = backend.Access(api, "shunter", "system", is_shadow, frozenset(job_namespaces))
+        access = backend.KubernetesAccess(
+            api, "shunter", "system", is_shadow, frozenset(job_namespaces)
+        )
         setup = Setup(
             backend.present_cluster(api),
             POLICIES[policy],

@@ -9,7 +9,7 @@ from threading import RLock
 from urllib.parse import parse_qs, urlsplit
 from uuid import uuid4
 
-from shunter.backends.kubernetes.api import ApiError
+from shunter.backends.kubernetes.client.api import ApiError
 
 GPU = "nvidia.com/gpu"
 NOW = "2026-01-01T00:00:00Z"

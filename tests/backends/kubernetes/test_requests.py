@@ -10,14 +10,14 @@ from threading import Thread
 
 import pytest
 
-from shunter.backends.kubernetes.api import Api, ApiError, RateLimit
-from shunter.backends.kubernetes.copies import copy_of
-from shunter.backends.kubernetes.credentials import Credentials
-from shunter.backends.kubernetes.lease import DURATION_S, TRUSTED_S, Lease
-from shunter.backends.kubernetes.pod_run import PodRun
-from shunter.backends.kubernetes.reports import hear_lines
-from shunter.cli.serve_kubernetes import reach_kubernetes
-from shunter.formats.service_options import ServiceConfig
+from shunter.backends.kubernetes.client.api import Api, ApiError, RateLimit
+from shunter.backends.kubernetes.client.copies import copy_of
+from shunter.backends.kubernetes.client.credentials import Credentials
+from shunter.backends.kubernetes.client.lease import DURATION_S, TRUSTED_S, Lease
+from shunter.backends.kubernetes.runs.pod_run import PodRun
+from shunter.backends.kubernetes.runs.progress import hear_lines
+from shunter.cli.serving.kubernetes import reach_kubernetes
+from shunter.formats.config.service_options import ServiceConfig
 from shunter.model.commands import Start
 from shunter.model.errors import InputError
 from shunter.model.events import RunCheckpointed
@@ -40,7 +40,7 @@ def test_a_rotated_token_is_read_again(tmp_path, monkeypatch):
         monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
         monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(server.server_port))
         monkeypatch.setattr(
-            "shunter.backends.kubernetes.credentials.verify_cluster",
+            "shunter.backends.kubernetes.client.credentials.verify_cluster",
             lambda *_: ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
         )
         (tmp_path / "token").write_text("old")
@@ -72,7 +72,7 @@ def test_a_kubeconfig_that_is_not_yaml_has_its_line_named(tmp_path):
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "lightkube", None)
-    monkeypatch.delitem(sys.modules, "shunter.backends.kubernetes.credentials")
+    monkeypatch.delitem(sys.modules, "shunter.backends.kubernetes.client.credentials")
     config = ServiceConfig(kubeconfig=tmp_path / "absent")
     with pytest.raises(InputError, match=r"lightkube.*\[kubernetes\]"):
         reach_kubernetes(config, Path(tmp_path))

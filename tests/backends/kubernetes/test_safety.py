@@ -7,19 +7,19 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from shunter.backends.kubernetes.credentials import Credentials
-from shunter.backends.kubernetes.mirror import Mirror, view_node
-from shunter.backends.kubernetes.offers import Offers
+from shunter.backends.kubernetes.cache import ClusterCache, view_node
+from shunter.backends.kubernetes.client.credentials import Credentials
+from shunter.backends.kubernetes.client.watch import WatchUpdate
+from shunter.backends.kubernetes.client.writes import Writes
+from shunter.backends.kubernetes.pending import PendingPods
 from shunter.backends.kubernetes.pod_view import view_pod
-from shunter.backends.kubernetes.watch import Changes
-from shunter.backends.kubernetes.writes import Writes
-from shunter.cli.serve_kubernetes import reach_kubernetes
+from shunter.cli.serving.kubernetes import reach_kubernetes
+from shunter.formats.config.service_options import ServiceConfig
 from shunter.formats.jobs.description import JobDescription
-from shunter.formats.service_options import ServiceConfig
 from shunter.model.errors import InputError
 from shunter.model.reasons import OverLimit
 from shunter.report.reasons import describe
-from shunter.service.errors import Refused
+from shunter.service.errors import Unrunnable
 from tests.backends.kubernetes.pretend import NOW, gang
 from tests.backends.kubernetes.test_scheduling import (
     ADMIN,
@@ -47,12 +47,14 @@ def test_alike_pods_do_not_share_what_anti_affinity_closes_to_one():
     ]
     for each in pods:
         each["metadata"] |= {"creationTimestamp": NOW, "resourceVersion": "1"}
-    mirror = Mirror()
-    mirror.hear_nodes(Changes({"a": view_node(node("a", labels={"host": "a"}))}))
-    mirror.hear_pods(Changes({each["metadata"]["uid"]: view_pod("shunter", each) for each in pods}))
-    mirror.renew_fleet()
-    offers, obstacles = Offers(mirror, Alone()), {}
-    for name, waiting in mirror.pods.items():
+    cache = ClusterCache()
+    cache.hear_nodes(WatchUpdate({"a": view_node(node("a", labels={"host": "a"}))}))
+    cache.hear_pods(
+        WatchUpdate({each["metadata"]["uid"]: view_pod("shunter", each) for each in pods})
+    )
+    cache.renew_fleet()
+    offers, obstacles = PendingPods(cache, Alone()), {}
+    for name, waiting in cache.pods.items():
         offers.note_crowding(waiting.origin, (waiting.info.demand,))
         obstacles[name] = offers.describe(waiting.origin, None).obstacle
     assert "anti-affinity" in obstacles["x"]
@@ -124,7 +126,7 @@ def test_the_manual_lists_exactly_the_rights_that_the_chart_grants():
 def test_an_image_is_refused_outside_the_job_namespaces(api, serve, allowed):
     api.add_node("a")
     service = serve(job_namespaces=allowed)
-    with pytest.raises(Refused, match=r"'default'.*job_namespaces.*jobNamespaces"):
+    with pytest.raises(Unrunnable, match=r"'default'.*job_namespaces.*jobNamespaces"):
         service.submit(ADMIN, JobDescription(command=["x"], workdir="/", image="x"))
     assert (service.queue(ADMIN), api.placed()) == ([], {})
 

@@ -6,11 +6,11 @@ from itertools import count
 
 import pytest
 
-from shunter.backends.kubernetes.api import NO_ANSWER, ApiError
+from shunter.backends.kubernetes.client.api import NO_ANSWER, ApiError
 from shunter.formats.jobs.description import JobDescription
 from shunter.policy.registry import POLICIES
 from shunter.service.access import Caller
-from shunter.service.errors import Refused
+from shunter.service.errors import Unrunnable
 from tests.backends.kubernetes.pretend import GPU, gang
 from tests.backends.processes import eventually
 
@@ -260,7 +260,7 @@ def test_an_images_pod_is_made_in_the_form_that_was_chosen(api, serve):
     api.add_pod("theirs", schedulerName="other", nodeName="a")
     service = serve()
     kinds = {"gpu": {}, "cpu": {"command": ["on-cpu"]}}
-    with pytest.raises(Refused, match="give --image"):
+    with pytest.raises(Unrunnable, match="give --image"):
         service.submit(ADMIN, JobDescription(command=["on-gpu"], workdir="/"))
     job = service.submit(
         ADMIN, JobDescription(command=["on-gpu"], workdir="/", image="x", kinds=kinds)

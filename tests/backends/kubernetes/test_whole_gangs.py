@@ -4,10 +4,10 @@ import time
 
 import pytest
 
-from shunter.backends.kubernetes import gang_marks, gangs
-from shunter.backends.kubernetes.api import ApiError
-from shunter.backends.kubernetes.link import Link
+from shunter.backends.kubernetes.client.api import ApiError
+from shunter.backends.kubernetes.client.connection import Connection
 from shunter.backends.kubernetes.pod_view import WHOLE
+from shunter.backends.kubernetes.runs import gang_marks, gangs
 from tests.backends.kubernetes.pretend import gang
 from tests.backends.kubernetes.test_scheduling import states
 from tests.backends.processes import eventually
@@ -44,7 +44,7 @@ def test_a_new_leader_lets_the_rest_run(api, serve, state):
 def test_an_end_and_a_deletion_may_come_in_one_batch(api, serve, monkeypatch):
     service = start_gang(api, serve)
     with monkeypatch.context() as patch:
-        patch.setattr(Link, "deliver", lambda _: None)
+        patch.setattr(Connection, "deliver", lambda _: None)
         finish_and_delete(api)
         time.sleep(0.1)
     see_the_rest_finish(api, service)

@@ -1,9 +1,9 @@
 """Nodes and pods as the API serves them."""
 
-from shunter.backends.kubernetes.objects.fleet import Fleet
-from shunter.backends.kubernetes.objects.nodes import read_node
-from shunter.backends.kubernetes.objects.pods import read_pod
-from shunter.backends.kubernetes.objects.shapes import shape_of
+from shunter.formats.kubernetes.node_index import NodeIndex
+from shunter.formats.kubernetes.nodes import read_node
+from shunter.formats.kubernetes.pods import read_pod
+from shunter.formats.kubernetes.shapes import shape_of
 
 GPU, PRODUCT = "nvidia.com/gpu", "nvidia.com/gpu.product"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -32,7 +32,7 @@ def taint(key, value="", effect="NoSchedule"):
 
 
 def fleet(*nodes):
-    return Fleet([read_node(each) for each in nodes])
+    return NodeIndex([read_node(each) for each in nodes])
 
 
 def in_rank_order(pods):

@@ -3,10 +3,10 @@ from collections import Counter
 
 import pytest
 
-from shunter.backends.kubernetes.objects.gang_markers import gang_size
-from shunter.backends.kubernetes.objects.occupancy import Occupancy
-from shunter.backends.kubernetes.objects.pods import read_pod
-from shunter.backends.kubernetes.objects.shapes import shape_of
+from shunter.formats.kubernetes.gang_markers import gang_size
+from shunter.formats.kubernetes.occupancy import Occupancy
+from shunter.formats.kubernetes.pods import read_pod
+from shunter.formats.kubernetes.shapes import shape_of
 from shunter.state.capacity import Capacity
 from tests.backends.kubernetes_objects.made import (
     GPU,

@@ -1,9 +1,9 @@
-from shunter.backends.kubernetes.objects.manifests import (
+from shunter.backends.kubernetes.submitted.manifests import (
     cadence_patch,
     image_eligibility,
     image_pods,
 )
-from shunter.backends.kubernetes.objects.pods import read_pod
+from shunter.formats.kubernetes.pods import read_pod
 from shunter.model.cluster import Slot
 from shunter.model.commands import Start
 from shunter.model.job import NO_DEVICE, Config

@@ -3,9 +3,9 @@ from fractions import Fraction
 
 import pytest
 
-from shunter.backends.kubernetes.objects.nodes import read_node
-from shunter.backends.kubernetes.objects.quantities import parse_quantity, read_amounts
-from shunter.formats.clusters import read_cluster
+from shunter.formats.clusters.reader import read_cluster
+from shunter.formats.kubernetes.nodes import read_node
+from shunter.formats.kubernetes.quantities import parse_quantity, read_amounts
 from shunter.model.errors import InputError
 from tests.backends.kubernetes_objects.made import GPU, PRODUCT, fleet, node, taint
 

@@ -1,11 +1,11 @@
 import pytest
 
 from shunter.backends.binding import job_of
-from shunter.backends.kubernetes.objects.constraints import Requirement
-from shunter.backends.kubernetes.objects.occupancy import Occupancy
-from shunter.backends.kubernetes.objects.pods import read_pod, with_volumes
-from shunter.backends.kubernetes.objects.requests import effective_requests
-from shunter.backends.kubernetes.objects.shapes import describe_pods, shape_of
+from shunter.formats.kubernetes.constraints import Requirement
+from shunter.formats.kubernetes.occupancy import Occupancy
+from shunter.formats.kubernetes.pods import read_pod, with_volumes
+from shunter.formats.kubernetes.requests import effective_requests
+from shunter.formats.kubernetes.shapes import describe_pods, shape_of
 from shunter.model.cluster import Slot
 from shunter.model.job import ANY_NODE, NO_DEVICE
 from tests.backends.kubernetes_objects.made import (
@@ -126,7 +126,7 @@ def test_alike_pods_look_at_each_node_once(monkeypatch):
         ({"wants": {"example.com/fpga": "1"}}, "example.com/fpga"),
         ({"wants": {"amd.com/gpu": "1"}}, "amd.com/gpu and nvidia.com/gpu"),
         ({"wants": {"cpu": "33"}}, "too little allocatable cpu"),
-        ({"annotations": {"shunter/time-limit": "30"}}, "shunter/time-limit: '30' is not a"),
+        ({"annotations": {"shunter/time-limit": "30"}}, "shunter/time-limit: '30' needs a unit"),
         ({"annotations": {"shunter/steps": "9" * 5000}}, "over 200 characters"),
         ({"annotations": {"shunter/model": "a\x1b[2J"}}, r"'a\x1b[2J'"),
         ({"annotations": {"shunter/preemptable": "true"}}, "did you mean shunter/preemptible"),

@@ -2,7 +2,7 @@ from functools import partial
 
 import pytest
 
-from shunter.backends.slurm.backend import Access, SlurmBackend, present_fleet
+from shunter.backends.slurm.backend import SlurmAccess, SlurmBackend, present_fleet
 from shunter.backends.slurm.programs import Programs
 from shunter.model.settings import Settings
 from shunter.policy.registry import POLICIES
@@ -34,7 +34,7 @@ def serve(slurm, tmp_path):
         slurm.writes_left = None
         if state is None:
             return None
-        fleet, access = present_fleet(), Access(steers, 0.05, start_timeout_s)
+        fleet, access = present_fleet(), SlurmAccess(steers, 0.05, start_timeout_s)
         setup = Setup(
             fleet.cluster,
             POLICIES["shunter"],

@@ -5,13 +5,13 @@ import pytest
 
 from shunter.backends.launch import User
 from shunter.backends.slurm import changes
-from shunter.backends.slurm.agenda import Agenda
 from shunter.backends.slurm.backend import present_fleet
-from shunter.backends.slurm.comments import Comment, Stage, read_comment
-from shunter.backends.slurm.entries import read_queue
-from shunter.backends.slurm.offers import Offers
+from shunter.backends.slurm.comments import Comment, SteeringStage, read_comment
+from shunter.backends.slurm.descriptions import SlurmDescriber
+from shunter.backends.slurm.pending_changes import PendingChanges
 from shunter.backends.slurm.poller import Poller
 from shunter.backends.slurm.programs import Call, Programs, SlurmError
+from shunter.backends.slurm.queue import read_queue
 from shunter.backends.slurm.sbatch import sbatch
 from shunter.model.cluster import Slot
 from shunter.model.commands import Start
@@ -26,7 +26,7 @@ def entries():
 
 def shape(slurm, comment="shunter", **fields):
     slurm.submit(comment, **fields)
-    return Offers(steers=True).shape(next(iter(entries().values())), present_fleet())
+    return SlurmDescriber(steers=True).shape(next(iter(entries().values())), present_fleet())
 
 
 @pytest.mark.parametrize(
@@ -80,11 +80,16 @@ def test_a_huge_array_is_listed_in_part_and_in_a_form_that_scontrol_takes(slurm)
     listed = entries()
     assert len(listed) == 1001
     assert listed["7_4"].row == "7_[0-1499,1502-1502]"
-    assert (listed["7_1501"].row, listed["7_1501"].comment.stage) == ("7_1501", Stage.PLACED)
+    assert (listed["7_1501"].row, listed["7_1501"].comment.stage) == (
+        "7_1501",
+        SteeringStage.PLACED,
+    )
 
 
 def test_a_note_names_only_the_fields_of_a_placement():
-    note = Comment("shunter", Stage.LEFT, ("ReqNodeList=n[1-2]", "Gres=gpu:1g+me:2"), "why (so)")
+    note = Comment(
+        "shunter", SteeringStage.LEFT, ("ReqNodeList=n[1-2]", "Gres=gpu:1g+me:2"), "why (so)"
+    )
     assert read_comment(str(note)) == note
     assert read_comment("shunter; placed Priority=9").original == ()
     assert read_comment("shunters") is None
@@ -116,13 +121,13 @@ def test_a_submitted_job_is_its_users_and_its_words_meet_no_parser():
 
 
 def test_a_change_is_logged_as_unshown_only_if_it_was_accepted_before(caplog):
-    agenda = Agenda()
-    agenda.want("1", [Call(("scontrol",))])
-    agenda.take()
+    pending = PendingChanges()
+    pending.want("1", [Call(("scontrol",))])
+    pending.take()
     for failure in ("no answer", ""):
-        agenda.hear({"1": failure})
+        pending.hear({"1": failure})
     assert [each.msg["cause"] for each in caplog.records] == ["no answer"]
-    agenda.hear({"1": ""})
+    pending.hear({"1": ""})
     assert "does not show" in caplog.records[-1].msg["cause"]
 
 

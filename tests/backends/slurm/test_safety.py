@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from shunter.backends.slurm import helm, offers
+from shunter.backends.slurm import descriptions as offers
+from shunter.backends.slurm import steering_lock as steering_lock
 from shunter.backends.slurm.hand_back import hand_back
 from shunter.backends.slurm.programs import Programs
 from shunter.model.errors import InputError
@@ -109,19 +110,19 @@ def cluster_name(monkeypatch, tmp_path):
 
 
 def test_one_service_steers_a_cluster_at_a_time(cluster_name):
-    with helm.take_helm():
+    with steering_lock.take_steering_lock():
         with pytest.raises(InputError, match=f"process {os.getpid()} already steers"):
-            helm.take_helm()
+            steering_lock.take_steering_lock()
         cluster_name.append(f"{cluster_name[0]}-other")
-        helm.take_helm().close()
+        steering_lock.take_steering_lock().close()
         cluster_name.pop()
-    helm.take_helm().close()
+    steering_lock.take_steering_lock().close()
 
 
 def test_another_user_cannot_keep_the_service_from_starting(cluster_name, monkeypatch):
     """The kernel goes on naming the real user as the holder of the first claim."""
     other = os.geteuid() + 1
     monkeypatch.setattr(os, "geteuid", lambda: other)
-    with helm.take_helm() as first, helm.take_helm() as second:
+    with steering_lock.take_steering_lock() as first, steering_lock.take_steering_lock() as second:
         assert first.getsockname()
         assert not second.getsockname()

@@ -2,11 +2,11 @@ import os
 
 import pytest
 
-from shunter.backends.slurm import offers
+from shunter.backends.slurm import descriptions as offers
 from shunter.backends.slurm.hand_back import hand_back
 from shunter.formats.jobs.description import JobDescription
 from shunter.service.access import Caller
-from shunter.service.errors import Conflict, Refused
+from shunter.service.errors import Conflict, Unrunnable
 from tests.backends.processes import eventually
 from tests.backends.slurm.pretend import FAR
 
@@ -56,7 +56,7 @@ def test_shadow_mode_reads_only_and_says_what_it_would_do(slurm, serve):
     assert view(service, blocked).reason
     assert "Slurm's limits" in view(service, limited).error
     assert len(view(service, running).devices) == 8
-    with pytest.raises(Refused, match="only advises"):
+    with pytest.raises(Unrunnable, match="only advises"):
         service.submit(ADMIN, JobDescription(command=["true"], workdir="/"))
     assert slurm.writes == []
 

@@ -2,8 +2,8 @@
 
 import random
 
-from shunter.backends.kubernetes.objects.pods import read_pod
-from shunter.backends.kubernetes.objects.shapes import shape_of
+from shunter.formats.kubernetes.pods import read_pod
+from shunter.formats.kubernetes.shapes import shape_of
 from tests.backends.kubernetes_objects.made import GPU, REQUIRED, fleet, node, pod, taint
 from tests.backends.processes import eventually
 from tests.engines.kubernetes.cluster import PODS, Site

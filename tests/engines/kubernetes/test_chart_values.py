@@ -6,7 +6,7 @@ import subprocess
 import pytest
 import yaml
 
-from shunter.formats.service_config import read_service_config
+from shunter.formats.config.service_file import read_service_config
 from tests.engines.kubernetes.cluster import CHART
 from tests.engines.kubernetes.control_plane import PROGRAMS
 

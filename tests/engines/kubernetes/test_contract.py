@@ -9,10 +9,10 @@ from itertools import count
 
 import pytest
 
-from shunter.backends.kubernetes.api import Api
-from shunter.backends.kubernetes.backend import Access, KubernetesBackend
-from shunter.backends.kubernetes.credentials import Credentials
-from shunter.backends.kubernetes.objects.manifests import RUN_LABEL
+from shunter.backends.kubernetes.backend import KubernetesAccess, KubernetesBackend
+from shunter.backends.kubernetes.client.api import Api
+from shunter.backends.kubernetes.client.credentials import Credentials
+from shunter.backends.kubernetes.submitted.manifests import RUN_LABEL
 from shunter.model.cluster import Slot
 from shunter.model.commands import Start
 from shunter.model.job import Config, Job
@@ -34,7 +34,7 @@ class PodRig(SiteRig):
         self._launches, self._run_ids = {}, count(1)
         site.add_node("a", gpus=2)
         api = Api(Credentials(chart_kubeconfig(site.plane)), 1000)
-        access = Access(api, "shunter", LIVE, job_namespaces=frozenset({"default"}))
+        access = KubernetesAccess(api, "shunter", LIVE, job_namespaces=frozenset({"default"}))
         self.backend = KubernetesBackend(access, self.folder / "logs", self.launch)
 
     def start(self, command, **options) -> Start:

@@ -11,7 +11,7 @@ from itertools import count
 import psutil
 import pytest
 
-from shunter.backends.slurm.backend import Access, SlurmBackend
+from shunter.backends.slurm.backend import SlurmAccess, SlurmBackend
 from shunter.model.cluster import Slot
 from shunter.model.commands import Start
 from shunter.model.events import Outcome
@@ -32,7 +32,7 @@ class SlurmRig(SiteRig):
     def __init__(self, site) -> None:
         self._site, self.folder = site, site.folder
         self._launches, self._run_ids = {}, count(1)
-        access = Access(steers=True, poll_s=0.2, start_timeout_s=60, partition=None)
+        access = SlurmAccess(steers=True, poll_s=0.2, start_timeout_s=60, partition=None)
         self.backend = SlurmBackend(access, self.folder, self.launch)
 
     def start(self, command, **options) -> Start:

@@ -7,8 +7,8 @@ import shlex
 import time
 from datetime import datetime
 
-from shunter.formats.clusters import read_cluster
-from shunter.formats.traces import read_trace
+from shunter.formats.clusters.reader import read_cluster
+from shunter.formats.traces.reader import read_trace
 from tests.engines.slurm.site import HOSTILE, OTHER_USER, USER, until
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from shunter.formats.traces import read_trace
+from shunter.formats.traces.reader import read_trace
 from shunter.model.errors import InputError
 from tests.formats.sacct.exports import T0, WAITING, export, read
 

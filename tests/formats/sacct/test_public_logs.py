@@ -3,8 +3,8 @@
 from collections import Counter
 from datetime import UTC, datetime
 
-from shunter.formats.clusters import read_cluster
-from shunter.formats.traces import read_trace
+from shunter.formats.clusters.reader import read_cluster
+from shunter.formats.traces.reader import read_trace
 from shunter.report.metrics import summarise
 from shunter.sim.replay import Simulation
 from shunter.sim.scenario import Scenario

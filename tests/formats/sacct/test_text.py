@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from shunter.formats.slurm.sacct.anonymous import anonymised_lines
 from shunter.formats.slurm.sacct.fields import EXPORT_FIELDS, XDMOD_FIELDS
-from shunter.formats.traces import read_trace
+from shunter.formats.traces.reader import read_trace
 from shunter.model.errors import InputError
 from tests.formats.sacct.exports import ORDINARY, WAITING, export, note_with, read
 

@@ -7,7 +7,7 @@ from shunter.model.fabric import Route, Routing
 from shunter.model.traffic import Cadence, Collective
 from shunter.sim.network.collectives import steps
 from shunter.sim.network.contention import Contention
-from shunter.sim.network.paths import Gang, Paths
+from shunter.sim.network.paths import Paths, RankPlaces
 from tests.builders import fabric_cluster, sends
 from tests.sim.network.slow_model import SlowJob, mean_iterations_ms
 
@@ -20,7 +20,7 @@ def most_flows_on_a_link(collective, leaves, width):
     cluster = fabric_cluster(leaves * width, 1, leaves, width)
     paths = Paths(cluster, cluster.fabric, Routing.VCLOS)
     route = Route(tuple(range(leaves)), (tuple(range(width)),) * leaves, True)
-    gang = Gang(paths, on(*range(leaves * width)), route, 0)
+    gang = RankPlaces(paths, on(*range(leaves * width)), route, 0)
     loads = (
         Counter(paths.links(gang, step).tolist()) for step in steps(collective, leaves * width)
     )

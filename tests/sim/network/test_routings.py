@@ -11,7 +11,7 @@ from shunter.model.traffic import Collective
 from shunter.policy.registry import POLICIES
 from shunter.report.metrics import summarise
 from shunter.sim.network.collectives import steps
-from shunter.sim.network.paths import Gang, Paths
+from shunter.sim.network.paths import Paths, RankPlaces
 from shunter.sim.scenario import Estimates
 from tests.builders import (
     ends,
@@ -53,12 +53,12 @@ def routed(rows, cluster, routing, policy="fifo", interleave=None, **options):
 
 def assert_one_owner_at_a_time(result):
     held = defaultdict(list)
-    for stay in (stay for stay in result.stays if stay.route):
+    for run in (run for run in result.runs if run.route):
         ports = [
-            (c.switch, "spine", c.spine_port) for c in stay.route.circuits if c.spine is not None
+            (c.switch, "spine", c.spine_port) for c in run.route.circuits if c.spine is not None
         ]
-        for link in stay.route.links + ports:
-            held[link].append((stay.start_s, stay.end_s))
+        for link in run.route.links + ports:
+            held[link].append((run.start_s, run.end_s))
     assert held
     assert all(a[1] <= b[0] for spans in held.values() for a, b in pairwise(sorted(spans)))
 
@@ -72,14 +72,14 @@ def test_isolation_gives_no_link_two_owners_and_no_step_two_flows_on_a_link(rout
     result = routed(rows, cluster, routing, policy, stop_delay=20)
     assert_one_owner_at_a_time(result)
     paths = Paths(cluster, cluster.fabric, routing)
-    for stay in result.stays:
-        leaves = [cluster.fabric.leaf_of[slot.node] for slot in stay.placement]
-        assert bool(stay.route) == (len(set(leaves)) > 1)
-        if stay.route:
-            gang, width = Gang(paths, stay.placement, stay.route, 0), stay.route.width
-            padded = -(-stay.config.devices // width) * width
+    for run in result.runs:
+        leaves = [cluster.fabric.leaf_of[slot.node] for slot in run.placement]
+        assert bool(run.route) == (len(set(leaves)) > 1)
+        if run.route:
+            gang, width = RankPlaces(paths, run.placement, run.route, 0), run.route.width
+            padded = -(-run.config.devices // width) * width
             for collective in map(Collective, SUPPORTED):
-                for step in steps(collective, stay.config.devices, padded=padded):
+                for step in steps(collective, run.config.devices, padded=padded):
                     assert set(Counter(paths.links(gang, step).tolist()).values()) <= {1}
     assert summarise(result).network.modelled_over_capacity_s == 0
 
@@ -104,8 +104,8 @@ def test_every_policy_finishes_every_job_under_every_routing(routing, policy):
 
 
 def leaves_of(result, job_id):
-    [stay] = [stay for stay in result.stays if stay.job_id == job_id]
-    return Counter(result.cluster.fabric.leaf_of[slot.node] for slot in stay.placement)
+    [run] = [run for run in result.runs if run.job_id == job_id]
+    return Counter(result.cluster.fabric.leaf_of[slot.node] for slot in run.placement)
 
 
 def test_vclos_takes_one_server_then_the_tightest_leaf_then_the_fewest_leaves():

@@ -4,11 +4,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from shunter.model.fabric import Fabric
-from shunter.service.overview import Crossing
+from shunter.service.queries.overview import Crossing
 
 
 @dataclass
-class Link:
+class Uplink:
     jobs: list[str] = field(default_factory=list)
     is_reserved: bool = False
 
@@ -21,7 +21,7 @@ class Link:
 class Leaf:
     name: str
     nodes: int
-    links: dict[int, Link] = field(default_factory=dict)
+    links: dict[int, Uplink] = field(default_factory=dict)
     """By uplink, and only those on some route."""
     jobs: list[str] = field(default_factory=list)
     """Those that also have ranks under another leaf, with a route or without."""
@@ -35,7 +35,7 @@ def leaves_of(fabric: Fabric, crossings: list[Crossing]) -> list[Leaf]:
             leaves[index].jobs.append(job)
         if route:
             for index, uplink in dict.fromkeys(route.links):
-                link = leaves[index].links.setdefault(uplink, Link())
+                link = leaves[index].links.setdefault(uplink, Uplink())
                 link.jobs.append(job)
                 link.is_reserved = route.exclusive
     return leaves

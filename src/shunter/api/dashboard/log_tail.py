@@ -3,7 +3,7 @@
 import re
 
 from shunter.report.text import as_output
-from shunter.service.views import LogChunk
+from shunter.service.answers import LogChunk
 
 TAIL_BYTES = 64 * 2**10
 

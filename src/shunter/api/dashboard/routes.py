@@ -15,9 +15,9 @@ from shunter.api.tokens import Tokens
 from shunter.formats.jobs.description import JobId, Name
 from shunter.model.teams import Teams
 from shunter.service.access import Caller
+from shunter.service.answers import JobPhase
 from shunter.service.errors import Forbidden
 from shunter.service.service import Service
-from shunter.service.views import JobPhase
 
 Page = Annotated[int, Query(ge=1, le=10**9)]
 

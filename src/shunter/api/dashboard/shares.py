@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from shunter.model.teams import Team, Teams
-from shunter.service.views import JobPhase, UsageView
+from shunter.service.answers import JobPhase, UsageView
 
 
 @dataclass

@@ -12,10 +12,10 @@ from shunter.api.dashboard.shares import shares_of
 from shunter.api.metrics import DEVICE_STATES, device_state
 from shunter.model.teams import Teams
 from shunter.service.access import Caller
+from shunter.service.answers import JobPhase, NodeView
 from shunter.service.errors import Forbidden
-from shunter.service.reporter import USAGE_DAYS
+from shunter.service.queries.views import USAGE_DAYS
 from shunter.service.service import Service
-from shunter.service.views import JobPhase, NodeView
 
 Facts = dict[str, Any]
 

@@ -7,37 +7,37 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from shunter.backends.base import DeviceUse, Exit
-from shunter.backends.kubernetes.api import Api
+from shunter.backends.kubernetes.cache import ClusterCache, view_node, view_storage
+from shunter.backends.kubernetes.client.api import Api
+from shunter.backends.kubernetes.client.connection import Connection
+from shunter.backends.kubernetes.client.lease import Lease
+from shunter.backends.kubernetes.client.shadow_writes import ShadowWrites
+from shunter.backends.kubernetes.client.watch import pages
+from shunter.backends.kubernetes.client.writes import Writes
 from shunter.backends.kubernetes.explainer import Explainer
 from shunter.backends.kubernetes.gang_sizes import GangSizes
-from shunter.backends.kubernetes.gangs import Gangs
-from shunter.backends.kubernetes.image_jobs import ImageJobs, bind_image, origin_of
-from shunter.backends.kubernetes.lease import Lease
-from shunter.backends.kubernetes.link import Link
-from shunter.backends.kubernetes.mirror import Mirror, view_node, view_storage
-from shunter.backends.kubernetes.objects.fleet import Fleet
-from shunter.backends.kubernetes.offers import Offers
-from shunter.backends.kubernetes.pod_logs import PodLogs
-from shunter.backends.kubernetes.pod_run import PodRun
+from shunter.backends.kubernetes.pending import PendingPods
 from shunter.backends.kubernetes.pod_view import view_pod
-from shunter.backends.kubernetes.reporter import Reporter
-from shunter.backends.kubernetes.shadow_writes import ShadowWrites
-from shunter.backends.kubernetes.sweeper import Sweeper
-from shunter.backends.kubernetes.watch import pages
-from shunter.backends.kubernetes.writes import Writes
+from shunter.backends.kubernetes.reporter import PodReporter
+from shunter.backends.kubernetes.runs.gangs import Gangs
+from shunter.backends.kubernetes.runs.pod_run import PodRun
+from shunter.backends.kubernetes.runs.sweeper import Sweeper
+from shunter.backends.kubernetes.submitted.image_jobs import ImageJobs, bind_image, origin_of
+from shunter.backends.kubernetes.submitted.pod_logs import PodLogs
 from shunter.backends.launch import Launches, User
-from shunter.backends.masks import mask_of
 from shunter.backends.site import NodeState, SiteReport
 from shunter.formats.jobs.description import JobDescription
+from shunter.formats.kubernetes.node_index import NodeIndex
 from shunter.model.cluster import Cluster
 from shunter.model.commands import Command, SetPhase, Start, Stop
 from shunter.model.events import Event, Outcome
 from shunter.model.job import Job
+from shunter.model.masks import mask_of
 
 _TICK_S = 0.25
 
 
-class Access(NamedTuple):
+class KubernetesAccess(NamedTuple):
     api: Api
     scheduler_name: str
     lease_namespace: str
@@ -48,33 +48,33 @@ class Access(NamedTuple):
 def present_cluster(api: Api) -> Cluster:
     """Raises ApiError."""
     listed = (each for page in pages(api, "/api/v1/nodes") for each in page["items"] or ())
-    return Fleet([view_node(each) for each in listed]).cluster
+    return NodeIndex([view_node(each) for each in listed]).cluster
 
 
 class KubernetesBackend:
-    def __init__(self, access: Access, logs: Path, launches: Launches) -> None:
+    def __init__(self, access: KubernetesAccess, logs: Path, launches: Launches) -> None:
         api, name, namespace, is_shadow, allowed = access
-        link = self._link = Link(api, None if is_shadow else Lease(api, namespace, name))
-        mirror = self._mirror = Mirror(is_shadow)
+        link = self._link = Connection(api, None if is_shadow else Lease(api, namespace, name))
+        cache = self._cache = ClusterCache(is_shadow)
         self._writes = (ShadowWrites if is_shadow else Writes)(link, name)
-        self._explainer = Explainer(link, mirror, self._writes)
-        self._gangs = Gangs(link, mirror, self._writes, self._explainer)
-        self._sizes = GangSizes(link, mirror)
-        self._offers = Offers(mirror, self._sizes)
-        self._reporter = Reporter(mirror, self._gangs, self._offers, self._sizes, self._explainer)
+        self._explainer = Explainer(link, cache, self._writes)
+        self._gangs = Gangs(link, cache, self._writes, self._explainer)
+        self._sizes = GangSizes(link, cache)
+        self._offers = PendingPods(cache, self._sizes)
+        self._reporter = PodReporter(cache, self._gangs, self._offers, self._sizes, self._explainer)
         self._origins: dict[str, str] = {}
         self._stored: list[PodRun] = []
-        self._sweeper = Sweeper(link, mirror, self._writes, self._gangs.runs)
-        parts = link, mirror, self._gangs, self._writes, self._sweeper
+        self._sweeper = Sweeper(link, cache, self._writes, self._gangs.runs)
+        parts = link, cache, self._gangs, self._writes, self._sweeper
         self._images = ImageJobs(*parts, PodLogs(api, logs), launches, name, allowed)
         self._is_current = False
-        link.watch("nodes", view_node, mirror.hear_nodes)
-        link.watch("pods", partial(view_pod, name), mirror.hear_pods)
-        link.watch("persistentvolumeclaims", view_storage, partial(mirror.hear_storage, True))
-        link.watch("persistentvolumes", view_storage, partial(mirror.hear_storage, False))
+        link.watch("nodes", view_node, cache.hear_nodes)
+        link.watch("pods", partial(view_pod, name), cache.hear_pods)
+        link.watch("persistentvolumeclaims", view_storage, partial(cache.hear_storage, True))
+        link.watch("persistentvolumes", view_storage, partial(cache.hear_storage, False))
 
     def wait(self, timeout_s: float) -> list[Event]:
-        gangs, mirror = self._gangs, self._mirror
+        gangs, cache = self._gangs, self._cache
         is_due = self._is_current and (gangs.events or self._offers.retries)
         self._link.sleep(0.0 if is_due else min(timeout_s, _TICK_S))
         # Asked first, as a watch is current only once it has posted what it had missed.
@@ -83,16 +83,16 @@ class KubernetesBackend:
         if self._is_current:
             self._resume_stored()
             self._images.tend()
-            stirred = (gangs.runs[each] for each in mirror.stirred if each in gangs.runs)
-            due = gangs.runs.values() if mirror.fleet_is_stale else {*stirred, *gangs.unsettled}
+            stirred = (gangs.runs[each] for each in cache.stirred if each in gangs.runs)
+            due = gangs.runs.values() if cache.fleet_is_stale else {*stirred, *gangs.unsettled}
             for run in list(due):
                 # A stored run's size is not known before the first survey.
                 gangs.count_members(run)
                 if self._reporter.has_surveyed or not run.seats:
                     gangs.review(run)
-            mirror.last_seen = {
+            cache.last_seen = {
                 uid: pod
-                for uid, pod in mirror.last_seen.items()
+                for uid, pod in cache.last_seen.items()
                 if pod.origin in gangs.runs and uid in gangs.runs[pod.origin].seats
             }
             gangs.binder.dispatch()
@@ -139,7 +139,7 @@ class KubernetesBackend:
         return self._reporter.nodes(known)
 
     def bind(self, job: Job, description: JobDescription) -> Job:
-        return bind_image(job, description, self._mirror.fleet, self._images.namespaces)
+        return bind_image(job, description, self._cache.fleet, self._images.namespaces)
 
     def enlist(self, job_id: str, origin: str | None, job: Job) -> str:
         if not origin:
@@ -155,7 +155,7 @@ class KubernetesBackend:
     def dismiss(self, job_id: str) -> None:
         origin = self._origins[job_id]
         self._gangs.disposable.add(origin)
-        self._sweeper.discard(pod for pod in self._mirror.members(origin) if not pod.info.has_ended)
+        self._sweeper.discard(pod for pod in self._cache.members(origin) if not pod.info.has_ended)
 
     def wants_reasons(self) -> Iterable[str]:
         return self._explainer.due() if self._is_current and not self._gangs.binder.is_busy else ()
@@ -190,7 +190,7 @@ class KubernetesBackend:
         self._link.close()
 
     def _start(self, start: Start) -> None:
-        mirror, gangs, origin = self._mirror, self._gangs, self._origins[start.job_id]
+        cache, gangs, origin = self._cache, self._gangs, self._origins[start.job_id]
         run = gangs.open(PodRun(origin, 1, time.time(), kind=start.config.kind))
         gangs.place(run, start)
         if origin in self._reporter.submitted:
@@ -201,12 +201,12 @@ class KubernetesBackend:
         try:
             if not shape or start.config not in shape.configs:
                 raise ValueError("its pods have changed")
-            names = (node.name for node in mirror.fleet.nodes)
-            shut = mask_of(map(bool, map(mirror.closure, names))) if shape.layout(kind).apart else 0
-            nodes = shape.seat(kind, start.placement, mirror.fleet, mirror.books, shut)
+            names = (node.name for node in cache.fleet.nodes)
+            shut = mask_of(map(bool, map(cache.closure, names))) if shape.layout(kind).apart else 0
+            nodes = shape.seat(kind, start.placement, cache.fleet, cache.books, shut)
         except ValueError as error:
             run.error = str(error)
-            is_full = any(mirror.closure(mirror.fleet.nodes[n].name) for n, _ in start.placement)
+            is_full = any(cache.closure(cache.fleet.nodes[n].name) for n, _ in start.placement)
             if shape and start.config in shape.configs and not is_full:
                 part = max(shape.layout(kind).parts, key=len)
                 self._offers.note_crowding(origin, tuple(shape.demands[each] for each in part))
@@ -219,7 +219,7 @@ class KubernetesBackend:
     def _resume_stored(self) -> None:
         """The store says only which job each run is. The pods say the rest."""
         for run in self._stored:
-            bound = [pod for pod in self._mirror.members(run.origin) if pod.info.node]
+            bound = [pod for pod in self._cache.members(run.origin) if pod.info.node]
             run.ending = run.ending or (None if bound else Outcome.NOT_STARTED)
             if all(pod.info.has_ended for pod in bound):
                 run.ended_s = max(filter(None, (pod.ended_s for pod in bound)), default=None)

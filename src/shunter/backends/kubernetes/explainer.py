@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from sortedcontainers import SortedList
 
-from shunter.backends.kubernetes.link import Link
-from shunter.backends.kubernetes.mirror import Mirror
+from shunter.backends.kubernetes.cache import ClusterCache
+from shunter.backends.kubernetes.client.connection import Connection
+from shunter.backends.kubernetes.client.writes import Writes
 from shunter.backends.kubernetes.pod_view import Pod
-from shunter.backends.kubernetes.writes import Writes
 
 _PODS_A_SECOND = 50
 _FIRST_WAIT_S = 0.3
@@ -29,10 +29,10 @@ class _Said(NamedTuple):
 
 
 class Explainer:
-    def __init__(self, link: Link, mirror: Mirror, writes: Writes) -> None:
-        self._link, self._mirror, self._writes = link, mirror, writes
+    def __init__(self, link: Connection, cache: ClusterCache, writes: Writes) -> None:
+        self._link, self._cache, self._writes = link, cache, writes
         self._said: dict[str, _Said] = {}
-        self._agenda: SortedList[tuple[float, str]] = SortedList()
+        self._pending: SortedList[tuple[float, str]] = SortedList()
         self._events: deque[tuple[Pod, str, str]] = deque(maxlen=_MOST_EVENTS_KEPT)
         self._allowance, self._filled_s = 0.0, 0.0
         self._told: dict[str, set[str]] = {}
@@ -45,7 +45,7 @@ class Explainer:
     def forget(self, origin: str) -> None:
         self._told.pop(origin, None)
         if said := self._said.pop(origin, None):
-            self._agenda.remove((said.due_s, origin))
+            self._pending.remove((said.due_s, origin))
 
     def record(self, pod: Pod, reason: str, message: str) -> None:
         self._events.append((pod, reason, message[:_LONGEST_MESSAGE]))
@@ -54,7 +54,7 @@ class Explainer:
         now_s = time.monotonic()
         earned = (now_s - self._filled_s) * _PODS_A_SECOND
         self._allowance, self._filled_s = min(self._allowance + earned, _PODS_A_SECOND), now_s
-        first = self._agenda[: max(int(self._allowance), 0)]
+        first = self._pending[: max(int(self._allowance), 0)]
         return [origin for due_s, origin in first if due_s <= now_s]
 
     def explain(self, reasons: Mapping[str, str]) -> None:
@@ -66,7 +66,7 @@ class Explainer:
                 self._told[origin], times = set(), times + 1
                 gap_s = min(1.5 ** min(times, 20), _LONGEST_GAP_S)
             told = self._told.setdefault(origin, set())
-            for pod in self._mirror.waiting(origin) if message else ():
+            for pod in self._cache.waiting(origin) if message else ():
                 # The API server itself explains a gate.
                 if pod.info.uid not in told and not pod.info.gates and self._allowance >= 1:
                     told.add(pod.info.uid)
@@ -83,9 +83,9 @@ class Explainer:
 
     def _plan(self, origin: str, said: _Said) -> None:
         if before := self._said.get(origin):
-            self._agenda.remove((before.due_s, origin))
+            self._pending.remove((before.due_s, origin))
         self._said[origin] = said
-        self._agenda.add((said.due_s, origin))
+        self._pending.add((said.due_s, origin))
 
 
 def _unless_told(told: set[str], uid: str, has_landed: bool) -> None:

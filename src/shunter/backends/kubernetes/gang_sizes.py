@@ -5,11 +5,11 @@ from functools import partial
 from http import HTTPStatus
 from urllib.parse import quote
 
-from shunter.backends.kubernetes.api import ApiError
-from shunter.backends.kubernetes.link import Link
-from shunter.backends.kubernetes.mirror import Mirror
-from shunter.backends.kubernetes.objects.gang_markers import Gang, gang_size
+from shunter.backends.kubernetes.cache import ClusterCache
+from shunter.backends.kubernetes.client.api import ApiError
+from shunter.backends.kubernetes.client.connection import Connection
 from shunter.backends.kubernetes.pod_view import Pod
+from shunter.formats.kubernetes.gang_markers import Gang, gang_size
 
 UNREAD = "its gang's size is being read"
 
@@ -19,9 +19,9 @@ _ASK_AGAIN_S = 5.0
 class GangSizes:
     """These objects are read and not watched, as a cluster may lack their very kinds."""
 
-    def __init__(self, link: Link, mirror: Mirror) -> None:
+    def __init__(self, link: Connection, cache: ClusterCache) -> None:
         self.asking: set[str] = set()
-        self._link, self._mirror = link, mirror
+        self._link, self._cache = link, cache
         self._known: dict[str, int | str] = {}
         self._ask_again_s = 0.0
 
@@ -43,7 +43,7 @@ class GangSizes:
         if time.monotonic() >= self._ask_again_s:
             self._ask_again_s = time.monotonic() + _ASK_AGAIN_S
             for origin in (held_back.keys() & self._known.keys()) - self.asking:
-                for pod in self._mirror.members(origin)[:1]:
+                for pod in self._cache.members(origin)[:1]:
                     if pod.info.gang:
                         self._ask(origin, pod.info.namespace, pod.info.gang)
 
@@ -70,4 +70,4 @@ class GangSizes:
         self.asking.discard(origin)
         if self._known.get(origin, size) != size:
             self._known[origin] = size
-            self._mirror.stirred[origin] = None
+            self._cache.stirred[origin] = None

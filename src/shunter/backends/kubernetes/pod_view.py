@@ -5,9 +5,9 @@ from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple
 
-from shunter.backends.kubernetes.objects import Json
-from shunter.backends.kubernetes.objects.annotations import PREFIX
-from shunter.backends.kubernetes.objects.pods import Demand, PodInfo, read_pod
+from shunter.formats.kubernetes import Json
+from shunter.formats.kubernetes.annotations import PREFIX
+from shunter.formats.kubernetes.pods import Demand, PodInfo, read_pod
 
 REPLACES = f"{PREFIX}replaces"
 """On a copy of a bare pod: the uid of the pod whose place it takes."""

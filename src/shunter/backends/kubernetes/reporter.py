@@ -3,13 +3,13 @@
 import time
 from collections.abc import Iterator, Mapping
 
+from shunter.backends.kubernetes.cache import ClusterCache
 from shunter.backends.kubernetes.explainer import Explainer
 from shunter.backends.kubernetes.gang_sizes import GangSizes
-from shunter.backends.kubernetes.gangs import Gangs
-from shunter.backends.kubernetes.mirror import Mirror
-from shunter.backends.kubernetes.offers import Offers
-from shunter.backends.kubernetes.pod_run import PodRun
-from shunter.backends.kubernetes.seating import held_outside, locate
+from shunter.backends.kubernetes.pending import PendingPods
+from shunter.backends.kubernetes.runs.assignment import held_outside, locate
+from shunter.backends.kubernetes.runs.gangs import Gangs
+from shunter.backends.kubernetes.runs.pod_run import PodRun
 from shunter.backends.site import NodeState, SiteReport
 from shunter.model.events import HeldOutside
 
@@ -18,15 +18,20 @@ _SURVEY_GAP_A_JOB_S = 0.0005
 """A survey's cost grows with the jobs, and nodes that join one by one must not stall binding."""
 
 
-class Reporter:
+class PodReporter:
     """Makes reports from the pods and nodes that the watches have stirred."""
 
     def __init__(
-        self, mirror: Mirror, gangs: Gangs, offers: Offers, sizes: GangSizes, explainer: Explainer
+        self,
+        cache: ClusterCache,
+        gangs: Gangs,
+        offers: PendingPods,
+        sizes: GangSizes,
+        explainer: Explainer,
     ) -> None:
         self.submitted: set[str] = set()
         """The origins of the jobs that the service knows better than the cluster does."""
-        self._mirror, self._gangs, self._offers = mirror, gangs, offers
+        self._cache, self._gangs, self._offers = cache, gangs, offers
         self._sizes, self._explainer = sizes, explainer
         self._protected: list[PodRun] = []
         self._survey_s: float | None = None
@@ -36,7 +41,7 @@ class Reporter:
         return self._survey_s is not None
 
     def report(self) -> SiteReport | None:
-        mirror, gangs, offers, now_s = self._mirror, self._gangs, self._offers, time.monotonic()
+        cache, gangs, offers, now_s = self._cache, self._gangs, self._offers, time.monotonic()
         self._sizes.refresh(offers.held_back)
         if not self.has_surveyed and not self._knows_sizes():
             return None
@@ -44,12 +49,12 @@ class Reporter:
         for origin, run in over.items():
             if run.was_whole or not run.failures:
                 offers.retry(origin, run.was_whole)
-        origins, mirror.stirred = (
-            mirror.stirred | dict.fromkeys([*over, *offers.reconsidered()]),
+        origins, cache.stirred = (
+            cache.stirred | dict.fromkeys([*over, *offers.reconsidered()]),
             {},
         )
         strays = {each for each in origins if each not in gangs.runs and self._is_running(each)}
-        gangs.needs_survey |= bool(strays) or mirror.fleet_is_stale
+        gangs.needs_survey |= bool(strays) or cache.fleet_is_stale
         gangs.needs_survey |= any(now_s >= run.protected_until_s for run in self._protected)
         if gangs.needs_survey and now_s >= (self._survey_s or 0.0):
             return self._survey()
@@ -60,15 +65,15 @@ class Reporter:
         return report
 
     def nodes(self, known: Mapping[int, NodeState]) -> Iterator[NodeState]:
-        mirror = self._mirror
-        names, mirror.stirred_nodes = mirror.stirred_nodes, set()
+        cache = self._cache
+        names, cache.stirred_nodes = cache.stirred_nodes, set()
         if names:
             self._offers.note_movement()
-        for name in names & mirror.fleet.index.keys():
-            index = mirror.fleet.index[name]
+        for name in names & cache.fleet.index.keys():
+            index = cache.fleet.index[name]
             before = known[index].held if index in known else HeldOutside(index)
-            held = held_outside(mirror, index, self._gangs.on_node[index], before)
-            yield NodeState(held, mirror.closure(name))
+            held = held_outside(cache, index, self._gangs.on_node[index], before)
+            yield NodeState(held, cache.closure(name))
 
     def forget(self, origin: str) -> None:
         """Its job has ended. Any pod that still waits under that name is a new job."""
@@ -76,8 +81,8 @@ class Reporter:
         self._explainer.forget(origin)
         self._gangs.disposable.discard(origin)
         self.submitted.discard(origin)
-        if origin in self._mirror.groups:
-            self._mirror.stirred[origin] = None
+        if origin in self._cache.groups:
+            self._cache.stirred[origin] = None
 
     def _describe(self, origin: str, report: SiteReport, is_survey: bool = False) -> None:
         if origin in self.submitted:
@@ -96,39 +101,39 @@ class Reporter:
             report.jobs[origin] = offers.told[origin] = job
 
     def _is_running(self, origin: str) -> bool:
-        members = self._mirror.members(origin)
+        members = self._cache.members(origin)
         return any(pod.info.node and not (pod.info.has_ended or pod.is_leaving) for pod in members)
 
     def _knows_sizes(self) -> bool:
         """A gang that was left half bound gets the first pick of the free nodes."""
-        for group in self._mirror.groups.values():
+        for group in self._cache.groups.values():
             if pod := next((pod for pod in group.values() if not pod.info.has_ended), None):
                 self._sizes.of(pod)
         return not self._sizes.asking
 
     def _survey(self) -> SiteReport:
-        mirror, gangs, now_s = self._mirror, self._gangs, time.monotonic()
+        cache, gangs, now_s = self._cache, self._gangs, time.monotonic()
         is_first = not self.has_surveyed
-        self._survey_s = now_s + _SURVEY_GAP_S + _SURVEY_GAP_A_JOB_S * len(mirror.groups)
+        self._survey_s = now_s + _SURVEY_GAP_S + _SURVEY_GAP_A_JOB_S * len(cache.groups)
         report = SiteReport(has_all_jobs=True, retries=self._offers.take_retries())
-        if mirror.fleet_is_stale:
-            mirror.renew_fleet()
-            report.cluster = mirror.fleet.cluster
-        for origin in list(mirror.groups):
+        if cache.fleet_is_stale:
+            cache.renew_fleet()
+            report.cluster = cache.fleet.cluster
+        for origin in list(cache.groups):
             if (is_first or origin not in gangs.runs) and self._is_running(origin):
                 self._take_over(origin)
         gangs.needs_survey = False
         runs = gangs.runs.values()
         self._protected = [run for run in runs if now_s < run.protected_until_s]
-        for origin in {**mirror.groups, **gangs.runs}:
+        for origin in {**cache.groups, **gangs.runs}:
             self._describe(origin, report, is_survey=True)
-        mirror.stirred_nodes |= mirror.nodes.keys()
-        report.runs = {run.origin: locate(mirror, run) for run in runs}
+        cache.stirred_nodes |= cache.nodes.keys()
+        report.runs = {run.origin: locate(cache, run) for run in runs}
         return report
 
     def _take_over(self, origin: str) -> None:
         gangs = self._gangs
-        bound = [pod for pod in self._mirror.members(origin) if pod.info.node]
+        bound = [pod for pod in self._cache.members(origin) if pod.info.node]
         live = [pod for pod in bound if not pod.info.has_ended]
         began_s = min(time.time(), *(pod.started_s for pod in live))
         run = gangs.runs.get(origin) or gangs.open(PodRun(origin, 1, began_s))

@@ -1,7 +1,7 @@
-"""Gives each run a keeper on each of its nodes, and turns what they and jobs report into events.
+"""Gives each run a supervisor on each node, and turns what they and jobs report into events.
 
 Starting and recovering are one act: look in the run's folder, and start only what never began.
-A run with routes to apply gets a route keeper first, and ends only when that has withdrawn them.
+A run with routes gets a route supervisor first, and ends only when that has withdrawn them.
 """
 
 import os
@@ -18,22 +18,22 @@ from uuid import uuid4
 
 from shunter.backends.base import DeviceUse, Exit
 from shunter.backends.launch import Launches, User
-from shunter.backends.local import keeper
-from shunter.backends.local.cadence_file import write_cadence
-from shunter.backends.local.child import Child
-from shunter.backends.local.forker import Forker
-from shunter.backends.local.gpu_watch import GpuWatch, Place, places
-from shunter.backends.local.leftovers import end_leftover
-from shunter.backends.local.listener import Listener
+from shunter.backends.local.hardware.gpu_watch import GpuWatch, Place, places
+from shunter.backends.local.hardware.machine import Machine
 from shunter.backends.local.logs import LogFolder
-from shunter.backends.local.machine import Machine
-from shunter.backends.local.member import Member
-from shunter.backends.local.orders import Orders
 from shunter.backends.local.rendezvous import free_port
-from shunter.backends.local.routing import Routing
-from shunter.backends.local.run import Channels, Run
-from shunter.backends.local.run_folder import Plan, RunFolders
+from shunter.backends.local.reports.cadence_file import write_cadence
+from shunter.backends.local.reports.watcher import ReportWatcher
+from shunter.backends.local.routes.child import Child
+from shunter.backends.local.routes.routing import RouteControl
+from shunter.backends.local.run import Channels, LocalRun
 from shunter.backends.local.sleeper import Sleeper
+from shunter.backends.local.supervision import supervisor as supervisor
+from shunter.backends.local.supervision.forker import Forker
+from shunter.backends.local.supervision.leftovers import end_leftover
+from shunter.backends.local.supervision.member import Member
+from shunter.backends.local.supervision.orders import Orders
+from shunter.backends.local.supervision.run_folder import RunFolders, RunPlan
 from shunter.backends.network.switches import Switches
 from shunter.model.commands import Command, Start, Stop
 from shunter.model.events import Event, Outcome
@@ -68,14 +68,14 @@ class LocalBackend:
         self._folders = RunFolders(state / "runs")
         self._forker = Forker(scratch=None if lasting else state)
         self._orders = Orders(machine, switches.access, logs, {} if lasting else os.environ)
-        self._routing = Routing(switches, self._orders, logs)
+        self._routing = RouteControl(switches, self._orders, logs)
         self._gpus = GpuWatch(machine)
-        self._runs: dict[int, Run] = {}
+        self._runs: dict[int, LocalRun] = {}
         self._exits: dict[int, Exit] = {}
         self._acknowledged: deque[int] = deque(maxlen=_ENDS_REMEMBERED)
-        self._keeperless: list[tuple[Run, Member]] = []
+        self._unsupervised: list[tuple[LocalRun, Member]] = []
         self._events: list[Event] = []
-        self._listener = Listener(logs)
+        self._listener = ReportWatcher(logs)
         self._sleeper = Sleeper()
 
     def recover(self, live: Iterable[Start], stopping: Container[int] = ()) -> list[Event]:
@@ -103,11 +103,11 @@ class LocalBackend:
 
     def wait(self, timeout_s: float) -> list[Event]:
         # Strays are not our children, so nothing tells us when they are gone.
-        longest_s = _SWEEP_AGAIN_S if self._keeperless else _LONGEST_SLEEP_S
+        longest_s = _SWEEP_AGAIN_S if self._unsupervised else _LONGEST_SLEEP_S
         longest_s = min(longest_s, self._listener.next_look_in_s())
         self._sleeper.sleep(0 if self._events else min(timeout_s, longest_s))
-        for run, member in [pair for pair in self._keeperless if not pair[1].has_strays()]:
-            self._keeperless.remove((run, member))
+        for run, member in [pair for pair in self._unsupervised if not pair[1].has_strays()]:
+            self._unsupervised.remove((run, member))
             run.member_ended(member, self._nodes[run.start.placement[member.rank].node].name)
             self._conclude_if_gone(run)
         events, self._events = self._events, []
@@ -135,7 +135,7 @@ class LocalBackend:
         if not self._lasting:
             for run in self._runs.values():
                 run.stop()
-                run.tell(keeper.HURRY)
+                run.tell(supervisor.HURRY)
             # An error in the midst of a start leaves a run that has nothing to wait for.
             while any(run.members or run.routes for run in self._runs.values()):
                 self.wait(inf)
@@ -157,7 +157,7 @@ class LocalBackend:
         # An error here is raised, as a run that may be alive must not be reported as ended.
         is_new = not folder.path.exists()
         plan = None if is_new else folder.plan()
-        run = Run(start, launch, self._lasting, plan or Plan(uuid4().hex, 0, 0, files))
+        run = LocalRun(start, launch, self._lasting, plan or RunPlan(uuid4().hex, 0, 0, files))
         members = [Member(folder, rank, run.plan.token) for rank in range(len(start.placement))]
         unborn = [member for member in members if is_new or not member.find()]
         for member in members:
@@ -185,7 +185,7 @@ class LocalBackend:
         else:
             self._launch(run, unborn)
 
-    def _prepare_first_start(self, run: Run, held: set[Place]) -> None:
+    def _prepare_first_start(self, run: LocalRun, held: set[Place]) -> None:
         obstacle = self._lasting and self._gpus.outsider(run.start, held)
         if obstacle := obstacle or self._gpus.lack_of_memory(
             run.start, run.launch.job.device_memory_mib
@@ -194,7 +194,7 @@ class LocalBackend:
         elif not run.told_to_stop:
             run.routes = self._routing.begin(run)
 
-    def _launch(self, run: Run, unborn: list[Member]) -> None:
+    def _launch(self, run: LocalRun, unborn: list[Member]) -> None:
         if unborn and run.told_to_stop:
             run.end_early(Outcome.STOPPED)
         folder = self._folders.of(run.start.run_id).path if self._lasting else None
@@ -206,21 +206,21 @@ class LocalBackend:
             run.give_up_starting(error.errno, f"cannot start: {error}")
         self._conclude_if_gone(run)
 
-    def _add(self, run: Run, member: Member) -> None:
+    def _add(self, run: LocalRun, member: Member) -> None:
         run.members.append(member)
         if member.channel:
             hear = partial(self._hear_member, run, member, member.channel)
             self._sleeper.watch(member.channel, hear)
         else:
-            self._keeperless.append((run, member))
+            self._unsupervised.append((run, member))
 
-    def _hear_member(self, run: Run, member: Member, channel: socket.socket) -> None:
+    def _hear_member(self, run: LocalRun, member: Member, channel: socket.socket) -> None:
         if not member.receive():
             self._sleeper.unwatch(channel)
             member.hang_up()
-            self._keeperless.append((run, member))
+            self._unsupervised.append((run, member))
 
-    def _hear_routes(self, run: Run, routes: Child, unborn: list[Member]) -> None:
+    def _hear_routes(self, run: LocalRun, routes: Child, unborn: list[Member]) -> None:
         ended = not routes.receive()
         if self._routing.newly_applied(run, routes.received):
             self._launch(run, unborn)
@@ -231,7 +231,7 @@ class LocalBackend:
             self._routing.ended(run, routes.received)
             self._conclude_if_gone(run)
 
-    def _conclude_if_gone(self, run: Run) -> None:
+    def _conclude_if_gone(self, run: LocalRun) -> None:
         if run.members:
             return
         if run.routes:

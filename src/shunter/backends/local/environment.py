@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from math import ceil
 
-from shunter.backends.local.machine import Machine
-from shunter.backends.local.member import Member
+from shunter.backends.local.hardware.machine import Machine
 from shunter.backends.local.rendezvous import Rendezvous
-from shunter.backends.local.run import Run
+from shunter.backends.local.run import LocalRun
+from shunter.backends.local.supervision.member import Member
 from shunter.formats.jobs.values import RESERVED, RUN_TOKEN
 from shunter.model.cluster import Slot
 
@@ -32,7 +32,11 @@ def inheritable(base: Mapping[str, str]) -> dict[str, str]:
 
 
 def environment(
-    run: Run, member: Member, machine: Machine, rendezvous: Rendezvous, inherited: Mapping[str, str]
+    run: LocalRun,
+    member: Member,
+    machine: Machine,
+    rendezvous: Rendezvous,
+    inherited: Mapping[str, str],
 ) -> dict[str, str]:
     """For the run's command on one of its nodes."""
     start, launch, base = run.start, run.launch, {**inherited, **run.launch.job.env}

@@ -15,7 +15,7 @@ from typing import BinaryIO
 
 from shunter.backends.launch import Launch, User, fraction_text
 from shunter.backends.local.identity import is_another, open_as
-from shunter.backends.local.spawn import as_notes
+from shunter.backends.local.supervision.spawn import as_notes
 from shunter.model.commands import Start
 from shunter.model.errors import InputError
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from shunter.backends.base import Exit
 from shunter.backends.launch import Launch
-from shunter.backends.local import keeper
-from shunter.backends.local.child import Child
-from shunter.backends.local.member import Member
-from shunter.backends.local.record import Report
-from shunter.backends.local.run_folder import Plan
+from shunter.backends.local.routes.child import Child
+from shunter.backends.local.supervision import supervisor as supervisor
+from shunter.backends.local.supervision.member import Member
+from shunter.backends.local.supervision.record import ExitReport
+from shunter.backends.local.supervision.run_folder import RunPlan
 from shunter.model.commands import Start
 from shunter.model.events import Outcome, RunEnded
 
@@ -27,12 +27,12 @@ class Channels(NamedTuple):
 
 
 @dataclass(slots=True)
-class Run:
+class LocalRun:
     start: Start
     launch: Launch
     lasting: bool
     """Whether it outlives its scheduler."""
-    plan: Plan
+    plan: RunPlan
     channels: Channels = field(default_factory=Channels)
     members: list[Member] = field(default_factory=list)
     """Those that are not yet gone."""
@@ -40,12 +40,12 @@ class Run:
     told_to_stop: bool = False
     early_end: RunEnded | None = None
     """The first thing that kept it from completing. The other nodes' troubles follow from it."""
-    _reports: list[Report] = field(default_factory=list)
-    _blamed: Report | None = None
+    _reports: list[ExitReport] = field(default_factory=list)
+    _blamed: ExitReport | None = None
 
     def end_early(self, outcome: Outcome, error: str = "") -> None:
         self.early_end = self.early_end or RunEnded(self.start.run_id, outcome, error=error)
-        self.tell(keeper.STOP)
+        self.tell(supervisor.STOP)
 
     def give_up_starting(self, number: int | None, error: str) -> None:
         # A service waits for room on the disk. In the foreground that would look like a hang.
@@ -54,7 +54,7 @@ class Run:
 
     def stop(self) -> None:
         self.told_to_stop = True
-        self.tell(keeper.STOP)
+        self.tell(supervisor.STOP)
         if self.routes and not self.members:
             self.routes.dismiss()
 
@@ -72,7 +72,7 @@ class Run:
         elif "report" not in member.record:
             self.end_early(Outcome.LOST, f"the process that watched it died{where}")
         elif report["stopped"] and (report["told"] or self.told_to_stop):
-            self.tell(keeper.STOP)
+            self.tell(supervisor.STOP)
         elif report["stopped"]:
             self.end_early(Outcome.LOST, f"stopped from outside{where}")
         elif report["error"]:

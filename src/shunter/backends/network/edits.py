@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from shunter.backends.network.rules import PortPair, Rule, policy_rules, port_pair
-from shunter.formats.network_access import NetworkAccess, RouteFormat
+from shunter.formats.config.network_access import NetworkAccess, RouteFormat
 from shunter.model.cluster import Cluster, Placement
 from shunter.model.fabric import Route
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from shunter.formats.network_access import NetworkAccess
+from shunter.formats.config.network_access import NetworkAccess
 from shunter.model.cluster import Cluster, Placement
 from shunter.model.fabric import Circuit, Fabric, Route
 

@@ -4,7 +4,7 @@ import shlex
 
 from shunter.backends.network.edits import Edit, edits_for
 from shunter.backends.network.rules import gap_in_isolation
-from shunter.formats.network_access import NetworkAccess
+from shunter.formats.config.network_access import NetworkAccess
 from shunter.model.cluster import Cluster
 from shunter.model.commands import Start
 

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable
 _log = logging.getLogger("shunter.decisions")
 
 
-class Advice:
+class ShadowAdvice:
     def __init__(self) -> None:
         self.now: dict[str, str] = {}
         """By origin, of the last pass."""

@@ -8,15 +8,15 @@ from typing import BinaryIO, NamedTuple
 from shunter.backends.base import DeviceUse, Exit
 from shunter.backends.launch import Launches, User
 from shunter.backends.site import NodeState, Remark, SiteReport, submission_token
-from shunter.backends.slurm.advice import Advice
-from shunter.backends.slurm.agenda import Agenda
-from shunter.backends.slurm.fleet import Fleet, NodeReader
-from shunter.backends.slurm.offers import Offers
-from shunter.backends.slurm.poller import Picture, Poller
+from shunter.backends.slurm.advice import ShadowAdvice
+from shunter.backends.slurm.assignment import node_states, seats_of
+from shunter.backends.slurm.descriptions import SlurmDescriber
+from shunter.backends.slurm.nodes import NodeReader, SlurmNodes
+from shunter.backends.slurm.pending_changes import PendingChanges
+from shunter.backends.slurm.poller import Poller, SlurmState
 from shunter.backends.slurm.programs import Programs
-from shunter.backends.slurm.reporter import Reporter
-from shunter.backends.slurm.runs import Runs, SlurmRun
-from shunter.backends.slurm.seating import node_states, seats_of
+from shunter.backends.slurm.reporter import SlurmReporter
+from shunter.backends.slurm.runs import SlurmRun, SlurmRuns
 from shunter.backends.slurm.steering import Steering
 from shunter.backends.slurm.submitted import Submitted, bind_command
 from shunter.formats.jobs.description import JobDescription
@@ -25,7 +25,7 @@ from shunter.model.events import Event
 from shunter.model.job import Job
 
 
-class Access(NamedTuple):
+class SlurmAccess(NamedTuple):
     """How the service may deal with Slurm."""
 
     steers: bool
@@ -34,28 +34,28 @@ class Access(NamedTuple):
     partition: str | None = None
 
 
-def present_fleet() -> Fleet:
+def present_fleet() -> SlurmNodes:
     """Raises SlurmError."""
     return NodeReader(Programs(may_write=False)).read()[0]
 
 
 class SlurmBackend:
     def __init__(
-        self, access: Access, state: Path, launches: Launches, fleet: Fleet | None = None
+        self, access: SlurmAccess, state: Path, launches: Launches, fleet: SlurmNodes | None = None
     ) -> None:
         """Stored jobs are bound to `fleet` until the first survey."""
         steers, poll_s, start_timeout_s, self._partition = access
         self.only_advises = not steers
-        self._first_fleet = fleet or Fleet([], [])
+        self._first_fleet = fleet or SlurmNodes([], [])
         self._woken = threading.Event()
         self._poller = Poller(Programs(may_write=steers), poll_s, self._woken)
-        runs, offers, agenda = Runs(), Offers(steers), Agenda()
-        self._runs, self._agenda, self._advice = runs, agenda, Advice()
-        self._steering = Steering(runs, offers, agenda, steers, start_timeout_s)
-        self._submitted = Submitted(runs, agenda, launches, state, start_timeout_s)
-        self._reporter = Reporter(runs, offers, self._submitted, steers)
+        runs, offers, pending = SlurmRuns(), SlurmDescriber(steers), PendingChanges()
+        self._runs, self._pending, self._advice = runs, pending, ShadowAdvice()
+        self._steering = Steering(runs, offers, pending, steers, start_timeout_s)
+        self._submitted = Submitted(runs, pending, launches, state, start_timeout_s)
+        self._reporter = SlurmReporter(runs, offers, self._submitted, steers)
         self._origins: dict[str, str] = {}
-        self._picture: Picture | None = None
+        self._polled: SlurmState | None = None
         self._is_told = True
 
     def wait(self, timeout_s: float) -> list[Event]:
@@ -65,20 +65,20 @@ class SlurmBackend:
         if poller.is_due:
             poller.begin({}, self._followed())
         if poller.has_ended:
-            sent, picture = poller.take()
-            self._agenda.hear(sent)
-            if picture:
-                self._picture, self._is_told = picture, False
-                self._review(picture)
+            sent, polled = poller.take()
+            self._pending.hear(sent)
+            if polled:
+                self._polled, self._is_told = polled, False
+                self._review(polled)
         events, runs.events = runs.events, []
         return events
 
     def report(self) -> SiteReport | None:
-        if self._is_told or not self._picture:
+        if self._is_told or not self._polled:
             return None
         self._is_told = True
         return self._reporter.report(
-            self._picture, {*self._origins.values()}, self._steering.refusals
+            self._polled, {*self._origins.values()}, self._steering.refusals
         )
 
     def adopt(self, starts: Iterable[Start]) -> None:
@@ -93,8 +93,8 @@ class SlurmBackend:
             run.seats = run.seats and seats
 
     def nodes(self, known: Mapping[int, NodeState]) -> Iterable[NodeState]:
-        assert self._picture
-        return node_states(self._picture, self._runs.live.values())
+        assert self._polled
+        return node_states(self._polled, self._runs.live.values())
 
     def send(self, commands: Iterable[Command]) -> None:
         for command in commands:
@@ -137,7 +137,7 @@ class SlurmBackend:
 
     def remark(self, job_id: str) -> Remark:
         origin = self._origins.get(job_id, "")
-        entries = self._picture.entries if self._picture else {}
+        entries = self._polled.entries if self._polled else {}
         if not (entry := self._submitted.entries.get(origin) or entries.get(origin)):
             return Remark()
         words = [self._advice.now.get(origin, "")]
@@ -180,7 +180,7 @@ class SlurmBackend:
         self._poller.close(() if self.only_advises else told - self._submitted.origins)
 
     @property
-    def _fleet(self) -> Fleet:
+    def _fleet(self) -> SlurmNodes:
         return self._reporter.fleet or self._first_fleet
 
     @property
@@ -203,16 +203,16 @@ class SlurmBackend:
     def _followed(self) -> list[str]:
         return [run.slurm_id for run in self._runs.live.values() if run.slurm_id]
 
-    def _review(self, picture: Picture) -> None:
+    def _review(self, polled: SlurmState) -> None:
         runs = self._runs
         for run in list(runs.live.values()):
             if run.origin not in self._submitted.origins:
-                self._steering.review(run, picture)
-        self._submitted.review(picture, self._partition_name)
-        for entry in picture.entries.values():
+                self._steering.review(run, polled)
+        self._submitted.review(polled, self._partition_name)
+        for entry in polled.entries.values():
             if entry.comment and entry.id not in runs.live and not self.only_advises:
-                self._steering.tend(entry, picture)
-        if (due := self._agenda.take()) and not self.only_advises:
+                self._steering.tend(entry, polled)
+        if (due := self._pending.take()) and not self.only_advises:
             self._poller.begin(due, self._followed())
         if any(run.began_s is None or run.was_told or run.timed_out for run in runs.live.values()):
             self._poller.stay_alert()

@@ -7,9 +7,9 @@ import os
 from collections.abc import Mapping, Sequence
 from signal import Signals
 
-from shunter.backends.slurm.comments import LONGEST_COMMENT, Comment, Stage
-from shunter.backends.slurm.entries import PARKED_UNTIL, Entry
+from shunter.backends.slurm.comments import LONGEST_COMMENT, Comment, SteeringStage
 from shunter.backends.slurm.programs import Call
+from shunter.backends.slurm.queue import PARKED_UNTIL, SlurmJob
 
 EXITS = ("COMPLETED", "FAILED")
 """The states of a job whose script has ended by itself."""
@@ -21,7 +21,7 @@ Series = list[Call]
 """After a failure, only the calls that are due anyway are made."""
 
 
-def park(entry: Entry) -> Series:
+def park(entry: SlurmJob) -> Series:
     """Keep a waiting job from starting, with its original request."""
     entry = entry._replace(id=entry.row)
     assert entry.comment
@@ -32,28 +32,32 @@ def park(entry: Entry) -> Series:
     return series + ([_note(entry, Comment(comment.own))] if comment.stage else [])
 
 
-def place(entry: Entry, nodes: Sequence[str], types: Mapping[str, tuple[str, str]]) -> Series:
+def place(entry: SlurmJob, nodes: Sequence[str], types: Mapping[str, tuple[str, str]]) -> Series:
     """For a job that is parked and untouched. Raises ValueError."""
     assert entry.comment
     fields = {"ReqNodeList": (entry.request.required, ",".join(nodes)), **types}
     original = tuple(f"{field}={before}" for field, (before, _) in fields.items())
-    comment = Comment(entry.comment.own, Stage.PLACED, original)
-    if len(str(comment._replace(stage=Stage.SIGNALLED)).encode()) > LONGEST_COMMENT:
+    comment = Comment(entry.comment.own, SteeringStage.PLACED, original)
+    if len(str(comment._replace(stage=SteeringStage.SIGNALLED)).encode()) > LONGEST_COMMENT:
         raise ValueError("its comment has no room for its original request")
     chosen = (f"{field}={after}" for field, (_, after) in fields.items())
     return [_note(entry, comment), _update(entry, *chosen)]
 
 
-def release(entry: Entry) -> Series:
+def release(entry: SlurmJob) -> Series:
     return [_update(entry, "StartTime=now")]
 
 
-def leave(entry: Entry, cause: str) -> Series:
+def leave(entry: SlurmJob, cause: str) -> Series:
     """Give a job to Slurm for good. It is empty once that is done."""
     entry = entry._replace(id=entry.row)
     assert entry.comment
     before, series = entry.comment, []
-    left = before if before.stage is Stage.LEFT else before._replace(stage=Stage.LEFT, cause=cause)
+    left = (
+        before
+        if before.stage is SteeringStage.LEFT
+        else before._replace(stage=SteeringStage.LEFT, cause=cause)
+    )
     if len(str(left).encode()) > LONGEST_COMMENT:
         left = left._replace(cause="")
     if left != before and len(str(left).encode()) <= LONGEST_COMMENT:
@@ -66,49 +70,51 @@ def leave(entry: Entry, cause: str) -> Series:
     return series + [call._replace(is_due_anyway=True) for call in lifting]
 
 
-def warn(entry: Entry, signal: Signals) -> Series:
+def warn(entry: SlurmJob, signal: Signals) -> Series:
     assert entry.comment
-    noted = _note(entry, entry.comment._replace(stage=Stage.SIGNALLED))
+    noted = _note(entry, entry.comment._replace(stage=SteeringStage.SIGNALLED))
     return [noted, *send_signal(entry, signal, WHOLE_JOB)]
 
 
-def requeue(entry: Entry) -> Series:
+def requeue(entry: SlurmJob) -> Series:
     """Slurm then keeps it from starting for a while, in which it is parked."""
     assert entry.comment
     if entry.is_signalled:
         return [Call(("scontrol", "requeue", entry.id))]
     noted = (
-        [] if entry.comment.stage else [_note(entry, entry.comment._replace(stage=Stage.PLACED))]
+        []
+        if entry.comment.stage
+        else [_note(entry, entry.comment._replace(stage=SteeringStage.PLACED))]
     )
     # A job that has just finished by itself must not run again.
     return [*noted, Call(("scontrol", "requeue", "Incomplete", entry.id))]
 
 
-def awaits_requeue(entry: Entry) -> bool:
+def awaits_requeue(entry: SlurmJob) -> bool:
     """It has exited on the signal, and so has not finished its work."""
     return entry.is_signalled and entry.state in EXITS
 
 
-def conclude(entry: Entry) -> Series:
+def conclude(entry: SlurmJob) -> Series:
     """End a preemption at once. With nobody watching, an exit would count as the job's end."""
     is_under_way = awaits_requeue(entry) or (entry.is_signalled and entry.is_active)
     return requeue(entry) if is_under_way else []
 
 
-def send_signal(entry: Entry, signal: int, scope: tuple[str, ...]) -> Series:
+def send_signal(entry: SlurmJob, signal: int, scope: tuple[str, ...]) -> Series:
     return [Call(("scancel", *scope, f"--signal={int(signal)}", entry.id))]
 
 
-def cancel(entry: Entry) -> Series:
+def cancel(entry: SlurmJob) -> Series:
     only_pending = ("--state=PENDING",) if entry.is_pending else ()
     return [Call(("scancel", *only_pending, entry.id))]
 
 
-def _note(entry: Entry, comment: Comment) -> Call:
+def _note(entry: SlurmJob, comment: Comment) -> Call:
     return _update(entry, f"Comment={comment}")
 
 
-def _update(entry: Entry, *fields: str) -> Call:
+def _update(entry: SlurmJob, *fields: str) -> Call:
     # As the owner: an admin's update would exempt the job from limits, and the owner can write
     # the note from which these fields may come.
     owner = () if entry.uid == os.geteuid() else (f"--uid={entry.uid}",)

@@ -12,9 +12,9 @@ from functools import lru_cache
 from signal import Signals
 from typing import Any, NamedTuple
 
-from shunter.formats.durations import parse_duration_with_unit
 from shunter.formats.jobs.values import DEFAULT_GRACE_S, parse_kind_list, parse_model, parse_signal
-from shunter.formats.values import parse_integer, parse_positive_count, parse_truth
+from shunter.formats.text.durations import parse_duration_with_unit
+from shunter.formats.text.values import parse_integer, parse_positive_count, parse_truth
 from shunter.model.errors import quoted
 
 SUBMITTED = "shunter-run"
@@ -30,7 +30,7 @@ _LONGEST_CAUSE = 200
 _LONGEST_GRACE_S = 3600
 
 
-class Stage(StrEnum):
+class SteeringStage(StrEnum):
     UNTOUCHED = ""
     PLACED = "placed"
     SIGNALLED = "signalled"
@@ -42,7 +42,7 @@ class Stage(StrEnum):
 class Comment(NamedTuple):
     own: str
     """What the owner wrote."""
-    stage: Stage = Stage.UNTOUCHED
+    stage: SteeringStage = SteeringStage.UNTOUCHED
     original: tuple[str, ...] = ()
     """The `Field=value` words that undo a placement."""
     cause: str = ""
@@ -59,7 +59,7 @@ class Comment(NamedTuple):
         return next((value for name, _, value in values if name == field), None)
 
 
-class Options(NamedTuple):
+class CommentOptions(NamedTuple):
     preemptible: bool = False
     kinds: frozenset[str] = frozenset()
     signal: Signals | None = None
@@ -76,12 +76,16 @@ def read_comment(text: str) -> Comment | None:
         return None
     own, _, tail = text.partition(";")
     if note := _NOTE.fullmatch(tail):
-        return Comment(own, Stage(note[1]), tuple(note[2].split()), note[3] or "")
-    return Comment(own, Stage.LEFT, cause="its comment has a semicolon") if tail else Comment(own)
+        return Comment(own, SteeringStage(note[1]), tuple(note[2].split()), note[3] or "")
+    return (
+        Comment(own, SteeringStage.LEFT, cause="its comment has a semicolon")
+        if tail
+        else Comment(own)
+    )
 
 
 @lru_cache(maxsize=4096)
-def read_options(own: str) -> Options:
+def read_options(own: str) -> CommentOptions:
     """Raises ValueError with the cause."""
     values: dict[str, Any] = {}
     for word in own.split()[1:]:
@@ -92,7 +96,7 @@ def read_options(own: str) -> Options:
             values[name.replace("-", "_")] = _PARSERS[name](text)
         except ValueError as error:
             raise ValueError(f"{quoted(word)} in its comment: {error}") from None
-    return Options(**values)
+    return CommentOptions(**values)
 
 
 def _signal(text: str) -> Signals:

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from shunter.backends.slurm import changes
-from shunter.backends.slurm.entries import Entry, read_queue
 from shunter.backends.slurm.poller import carry_out
 from shunter.backends.slurm.programs import Programs
+from shunter.backends.slurm.queue import SlurmJob, read_queue
 
 _CAUSE = "it was handed back"
 _MOST_RETRIES = 7
@@ -48,15 +48,15 @@ def hand_back(uid: int | None, dry_run: bool) -> HandedBack:
     return HandedBack(done, [key for key in done if touched[key]], failed)
 
 
-def _is_leaving(entry: Entry) -> bool:
+def _is_leaving(entry: SlurmJob) -> bool:
     return entry.is_signalled and entry.state == "COMPLETING"
 
 
-def _due(entries: Iterable[Entry]) -> dict[str, changes.Series]:
+def _due(entries: Iterable[SlurmJob]) -> dict[str, changes.Series]:
     return {entry.id: series for entry in entries if (series := _series(entry))}
 
 
-def _series(entry: Entry) -> changes.Series:
+def _series(entry: SlurmJob) -> changes.Series:
     if entry.run_name:
         return changes.release(entry) if entry.is_parked else []
     if series := changes.conclude(entry):

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from threading import Event, Thread
 
 from shunter.backends.slurm.changes import Series, conclude
-from shunter.backends.slurm.entries import Ending, Entry, read_endings, read_queue
-from shunter.backends.slurm.fleet import Fleet, Load, NodeReader
+from shunter.backends.slurm.nodes import Load, NodeReader, SlurmNodes
 from shunter.backends.slurm.programs import Programs, SlurmError
+from shunter.backends.slurm.queue import Ending, SlurmJob, read_endings, read_queue
 
 _QUICKEST = 0.1
 """The first gap after a change, as a part of the longest."""
@@ -26,11 +26,11 @@ _LONGEST_CLOSING_S = 10.0
 
 
 @dataclass(frozen=True)
-class Picture:
+class SlurmState:
     """Read after all the changes that came before it."""
 
-    entries: Mapping[str, Entry]
-    fleet: Fleet
+    entries: Mapping[str, SlurmJob]
+    fleet: SlurmNodes
     loads: list[Load]
     endings: Mapping[str, Ending]
     """Of followed jobs that are no longer listed."""
@@ -44,8 +44,8 @@ class Poller:
         self._longest_gap_s, self._woken = longest_gap_s, woken
         self._gap_s = self._read_s = self._ended_s = 0.0
         self._is_hurried = self._is_closed = False
-        self._round: Future[Picture] | None = None
-        self._last: Picture | None = None
+        self._round: Future[SlurmState] | None = None
+        self._last: SlurmState | None = None
 
     def due_in_s(self) -> float:
         if self._round:
@@ -77,21 +77,21 @@ class Poller:
         # A daemon, as a controller that does not answer must not keep the service from ending.
         Thread(target=self._work, args=(self._round, changes, followed), daemon=True).start()
 
-    def take(self) -> tuple[dict[str, str], Picture | None]:
+    def take(self) -> tuple[dict[str, str], SlurmState | None]:
         """Once a round has ended: the series that were begun, with their failures, and the read."""
         assert self._round
         done, self._round, self._ended_s = self._round, None, time.monotonic()
         quickest_s = _QUICKEST * self._longest_gap_s
         try:
-            picture = done.result()
+            polled = done.result()
         except SlurmError as error:
             self.trouble = f"Slurm cannot be read: {error}"
             self._gap_s = min(2 * max(self._gap_s, quickest_s), _LONGEST_BACK_OFF_S)
             return self._sent, None
-        is_quiet = picture == self._last and not self.trouble
+        is_quiet = polled == self._last and not self.trouble
         self._gap_s = min(self._gap_s * _GROWTH, self._longest_gap_s) if is_quiet else quickest_s
-        self._last, self.trouble = picture, ""
-        return self._sent, picture
+        self._last, self.trouble = polled, ""
+        return self._sent, polled
 
     def close(self, preempted: Collection[str]) -> None:
         """Those of these jobs that have had their signal are requeued, as nobody will be here."""
@@ -109,7 +109,7 @@ class Poller:
                     carry_out(self._programs, conclude(entry))
 
     def _work(
-        self, result: Future[Picture], changes: Mapping[str, Series], followed: Collection[str]
+        self, result: Future[SlurmState], changes: Mapping[str, Series], followed: Collection[str]
     ) -> None:
         try:
             self._write(changes)
@@ -118,7 +118,7 @@ class Poller:
             fleet, loads = self._nodes.read()
             self._read_s = time.monotonic() - began_s
             gone = [each for each in followed if each not in entries]
-            result.set_result(Picture(entries, fleet, loads, read_endings(self._programs, gone)))
+            result.set_result(SlurmState(entries, fleet, loads, read_endings(self._programs, gone)))
         except Exception as error:
             result.set_exception(error)
         self._woken.set()

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass, field
 
 from shunter.backends.base import Exit
-from shunter.backends.slurm.entries import Ending, Entry
+from shunter.backends.slurm.queue import Ending, SlurmJob
 from shunter.model.commands import Start
 from shunter.model.events import Event, Outcome, RunEnded
 
@@ -42,7 +42,7 @@ class SlurmRun:
     """Why it is being taken back."""
 
 
-class Runs:
+class SlurmRuns:
     def __init__(self) -> None:
         self.live: dict[str, SlurmRun] = {}
         """By origin."""
@@ -58,7 +58,7 @@ class Runs:
         if run.start:
             self.by_id[run.start.run_id] = run
 
-    def note_running(self, run: SlurmRun, entry: Entry, nodes: list[str]) -> None:
+    def note_running(self, run: SlurmRun, entry: SlurmJob, nodes: list[str]) -> None:
         if run.began_s is None:
             run.began_s, run.error = min(entry.start_s or time.time(), time.time()), ""
             run.restarts = entry.restarts

@@ -10,8 +10,8 @@ from shunter.backends.local.environment import inheritable
 from shunter.backends.local.rendezvous import LOOPBACK, PORTS, Rendezvous
 from shunter.backends.slurm.batch_script import batch_script
 from shunter.backends.slurm.comments import SUBMITTED
-from shunter.backends.slurm.entries import PARKED_UNTIL
 from shunter.backends.slurm.programs import Call
+from shunter.backends.slurm.queue import PARKED_UNTIL
 from shunter.formats.slurm.gres import UNTYPED
 from shunter.model.commands import Start
 

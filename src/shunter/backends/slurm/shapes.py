@@ -4,13 +4,13 @@ import re
 from math import ceil, inf
 from typing import NamedTuple
 
-from shunter.backends.masks import Closure, narrow
 from shunter.backends.slurm.comments import Comment
-from shunter.backends.slurm.entries import Request
-from shunter.backends.slurm.fleet import Fleet, names_in
+from shunter.backends.slurm.nodes import SlurmNodes, names_in
+from shunter.backends.slurm.queue import SlurmRequest
 from shunter.formats.slurm.gres import parse_gres
 from shunter.model.errors import quoted
 from shunter.model.job import Config, Eligibility
+from shunter.model.masks import Closure, narrow
 from shunter.state.bits import members
 
 _GPU = re.compile(r"(?<![^,])(?:gres[:/])?gpu(?:[:=][^,]*)?(?![^,])")
@@ -31,7 +31,7 @@ class Needs(NamedTuple):
     memory_mib: int
 
 
-def needs_of(request: Request) -> Needs:
+def needs_of(request: SlurmRequest) -> Needs:
     """Raises ValueError."""
     nodes = max(int(request.nodes.partition("-")[0] or 1), 1)
     memory = _MEMORY.search(request.tres)
@@ -40,12 +40,12 @@ def needs_of(request: Request) -> Needs:
     return Needs(_gpus(request, nodes), nodes, cpus * 1000, ceil(memory_mib / nodes))
 
 
-def asks_for_gpus(request: Request) -> bool:
+def asks_for_gpus(request: SlurmRequest) -> bool:
     asked = request.per_job, request.per_node, request.per_task, request.per_socket
     return any(text and _GPU.search(text) for text in asked)
 
 
-def as_submitted(request: Request, comment: Comment | None) -> Request:
+def as_submitted(request: SlurmRequest, comment: Comment | None) -> SlurmRequest:
     if not comment or not comment.original:
         return request
     fields = {"required": "ReqNodeList", "per_node": "Gres", "per_job": "TresPerJob"}
@@ -53,7 +53,9 @@ def as_submitted(request: Request, comment: Comment | None) -> Request:
     return request._replace(**{name: text for name, text in before.items() if text is not None})
 
 
-def configs_of(request: Request, kinds: frozenset[str], fleet: Fleet) -> tuple[Config, ...]:
+def configs_of(
+    request: SlurmRequest, kinds: frozenset[str], fleet: SlurmNodes
+) -> tuple[Config, ...]:
     """None while its partitions are down. `kinds` replace its type.
 
     Raises ValueError with the cause if Slurm alone can place it.
@@ -86,7 +88,7 @@ def configs_of(request: Request, kinds: frozenset[str], fleet: Fleet) -> tuple[C
     return tuple(configs)
 
 
-def retyped(request: Request, kind: str, is_mixed: bool) -> dict[str, tuple[str, str]]:
+def retyped(request: SlurmRequest, kind: str, is_mixed: bool) -> dict[str, tuple[str, str]]:
     """By field, the present value and one that names the kind, unless the nodes settle that.
 
     Raises ValueError.
@@ -109,7 +111,7 @@ def _as_taken(field: str, text: str) -> str:
     return re.sub("gres[:/]", "", text) if field == "Gres" else text
 
 
-def _gpus(request: Request, nodes: int) -> Gpus:
+def _gpus(request: SlurmRequest, nodes: int) -> Gpus:
     tasks = max(int(request.tasks or 1), 1)
     asked = request.per_job, request.per_node, request.per_task, request.per_socket
     for text, times in zip(asked, (1, nodes, tasks, nodes), strict=True):
@@ -118,7 +120,7 @@ def _gpus(request: Request, nodes: int) -> Gpus:
     return Gpus(0, "")
 
 
-def _unsupported(request: Request) -> str:
+def _unsupported(request: SlurmRequest) -> str:
     asked = request.per_job, request.per_node, request.per_task
     others = re.search(r"gres[:/]", ",".join(_GPU.sub("", text) for text in asked))
     causes = {
@@ -134,7 +136,7 @@ def _unsupported(request: Request) -> str:
     return next((cause for cause, applies in causes.items() if applies), "")
 
 
-def _closures(request: Request, fleet: Fleet) -> list[Closure]:
+def _closures(request: SlurmRequest, fleet: SlurmNodes) -> list[Closure]:
     inside = 0
     for name in request.partitions.split(","):
         inside |= fleet.partitions.get(name, 0)
@@ -149,7 +151,7 @@ def _closures(request: Request, fleet: Fleet) -> list[Closure]:
     return closures
 
 
-def _featuring(constraint: str, fleet: Fleet) -> int:
+def _featuring(constraint: str, fleet: SlurmNodes) -> int:
     """Only a plain AND or a plain OR: Slurm gives the other forms meanings for the whole job."""
     if not re.fullmatch(r"[\w.:=-]+(([&,][\w.:=-]+)*|(\|[\w.:=-]+)*)", constraint):
         raise ValueError(f"its constraint {quoted(constraint)} is not a plain AND or a plain OR")
@@ -159,7 +161,9 @@ def _featuring(constraint: str, fleet: Fleet) -> int:
     return first
 
 
-def _config(request: Request, needs: Needs, kind: str, nodes: Eligibility, fleet: Fleet) -> Config:
+def _config(
+    request: SlurmRequest, needs: Needs, kind: str, nodes: Eligibility, fleet: SlurmNodes
+) -> Config:
     cpu_milli, memory_mib = needs.cpu_milli, needs.memory_mib
     hosts = [fleet.cluster.nodes[index] for index in members(nodes.nodes)]
     if hosts and request.oversubscribe == "NO":

@@ -12,14 +12,14 @@ from shunter.backends.binding import bind_to_hosts
 from shunter.backends.launch import Launch, Launches, User
 from shunter.backends.local.identity import open_as
 from shunter.backends.slurm import changes
-from shunter.backends.slurm.agenda import Agenda
+from shunter.backends.slurm.assignment import why_not_started
 from shunter.backends.slurm.batch_script import NOT_FOUND
-from shunter.backends.slurm.entries import Ending, Entry
-from shunter.backends.slurm.fleet import Fleet, names_in
-from shunter.backends.slurm.poller import Picture
-from shunter.backends.slurm.runs import FORGOTTEN, TIMED_OUT, Runs, SlurmRun, verdict
+from shunter.backends.slurm.nodes import SlurmNodes, names_in
+from shunter.backends.slurm.pending_changes import PendingChanges
+from shunter.backends.slurm.poller import SlurmState
+from shunter.backends.slurm.queue import Ending, SlurmJob
+from shunter.backends.slurm.runs import FORGOTTEN, TIMED_OUT, SlurmRun, SlurmRuns, verdict
 from shunter.backends.slurm.sbatch import log_path, sbatch
-from shunter.backends.slurm.seating import why_not_started
 from shunter.formats.jobs.description import JobDescription, Recipient
 from shunter.model.events import Outcome
 from shunter.model.job import Config, Eligibility, Job
@@ -31,7 +31,7 @@ _REMEMBERED_S = 60.0
 """Slurm lists an ended job for longer, so one that vanishes sooner was lost by its controller."""
 
 
-def bind_command(job: Job, description: JobDescription, fleet: Fleet, partition: str) -> Job:
+def bind_command(job: Job, description: JobDescription, fleet: SlurmNodes, partition: str) -> Job:
     job = bind_to_hosts(job, description, fleet.cluster)
     inside = Eligibility(fleet.partitions.get(partition, 0), f"only {partition} takes such jobs")
     counts_memory = any(node.memory_mib < float("inf") for node in fleet.cluster.nodes)
@@ -47,12 +47,17 @@ def bind_command(job: Job, description: JobDescription, fleet: Fleet, partition:
 
 class Submitted:
     def __init__(
-        self, runs: Runs, agenda: Agenda, launches: Launches, state: Path, start_timeout_s: float
+        self,
+        runs: SlurmRuns,
+        pending: PendingChanges,
+        launches: Launches,
+        state: Path,
+        start_timeout_s: float,
     ) -> None:
         self.origins: set[str] = set()
-        self.entries: dict[str, Entry] = {}
+        self.entries: dict[str, SlurmJob] = {}
         """By origin, those of the live runs."""
-        self._runs, self._agenda, self._launches = runs, agenda, launches
+        self._runs, self._pending, self._launches = runs, pending, launches
         self._ids, self._logs = state / "slurm-runs", state / "slurm-logs"
         self._start_timeout_s = start_timeout_s
         self._launched: dict[SlurmRun, Launch] = {}
@@ -70,9 +75,9 @@ class Submitted:
         with suppress(OSError):
             (self._ids / str(run_id)).unlink()
 
-    def review(self, picture: Picture, partition: str) -> None:
-        named, self.entries = defaultdict[str, list[Entry]](list), {}
-        for entry in picture.entries.values():
+    def review(self, polled: SlurmState, partition: str) -> None:
+        named, self.entries = defaultdict[str, list[SlurmJob]](list), {}
+        for entry in polled.entries.values():
             if entry.run_name:
                 named[entry.run_name].append(entry)
         for run, launch in list(self._launched.items()):
@@ -80,9 +85,9 @@ class Submitted:
             own = (each for each in named[_name(run)] if each.uid == uid)
             if found := next((each for each in own if run.slurm_id in ("", each.id)), None):
                 self.entries[run.origin], self._seen_s[run] = found, time.monotonic()
-                self._review_listed(run, launch, found, picture)
+                self._review_listed(run, launch, found, polled)
             else:
-                self._review_unlisted(run, launch, picture, partition)
+                self._review_unlisted(run, launch, polled, partition)
             if self._runs.live.get(run.origin) is not run:
                 del self._launched[run]
                 self._seen_s.pop(run, None)
@@ -90,19 +95,19 @@ class Submitted:
             origin = name.partition(" ")[0]
             for entry in entries if origin in self.origins else ():
                 if entry.is_parked and entry is not self.entries.get(origin):
-                    self._agenda.want(entry.id, changes.cancel(entry))
+                    self._pending.want(entry.id, changes.cancel(entry))
 
     def open_log(self, job_id: str, user: User | None) -> BinaryIO:
         """From any thread."""
         return os.fdopen(open_as(user, str((self._logs / job_id).readlink()), os.O_RDONLY), "rb")
 
     def _review_unlisted(
-        self, run: SlurmRun, launch: Launch, picture: Picture, partition: str
+        self, run: SlurmRun, launch: Launch, polled: SlurmState, partition: str
     ) -> None:
         assert run.start
         name, runs = _name(run), self._runs
         is_dropped = time.monotonic() < self._seen_s.get(run, -_REMEMBERED_S) + _REMEMBERED_S
-        if ending := picture.endings.get(run.slurm_id):
+        if ending := polled.endings.get(run.slurm_id):
             self._end(run, launch, ending)
         elif run.was_told:
             runs.finish(run, Outcome.STOPPED)
@@ -112,13 +117,15 @@ class Submitted:
             runs.finish(run, Outcome.NOT_STARTED, "the service or Slurm was restarted")
         else:
             series = [sbatch(run.start, launch, list(run.seats), partition, name)]
-            if self._agenda.tries(name, series):
-                cause = self._agenda.failure(name) or "Slurm does not list it"
+            if self._pending.tries(name, series):
+                cause = self._pending.failure(name) or "Slurm does not list it"
                 runs.finish(run, Outcome.NOT_STARTED, cause)
             else:
-                self._agenda.want(name, series)
+                self._pending.want(name, series)
 
-    def _review_listed(self, run: SlurmRun, launch: Launch, entry: Entry, picture: Picture) -> None:
+    def _review_listed(
+        self, run: SlurmRun, launch: Launch, entry: SlurmJob, polled: SlurmState
+    ) -> None:
         if not run.slurm_id:
             self._record(run, launch, entry)
         if entry.ending:
@@ -126,25 +133,25 @@ class Submitted:
         elif entry.is_active:
             self._runs.note_running(run, entry, names_in(entry.node_list))
             if entry.state != "COMPLETING":
-                self._agenda.want(entry.id, self._next_while_running(run, launch, entry))
+                self._pending.want(entry.id, self._next_while_running(run, launch, entry))
         elif run.was_told or run.error:
             self._withdraw(run, entry)
         elif entry.is_parked:
-            self._agenda.want(entry.id, changes.release(entry))
+            self._pending.want(entry.id, changes.release(entry))
         elif not entry.is_held:
             # To cancel a held one, and submit it again, would lift the hold.
-            run.error = why_not_started(run, entry, picture, self._start_timeout_s)
+            run.error = why_not_started(run, entry, polled, self._start_timeout_s)
             if run.error:
                 self._withdraw(run, entry)
 
-    def _withdraw(self, run: SlurmRun, entry: Entry) -> None:
+    def _withdraw(self, run: SlurmRun, entry: SlurmJob) -> None:
         """The record lets a later service tell this cancellation from an owner's."""
         assert run.start
         with suppress(OSError):
             self._write(run.start.run_id, f"{entry.id} {run.error}")
-        self._agenda.want(entry.id, changes.cancel(entry))
+        self._pending.want(entry.id, changes.cancel(entry))
 
-    def _next_while_running(self, run: SlurmRun, launch: Launch, entry: Entry) -> changes.Series:
+    def _next_while_running(self, run: SlurmRun, launch: Launch, entry: SlurmJob) -> changes.Series:
         assert run.start and run.began_s
         left_s = launch.time_left_s(run.start)
         # Slurm's limit is in whole minutes, and its start is cut to a whole second.
@@ -156,9 +163,9 @@ class Submitted:
         # srun would answer a TERM by killing the ranks.
         scope = changes.STEPS if names_in(entry.node_list)[1:] else own
         warning = changes.send_signal(entry, launch.stop_signal, scope)
-        tries, run.is_warned = self._agenda.tries(entry.id, warning), True
+        tries, run.is_warned = self._pending.tries(entry.id, warning), True
         if run.signalled_s is None:
-            if tries < _SIGNAL_TRIES and not self._agenda.has_worked(entry.id, warning):
+            if tries < _SIGNAL_TRIES and not self._pending.has_worked(entry.id, warning):
                 return warning
             run.signalled_s = time.monotonic()
         return (
@@ -181,7 +188,7 @@ class Submitted:
             error = f"command not found: {launch.arguments(run.start.sample)[0]}"
         self._runs.finish(run, outcome, error, ending)
 
-    def _record(self, run: SlurmRun, launch: Launch, entry: Entry) -> None:
+    def _record(self, run: SlurmRun, launch: Launch, entry: SlurmJob) -> None:
         """Before its release: a run without this record has never begun, and can be tried again."""
         assert run.start
         run.slurm_id = entry.id

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from shunter.estimate.similar.model import Similarity
 from shunter.estimate.similar.nearest_neighbour import NearestNeighbour
-from shunter.estimate.similar.platforms import Device, device_of
+from shunter.estimate.similar.platforms import MeasuredOn, device_of
 from shunter.model.references import Estimate, Measurement, References, family
 
 
@@ -102,7 +102,7 @@ def accuracy_by_table(predictions: Sequence[Prediction]) -> dict[str, Accuracy]:
 
 
 def _on_another_gpu(
-    row: Measurement, others: Sequence[Measurement], devices: dict[str, Device]
+    row: Measurement, others: Sequence[Measurement], devices: dict[str, MeasuredOn]
 ) -> Measurement | None:
     """The most like it in mode, then software, then batch size. No speed is looked at."""
 

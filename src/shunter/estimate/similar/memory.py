@@ -25,7 +25,7 @@ _FORMULA_SPREAD, _NEIGHBOUR_SPREAD, _MEASURED_SPREAD = 0.5, 0.25, 0.05
 _SPREAD_AN_EXTRAPOLATED_LOG = 0.15
 
 
-class Memory:
+class MemoryModel:
     """A formula, scaled by the model's own measurements or else by those of similar models."""
 
     def __init__(self, measurements: Sequence[Measurement], catalogue: Catalogue) -> None:

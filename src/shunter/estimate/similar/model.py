@@ -7,10 +7,10 @@ from functools import cache, cached_property, lru_cache, partial
 import numpy as np
 
 from shunter.estimate.similar.catalogue import Catalogue, Indices, Mask
-from shunter.estimate.similar.memory import Memory
+from shunter.estimate.similar.memory import MemoryModel
 from shunter.estimate.similar.names import name_key, without_variant
 from shunter.estimate.similar.noise import noise_scale
-from shunter.estimate.similar.pairs import Pairs
+from shunter.estimate.similar.pairs import SimilarPairs
 from shunter.estimate.similar.platforms import device_of
 from shunter.estimate.similar.rows import Rows
 from shunter.estimate.similar.speeds import ModelSpeeds, Speeds
@@ -174,12 +174,14 @@ class Similarity:
         return np.unique(self._rows.model)
 
     @cached_property
-    def _pairs(self) -> Pairs:
-        return Pairs(self._references.pairs, self._catalogue, self._device_of, self._visible_to)
+    def _pairs(self) -> SimilarPairs:
+        return SimilarPairs(
+            self._references.pairs, self._catalogue, self._device_of, self._visible_to
+        )
 
     @cached_property
-    def _memory(self) -> Memory:
-        return Memory(self._references.measurements, self._catalogue)
+    def _memory(self) -> MemoryModel:
+        return MemoryModel(self._references.measurements, self._catalogue)
 
 
 def _has_speed(row: Measurement) -> bool:

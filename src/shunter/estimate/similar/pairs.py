@@ -8,7 +8,7 @@ from statistics import fmean
 import numpy as np
 
 from shunter.estimate.similar.catalogue import Catalogue, Floats, Mask
-from shunter.estimate.similar.platforms import Device, Platform, device_of
+from shunter.estimate.similar.platforms import MeasuredOn, Platform, device_of
 from shunter.estimate.similar.roofline import ARITHMETIC, IN_NODE, combine, part_times
 from shunter.estimate.similar.rows import sizes
 from shunter.model.references import Estimate, Origin, PairMeasurement, Shape
@@ -26,12 +26,12 @@ _BUSY_REACH, _STEP_REACH, _MODEL_REACH = 0.25, 1.0, 3.0
 _ANY_GPU = Platform(device_of("", {}), True, "")
 
 
-class Pairs:
+class SimilarPairs:
     def __init__(
         self,
         pairs: Sequence[PairMeasurement],
         catalogue: Catalogue,
-        device_of: Callable[[str], Device],
+        device_of: Callable[[str], MeasuredOn],
         visible_to: Callable[[str], Mask],
     ) -> None:
         self._catalogue, self._device_of, self._visible_to = catalogue, device_of, visible_to

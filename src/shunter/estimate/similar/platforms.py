@@ -10,7 +10,7 @@ _SOME_GPU = Datasheet(15.0, None, 700.0, 16_384, "a mid-range GPU")
 _SOME_CPU = Datasheet(0.8, None, 60.0, 65_536, "a mid-range CPU")
 
 
-class Device(NamedTuple):
+class MeasuredOn(NamedTuple):
     key: str
     chip: str
     """The same for kinds with one datasheet."""
@@ -22,16 +22,16 @@ class Device(NamedTuple):
 
 
 class Platform(NamedTuple):
-    device: Device
+    device: MeasuredOn
     training: bool
     software: str
 
 
-def device_of(kind: str, sheets: Mapping[str, Datasheet]) -> Device:
+def device_of(kind: str, sheets: Mapping[str, Datasheet]) -> MeasuredOn:
     name, key, cpu = sheet_name(kind, sheets), name_key(kind), is_cpu(kind)
     sheet = sheets[name] if name else _SOME_CPU if cpu else _SOME_GPU
     tensor_tflops = sheet.tensor_tflops or sheet.fp32_tflops
-    return Device(
+    return MeasuredOn(
         key, name or key, cpu, bool(name), sheet.fp32_tflops, tensor_tflops, sheet.bandwidth_gb_s
     )
 

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from shunter.estimate.similar.catalogue import Catalogue, Floats, Indices, Mask
-from shunter.estimate.similar.platforms import Device, Platform
+from shunter.estimate.similar.platforms import MeasuredOn, Platform
 from shunter.estimate.similar.roofline import PARTS, part_times, usual_batch_sizes
 from shunter.model.references import Measurement, Shape
 
@@ -30,7 +30,7 @@ class Rows:
         measurements: Sequence[Measurement],
         models: Sequence[int],
         catalogue: Catalogue,
-        device_of: Callable[[str], Device],
+        device_of: Callable[[str], MeasuredOn],
     ) -> Self:
         places: dict[Platform, int] = {}
         where = [(row.shape.kind, row.training, row.software) for row in measurements]

@@ -8,7 +8,7 @@ import numpy as np
 from shunter.estimate.similar.catalogue import Catalogue, Floats
 from shunter.estimate.similar.fit import Fit
 from shunter.estimate.similar.neighbours import Neighbours, Offset
-from shunter.estimate.similar.platforms import Device, Platform
+from shunter.estimate.similar.platforms import MeasuredOn, Platform
 from shunter.estimate.similar.roofline import IN_NODE, part_times
 from shunter.estimate.similar.rows import Rows, sizes
 from shunter.model.references import Estimate, Origin, Shape
@@ -60,7 +60,7 @@ class ModelSpeeds:
             self._measured = dict(zip(own.platforms, means.tolist(), strict=True))
 
     def estimate(
-        self, shape: Shape, device: Device, training: bool, software: str | None
+        self, shape: Shape, device: MeasuredOn, training: bool, software: str | None
     ) -> Estimate:
         speeds, models = self._speeds, np.array([self._model])
         platform = self._platform(device, training, software)
@@ -80,7 +80,7 @@ class ModelSpeeds:
         value = float(samples[0]) * exp(-log_step_s[0] - offset)
         return Estimate(value, sqrt(variance), origin)
 
-    def _platform(self, device: Device, training: bool, software: str | None) -> Platform:
+    def _platform(self, device: MeasuredOn, training: bool, software: str | None) -> Platform:
         """Where the question leaves it open, the best measured platform that answers it."""
         fitting = [
             each

@@ -17,14 +17,14 @@ from pydantic import (
     model_validator,
 )
 
-from shunter.formats import values
-from shunter.formats.durations import parse_duration_with_unit
+from shunter.formats.config.network_access import NetworkAccess
+from shunter.formats.config.network_section import Network
 from shunter.formats.jobs.description import JobDescription
-from shunter.formats.jobs.options import OPTIONS, TIME, Fields, Option
+from shunter.formats.jobs.options import OPTIONS, TIME, Fields, JobOption
 from shunter.formats.jobs.values import ANY_GPU, FRACTION, parse_kind, parse_name, parse_variable
-from shunter.formats.network_access import NetworkAccess
-from shunter.formats.network_section import Network
-from shunter.formats.yaml_file import Command, Section, Text, parsed_by, read_yaml, source_of
+from shunter.formats.text import values
+from shunter.formats.text.durations import parse_duration_with_unit
+from shunter.formats.text.yaml_file import Command, Section, Text, parsed_by, read_yaml, source_of
 from shunter.model.cluster import Cluster
 from shunter.model.errors import PartError, quoted
 from shunter.model.settings import Settings
@@ -80,7 +80,7 @@ def read_jobs_file(path: Path, cluster: Cluster | None = None) -> JobsFile:
     )
 
 
-def _key(option: Option) -> tuple[object, None]:
+def _key(option: JobOption) -> tuple[object, None]:
     def read(text: str) -> Fields:
         if option.metavar == TIME and re.fullmatch(r"[\d.]+|\d+:\d+", text.strip()):
             # To sbatch these count minutes, and to most programs they do not.
@@ -94,6 +94,12 @@ def _devices(text: str) -> Fields:
     if not (span := values.parse_span(text)).least:
         raise ValueError("must be at least 1")
     return {"devices": span.least} | ({"max_devices": span.most} if span.is_range else {})
+
+
+def _gpus(text: str) -> Fields:
+    if ":" not in text:
+        values.parse_span(text)  # Or `gpus: yes` would name a kind.
+    return OPTIONS["gpus"].read(text)
 
 
 def _by_kind(given: object) -> object:
@@ -143,11 +149,12 @@ class _JobKeys(_KindKeys):
 
     name: Annotated[str, parsed_by(parse_name)]
     user: Annotated[str, parsed_by(values.plain_name)] = ""
+    gpus: Annotated[Any, parsed_by(_gpus)] = None
     kinds: Annotated[dict[_Kind, _KindKeys], BeforeValidator(_by_kind)] = Field(default={})
 
 
 def _describe(job: _JobKeys, info: ValidationInfo) -> ListedJob:
-    fields, gpus = job.fields(), dict(job)["gpus"]
+    fields, gpus = job.fields(), job.gpus
     if gpus and job.devices:
         raise PartError("give `gpus` or `devices`, not both", "gpus")
     if job.kinds:

@@ -7,11 +7,10 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from shunter.formats.durations import parse_duration, parse_slurm_duration
 from shunter.formats.jobs import values as job
 from shunter.formats.jobs.values import Fields as Fields
-from shunter.formats.traffic import parse_collective
-from shunter.formats.values import (
+from shunter.formats.text.durations import parse_duration, parse_slurm_duration
+from shunter.formats.text.values import (
     parse_count,
     parse_integer,
     parse_memory_mib,
@@ -20,6 +19,7 @@ from shunter.formats.values import (
     parse_truth,
     plain_name,
 )
+from shunter.formats.traffic import parse_collective
 
 TIME = "TIME"
 _NEEDS, _WHEN, _STOPS = "What it needs", "When it runs", "How it stops"
@@ -27,7 +27,7 @@ _MODEL, _SENDS = "What it trains", "What it sends"
 
 
 @dataclass(frozen=True)
-class Option:
+class JobOption:
     """One way to set some fields of a job's description."""
 
     name: str
@@ -56,7 +56,7 @@ class Option:
 
 
 _ALL = (
-    Option(
+    JobOption(
         "gpus",
         _NEEDS,
         "[KIND:]N",
@@ -65,9 +65,9 @@ _ALL = (
         aliases=("-G",),
         repeats=True,
     ),
-    Option("image", _NEEDS, "IMAGE", "Under Kubernetes: the container image.", is_key=False),
-    Option("cpus", _NEEDS, "N", "Cores in all.", parse_number, aliases=("-c",)),
-    Option(
+    JobOption("image", _NEEDS, "IMAGE", "Under Kubernetes: the container image.", is_key=False),
+    JobOption("cpus", _NEEDS, "N", "Cores in all.", parse_number, aliases=("-c",)),
+    JobOption(
         "memory",
         _NEEDS,
         "SIZE",
@@ -76,7 +76,7 @@ _ALL = (
         field="memory_mib",
         aliases=("--mem",),
     ),
-    Option(
+    JobOption(
         "device_memory",
         _NEEDS,
         "SIZE",
@@ -85,8 +85,8 @@ _ALL = (
         field="device_memory_mib",
         aliases=("--gpu-memory",),
     ),
-    Option("pack", _NEEDS, None, "It may share its device."),
-    Option(
+    JobOption("pack", _NEEDS, None, "It may share its device."),
+    JobOption(
         "time_limit",
         _NEEDS,
         TIME,
@@ -95,7 +95,7 @@ _ALL = (
         field="time_limit_s",
         aliases=("--time", "-t"),
     ),
-    Option(
+    JobOption(
         "array",
         _WHEN,
         "0-15%2",
@@ -104,7 +104,7 @@ _ALL = (
         aliases=("-a",),
         is_key=False,
     ),
-    Option(
+    JobOption(
         "dependency",
         _WHEN,
         "afterok:ID",
@@ -115,39 +115,41 @@ _ALL = (
         repeats=True,
         is_key=False,
     ),
-    Option("priority", _WHEN, "N", "Higher goes first. Above 0 needs an admin.", parse_integer),
-    Option("team", _WHEN, "NAME", "Whose quota it counts against.", plain_name),
-    Option("hold", _WHEN, None, "Wait for `release`.", is_key=False),
-    Option("retries", _WHEN, "N", "How often to run again after a failure.", parse_count),
-    Option("preemptible", _STOPS, None, "It may be stopped for others, and will resume."),
-    Option(
+    JobOption("priority", _WHEN, "N", "Higher goes first. Above 0 needs an admin.", parse_integer),
+    JobOption("team", _WHEN, "NAME", "Whose quota it counts against.", plain_name),
+    JobOption("hold", _WHEN, None, "Wait for `release`.", is_key=False),
+    JobOption("retries", _WHEN, "N", "How often to run again after a failure.", parse_count),
+    JobOption("preemptible", _STOPS, None, "It may be stopped for others, and will resume."),
+    JobOption(
         "signal",
         _STOPS,
         "NAME",
         "What tells it to stop: TERM, or as sbatch: B:USR1@90.",
         job.parse_warning,
     ),
-    Option(
+    JobOption(
         "recipient", _STOPS, "tree|command", "Which processes get the signal.", job.parse_recipient
     ),
-    Option("grace", _STOPS, TIME, "From the signal to the kill.", parse_duration, field="grace_s"),
-    Option("model", _MODEL, "NAME", "Such as ResNet-50.", plain_name),
-    Option("batch_size", _MODEL, "N[-N]", "Over all devices.", job.parse_batch_size),
-    Option(
+    JobOption(
+        "grace", _STOPS, TIME, "From the signal to the kill.", parse_duration, field="grace_s"
+    ),
+    JobOption("model", _MODEL, "NAME", "Such as ResNet-50.", plain_name),
+    JobOption("batch_size", _MODEL, "N[-N]", "Over all devices.", job.parse_batch_size),
+    JobOption(
         "max_batch_per_device",
         _MODEL,
         "N",
         "The largest batch that fits, if it is resized.",
         parse_positive_count,
     ),
-    Option("steps", _MODEL, "N", "Training steps in all.", parse_positive_count),
-    Option("sample", _MODEL, "COMMAND", "A short run, to time each kind.", job.split_command),
-    Option("iteration_ms", _SENDS, "MS", "The time of one training step.", parse_number),
-    Option("comm_ms", _SENDS, "MS", "The part of each step in which it sends, as in a trace."),
-    Option("collective", _SENDS, "NAME", "Such as ring or all-to-all.", parse_collective),
-    Option("name", None, "TEXT", "The job's name; by default the program's.", aliases=("-J",)),
-    Option("workdir", None, "DIR", "Run there, not here.", aliases=("--chdir", "-D")),
-    Option("output", None, "FILE", "The log; %j is the id.", aliases=("-o",), is_key=False),
-    Option("key", None, "TEXT", "A repeat with this key adds no job.", is_key=False),
+    JobOption("steps", _MODEL, "N", "Training steps in all.", parse_positive_count),
+    JobOption("sample", _MODEL, "COMMAND", "A short run, to time each kind.", job.split_command),
+    JobOption("iteration_ms", _SENDS, "MS", "The time of one training step.", parse_number),
+    JobOption("comm_ms", _SENDS, "MS", "The part of each step in which it sends, as in a trace."),
+    JobOption("collective", _SENDS, "NAME", "Such as ring or all-to-all.", parse_collective),
+    JobOption("name", None, "TEXT", "The job's name; by default the program's.", aliases=("-J",)),
+    JobOption("workdir", None, "DIR", "Run there, not here.", aliases=("--chdir", "-D")),
+    JobOption("output", None, "FILE", "The log; %j is the id.", aliases=("-o",), is_key=False),
+    JobOption("key", None, "TEXT", "A repeat with this key adds no job.", is_key=False),
 )
 OPTIONS = {option.name: option for option in _ALL}

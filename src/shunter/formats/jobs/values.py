@@ -8,7 +8,7 @@ import shlex
 from signal import Signals
 from typing import Any
 
-from shunter.formats.values import parse_positive_count, parse_span, plain_name
+from shunter.formats.text.values import parse_positive_count, parse_span, plain_name
 from shunter.model.errors import quoted
 from shunter.model.limits import MAX_NAME_CHARACTERS
 

@@ -4,8 +4,8 @@ from contextlib import suppress
 from math import inf
 from pathlib import Path
 
-from shunter.formats.table import Column, number_column
-from shunter.formats.values import parse_number, quoted
+from shunter.formats.text.table import Column, number_column
+from shunter.formats.text.values import parse_number, quoted
 
 NO_SPEED = "the speed is empty or zero"
 

@@ -1,9 +1,9 @@
 """ElasticFlow's iterations a second, by global batch size and GPUs. A file is one model."""
 
-from shunter.formats.headers import column_key
 from shunter.formats.references.cells import NO_SPEED, measured, origin_of, stem
-from shunter.formats.table import Table, number_column
-from shunter.formats.values import parse_positive_count
+from shunter.formats.text.headers import column_key
+from shunter.formats.text.table import Table, number_column
+from shunter.formats.text.values import parse_positive_count
 from shunter.model.references import Measurement, References, Shape
 
 _BATCH = "global_batch_size"

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from shunter.formats.references.cells import parse_unbounded
 from shunter.formats.references.records import COLUMNS, add_record, records_of
-from shunter.formats.results import Cell, write_csv
-from shunter.formats.table import Column, Table, number_column
-from shunter.formats.values import parse_count
+from shunter.formats.text.table import Column, Table, number_column
+from shunter.formats.text.values import parse_count
+from shunter.formats.traces.results import Cell, write_csv
 from shunter.model.references import References
 
 REQUIRED = ("record", "model")

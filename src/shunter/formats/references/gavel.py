@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from shunter.formats.references.cells import origin_of
-from shunter.formats.speed_tables import read_speed_tables
+from shunter.formats.references.speed_tables import read_speed_tables
 from shunter.model.references import Measurement, PairMeasurement, References, Shape
 
 

@@ -3,7 +3,7 @@
 from statistics import median
 
 from shunter.formats.references.cells import NO_SPEED, measured, origin_of, stem
-from shunter.formats.table import Column, Table
+from shunter.formats.text.table import Column, Table
 from shunter.model.references import Measurement, References, Shape
 
 # The logs do not say how long an epoch is. These are the Keras examples' samples and batch sizes.

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from statistics import fmean, median
 
-from shunter.formats.pollux import KIND, parse_placement, validation_batch_size
 from shunter.formats.references.cells import NO_SPEED, measured, origin_of, parse_unbounded
-from shunter.formats.table import Column, Table, number_column
-from shunter.formats.values import parse_node_count, parse_positive_count
+from shunter.formats.text.table import Column, Table, number_column
+from shunter.formats.text.values import parse_node_count, parse_positive_count
+from shunter.formats.traces.pollux import KIND, parse_placement, validation_batch_size
 from shunter.model.errors import InputError
 from shunter.model.references import Measurement, NoiseScale, References, Shape
 

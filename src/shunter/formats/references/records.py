@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from shunter.formats.limits import MAX_NUMBER
-from shunter.formats.values import quoted
+from shunter.formats.text.values import quoted
 from shunter.model.references import (
     Characteristics,
     Datasheet,

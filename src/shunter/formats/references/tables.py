@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from shunter.formats import aicb
-from shunter.formats.headers import find_header, incomplete_header
 from shunter.formats.references import (
     database,
     elasticflow,
@@ -16,9 +14,11 @@ from shunter.formats.references import (
     zeus,
 )
 from shunter.formats.references.merging import merge
-from shunter.formats.speed_tables import JSON_ENDINGS, is_json
-from shunter.formats.table import Table
-from shunter.formats.text_file import read_rows_text
+from shunter.formats.references.speed_tables import JSON_ENDINGS, is_json
+from shunter.formats.text.headers import find_header, incomplete_header
+from shunter.formats.text.table import Table
+from shunter.formats.text.text_file import read_rows_text
+from shunter.formats.traces import aicb
 from shunter.model.errors import InputError
 from shunter.model.references import References
 

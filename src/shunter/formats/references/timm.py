@@ -3,8 +3,8 @@
 import re
 
 from shunter.formats.references.cells import NO_SPEED, measured, origin_of, stem
-from shunter.formats.table import Column, Table, number_column
-from shunter.formats.values import parse_count
+from shunter.formats.text.table import Column, Table, number_column
+from shunter.formats.text.values import parse_count
 from shunter.model.references import Characteristics, Measurement, References, Shape
 
 _NAME = re.compile(

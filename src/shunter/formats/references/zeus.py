@@ -4,8 +4,8 @@ from collections import defaultdict
 from statistics import StatisticsError, fmean, linear_regression, median
 
 from shunter.formats.references.cells import NO_SPEED, measured, origin_of, stem
-from shunter.formats.table import Column, Table, number_column
-from shunter.formats.values import parse_number, parse_positive_count, quoted
+from shunter.formats.text.table import Column, Table, number_column
+from shunter.formats.text.values import parse_number, parse_positive_count, quoted
 from shunter.model.references import Measurement, NoiseScale, References, Shape
 
 # The tables do not say how long an epoch is. These are the data sets' usual training splits.

@@ -10,7 +10,7 @@ from shunter.formats.slurm.inventory import Inventory
 from shunter.formats.slurm.node_listing import parse_json_listing, parse_text_listing
 from shunter.formats.slurm.slurm_conf import read_slurm_conf
 from shunter.formats.slurm.topology import read_topology
-from shunter.formats.text_file import read_text
+from shunter.formats.text.text_file import read_text
 from shunter.model.errors import InputError
 
 _TELLING_CHARACTERS = 2**18

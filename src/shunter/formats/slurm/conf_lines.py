@@ -14,7 +14,7 @@ from shunter.formats.limits import (
     MAX_SLURM_CONF_LINES,
     MAX_SLURM_CONF_NAMES,
 )
-from shunter.formats.text_file import read_chunks, text_of, within_limit
+from shunter.formats.text.text_file import read_chunks, text_of, within_limit
 from shunter.model.errors import InputError, quoted
 from shunter.model.host_lists import expand_host_list
 
@@ -23,7 +23,7 @@ _INCLUDE = re.compile(r"include\s+(\S.*)", re.IGNORECASE)
 _PAIR = re.compile(r'([\w.]++)\s*+=(?:\s++(?![\w.]++=))?("[^"]*+"|\S*+)\s*+')
 
 
-class Line(NamedTuple):
+class ConfLine(NamedTuple):
     source: Path
     number: int
     values: dict[str, str]
@@ -58,7 +58,7 @@ class ConfReader:
         self._cluster_name = ""
         self._characters = self._line_count = self._includes = self._names = 0
 
-    def lines(self, path: Path, text: str | None = None) -> Iterator[Line]:
+    def lines(self, path: Path, text: str | None = None) -> Iterator[ConfLine]:
         return self._lines((path,), text)
 
     def expand(self, host_list: str) -> list[str]:
@@ -73,7 +73,7 @@ class ConfReader:
                 f"the host lists together are above the limit of {MAX_SLURM_CONF_NAMES:,} names"
             )
 
-    def _lines(self, chain: tuple[Path, ...], text: str | None = None) -> Iterator[Line]:
+    def _lines(self, chain: tuple[Path, ...], text: str | None = None) -> Iterator[ConfLine]:
         path = chain[-1]
         if text is None:
             text = _text_if_any(path)
@@ -143,10 +143,10 @@ def _joined_lines(text: str) -> Iterator[tuple[int, str]]:
             parts.clear()
 
 
-def _line(content: str, source: Path, number: int) -> Line:
+def _line(content: str, source: Path, number: int) -> ConfLine:
     values, end = {}, 0
     while pair := _PAIR.match(content, end):
         values[pair[1].lower()], end = pair[2].strip('"'), pair.end()
     if not values:
         raise InputError(f"{quoted(content)} is not KEY=VALUE", source, number)
-    return Line(source, number, values, content[end:])
+    return ConfLine(source, number, values, content[end:])

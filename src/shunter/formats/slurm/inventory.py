@@ -6,7 +6,7 @@ from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
-from shunter.formats.cluster_builder import ClusterBuilder, check_switch_name
+from shunter.formats.clusters.builder import ClusterBuilder, check_switch_name
 from shunter.formats.slurm.gres import UNTYPED
 from shunter.formats.slurm.switches import Switch, guess_fabric
 from shunter.model.cluster import Cluster

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from shunter.formats.json_file import parse_json
 from shunter.formats.slurm.gres import gpus_by_kind
 from shunter.formats.slurm.inventory import Inventory, SlurmNode
-from shunter.formats.values import parse_count
+from shunter.formats.text.json_file import parse_json
+from shunter.formats.text.values import parse_count
 from shunter.model.errors import InputError
 from shunter.model.limits import MAX_NODES
 

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
-from shunter.formats.slurm.conf_lines import ConfReader, Line
+from shunter.formats.slurm.conf_lines import ConfLine, ConfReader
 from shunter.formats.slurm.gres import gpus_by_kind
 from shunter.formats.slurm.inventory import Inventory, SlurmNode, some_nodes
-from shunter.formats.values import parse_count
+from shunter.formats.text.values import parse_count
 from shunter.model.errors import InputError, quoted
 from shunter.model.limits import MAX_DEVICES, MAX_NODES
 from shunter.model.spelling import likely
@@ -36,17 +36,17 @@ def read_slurm_conf(path: Path, text: str, reader: ConfReader) -> Inventory:
 class _Conf:
     def __init__(self, reader: ConfReader) -> None:
         self.nodes: dict[str, SlurmNode] = {}
-        self.partitions: dict[str, Line | None] = {}
+        self.partitions: dict[str, ConfLine | None] = {}
         """Each with the line that lists its nodes."""
         self.settings: dict[str, str] = {}
         self._reader = reader
         self._devices = 0
         self._node_defaults: dict[str, str] = {}
-        self._default_members: Line | None = None
-        self._node_sets: dict[str, Line] = {}
+        self._default_members: ConfLine | None = None
+        self._node_sets: dict[str, ConfLine] = {}
         self._having: dict[str, list[list[str]]] = defaultdict(list)
 
-    def read(self, line: Line) -> None:
+    def read(self, line: ConfLine) -> None:
         if line.key == "nodename":
             self._read_nodes(line)
         elif line.key == "partitionname":
@@ -81,13 +81,13 @@ class _Conf:
             return list(self.nodes)
         return self._reader.expand(host_list) if host_list.strip() else []
 
-    def _node_set(self, line: Line) -> list[str]:
+    def _node_set(self, line: ConfLine) -> list[str]:
         with line.reading() as values:
             having = [name for names in self._having[values.get("feature", "")] for name in names]
             self._reader.count_names(len(having))
             return self._listed(values.get("nodes", "")) + having
 
-    def _read_partition(self, line: Line) -> None:
+    def _read_partition(self, line: ConfLine) -> None:
         with line.reading() as values:
             members = line if "nodes" in values else self._default_members
         if values["partitionname"].upper() == "DEFAULT":
@@ -95,7 +95,7 @@ class _Conf:
         else:
             self.partitions[values["partitionname"]] = members
 
-    def _read_nodes(self, line: Line) -> None:
+    def _read_nodes(self, line: ConfLine) -> None:
         with line.reading() as written:
             own = {_SYNONYMS.get(key, key): value for key, value in written.items()}
             for key in sorted(own.keys() - _NODE_KEYS):

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shunter.formats.limits import MAX_YAML_BYTES
-from shunter.formats.slurm.conf_lines import ConfReader, Line
+from shunter.formats.slurm.conf_lines import ConfLine, ConfReader
 from shunter.formats.slurm.switches import Switch, switch_of
-from shunter.formats.text_file import read_text
+from shunter.formats.text.text_file import read_text
 from shunter.model.errors import InputError, quoted
 from shunter.model.host_lists import joined_host_lists
 
 if TYPE_CHECKING:
-    from shunter.formats.yaml_tree import Tree
+    from shunter.formats.text.yaml_tree import Tree
 
 _LISTS = {"tree": "switches", "block": "blocks"}
 _CONF_KEYS = {"switch": "switchname", "block": "blockname", "children": "switches"}
@@ -29,9 +29,9 @@ def read_topology(folder: Path, reader: ConfReader) -> list[Switch]:
     return []
 
 
-def switches_of(lines: Iterable[Line], reader: ConfReader) -> list[Switch]:
+def switches_of(lines: Iterable[ConfLine], reader: ConfReader) -> list[Switch]:
     switches: dict[str, Switch] = {}
-    places: dict[str, Line] = {}
+    places: dict[str, ConfLine] = {}
     for line in lines:
         with line.reading() as values:
             if not (switch := switch_of(values)):
@@ -53,13 +53,13 @@ def switches_of(lines: Iterable[Line], reader: ConfReader) -> list[Switch]:
     return list(switches.values())
 
 
-def _blame(line: Line, cause: str) -> InputError:
+def _blame(line: ConfLine, cause: str) -> InputError:
     return InputError(cause, line.source, line.number)
 
 
-def _yaml_lines(path: Path, reader: ConfReader) -> Iterator[Line]:
+def _yaml_lines(path: Path, reader: ConfReader) -> Iterator[ConfLine]:
     """The switches of one topology, as topology.conf would spell them."""
-    from shunter.formats.yaml_tree import parse_tree  # Only this path pays for importing YAML.
+    from shunter.formats.text.yaml_tree import parse_tree  # Only this path pays for importing YAML.
 
     topologies = _mappings(parse_tree(read_text(path, MAX_YAML_BYTES), path), path)
     wired = [(each, kind) for each in topologies for kind in _LISTS if _child(each, kind).value]
@@ -77,7 +77,7 @@ def _yaml_lines(path: Path, reader: ConfReader) -> Iterator[Line]:
             if not isinstance(text := joined_host_lists(child.value or ""), str):
                 raise InputError(f"{key}: expected a name or a host list", path, child.line)
             values[_CONF_KEYS.get(str(key), str(key))] = text
-        yield Line(path, entry.line, values, "")
+        yield ConfLine(path, entry.line, values, "")
 
 
 def _child(tree: "Tree", key: str) -> "Tree":

@@ -5,7 +5,7 @@ from math import frexp, fsum
 
 from shunter.model.traffic import Cadence, Traffic
 from shunter.policy.interleave.graph import Link, components, has_loop, links_by_job, shared
-from shunter.policy.interleave.padding import MARGIN, Group, Plan, best_plan
+from shunter.policy.interleave.padding import MARGIN, CadencePlan, ContendingJobs, best_plan
 from shunter.policy.interleave.stretch import at_worst, free_slowdown, least_share, peak
 
 MOST_FAMILIES = 6
@@ -72,7 +72,7 @@ class _Planner:
             return dict(zip(sorted(component), whole.cadences, strict=True))
         return cadences
 
-    def _gain(self, jobs: Link, plan: Plan) -> float:
+    def _gain(self, jobs: Link, plan: CadencePlan) -> float:
         return sum(map(self._free_slowdown, sorted(jobs))) - plan.slowdown
 
     def _free_slowdown(self, job: int) -> float:
@@ -103,7 +103,7 @@ class _Planner:
             families[-1].append(job)
         return [frozenset(family) for family in families]
 
-    def _plan(self, members: Link) -> Plan | None:
+    def _plan(self, members: Link) -> CadencePlan | None:
         if len(members) > MOST_FAMILIES and len(self._families(members)) > MOST_FAMILIES:
             return None
         inner = shared({link for job in members for link in self.crossed[job]}, members)
@@ -121,7 +121,7 @@ class _Planner:
                 return None
         number = {job: index for index, job in enumerate(order)}
         links = tuple(frozenset(map(number.__getitem__, on)) for on in inner)
-        return best_plan(Group(tuple(exposed), alone_ms, links, self.capacity), free)
+        return best_plan(ContendingJobs(tuple(exposed), alone_ms, links, self.capacity), free)
 
     def _exposed(self, job: int, members: Link) -> Traffic:
         """The job's traffic at its worst, given the jobs that are left out."""

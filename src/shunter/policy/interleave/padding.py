@@ -24,7 +24,7 @@ _NO_EXCESS = 1e-9
 _GROWTH = 1.06
 
 
-class Group(NamedTuple):
+class ContendingJobs(NamedTuple):
     """Jobs numbered from 0."""
 
     jobs: tuple[Traffic, ...]
@@ -39,23 +39,23 @@ class Group(NamedTuple):
         return beat_ms * sum([n / alone for n, alone in zip(beats, self.alone_ms, strict=True)])
 
 
-class Option(NamedTuple):
+class PeriodChoice(NamedTuple):
     slowdown: float
     beat_ms: float
     beats: tuple[int, ...]
     """In each job's period."""
 
 
-class Plan(NamedTuple):
+class CadencePlan(NamedTuple):
     slowdown: float
     cadences: tuple[Cadence, ...]
 
 
 @lru_cache(maxsize=8192)
-def best_plan(group: Group, free_slowdown: float) -> Plan | None:
+def best_plan(group: ContendingJobs, free_slowdown: float) -> CadencePlan | None:
     """None unless the summed slowdown is less than when the jobs run freely."""
     options = promising(group, free_slowdown)
-    best: Plan | None = None
+    best: CadencePlan | None = None
     too_short_ms: dict[tuple[int, ...], float] = {}
     for _ in range(_MOST_TRIALS):
         options.sort(reverse=True)
@@ -71,27 +71,27 @@ def best_plan(group: Group, free_slowdown: float) -> Plan | None:
             affordable = group.slowdown(needed_ms, beats) < free_slowdown
             next_ms = needed_ms if affordable else (beat_ms + needed_ms) / 2
         elif slowdown < (best.slowdown if best else free_slowdown):
-            best = Plan(slowdown, cadences)
+            best = CadencePlan(slowdown, cadences)
             if beats not in too_short_ms:
                 break
             # The longer beat leaves less overlap, so it may be more than is needed.
             next_ms = (too_short_ms[beats] + beat_ms) / 2
         else:
             break
-        options.append(Option(group.slowdown(next_ms, beats), next_ms, beats))
+        options.append(PeriodChoice(group.slowdown(next_ms, beats), next_ms, beats))
     return best
 
 
-def promising(group: Group, free_slowdown: float) -> list[Option]:
+def promising(group: ContendingJobs, free_slowdown: float) -> list[PeriodChoice]:
     """The periods that arithmetic alone cannot rule out, best first."""
     options = []
     for beat_ms, beats in _metres(group, free_slowdown)[:_METRES_WEIGHED]:
         beat_ms = _roomy_beat(group, beat_ms, beats)
-        options.append(Option(group.slowdown(beat_ms, beats), beat_ms, beats))
+        options.append(PeriodChoice(group.slowdown(beat_ms, beats), beat_ms, beats))
     return sorted(option for option in options if option.slowdown < free_slowdown)
 
 
-def _metres(group: Group, free_slowdown: float) -> list[tuple[float, tuple[int, ...]]]:
+def _metres(group: ContendingJobs, free_slowdown: float) -> list[tuple[float, tuple[int, ...]]]:
     """Beats, with each job's number of them, whose padding alone does not undo the gain.
 
     The least padded come first. In the best, some job has no padding beyond the margin.
@@ -119,7 +119,7 @@ def _metres(group: Group, free_slowdown: float) -> list[tuple[float, tuple[int, 
     return [(beat_ms, beats) for slowdown, beat_ms, beats in ranked if slowdown < free_slowdown]
 
 
-def _roomy_beat(group: Group, beat_ms: float, beats: Sequence[int]) -> float:
+def _roomy_beat(group: ContendingJobs, beat_ms: float, beats: Sequence[int]) -> float:
     """Lengthens the beat until each two jobs' longest phases either fit or can afford to meet."""
     longest = [max(job.phases, key=lambda up: up.length_ms * up.rate) for job in group.jobs]
     roomy_ms = beat_ms
@@ -143,7 +143,9 @@ def _pairs(links: Iterable[Link]) -> list[tuple[int, int]]:
     return [pair for link in links for pair in combinations(sorted(link), 2)]
 
 
-def _trial(group: Group, beat_ms: float, beats: Sequence[int]) -> tuple[tuple[Cadence, ...], float]:
+def _trial(
+    group: ContendingJobs, beat_ms: float, beats: Sequence[int]
+) -> tuple[tuple[Cadence, ...], float]:
     """The best cadences at this beat, and the beat that their iterations then need."""
     jobs, _, links, capacity = group
     waves = [Wave(ticks(beat_ms) * n, Wave.of(job).ups) for job, n in zip(jobs, beats, strict=True)]

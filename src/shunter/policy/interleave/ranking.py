@@ -8,7 +8,7 @@ from shunter.policy.interleave.affinity import MOST_FAMILIES
 from shunter.policy.interleave.circle import unrelated_score
 from shunter.policy.interleave.demand import Wave, ticks
 from shunter.policy.interleave.graph import components, merge
-from shunter.policy.interleave.padding import Group, promising
+from shunter.policy.interleave.padding import ContendingJobs, promising
 from shunter.policy.interleave.rotation import least_excess
 from shunter.policy.interleave.stretch import free_slowdown
 
@@ -46,7 +46,9 @@ def _link_score(on_link: tuple[Traffic, ...], capacity: float) -> float:
         return unrelated
     load = sum(job.duty for job in jobs)
     free = sum(free_slowdown(job, load - job.duty, capacity) for job in jobs)
-    options = promising(Group(jobs, periods, (frozenset(range(len(jobs))),), capacity), free)
+    options = promising(
+        ContendingJobs(jobs, periods, (frozenset(range(len(jobs))),), capacity), free
+    )
     if not options:
         return unrelated
     # The planned periods would score 1 even for jobs that they slow down badly. So the jobs

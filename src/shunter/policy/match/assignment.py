@@ -8,13 +8,13 @@ from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 
 
-class Device(NamedTuple):
+class BusyDevice(NamedTuple):
     kind: int
     busy_s: float
 
 
 def match(
-    times_s: ArrayLike, devices: Sequence[Device], behind: Sequence[float] = ()
+    times_s: ArrayLike, devices: Sequence[BusyDevice], behind: Sequence[float] = ()
 ) -> list[list[int]]:
     """Each device's jobs, in running order.
 
@@ -33,7 +33,7 @@ def match(
     return queues
 
 
-def _slots(devices: Sequence[Device], jobs: int) -> tuple[np.ndarray, np.ndarray]:
+def _slots(devices: Sequence[BusyDevice], jobs: int) -> tuple[np.ndarray, np.ndarray]:
     """The device and the place from last of each slot that an optimum may need.
 
     Among devices of one kind, some optimum gives no more jobs to a later-free device than to an

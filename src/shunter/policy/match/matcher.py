@@ -9,7 +9,7 @@ from shunter.estimate.kinds import KindSpeeds
 from shunter.model.cluster import Cluster
 from shunter.model.job import WHOLE, Config
 from shunter.policy.base import Options, Policy
-from shunter.policy.order.backlog import Lane
+from shunter.policy.order.backlog import BacklogGroup
 from shunter.policy.place.reservation import Ends
 from shunter.policy.place.timetable import Timetable
 from shunter.state.capacity import Capacity
@@ -36,15 +36,15 @@ class Matcher(Listener):
         self._fruitless: dict[object, Matching] = {}
         policy.ledger.listeners.append(self)
 
-    def match(self, lanes: list[Lane], withheld_s: dict[str, float]) -> Matching:
+    def match(self, groups: list[BacklogGroup], withheld_s: dict[str, float]) -> Matching:
         """`withheld_s` says for how long some kinds' idle devices must be taken as busy."""
-        ledger, window = self._policy.ledger, _window(lanes)
-        kinds = list(dict.fromkeys(config.kind for lane in lanes for config in lane.options))
+        ledger, window = self._policy.ledger, _window(groups)
+        kinds = list(dict.fromkeys(config.kind for group in groups for config in group.options))
         # Samples come and go far more often than jobs, and leave the answer as it was.
         key = (*window, *(ledger.capacity.free(kind) > 0 for kind in kinds), *withheld_s)
         if key in self._fruitless and self._fruitless[key].until_s > ledger.now_s:
             return self._fruitless[key]
-        beyond = sum(len(lane.by_age) for lane in lanes) - len(window)
+        beyond = sum(len(group.by_age) for group in groups) - len(window)
         matching = self._solve(window, beyond, kinds, withheld_s)
         if not matching.now:
             self._fruitless[key] = matching
@@ -80,10 +80,10 @@ class Matcher(Listener):
 
     def _times(self, state: JobState) -> dict[str, float]:
         if state not in self._times_s:
-            stay_s = self._policy.stay_s
+            run_s = self._policy.run_s
             # Of two jobs that look alike, the older one goes first.
             age = 1 + 1e-10 * state.order
-            self._times_s[state] = {each.kind: age * stay_s(state, each) for each in state.configs}
+            self._times_s[state] = {each.kind: age * run_s(state, each) for each in state.configs}
         return self._times_s[state]
 
 
@@ -96,10 +96,10 @@ def assign(
 ) -> list[tuple[str, float, list[int]]]:
     """Each device's kind, how long it is still busy, and its jobs in running order."""
     # Imported here because SciPy takes longer to load than a small replay takes to run.
-    from shunter.policy.match.assignment import Device, match
+    from shunter.policy.match.assignment import BusyDevice, match
 
     kinds = list(busy_s)
-    devices = [Device(index, s) for index, kind in enumerate(kinds) for s in busy_s[kind]]
+    devices = [BusyDevice(index, s) for index, kind in enumerate(kinds) for s in busy_s[kind]]
     # Jobs beyond the window are delayed too. Devices share them out by their mean speed.
     total = sum(speeds.speed(kind) * cluster.devices[kind] for kind in kinds)
     behind = [beyond * speeds.speed(kind) / total for kind in kinds]
@@ -134,10 +134,10 @@ def is_matched(options: Options) -> bool:
     return all(config.parts == (1,) and config.share == WHOLE for config in options)
 
 
-def _window(lanes: list[Lane]) -> list[JobState]:
+def _window(groups: list[BacklogGroup]) -> list[JobState]:
     """The jobs that are matched: the shortest, which run first, and always the oldest."""
-    if sum(len(lane.by_age) for lane in lanes) <= _SHORTEST_IN_WINDOW + _OLDEST_IN_WINDOW:
-        return [state for lane in lanes for _, state in lane.by_age]
-    oldest = islice(merge(*(lane.by_age for lane in lanes)), _OLDEST_IN_WINDOW)
-    shortest = islice(merge(*(lane.by_length for lane in lanes)), _SHORTEST_IN_WINDOW)
+    if sum(len(group.by_age) for group in groups) <= _SHORTEST_IN_WINDOW + _OLDEST_IN_WINDOW:
+        return [state for group in groups for _, state in group.by_age]
+    oldest = islice(merge(*(group.by_age for group in groups)), _OLDEST_IN_WINDOW)
+    shortest = islice(merge(*(group.by_length for group in groups)), _SHORTEST_IN_WINDOW)
     return list(dict.fromkeys([entry[-1] for entry in oldest] + [entry[-1] for entry in shortest]))

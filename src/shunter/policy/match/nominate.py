@@ -10,7 +10,7 @@ from shunter.policy import tuning
 from shunter.policy.base import Options
 from shunter.policy.cycle import Cycle
 from shunter.policy.match.matcher import assign, busy_times, is_matched
-from shunter.policy.order.claims import Offers, Option
+from shunter.policy.order.claims import Offers, PricedOption
 from shunter.policy.order.turns import Turn
 from shunter.policy.place.least_waste import LeastWaste
 from shunter.policy.place.reservation import Reservation
@@ -24,13 +24,13 @@ def nominate(cycle: Cycle, turn: Turn, estimator: Estimator, waste: LeastWaste) 
     first, options = next(iter(offers.values())), tuple(offers)
     if turn.is_sample:
         return {
-            config: Option(part * first.stay_s, part * first.high_s, inf)
+            config: PricedOption(part * first.run_s, part * first.high_s, inf)
             for config, part in turn.claim.samples.items()
         }
     # A job that rounds can move just takes the fastest that is free.
     stays_put = not (appraiser.moves(state) or appraiser.resizes(state))
     if len(options) > 1 and stays_put and estimator.settings.choose_kind:
-        differ = offers[options[-1]].stay_s > tuning.ALIKE * first.stay_s
+        differ = offers[options[-1]].run_s > tuning.ALIKE * first.run_s
         if differ and not (turn.is_overdue or appraiser.objective.has_horizon):
             options = _choose_kind(cycle, turn, estimator)
         alike = _as_good_as_the_first_free(cycle, turn, options, estimator)
@@ -52,7 +52,7 @@ def _as_good_as_the_first_free(
     return tuple(
         each
         for each in options[options.index(free) :]
-        if abs(log(offers[each].stay_s / offers[free].stay_s)) <= log(tuning.ALIKE)
+        if abs(log(offers[each].run_s / offers[free].run_s)) <= log(tuning.ALIKE)
         or not (estimator.is_measured(turn.state) or (is_rated(free.kind) and is_rated(each.kind)))
     )
 
@@ -74,9 +74,9 @@ def _choose_kind(cycle: Cycle, turn: Turn, estimator: Estimator) -> Options:
             if config not in cycle.openings_s:
                 cycle.openings_s[config] = Reservation(state, {config: 0}, capacity, cycle).start_s
         waits_s = {c: cycle.openings_s[c] - draft.now_s for c in faster} | {free: 0.0}
-        wanted = min(waits_s, key=lambda c: tuning.OPENING_DOUBT * waits_s[c] + offers[c].stay_s)
+        wanted = min(waits_s, key=lambda c: tuning.OPENING_DOUBT * waits_s[c] + offers[c].run_s)
     # Forecasts can slip for ever, so it waits for no longer than the kinds differ by.
-    give_up_s = state.waiting_since_s + abs(offers[free].stay_s - offers[wanted].stay_s)
+    give_up_s = state.waiting_since_s + abs(offers[free].run_s - offers[wanted].run_s)
     if draft.now_s >= give_up_s:
         return options
     draft.wake_at(give_up_s)
@@ -96,7 +96,7 @@ def _matching(cycle: Cycle, first: JobState, estimator: Estimator) -> dict[JobSt
         jobs = (state for *_, group in merge(*lines) for state in group.jobs if not state.run)
         window = list(dict.fromkeys([*islice(jobs, tuning.JOBS_MATCHED), first]))
         offers = (queue.claim(state).options for state in window)
-        times_s = [{config.kind: own[config].stay_s for config in own} for own in offers]
+        times_s = [{config.kind: own[config].run_s for config in own} for own in offers]
         kinds = [kind for kind in capacity.cluster.devices if any(kind in t for t in times_s)]
         busy_s = busy_times(capacity, cycle, cycle.draft.now_s, kinds, len(window), {})
         devices = assign(times_s, busy_s, 0, estimator.kinds, capacity.cluster)

@@ -28,10 +28,12 @@ class Sampler(Listener):
         if not self._wanted:
             return
         policy, held = self._policy, self._policy.reservation
-        lanes = policy.backlog.lanes()
+        groups = policy.backlog.groups()
         if draft.quotas:
-            lanes = (lane for lane in lanes if not draft.over_quota(lane.oldest, lane.options))
-        priority = max((lane.priority for lane in lanes), default=-inf)
+            groups = (
+                group for group in groups if not draft.over_quota(group.oldest, group.options)
+            )
+        priority = max((group.priority for group in groups), default=-inf)
         # A fresh copy, as the runs have changed. Only a gang needs devices kept for it.
         is_gang = held and held.state.configs[0].devices > 1
         keeps = held and is_gang and held.state.job.id in policy.ledger.waiting
@@ -43,7 +45,7 @@ class Sampler(Listener):
                 if draft.over_quota(state, (config,)):
                     passed += 1
                     continue
-                end_s = draft.now_s + fraction * policy.stay_s(state, config)
+                end_s = draft.now_s + fraction * policy.run_s(state, config)
                 beside = reserved if reserved and reserved.state is not state else None
                 beside = beside if beside and end_s > beside.start_s else None
                 placement = draft.capacity.find(config, beside.beside(config) if beside else None)

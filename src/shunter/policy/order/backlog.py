@@ -22,19 +22,19 @@ def owner_of(state: JobState) -> Owner:
     return state.job.team, state.job.user
 
 
-class LaneKey(NamedTuple):
+class BacklogGroupKey(NamedTuple):
     priority: int
     owner: Owner
     options: Options
     preemptible: bool
 
 
-class Lane:
+class BacklogGroup:
     """One owner's waiting jobs of one priority and shape. They differ only in age and length."""
 
     __slots__ = ("by_age", "by_length", "key", "options", "owner", "priority")
 
-    def __init__(self, key: LaneKey) -> None:
+    def __init__(self, key: BacklogGroupKey) -> None:
         self.key = key
         self.priority, self.owner, self.options, _ = key
         self.by_age: SortedList[tuple[int, JobState]] = SortedList()
@@ -64,15 +64,15 @@ class Backlog(Listener):
     ) -> None:
         self._options = options
         self._length_s = length_s
-        self.by_shape: dict[Options, dict[LaneKey, Lane]] = {}
+        self.by_shape: dict[Options, dict[BacklogGroupKey, BacklogGroup]] = {}
         self.priorities: Counter[int] = Counter()
         """How many lanes have each."""
-        self._entries: dict[JobState, tuple[Lane, float]] = {}
+        self._entries: dict[JobState, tuple[BacklogGroup, float]] = {}
         policy.ledger.listeners.append(self)
 
-    def lanes(self) -> Iterator[Lane]:
-        for lanes in self.by_shape.values():
-            yield from lanes.values()
+    def groups(self) -> Iterator[BacklogGroup]:
+        for groups in self.by_shape.values():
+            yield from groups.values()
 
     def length_s(self, state: JobState) -> float:
         """Its length on its preferred kind, as estimated when it was queued."""
@@ -80,25 +80,25 @@ class Backlog(Listener):
 
     def job_queued(self, state: JobState) -> None:
         job = state.job
-        key = LaneKey(job.priority, owner_of(state), self._options(state), job.preemptible)
-        lanes = self.by_shape.setdefault(key.options, {})
-        if not (lane := lanes.get(key)):
-            lane = lanes[key] = Lane(key)
+        key = BacklogGroupKey(job.priority, owner_of(state), self._options(state), job.preemptible)
+        groups = self.by_shape.setdefault(key.options, {})
+        if not (group := groups.get(key)):
+            group = groups[key] = BacklogGroup(key)
             self.priorities[key.priority] += 1
         length_s = self._length_s(state, key.options[0])
-        lane.by_age.add((state.order, state))
-        lane.by_length.add((length_s, state.order, state))
-        self._entries[state] = lane, length_s
+        group.by_age.add((state.order, state))
+        group.by_length.add((length_s, state.order, state))
+        self._entries[state] = group, length_s
 
     def job_dequeued(self, state: JobState) -> None:
-        lane, length_s = self._entries.pop(state)
-        lane.by_age.remove((state.order, state))
-        lane.by_length.remove((length_s, state.order, state))
-        if not lane.by_age:
-            lanes = self.by_shape[lane.options]
-            del lanes[lane.key]
-            self.priorities[lane.priority] -= 1
-            if not self.priorities[lane.priority]:
-                self.priorities.pop(lane.priority)
-            if not lanes:
-                del self.by_shape[lane.options]
+        group, length_s = self._entries.pop(state)
+        group.by_age.remove((state.order, state))
+        group.by_length.remove((length_s, state.order, state))
+        if not group.by_age:
+            groups = self.by_shape[group.options]
+            del groups[group.key]
+            self.priorities[group.priority] -= 1
+            if not self.priorities[group.priority]:
+                self.priorities.pop(group.priority)
+            if not groups:
+                del self.by_shape[group.options]

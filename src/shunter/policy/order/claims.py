@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 from shunter.estimate.estimator import Estimator
 from shunter.estimate.time_left import TimeLeft
-from shunter.model.job import Config, Way
+from shunter.model.job import Config, RunOption
 from shunter.model.references import Estimate
 from shunter.policy import tuning
 from shunter.policy.order.cost import Completion, bearable_wait_s, size_of, urgency
 from shunter.state.entries import JobState
 
 
-class Option(NamedTuple):
+class PricedOption(NamedTuple):
     """One configuration as a job would use it."""
 
-    stay_s: float
+    run_s: float
     """How long it is expected to hold the devices."""
     high_s: float
     cost: float
@@ -25,7 +25,7 @@ class Option(NamedTuple):
     """Whether it has started overdue, and not yet run for long."""
 
 
-Offers = dict[Config, Option]
+Offers = dict[Config, PricedOption]
 
 
 class Claim(NamedTuple):
@@ -59,13 +59,13 @@ class Appraiser:
         cost = self.objective.cost(weight, size, left, horizon_s)
         if is_owed := owed_until_s > now_s:
             cost *= tuning.OWED_COST
-        restart_s = self._settings.restart_cost if state.stays and not run else 0.0
+        restart_s = self._settings.restart_cost if state.runs and not run else 0.0
         most_s = state.limit_left_s(now_s)
         options = {}
         for (config, batch_size), slowdown in self._slowdowns(state, left, horizon_s).items():
             slowdown *= (run and run.sample) or 1.0
             efficiency = size / (size_of(config) * slowdown)
-            options[config] = Option(
+            options[config] = PricedOption(
                 min(restart_s + left.mean_s * slowdown, most_s),
                 min(restart_s + left.high_s * slowdown, most_s),
                 cost * efficiency**tuning.SPEED_POWER,
@@ -73,12 +73,12 @@ class Appraiser:
                 is_owed,
             )
         if run:
-            stay_s = options[run.config].stay_s
-            change_s = stay_s if state.done is not None else min(stay_s, served_s)
-            review_s = min(max(tuning.REVIEW_GROWTH * change_s, tuning.SHORTEST_REVIEW_S), stay_s)
+            run_s = options[run.config].run_s
+            change_s = run_s if state.done is not None else min(run_s, served_s)
+            review_s = min(max(tuning.REVIEW_GROWTH * change_s, tuning.SHORTEST_REVIEW_S), run_s)
             if not job.preemptible:
                 review_s = min(
-                    stay_s, max(tuning.REVIEW_GROWTH * served_s, tuning.SHORTEST_END_REVIEW_S)
+                    run_s, max(tuning.REVIEW_GROWTH * served_s, tuning.SHORTEST_END_REVIEW_S)
                 )
             elif (safe_s := run.start_s + self._settings.safe_s - now_s) > 0:
                 review_s = min(review_s, safe_s)
@@ -106,21 +106,26 @@ class Appraiser:
         part = tuning.ROUND_PATIENCE_IF_ELASTIC if self.resizes(state) else tuning.ROUND_PATIENCE
         return part * left.mean_s
 
-    def ways(self, state: JobState) -> dict[Way, Estimate]:
-        return self.objective.affordable(self._estimator.ways(state))
+    def options(self, state: JobState) -> dict[RunOption, Estimate]:
+        return self.objective.affordable(self._estimator.options(state))
 
-    def _slowdowns(self, state: JobState, left: TimeLeft, horizon_s: float) -> dict[Way, float]:
+    def _slowdowns(
+        self, state: JobState, left: TimeLeft, horizon_s: float
+    ) -> dict[RunOption, float]:
         """Each option's time, over that at its declared size on its fastest kind."""
         job, run, total = state.job, state.run, self._estimator.total
         if not job.elastic and (len(state.configs) == 1 or not self._settings.choose_kind):
             configs = (run.config,) if run else state.configs
-            return {Way(config, job.batch_size): 1.0 for config in configs}
-        best_s = min([total(job, Way(config, job.batch_size)).value for config in state.configs])
+            return {RunOption(config, job.batch_size): 1.0 for config in configs}
+        best_s = min(
+            [total(job, RunOption(config, job.batch_size)).value for config in state.configs]
+        )
         if run:
-            return {run.way: total(job, run.way).value / best_s}
-        totals = self.ways(state)
+            return {run.option: total(job, run.option).value / best_s}
+        totals = self.options(state)
         slowdowns = {
-            way: totals[way].value / best_s for way in sorted(totals, key=totals.__getitem__)
+            option: totals[option].value / best_s
+            for option in sorted(totals, key=totals.__getitem__)
         }
         is_critical = left.mean_s * min(slowdowns.values()) >= max(
             tuning.CRITICAL * horizon_s, tuning.SHORTEST_CRITICAL_S
@@ -144,21 +149,23 @@ class Appraiser:
         return {
             config: fraction
             for config in state.configs
-            if estimator.total(job, Way(config, job.batch_size)).spread > most
+            if estimator.total(job, RunOption(config, job.batch_size)).spread > most
             and (fraction := estimator.next_sample(job, config.kind, tuning.SAMPLE_S))
         }
 
 
-def _efficient(slowdowns: dict[Way, float], least: float, sound: float) -> dict[Way, float]:
+def _efficient(
+    slowdowns: dict[RunOption, float], least: float, sound: float
+) -> dict[RunOption, float]:
     """Sizes that use their devices well, down to half the speed of each kind's quickest."""
     cheapest: dict[str, float] = {}
     for (config, _), slowdown in slowdowns.items():
         cheapest[config.kind] = min(cheapest.get(config.kind, inf), slowdown * config.size)
     quickest: dict[str, float] = {}
     return {
-        way: slowdown
-        for way, slowdown in slowdowns.items()
-        if (size := way.config.size) <= sound
-        or cheapest[way.config.kind] >= least * slowdown * size
-        if slowdown <= 2 * quickest.setdefault(way.config.kind, slowdown)
+        option: slowdown
+        for option, slowdown in slowdowns.items()
+        if (size := option.config.size) <= sound
+        or cheapest[option.config.kind] >= least * slowdown * size
+        if slowdown <= 2 * quickest.setdefault(option.config.kind, slowdown)
     }

@@ -5,7 +5,7 @@ from math import inf
 
 from shunter.estimate.time_left import TimeLeft
 from shunter.model.cluster import Cluster
-from shunter.model.job import Config, Way
+from shunter.model.job import Config, RunOption
 from shunter.model.metrics import SHORTEST_FOR_SLOWDOWN_S
 from shunter.model.references import Estimate
 from shunter.model.settings import Objective
@@ -40,7 +40,7 @@ class Completion:
         """The least possible makespan, from pairs of devices and time left, if it matters."""
         return inf
 
-    def affordable(self, totals: dict[Way, Estimate]) -> dict[Way, Estimate]:
+    def affordable(self, totals: dict[RunOption, Estimate]) -> dict[RunOption, Estimate]:
         return totals
 
 
@@ -64,10 +64,12 @@ class Makespan(Completion):
 class Cost(Completion):
     """As completion time, among the options that cost little more than a job's cheapest."""
 
-    def affordable(self, totals: dict[Way, Estimate]) -> dict[Way, Estimate]:
-        costs = {way: self._price(way.config) * total.value for way, total in totals.items()}
+    def affordable(self, totals: dict[RunOption, Estimate]) -> dict[RunOption, Estimate]:
+        costs = {
+            option: self._price(option.config) * total.value for option, total in totals.items()
+        }
         most = tuning.BEARABLE_COST * min(costs.values())
-        return {way: total for way, total in totals.items() if costs[way] <= most}
+        return {option: total for option, total in totals.items() if costs[option] <= most}
 
     def _price(self, config: Config) -> float:
         """A kind without a price counts as the dearest. With none at all, device time is cost."""

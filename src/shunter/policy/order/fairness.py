@@ -76,10 +76,10 @@ class Shares:
         self.holdings, self.taken = memory.holdings, dict[tuple[Account, str], float]()
         self._usage, self._now_s = memory.usage, now_s
         self._used: dict[Account, float] = {}
-        self._pools: dict[Kinds, Pool] = {}
+        self._pools: dict[Kinds, SharePool] = {}
 
-    def of(self, kinds: Kinds) -> "Pool":
-        return self._pools.get(kinds) or self._pools.setdefault(kinds, Pool(self, kinds))
+    def of(self, kinds: Kinds) -> "SharePool":
+        return self._pools.get(kinds) or self._pools.setdefault(kinds, SharePool(self, kinds))
 
     def add(self, owner: Owner, config: Config, sign: int) -> None:
         value = sign * self.accounts.value(config)
@@ -93,7 +93,7 @@ class Shares:
         return self._used[account]
 
 
-class Pool:
+class SharePool:
     """The kinds that some job can use, divided among the owners that want any of them."""
 
     def __init__(self, shares: Shares, kinds: Kinds) -> None:

@@ -27,7 +27,7 @@ _ORDER = attrgetter("order")
 _Index = dict[Any, list[Any]]
 
 
-class Group:
+class AlikeJobs:
     """Waiting jobs that nothing tells apart, oldest first, or else a single job."""
 
     __slots__ = ("claim", "filed", "jobs", "key", "work_s")
@@ -43,7 +43,7 @@ class Group:
 
 
 @dataclass(frozen=True, eq=False)
-class Shape:
+class RoomNeeded:
     """What decides whether a job has room. Equal ones are one object, which is quick to look up."""
 
     options: Options
@@ -52,39 +52,39 @@ class Shape:
     kinds: Kinds
 
 
-class Line(NamedTuple):
+class JobGroup(NamedTuple):
     """One owner's waiting jobs of one priority and shape."""
 
     priority: int
     owner: Owner
-    shape: Shape
+    shape: RoomNeeded
 
 
-class Queue:
+class WaitingJobs:
     def __init__(
         self, ledger: Ledger, estimator: Estimator, appraiser: Appraiser, memory: Memory
     ) -> None:
-        self.lines: dict[Line, list[tuple[float, int, Group]]] = {}
+        self.lines: dict[JobGroup, list[tuple[float, int, AlikeJobs]]] = {}
         """Each with the costliest first."""
-        self.by_wait: dict[tuple[int, Owner], list[tuple[float, int, Group]]] = {}
+        self.by_wait: dict[tuple[int, Owner], list[tuple[float, int, AlikeJobs]]] = {}
         """By priority and owner, with the longest wait first."""
         self.resumable: dict[tuple[int, str], list[tuple[float, int, Run]]] = {}
         """Runs by priority and kind, with the cheapest to stop first."""
         self.by_end: dict[None, list[tuple[float, int, Run]]] = {}
-        self.shapes: dict[Shape, list[tuple[int, Group]]] = {}
-        self.choosers: dict[None, list[tuple[int, Group]]] = {}
+        self.shapes: dict[RoomNeeded, list[tuple[int, AlikeJobs]]] = {}
+        self.choosers: dict[None, list[tuple[int, AlikeJobs]]] = {}
         """Those to which a round could give another kind, size or partner."""
-        self.packers: dict[bool, list[tuple[int, float, int, Group]]] = {}
+        self.packers: dict[bool, list[tuple[int, float, int, AlikeJobs]]] = {}
         """Those that may share a device outside rounds, by whether they run."""
         self.work_s = 0
         """In device-seconds on each job's fastest kind."""
-        self._scripts: dict[Hashable, list[tuple[int, Group]]] = {}
-        self._by_length: dict[None, list[tuple[float, int, Group]]] = {}
-        self._groups: dict[Hashable, Group] = {}
-        self._group_of: dict[JobState, Group] = {}
-        self._reviews: list[tuple[float, int, int, Group, Claim]] = []
+        self._scripts: dict[Hashable, list[tuple[int, AlikeJobs]]] = {}
+        self._by_length: dict[None, list[tuple[float, int, AlikeJobs]]] = {}
+        self._groups: dict[Hashable, AlikeJobs] = {}
+        self._group_of: dict[JobState, AlikeJobs] = {}
+        self._reviews: list[tuple[float, int, int, AlikeJobs, Claim]] = []
         self._ties = count()
-        self._shapes: WeakValueDictionary[Hashable, Shape] = WeakValueDictionary()
+        self._shapes: WeakValueDictionary[Hashable, RoomNeeded] = WeakValueDictionary()
         self._ledger, self._estimator, self._appraiser = ledger, estimator, appraiser
         self._memory = memory
 
@@ -126,7 +126,7 @@ class Queue:
                 changed.append(state)
                 continue
             if not (new := self._groups.get(key)):
-                new = self._groups[key] = Group(key)
+                new = self._groups[key] = AlikeJobs(key)
                 due[new] = key not in remembered
             insort(new.jobs, state, key=_ORDER)
             self._group_of[state] = new
@@ -140,7 +140,7 @@ class Queue:
 
     def review(self) -> None:
         """Work out anew the claims that time has outdated."""
-        due: dict[Group, bool] = {}
+        due: dict[AlikeJobs, bool] = {}
         while self.next_review_s <= self._ledger.now_s and len(due) < tuning.MOST_REVIEWED:
             due[heappop(self._reviews)[3]] = True
         self._appraise(due)
@@ -159,12 +159,12 @@ class Queue:
             return run.id, run.launched, run.config
         if self._ledger.waiting.get(job.id) is not state:
             return None
-        if state.stays or job.sample_kinds or self._estimator.is_measured(state):
-            return job, state.stays, state.done
+        if state.runs or job.sample_kinds or self._estimator.is_measured(state):
+            return job, state.runs, state.done
         alike = job.team, job.priority, job.time_limit_s, job.batch_size, job.pack_kinds
         return _script(state), job.model, alike, job.preemptible, job.may_preempt, state.configs
 
-    def _appraise(self, due: dict[Group, bool]) -> None:
+    def _appraise(self, due: dict[AlikeJobs, bool]) -> None:
         """False marks a group whose claim is remembered from before a restore."""
         if not due:
             return
@@ -189,7 +189,7 @@ class Queue:
                 group.claim = memory.claims[group.key]
             self._file(group)
 
-    def _sizes_and_times(self, unfiled: list[Group]) -> Iterator[tuple[float, float]]:
+    def _sizes_and_times(self, unfiled: list[AlikeJobs]) -> Iterator[tuple[float, float]]:
         """The filed jobs that wait count as one, so that a long queue costs no more."""
         now_s = self._ledger.now_s
         for group in unfiled:
@@ -201,12 +201,12 @@ class Queue:
         if self._by_length and (longest_s := self._by_length[None][-1][0]):
             yield self.work_s / longest_s, longest_s
 
-    def _file(self, group: Group) -> None:
+    def _file(self, group: AlikeJobs) -> None:
         state, claim = group.jobs[0], group.claim
         job, order, filed = state.job, state.order, group.filed
         if run := state.run:
             option = claim.options[run.config]
-            filed.append((self.by_end, None, (claim.made_s + option.stay_s, run.id, run)))
+            filed.append((self.by_end, None, (claim.made_s + option.run_s, run.id, run)))
             if job.preemptible:
                 level = job.priority, run.config.kind
                 filed.append((self.resumable, level, (option.cost, -run.id, run)))
@@ -214,18 +214,18 @@ class Queue:
             owner, asked = owner_of(state), state.configs[0]
             same = not job.elastic and len(claim.options) == len(state.configs)
             shape = self._shape(state.configs if same else tuple(claim.options), asked, False)
-            line = Line(job.priority, owner, shape)
+            line = JobGroup(job.priority, owner, shape)
             filed.append((self.lines, line, (-claim.cost, order, group)))
             filed.append((self.shapes, shape, (order, group)))
             if claim.samples:
                 # A sample is a job that ends at once.
-                line = Line(job.priority, owner, self._shape(tuple(claim.samples), asked, True))
+                line = JobGroup(job.priority, owner, self._shape(tuple(claim.samples), asked, True))
                 filed.append((self.lines, line, (-inf, order, group)))
                 filed.append((self.shapes, line.shape, (order, group)))
             filed.append(
                 (self.by_wait, (job.priority, owner), (state.waiting_since_s, order, group))
             )
-            if not (state.stays or claim.samples):
+            if not (state.runs or claim.samples):
                 filed.append((self._scripts, _script(state), (order, group)))
             if self._appraiser.objective.has_horizon:
                 filed.append((self._by_length, None, (claim.left.mean_s, order, group)))
@@ -243,11 +243,13 @@ class Queue:
             insort(index.setdefault(place, []), entry)
         heappush(self._reviews, (claim.review_s, order, next(self._ties), group, claim))
 
-    def _shape(self, options: Options, asked: Config, is_sample: bool) -> Shape:
+    def _shape(self, options: Options, asked: Config, is_sample: bool) -> RoomNeeded:
         key = options, asked, is_sample
-        return self._shapes.get(key) or self._shapes.setdefault(key, Shape(*key, kinds_of(options)))
+        return self._shapes.get(key) or self._shapes.setdefault(
+            key, RoomNeeded(*key, kinds_of(options))
+        )
 
-    def _unfile(self, group: Group) -> None:
+    def _unfile(self, group: AlikeJobs) -> None:
         for index, place, entry in group.filed:
             entries = index[place]
             del entries[bisect_left(entries, entry[:-1])]
@@ -261,7 +263,7 @@ def kinds_of(options: Iterable[Config]) -> Kinds:
     return tuple(sorted({config.kind for config in options}))
 
 
-def _is_current(review: tuple[float, int, int, Group, Claim]) -> bool:
+def _is_current(review: tuple[float, int, int, AlikeJobs, Claim]) -> bool:
     return bool(review[3].jobs) and review[3].claim is review[4]
 
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from shunter.policy import tuning
 from shunter.policy.cycle import Cycle
-from shunter.policy.order.claims import Claim, Option
-from shunter.policy.order.queue import Line
+from shunter.policy.order.claims import Claim, PricedOption
+from shunter.policy.order.queue import JobGroup
 from shunter.state.entries import JobState
 
-_Entry = tuple[int, tuple[bool, ...], float, int, bool, Line, int, int]
+_Entry = tuple[int, tuple[bool, ...], float, int, bool, JobGroup, int, int]
 
 
 class Turn(NamedTuple):
@@ -27,7 +27,9 @@ class Turn(NamedTuple):
         """What no cost outweighs: its priority, and how long it has waited if it is overdue."""
         return self.state.job.priority, -self.state.waiting_since_s if self.is_overdue else -inf
 
-    def outranks(self, wanted: Option, priority: int, held: Option, margin: float = 1.0) -> bool:
+    def outranks(
+        self, wanted: PricedOption, priority: int, held: PricedOption, margin: float = 1.0
+    ) -> bool:
         """Whether it may preempt a job of that priority which holds its devices so."""
         job = self.state.job
         if not job.may_preempt or priority != job.priority:
@@ -38,13 +40,13 @@ class Turn(NamedTuple):
 
 
 def order(
-    cycle: Cycle, lines: Collection[Line], keeps: Callable[[Line], object] = bool
+    cycle: Cycle, lines: Collection[JobGroup], keeps: Callable[[JobGroup], object] = bool
 ) -> Iterator[Turn]:
     """Each line's first job, and more of the line while they start or there is room for them."""
     groups, value = cycle.queue.lines, cycle.cache.accounts.value
     has_rivals = len(lines) > 1 and len({line.owner for line in lines}) > 1
 
-    def entry(line: Line, at: int, place: int, excess: tuple[bool, ...] = ()) -> _Entry:
+    def entry(line: JobGroup, at: int, place: int, excess: tuple[bool, ...] = ()) -> _Entry:
         rank, _, group = groups[line][at]
         age = group.jobs[place].order
         return -line.priority, excess, rank, age, line.shape.is_sample, line, at, place

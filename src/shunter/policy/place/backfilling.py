@@ -7,10 +7,10 @@ from math import inf
 from shunter.model.job import Config
 from shunter.policy import tuning
 from shunter.policy.cycle import Cycle
-from shunter.policy.order.claims import Option
+from shunter.policy.order.claims import PricedOption
 from shunter.policy.order.queue import kinds_of
 from shunter.policy.order.turns import Turn, order
-from shunter.policy.place.reservation import Reservation, Reservations
+from shunter.policy.place.reservation import Reservation, ReservationList
 from shunter.policy.place.victims import victims
 
 
@@ -22,9 +22,9 @@ class Backfilling:
         self._held: list[tuple[Turn, Reservation]] = []
         self._looked_at = -1
 
-    def barring(self, turn: Turn, option: Option) -> Reservations:
+    def barring(self, turn: Turn, option: PricedOption) -> ReservationList:
         """Those whose nodes the job must keep off, so as not to delay them."""
-        return Reservations(
+        return ReservationList(
             reservation
             for held, reservation in self._held
             if not (turn.state is held.state or held.state.run or turn.precedence > held.precedence)
@@ -80,17 +80,19 @@ class Backfilling:
         for config, option in offers.items():
             for run in victims(cycle, turn, config, option, by_s=inf):
                 cycle.leaving_s[run] = run.start_s + self._safe_s
-        stays_s = {config: option.stay_s for config, option in offers.items()}
-        return Reservation(turn.state, stays_s, cycle.draft.capacity, cycle)
+        runs_s = {config: option.run_s for config, option in offers.items()}
+        return Reservation(turn.state, runs_s, cycle.draft.capacity, cycle)
 
-    def _allows(self, held: Turn, reservation: Reservation, turn: Turn, option: Option) -> bool:
+    def _allows(
+        self, held: Turn, reservation: Reservation, turn: Turn, option: PricedOption
+    ) -> bool:
         job = turn.state.job
         may_overrun = not held.is_overdue and held.state.job.priority <= job.priority
 
         def gains(gap_s: float, theirs_s: float) -> bool:
             """Either this job waits for the gap and the other's run, or that one for the rest."""
             loss = tuning.BACKFILL_DOUBT * turn.claim.urgency * (gap_s + theirs_s)
-            return may_overrun and loss > held.claim.urgency * (option.stay_s - gap_s)
+            return may_overrun and loss > held.claim.urgency * (option.run_s - gap_s)
 
         if not job.time_limit_s and gains(0.0, min(reservation.options.values())):
             return True
@@ -103,11 +105,11 @@ class Backfilling:
             return True
         if job.time_limit_s:
             is_known = turn.claim.left.is_familiar or turn.is_sample
-            surely_s = option.stay_s if is_known else job.time_limit_s - turn.state.served_s
+            surely_s = option.run_s if is_known else job.time_limit_s - turn.state.served_s
             # The time limits of the runs in its way promise the reserved job a start.
             in_way = filter(reservation.counts_on, leavers)
             limits_s = (run.state.limit_left_s(self._now_s) for run in in_way)
             if surely_s > gap_s and surely_s > max(limits_s, default=inf):
                 return False
-        stay_s = option.high_s if held.is_overdue else option.stay_s
-        return stay_s <= gap_s or gains(gap_s, theirs.stay_s)
+        run_s = option.high_s if held.is_overdue else option.run_s
+        return run_s <= gap_s or gains(gap_s, theirs.run_s)

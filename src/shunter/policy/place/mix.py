@@ -18,7 +18,7 @@ _STRANDED_WEIGHT = 2.0
 Usual = tuple[tuple[tuple[Config, ...], int], ...]
 
 
-class Request(NamedTuple):
+class NodeRequest(NamedTuple):
     devices: int
     share: int
     cpu_milli: int
@@ -38,11 +38,11 @@ class Typical:
     """The requests that one kind can expect, with the share of jobs that makes each."""
 
     def __init__(self, usual: Usual, kind: str) -> None:
-        counts: Counter[Request] = Counter()
+        counts: Counter[NodeRequest] = Counter()
         for configs, count in usual:
             for c in configs:
                 if c.kind == kind:
-                    counts[Request(c.parts[0], c.share, c.cpu_milli, c.memory_mib)] += count
+                    counts[NodeRequest(c.parts[0], c.share, c.cpu_milli, c.memory_mib)] += count
         total = sum(counts.values())
         self._requests = [(*each, count / total) for each, count in counts.most_common(_COMMONEST)]
         asked = sum(each.devices * each.share * count for each, count in counts.items()) or 1

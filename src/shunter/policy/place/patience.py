@@ -6,7 +6,7 @@ from math import inf
 from shunter.estimate.estimator import Estimator
 from shunter.model.cluster import Placement, devices_by_leaf
 from shunter.model.fabric import Fabric
-from shunter.model.job import Config, Way
+from shunter.model.job import Config, RunOption
 from shunter.state.entries import JobState, Run
 from shunter.state.ledger import Ledger
 
@@ -27,9 +27,9 @@ class Patience:
         beliefs = self._estimator.traffic
         duty, own_s = (
             beliefs.duty(state.job, config),
-            self._left_s(state, Way(config, state.job.batch_size)),
+            self._left_s(state, RunOption(config, state.job.batch_size)),
         )
-        others_s = [self._left_s(run.state, run.way) for run in neighbours]
+        others_s = [self._left_s(run.state, run.option) for run in neighbours]
         # Each of two jobs on a link loses the time in which both are Up.
         loss_s = sum(
             2 * min(own_s, other_s) * duty * beliefs.duty(run.state.job, run.config)
@@ -42,9 +42,9 @@ class Patience:
         price = _DOUBT * len(self._ledger.waiting)
         return min((wait_s for wait_s, saved_s in choices if price * wait_s < saved_s), default=inf)
 
-    def _left_s(self, state: JobState, way: Way) -> float:
+    def _left_s(self, state: JobState, option: RunOption) -> float:
         estimator = self._estimator
-        return estimator.left(state, self._ledger.now_s) * estimator.total(state.job, way).value
+        return estimator.left(state, self._ledger.now_s) * estimator.total(state.job, option).value
 
     def _squeeze(self, placement: Placement) -> float:
         """By how much an oversubscribed fabric stretches a gang's Up phases, even alone."""
@@ -57,7 +57,7 @@ class Patience:
         ledger, busy_s = self._ledger, defaultdict[int, float](float)
         for run in ledger.runs.values():
             for node, _ in run.placement:
-                busy_s[node] = max(busy_s[node], self._left_s(run.state, run.way))
+                busy_s[node] = max(busy_s[node], self._left_s(run.state, run.option))
         by_leaf = defaultdict(list)
         for index, spec in enumerate(ledger.cluster.nodes):
             if (

@@ -16,7 +16,7 @@ from shunter.state.entries import JobState, Run
 from shunter.state.ledger import Listener
 from shunter.state.quotas import Quotas
 
-_LaneKey = tuple[str, int, Options, bool]
+_BacklogGroupKey = tuple[str, int, Options, bool]
 
 
 class Reclaimer(Listener):
@@ -29,20 +29,20 @@ class Reclaimer(Listener):
     def __init__(self, policy: Policy, quotas: Quotas) -> None:
         self._policy = policy
         self._quotas = quotas
-        self._lanes: dict[_LaneKey, SortedDict[int, JobState]] = {}
+        self._groups: dict[_BacklogGroupKey, SortedDict[int, JobState]] = {}
         self._runs: dict[tuple[str, str], dict[Run, None]] = {}
         """By team and kind."""
         policy.ledger.listeners.append(self)
 
     def plan(self, draft: Draft) -> None:
-        turns = list(map(self._turn, self._lanes))
+        turns = list(map(self._turn, self._groups))
         heapify(turns)
         while turns:
             *_, key = heappop(turns)
-            if key in self._lanes and self._start(draft, self._lanes[key].peekitem(0)[1]):
+            if key in self._groups and self._start(draft, self._groups[key].peekitem(0)[1]):
                 # The policy's reasons and reservation are out of date.
                 draft.wake_at(draft.now_s)
-                if key in self._lanes:
+                if key in self._groups:
                     heappush(turns, self._turn(key))
         # Else a policy that keeps asking for what a guarantee takes back would never come to rest.
         draft.drop_if_futile()
@@ -50,8 +50,8 @@ class Reclaimer(Listener):
             # A stop frees quota, perhaps for a job that has had its turn.
             draft.wake_at(draft.now_s)
 
-    def _turn(self, key: _LaneKey) -> tuple[int, int, _LaneKey]:
-        order, state = self._lanes[key].peekitem(0)
+    def _turn(self, key: _BacklogGroupKey) -> tuple[int, int, _BacklogGroupKey]:
+        order, state = self._groups[key].peekitem(0)
         return -state.job.priority, order, key
 
     def _start(self, draft: Draft, state: JobState) -> bool:
@@ -123,13 +123,13 @@ class Reclaimer(Listener):
 
     def job_queued(self, state: JobState) -> None:
         if self._quotas.has_guarantee(state.job):
-            self._lanes.setdefault(_lane_key(state), SortedDict())[state.order] = state
+            self._groups.setdefault(_group_key(state), SortedDict())[state.order] = state
 
     def job_dequeued(self, state: JobState) -> None:
-        if lane := self._lanes.get(key := _lane_key(state)):
-            del lane[state.order]
-            if not lane:
-                del self._lanes[key]
+        if group := self._groups.get(key := _group_key(state)):
+            del group[state.order]
+            if not group:
+                del self._groups[key]
 
     def run_opened(self, run: Run) -> None:
         self._runs.setdefault((run.state.job.team, run.config.kind), {})[run] = None
@@ -141,5 +141,5 @@ class Reclaimer(Listener):
             del self._runs[key]
 
 
-def _lane_key(state: JobState) -> _LaneKey:
+def _group_key(state: JobState) -> _BacklogGroupKey:
     return state.job.team, state.job.priority, state.configs, state.job.preemptible

@@ -81,7 +81,7 @@ class Reservation:
         return self.booking.config is not None and self.booking.config.kind == config.kind
 
 
-class Reservations(list[Reservation]):
+class ReservationList(list[Reservation]):
     """Several that one job must respect, in their order."""
 
     def want(self, config: Config) -> Reservation | None:

@@ -4,14 +4,16 @@ from shunter.model.job import Config
 from shunter.policy import tuning
 from shunter.policy.cycle import Cycle
 from shunter.policy.order.backlog import owner_of
-from shunter.policy.order.claims import Option
+from shunter.policy.order.claims import PricedOption
 from shunter.policy.order.queue import kinds_of
 from shunter.policy.order.turns import Turn
 from shunter.policy.place.eviction import lost_work_s
 from shunter.state.entries import Run
 
 
-def victims(cycle: Cycle, turn: Turn, config: Config, option: Option, by_s: float) -> list[Run]:
+def victims(
+    cycle: Cycle, turn: Turn, config: Config, option: PricedOption, by_s: float
+) -> list[Run]:
     """Lower priorities, then far cheaper equals that started by then. The least loss is first."""
     queue, now_s, job = cycle.queue, cycle.draft.now_s, turn.state.job
     if not (queue.resumable and job.may_preempt):
@@ -31,7 +33,7 @@ def victims(cycle: Cycle, turn: Turn, config: Config, option: Option, by_s: floa
         if run.sample or not run.launched or run.start_s > by_s or _is_upheld(cycle, turn, run):
             continue
         held = queue.claim(run.state).options[run.config]
-        margin = 1 + lost_work_s(run, now_s) / (held.stay_s + tuning.START_UP_S)
+        margin = 1 + lost_work_s(run, now_s) / (held.run_s + tuning.START_UP_S)
         if (giver := owner_of(run.state)) != taker:
             pool = pool or cycle.shares.of(kinds_of(turn.claim.options))
             advantage = pool.advantage(taker, value, giver)
@@ -49,4 +51,4 @@ def _is_upheld(cycle: Cycle, turn: Turn, run: Run) -> bool:
     """
     state, round_s = turn.state, cycle.cache.memory.last_round.at_s
     bids = cycle.queue.choosers and state.job.preemptible and not turn.is_overdue
-    return bool(bids and state.stays and state.waiting_since_s <= run.start_s <= round_s)
+    return bool(bids and state.runs and state.waiting_since_s <= run.start_s <= round_s)

@@ -42,7 +42,7 @@ class Allotter:
         if self._packers:
             self._find_standing()
         self._bids = {each: each.offers for each in bidders}
-        self._ways: dict[Bidder, list[int]] = {}
+        self._options: dict[Bidder, list[int]] = {}
         """Behind the offers of each bidder that does not bid for all of its ways."""
         self._pinned = [each for each in bidders if each.pinned]
         self._premium = 0.0
@@ -105,18 +105,20 @@ class Allotter:
             if slow:
                 self._overdue += pinned
             # Alone, only the host can keep the device without a restart.
-            if (at := (guest := pair.guest).stays) is not None:
+            if (at := (guest := pair.guest).runs) is not None:
                 guest.offers[at] = (*guest.offers[at][:2], guest.after_moving(at))
-                guest.stays = None
+                guest.runs = None
 
     def _narrow(self, bidder: Bidder, barred: set[int]) -> None:
         floor = premium = 0.0
         if bidder.pinned and bidder.menu.present is not None:
             floor, premium = bidder.value(bidder.menu.present), self._premium
-        ways = self._ways[bidder] = [
+        options = self._options[bidder] = [
             at for at, offer in enumerate(bidder.offers) if at not in barred and offer[2] >= floor
         ]
-        self._bids[bidder] = [(*bidder.offers[at][:2], bidder.value(at) + premium) for at in ways]
+        self._bids[bidder] = [
+            (*bidder.offers[at][:2], bidder.value(at) + premium) for at in options
+        ]
 
     def _clear(self, pairs: list[Pair], prices: list[float]) -> Allotment:
         singles = self._bids.copy()
@@ -127,9 +129,9 @@ class Allotter:
         bids, prices = [*singles.values(), *shared], prices.copy()
         won = clear(bids, self._supply, prices)
         alone = {each: at for each, at in zip(singles, won, strict=False) if at is not None}
-        for each, ways in self._ways.items():
+        for each, options in self._options.items():
             if each in alone:
-                alone[each] = ways[alone[each]]
+                alone[each] = options[alone[each]]
         kept = [pair for pair, at in zip(pairs, won[len(singles) :], strict=True) if at is not None]
         value = sum([bid[at][2] for bid, at in zip(bids, won, strict=True) if at is not None])
         return Allotment(alone, kept, value, prices)

@@ -5,7 +5,7 @@ from math import exp
 
 from shunter.estimate.estimator import Estimator
 from shunter.model.cluster import Cluster
-from shunter.model.job import NO_DEVICE, WHOLE, Way
+from shunter.model.job import NO_DEVICE, WHOLE, RunOption
 from shunter.policy import tuning
 from shunter.policy.order.claims import Appraiser, Claim
 from shunter.policy.rounds.market import Offer
@@ -20,7 +20,7 @@ def is_movable(state: JobState) -> bool:
 class Menu:
     """A job's ways."""
 
-    ways: list[Way]
+    options: list[RunOption]
     speeds: list[Offer]
     """Valued as fractions of its speed at its declared size on its best kind."""
     present: int | None
@@ -38,7 +38,7 @@ class Bidder:
     """One for each way, net of a restart unless it `stays` there."""
     moving_weight: float
     """What its best speed is worth after a restart."""
-    stays: int | None
+    runs: int | None
     pinned: bool = False
     """Whether it must come out of this round no worse off."""
 
@@ -63,33 +63,33 @@ class Bids:
         if state.job.elastic:
             # Its declared size is only where it starts from.
             weight /= state.configs[0].size ** (1 / tuning.SPEED_POWER)
-        run, stays, restart_s = state.run, menu.present, self._estimator.settings.restart_cost
+        run, runs, restart_s = state.run, menu.present, self._estimator.settings.restart_cost
         own, kept, elsewhere = -1, best_s / (best_s + restart_s), 1.0
-        if run and run.launched and stays is not None:
+        if run and run.launched and runs is not None:
             # A gain is counted over twice the time that the present run has lasted, or to its end.
-            own, left_s = menu.speeds[stays][0], best_s / menu.speeds[stays][2]
+            own, left_s = menu.speeds[runs][0], best_s / menu.speeds[runs][2]
             span_s = max(2 * (now_s - run.start_s), tuning.LEAST_RESTARTS_A_RUN * restart_s, 1.0)
             kept = max(1 - restart_s / min(left_s, span_s), 0.0)
             span_s = max(span_s, tuning.PART_ON_A_KIND * left_s)
             charge_s = tuning.RESTARTS_TO_CHANGE_KIND * restart_s
             elsewhere = max(span_s / (span_s + charge_s), 1 - tuning.MOST_TO_CHANGE_KIND)
         else:
-            stays = None
+            runs = None
         moving = weight * kept * (1 - tuning.LEAST_GAIN)
         offers = [
             (kind, size, moving * speed * (1 if kind == own else elsewhere))
             for kind, size, speed in menu.speeds
         ]
-        if stays is not None:
-            kind, size, speed = menu.speeds[stays]
-            offers[stays] = kind, size, weight * speed
-        return Bidder(state, claim, menu, offers, moving, stays)
+        if runs is not None:
+            kind, size, speed = menu.speeds[runs]
+            offers[runs] = kind, size, weight * speed
+        return Bidder(state, claim, menu, offers, moving, runs)
 
     def _menu(self, state: JobState) -> Menu:
-        job, run, totals = state.job, state.run, self._appraiser.ways(state)
+        job, run, totals = state.job, state.run, self._appraiser.options(state)
         estimator, settings = self._estimator, self._estimator.settings
-        totals_s = {way: total.value for way, total in totals.items()}
-        present = run.way if run else None
+        totals_s = {option: total.value for option, total in totals.items()}
+        present = run.option if run else None
         if present and (job.elastic or present not in totals_s):
             # Last, so that a pair that runs now is valued as it runs. It may be of an odd size.
             totals_s.pop(present, None)
@@ -99,19 +99,19 @@ class Bids:
         else:
             best_s = min(totals_s.values())
             # Only for a job whose reports would soon put a wrong guess right.
-            for way, total in totals.items() if job.sample_kinds or state.done else ():
-                totals_s[way] *= exp(-tuning.OPTIMISM * total.spread)
+            for option, total in totals.items() if job.sample_kinds or state.done else ():
+                totals_s[option] *= exp(-tuning.OPTIMISM * total.spread)
         if not settings.choose_kind:
-            blind_s = {way.config.parts: time_s for way, time_s in totals_s.items()}
-            totals_s = {way: blind_s[way.config.parts] for way in totals_s}
-        ways, kinds = list(totals_s), self._kinds
+            blind_s = {option.config.parts: time_s for option, time_s in totals_s.items()}
+            totals_s = {option: blind_s[option.config.parts] for option in totals_s}
+        options, kinds = list(totals_s), self._kinds
         speeds = [
             (kinds[config.kind], config.size, best_s / time_s)
             for (config, _), time_s in totals_s.items()
         ]
         shared = {
             kinds[config.kind]: at
-            for at, (config, _) in enumerate(ways if settings.packing else ())
+            for at, (config, _) in enumerate(options if settings.packing else ())
             if config.kind in job.pack_kinds and config.parts == (1,) and config.share == WHOLE
         }
-        return Menu(ways, speeds, present and ways.index(present), shared)
+        return Menu(options, speeds, present and options.index(present), shared)

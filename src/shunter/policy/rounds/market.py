@@ -7,7 +7,7 @@ are then admitted in order of what they gain at its prices.
 from collections.abc import Iterator, Sequence
 from math import inf
 
-from shunter.policy.rounds.transport import Transport
+from shunter.policy.rounds.transport import TransportProblem
 
 Offer = tuple[int, float, float]
 """A kind, the devices wanted of it, and their value."""
@@ -38,7 +38,7 @@ def clear(bids: Sequence[Bid], supply: Sequence[float], prices: list[float]) -> 
             rigid[bidder] = len(rows), offers
             sizes.append(usual)
             rows.append(row)
-    transport = Transport(sizes, rows, supply, prices)
+    transport = TransportProblem(sizes, rows, supply, prices)
     prices[:], homes = transport.prices, transport.homes()
     whole = {
         bidder: offers[home]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from heapq import heappop, heappush
 from itertools import chain, count
 
-from shunter.model.job import Config, Way
+from shunter.model.job import Config, RunOption
 from shunter.policy.place.eviction import start_by_evicting
 from shunter.policy.rounds.allotment import Allotment
 from shunter.policy.rounds.bidders import Bidder
@@ -45,7 +45,7 @@ class Mover:
         draft = self._draft
         for each in self._bidders:
             run = each.state.run
-            if run and run.partner and each.stays is None and not each.pinned:
+            if run and run.partner and each.runs is None and not each.pinned:
                 draft.stop(run)
         for each in self._bidders:
             self._sort_out(each)
@@ -89,11 +89,11 @@ class Mover:
             if offer[0] == kind and offer[1] < size and offer[2] > floor
         ]
         for each in (at, *sorted(lesser, key=bidder.value, reverse=True)):
-            if self._start(bidder.state, bidder.menu.ways[each], size):
+            if self._start(bidder.state, bidder.menu.options[each], size):
                 return
 
-    def _start(self, state: JobState, way: Way, won_size: float) -> bool:
-        draft, rules, (config, batch_size) = self._draft, self._rules, way
+    def _start(self, state: JobState, option: RunOption, won_size: float) -> bool:
+        draft, rules, (config, batch_size) = self._draft, self._rules, option
         mark, allowed = draft.mark(), rules.open_nodes(state, config)
         if (free := draft.capacity.find(config, allowed)) and rules.within_quota(state, config):
             if state.run:
@@ -124,8 +124,12 @@ class Mover:
 
     def _join(self, pair: Pair) -> None:
         draft, host, guest = self._draft, pair.host.state.run, pair.guest.state
-        config, batch_size = pair.guest.menu.ways[pair.guest.menu.shared[pair.kind]]
-        if not host or host.partner or host.way != pair.host.menu.ways[self._wanted[pair.host]]:
+        config, batch_size = pair.guest.menu.options[pair.guest.menu.shared[pair.kind]]
+        if (
+            not host
+            or host.partner
+            or host.option != pair.host.menu.options[self._wanted[pair.host]]
+        ):
             return
         fits = draft.capacity.has_host_room(host.placement[0].node, config)
         if fits and self._rules.may_host(host, guest) and self._rules.within_quota(guest, config):

@@ -45,7 +45,7 @@ class Candidates:
         self._firsts = np.cumsum([0, *(len(each.offers) for each in bidders)])[:-1]
         for column, each in enumerate(bidders):
             for kind, at in each.menu.shared.items():
-                if at == each.stays or not each.pinned:
+                if at == each.runs or not each.pinned:
                     as_host[kind, column] = each.value(at)
                 if not each.pinned:
                     as_guest[kind, column] = each.after_moving(at)

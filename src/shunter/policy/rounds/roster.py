@@ -5,14 +5,14 @@ from heapq import merge, nsmallest
 from itertools import islice
 
 from shunter.policy import tuning
-from shunter.policy.order.queue import Group, Queue
+from shunter.policy.order.queue import AlikeJobs, WaitingJobs
 from shunter.policy.rounds.bidders import is_movable
 from shunter.state.entries import JobState, Run
 
 _GOLDEN_STEP = 0.618
 
 
-def running(runs: list[Run], queue: Queue, round_number: int) -> list[Run]:
+def running(runs: list[Run], queue: WaitingJobs, round_number: int) -> list[Run]:
     """The cheapest to stop, the newest, and the rest in turn by node."""
     most = tuning.RUNNING_BIDDERS
     if len(runs) <= most:
@@ -31,14 +31,14 @@ def running(runs: list[Run], queue: Queue, round_number: int) -> list[Run]:
     return [run for run in dict.fromkeys(chosen) if run.state.run is run and is_movable(run.state)]
 
 
-def waiting(queue: Queue, devices: int) -> list[JobState]:
+def waiting(queue: WaitingJobs, devices: int) -> list[JobState]:
     """The costliest to delay, and the first of each line, so that no flood keeps others out."""
     most = sorted((devices, *tuning.WAITING_BIDDERS))[1]
     lines = nsmallest(
         most, [each for line, each in queue.lines.items() if not line.shape.is_sample]
     )
 
-    def movable(groups: Iterable[tuple[float, int, Group]], count: int) -> Iterator[JobState]:
+    def movable(groups: Iterable[tuple[float, int, AlikeJobs]], count: int) -> Iterator[JobState]:
         able = (group for *_, group in islice(groups, 4 * most) if is_movable(group.jobs[0]))
         return islice((state for group in able for state in group.jobs if not state.run), count)
 

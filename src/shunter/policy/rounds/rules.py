@@ -4,7 +4,7 @@ from shunter.model.cluster import Slot
 from shunter.model.job import Config
 from shunter.policy.order.turns import Turn
 from shunter.policy.place.backfilling import Backfilling
-from shunter.policy.place.reservation import Reservations
+from shunter.policy.place.reservation import ReservationList
 from shunter.policy.rounds.bidders import Bidder
 from shunter.state.capacity import NodeFilter
 from shunter.state.draft import Draft
@@ -46,7 +46,7 @@ class Rules:
         return {
             each: {
                 at
-                for at, (config, _) in enumerate(each.menu.ways)
+                for at, (config, _) in enumerate(each.menu.options)
                 if at != each.menu.present and not self.within_quota(each.state, config)
             }
             for each in (bidders if self._quotas else ())
@@ -69,7 +69,7 @@ class Rules:
         self._draft.undo(mark)
         return False
 
-    def _barring(self, state: JobState, config: Config) -> Reservations:
+    def _barring(self, state: JobState, config: Config) -> ReservationList:
         turn = self._turns[state]
         option = turn.claim.options.get(config) or next(iter(turn.claim.options.values()))
         return self._held.barring(turn, option)

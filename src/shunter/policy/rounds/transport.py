@@ -12,7 +12,7 @@ from operator import sub
 _NOTHING = 1e-7
 
 
-class Transport:
+class TransportProblem:
     """A demand's row is its worth a device on each kind, and then 0 for going without.
 
     Going without is one more kind, and idle devices are one more demand, worth 0 everywhere.

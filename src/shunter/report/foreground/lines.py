@@ -4,13 +4,13 @@ from shunter.model.commands import SetPhase, Start
 from shunter.model.events import Outcome, RunEnded, RunProgressed, TrafficObserved
 from shunter.model.records import PlanRejected
 from shunter.model.traffic import Cadence
-from shunter.report.foreground.scene import Scene, estimate_words
+from shunter.report.foreground.scene import RunView, estimate_words
 from shunter.report.reasons import duration
 from shunter.report.text import as_text
-from shunter.service.register import Notice
+from shunter.service.jobs.register import Notice
 
 
-def notice_line(scene: Scene, notice: Notice) -> str:
+def notice_line(scene: RunView, notice: Notice) -> str:
     task, cause, run = notice
     if isinstance(cause, PlanRejected):
         return as_text(f"the policy's plan was rejected, and FIFO took this pass: {cause.cause}")
@@ -47,7 +47,7 @@ def notice_line(scene: Scene, notice: Notice) -> str:
     return as_text(f"{task.id}: {news}")
 
 
-def _routes(scene: Scene, start: Start) -> str:
+def _routes(scene: RunView, start: Start) -> str:
     """Isolation is not claimed here, as applying the routes may yet fail."""
     if not start.route:
         return ""

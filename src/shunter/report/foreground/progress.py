@@ -13,11 +13,11 @@ from rich.text import Text
 
 from shunter.model.events import JobSubmitted, Outcome, RunEnded, RunProgressed
 from shunter.report.foreground.lines import notice_line
-from shunter.report.foreground.scene import JobStatus, Scene, State, estimate_cell, legend
+from shunter.report.foreground.scene import JobStatus, RunView, State, estimate_cell, legend
 from shunter.report.reasons import describe, duration
 from shunter.report.text import as_text, outliving
-from shunter.service.register import Notice
-from shunter.service.scheduler import Scheduler
+from shunter.service.jobs.register import Notice
+from shunter.service.loop.scheduler import Scheduler
 
 REFRESH_S = 0.5
 
@@ -41,7 +41,7 @@ Watcher = Callable[[Scheduler, Sequence[Notice]], None]
 
 
 @contextmanager
-def watching(scene: Scene, stream: TextIO) -> Iterator[Watcher]:
+def watching(scene: RunView, stream: TextIO) -> Iterator[Watcher]:
     console = Console(file=stream)
     if not stream.isatty() or not console.is_interactive:
         yield _Lines(scene, stream)
@@ -56,7 +56,7 @@ def watching(scene: Scene, stream: TextIO) -> Iterator[Watcher]:
 
 
 class _Lines:
-    def __init__(self, scene: Scene, stream: TextIO) -> None:
+    def __init__(self, scene: RunView, stream: TextIO) -> None:
         self._scene = scene
         self._stream = stream
         self._rates_told: dict[int, float] = {}
@@ -87,7 +87,7 @@ def _is_warning(notice: Notice) -> bool:
 
 
 class _LiveTable:
-    def __init__(self, scene: Scene, live: Live, stream: TextIO) -> None:
+    def __init__(self, scene: RunView, live: Live, stream: TextIO) -> None:
         self._scene = scene
         self._live = live
         self._stream = stream

@@ -13,12 +13,12 @@ from shunter.estimate.estimator import Estimator
 from shunter.formats.jobs.description import JobDescription
 from shunter.model.cluster import Cluster
 from shunter.model.commands import Start
-from shunter.model.job import Way
+from shunter.model.job import RunOption
 from shunter.model.references import Estimate, Origin
 from shunter.report.reasons import duration
-from shunter.service.register import Notice
-from shunter.service.tasks import Task, TaskRun
-from shunter.service.views import JobPhase
+from shunter.service.answers import JobPhase
+from shunter.service.jobs.register import Notice
+from shunter.service.jobs.tasks import Task, TaskRun
 
 _ORIGINS = {
     Origin.GUESS: ("G", "guess"),
@@ -95,11 +95,13 @@ class JobStatus:
         is_described = job.model or job.elastic
         if not (is_described or job.sample_kinds or task.done is not None):
             return
-        ways = {config.kind: Way(config, job.batch_size) for config in job.configs}
+        options = {config.kind: RunOption(config, job.batch_size) for config in job.configs}
         for latest in self.runs[-1:]:
-            ways[latest.start.config.kind] = Way(latest.start.config, latest.start.batch_size)
-        for kind, way in ways.items():
-            found = estimator.total(job, way)
+            options[latest.start.config.kind] = RunOption(
+                latest.start.config, latest.start.batch_size
+            )
+        for kind, option in options.items():
+            found = estimator.total(job, option)
             # One sample cannot tell start-up from work.
             is_sampled = found.origin is Origin.SAMPLED and estimator.next_sample(job, kind) is None
             if is_described or is_sampled or found.origin is Origin.OBSERVED:
@@ -111,7 +113,7 @@ class JobStatus:
 
 
 @dataclass(frozen=True, slots=True)
-class Scene:
+class RunView:
     """All that the views show. While the service lives, only its thread may use this."""
 
     jobs: dict[str, JobStatus]

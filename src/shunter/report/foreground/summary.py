@@ -3,13 +3,13 @@
 from rich.cells import cell_len, set_cell_size
 
 from shunter.model.references import Estimate
-from shunter.report.foreground.scene import JobStatus, Scene, estimate_cell, legend
+from shunter.report.foreground.scene import JobStatus, RunView, estimate_cell, legend
 from shunter.report.reasons import duration
 from shunter.report.text import as_text
-from shunter.service.tasks import TaskRun
+from shunter.service.jobs.tasks import TaskRun
 
 
-def summary_text(scene: Scene, now_s: float) -> str:
+def summary_text(scene: RunView, now_s: float) -> str:
     """Plain columns that are never wrapped or cut, so that each path can be copied."""
     statuses = scene.jobs.values()
     kinds = scene.estimated_kinds(statuses)
@@ -38,7 +38,7 @@ def summary_text(scene: Scene, now_s: float) -> str:
     return "\n".join([*lines, f"{scene.tally()} in {duration(now_s - scene.began_s)}"])
 
 
-def summary_data(scene: Scene, now_s: float) -> dict[str, object]:
+def summary_data(scene: RunView, now_s: float) -> dict[str, object]:
     return {
         "elapsed_s": round(now_s - scene.began_s, 3),
         "logs": str(scene.logs.path.absolute()),
@@ -47,7 +47,7 @@ def summary_data(scene: Scene, now_s: float) -> dict[str, object]:
     }
 
 
-def _job_data(scene: Scene, status: JobStatus, now_s: float) -> dict[str, object]:
+def _job_data(scene: RunView, status: JobStatus, now_s: float) -> dict[str, object]:
     last = status.runs[-1].start if status.runs else None
     end_s = (status.task.end_s or now_s) if status.task else scene.began_s
     return {
@@ -65,7 +65,7 @@ def _job_data(scene: Scene, status: JobStatus, now_s: float) -> dict[str, object
     }
 
 
-def _run_data(scene: Scene, run: TaskRun, status: JobStatus) -> dict[str, object]:
+def _run_data(scene: RunView, run: TaskRun, status: JobStatus) -> dict[str, object]:
     start, expected = run.start, status.expected[run.start.run_id]
     return {
         "kind": start.config.kind,

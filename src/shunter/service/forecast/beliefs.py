@@ -11,7 +11,7 @@ from shunter.estimate.pairs import Pairs
 from shunter.estimate.sampling import Sample
 from shunter.estimate.time_left import Durations
 from shunter.model.cluster import Cluster
-from shunter.model.job import Config, Job, Way
+from shunter.model.job import Config, Job, RunOption
 from shunter.model.references import Estimate
 from shunter.model.settings import Settings
 from shunter.state.entries import JobState
@@ -20,9 +20,9 @@ from shunter.state.entries import JobState
 class Belief(NamedTuple):
     """About one job, when the forecast began."""
 
-    ways: dict[Way, Estimate]
+    options: dict[RunOption, Estimate]
     """The whole job's time in each way that it may be given."""
-    present: Way
+    present: RunOption
     """The way in which it runs, or else its first."""
     total: Estimate
     """In that way."""
@@ -32,20 +32,20 @@ class Belief(NamedTuple):
     durations: Durations | None
     """Of jobs like it, if nothing else tells its length."""
 
-    def total_in(self, way: Way) -> Estimate:
-        if way == self.present or way in self.ways:
-            return self.ways.get(way, self.total)
-        ratio = (self.present.config.size or 1) / (way.config.size or 1)
+    def total_in(self, option: RunOption) -> Estimate:
+        if option == self.present or option in self.options:
+            return self.options.get(option, self.total)
+        ratio = (self.present.config.size or 1) / (option.config.size or 1)
         return self.total._replace(value=self.total.value * ratio)
 
 
 def belief_of(state: JobState, estimator: Estimator, now_s: float) -> Belief:
-    way = state.run.way if state.run else Way(state.configs[0], state.job.batch_size)
+    option = state.run.option if state.run else RunOption(state.configs[0], state.job.batch_size)
     left = None if state.done is None else estimator.left(state, now_s)
-    total = estimator.total(state.job, way)
+    total = estimator.total(state.job, option)
     durations = None if estimator.is_measured(state) else estimator.durations(state.job)
-    ways = dict(estimator.ways(state))
-    return Belief(ways, way, total, state.served_by(now_s), left, durations)
+    options = dict(estimator.options(state))
+    return Belief(options, option, total, state.served_by(now_s), left, durations)
 
 
 class FrozenEstimator(Estimator):
@@ -62,11 +62,11 @@ class FrozenEstimator(Estimator):
     def pairs(self) -> Pairs:
         return Pairs(self._cluster, None)
 
-    def total(self, job: Job, way: Way) -> Estimate:
-        return self._beliefs[job.id].total_in(way)
+    def total(self, job: Job, option: RunOption) -> Estimate:
+        return self._beliefs[job.id].total_in(option)
 
-    def ways(self, state: JobState) -> dict[Way, Estimate]:
-        return self._beliefs[state.job.id].ways
+    def options(self, state: JobState) -> dict[RunOption, Estimate]:
+        return self._beliefs[state.job.id].options
 
     def left(self, state: JobState, now_s: float) -> float:
         belief = self._beliefs[state.job.id]

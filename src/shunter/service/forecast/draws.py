@@ -4,7 +4,7 @@ from collections.abc import Callable
 from math import exp, inf, log, sqrt
 from zlib import crc32
 
-from shunter.model.job import Job, Way
+from shunter.model.job import Job, RunOption
 from shunter.model.references import Estimate
 from shunter.service.forecast.beliefs import Belief
 
@@ -19,22 +19,22 @@ _FURTHEST = 12.0
 """In natural logarithms, either way."""
 
 
-def by_limit(job: Job, belief: Belief) -> Callable[[Way], float]:
+def by_limit(job: Job, belief: Belief) -> Callable[[RunOption], float]:
     """How much longer a job may run."""
     return lambda _: (job.time_limit_s or inf) - belief.served_s
 
 
-def drawn(draw: int, draws: int, job: Job, belief: Belief) -> Callable[[Way], float]:
+def drawn(draw: int, draws: int, job: Job, belief: Belief) -> Callable[[RunOption], float]:
     """How much longer a job runs in one of so many draws."""
 
-    def left_s(way: Way) -> float:
+    def left_s(option: RunOption) -> float:
         chance = _quantile(job, draw, draws)
         if belief.left is None:
             present_s = total_s(belief.total, chance, belief.served_s) - belief.served_s
         else:
             present_s = total_s(belief.total, chance) * belief.left
-        ratio = belief.total_in(way).value / belief.total.value
-        return min(present_s * ratio, by_limit(job, belief)(way))
+        ratio = belief.total_in(option).value / belief.total.value
+        return min(present_s * ratio, by_limit(job, belief)(option))
 
     return left_s
 

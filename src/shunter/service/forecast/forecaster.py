@@ -9,7 +9,7 @@ from functools import partial
 from threading import Lock
 
 from shunter.service.forecast.figures import Advice, Forecast, Withheld
-from shunter.service.forecast.scene import Scene
+from shunter.service.forecast.scene import ForecastInput
 from shunter.service.forecast.spans import forecast_all
 from shunter.service.forecast.suggestions import suggest
 from shunter.service.forecast.worker import Worker
@@ -25,7 +25,7 @@ _MOST_UNANSWERED = 8
 _log = logging.getLogger(__name__)
 
 Answers = dict[str, Advice]
-Capture = Callable[[Sequence[str]], Scene]
+Capture = Callable[[Sequence[str]], ForecastInput]
 """Given the jobs to advise. It is called on the forecaster's own thread."""
 
 
@@ -57,7 +57,7 @@ class Forecaster:
         answers, missing = self._ask(job_id, work, scene, wait_s)
         return answers.get(job_id, missing)
 
-    def trial(self, job_id: str, scene: Callable[[], Scene], wait_s: float) -> Advice:
+    def trial(self, job_id: str, scene: Callable[[], ForecastInput], wait_s: float) -> Advice:
         """For a job that is only in that scene."""
         answers, missing = self._ask(object(), partial(advise, job_id), scene, wait_s)
         return answers.get(job_id, missing)
@@ -71,8 +71,8 @@ class Forecaster:
     def _ask(
         self,
         key: Hashable,
-        work: Callable[[Scene], Answers],
-        scene: Callable[[], Scene],
+        work: Callable[[ForecastInput], Answers],
+        scene: Callable[[], ForecastInput],
         wait_s: float,
     ) -> tuple[Answers, Advice]:
         """Also gives what to say of a job that is not among the answers."""
@@ -107,7 +107,7 @@ class Forecaster:
         return answers, _without(Withheld.PENDING)
 
     def _answer(
-        self, work: Callable[[Scene], Answers], scene: Callable[[], Scene]
+        self, work: Callable[[ForecastInput], Answers], scene: Callable[[], ForecastInput]
     ) -> Answers | None:
         try:
             return self._worker.ask(work, scene())
@@ -117,7 +117,7 @@ class Forecaster:
             return None
 
 
-def advise(job_id: str, scene: Scene) -> Answers:
+def advise(job_id: str, scene: ForecastInput) -> Answers:
     """Runs in the worker, as does the next."""
     forecast = forecast_all(scene, job_id).get(job_id)
     if not forecast:
@@ -125,7 +125,7 @@ def advise(job_id: str, scene: Scene) -> Answers:
     return {job_id: Advice(forecast, suggest(scene, job_id) if job_id in scene.slowdowns else ())}
 
 
-def _survey(scene: Scene) -> Answers:
+def _survey(scene: ForecastInput) -> Answers:
     forecasts = forecast_all(scene)
     # Thousands of jobs beyond the horizon share one answer, which is then quick to unpickle.
     advice = {forecast: Advice(forecast) for forecast in set(forecasts.values())}

@@ -9,19 +9,19 @@ from shunter.engine.engine import Engine
 from shunter.estimate.totals import SHORTEST_S
 from shunter.model.commands import Start, Stop
 from shunter.model.events import Outcome, RunEnded
-from shunter.model.job import Job, Way
+from shunter.model.job import Job, RunOption
 from shunter.model.reasons import Reason
 from shunter.model.records import JobFinished
 from shunter.model.speeds import SpeedTable
 from shunter.model.trace import TraceRow
 from shunter.service.forecast.beliefs import Belief, FrozenEstimator
 from shunter.service.forecast.gatekeeper import Gatekeeper
-from shunter.service.forecast.scene import Scene
-from shunter.sim.agenda import Agenda
+from shunter.service.forecast.scene import ForecastInput
+from shunter.sim.event_queue import EventQueue
 from shunter.sim.pace import Pace
 from shunter.sim.scenario import Scenario
 from shunter.sim.truth import Truth
-from shunter.sim.workload import Entry, Workload
+from shunter.sim.workload import SimulatedJob, Workload
 from shunter.sim.world import World
 
 _HORIZON_S = 2 * 366 * 86400.0
@@ -34,7 +34,7 @@ _JOBS_IN_A_STEP = 25
 
 _NO_ROW, _NO_SPEEDS = TraceRow("", 0.0, 0), SpeedTable()
 
-TimeLeft = Callable[[Job, Belief], Callable[[Way], float]]
+TimeLeft = Callable[[Job, Belief], Callable[[RunOption], float]]
 """Says how much longer a job runs in each way."""
 
 
@@ -51,25 +51,29 @@ class Future:
 
 class _Supposed(Truth):
     job: Job
-    left_s: Callable[[Way], float]
+    left_s: Callable[[RunOption], float]
     estimator: FrozenEstimator
 
-    def __new__(cls, job: Job, left_s: Callable[[Way], float], estimator: FrozenEstimator) -> Self:
+    def __new__(
+        cls, job: Job, left_s: Callable[[RunOption], float], estimator: FrozenEstimator
+    ) -> Self:
         self = super().__new__(cls, _NO_ROW, _NO_SPEEDS, {})
         self.job, self.left_s, self.estimator = job, left_s, estimator
         return self
 
-    def pace(self, way: Way) -> Pace:
-        return Pace((0.0, min(max(self.left_s(way), SHORTEST_S), _NEVER_S)))
+    def pace(self, option: RunOption) -> Pace:
+        return Pace((0.0, min(max(self.left_s(option), SHORTEST_S), _NEVER_S)))
 
     def kept_beside(self, partner: Truth, kind: str) -> float:
         assert isinstance(partner, _Supposed)
         return self.estimator.pairs.kept(self.job, partner.job, kind)
 
 
-def run_forward(scene: Scene, time_left: TimeLeft, steps: float, watched: str = "") -> Future:
+def run_forward(
+    scene: ForecastInput, time_left: TimeLeft, steps: float, watched: str = ""
+) -> Future:
     """It stops after so many steps, or once the watched job's end is known."""
-    snapshot, future, agenda = scene.snapshot, Future(), Agenda()
+    snapshot, future, agenda = scene.snapshot, Future(), EventQueue()
     now_s = agenda.now_s = snapshot.now_s
     estimator = FrozenEstimator(scene.cluster, scene.settings, scene.kinds, scene.beliefs)
     engine = Engine(scene.cluster, scene.policy, estimator, live=True)
@@ -113,11 +117,13 @@ def run_forward(scene: Scene, time_left: TimeLeft, steps: float, watched: str = 
     return future
 
 
-def _world(scene: Scene, time_left: TimeLeft, estimator: FrozenEstimator, agenda: Agenda) -> World:
+def _world(
+    scene: ForecastInput, time_left: TimeLeft, estimator: FrozenEstimator, agenda: EventQueue
+) -> World:
     """Its jobs are only what is left of each, and they report nothing."""
     saved = [*scene.snapshot.jobs, *(each.saved for each in scene.gates.deferred)]
     entries = [
-        Entry(
+        SimulatedJob(
             replace(job, sample_kinds=frozenset()) if job.sample_kinds else job,
             _Supposed(job, time_left(job, scene.beliefs[job.id]), estimator),
             0.0,
@@ -133,7 +139,7 @@ def _world(scene: Scene, time_left: TimeLeft, estimator: FrozenEstimator, agenda
         if stopping:
             world.obey(Stop(start.run_id))
     for each in saved:
-        if each.stays:
+        if each.runs:
             # So that its next run pays for a restart.
             world.jobs[each.job.id].outcome.start_s = agenda.now_s
     return world

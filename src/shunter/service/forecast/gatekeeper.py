@@ -5,11 +5,11 @@ from heapq import heappop, heappush
 
 from shunter.engine.snapshot import SavedJob
 from shunter.model.events import Event, JobResubmitted
-from shunter.service.forecast.scene import Scene, Throttle
+from shunter.service.forecast.scene import ForecastInput, Throttle
 
 
 class Gatekeeper:
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, scene: ForecastInput) -> None:
         self._throttles = throttles = scene.gates.throttles
         self._saved = [each.saved for each in scene.gates.deferred]
         self._unmet: list[int] = []
@@ -53,4 +53,4 @@ class Gatekeeper:
             self._admit(self._saved[heappop(self._lines[array])])
 
     def _admit(self, saved: SavedJob) -> None:
-        self.events.append(JobResubmitted(saved.job, saved.stays, saved.served_s, saved.done))
+        self.events.append(JobResubmitted(saved.job, saved.runs, saved.served_s, saved.done))

@@ -13,7 +13,7 @@ from shunter.engine.snapshot import SavedJob, Snapshot
 from shunter.estimate.estimator import Estimator
 from shunter.estimate.kinds import KindSpeeds
 from shunter.model.cluster import Cluster
-from shunter.model.job import NO_DEVICE, Job, Way
+from shunter.model.job import NO_DEVICE, Job, RunOption
 from shunter.model.settings import Settings
 from shunter.policy.base import Policy
 from shunter.service.forecast.beliefs import Belief, belief_of
@@ -41,7 +41,7 @@ class Throttle(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Gates:
+class Deferrals:
     """What the service keeps from the engine."""
 
     deferred: Sequence[Deferred] = ()
@@ -51,13 +51,13 @@ class Gates:
 
 
 @dataclass(frozen=True, slots=True)
-class Scene:
+class ForecastInput:
     cluster: Cluster
     policy: type[Policy]
     settings: Settings
     kinds: KindSpeeds
     snapshot: Snapshot
-    gates: Gates
+    gates: Deferrals
     beliefs: dict[str, Belief]
     """For every job that takes part."""
     withheld: dict[str, Withheld]
@@ -72,12 +72,12 @@ def capture(
     estimator: Estimator,
     policy: type[Policy],
     snapshot: Snapshot,
-    gates: Gates | None = None,
+    gates: Deferrals | None = None,
     advise: Sequence[str] = (),
-    exclusively: Callable[[Callable[[], Scene]], Scene] = call,
-) -> Scene:
+    exclusively: Callable[[Callable[[], ForecastInput]], ForecastInput] = call,
+) -> ForecastInput:
     """Only what is handed to `exclusively` reads the ledger and the estimator."""
-    gates = gates or Gates()
+    gates = gates or Deferrals()
     withheld = _withheld(gates)
     deferred = [each for each in gates.deferred if each.saved.job.id not in withheld]
     running = {run.start.job_id for run in snapshot.runs if not run.stopping}
@@ -93,25 +93,25 @@ def capture(
     throttles = {job_id: gates.throttles[job_id] for job_id in ids if job_id in gates.throttles}
     hostable = cache(lambda configs: tuple(filter(ledger.cluster.can_host, configs)) or configs)
 
-    def ask_estimator() -> Scene:
+    def ask_estimator() -> ForecastInput:
         beliefs, slowdowns = {}, {}
-        for job, stays, served_s, done, *_ in saved:
+        for job, runs, served_s, done, *_ in saved:
             state = known = ledger.jobs.get(job.id)
             if not (state and state.run and job.id in running):
                 configs = known.configs if known else hostable(job.configs)
-                state = JobState(job, 0, configs, None, stays, served_s, done)
+                state = JobState(job, 0, configs, None, runs, served_s, done)
             beliefs[job.id] = belief_of(state, estimator, snapshot.now_s)
             if job.id in advise and job.id not in running:
                 slowdowns[job.id] = _slowdowns(state, ledger.cluster, estimator)
             if not known:
                 estimator.forget(job)
-        return Scene(
+        return ForecastInput(
             ledger.cluster,
             policy,
             estimator.settings,
             deepcopy(estimator.kinds),
             snapshot._replace(jobs=jobs, reserved=()),
-            Gates(deferred, throttles),
+            Deferrals(deferred, throttles),
             beliefs,
             withheld,
             cut_lines,
@@ -121,7 +121,7 @@ def capture(
     return exclusively(ask_estimator)
 
 
-def _withheld(gates: Gates) -> dict[str, Withheld]:
+def _withheld(gates: Deferrals) -> dict[str, Withheld]:
     """A job depends only on earlier ones, so one pass finds all that wait for a withheld job."""
     found: dict[str, Withheld] = {}
     for saved, after, cause in gates.deferred:
@@ -163,6 +163,8 @@ def _slowdowns(state: JobState, cluster: Cluster, estimator: Estimator) -> dict[
     configs = (own, *(own._replace(kind=kind) for kind in others))
     # With steps the estimator commits to a ratio between kinds. Their number cancels out.
     probe = replace(job, id=f"{job.id}?", configs=configs, steps=job.steps or 1.0)
-    own_s, *times_s = (estimator.total(probe, Way(each, job.batch_size)).value for each in configs)
+    own_s, *times_s = (
+        estimator.total(probe, RunOption(each, job.batch_size)).value for each in configs
+    )
     estimator.forget(probe)
     return {kind: time_s / own_s for kind, time_s in zip(others, times_s, strict=True)}

@@ -9,7 +9,7 @@ from statistics import median
 from shunter.service.forecast.draws import by_limit, drawn
 from shunter.service.forecast.figures import Forecast, Span, Withheld
 from shunter.service.forecast.forward import Future, run_forward
-from shunter.service.forecast.scene import Scene
+from shunter.service.forecast.scene import ForecastInput
 
 STEPS = 6000
 """Of the engine, over all the draws of one forecast."""
@@ -21,7 +21,7 @@ _WIDENING = 2.0
 of its wait, as multiples of the likely one, are raised to this power."""
 
 
-def forecast_all(scene: Scene, watched: str = "") -> dict[str, Forecast]:
+def forecast_all(scene: ForecastInput, watched: str = "") -> dict[str, Forecast]:
     """Watching one job saves the work past its end, and with it the forecasts of later jobs."""
     draws = next((n for n in _DRAWS if 2 * n * len(scene.beliefs) <= STEPS), _DRAWS[-1])
     futures = [

@@ -8,14 +8,14 @@ from statistics import median
 from typing import NamedTuple
 
 from shunter.engine.snapshot import SavedJob
-from shunter.model.job import Config, Job, Way
+from shunter.model.job import Config, Job, RunOption
 from shunter.model.reasons import BehindReservation, Reason
 from shunter.model.references import Origin
 from shunter.service.forecast.beliefs import Belief
 from shunter.service.forecast.draws import drawn
 from shunter.service.forecast.figures import Change, Suggestion
 from shunter.service.forecast.forward import Future, run_forward
-from shunter.service.forecast.scene import Scene
+from shunter.service.forecast.scene import ForecastInput
 
 _DRAWS = 5
 _STEPS = 400
@@ -35,7 +35,7 @@ class _Variant(NamedTuple):
     slowdown: float = 1.0
 
 
-def suggest(scene: Scene, job_id: str) -> tuple[Suggestion, ...]:
+def suggest(scene: ForecastInput, job_id: str) -> tuple[Suggestion, ...]:
     """The best of each sort of change that finishes sooner in all draws but one."""
     saved = [*scene.snapshot.jobs, *(each.saved for each in scene.gates.deferred)]
     job = next(each.job for each in saved if each.job.id == job_id)
@@ -68,7 +68,7 @@ def suggest(scene: Scene, job_id: str) -> tuple[Suggestion, ...]:
     return tuple(sorted(best.values(), key=lambda each: -each.saves_s))
 
 
-def _variants(scene: Scene, job: Job, reason: Reason | None) -> Iterator[_Variant]:
+def _variants(scene: ForecastInput, job: Job, reason: Reason | None) -> Iterator[_Variant]:
     belief, cluster = scene.beliefs[job.id], scene.cluster
     own = belief.present.config
     shapes: list[tuple[Change, str, int, float]] = []
@@ -97,25 +97,25 @@ def _slower(job: Job, config: Config, slowdown: float) -> Job:
     return replace(job, configs=(config,), time_limit_s=limit_s)
 
 
-def _futures(scene: Scene, job: Job, variant: _Variant) -> list[Future]:
+def _futures(scene: ForecastInput, job: Job, variant: _Variant) -> list[Future]:
     belief = believed = scene.beliefs[job.id]
     is_reshaped = variant.job.configs != job.configs
     if is_reshaped or variant.change is Change.TIME_LIMIT:
-        ways = belief.ways
+        options = belief.options
         if is_reshaped:
-            ways = {Way(variant.job.configs[0], job.batch_size): belief.total}
+            options = {RunOption(variant.job.configs[0], job.batch_size): belief.total}
         limit_s = variant.job.time_limit_s or inf
-        ways = {
-            way: total._replace(value=min(total.value * variant.slowdown, limit_s))
-            for way, total in ways.items()
+        options = {
+            option: total._replace(value=min(total.value * variant.slowdown, limit_s))
+            for option, total in options.items()
         }
-        present, total = next(iter(ways.items()))
-        believed = belief._replace(ways=ways, present=present, total=total)
+        present, total = next(iter(options.items()))
+        believed = belief._replace(options=options, present=present, total=total)
 
     def swap(saved: SavedJob) -> SavedJob:
         return saved._replace(job=variant.job) if saved.job.id == job.id else saved
 
-    def time_left(draw: int, other: Job, its: Belief) -> Callable[[Way], float]:
+    def time_left(draw: int, other: Job, its: Belief) -> Callable[[RunOption], float]:
         if other.id != job.id:
             return drawn(draw, _DRAWS, other, its)
         # Its work stays what it was: being cut off by a shorter limit is no saving.

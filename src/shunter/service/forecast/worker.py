@@ -11,7 +11,7 @@ from contextlib import suppress
 from threading import Timer
 from typing import TypeVar
 
-from shunter.service.forecast.scene import Scene
+from shunter.service.forecast.scene import ForecastInput
 
 _PATIENCE_S = 60.0
 """Work is bounded by counting. This is for a policy whose single pass does not end."""
@@ -32,7 +32,7 @@ class Worker:
         self._process: subprocess.Popen[bytes] | None = None
         self.is_dismissed = False
 
-    def ask(self, work: Callable[[Scene], Answer], scene: Scene) -> Answer:
+    def ask(self, work: Callable[[ForecastInput], Answer], scene: ForecastInput) -> Answer:
         if not self._process or self._process.poll() is not None:
             self.close()
             # -P keeps the working directory off the path, as the service may be root.

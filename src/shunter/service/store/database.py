@@ -94,7 +94,7 @@ def _private_folder(state: Path) -> Path:
 def _lock(stack: ExitStack, path: Path, state: Path) -> None:
     lock = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     stack.callback(os.close, lock)
-    # A killed service's child holds the lock for the moment until it has become a keeper.
+    # A killed service's child holds the lock for the moment until it has become a supervisor.
     for _ in range(_LOCK_TRIES):
         with suppress(BlockingIOError):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

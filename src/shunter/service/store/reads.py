@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from shunter.formats.jobs.description import JOB_ID, Environments, JobDescription
 from shunter.model.commands import Start
+from shunter.service.jobs.tasks import Fate, Submission, Task
 from shunter.service.store.writes import DAY_S, JOB_FIELDS, STARTS
-from shunter.service.tasks import Fate, Submission, Task
 
 _JOBS = f"""SELECT id, uid, user, team, submit_s, tasks, body, origin, request, task,
     {", ".join(JOB_FIELDS)} FROM jobs JOIN submissions ON id = submission"""

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 from shunter.formats.jobs.description import Environments
 from shunter.model.cluster import Cluster
 from shunter.model.commands import Start
-from shunter.service.tasks import Submission, Task, TaskRun
+from shunter.service.jobs.tasks import Submission, Task, TaskRun
 
 DAY_S = 86400
 JOB_FIELDS = (
@@ -44,7 +44,7 @@ _ADD_USE = """INSERT INTO usage VALUES (?, ?, ?, ?, ?)
 
 
 @dataclass
-class Changes:
+class UnsavedChanges:
     """What has happened in memory and is not yet stored."""
 
     specs: list[Submission] = field(default_factory=list)
@@ -88,7 +88,7 @@ def put_jobs(db: Connection, tasks: Iterable[Task]) -> None:
     db.executemany(_PUT_JOB, map(_job_row, tasks))
 
 
-def save(db: Connection, changes: Changes, cluster: Cluster) -> None:
+def save(db: Connection, changes: UnsavedChanges, cluster: Cluster) -> None:
     db.executemany(_ADD_ARRIVAL, map(_arrival_row, changes.specs))
     put_jobs(db, changes.tasks)
     over = {(task.spec.number,) for task in changes.tasks if not task.spec.live}

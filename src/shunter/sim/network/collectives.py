@@ -11,7 +11,7 @@ from shunter.model.traffic import Collective
 _Pairs = list[tuple[int, int]]
 
 
-class Step(NamedTuple):
+class CollectiveStep(NamedTuple):
     sources: np.ndarray
     targets: np.ndarray
     size: float
@@ -28,7 +28,7 @@ def steps(
     group: int | None = None,
     padded: int | None = None,
     most: int | None = None,
-) -> list[Step]:
+) -> list[CollectiveStep]:
     """`padded` adds silent ranks to an all-to-all, and `most` thins its steps out evenly."""
     size = min(group or ranks, -(-ranks // stride))
     block = size * stride
@@ -38,7 +38,7 @@ def steps(
         flows = [(at + a * stride, at + b * stride) for at in firsts for a, b in pairs]
         if flows := [flow for flow in flows if max(flow) < ranks]:
             sources, targets = np.array(flows).T
-            found.append(Step(sources, targets, weight, rate))
+            found.append(CollectiveStep(sources, targets, weight, rate))
     return found
 
 

@@ -15,7 +15,7 @@ from shunter.model.cluster import Cluster, Placement
 from shunter.model.fabric import Fabric, Route, Routing
 from shunter.model.traffic import DRIFT_LIMIT, Cadence, Traffic
 from shunter.sim.network.footprint import Footprint
-from shunter.sim.network.paths import Gang, Paths
+from shunter.sim.network.paths import Paths, RankPlaces
 
 _SAMPLES = 96
 _STRATA = (np.arange(_SAMPLES) + 0.5) / _SAMPLES
@@ -81,7 +81,7 @@ class Contention:
     def add(
         self, run_id: int, traffic: Traffic, placement: Placement, route: Route | None
     ) -> list[int]:
-        gang = Gang(self._paths, placement, route, int(self._chance.integers(2**62)))
+        gang = RankPlaces(self._paths, placement, route, int(self._chance.integers(2**62)))
         footprint = Footprint(traffic, gang, self._paths, self._capacity)
         times_ms = self._chance.permutation(_STRATA) * footprint.iteration_ms
         sender = self._senders[run_id] = _Sender(footprint, footprint.step_at(times_ms))

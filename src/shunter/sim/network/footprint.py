@@ -6,14 +6,14 @@ import numpy as np
 
 from shunter.model.traffic import Collective, Phase, Traffic
 from shunter.sim.network.collectives import steps
-from shunter.sim.network.paths import Gang, Paths
+from shunter.sim.network.paths import Paths, RankPlaces
 
 _MOST_STEPS = 12
 """An all-to-all has a step for each rank, and so many stand for them all."""
 
 
 class Footprint:
-    def __init__(self, traffic: Traffic, gang: Gang, paths: Paths, capacity: float) -> None:
+    def __init__(self, traffic: Traffic, gang: RankPlaces, paths: Paths, capacity: float) -> None:
         """`capacity` is a link's rate over a NIC's."""
         self.traffic = traffic
         rows = [
@@ -82,7 +82,9 @@ class Footprint:
         return Traffic(self.iteration_ms, tuple(phases)), frozenset(busy.tolist())
 
 
-def _timed_steps(phase: Phase, gang: Gang, paths: Paths) -> list[tuple[float, float, np.ndarray]]:
+def _timed_steps(
+    phase: Phase, gang: RankPlaces, paths: Paths
+) -> list[tuple[float, float, np.ndarray]]:
     """A phase's time is shared among the steps that leave a node, by their bytes."""
     ranks, padded, longer = len(gang.nodes), None, 1.0
     whole = phase.stride == 1 and (phase.group or ranks) >= ranks

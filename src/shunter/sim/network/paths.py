@@ -6,13 +6,13 @@ import numpy as np
 
 from shunter.model.cluster import Cluster, Placement
 from shunter.model.fabric import Fabric, Route, Routing
-from shunter.sim.network.collectives import Step
+from shunter.sim.network.collectives import CollectiveStep
 
 _SAME_STEP = 1000.0
 """A flow of the same step is certain to be on a link at the same time; any other only may be."""
 
 
-class Gang:
+class RankPlaces:
     """Where each rank sits."""
 
     def __init__(
@@ -43,7 +43,7 @@ class Paths:
         self.load = np.zeros(self._first_core + cores)
         """The mean traffic on each link, which balanced routing looks at."""
 
-    def links(self, gang: Gang, step: Step) -> np.ndarray:
+    def links(self, gang: RankPlaces, step: CollectiveStep) -> np.ndarray:
         """A link's number once for each flow of the step that crosses it."""
         crossing = gang.leaves[step.sources] != gang.leaves[step.targets]
         if self._routing is Routing.IDEAL or not crossing.any():

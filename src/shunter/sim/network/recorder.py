@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from shunter.model.fabric import Fabric
-from shunter.model.links import LinkLog, Meeting, Turn
+from shunter.model.links import LinkLog, LinkTurn, Meeting
 from shunter.sim.network.contention import Contention, Rating
 
 _SLICES = 160
@@ -46,7 +46,9 @@ class LinkRecorder:
         if found := self._contention.interleaved_link(run_id):
             link, cadences = found
             turns = (
-                Turn(self._runs[each].job_id, cadence, self._contention.footprint(each).on(link))
+                LinkTurn(
+                    self._runs[each].job_id, cadence, self._contention.footprint(each).on(link)
+                )
                 for each, cadence in sorted(cadences.items())
             )
             run.meeting = Meeting(self._link_name(link), now_s, now_s, tuple(turns))

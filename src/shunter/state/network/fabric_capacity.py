@@ -12,10 +12,10 @@ from shunter.model.reasons import Fragmented, NoIsolatedPath, Reason
 from shunter.state.bits import members
 from shunter.state.capacity import Capacity, NodeFilter
 from shunter.state.network import spreads
-from shunter.state.network.links import Links
+from shunter.state.network.links import FreeLinks
 from shunter.state.network.loads import LinkLoads
 from shunter.state.network.optical import OpticalSwitches
-from shunter.state.network.spreads import Layout, Spread
+from shunter.state.network.spreads import Spread, VirtualClos
 
 CANDIDATES = 10
 _OPTICAL_TRIES = 3
@@ -27,7 +27,7 @@ class FabricCapacity(Capacity):
     def __init__(self, cluster: Cluster, fabric: Fabric, routing: Routing) -> None:
         self._fabric = fabric
         self._routing = routing
-        self._links = Links(fabric)
+        self._links = FreeLinks(fabric)
         self._loads = LinkLoads(fabric)
         self._optical = OpticalSwitches(fabric) if routing is Routing.OCS_VCLOS else None
         self._layouts = cache(self._find_layouts)
@@ -229,7 +229,7 @@ class FabricCapacity(Capacity):
             for node in islice((node for node in nodes if leaf_of[node] == leaf), count)
         ]
 
-    def _find_layouts(self, config: Config) -> list[Layout]:
+    def _find_layouts(self, config: Config) -> list[VirtualClos]:
         return spreads.layouts(self._fabric, self._leaf_sizes(config), config.parts)
 
     def _find_leaf_sizes(self, config: Config) -> Counter[int]:

@@ -7,7 +7,7 @@ from shunter.model.fabric import Fabric, Route
 from shunter.state.bits import members
 
 
-class Links:
+class FreeLinks:
     """A route takes the same uplinks on each of its leaves, and so meets at the same spines."""
 
     def __init__(self, fabric: Fabric) -> None:

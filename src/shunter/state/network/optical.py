@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from shunter.model.fabric import Circuit, Fabric, Route
-from shunter.state.network.optical_layout import Layout
+from shunter.state.network.optical_layout import OpticalLayout
 from shunter.state.network.optical_ports import FreePorts, Wiring, bits
 
 _SINGLE_SPINES_TRIED = 3
@@ -79,7 +79,9 @@ class OpticalSwitches:
         rewired = tuple(circuit for circuit in circuits if wired[circuit.switch] != circuit)
         return Route(tuple(leaves), (uplinks, uplinks), True, circuits, rewired)
 
-    def _on_one_spine(self, leaves: Sequence[int], width: int, free: FreePorts) -> Layout | None:
+    def _on_one_spine(
+        self, leaves: Sequence[int], width: int, free: FreePorts
+    ) -> OpticalLayout | None:
         """The spine with most of the links wired already, and then the tightest."""
         towards = self._wiring.towards
 
@@ -89,7 +91,7 @@ class OpticalSwitches:
 
         roomy = [spine for spine, n in enumerate(free.of_spine) if n >= len(leaves) * width]
         for spine in sorted(roomy, key=merit)[:_SINGLE_SPINES_TRIED]:
-            layout = Layout(leaves, self._wiring, free)
+            layout = OpticalLayout(leaves, self._wiring, free)
             layout.exchanges_left = len(leaves) * 2
             layout.fill(spine, width)
             if len(layout.lanes) == width:
@@ -98,9 +100,9 @@ class OpticalSwitches:
 
     def _on_several_spines(
         self, leaves: Sequence[int], width: int, free: FreePorts
-    ) -> Layout | None:
+    ) -> OpticalLayout | None:
         """Each spine serves all the leaves alike: as wired, then rewired, then with exchanges."""
-        layout = Layout(leaves, self._wiring, free)
+        layout = OpticalLayout(leaves, self._wiring, free)
         spines = sorted(range(len(free.of_spine)), key=lambda spine: -free.of_spine[spine])
         for spine in spines:
             layout.reuse(spine, width)
@@ -112,9 +114,11 @@ class OpticalSwitches:
                     return layout
         return None
 
-    def _as_first_wired(self, leaves: Sequence[int], width: int, free: FreePorts) -> Layout | None:
+    def _as_first_wired(
+        self, leaves: Sequence[int], width: int, free: FreePorts
+    ) -> OpticalLayout | None:
         """The search is bounded and may miss. This cannot when nothing is live."""
-        layout = Layout(leaves, self._wiring, free)
+        layout = OpticalLayout(leaves, self._wiring, free)
         lanes = len(free.of_switch)
         for lane in range(lanes):
             layout.restore(lane)

@@ -12,7 +12,7 @@ from shunter.state.network.optical_ports import FreePorts, Wiring, bits
 _LONGEST_CHAIN = 48
 
 
-class Layout:
+class OpticalLayout:
     """A route in the making. It changes neither the wiring nor the free ports."""
 
     def __init__(self, leaves: Sequence[int], wiring: Wiring, free: FreePorts) -> None:

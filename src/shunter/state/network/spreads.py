@@ -11,7 +11,7 @@ Spread = dict[int, int]
 _SEARCH_STEPS = 400
 
 
-class Layout(NamedTuple):
+class VirtualClos(NamedTuple):
     """A virtual Clos. Its last leaf may be short, which pads an awkward size."""
 
     nodes: tuple[int, ...]
@@ -27,13 +27,15 @@ def nearest(fabric: Fabric, free: Mapping[int, int], nodes: int) -> Spread | Non
     return min(spreads, key=len)
 
 
-def layouts(fabric: Fabric, leaf_sizes: Mapping[int, int], parts: Sequence[int]) -> list[Layout]:
+def layouts(
+    fabric: Fabric, leaf_sizes: Mapping[int, int], parts: Sequence[int]
+) -> list[VirtualClos]:
     """The virtual Closes that could ever hold a gang, fewest leaves first."""
     nodes, options = len(parts), []
     for each in range(min(nodes - 1, max(leaf_sizes.values(), default=0)), 0, -1):
         whole, rest = divmod(nodes, each)
         counts = (each,) * whole + (rest,) * bool(rest)
-        layout = Layout(counts, min(fabric.links_for(each * parts[0]), fabric.uplinks))
+        layout = VirtualClos(counts, min(fabric.links_for(each * parts[0]), fabric.uplinks))
         if next(virtual_closes(fabric, leaf_sizes, fabric.all_uplinks, layout), None):
             options.append(layout)
     # Only a power of two keeps halving-doubling apart, and only a link a device any collective.
@@ -44,7 +46,7 @@ def layouts(fabric: Fabric, leaf_sizes: Mapping[int, int], parts: Sequence[int])
 
 
 def virtual_closes(
-    fabric: Fabric, free: Mapping[int, int], masks: Sequence[int], layout: Layout
+    fabric: Fabric, free: Mapping[int, int], masks: Sequence[int], layout: VirtualClos
 ) -> Iterator[Spread]:
     """Leaves that have the nodes, and whose free uplinks (`masks`) have `width` in common.
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shunter.model.links import LinkLog, Meeting, Turn
+from shunter.model.links import LinkLog, LinkTurn, Meeting
 from shunter.policy.interleave.demand import TICKS_A_MS, ticks
 from shunter.study.details import Floats, Mask
 from shunter.study.pages.charts import (
@@ -45,7 +45,7 @@ class Circles(NamedTuple):
     shifted: Circle
 
 
-class Links(NamedTuple):
+class LinkCharts(NamedTuple):
     log: LinkLog
     load: Spec
     crowded: Spec
@@ -54,12 +54,12 @@ class Links(NamedTuple):
     circles: list[Circles]
 
 
-def links_of(log: LinkLog) -> Links:
+def links_of(log: LinkLog) -> LinkCharts:
     end_s, busiest = log.slice_s * len(log.mean), np.array(list(log.busiest.values()))
     loads = {"busiest link": (busiest.max(axis=0), pen(0)), "all links": (log.mean, pen(1))}
     crowded = {"on overloaded links": (np.round(log.crowded_jobs, 3), {"color": RED})}
     drawable = [(m, length) for m in log.meetings if (length := _perimeter_ms(m))]
-    return Links(
+    return LinkCharts(
         log,
         over_time(loads, end_s, axis("share of capacity", tickformat=".0%", hoverformat=".1%")),
         over_time(crowded, end_s, axis("jobs", rangemode="nonnegative")),
@@ -114,7 +114,7 @@ def _circle(meeting: Meeting, perimeter_ms: float, of_shift: float) -> Circle:
     return Circle({"data": [*rings, rim], "layout": layout}, float(overloaded.mean()))
 
 
-def _demand(turn: Turn, times_ms: Floats) -> Floats:
+def _demand(turn: LinkTurn, times_ms: Floats) -> Floats:
     demand = np.zeros(len(times_ms))
     for burst in turn.bursts:
         is_on = (times_ms - burst.start_ms) % turn.cadence.period_ms < burst.length_ms

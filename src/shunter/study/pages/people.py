@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from shunter.report.tables import readable_time
 from shunter.study.facts import Grouping
-from shunter.study.groups import Group, evenness
+from shunter.study.groups import GroupFigures, evenness
 from shunter.study.pages.charts import (
     BLUE,
     RED,
@@ -25,8 +25,8 @@ _MOST_BARS = 20
 _MOST_ROWS = 200
 
 
-class Changes(NamedTuple):
-    groups: list[Group]
+class GainsAndLosses(NamedTuple):
+    groups: list[GroupFigures]
     left_out: int
     """How many from the middle are not in `groups`."""
     chart: Spec
@@ -35,17 +35,17 @@ class Changes(NamedTuple):
 
 class Fairness(NamedTuple):
     evenness: float
-    worst: Group
+    worst: GroupFigures
     losers: int
     owners: int
 
 
-def changes(study: Study, case: Case) -> dict[str, Changes]:
+def changes(study: Study, case: Case) -> dict[str, GainsAndLosses]:
     """By what the jobs are grouped. Owners are in order of loss."""
     owners = sorted(study.groups(study.facts.owners, case), key=_loss_s, reverse=True)
     sizes = study.groups(study.facts.sizes, case)
     return {
-        by: Changes(
+        by: GainsAndLosses(
             _ends(groups, _MOST_ROWS),
             max(len(groups) - _MOST_ROWS, 0),
             _change_chart(_ends(groups, _MOST_BARS), by),
@@ -101,15 +101,15 @@ def slowdowns_chart(study: Study) -> Spec:
     return figure(dots, x, rows, height=90 + 32 * len(dots), showlegend=False)
 
 
-def _loss_s(group: Group) -> float:
+def _loss_s(group: GroupFigures) -> float:
     return group.mean_jct_s - group.baseline_jct_s
 
 
-def _ends(groups: list[Group], most: int) -> list[Group]:
+def _ends(groups: list[GroupFigures], most: int) -> list[GroupFigures]:
     return groups if len(groups) <= most else groups[: most // 2] + groups[-most // 2 :]
 
 
-def _change_chart(groups: list[Group], by: str) -> Spec:
+def _change_chart(groups: list[GroupFigures], by: str) -> Spec:
     losses_s = list(map(_loss_s, groups))
     unit = Unit.suiting(max(map(abs, losses_s)))
     bars = {

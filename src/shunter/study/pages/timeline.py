@@ -36,7 +36,7 @@ def timeline(study: Study) -> Timeline:
     }
     size, cases = len(json.dumps(jobs)), {}
     for case in study.cases:
-        packed = _stays(study, case, submit_ms, alone_ms)
+        packed = _runs(study, case, submit_ms, alone_ms)
         size += len(json.dumps(packed))
         if size > _MOST_BYTES and case not in (study.baseline, study.challenger):
             break
@@ -45,13 +45,13 @@ def timeline(study: Study) -> Timeline:
     return Timeline(list(cases), shared | {"jobs": jobs, "cases": list(cases.values())})
 
 
-def _stays(study: Study, case: Case, submit_ms: Indexes, alone_ms: Indexes) -> Spec:
+def _runs(study: Study, case: Case, submit_ms: Indexes, alone_ms: Indexes) -> Spec:
     """In order of job, and as differences from the job's own times, which are mostly zero."""
-    stays, nodes = study.details(case).stays, study.replays.trials[case].cluster.nodes
-    order = np.argsort(stays.job, kind="stable")
-    devices = stays.devices[np.argsort(stays.job.repeat(stays.counts), kind="stable")]
-    job = stays.job[order]
-    start_ms, end_ms = _milliseconds(stays.start_s[order]), _milliseconds(stays.end_s[order])
+    runs, nodes = study.details(case).runs, study.replays.trials[case].cluster.nodes
+    order = np.argsort(runs.job, kind="stable")
+    devices = runs.devices[np.argsort(runs.job.repeat(runs.counts), kind="stable")]
+    job = runs.job[order]
+    start_ms, end_ms = _milliseconds(runs.start_s[order]), _milliseconds(runs.end_s[order])
     places = [(node.name, at, kind) for node in nodes for at, kind in enumerate(node.devices)]
     return {
         "names": _texts([f"{name}:{at}" for name, at, _ in places]),
@@ -59,7 +59,7 @@ def _stays(study: Study, case: Case, submit_ms: Indexes, alone_ms: Indexes) -> S
         "job": _column(job),
         "delay": _column(start_ms - submit_ms[job]),
         "extra": _column(end_ms - start_ms - alone_ms[job]),
-        "count": _column(stays.counts[order]),
+        "count": _column(runs.counts[order]),
         "devices": _column(devices),
     }
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from shunter.study.inputs import read_inputs
 from shunter.study.options import REPLAYS_IN_A_PLAN, FilePath, Options
 from shunter.study.pages.destination import check_writable
-from shunter.study.pool import Pool
+from shunter.study.pool import TrialPool
 from shunter.study.purchase import wording
 from shunter.study.purchase.hardware import Offer
-from shunter.study.purchase.planner import Planning, Request, make_plan
+from shunter.study.purchase.planner import Planning, PlanRequest, make_plan
 from shunter.study.replays import checked_policy, read_clusters
 from shunter.study.tables import Table
 
@@ -82,9 +82,9 @@ def plan(
     workers: int | None = None,
 ) -> Plan:
     """Search the purchases, as `shunter plan` does. `wait` is a mean, in seconds."""
-    options, request = options or Options(), Request(buy, budget, wait, replays)
+    options, request = options or Options(), PlanRequest(buy, budget, wait, replays)
     request.check()
     policy, site_policy = checked_policy(policy), site_policy and checked_policy(site_policy)
     clusters = read_clusters([cluster], options, [offer.kind for offer in buy])
-    pool = Pool(read_inputs(trace, options), workers)
+    pool = TrialPool(read_inputs(trace, options), workers)
     return Plan(make_plan(pool, clusters, policy, site_policy, request, options))

@@ -13,12 +13,12 @@ from shunter.model.errors import InputError
 from shunter.model.limits import MAX_DEVICES, MAX_NODES, MAX_SECONDS
 from shunter.report.metrics import Summary
 from shunter.study.options import Options
-from shunter.study.pool import Pool
+from shunter.study.pool import TrialPool
 from shunter.study.purchase.hardware import Offer, Purchase, enlarged, reduced, retirements
 from shunter.study.purchase.search import Effect, Goal, Search
 from shunter.study.replays import Case
 from shunter.study.study import Study, run_study, usual_policy
-from shunter.study.trials import Failure, Trial
+from shunter.study.trials import PolicyFailure, Trial
 
 _MOST_OFFERS = 16
 _MOST_REPLAYS = 100_000
@@ -26,7 +26,7 @@ _MOST_GROWTH = 16
 """Of one offer: in devices, over today's cluster."""
 
 
-class Request(NamedTuple):
+class PlanRequest(NamedTuple):
     offers: Sequence[Offer]
     budget: float | None
     wait_s: float | None
@@ -55,7 +55,7 @@ class Planning:
     today: Study
     """Today's cluster, under the site's policy and under `policy`."""
     policy: str
-    request: Request
+    request: PlanRequest
     tried: list[Tried]
     """Cheapest first."""
     answer: Tried
@@ -88,11 +88,11 @@ class Planning:
 
 
 def make_plan(
-    pool: Pool,
+    pool: TrialPool,
     clusters: dict[str, Cluster],
     policy: str,
     site_policy: str | None,
-    request: Request,
+    request: PlanRequest,
     options: Options,
 ) -> Planning:
     [(name, cluster)] = clusters.items()
@@ -130,7 +130,7 @@ def make_plan(
 
 
 class _Replayer(NamedTuple):
-    pool: Pool
+    pool: TrialPool
     policy: str
     options: Options
 
@@ -138,7 +138,7 @@ class _Replayer(NamedTuple):
         summaries = []
         trials = [Trial(self.policy, cluster, self.options) for cluster in clusters]
         for cluster, outcome in zip(clusters, self.pool.run(trials, label), strict=True):
-            if isinstance(outcome, Failure):
+            if isinstance(outcome, PolicyFailure):
                 sizes = ", ".join(f"{n} {kind}" for kind, n in cluster.devices.items())
                 raise InputError(f"{self.policy} failed on {sizes}: {outcome.message}")
             summaries.append(outcome.summary)

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from shunter.formats.slurm.sacct.fields import Cells
 from shunter.formats.slurm.sacct.resources import read_resources
 from shunter.formats.slurm.sacct.times import Clock, elapsed_seconds, limit_seconds
-from shunter.formats.values import plain_name
+from shunter.formats.text.values import plain_name
 from shunter.model.trace import SkippedRow, TraceRow
 
 
-class Mark(IntFlag):
+class Caveat(IntFlag):
     """What a reader of the replay should know about a row."""
 
     UNFINISHED = auto()
@@ -29,10 +29,10 @@ class Attempt(NamedTuple):
 
 
 _STATE_MARKS = {
-    **dict.fromkeys(("RUNNING", "SUSPENDED"), Mark.UNFINISHED.value),
-    **dict.fromkeys(("TIMEOUT", "PREEMPTED", "NODE_FAIL", "REQUEUED"), Mark.CUT_SHORT.value),
+    **dict.fromkeys(("RUNNING", "SUSPENDED"), Caveat.UNFINISHED.value),
+    **dict.fromkeys(("TIMEOUT", "PREEMPTED", "NODE_FAIL", "REQUEUED"), Caveat.CUT_SHORT.value),
 }
-_ELIGIBLE_LATER, _SHARES_A_GPU = Mark.ELIGIBLE_LATER.value, Mark.SHARES_A_GPU.value
+_ELIGIBLE_LATER, _SHARES_A_GPU = Caveat.ELIGIBLE_LATER.value, Caveat.SHARES_A_GPU.value
 """Plain numbers, as arithmetic on flags is slow."""
 _owner = lru_cache(maxsize=2**15)(plain_name)
 _NO_NODES = "None assigned"

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from shunter.formats.limits import MAX_ROWS, MAX_UNEXPANDED_TASKS
-from shunter.formats.notation import Notation
 from shunter.formats.slurm.sacct.attempts import Attempt, read_attempt
 from shunter.formats.slurm.sacct.fields import Cells, RestOfName, Unreadable
 from shunter.formats.slurm.sacct.gangs import as_one_gang, gang_id
@@ -14,6 +13,7 @@ from shunter.formats.slurm.sacct.ids import is_step, task_ids
 from shunter.formats.slurm.sacct.notes import Tally
 from shunter.formats.slurm.sacct.records import read_records
 from shunter.formats.slurm.sacct.times import Clock
+from shunter.formats.text.notation import Notation
 from shunter.model.errors import InputError
 from shunter.model.trace import SkippedRow, Trace, TraceRow
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from shunter.formats.limits import MAX_LINE_CHARACTERS
 from shunter.formats.slurm.sacct.fields import Cells, Record, RestOfName, Unreadable
-from shunter.formats.slurm.sacct.layout import Layout
+from shunter.formats.slurm.sacct.layout import FieldLayout
 
 _MOST_LINES_IN_A_RECORD = 200
 
@@ -12,7 +12,7 @@ _MOST_LINES_IN_A_RECORD = 200
 class Joiner:
     """Keeps the latest record back, as the lines after it may show that it was only a start."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: FieldLayout) -> None:
         self._layout = layout
         self._latest: Sequence[Record] = ()
         self._latest_text = ""

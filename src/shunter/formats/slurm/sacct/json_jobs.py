@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from math import isfinite
 from typing import Any
 
-from shunter.formats.json_file import check_values
 from shunter.formats.limits import MAX_SACCT_JOB_CHARACTERS
 from shunter.formats.slurm.sacct.fields import Cells, Record, Unreadable
-from shunter.formats.values import quoted
+from shunter.formats.text.json_file import check_values
+from shunter.formats.text.values import quoted
 from shunter.model.errors import InputError
 
 _NO_VALUE = 0xFFFFFFFE

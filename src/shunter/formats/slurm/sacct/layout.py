@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from operator import itemgetter
 
-from shunter.formats.headers import SNIFFED_CHARACTERS
 from shunter.formats.slurm.sacct.fields import FIELDS, FREE_TEXT, Cells, Unreadable, shape_of
+from shunter.formats.text.headers import SNIFFED_CHARACTERS
 
 _ID_COLUMN = re.compile(r"\bjobid(?:raw)?\b", re.IGNORECASE)
 _SEPARATORS = "\t" + re.sub("[\"'_]", "", string.punctuation)
@@ -17,7 +17,7 @@ _COLUMN = re.compile(r"[a-z]\w*|\W*")
 _AMBIGUOUS = Unreadable("its free text holds separators, so that it can be read in two ways")
 
 
-class Layout:
+class FieldLayout:
     def __init__(
         self, columns: Iterable[str], separator: str = "|", is_quoted: bool = False
     ) -> None:
@@ -104,7 +104,7 @@ class Layout:
         return self.fields(values)
 
 
-def header_layout(line: str) -> Layout | None:
+def header_layout(line: str) -> FieldLayout | None:
     """If the line is a header. It also shows what `--delimiter` was."""
     if not _ID_COLUMN.search(line):
         return None
@@ -112,7 +112,7 @@ def header_layout(line: str) -> Layout | None:
         separator = csv.Sniffer().sniff(line[:SNIFFED_CHARACTERS], _SEPARATORS).delimiter
     except csv.Error:
         separator = " "  # There is none: these are fixed-width columns, which are refused.
-    layout = Layout(line.split(separator), separator, is_quoted='"' in line)
+    layout = FieldLayout(line.split(separator), separator, is_quoted='"' in line)
     if not all(map(_COLUMN.fullmatch, layout.columns)):
         return None
     return layout if sum(map(layout.has, FIELDS)) >= 3 else None

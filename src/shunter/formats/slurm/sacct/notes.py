@@ -5,16 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from shunter.formats.limits import MAX_UNEXPANDED_TASKS
-from shunter.formats.slurm.sacct.attempts import Mark
+from shunter.formats.slurm.sacct.attempts import Caveat
 from shunter.model.trace import TraceRow
 
 _LINES_NAMED = 10
 
 _MARKED = {
-    Mark.ELIGIBLE_LATER: "jobs that arrive when they became eligible, later than submitted",
-    Mark.UNFINISHED: "jobs still running, replayed for as long as they had run",
-    Mark.CUT_SHORT: "jobs that timed out or were interrupted, and so had more work than they show",
-    Mark.SHARES_A_GPU: "jobs on shards or MPS, replayed without a GPU as their share is unknown",
+    Caveat.ELIGIBLE_LATER: "jobs that arrive when they became eligible, later than submitted",
+    Caveat.UNFINISHED: "jobs still running, replayed for as long as they had run",
+    Caveat.CUT_SHORT: "jobs that timed out or were interrupted, and so had more work than shown",
+    Caveat.SHARES_A_GPU: "jobs on shards or MPS, replayed without a GPU as their share is unknown",
 }
 
 

@@ -4,7 +4,6 @@ import csv
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
-from shunter.formats.headers import OWN_COLUMNS_ADVICE
 from shunter.formats.limits import MAX_LINE_CHARACTERS, MAX_LINES_ABOVE_HEADER, MAX_SACCT_LINES
 from shunter.formats.slurm.sacct.fields import (
     EXPORT_FIELDS,
@@ -12,15 +11,16 @@ from shunter.formats.slurm.sacct.fields import (
     Record,
 )
 from shunter.formats.slurm.sacct.joining import Joiner
-from shunter.formats.slurm.sacct.layout import Layout, header_layout
+from shunter.formats.slurm.sacct.layout import FieldLayout, header_layout
+from shunter.formats.text.headers import OWN_COLUMNS_ADVICE
 from shunter.model.errors import InputError
 
 _EXPORT = f"export it with sacct -P -o {','.join(EXPORT_FIELDS)}"
 
 
-def find_layout(first_lines: list[str]) -> tuple[Layout, int] | None:
+def find_layout(first_lines: list[str]) -> tuple[FieldLayout, int] | None:
     """The layout, and the line of its header, or 0 if it is one of those known without."""
-    known = Layout(EXPORT_FIELDS), Layout(XDMOD_FIELDS)
+    known = FieldLayout(EXPORT_FIELDS), FieldLayout(XDMOD_FIELDS)
     for number, line in enumerate(first_lines, 1):
         if layout := header_layout(line):
             return layout, number
@@ -60,7 +60,7 @@ def read_records(pieces: Iterable[str], source: object) -> Iterator[Record]:
 
 
 def _csv_records(
-    lines: Iterable[str], layout: Layout, source: object, header_line: int
+    lines: Iterable[str], layout: FieldLayout, source: object, header_line: int
 ) -> Iterator[Record]:
     reader = csv.reader(lines, delimiter=layout.separator, skipinitialspace=True, strict=True)
     try:
@@ -78,7 +78,7 @@ def _csv_records(
         raise InputError(cause, source, header_line + reader.line_num) from None
 
 
-def _check(layout: Layout, source: object, line: int) -> None:
+def _check(layout: FieldLayout, source: object, line: int) -> None:
     if layout.separator == " ":
         cause = "these are sacct's fixed-width columns, which cut values short"
     elif not (layout.has("Submit") or layout.has("Eligible")):

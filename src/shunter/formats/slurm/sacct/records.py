@@ -16,7 +16,7 @@ from shunter.formats.limits import (
 )
 from shunter.formats.slurm.sacct import json_jobs, parsable
 from shunter.formats.slurm.sacct.fields import Record
-from shunter.formats.text_file import within_limit
+from shunter.formats.text.text_file import within_limit
 from shunter.model.errors import InputError
 
 _SAMPLE_BYTES, _BYTES_TAKEN_ON_TRUST = 2**16, 2**19

@@ -2,9 +2,9 @@
 
 from functools import lru_cache
 
-from shunter.formats.durations import parse_slurm_duration
-from shunter.formats.instants import InstantParser
-from shunter.formats.notation import DAY_NUMBERS, Notation, with_remedy
+from shunter.formats.text.durations import parse_slurm_duration
+from shunter.formats.text.instants import InstantParser
+from shunter.formats.text.notation import DAY_NUMBERS, Notation, with_remedy
 
 _NO_INSTANT = frozenset(("", "Unknown", "None", "0", "4294967294", "4294967295"))
 

@@ -1,0 +1,1 @@
+"""A gang's life on the nodes, from its binding to its end."""

@@ -1,0 +1,1 @@
+"""The jobs of `submit --image`, whose pods the service makes."""

@@ -1,0 +1,142 @@
+"""The pods of a job from `submit --image`, made once its kind and nodes are chosen.
+
+The cadence reaches each through a file that mirrors an annotation, and its reports come back as
+lines of its log.
+"""
+
+import signal
+from collections.abc import Mapping
+from math import ceil
+
+from shunter.backends.launch import Launch
+from shunter.backends.local.rendezvous import LOOPBACK, Rendezvous
+from shunter.formats.kubernetes import Json
+from shunter.formats.kubernetes.annotations import CADENCE, PREFIX
+from shunter.formats.kubernetes.constraints import read_constraints
+from shunter.formats.kubernetes.node_index import NodeIndex
+from shunter.model.commands import Start
+from shunter.model.job import Eligibility
+from shunter.model.masks import narrow
+from shunter.model.traffic import Cadence
+
+RUN_LABEL, JOB_LABEL = f"{PREFIX}run-id", f"{PREFIX}job-id"
+SUBDOMAIN = "shunter-jobs"
+"""The chart's headless Service, through which ranks find the first by name."""
+
+_PORT = 29500
+_FOLDER = "/var/run/shunter"
+
+
+def image_eligibility(fleet: NodeIndex, kind: str) -> Eligibility:
+    """The nodes whose taints the pods of this kind will tolerate."""
+    resources = [resource for resource, kinds in fleet.kinds.items() if kind in kinds]
+    constraints = read_constraints({"tolerations": _tolerations(resources)})
+    return Eligibility(*narrow(fleet.everywhere, fleet.closures(constraints)))
+
+
+def image_pods(
+    start: Start,
+    launch: Launch,
+    fleet: NodeIndex,
+    *,
+    name: str,
+    namespace: str,
+    scheduler_name: str,
+    annotations: Mapping[str, str] | None = None,
+) -> list[Json]:
+    """In rank order, named `name-RANK`. A kind that no node advertises is the CPU form.
+
+    The image keeps its own environment and folder: the job's variables go on top.
+    """
+    first = f"{name}-0.{SUBDOMAIN}" if start.placement[1:] else LOOPBACK
+    pods = []
+    for rank, (node, devices) in enumerate(start.placement):
+        pools = [pool for pool in fleet.nodes[node].pools if pool.kind == start.config.kind]
+        limits = {pool.resource: str(len(devices)) for pool in pools[:1] if devices}
+        requests = {"cpu": f"{start.config.cpu_milli}m", "memory": f"{start.config.memory_mib}Mi"}
+        variables = _variables(start, launch, rank, first, has_devices=bool(limits))
+        container = {
+            "name": "main",
+            "image": launch.job.image,
+            "command": [_literal(word) for word in launch.arguments(start.sample)],
+            "env": [{"name": key, "value": _literal(text)} for key, text in variables.items()],
+            "resources": {"requests": requests | limits, "limits": limits},
+            "securityContext": {"allowPrivilegeEscalation": False},
+            "volumeMounts": [{"name": "shunter", "mountPath": _FOLDER, "readOnly": True}],
+        }
+        cache = {
+            "path": "cadence",
+            "fieldRef": {"fieldPath": f"metadata.annotations['{CADENCE}']"},
+        }
+        spec = {
+            "schedulerName": scheduler_name,
+            "nodeName": fleet.nodes[node].name,
+            "hostname": f"{name}-{rank}",
+            "subdomain": SUBDOMAIN,
+            "restartPolicy": "Never",
+            # As a container's process 1, a command without a handler would never hear TERM.
+            "shareProcessNamespace": True,
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
+            "terminationGracePeriodSeconds": ceil(launch.job.grace_s),
+            "tolerations": _tolerations(list(limits)),
+            "containers": [container],
+            "volumes": [{"name": "shunter", "downwardAPI": {"items": [cache]}}],
+        }
+        if (left_s := launch.time_left_s(start)) is not None:
+            spec["activeDeadlineSeconds"] = max(ceil(left_s), 1)
+        metadata = {
+            "name": f"{name}-{rank}",
+            "namespace": namespace,
+            "labels": {
+                "app.kubernetes.io/managed-by": "shunter",
+                RUN_LABEL: str(start.run_id),
+                JOB_LABEL: start.job_id,
+            },
+            "annotations": {**(annotations or {}), f"{PREFIX}rank": str(rank), CADENCE: ""},
+        }
+        pods.append({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+    return pods
+
+
+def cadence_patch(cadence: Cadence | None) -> Json:
+    """A merge patch for each of a run's pods."""
+    text = f"{float(cadence.period_ms)!r} {float(cadence.shift_ms)!r}" if cadence else ""
+    return {"metadata": {"annotations": {CADENCE: text}}}
+
+
+def _variables(
+    start: Start, launch: Launch, rank: int, first: str, has_devices: bool
+) -> dict[str, str]:
+    given = launch.variables(start) | {
+        "SHUNTER_CADENCE": f"{_FOLDER}/cadence",
+        "SHUNTER_REPORTS": "/dev/stdout",
+        "SHUNTER_STOP_SIGNAL": int(signal.SIGTERM),
+        # The device plugin sets these. Without a request, CUDA's images would see every GPU.
+        "CUDA_VISIBLE_DEVICES": None if has_devices else "",
+        "NVIDIA_VISIBLE_DEVICES": None if has_devices else "void",
+    }
+    ranks = Rendezvous(first, _PORT).variables(start, rank)
+    if not start.placement[rank].devices:
+        ranks["PET_NPROC_PER_NODE"] = "1"
+    variables = {
+        "PYTHONUNBUFFERED": "1",
+        **ranks,
+        **launch.job.env,
+        **launch.job.extra_env,
+        **given,
+    }
+    return {name: str(value) for name, value in variables.items() if value is not None}
+
+
+def _tolerations(resources: list[str]) -> list[Json]:
+    """GPU nodes are commonly tainted with their resource's name, or with the maker's plain one."""
+    makers = ["nvidia.com/gpu" for each in resources if each.startswith("nvidia.com/")]
+    keys = dict.fromkeys(resources + makers)
+    return [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in keys]
+
+
+def _literal(text: str) -> str:
+    """The kubelet would replace `$(NAME)`, and turn `$$` into `$`."""
+    return text.replace("$", "$$")

@@ -1,0 +1,129 @@
+"""Ties each device that the core schedules to a real GPU or to real cores."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import cycle, islice
+from typing import NamedTuple
+from uuid import UUID
+
+import psutil
+
+from shunter.backends.local.hardware.cores import find_cores
+from shunter.backends.local.hardware.gpus import Gpu, find_gpus
+from shunter.formats.jobs.jobs_file import SlotKind
+from shunter.formats.jobs.values import ANY_CPU, ANY_GPU
+from shunter.model.cluster import Cluster, Node, Placement
+
+
+class Hardware(NamedTuple):
+    gpus: Sequence[Gpu]
+    cores: Sequence[int]
+    memory_mib: int
+
+
+class LocalDevice(NamedTuple):
+    gpu_uuid: str | None = None
+    cores: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Machine:
+    cluster: Cluster
+    devices: tuple[tuple[LocalDevice, ...], ...]
+    """By node and index, as in the cluster."""
+    slot_kinds: Mapping[str, SlotKind]
+    """Every other kind is a GPU."""
+    lacking: Mapping[str, int]
+    """How many declared devices of each kind have no hardware of their own."""
+    hardware_names: Mapping[str, str]
+    """What the references call each kind that is all real, and all alike."""
+
+    @property
+    def slot_cores(self) -> dict[str, int]:
+        return {kind: slot.cores for kind, slot in self.slot_kinds.items()}
+
+    def devices_at(self, placement: Placement) -> list[LocalDevice]:
+        return [self.devices[node][index] for node, indexes in placement for index in indexes]
+
+
+def find_hardware() -> Hardware:
+    return Hardware(find_gpus(), find_cores(), psutil.virtual_memory().total >> 20)
+
+
+def build_machine(
+    hardware: Hardware, slots: Sequence[SlotKind] = (), declared: Cluster | None = None
+) -> Machine:
+    """Without `slots`, each core is one. A `declared` cluster replaces what the hardware offers."""
+    slots = slots or [SlotKind(ANY_CPU, count=len(hardware.cores))]
+    slot_kinds = {ANY_CPU: SlotKind(ANY_CPU)} | {slot.name: slot for slot in slots}
+    cluster = declared or _cluster_of(hardware, slots)
+    stock = _Stock(hardware, cluster)
+    devices = tuple(
+        tuple(
+            stock.take_cores(kind, slot_kinds[kind.lower()].cores)
+            if kind.lower() in slot_kinds
+            else stock.take_gpu(kind)
+            for kind in node.devices
+        )
+        for node in cluster.nodes
+    )
+    used = {
+        kind: slot_kinds[kind.lower()] for kind in cluster.devices if kind.lower() in slot_kinds
+    }
+    memory_mib = {
+        kind: min(sizes)
+        for kind, gpus in stock.gpus_taken.items()
+        if (sizes := [gpu.memory_mib for gpu in gpus if gpu.memory_mib])
+    }
+    cluster = replace(cluster, device_memory_mib={**memory_mib, **cluster.device_memory_mib})
+    return Machine(cluster, devices, used, stock.lacking, _hardware_names(stock, used))
+
+
+def _hardware_names(stock: "_Stock", slot_kinds: Mapping[str, SlotKind]) -> dict[str, str]:
+    names = {
+        kind: gpus[0].kind
+        for kind, gpus in stock.gpus_taken.items()
+        if kind not in stock.lacking and len({gpu.kind for gpu in gpus}) == 1
+    }
+    if stock.lacking.keys().isdisjoint(slot_kinds):
+        # A slot's name means something only in its own file, and `cpu` is a whole processor.
+        for kind, slot in slot_kinds.items():
+            suffix = "" if slot.name == ANY_CPU else f"-{slot.name}"
+            names[kind] = f"{ANY_CPU}-{slot.cores}core{suffix}"
+    return names
+
+
+def _cluster_of(hardware: Hardware, slots: Sequence[SlotKind]) -> Cluster:
+    kinds = [gpu.kind for gpu in hardware.gpus]
+    kinds += [slot.name for slot in slots for _ in range(slot.count)]
+    return Cluster((Node("local", tuple(kinds), len(hardware.cores) * 1000, hardware.memory_mib),))
+
+
+class _Stock:
+    """The hardware that is not yet tied to a device."""
+
+    def __init__(self, hardware: Hardware, cluster: Cluster) -> None:
+        self.lacking: Counter[str] = Counter()
+        self.gpus_taken: defaultdict[str, list[Gpu]] = defaultdict(list)
+        self._gpus = list(hardware.gpus)
+        self._named_kinds = {kind.lower() for kind in cluster.devices}
+        self._cores: Iterator[int] = cycle(hardware.cores)
+        self._cores_left = len(hardware.cores)
+
+    def take_cores(self, kind: str, count: int) -> LocalDevice:
+        self._cores_left -= count
+        if self._cores_left < 0:
+            self.lacking[kind] += 1
+        return LocalDevice(cores=tuple(islice(self._cores, count)))
+
+    def take_gpu(self, kind: str) -> LocalDevice:
+        for gpu in self._gpus:
+            unclaimed = gpu.kind not in self._named_kinds
+            if gpu.kind == kind.lower() or (kind.lower() == ANY_GPU and unclaimed):
+                self._gpus.remove(gpu)
+                self.gpus_taken[kind].append(gpu)
+                return LocalDevice(gpu.uuid)
+        self.lacking[kind] += 1
+        # No GPU has this UUID, so the job sees none. An index could expose another job's GPU.
+        return LocalDevice(f"GPU-{UUID(int=self.lacking.total())}")

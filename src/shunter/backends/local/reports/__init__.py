@@ -1,0 +1,1 @@
+"""The files through which a run and the service talk."""

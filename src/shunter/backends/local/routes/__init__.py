@@ -1,0 +1,1 @@
+"""Applying a run's routes to the switches."""

@@ -1,0 +1,1 @@
+"""The processes that watch each run, and outlive the service."""

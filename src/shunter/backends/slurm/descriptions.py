@@ -1,0 +1,133 @@
+"""Describes Slurm's jobs to the service, with what keeps each from the engine."""
+
+import time
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+from shunter.backends.binding import job_of
+from shunter.backends.site import ExternalJob
+from shunter.backends.slurm.comments import CommentOptions, SteeringStage, read_options
+from shunter.backends.slurm.nodes import SlurmNodes
+from shunter.backends.slurm.queue import SlurmJob, SlurmRequest
+from shunter.backends.slurm.shapes import as_submitted, configs_of, needs_of, retyped
+from shunter.formats.jobs.description import JobDescription
+from shunter.model.job import Config
+
+_MOST_TAKE_BACKS = 5
+_FIRST_PAUSE_S = 2.0
+_CLOCK_SKEW_S = 2.0
+_PAUSED = ("SUSPENDED", "STOPPED")
+
+
+class SlurmShape(NamedTuple):
+    configs: tuple[Config, ...] = ()
+    options: CommentOptions = CommentOptions()
+    cause: str = ""
+    """Why it is for Slurm alone to place."""
+
+
+class _Setback(NamedTuple):
+    times: int
+    until_s: float
+    cause: str
+
+
+class SlurmDescriber:
+    def __init__(self, steers: bool) -> None:
+        self._steers = steers
+        self._setbacks: dict[str, _Setback] = {}
+
+    def shape(self, entry: SlurmJob, fleet: SlurmNodes) -> SlurmShape:
+        comment = entry.comment
+        shape = _shape(as_submitted(entry.request, comment), comment.own if comment else "", fleet)
+        return shape._replace(cause=cause) if (cause := self._bar(entry, shape)) else shape
+
+    def describe(self, entry: SlurmJob, fleet: SlurmNodes) -> ExternalJob:
+        configs, options, cause = self.shape(entry, fleet)
+        description = JobDescription.of_external(
+            entry.name,
+            configs[0].devices if configs else 1,
+            priority=0 if cause else options.priority,
+            time_limit_s=entry.time_limit_s,
+            preemptible=self.is_preemptible(entry, fleet),
+            model=options.model,
+            batch_size=options.batch_size,
+            steps=options.steps,
+        )
+        job = replace(job_of(description, "", entry.submit_s, entry.user, ""), configs=configs)
+        obstacle = self.obstacle(entry) or ("" if configs else "its partition is not up")
+        obstacle = f"left to Slurm, as {cause}" if cause else obstacle
+        request = _request_text(as_submitted(entry.request, entry.comment), options.kinds)
+        return ExternalJob(description, job, request, obstacle if entry.is_pending else "")
+
+    def is_preemptible(self, entry: SlurmJob, fleet: SlurmNodes) -> bool:
+        _, options, cause = self.shape(entry, fleet)
+        # An exit on the signal would start the jobs that wait for its end, or doom them.
+        if cause or entry.state in _PAUSED or (options.signal and entry.is_awaited):
+            return False
+        return options.preemptible and entry.may_requeue
+
+    def obstacle(self, entry: SlurmJob) -> str:
+        """One that may pass."""
+        if entry.is_held:
+            return f"somebody has held it in Slurm, until `scontrol release {entry.id}`"
+        if entry.dependency:
+            return f"it depends on {entry.dependency[:200]} in Slurm"
+        if has_own_begin(entry):
+            return "its begin time has not come"
+        if not self._steers and entry.is_limited:
+            return "one of Slurm's limits applies to it"
+        setback = self._setbacks.get(entry.id)
+        if setback and time.monotonic() < setback.until_s:
+            return f"taken back, to be tried again shortly: {setback.cause}"
+        return ""
+
+    def note_setback(self, origin: str, cause: str) -> None:
+        times = self._setbacks[origin].times + 1 if origin in self._setbacks else 1
+        until_s = time.monotonic() + _FIRST_PAUSE_S * 2 ** (times - 1)
+        self._setbacks[origin] = _Setback(times, until_s, cause)
+
+    def forgive(self, origin: str) -> None:
+        self._setbacks.pop(origin, None)
+
+    def _bar(self, entry: SlurmJob, shape: SlurmShape) -> str:
+        if self._steers and entry.comment and entry.comment.stage is SteeringStage.LEFT:
+            return entry.comment.cause or "its comment says so"
+        if "+" in entry.id:
+            return "it is part of a heterogeneous job"
+        if entry.is_throttled:
+            return "its array has a throttle"
+        if shape.options.priority > 0 and entry.uid != 0:
+            return "only root's jobs may have a priority above 0"
+        setback = self._setbacks.get(entry.id)
+        if setback and setback.times >= _MOST_TAKE_BACKS:
+            return f"it did not start in {setback.times} tries: {setback.cause}"
+        return ""
+
+
+def has_own_begin(entry: SlurmJob) -> bool:
+    """A job with Shunter's note has the begin time that a requeue gave it."""
+    if entry.is_parked or (entry.is_steered and entry.comment and entry.comment.stage):
+        return False
+    return entry.begin_s > time.time() + _CLOCK_SKEW_S
+
+
+@lru_cache(maxsize=4096)
+def _shape(request: SlurmRequest, own_comment: str, fleet: SlurmNodes) -> SlurmShape:
+    try:
+        options = read_options(own_comment)
+        configs = configs_of(request, options.kinds, fleet)
+        for config in configs:
+            retyped(request, config.kind, fleet.is_mixed(config.kind, config.eligible.nodes))
+    except ValueError as error:
+        return SlurmShape(cause=str(error))
+    return SlurmShape(configs, options)
+
+
+def _request_text(request: SlurmRequest, kinds: frozenset[str]) -> str:
+    try:
+        total, kind = needs_of(request).gpus
+    except ValueError:
+        return "gpu"
+    return "|".join(f"{each}:{total}" for each in sorted(kinds) or [kind or "gpu"])

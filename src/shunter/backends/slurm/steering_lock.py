@@ -1,0 +1,54 @@
+"""Keeps a second service on this machine from steering the same jobs.
+
+The claim is a socket with an abstract name: it needs no file, and ends with its process.
+"""
+
+import errno
+import os
+import re
+import socket
+import struct
+from zlib import crc32
+
+from shunter.backends.slurm.programs import Programs
+from shunter.model.errors import InputError
+
+_CREDENTIALS = struct.Struct("iII")
+_NAMING = re.compile(r"(?m)^(?:ClusterName|SlurmctldHost\[0\]|SlurmctldPort) .*")
+
+
+def take_steering_lock() -> socket.socket:
+    """It is held until the socket is closed. Raises InputError or SlurmError."""
+    config = Programs(may_write=False).read("scontrol", "show", "config")
+    site, uid = crc32("".join(_NAMING.findall(config)).encode()), os.geteuid()
+    steering_lock = socket.socket(socket.AF_UNIX)
+    try:
+        steering_lock.bind(_name(site, uid))
+        steering_lock.listen()
+        # Root's service steers everybody's jobs.
+        rival = _holder(site, 0) if uid else None
+    except OSError as error:
+        if error.errno != errno.EADDRINUSE:
+            raise
+        rival = _holder(site, uid)
+    if rival is not None:
+        steering_lock.close()
+        raise InputError(
+            f"process {rival} already steers these jobs; stop it, or leave out --no-shadow"
+        )
+    return steering_lock
+
+
+def _name(site: int, uid: int) -> str:
+    return f"\0shunter-steers-slurm-{site:x}-{uid}"
+
+
+def _holder(site: int, uid: int) -> int | None:
+    """Its process id. Anyone can take any name, so another user's process does not count."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        if probe.connect_ex(_name(site, uid)):
+            return None
+        answer = probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    pid, owner, _ = _CREDENTIALS.unpack(answer)
+    return int(pid) if owner == uid else None

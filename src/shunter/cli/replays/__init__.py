@@ -1,0 +1,1 @@
+"""The commands that replay a log, and those that make one."""

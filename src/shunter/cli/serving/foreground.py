@@ -1,0 +1,106 @@
+"""The work of `shunter run`: a service in this process, on a store that ends with it."""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Event
+
+from shunter.backends.local.backend import LocalBackend
+from shunter.backends.local.logs import new_log_folder
+from shunter.backends.network.switches import Switches
+from shunter.cli.flags import Flags
+from shunter.cli.serving.setup import (
+    declared_cluster,
+    find_machine,
+    live_policy,
+    live_settings,
+    make_setup,
+)
+from shunter.formats.config.service_options import LiveOptions
+from shunter.formats.jobs.jobs_file import JobsFile, read_jobs_file
+from shunter.report.foreground.progress import REFRESH_S, watching
+from shunter.report.foreground.scene import JobStatus, RunView, State
+from shunter.report.foreground.summary import summary_data, summary_text
+from shunter.report.text import as_text, outliving
+from shunter.service.access import Caller
+from shunter.service.errors import NEVER, Declined, Unrunnable
+from shunter.service.jobs.register import Notice
+from shunter.service.loop.scheduler import Scheduler
+from shunter.service.service import Service
+from shunter.service.signals import catch_signals
+
+
+def run_file(path: Path, flags: Flags, logs: Path, as_json: bool) -> int:
+    """Gives the exit status."""
+    options = LiveOptions(**flags)
+    live_policy(options)
+    declared = declared_cluster(options)
+    file = read_jobs_file(path, declared)
+    machine = find_machine(file.slots, declared, path)
+    settings = replace(
+        live_settings(options, machine.cluster),
+        restart_cost=flags.get("restart_cost", file.restart_cost),
+        sample_fractions=file.sample_fractions,
+    )
+    switches, has_news = Switches(machine.cluster, file.network), Event()
+    with (
+        catch_signals(has_news.set) as caught,
+        TemporaryDirectory(prefix="shunter-", ignore_cleanup_errors=True) as folder,
+    ):
+        jobs = {each.name: JobStatus(each) for _, each in file.jobs}
+        scene = RunView(jobs, machine.cluster, new_log_folder(logs), switches, time.time())
+        backend = partial(LocalBackend, machine, scene.logs, switches, Path(folder), lasting=False)
+        setup = make_setup(options, settings, machine.cluster, backend, machine)
+        with watching(scene, sys.stderr) as show:
+
+            def watch(scheduler: Scheduler, notices: Sequence[Notice]) -> None:
+                show(scheduler, notices)
+                if notices:
+                    has_news.set()
+
+            setup.watcher, setup.names_are_ids = watch, True
+            with Service(setup, Path(folder)) as service:
+                _submit(service, file, scene)
+                _see_through(service, has_news, caught)
+        scene.close(now_s := time.time())
+        _print_summary(scene, now_s, options.policy, as_json)
+    has_failed = any(status.state is not State.FINISHED for status in scene.jobs.values())
+    return 128 + caught[0] if caught else int(has_failed or bool(switches.left_behind))
+
+
+def _submit(service: Service, file: JobsFile, scene: RunView) -> None:
+    jobs = [(Caller(os.geteuid(), user, is_admin=True), each) for user, each in file.jobs]
+    for (_, job), answer in zip(jobs, service.submit_together(jobs), strict=True):
+        if isinstance(answer, Unrunnable):
+            scene.jobs[job.name].refusal = cause = str(answer).removeprefix(NEVER)
+            with outliving(sys.stderr):
+                print(as_text(f"{job.name}: unrunnable: {cause}"), file=sys.stderr)
+        elif isinstance(answer, Declined):
+            raise answer
+
+
+def _see_through(service: Service, has_news: Event, caught: list[int]) -> None:
+    """The first signal stops all runs. On the second, closing the service kills them."""
+    is_cancelled = False
+    while len(caught) < 2 and service.has_work():
+        if caught and not is_cancelled:
+            is_cancelled = True
+            service.cancel_all(Caller(os.geteuid(), "a signal", is_admin=True))
+        has_news.wait(REFRESH_S)
+        has_news.clear()
+
+
+def _print_summary(scene: RunView, now_s: float, policy: str, as_json: bool) -> None:
+    with outliving(sys.stdout):
+        if as_json:
+            print(json.dumps({"policy": policy, **summary_data(scene, now_s)}))
+        else:
+            # An ASCII locale lacks the signs for a spread, and that must not fail the run.
+            encoding = sys.stdout.encoding
+            print(summary_text(scene, now_s).encode(encoding, "replace").decode(encoding))

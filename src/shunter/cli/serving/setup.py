@@ -1,0 +1,129 @@
+"""From the settings of `serve` or `run` to what a service is built of."""
+
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from shunter.backends.base import Backend
+from shunter.backends.launch import Launches
+from shunter.backends.local.backend import LocalBackend
+from shunter.backends.local.hardware.machine import Machine, build_machine, find_hardware
+from shunter.backends.local.logs import LogFolder
+from shunter.backends.network.switches import Switches
+from shunter.cli.serving.references import consult, remember
+from shunter.formats.clusters.reader import read_cluster
+from shunter.formats.config.network_access import NetworkAccess
+from shunter.formats.config.service_options import LiveOptions, ServiceConfig
+from shunter.formats.config.teams_file import read_teams
+from shunter.formats.jobs.jobs_file import SlotKind
+from shunter.model.cluster import Cluster
+from shunter.model.declaration import declarations
+from shunter.model.errors import InputError, PartError
+from shunter.model.fabric import Routing
+from shunter.model.settings import SchedulerOptions, Settings
+from shunter.model.teams import Teams
+from shunter.policy.base import Policy
+from shunter.policy.registry import policy_named
+from shunter.report.reasons import describe, describe_refusal
+from shunter.service.setup import Setup
+
+_BACKENDS = ("local", "kubernetes", "slurm")
+
+
+def setup_of(config: ServiceConfig, state: Path, abandon_runs: bool = False) -> Setup:
+    """It checks all that the configuration names, and starts nothing."""
+    _check_backend_options(config, abandon_runs)
+    live_policy(config)
+    if config.backend != "local":
+        from shunter.cli.serving.kubernetes import reach_kubernetes
+        from shunter.cli.serving.slurm import reach_slurm
+
+        reach = reach_slurm if config.backend == "slurm" else reach_kubernetes
+        cluster, backend = reach(config, state)
+        return make_setup(config, live_settings(config, cluster), cluster, backend)
+    declared, network = declared_cluster(config), config.network or NetworkAccess()
+    try:
+        network.check_against(declared)
+    except PartError as error:
+        raise InputError(": ".join([*map(str, error.location), str(error)])) from None
+    machine = find_machine([], declared)
+    cluster, switches = machine.cluster, Switches(machine.cluster, network)
+    backend = partial(LocalBackend, machine, LogFolder(state / "logs"), switches, state)
+    setup = make_setup(config, live_settings(config, cluster), cluster, backend, machine)
+    setup.abandon_runs = abandon_runs
+    return setup
+
+
+def make_setup(
+    options: LiveOptions,
+    settings: Settings,
+    cluster: Cluster,
+    backend: Callable[[Launches], Backend],
+    machine: Machine | None = None,
+) -> Setup:
+    names = machine.hardware_names if machine else {kind: kind for kind in cluster.devices}
+    setup: Setup = Setup(
+        cluster,
+        live_policy(options),
+        settings,
+        backend,
+        lambda job, kinds, quota: describe_refusal(setup.cluster, job, kinds, quota),
+        machine.slot_cores if machine else {},
+        names,
+        partial(consult, names),
+        remember,
+        describe_reason=describe,
+    )
+    return setup
+
+
+def live_policy(options: LiveOptions) -> type[Policy]:
+    """It also refuses what can only be simulated."""
+    if (policy := policy_named(options.policy)).needs_oracle:
+        cause = f"{options.policy} needs every job's true duration"
+        raise InputError(f"{cause}, so it can only be simulated")
+    if options.routing is Routing.IDEAL:
+        raise InputError("--routing ideal is a fabric without limits, so it can only be simulated")
+    return policy
+
+
+def live_settings(options: LiveOptions, cluster: Cluster) -> Settings:
+    teams = read_teams(options.teams, cluster) if options.teams else Teams()
+    return Settings(**options.values(SchedulerOptions), teams=teams)
+
+
+def declared_cluster(options: LiveOptions) -> Cluster | None:
+    cluster = None if options.cluster is None else read_cluster(options.cluster)
+    needs_fabric = options.interleave or options.routing is not Routing.AUTO
+    if needs_fabric and not (cluster and cluster.fabric):
+        option = "--interleave" if options.interleave else f"--routing {options.routing}"
+        raise InputError(f"{option} needs a --cluster file that has a `fabric`")
+    return cluster
+
+
+def find_machine(
+    slots: Sequence[SlotKind], cluster: Cluster | None, source: Path | None = None
+) -> Machine:
+    hardware = find_hardware()
+    wanted, present = sum(slot.cores * slot.count for slot in slots), len(hardware.cores)
+    if cluster is None and wanted > present:
+        cause = f"the slots need {wanted} cores, and this process may use {present}"
+        raise InputError(f"{cause}; declare fewer, or share cores by way of --cluster", source)
+    machine = build_machine(hardware, slots, cluster)
+    for kind, count in machine.lacking.items():
+        effect = "share cores" if kind in machine.slot_kinds else "see no GPU"
+        print(f"shunter: this machine lacks {count} {kind}; jobs there {effect}", file=sys.stderr)
+    return machine
+
+
+def _check_backend_options(config: ServiceConfig, abandon_runs: bool) -> None:
+    """A setting that this back end would ignore is refused."""
+    if (backend := config.backend) not in _BACKENDS:
+        raise InputError(f"there is no back end {backend!r}; choose {', '.join(_BACKENDS)}")
+    if abandon_runs and backend != "local":
+        raise InputError("--abandon-runs needs --backend local")
+    for each in declarations(ServiceConfig):
+        value, takers = getattr(config, each.name), each.setting.backends or _BACKENDS
+        if value and value != each.default and backend not in takers:
+            raise InputError(f"{each.label} needs --backend {' or '.join(takers)}")

@@ -1,0 +1,93 @@
+"""The rules that hold for a cluster however it is written."""
+
+import re
+from collections.abc import Iterable, Sequence
+from math import inf
+
+from shunter.formats.text.values import number_text, quoted
+from shunter.model.cluster import Cluster, Node
+from shunter.model.job import NO_DEVICE
+from shunter.model.limits import MAX_DEVICES, MAX_NAME_CHARACTERS, MAX_NODES
+
+
+class ClusterBuilder:
+    """Collects nodes. Each method raises ValueError with the cause."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[str, Node] = {}
+        self._spellings: dict[str, str] = {}
+        self._device_memory_mib: dict[str, int] = {}
+        self._prices: dict[str, float] = {}
+        self._devices = 0
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._nodes
+
+    def add(
+        self,
+        names: Iterable[str],
+        devices: Sequence[tuple[str, int]],
+        cpu_milli: float = inf,
+        memory_mib: float = inf,
+    ) -> None:
+        """Add like nodes. `devices` gives each kind and its count on one of them."""
+        each = sum(count for _, count in devices)
+        self._check_room(each)
+        kinds = tuple(kind for name, count in devices for kind in [self.kind(name)] * count)
+        for name in names:
+            self._check_room(each)
+            check_node_name(name)
+            if name in self._nodes:
+                raise ValueError(f"the node {quoted(name)} is listed twice")
+            self._nodes[name] = Node(name, kinds, cpu_milli, memory_mib)
+            self._devices += each
+
+    def kind(self, name: str) -> str:
+        """The kind in the letter case in which it was first given."""
+        _check_name("kind", name, r"[|,:=]")
+        if name.lower() == NO_DEVICE:
+            raise ValueError(f"the kind {NO_DEVICE!r} is reserved for jobs that need no device")
+        return self._spellings.setdefault(name.lower(), name)
+
+    def set_device_memory(self, kind: str, mib: int) -> None:
+        if not mib:
+            raise ValueError("a device's memory must be above zero")
+        if (known := self._device_memory_mib.setdefault(self.kind(kind), mib)) != mib:
+            raise ValueError(
+                f"{quoted(kind)} already has {known:,} MiB a device; give each size its own kind"
+            )
+
+    def set_price(self, kind: str, price: float) -> None:
+        if (known := self._prices.setdefault(self.kind(kind), price)) != price:
+            raise ValueError(
+                f"{quoted(kind)} already has the price {number_text(known)};"
+                " give each price its own kind"
+            )
+
+    def build(self) -> Cluster:
+        if not self._nodes:
+            raise ValueError("the cluster has no nodes")
+        return Cluster(tuple(self._nodes.values()), self._device_memory_mib, prices=self._prices)
+
+    def _check_room(self, devices: int) -> None:
+        if len(self._nodes) >= MAX_NODES:
+            raise ValueError(f"the cluster is above the limit of {MAX_NODES:,} nodes")
+        if self._devices + devices > MAX_DEVICES:
+            raise ValueError(f"the cluster is above the limit of {MAX_DEVICES:,} devices")
+
+
+def check_node_name(name: str) -> None:
+    # Results list devices as `node:index`, with spaces between them.
+    _check_name("node name", name, r"[\s:]")
+
+
+def check_switch_name(name: str) -> None:
+    # Pods list their leaves as host lists.
+    _check_name("switch name", name, r"[\s,\[\]]")
+
+
+def _check_name(what: str, name: str, forbidden: str) -> None:
+    if not 0 < len(name) <= MAX_NAME_CHARACTERS:
+        raise ValueError(f"a {what} must have 1 to {MAX_NAME_CHARACTERS} characters")
+    if match := re.search(forbidden, name):
+        raise ValueError(f"the {what} {quoted(name)} may not hold {match[0]!r}")

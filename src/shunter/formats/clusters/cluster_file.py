@@ -1,0 +1,110 @@
+"""The YAML cluster file."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from math import inf
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import BaseModel, BeforeValidator, PrivateAttr, ValidationInfo, model_validator
+
+from shunter.formats.clusters.builder import ClusterBuilder
+from shunter.formats.clusters.fabric_section import FabricSection
+from shunter.formats.text.values import (
+    parse_count,
+    parse_cpu_milli,
+    parse_memory_mib,
+    parse_number,
+    quoted,
+)
+from shunter.formats.text.yaml_file import parse_yaml, parsed_by, source_of
+from shunter.formats.traces.lingjun import Rack, read_racks
+from shunter.model.cluster import Cluster
+from shunter.model.errors import PartError
+from shunter.model.host_lists import expand_host_list, joined_host_lists
+
+
+def _counts(devices: object) -> int | dict[str, int]:
+    if isinstance(devices, str):
+        return parse_count(devices)
+    if isinstance(devices, dict) and all(isinstance(count, str) for count in devices.values()):
+        return {kind: parse_count(count) for kind, count in devices.items()}
+    raise ValueError("expected a count, or counts by kind such as {a100: 4, cpu: 8}")
+
+
+class _NodeGroup(BaseModel, extra="forbid", str_strip_whitespace=True):
+    names: Annotated[str | None, BeforeValidator(joined_host_lists)] = None
+    """Left out for the topology's other hosts."""
+    kind: str | None = None
+    devices: Annotated[int | dict[str, int], BeforeValidator(_counts)]
+    cpus: Annotated[float, parsed_by(parse_cpu_milli)] = inf
+    """In thousandths."""
+    memory: Annotated[float, parsed_by(parse_memory_mib)] = inf
+    device_memory: Annotated[int | None, parsed_by(parse_memory_mib)] = None
+    price: Annotated[float | None, parsed_by(parse_number)] = None
+
+    def add_to(self, builder: ClusterBuilder, racks: Mapping[str, Rack], is_last: bool) -> None:
+        if self.names is not None:
+            names = expand_host_list(self.names)
+        elif racks and is_last:
+            names = [host for host in racks if host not in builder]
+        else:
+            hint = "; only the last group can take the topology's other hosts" if racks else ""
+            raise ValueError(f"the key 'names' is missing{hint}")
+        builder.add(names, self._devices_by_kind(), self.cpus, self.memory)
+        if self.device_memory is not None:
+            builder.set_device_memory(self._only_kind("device_memory"), self.device_memory)
+        if self.price is not None:
+            builder.set_price(self._only_kind("price"), self.price)
+
+    def _only_kind(self, key: str) -> str:
+        devices = self._devices_by_kind()
+        if len(devices) != 1:
+            raise ValueError(f"{key!r} needs a group with one kind of device")
+        return devices[0][0]
+
+    def _devices_by_kind(self) -> list[tuple[str, int]]:
+        if isinstance(self.devices, dict):
+            if self.kind:
+                raise ValueError("leave out 'kind' when 'devices' gives counts by kind")
+            return list(self.devices.items())
+        if self.devices and not self.kind:
+            raise ValueError("the key 'kind' is missing")
+        return [(self.kind, self.devices)] if self.kind else []
+
+
+class _ClusterFile(BaseModel, extra="forbid"):
+    fabric: FabricSection | None = None
+    nodes: list[_NodeGroup]
+    _cluster: Cluster = PrivateAttr()
+
+    @model_validator(mode="after")
+    def _build(self, info: ValidationInfo) -> Self:
+        builder, racks = ClusterBuilder(), self._racks(source_of(info).parent)
+        for index, group in enumerate(self.nodes):
+            try:
+                group.add_to(builder, racks, is_last=group is self.nodes[-1])
+            except ValueError as error:
+                raise PartError(str(error), "nodes", index) from None
+        self._cluster = builder.build()
+        if self.fabric:
+            try:
+                fabric = self.fabric.build(self._cluster.nodes, racks)
+            except PartError as error:
+                raise PartError(str(error), "fabric", *error.location) from None
+            self._cluster = replace(self._cluster, fabric=fabric)
+        return self
+
+    def _racks(self, folder: Path) -> dict[str, Rack]:
+        if not (self.fabric and self.fabric.topology):
+            return {}
+        path = folder / self.fabric.topology
+        if not os.path.lexists(path):
+            cause = f"no file {quoted(self.fabric.topology)}; a path starts at this file's folder"
+            raise PartError(cause, "fabric", "topology")
+        return read_racks(path)
+
+
+def parse_cluster_file(text: str, source: Path) -> Cluster:
+    return parse_yaml(text, source, _ClusterFile)._cluster

@@ -1,0 +1,200 @@
+"""The cluster file's `fabric` key."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from math import isclose
+from typing import Annotated, NamedTuple, Self
+
+from pydantic import BaseModel, BeforeValidator, model_validator
+
+from shunter.formats.clusters.builder import check_switch_name
+from shunter.formats.limits import MAX_GBPS, MIN_GBPS
+from shunter.formats.text.values import (
+    parse_milliseconds,
+    parse_number,
+    parse_positive_count,
+    quoted,
+)
+from shunter.formats.text.yaml_file import parsed_by
+from shunter.formats.traces.lingjun import Rack
+from shunter.model.cluster import Node
+from shunter.model.errors import PartError
+from shunter.model.fabric import Fabric
+from shunter.model.host_lists import expand_host_list, joined_host_lists
+from shunter.model.limits import MAX_LINKS, MAX_UPLINKS
+
+_Members = int | dict[str, str]
+"""How many switches or pods there are, or each one's members as a host list."""
+
+
+def _parse_members(given: object) -> _Members:
+    if isinstance(given, str):
+        return parse_positive_count(given)
+    if not isinstance(given, dict) or not given:
+        raise ValueError('expected a count, or members by name such as {a: "n[1-8]", b: "n9"}')
+    members = {}
+    for name, listed in given.items():
+        if not isinstance(text := joined_host_lists(listed), str):
+            raise PartError('expected a host list, such as "n[1-8]"', name)
+        members[name] = text
+    return members
+
+
+def _parse_gbps(text: str) -> float:
+    if not MIN_GBPS <= (gbps := parse_number(text)) <= MAX_GBPS:
+        raise ValueError(f"must be from {MIN_GBPS:g} to {MAX_GBPS:,.0f} Gbit/s")
+    return gbps
+
+
+def _parse_ratio(text: str) -> float:
+    down, colon, up = text.partition(":")
+    sides = parse_number(down), parse_number(up) if colon else 1.0
+    if min(sides) < 1 / MAX_LINKS:
+        raise ValueError("must be above zero, such as 2 or 2:1")
+    return sides[0] / sides[1]
+
+
+def _parse_link_count(text: str) -> int:
+    if (count := parse_positive_count(text)) > MAX_UPLINKS:
+        raise ValueError(f"{count:,} is above the limit of {MAX_UPLINKS:,}")
+    return count
+
+
+class _Tier(NamedTuple):
+    key: str
+    one: str
+    members: str
+    member: str
+
+
+_LEAVES = _Tier("leaves", "leaf", "nodes", "node")
+_PODS = _Tier("pods", "pod", "leaves", "leaf")
+
+
+class FabricSection(BaseModel, extra="forbid", str_strip_whitespace=True):
+    leaves: Annotated[_Members | None, BeforeValidator(_parse_members)] = None
+    pods: Annotated[_Members | None, BeforeValidator(_parse_members)] = None
+    topology: Annotated[str | None, parsed_by(str)] = None
+    spines: Annotated[int | None, parsed_by(_parse_link_count)] = None
+    oversubscription: Annotated[float | None, parsed_by(_parse_ratio)] = None
+    parallel: Annotated[int, parsed_by(_parse_link_count)] = 1
+    core_links: Annotated[int, parsed_by(_parse_link_count)] = 0
+    link_gbps: Annotated[float, parsed_by(_parse_gbps)]
+    nic_gbps: Annotated[float | None, parsed_by(_parse_gbps)] = None
+    switching_ms: Annotated[float, parsed_by(parse_milliseconds)] = 50.0
+
+    @model_validator(mode="after")
+    def _check_keys(self) -> Self:
+        for key, instead in (("leaves", "topology"), ("spines", "oversubscription")):
+            if getattr(self, key) and getattr(self, instead):
+                raise PartError(f"give {key!r} or {instead!r}, not both", instead)
+            if not getattr(self, key) and not getattr(self, instead):
+                raise ValueError(f"the key {key!r} is missing; give it or {instead!r}")
+        if self.topology and self.pods:
+            raise PartError("leave this out, as the topology gives the pods", "pods")
+        return self
+
+    def build(self, nodes: Sequence[Node], racks: Mapping[str, Rack]) -> Fabric:
+        """`racks` is what `topology` holds. Raises PartError, located within this section."""
+        hosts = [node.name for node in nodes]
+        if self.leaves:
+            leaf_names, leaf_of = _assign(self.leaves, hosts, _LEAVES)
+            pod_of = _assign(self.pods or 1, leaf_names, _PODS)[1]
+        else:
+            leaf_names, leaf_of, pod_of = _follow(racks, hosts)
+        self._check_core(pods := max(pod_of) + 1)
+        nic_gbps = self.nic_gbps or self.link_gbps
+        fabric = Fabric(
+            leaf_of,
+            leaf_names,
+            self.spines or self._spines_for(_most_nics(nodes, leaf_of) * nic_gbps),
+            self.link_gbps,
+            nic_gbps,
+            self.parallel,
+            pod_of if pods > 1 else (),
+            self.core_links,
+            self.switching_ms / 1000,
+        )
+        _check_size(fabric, pods)
+        return fabric
+
+    def _check_core(self, pods: int) -> None:
+        if pods > 1 and not self.core_links:
+            raise PartError(f"the key 'core_links' is missing, so nothing joins the {pods} pods")
+        if pods == 1 and self.core_links:
+            raise PartError("a third tier needs two or more pods", "core_links")
+
+    def _spines_for(self, down_gbps: float) -> int:
+        spines = down_gbps / (self.oversubscription or 1) / (self.link_gbps * self.parallel)
+        if spines < 0.5 or not isclose(spines, round(spines), rel_tol=1e-3):
+            raise PartError(
+                f"the fullest leaf has {down_gbps:g} Gbit/s of NICs, so this takes {spines:.4g}"
+                " spines; choose a ratio that takes a whole number, or give 'spines'",
+                "oversubscription",
+            )
+        return round(spines)
+
+
+def _assign(
+    given: _Members, members: Sequence[str], tier: _Tier
+) -> tuple[tuple[str, ...], tuple[int, ...]]:
+    """The names in a tier, and the index of each member's among them."""
+    if isinstance(given, dict):
+        return tuple(given), _assign_by_name(given, members, tier)
+    if given > len(members):
+        cause = f"there are more {tier.key} ({given:,}) than {tier.members} ({len(members):,})"
+        raise PartError(cause, tier.key)
+    each, extra = divmod(len(members), given)
+    places = (index for index in range(given) for _ in range(each + (index < extra)))
+    return tuple(f"{tier.one}{index}" for index in range(given)), tuple(places)
+
+
+def _assign_by_name(given: dict[str, str], members: Sequence[str], tier: _Tier) -> tuple[int, ...]:
+    names, known = list(given), set(members)
+    places: dict[str, int] = {}
+    for index, (name, host_list) in enumerate(given.items()):
+        try:
+            check_switch_name(name)
+            for member in expand_host_list(host_list):
+                which = f"{tier.member} {quoted(member)}"
+                if member not in known:
+                    raise ValueError(f"there is no {which}")
+                if member in places:
+                    raise ValueError(f"the {which} is already on {quoted(names[places[member]])}")
+                places[member] = index
+        except ValueError as error:
+            raise PartError(str(error), tier.key, name) from None
+    if missing := next((member for member in members if member not in places), None):
+        raise PartError(f"the {tier.member} {quoted(missing)} is on no {tier.one}", tier.key)
+    return tuple(places[member] for member in members)
+
+
+def _follow(
+    racks: Mapping[str, Rack], hosts: Sequence[str]
+) -> tuple[tuple[str, ...], tuple[int, ...], tuple[int, ...]]:
+    """Leaf names, leaves by node and pods by leaf. Racks without a node are left out."""
+    if missing := next((host for host in hosts if host not in racks), None):
+        raise PartError(f"the node {quoted(missing)} is not in the table", "topology")
+    used = sorted({racks[host] for host in hosts})
+    leaves = {rack: index for index, rack in enumerate(used)}
+    pods = {pod: index for index, pod in enumerate(dict.fromkeys(rack.pod for rack in used))}
+    return (
+        tuple(rack.leaf for rack in used),
+        tuple(leaves[racks[host]] for host in hosts),
+        tuple(pods[rack.pod] for rack in used),
+    )
+
+
+def _most_nics(nodes: Sequence[Node], leaf_of: Sequence[int]) -> int:
+    nics: Counter[int] = Counter()
+    for node, leaf in zip(nodes, leaf_of, strict=True):
+        nics[leaf] += len(node.devices)
+    return max(nics.values())
+
+
+def _check_size(fabric: Fabric, pods: int) -> None:
+    if fabric.uplinks > MAX_UPLINKS:
+        raise PartError(f"{fabric.uplinks:,} uplinks a leaf are above the limit of {MAX_UPLINKS:,}")
+    links = len(fabric.leaf_names) * fabric.uplinks + pods * fabric.spines * fabric.core_links
+    if links > MAX_LINKS:
+        raise PartError(f"{links:,} links between switches are above the limit of {MAX_LINKS:,}")

@@ -1,0 +1,1 @@
+"""Files and single values as people save and type them."""

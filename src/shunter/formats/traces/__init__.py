@@ -1,0 +1,1 @@
+"""Logs of jobs, in our own format and in published ones."""

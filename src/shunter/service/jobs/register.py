@@ -1,0 +1,152 @@
+"""The jobs that have not ended, and every change of their state. It does no I/O."""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from shunter.model.commands import Command
+from shunter.model.events import Event, JobWithdrawn
+from shunter.model.records import PlanRejected
+from shunter.model.references import References
+from shunter.service.answers import Counters
+from shunter.service.jobs.gates import Gates
+from shunter.service.jobs.tasks import Fate, Submission, Task, TaskRun
+from shunter.service.store.writes import UnsavedChanges
+
+NOT_RUN_CODE = 1
+"""The exit code of a job that did not finish, and has no failing code of its own."""
+
+_RECENT_ENTRIES = 10_000
+
+
+class Notice(NamedTuple):
+    """Something that has happened to a job. A rejected plan concerns none."""
+
+    task: Task | None
+    cause: Command | Event | PlanRejected
+    run: TaskRun | None = None
+
+
+@dataclass
+class Outbox:
+    """What may leave the service only once the changes behind it are stored."""
+
+    commands: list[Command] = field(default_factory=list)
+    exits: list[int] = field(default_factory=list)
+    cancelled: list[str] = field(default_factory=list)
+    ended: list[str] = field(default_factory=list)
+    """Ids of jobs and of whole arrays."""
+    log: list[dict[str, object]] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
+    measured: list[References] = field(default_factory=list)
+
+
+class Register:
+    """The service's own books, of which the engine sees only the jobs that may run."""
+
+    def __init__(self) -> None:
+        self.now_s = 0.0
+        self.specs: dict[str, Submission] = {}
+        self.tasks: dict[str, Task] = {}
+        self.drained: dict[str, str] = {}
+        """Each drained node's note, by its name."""
+        self.closed: dict[str, str] = {}
+        """Why a site starts nothing on a node, by its name."""
+        self.unlisted: list[Task] = []
+        """Not yet made known to the site."""
+        self.gates = Gates()
+        self.counters = Counters()
+        self.changes = UnsavedChanges()
+        self.outbox = Outbox()
+        self.events: list[Event] = []
+        """Not yet told to the engine."""
+        self.recent = deque[dict[str, object]](maxlen=_RECENT_ENTRIES)
+        """The last entries of the log."""
+
+    def live(self, job_id: str) -> list[Task]:
+        if spec := self.specs.get(job_id):
+            return list(spec.live.values())
+        return [self.tasks[job_id]] if job_id in self.tasks else []
+
+    def log(self, event: str, **facts: object) -> None:
+        self.outbox.log.append({"time": round(self.now_s, 3), "event": event, **facts})
+        self.recent.append(self.outbox.log[-1])
+
+    def enter(self, tasks: Iterable[Task], finished_well: Callable[[str], bool | None]) -> None:
+        """Take in stored jobs. `finished_well` tells of dependencies that have ended already."""
+        awaited: dict[str, None] = {}
+        for task in tasks:
+            spec = task.spec
+            if spec.id not in self.specs:
+                self.specs[spec.id] = spec
+                self.gates.open(spec)
+                awaited |= dict.fromkeys(self.gates.unmet(spec))
+            self.tasks[task.id] = spec.live[task.id] = task
+            if task.run or not task.fate:
+                self.gates.join(task)
+        over = [job_id for job_id in awaited if not (job_id in self.specs or job_id in self.tasks)]
+        self._spread(deque((job_id, bool(finished_well(job_id))) for job_id in over))
+
+    def take_events(self) -> list[Event]:
+        for task in self.gates.let_through():
+            if task.eligible_s is None:
+                task.eligible_s = self.now_s
+                self.touch(task)
+            task.offered = True
+            self.events.append(task.resubmitted())
+        events, self.events = self.events, []
+        return events
+
+    def touch(self, task: Task) -> None:
+        self.changes.tasks[task] = None
+
+    def take_back(self, task: Task) -> None:
+        """From the engine, which stops its run."""
+        if task.offered:
+            task.offered = False
+            self.events.append(JobWithdrawn(task.id))
+
+    def set_fate(self, task: Task, fate: Fate | None, cause: str = "") -> None:
+        """Hold, release or cancel. With a run under way, the rest follows when that has left."""
+        task.fate, task.error = fate, cause
+        self.take_back(task)
+        self.touch(task)
+        if not task.run:
+            self.set_aside(task)
+
+    def set_aside(self, task: Task) -> None:
+        """Put a job that has no run, and that the engine lacks, where its fate says."""
+        self.gates.leave(task)
+        if task.is_held:
+            task.eligible_s = None
+        elif task.fate:
+            self._spread(deque(self._end(task)))
+        else:
+            self.gates.join(task)
+
+    def _spread(self, news: deque[tuple[str, bool]]) -> None:
+        """Tell dependants of ends, down a chain of any length."""
+        while news:
+            for spec, cause in self.gates.settle(*news.popleft()):
+                for task in list(spec.live.values()):
+                    task.fate, task.error = Fate.CANCELLED, cause
+                    news += self._end(task)
+
+    def _end(self, task: Task) -> list[tuple[str, bool]]:
+        assert task.fate
+        spec, finished, ended = task.spec, task.fate is Fate.FINISHED, self.counters.ended
+        task.end_s = task.end_s or self.now_s
+        task.exit_code = 0 if finished else task.exit_code or NOT_RUN_CODE
+        self.touch(task)
+        self.log(task.fate, job=task.id, exit_code=task.exit_code, cause=task.error)
+        ended[task.fate.value] = ended.get(task.fate, 0) + 1
+        del self.tasks[task.id], spec.live[task.id]
+        spec.all_finished &= finished
+        news = {task.id: finished}
+        if not spec.live:
+            del self.specs[spec.id]
+            self.gates.close(spec)
+            news[spec.id] = spec.all_finished
+        self.outbox.ended += news
+        return list(news.items())

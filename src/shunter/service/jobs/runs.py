@@ -1,0 +1,214 @@
+"""Follows runs from the engine's commands to the back end's exits, and settles their jobs."""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from signal import SIGKILL
+
+from shunter.backends.base import Exit
+from shunter.engine.engine import Step
+from shunter.estimate.estimator import Estimator
+from shunter.model.commands import Command, Start, Stop
+from shunter.model.events import (
+    Event,
+    Outcome,
+    RunCheckpointed,
+    RunEnded,
+    RunProgressed,
+    TrafficObserved,
+)
+from shunter.model.job import RunOption
+from shunter.model.records import JobRefused, PlanRejected
+from shunter.service.jobs.measurements import measured_references
+from shunter.service.jobs.register import Notice, Register
+from shunter.service.jobs.tasks import Fate, Task, TaskRun
+from shunter.service.setup import Setup
+
+_KILLED = 128 + SIGKILL
+_REPORTS_KEPT = 100
+_LONGEST_ERROR = 1000
+MISFIT = "the cluster or its team's quotas have changed, and no longer have room for it"
+
+
+class Runs:
+    """The runs that are under way."""
+
+    def __init__(self, register: Register, setup: Setup, estimator: Estimator) -> None:
+        self.tasks: dict[int, Task] = {}
+        """By the id of the run that each has."""
+        self._register = register
+        self._setup = setup
+        self.estimator = estimator
+
+    def note_step(self, step: Step) -> None:
+        register = self._register
+        for record in step.records:
+            if isinstance(record, PlanRejected):
+                register.counters.plans_rejected += 1
+                register.log("plan_rejected", cause=record.cause)
+                register.outbox.notices.append(Notice(None, record))
+            elif isinstance(record, JobRefused) and (task := register.tasks.get(record.job_id)):
+                # Not failed: a slip in the cluster file must not empty the queue.
+                register.set_fate(task, Fate.HELD, MISFIT)
+                register.log("held", job=task.id, cause=MISFIT)
+        for command in step.commands:
+            if isinstance(command, Start):
+                self.start(command)
+            elif isinstance(command, Stop):
+                self._stop(command.run_id)
+            self._notify(command)
+        register.outbox.commands += step.commands
+
+    def hear(self, events: Iterable[Event], exit_of: Callable[[int], Exit]) -> None:
+        for event in events:
+            if not isinstance(event, RunEnded):
+                self._register.events.append(event)
+                if isinstance(event, RunProgressed | TrafficObserved):
+                    self._notify(event)
+                if isinstance(event, RunProgressed) and event.run_id in self.tasks:
+                    self._progress(self.tasks[event.run_id], event)
+                elif isinstance(event, RunCheckpointed) and event.run_id in self.tasks:
+                    run = self.tasks[event.run_id].run
+                    assert run
+                    run.saved_s = self._register.now_s
+            elif event.run_id in self.tasks:
+                self._register.outbox.exits.append(event.run_id)
+                self.end(event, exit_of(event.run_id))
+
+    def end(self, event: RunEnded, exit: Exit) -> None:
+        register, task = self._register, self.tasks.pop(event.run_id)
+        assert task.run
+        run, task.run, body = task.run, None, task.spec.description
+        if event.outcome is Outcome.LOST and not (body.preemptible or run.stopping):
+            # Only its owner knows whether it is safe to run again, and says so with retries.
+            error = f"lost: {event.error or 'its machine restarted, or its supervisor was killed'}"
+            event = replace(event, outcome=Outcome.FAILED, error=error)
+        register.events.append(replace(event, ran_s=exit.ran_s))
+        register.outbox.notices.append(Notice(task, event, run))
+        self._account(task, run, event, exit)
+        whole = run.start.sample is None or (event.done or 0.0) >= 1
+        if whole and event.outcome in (Outcome.COMPLETED, Outcome.FAILED):
+            # It may have ended by itself just before a stop reached it, and must not run again.
+            register.take_back(task)
+            self._conclude(task, event, exit)
+        elif event.outcome is Outcome.STOPPED and not task.fate:
+            task.preemptions += 1
+            register.counters.preemptions += 1
+        elif task.fate is Fate.CANCELLED:
+            task.exit_code = exit.code
+        if run.start.sample is None:
+            self._count(task, run, event.outcome, exit)
+        if not task.offered:
+            register.set_aside(task)
+
+    def start(self, start: Start, event: str = "start") -> None:
+        register, counters = self._register, self._register.counters
+        task = self.tasks[start.run_id] = register.tasks[start.job_id]
+        run = task.run = TaskRun(start, register.now_s)
+        register.changes.runs[start.run_id] = run
+        nodes = self._setup.cluster.nodes
+        task.kind = start.config.kind
+        task.devices = " ".join(f"{nodes[n].name}:{i}" for n, held in start.placement for i in held)
+        task.devices = task.devices or " ".join(nodes[slot.node].name for slot in start.placement)
+        counters.started += 1
+        if start.sample is None:
+            task.runs += 1
+            if task.start_s is None:
+                task.start_s = register.now_s
+                counters.first_starts += 1
+                option = RunOption(start.config, start.batch_size)
+                run.expected = self.estimator.total(task.job(), option)
+                counters.wait_s += register.now_s - (task.eligible_s or register.now_s)
+        if start.packed and (partner := self.partner(task)) and partner.run:
+            run.partners.append(partner.id)
+            partner.run.partners.append(task.id)
+        register.touch(task)
+        facts = {"batch_size": start.batch_size, "sample": start.sample, "packed": start.packed}
+        how = {name: value for name, value in facts.items() if value}
+        register.log(
+            event, job=task.id, run=start.run_id, kind=task.kind, devices=task.devices, **how
+        )
+
+    def _notify(self, cause: Command | RunProgressed | TrafficObserved) -> None:
+        if task := self.tasks.get(cause.run_id):
+            self._register.outbox.notices.append(Notice(task, cause, task.run))
+
+    def _stop(self, run_id: int) -> None:
+        # The run may have ended in the same step.
+        if (task := self.tasks.get(run_id)) and task.run:
+            task.run.stopping = True
+            self._register.changes.runs[run_id] = task.run
+            self._register.log("stop", job=task.id, run=run_id, cause=task.fate or "preempted")
+
+    def partner(self, task: Task) -> Task | None:
+        """The other job that is on its device now."""
+        if not task.spec.description.pack:
+            return None
+        beside = (each for each in self.tasks.values() if each.devices == task.devices)
+        return next((each for each in beside if each is not task), None)
+
+    def _progress(self, task: Task, report: RunProgressed) -> None:
+        if task.run and task.run.start.sample is None:
+            task.done = report.done
+            task.run.shared_report = report if self.partner(task) else None
+            if task.spec.description.model and not task.run.shared_report:
+                reports = task.run.reports_alone
+                reports[:] = [*reports[1 - _REPORTS_KEPT :], report]
+
+    def _account(self, task: Task, run: TaskRun, event: RunEnded, exit: Exit) -> None:
+        register, run.ran_s, run.outcome = self._register, exit.ran_s, event.outcome
+        task.left_s = register.now_s
+        register.touch(task)
+        register.changes.runs[event.run_id] = None
+        register.changes.charge(task.spec, run.start, run.start_s, run.start_s + exit.ran_s)
+        facts = {"outcome": event.outcome.value, "exit_code": exit.code, "cause": event.error}
+        register.log("exit", job=task.id, run=event.run_id, **facts)
+        if event.done is not None:
+            task.done = event.done
+        if run.start.sample is not None:
+            return
+        task.ran_s += exit.ran_s
+        task.served_s += exit.ran_s
+        if event.outcome is Outcome.NOT_STARTED:
+            task.runs -= 1
+            task.start_s = task.start_s if task.runs else None
+        elif (
+            event.outcome in (Outcome.STOPPED, Outcome.LOST)
+            and not task.spec.description.preemptible
+        ):
+            task.served_s, task.done = 0.0, None
+        kind = self._setup.hardware_names.get(run.start.config.kind)
+        if task.spec.description.model and not task.spec.origin:
+            found = measured_references(task.spec.description, run, kind, os.uname().nodename)
+            register.outbox.measured.append(found)
+
+    def _count(self, task: Task, run: TaskRun, outcome: Outcome, exit: Exit) -> None:
+        counters, config = self._register.counters, run.start.config
+        if outcome is Outcome.COMPLETED and run.expected:
+            counters.estimates += 1
+            shorter_s, longer_s = sorted([run.expected.value, exit.ran_s])
+            counters.estimate_error += 1 - shorter_s / longer_s
+        resumes = task.spec.description.preemptible
+        has_saved = resumes and outcome is Outcome.STOPPED and exit.code != _KILLED
+        if not (has_saved or task.phase.has_ended or outcome is Outcome.NOT_STARTED):
+            kept_s = max(run.saved_s - run.start_s, 0.0) if resumes else 0.0
+            lost = counters.lost_device_s
+            lost[config.kind] = lost.get(config.kind, 0) + config.size * max(exit.ran_s - kept_s, 0)
+
+    def _conclude(self, task: Task, event: RunEnded, exit: Exit) -> None:
+        # A command's name, and so its error, may hold bytes that are not text.
+        error = event.error.encode(errors="replace").decode()[:_LONGEST_ERROR]
+        may_retry = task.retries_used < task.spec.description.retries and not exit.timed_out
+        if event.outcome is Outcome.COMPLETED:
+            task.fate, task.error = Fate.FINISHED, ""
+        elif exit.cancelled:
+            task.fate, task.error = Fate.CANCELLED, error
+        elif may_retry and task.fate is not Fate.CANCELLED:
+            task.retries_used, task.served_s, task.done = task.retries_used + 1, 0.0, None
+            task.eligible_s = None
+            self._register.counters.retries += 1
+            self._register.log("retry", job=task.id, attempt=task.retries_used + 1, cause=error)
+            return
+        elif task.fate is not Fate.CANCELLED:
+            task.fate, task.error = Fate.FAILED, error
+        task.exit_code, task.end_s = exit.code, min(exit.ended_at, self._register.now_s)

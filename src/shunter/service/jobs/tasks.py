@@ -1,0 +1,135 @@
+"""The service's own entries: a submission, each of its jobs, and a job's present run."""
+
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from functools import cached_property
+
+from shunter.formats.jobs.description import JobDescription
+from shunter.model.commands import Start
+from shunter.model.events import JobResubmitted, Outcome, RunProgressed
+from shunter.model.job import Job
+from shunter.model.references import Estimate
+from shunter.service.answers import JobPhase
+
+NO_TASK = -1
+"""The index of a job that is not part of an array."""
+
+
+class Fate(StrEnum):
+    """What keeps a job from running, for now or for good."""
+
+    HELD = "held"
+    HELD_BY_ADMIN = "held by an admin"
+    CANCELLED = "cancelled"
+    FINISHED = "finished"
+    FAILED = "failed"
+
+
+@dataclass(eq=False)
+class Submission:
+    """A description that was accepted: one job, or all those of an array."""
+
+    number: int
+    uid: int
+    user: str
+    team: str
+    submit_s: float
+    size: int
+    description: JobDescription
+    """Without environments, which stay in the store, and with at most one index of its array."""
+    origin: str | None = None
+    """What a site calls it, if it arrived there and was not submitted here."""
+    goes_by_name: bool = False
+    job: Job = field(init=False)
+    """As bound to the cluster. Only while some of its jobs have not ended."""
+    live: dict[str, "Task"] = field(default_factory=dict)
+    all_finished: bool = True
+    """Of those that have ended."""
+
+    @property
+    def id(self) -> str:
+        return self.name if self.goes_by_name else str(self.number)
+
+    @cached_property
+    def name(self) -> str:
+        return self.description.shown_name
+
+    @cached_property
+    def request(self) -> str:
+        return self.description.request
+
+
+@dataclass(slots=True)
+class TaskRun:
+    """One run of a job, as the service follows it."""
+
+    start: Start
+    start_s: float
+    stopping: bool = False
+    saved_s: float = 0.0
+    """When it last reported a checkpoint."""
+    ran_s: float = 0.0
+    outcome: Outcome | None = None
+    """None, and the time zero, until it ends."""
+    expected: Estimate | None = None
+    """The whole job's time, as estimated when its first run began."""
+    partners: list[str] = field(default_factory=list)
+    """The jobs that have shared its device."""
+    reports_alone: list[RunProgressed] = field(default_factory=list)
+    shared_report: RunProgressed | None = None
+    """Its latest, if that was made beside a partner."""
+
+
+@dataclass(slots=True, eq=False)
+class Task:
+    """One job. Its fields from `index` to `devices` are stored."""
+
+    spec: Submission
+    index: int
+    fate: Fate | None = None
+    """A hold or a cancellation is noted here at once, though the run may be slow to leave."""
+    eligible_s: float | None = None
+    """When no hold, dependency or throttle kept it back any more."""
+    start_s: float | None = None
+    end_s: float | None = None
+    ran_s: float = 0.0
+    served_s: float = 0.0
+    """The part of `ran_s` that counts against its time limit."""
+    done: float | None = None
+    runs: int = 0
+    preemptions: int = 0
+    retries_used: int = 0
+    exit_code: int | None = None
+    error: str = ""
+    kind: str | None = None
+    devices: str = ""
+    run: TaskRun | None = None
+    left_s: float = 0.0
+    """When its last run ended."""
+    offered: bool = False
+    """Whether the engine has it."""
+    id: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.id = self.spec.id if self.index == NO_TASK else f"{self.spec.id}_{self.index}"
+
+    @property
+    def is_held(self) -> bool:
+        return self.fate in (Fate.HELD, Fate.HELD_BY_ADMIN)
+
+    @property
+    def phase(self) -> JobPhase:
+        if self.run:
+            return JobPhase.STOPPING if self.run.stopping else JobPhase.RUNNING
+        if not self.fate:
+            return JobPhase.WAITING
+        return JobPhase.HELD if self.is_held else JobPhase(self.fate)
+
+    def job(self) -> Job:
+        """As the engine sees it. Time spent held back earns no seniority."""
+        return replace(self.spec.job, id=self.id, submit_s=self.eligible_s or self.spec.submit_s)
+
+    def resubmitted(self, job: Job | None = None) -> JobResubmitted:
+        job = job or self.job()
+        waiting_since_s = max(job.submit_s, self.left_s)
+        return JobResubmitted(job, self.runs, self.served_s, self.done, waiting_since_s)

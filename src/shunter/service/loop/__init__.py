@@ -1,0 +1,1 @@
+"""The one thread that listens, decides, stores and sends."""

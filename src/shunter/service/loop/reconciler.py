@@ -1,0 +1,194 @@
+"""Sets each of a site's reports beside the service's books, and makes events of what differs."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from shunter.backends.site import ExternalJob, NodeState, Site, SiteReport
+from shunter.model.cluster import Cluster
+from shunter.model.events import HeldOutside, NodeDrained, NodeUndrained
+from shunter.model.reasons import Held
+from shunter.service.jobs.runs import MISFIT
+from shunter.service.jobs.tasks import NO_TASK, Fate, Submission, Task
+from shunter.service.loop.adoption import adopt_runs
+from shunter.service.loop.recovery import recall_history
+
+if TYPE_CHECKING:
+    from shunter.service.loop.scheduler import Scheduler
+
+NOBODY = -1
+"""The uid of an external job. Only an admin may change one."""
+
+_GONE = "it was removed, or replaced, in the cluster"
+
+
+class Reconciler:
+    """Keeps the service in step with Kubernetes or Slurm."""
+
+    def __init__(self, site: Site, scheduler: "Scheduler") -> None:
+        self.has_heard = False
+        self._site, self._scheduler = site, scheduler
+        self._setup, self._register = scheduler.setup, scheduler.register
+        self._tasks: dict[str, Task] = {}
+        """All live jobs by origin, those that were submitted too."""
+        self._origins: dict[str, str] = {}
+        self._applied: dict[str, ExternalJob] = {}
+        """By job id, the report that a waiting job's state follows from."""
+        self._nodes: dict[int, NodeState] = {}
+
+    def hear(self) -> None:
+        if not (report := self._site.report()):
+            return
+        is_new = report.cluster is not None and self._hear_cluster(report.cluster)
+        self._hear_jobs(report)
+        if report.runs is not None:
+            runs = {self._tasks[origin]: run for origin, run in report.runs.items()}
+            for task in runs:
+                self._applied.pop(task.id, None)
+            for node in adopt_runs(self._scheduler, runs) & self._nodes.keys():
+                self._nodes[node] = self._nodes[node]._replace(held=HeldOutside(node))
+            self._site.adopt(task.run.start for task in runs if task.run)
+        if is_new:
+            recall_history(self._scheduler)
+        for state in self._site.nodes(self._nodes):
+            self._hear_node(state)
+
+    def recall(self, tasks: Iterable[Task]) -> None:
+        """Those that an earlier service has stored."""
+        for task in tasks:
+            self._enlist(task)
+            if task.fate is Fate.CANCELLED:
+                self._register.outbox.cancelled.append(task.id)
+
+    def enlist_submitted(self) -> None:
+        for task in self._register.unlisted:
+            self._enlist(task)
+        self._register.unlisted.clear()
+
+    def trouble(self) -> str:
+        return self._site.trouble() or ("" if self.has_heard else "it is reading the cluster")
+
+    def delist(self, job_ids: Iterable[str]) -> None:
+        for job_id in job_ids:
+            if origin := self._origins.pop(job_id, None):
+                if self._tasks[origin].id == job_id:
+                    del self._tasks[origin]
+                self._applied.pop(job_id, None)
+                self._site.delist(job_id)
+
+    def explain(self) -> None:
+        reasons = dict.fromkeys(self._site.wants_reasons(), "")
+        for origin in reasons:
+            if (task := self._tasks.get(origin)) and not task.run:
+                reason = Held() if task.is_held else self._scheduler.engine.reason(task.id)
+                words = self._setup.describe_reason(reason, self._register.now_s) if reason else ""
+                reasons[origin] = task.error or words
+        self._site.explain(reasons)
+
+    def _enlist(self, task: Task) -> None:
+        origin = self._site.enlist(task.id, task.spec.origin, task.spec.job)
+        self._tasks[origin], self._origins[task.id] = task, origin
+
+    def _hear_cluster(self, cluster: Cluster) -> bool:
+        """Says whether it has another shape, and so a new engine."""
+        register, is_new = self._register, cluster != self._setup.cluster or not self.has_heard
+        if is_new:
+            self._scheduler.rebuild(cluster)
+            register.closed.clear()
+            register.log("surveyed", nodes=len(cluster.nodes))
+            self._nodes, self.has_heard = {}, True
+        self._applied.clear()
+        for spec in list(register.specs.values()):
+            before, spec.job = spec.job, spec.job if spec.origin else self._setup.bind(spec)
+            for task in list(spec.live.values()):
+                if task.run:
+                    if is_new:
+                        task.run.start = replace(task.run.start, placement=(), route=None)
+                elif task.error == MISFIT and not self._scheduler.engine.refusal(task.job()):
+                    register.set_fate(task, None)
+                elif is_new or spec.job != before:
+                    self._offer_again(task)
+        return is_new
+
+    def _hear_jobs(self, report: SiteReport) -> None:
+        jobs, arrivals = report.jobs, list[tuple[str, ExternalJob]]()
+        if report.has_all_jobs:
+            jobs = {origin: None for origin, task in self._tasks.items() if task.spec.origin} | jobs
+        for origin, external in jobs.items():
+            task = self._tasks.get(origin)
+            if task and task.id in self._register.tasks:
+                if report.runs is not None or not task.run:
+                    self._update(task, external)
+            elif external and (report.runs is not None or not task):
+                # Otherwise it is told of again, once the end of its forerunner is stored.
+                arrivals.append((origin, external))
+        for task in filter(None, map(self._tasks.get, report.retries)):
+            self._offer_again(task)
+        if arrivals:
+            self._admit(sorted(arrivals, key=lambda each: each[1].job.submit_s))
+
+    def _hear_node(self, state: NodeState) -> None:
+        register, node = self._register, state.held.node
+        before, self._nodes[node] = self._nodes.get(node) or NodeState(HeldOutside(node)), state
+        if state.held != before.held:
+            register.events.append(state.held)
+        if state.closure == before.closure:
+            return
+        name = self._setup.cluster.nodes[node].name
+        if state.closure:
+            register.closed[name] = state.closure
+            register.events.append(NodeDrained(node))
+        elif register.closed.pop(name, None) and name not in register.drained:
+            register.events.append(NodeUndrained(node))
+
+    def _offer_again(self, task: Task) -> None:
+        if task.offered and not task.run:
+            self._register.take_back(task)
+            self._register.set_aside(task)
+
+    def _admit(self, arrivals: list[tuple[str, ExternalJob]]) -> None:
+        register, reads, tasks = self._register, self._scheduler.reads, []
+        # They are stored in the same commit as their starts, and so get their numbers here.
+        last = max([reads.last_number(), *(each.number for each in register.changes.specs)])
+        for number, (origin, external) in enumerate(arrivals, last + 1):
+            job, description = external.job, external.description
+            team = job.team or self._setup.settings.teams.team_of_user.get(job.user, "")
+            # The site's clock may be ahead.
+            submit_s = min(job.submit_s, register.now_s)
+            spec = Submission(number, NOBODY, job.user, team, submit_s, 1, description, origin)
+            task = Task(spec, NO_TASK, eligible_s=submit_s)
+            if obstacle := self._describe(task, external):
+                task.fate, task.error = Fate.HELD, obstacle
+            register.changes.specs.append(spec)
+            register.touch(task)
+            register.log("submitted", job=spec.id, request=spec.request, origin=origin)
+            self._enlist(task)
+            self._applied[task.id] = external
+            tasks.append(task)
+        register.counters.submitted += len(tasks)
+        register.enter(tasks, reads.finished_well)
+
+    def _update(self, task: Task, external: ExternalJob | None) -> None:
+        if external and external == self._applied.get(task.id):
+            return
+        before = task.spec.job
+        obstacle = self._describe(task, external) if external else _GONE
+        if task.run or task.fate is Fate.CANCELLED:
+            return
+        if not external:
+            self._register.set_fate(task, Fate.CANCELLED, obstacle)
+        elif not task.is_held or task.error:  # A person's hold is not the site's to lift.
+            self._applied[task.id] = external
+            if obstacle != task.error:
+                self._register.set_fate(task, Fate.HELD if obstacle else None, obstacle)
+            elif task.spec.job != before:
+                self._offer_again(task)
+
+    def _describe(self, task: Task, external: ExternalJob) -> str:
+        """Gives what keeps it from the engine, if anything."""
+        spec = task.spec
+        spec.job = replace(external.job, id=task.id, team=spec.team)
+        spec.description, spec.request = external.description, external.request
+        if external.obstacle or not (refusal := self._scheduler.engine.refusal(spec.job)):
+            return external.obstacle
+        return self._setup.describe_refusal(spec.job, [], refusal.quota)

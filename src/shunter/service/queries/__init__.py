@@ -1,0 +1,1 @@
+"""What callers read of the live state."""

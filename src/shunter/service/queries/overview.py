@@ -1,0 +1,110 @@
+"""Counts and slices of the live state, which stay small however long the queue is."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from shunter.model.fabric import Fabric, Route
+from shunter.service.access import Caller
+from shunter.service.answers import JobPhase, JobView
+from shunter.service.jobs.tasks import Submission
+from shunter.service.loop.scheduler import Scheduler
+from shunter.service.loop.writer import Writer
+from shunter.service.queries.views import Views
+
+
+@dataclass
+class QueueSlice:
+    jobs: list[JobView]
+    matches: int
+    states: Counter[JobPhase]
+    """Of the whole queue."""
+
+
+class Crossing(NamedTuple):
+    """A running job with ranks under several leaves."""
+
+    job: str
+    leaves: list[int]
+    route: Route | None
+
+
+class LogEntry(NamedTuple):
+    """An entry of the service's log about one job."""
+
+    time_s: float
+    event: str
+    details: list[str]
+
+
+class Overview:
+    """Any thread may call."""
+
+    def __init__(self, scheduler: Scheduler, reporter: Views, writer: Writer) -> None:
+        self._scheduler, self._reporter, self._writer = scheduler, reporter, writer
+        self._register = scheduler.register
+
+    def queue(
+        self,
+        caller: Caller,
+        state: JobPhase | None,
+        wanted: Callable[[Submission], bool],
+        window: Callable[[int], slice],
+    ) -> QueueSlice:
+        """`window` is given the number of matches, and picks those to show."""
+
+        def read() -> QueueSlice:
+            specs = {*filter(wanted, self._register.specs.values())}
+            tasks = self._reporter.in_queue_order()
+            phases = [task.phase for task in tasks]
+            found = [
+                task
+                for task, phase in zip(tasks, phases, strict=True)
+                if task.spec in specs and state in (None, phase)
+            ]
+            jobs = [*map(partial(self._reporter.view, caller=caller), found[window(len(found))])]
+            return QueueSlice(jobs, len(found), Counter(phases))
+
+        return self._writer.read(read)
+
+    def jobs_by_team(self) -> Counter[tuple[str, JobPhase]]:
+        tasks = self._register.tasks.values()
+        return self._writer.read(lambda: Counter((task.spec.team, task.phase) for task in tasks))
+
+    def network(self) -> tuple[Fabric | None, list[Crossing]]:
+        """Together, as a site's next survey may number the leaves anew."""
+
+        def read() -> tuple[Fabric | None, list[Crossing]]:
+            if not (fabric := self._scheduler.setup.cluster.fabric):
+                return None, []
+            crossings = []
+            for task in self._scheduler.runs.tasks.values():
+                assert task.run
+                start = task.run.start
+                leaves = [*dict.fromkeys(fabric.leaf_of[slot.node] for slot in start.placement)]
+                if len(leaves) > 1:
+                    crossings.append(Crossing(task.id, leaves, start.route))
+            return fabric, crossings
+
+        return self._writer.read(read)
+
+    def steps(self, caller: Caller, job_id: str) -> list[LogEntry]:
+        """The recent ones. Why a run failed may quote the command, so that is for the owner."""
+
+        def read() -> list[LogEntry]:
+            is_own = caller.owns(self._reporter.tasks(job_id)[0].spec.uid)
+            ids = (job_id, job_id.partition("_")[0])
+            return [
+                _step(entry, is_own) for entry in self._register.recent if entry.get("job") in ids
+            ]
+
+        return self._writer.read(read)
+
+
+def _step(entry: dict[str, object], is_own: bool) -> LogEntry:
+    time_s, event = entry["time"], str(entry["event"])
+    assert isinstance(time_s, float)
+    shown = ("devices", "outcome", *["cause"] * (is_own or event == "stop"))
+    return LogEntry(time_s, event, [str(entry[key]) for key in shown if entry.get(key)])

@@ -1,0 +1,160 @@
+"""Makes the views of jobs, nodes and usage from the live state. For the writer's thread."""
+
+from collections import Counter
+from copy import deepcopy
+from itertools import islice
+from math import inf
+
+from shunter.model.reasons import Held, Reason, WaitingForExit
+from shunter.service.access import Caller
+from shunter.service.answers import DeviceView, JobView, Metrics, NodeView, UsageView
+from shunter.service.errors import no_such_job
+from shunter.service.jobs.launches import log_of
+from shunter.service.jobs.tasks import Fate, Task
+from shunter.service.loop.scheduler import Scheduler
+from shunter.service.store.writes import DAY_S
+
+USAGE_DAYS = 30
+
+
+def view_of(task: Task, caller: Caller) -> JobView:
+    """What the store knows. An error may quote the command, so it is for the owner alone."""
+    spec, body = task.spec, task.spec.description
+    return JobView(
+        task.id,
+        spec.name,
+        spec.user,
+        spec.team,
+        task.phase,
+        spec.request,
+        body.priority,
+        body.preemptible,
+        body.time_limit_s,
+        spec.submit_s,
+        task.start_s,
+        task.end_s,
+        task.ran_s,
+        task.kind,
+        tuple(task.devices.split()),
+        task.done,
+        task.runs,
+        task.preemptions,
+        task.retries_used,
+        task.exit_code,
+        task.error if task.error and caller.owns(spec.uid) else "",
+    )
+
+
+class Views:
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        self._register = scheduler.register
+
+    def tasks(self, job_id: str) -> list[Task]:
+        """Ended or not."""
+        live = self._register.tasks
+        if job_id in live:
+            return [live[job_id]]
+        if found := [live.get(task.id, task) for task in self._scheduler.reads.named(job_id)]:
+            return found
+        raise no_such_job(job_id)
+
+    def status(self, caller: Caller, job_id: str) -> list[JobView]:
+        views = []
+        for task in self.tasks(job_id):
+            views.append(view := self.view(task, caller))
+            if caller.owns(task.spec.uid):
+                view.command, view.workdir = (
+                    tuple(task.spec.description.command),
+                    task.spec.description.workdir,
+                )
+                view.log = str(log) if (log := log_of(task)) else None
+        return views
+
+    def queue(self, caller: Caller, user: str | None, limit: int | None) -> list[JobView]:
+        chosen = (task for task in self.in_queue_order() if user in (None, task.spec.user))
+        return [self.view(task, caller) for task in islice(chosen, limit)]
+
+    def in_queue_order(self) -> list[Task]:
+        """Running jobs first, and then the rest in submit order."""
+        waiting = (task for task in self._register.tasks.values() if not task.run)
+        return [*self._scheduler.runs.tasks.values(), *waiting]
+
+    def nodes(self) -> list[NodeView]:
+        scheduler, views = self._scheduler, []
+        for index, node in enumerate(scheduler.setup.cluster.nodes):
+            devices = [DeviceView(number, kind) for number, kind in enumerate(node.devices)]
+            note = self._register.drained.get(node.name, self._register.closed.get(node.name))
+            state = "up" if note is None else "drained"
+            state = "down" if index in scheduler.engine.availability.failed else state
+            cpus = None if node.cpu_milli == inf else node.cpu_milli / 1000
+            memory_mib = None if node.memory_mib == inf else node.memory_mib
+            views.append(NodeView(node.name, state, note or "", devices, cpus, 0, memory_mib, 0))
+        for index, outside in scheduler.engine.availability.outside.items():
+            views[index].cpus_used += outside.cpu_milli / 1000
+            views[index].memory_used_mib += outside.memory_mib
+            for device in outside.devices:
+                views[index].devices[device].held_outside = True
+        for task in scheduler.runs.tasks.values():
+            assert task.run
+            for index, held in task.run.start.placement:
+                view, config = views[index], task.run.start.config
+                view.state = "draining" if view.state == "drained" else view.state
+                view.cpus_used += config.cpu_milli / 1000
+                view.memory_used_mib += config.memory_mib
+                for device in held:
+                    view.devices[device].jobs.append(task.id)
+        for (index, device), use in scheduler.device_use.items():
+            shown = views[index].devices[device]
+            shown.idle_s = use.idle_s if shown.jobs and use.idle_s else None
+        return views
+
+    def usage(self) -> list[UsageView]:
+        now_s, rows = self._register.now_s, dict[tuple[str, str, str], UsageView]()
+
+        def row(user: str, team: str, kind: str) -> UsageView:
+            return rows.setdefault((user, team, kind), UsageView(user, team, kind, 0.0, 0.0))
+
+        for use in self._scheduler.reads.usage(now_s - USAGE_DAYS * DAY_S):
+            row(use.user, use.team, use.kind).device_s += use.device_s
+        for task in self._scheduler.runs.tasks.values():
+            assert task.run
+            config = task.run.start.config
+            own = row(task.spec.user, task.spec.team, config.kind)
+            own.holding += config.size
+            own.device_s += config.size * (now_s - task.run.start_s)
+        return [rows[key] for key in sorted(rows)]
+
+    def metrics(self) -> Metrics:
+        tasks = self._register.tasks.values()
+        reasons = filter(None, map(self._reason, tasks))
+        return Metrics(
+            deepcopy(self._register.counters),
+            dict(Counter(task.phase.value for task in tasks)),
+            dict(Counter(type(reason).__name__ for reason in reasons)),
+            self.nodes(),
+            self.usage(),
+        )
+
+    def view(self, task: Task, caller: Caller) -> JobView:
+        view = view_of(task, caller)
+        if task.id in self._register.tasks:
+            view.reason = self._reason(task)
+            if site := self._scheduler.setup.batch_site:
+                view.site_id, view.site_words = site.remark(task.id)
+        if run := task.run:
+            if run.start.sample is None:
+                view.ran_s += self._register.now_s - run.start_s
+            places = [(node, each) for node, held in run.start.placement for each in held]
+            uses = filter(None, map(self._scheduler.device_use.get, places))
+            view.idle_s = min((use.idle_s for use in uses), default=None) or None
+        return view
+
+    def _reason(self, task: Task) -> Reason | None:
+        if task.fate and task.is_held:
+            return Held(task.error or ("by an admin" if task.fate is Fate.HELD_BY_ADMIN else ""))
+        if task.run:
+            return WaitingForExit(task.id) if task.run.stopping and not task.fate else None
+        if task.offered:
+            return self._scheduler.engine.reason(task.id)
+        return self._register.gates.reason(task.spec)
