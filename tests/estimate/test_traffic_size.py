@@ -1,6 +1,6 @@
 import pytest
 
-from shunter.estimate.traffic_size import derived_traffic
+from shunter.estimate.traffic import derived_traffic
 from shunter.model.traffic import Collective, Phase, Traffic
 
 

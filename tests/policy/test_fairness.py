@@ -15,7 +15,7 @@ from shunter.model.settings import Settings
 from shunter.model.teams import Team, Teams
 from shunter.policy.default import Shunter
 from shunter.policy.order.fairness import Accounts
-from shunter.policy.rounds import roster
+from shunter.policy.rounds.rounds import waiting_bidders
 from shunter.report.tables import row_account
 from shunter.sim.scenario import Estimates
 from tests.builders import job, replay, row, starts
@@ -144,7 +144,7 @@ def test_a_flood_does_not_keep_others_from_bidding_in_a_round():
     site.submit(0, job("holder"))
     for user, count in (("flood", 200), ("modest", 3), ("flood-2", 200)):
         site.submit(1, *singles(user, count, preemptible=True, time_limit_s=len(user)))
-    bidders = roster.waiting(site.engine._policy.cache.queue, devices=1)
+    bidders = waiting_bidders(site.engine._policy.cache.queue, devices=1)
     assert {f"modest {n}" for n in range(3)} <= {state.job.id for state in bidders}
     assert len(bidders) <= 48
 

@@ -9,7 +9,7 @@ from shunter.model.cluster import Cluster, Node
 from shunter.model.events import JobSubmitted
 from shunter.model.job import NO_DEVICE, Config, Eligibility, Job
 from shunter.model.settings import Settings
-from shunter.policy.place.mix import Typical
+from shunter.policy.place.least_waste import Typical
 from shunter.policy.registry import POLICIES
 from shunter.state.capacity import Capacity
 

@@ -8,7 +8,7 @@ from shunter.model.job import Elastic
 from shunter.model.references import Characteristics, Measurement, References, Shape
 from shunter.model.settings import Settings
 from shunter.model.speeds import Epoch, SpeedTable, Timing, TrainingCurve, TrainingSetup
-from shunter.policy.similarity import ModelSimilarity
+from shunter.policy.default import ModelSimilarity
 from shunter.report.metrics import summarise
 from shunter.sim.scenario import Estimates
 from tests.builders import audit, ends, job, replay, row, runs, simulation

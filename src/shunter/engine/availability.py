@@ -1,5 +1,3 @@
-"""What the cluster cannot offer for now: failed and drained nodes, and what outsiders hold."""
-
 from functools import lru_cache
 
 from shunter.model.cluster import Slot
@@ -13,6 +11,8 @@ _NODES_NAMED = 3
 
 
 class Availability:
+    """What the cluster cannot offer for now: failed and drained nodes, and what outsiders hold."""
+
     def __init__(self, ledger: Ledger, checker: Checker) -> None:
         self.failed: set[int] = set()
         self.drained: set[int] = set()

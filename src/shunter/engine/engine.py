@@ -1,13 +1,10 @@
-"""The decision core that the simulator and every live back end drive."""
-
 from collections.abc import Iterable
 from math import inf
 from typing import TYPE_CHECKING, NamedTuple
 
 from shunter.engine.availability import Availability
-from shunter.engine.dispatch import Dispatcher, start_of
 from shunter.engine.handover import Handover
-from shunter.engine.lifecycle import Lifecycle
+from shunter.engine.lifecycle import Lifecycle, start_of
 from shunter.engine.snapshot import Snapshot
 from shunter.estimate.estimator import Estimator
 from shunter.model.cluster import Cluster
@@ -29,21 +26,25 @@ from shunter.model.events import (
     RunsFound,
     TrafficObserved,
 )
+from shunter.model.fabric import Routing
 from shunter.model.job import Job
 from shunter.model.reasons import Reason, WaitingForExit
 from shunter.model.records import JobPreempted, JobRefused, PlanRejected, Record
 from shunter.policy.base import Policy
 from shunter.policy.fifo import Fifo
-from shunter.policy.place.reclaim import Reclaimer
+from shunter.policy.place.teams import Reclaimer
 from shunter.state.checker import Checker
-from shunter.state.draft import Draft, InvalidPlan
+from shunter.state.draft import Chooser, Draft, InvalidPlan
+from shunter.state.entries import Run
 from shunter.state.ledger import Ledger
 
 if TYPE_CHECKING:
-    from shunter.engine.network import NetworkControl
+    from shunter.policy.interleave.affinity import Interleaver
 
 
 class Step(NamedTuple):
+    """What one step of the engine gives its caller."""
+
     commands: list[Command]
     records: list[Record]
     wake_s: float
@@ -51,7 +52,10 @@ class Step(NamedTuple):
 
 
 class Engine:
-    """With `live`, an invalid plan is recorded and FIFO takes that pass. Otherwise it raises."""
+    """The decision core that the simulator and every live back end drive.
+
+    With `live`, an invalid plan is recorded and FIFO takes that pass. Otherwise it raises.
+    """
 
     def __init__(
         self, cluster: Cluster, policy: type[Policy], estimator: Estimator, *, live: bool = False
@@ -65,25 +69,13 @@ class Engine:
         self._checker = Checker(cluster, settings.routing, settings.teams)
         quotas = self.ledger.quotas
         self._reclaimer = Reclaimer(self._policy, quotas) if quotas else None
-        self._network: NetworkControl | None = None
-        if cluster.fabric:
-            from shunter.engine import network
-
-            interleave = policy.interleaves if settings.interleave is None else settings.interleave
-            self._network = network.NetworkControl(self.ledger, estimator, interleave)
-        self._chooser = self._policy.chooser(self._network.chooser if self._network else None)
-        self._dispatcher = Dispatcher()
+        self._interleaver: Interleaver | None = None
+        self._chooser = self._policy.chooser(self._share_links() if cluster.fabric else None)
         self._draft = Draft(self.ledger)
-        self._jobs = Lifecycle(self.ledger, estimator, self._checker, self._dispatcher)
+        self._jobs = Lifecycle(self.ledger, estimator, self._checker)
+        self._dispatcher = self._jobs.dispatcher
         self.availability = Availability(self.ledger, self._checker)
-        self._handover = Handover(
-            self.ledger,
-            self._policy,
-            self._checker,
-            self._dispatcher,
-            self._jobs,
-            self.availability,
-        )
+        self._handover = Handover(self.ledger, self._policy, self._jobs, self.availability)
 
     def snapshot(self) -> Snapshot:
         return self._handover.take()
@@ -169,8 +161,8 @@ class Engine:
             case JobSubmitted():
                 self._jobs.admit(event.job)
             case RunEnded():
-                if self._network:
-                    self._network.ended(event.run_id)
+                if self._interleaver:
+                    self._interleaver.forget(event.run_id)
                 self._jobs.end(event)
             case RunProgressed():
                 return self._note_progress(event) and self._policy.replans_on_progress
@@ -179,8 +171,10 @@ class Engine:
                     run.state.checkpointed_s = self.ledger.now_s
                 return False
             case TrafficObserved():
-                if self._network:
-                    self._network.observe(event)
+                if self.ledger.cluster.fabric and (run := self.ledger.runs.get(event.run_id)):
+                    self._estimator.traffic.observed(run.state.job, run.config, event.traffic)
+                    if self._interleaver:
+                        self._interleaver.learn(run, event.traffic, event.links)
                 return False
             case JobResubmitted():
                 self._jobs.admit(event.job, event)
@@ -193,7 +187,20 @@ class Engine:
         return True
 
     def _with_phases(self, commands: list[Command]) -> list[Command]:
-        return [*commands, *self._network.phases(commands)] if self._network else commands
+        return [*commands, *self._interleaver.phases(commands)] if self._interleaver else commands
+
+    def _share_links(self) -> Chooser | None:
+        """Joins the choice of links and phases to whichever policy runs."""
+        from shunter.policy.interleave.affinity import Interleaver
+        from shunter.policy.place.sharing import Sharing
+
+        routing, wanted = self._estimator.settings.routing, self._estimator.settings.interleave
+        interleave = self._policy.interleaves if wanted is None else wanted
+        if interleave and not routing.isolates and routing is not Routing.IDEAL:
+            self._interleaver = Interleaver(self.ledger)
+        elif routing is not Routing.AUTO:
+            return None
+        return Sharing(self.ledger, self._estimator, bool(self._interleaver)).choose
 
     def _plan(self) -> Draft:
         try:
@@ -244,8 +251,8 @@ class Engine:
                 nodes.set_drained(node, False)
             case HeldOutside(devices=taken):
                 nodes.hold(event)
-                evict(
-                    lambda run: (
-                        not (run.launched or taken.isdisjoint(dict(run.placement).get(node, ())))
-                    )
-                )
+                evict(lambda run: not run.launched and _uses_any(run, node, taken))
+
+
+def _uses_any(run: Run, node: int, devices: frozenset[int]) -> bool:
+    return not devices.isdisjoint(dict(run.placement).get(node, ()))

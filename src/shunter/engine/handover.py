@@ -1,60 +1,46 @@
-"""Fills an engine with jobs and runs that it did not make, from a snapshot or from the world."""
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from operator import attrgetter
 
 from shunter.engine.availability import Availability
-from shunter.engine.dispatch import Dispatcher, start_of
-from shunter.engine.lifecycle import Lifecycle
+from shunter.engine.lifecycle import Lifecycle, start_of
 from shunter.engine.snapshot import PastUse, SavedJob, SavedRun, Snapshot
 from shunter.model.events import FoundRun, HeldOutside
 from shunter.model.job import NO_DEVICE, Config, Job
 from shunter.model.records import JobRefused
 from shunter.policy.base import Holding, Policy
-from shunter.state.checker import Checker
 from shunter.state.entries import JobState, Run
 from shunter.state.ledger import Ledger
+
+_saved_fields = attrgetter(*SavedJob._fields[:-1])
+"""All but the last are a JobState's too."""
 
 
 @dataclass(frozen=True)
 class Handover:
-    """The parts of an engine that a snapshot covers."""
+    """Takes snapshots, and fills an engine with jobs and runs that it did not make."""
 
     ledger: Ledger
     policy: Policy
-    checker: Checker
-    dispatcher: Dispatcher
     jobs: Lifecycle
     nodes: Availability
 
     def take(self) -> Snapshot:
         ledger = self.ledger
         runs = [_saved(run, False) for run in ledger.runs.values() if run.launched]
-        runs += [_saved(run, True) for run in self.dispatcher.leaving.values()]
-        jobs = tuple(
-            SavedJob(
-                each.job,
-                each.runs,
-                each.served_s,
-                each.done,
-                each.waiting_since_s,
-                each.checkpointed_s,
-                each.served_on,
-                each.refusals,
-                self.jobs.backing_off.get(each),
-            )
-            for each in ledger.jobs.values()
-        )
+        runs += [_saved(run, True) for run in self.jobs.dispatcher.leaving.values()]
+        backing_off = self.jobs.backing_off.get
+        jobs = (SavedJob._make((*_saved_fields(s), backing_off(s))) for s in ledger.jobs.values())
         return Snapshot(
             ledger.now_s,
             ledger.next_run_id,
-            jobs,
+            tuple(jobs),
             tuple(runs),
             frozenset(self.nodes.drained),
             frozenset(self.nodes.failed),
             tuple(self.nodes.outside.values()),
-            tuple(_saved(run, False) for run in self.dispatcher.reserved.values()),
+            tuple(_saved(run, False) for run in self.jobs.dispatcher.reserved.values()),
             self.policy.snapshot(),
         )
 
@@ -69,13 +55,11 @@ class Handover:
             if saved.stopping:
                 job = Job(saved.start.job_id, saved.start_s, (saved.start.config,))
                 state = self.ledger.jobs.get(job.id) or JobState(job, -1, job.configs)
-                self.dispatcher.leaving[saved.start.run_id] = _adopted(saved, state)
+                self.jobs.dispatcher.leaving[saved.start.run_id] = _adopted(saved, state)
         for saved in snapshot.reserved:
             if waiting := self.ledger.waiting.get(saved.start.job_id):
-                self.ledger.dequeue(waiting)
-                self.checker.adopt(run := _adopted(saved, waiting, launched=False))
-                self.ledger.open(run)
-                self.dispatcher.start(run)
+                self.jobs.adopt(run := _adopted(saved, waiting, launched=False))
+                self.jobs.dispatcher.start(run)
         for node in snapshot.failed:
             self.nodes.set_failed(node, True)
         for node in snapshot.drained:
@@ -105,7 +89,7 @@ class Handover:
             if start.placement and not is_stopping:
                 self._enter(SavedJob(past.job, past.runs, past.served_s, past.done, start_s), run)
             else:
-                unseen = self.dispatcher.leaving if is_stopping else self.jobs.unplaced
+                unseen = self.jobs.dispatcher.leaving if is_stopping else self.jobs.unplaced
                 unseen[start.run_id] = _adopted(run, JobState(past.job, -1, past.job.configs))
 
     def _enter(self, saved: SavedJob, running: SavedRun | None) -> JobRefused | None:
@@ -123,10 +107,7 @@ class Handover:
             # Listeners are used to hearing of a job before its run, and of a run before its launch.
             state.runs = max(saved.runs - 1, 0)
             self.ledger.enqueue(state)
-            self.ledger.dequeue(state)
-            run = _adopted(running, state)
-            self.checker.adopt(run)
-            self.ledger.open(run)
+            self.jobs.adopt(_adopted(running, state))
             state.runs += 1
         elif saved.backing_off:
             state.runs, self.jobs.backing_off[state] = saved.runs, saved.backing_off

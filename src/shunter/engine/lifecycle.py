@@ -1,4 +1,4 @@
-"""How jobs enter and leave the ledger, and what becomes of them when a run ends."""
+"""How jobs enter and leave the ledger, how their runs are launched, and what follows their end."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,10 +7,11 @@ from itertools import count
 from math import inf
 from weakref import WeakValueDictionary
 
-from shunter.engine.dispatch import Dispatcher
 from shunter.estimate.estimator import Estimator
 from shunter.estimate.sampling import Sample
+from shunter.model.commands import Command, Start, Stop
 from shunter.model.events import JobResubmitted, Outcome, RunEnded
+from shunter.model.fabric import Route
 from shunter.model.job import Config, Job
 from shunter.model.reasons import BackingOff, NoEligibleNode
 from shunter.model.records import JobFailed, JobFinished, JobRefused, Record
@@ -21,19 +22,77 @@ from shunter.state.ledger import Ledger
 _LONGEST_BACK_OFF_S = 300.0
 
 
+class Dispatcher:
+    """Turns accepted actions into commands, holding each start until its devices are free."""
+
+    def __init__(self) -> None:
+        self.leaving: dict[int, Run] = {}
+        """Stopped runs whose exit is not yet confirmed."""
+        self.reserved: dict[int, Run] = {}
+        self._commands: list[Command] = []
+
+    def start(self, run: Run) -> None:
+        self.reserved[run.id] = run
+
+    def stop(self, run: Run) -> None:
+        if run.launched:
+            self.leaving[run.id] = run
+            self._commands.append(Stop(run.id))
+        else:
+            del self.reserved[run.id]
+
+    def blocker(self, run: Run) -> Run | None:
+        """A stopped run that must leave before this one can be launched."""
+        return next((other for other in self.leaving.values() if _collide(run, other)), None)
+
+    def flush(self, now_s: float) -> list[Command]:
+        commands, self._commands = self._commands, []
+        for run in list(self.reserved.values()):
+            if not self.leaving or not self.blocker(run):
+                del self.reserved[run.id]
+                run.launched, run.start_s = True, now_s
+                run.state.runs += 1
+                commands.append(start_of(run))
+        return commands
+
+
+def start_of(run: Run) -> Start:
+    where = run.config, run.placement, run.batch_size
+    return Start(run.id, run.state.job.id, *where, run.sample, run.packed, run.route)
+
+
+def _collide(run: Run, other: Run) -> bool:
+    if run.state.job.id == other.state.job.id or _needs_its_links(run.route, other.route):
+        return True
+    ours, theirs = run.config, other.config
+    share_host = (ours.cpu_milli and theirs.cpu_milli) or (ours.memory_mib and theirs.memory_mib)
+    held = dict(other.placement)
+    return any(
+        node in held and (share_host or not set(devices).isdisjoint(held[node]))
+        for node, devices in run.placement
+    )
+
+
+def _needs_its_links(route: Route | None, other: Route | None) -> bool:
+    if not (route and other and route.exclusive):
+        return False
+    switches = {circuit.switch for circuit in route.circuits}
+    return not set(route.links).isdisjoint(other.links) or any(
+        circuit.switch in switches for circuit in other.circuits
+    )
+
+
 class Lifecycle:
-    def __init__(
-        self, ledger: Ledger, estimator: Estimator, checker: Checker, dispatcher: Dispatcher
-    ) -> None:
+    """Admits jobs to the ledger, and decides what becomes of each when its run ends."""
+
+    def __init__(self, ledger: Ledger, estimator: Estimator, checker: Checker) -> None:
         self.records: list[Record] = []
         self.backing_off: dict[JobState, BackingOff] = {}
         self.shut_out: dict[str, NoEligibleNode] = {}
         self.unplaced: dict[int, Run] = {}
         """Runs on no known node. Policies do not see them, but their ends are learned from."""
-        self._ledger = ledger
-        self._estimator = estimator
-        self._checker = checker
-        self._dispatcher = dispatcher
+        self.dispatcher = Dispatcher()
+        self._ledger, self._estimator, self._checker = ledger, estimator, checker
         self._orders = count()
         self._hostable = lru_cache(maxsize=4096)(self._find_hostable)
         self._departed: WeakValueDictionary[str, JobState] = WeakValueDictionary()
@@ -84,39 +143,45 @@ class Lifecycle:
         else:
             self.shut_out[state.job.id] = NoEligibleNode(state.configs[0].eligible.cause)
 
+    def adopt(self, run: Run) -> None:
+        """Give a waiting job a run that no plan of this engine started."""
+        self._ledger.dequeue(run.state)
+        self._checker.book(run, 1)
+        self._ledger.open(run)
+
     def withdraw(self, job_id: str) -> None:
         if state := self._ledger.jobs.get(job_id):
-            if state.run:
-                self._stop(state.run)
+            if run := state.run:
+                self._close(run)
+                self.dispatcher.stop(run)
             self._unqueue(state)
             self._remove(state)
 
     def disregard(self, job_id: str, run_id: int) -> None:
         """Drop a job and its run without a word to either, as they are about to be told anew."""
-        self._dispatcher.leaving.pop(run_id, None)
+        self.dispatcher.leaving.pop(run_id, None)
         self.unplaced.pop(run_id, None)
         if state := self._ledger.jobs.get(job_id):
             if state.run:
-                self._checker.release(state.run)
-                self._ledger.close(state.run)
+                self._close(state.run)
             self._unqueue(state)
             del self._ledger.jobs[job_id]
 
     def evict(self, chosen: Callable[[Run], bool]) -> None:
         """Stop runs without a plan. Their jobs wait again."""
         for run in list(filter(chosen, self._ledger.runs.values())):
-            self._stop(run)
+            self._close(run)
+            self.dispatcher.stop(run)
             self._ledger.enqueue(run.state)
 
     def end(self, event: RunEnded) -> None:
-        if run := self._dispatcher.leaving.pop(event.run_id, None):
+        if run := self.dispatcher.leaving.pop(event.run_id, None):
             # Whatever its exit status, a run that was told to stop has not finished its job.
             self._note_progress(run.state, event)
         elif run := self._ledger.runs.get(event.run_id):
             if event.outcome is Outcome.NOT_STARTED and run.packed and run.partner:
                 self._estimator.pairs.failed(run.state.job, run.partner.state.job, run.config.kind)
-            self._checker.release(run)
-            self._ledger.close(run)
+            self._close(run)
             self._correct_time(run, event)
             self._note_progress(run.state, event)
             self._settle(run, event)
@@ -137,10 +202,9 @@ class Lifecycle:
     def _find_hostable(self, configs: tuple[Config, ...]) -> tuple[Config, ...]:
         return tuple(filter(self._ledger.cluster.can_host, configs))
 
-    def _stop(self, run: Run) -> None:
-        self._checker.release(run)
+    def _close(self, run: Run) -> None:
+        self._checker.book(run, -1)
         self._ledger.close(run)
-        self._dispatcher.stop(run)
 
     def _unqueue(self, state: JobState) -> None:
         if state.job.id in self._ledger.waiting:

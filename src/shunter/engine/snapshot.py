@@ -13,6 +13,8 @@ from shunter.model.reasons import BackingOff
 
 
 class SavedJob(NamedTuple):
+    """A job in a snapshot, with what it has had so far."""
+
     job: Job
     runs: int = 0
     served_s: float = 0.0
@@ -26,6 +28,8 @@ class SavedJob(NamedTuple):
 
 
 class SavedRun(NamedTuple):
+    """A run in a snapshot."""
+
     start: Start
     start_s: float
     stopping: bool = False
@@ -46,6 +50,8 @@ class PastUse(NamedTuple):
 
 
 class Snapshot(NamedTuple):
+    """An engine's state at one moment."""
+
     now_s: float
     next_run_id: int = 1
     jobs: tuple[SavedJob, ...] = ()

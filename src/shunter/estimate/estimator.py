@@ -1,9 +1,3 @@
-"""What policies ask about time, and the engine's reports that the answers are learned from.
-
-In rising order of trust: the owner's history, similar models, other jobs of the same model, the
-job's own samples, and its own progress.
-"""
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -56,6 +50,12 @@ class _Evidence:
 
 
 class Estimator:
+    """Answers what policies ask about time, and learns the answers from the engine's reports.
+
+    In rising order of trust: the owner's history, similar models, other jobs of the same model,
+    the job's own samples, and its own progress.
+    """
+
     def __init__(
         self,
         cluster: Cluster,
@@ -103,9 +103,8 @@ class Estimator:
             return self._totals(job, [option])[0]
         cached = self._cached.setdefault(job.model, {}).setdefault(job.id, {})
         if option not in cached:
-            options = list(
-                {option: None} | {RunOption(config, job.batch_size): None for config in job.configs}
-            )
+            declared = (RunOption(config, job.batch_size) for config in job.configs)
+            options = list(dict.fromkeys([option, *declared]))
             cached.update(zip(options, self._totals(job, options), strict=True))
         return cached[option]
 
@@ -141,9 +140,8 @@ class Estimator:
         run = state.run
         if state.done is None:
             option = run.option if run else RunOption(state.configs[0], state.job.batch_size)
-            done = (
-                state.served_by(now_s) and state.served_by(now_s) / self.total(state.job, option)[0]
-            )
+            served_s = state.served_by(now_s)
+            done = served_s and served_s / self.total(state.job, option).value
             # A job that outlives its estimate is expected to run as long again.
             return 1 - done if done < 1 else done
         left = 1 - state.done
@@ -205,10 +203,8 @@ class Estimator:
     def sampled(self, job: Job, config: Config, sample: Sample) -> None:
         evidence = self._evidence.setdefault(job.id, _Evidence())
         evidence.samples.setdefault(config.kind, []).append(sample)
-        option, total = (
-            RunOption(config, job.batch_size),
-            extrapolate(evidence.samples[config.kind]),
-        )
+        option = RunOption(config, job.batch_size)
+        total = extrapolate(evidence.samples[config.kind])
         trusted = job.model and total.spread <= TRUSTED_SPREAD
         if trusted and self._trainings.measured(job, option, max(total.value, SHORTEST_S)):
             self._revise_model(job)
@@ -232,7 +228,7 @@ class Estimator:
             return abs(kept - expected_kept) > _NEWS * kept
         total = Estimate(1 / report.done_per_s, _OBSERVED_SPREAD, Origin.OBSERVED)
         if job.elastic:
-            # Its pace changes as it trains, so an earlier way's figure no longer compares.
+            # Its pace changes as it trains, so an earlier option's figure no longer compares.
             self._evidence.setdefault(job.id, _Evidence()).totals.clear()
         elif expected == total:
             return False

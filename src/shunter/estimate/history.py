@@ -1,5 +1,3 @@
-"""What earlier jobs took, kept by how like each other they are."""
-
 from collections import OrderedDict, deque
 from collections.abc import Hashable
 from itertools import islice
@@ -22,6 +20,8 @@ _SHORTEST_TO_COMPARE_S = 300.0
 
 
 class _Group:
+    """The recent durations of jobs that are alike in one respect."""
+
     __slots__ = ("durations", "has_finished", "last_on", "recent_s", "typical_s")
 
     def __init__(self, kept: int) -> None:
@@ -36,7 +36,10 @@ class _Group:
 
 
 class DurationHistory:
-    """By default as Tsafrir, Etsion and Feitelson (2007) keep it, for the baselines."""
+    """What earlier jobs took, kept by how like each other they are.
+
+    By default as Tsafrir, Etsion and Feitelson (2007) keep it, for the baselines.
+    """
 
     def __init__(self) -> None:
         self.by_script = False

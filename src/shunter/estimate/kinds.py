@@ -1,5 +1,3 @@
-"""How fast each kind is for jobs in general."""
-
 from math import exp, log
 
 from shunter.model.cluster import Cluster
@@ -14,7 +12,10 @@ _MOST_SURPRISE = 3.0
 
 
 class KindSpeeds:
-    """Starts from datasheets, or else the cluster's order, and follows what jobs then measure."""
+    """How fast each kind is for jobs in general.
+
+    It starts from datasheets, or else the cluster's order, and follows what jobs then measure.
+    """
 
     def __init__(self, cluster: Cluster, rated_speeds: dict[str, float], unrated: set[str]) -> None:
         self._unrated = unrated

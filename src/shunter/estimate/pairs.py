@@ -1,5 +1,3 @@
-"""How two jobs fare on one device: guessed from similar pairs, then learned by trying."""
-
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING
 
@@ -25,6 +23,8 @@ def type_of(job: Job) -> Hashable:
 
 
 class Pairs:
+    """How two jobs fare on one device: guessed from similar pairs, then learned by trying."""
+
     def __init__(self, cluster: Cluster, similarity: "Similarity | None") -> None:
         self._memory_mib = cluster.device_memory_mib
         self._similarity = similarity

@@ -10,6 +10,8 @@ _OUTLASTS_START_UP_S = 60.0
 
 
 class Sample(NamedTuple):
+    """A short run of a fraction of a job, and how long it took."""
+
     fraction: float
     took_s: float
 

@@ -15,18 +15,16 @@ def extra_samples(batch_size: int, smallest: int, noise_scale: float) -> float:
 
 
 class Sizes:
+    """The run options that an elastic job may take on one cluster."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self.options = lru_cache(maxsize=1024)(self._find_options)
 
     def _find_options(self, configs: tuple[Config, ...], elastic: Elastic) -> list[RunOption]:
         most = min(elastic.max_devices, max(self._cluster.devices.values()))
-        counts = {
-            *_SMALL_GANGS,
-            *(2**n for n in range(most.bit_length())),
-            elastic.min_devices,
-            most,
-        }
+        powers = (2**n for n in range(most.bit_length()))
+        counts = {*_SMALL_GANGS, *powers, elastic.min_devices, most}
         resized = [
             config._replace(parts=self._cluster.spread(config.kind, count))
             for config in configs

@@ -19,7 +19,7 @@ _SHORTEST_TRY_S = 100.0
 
 
 class TimeLeft(NamedTuple):
-    """In seconds on the job's fastest kind."""
+    """How much longer a job should run, in seconds on its fastest kind."""
 
     mean_s: float
     high_s: float

@@ -1,4 +1,4 @@
-"""A whole job's time in each of its ways, from relative times and whatever gives them a scale."""
+"""A whole job's time in each run option, from relative times and whatever gives them a scale."""
 
 from collections.abc import Callable, Mapping, Sequence
 from math import hypot

@@ -13,6 +13,8 @@ from shunter.model.job import ANY_NODE, Config
 
 @dataclass(frozen=True, slots=True)
 class Node:
+    """One machine, with its devices, CPUs and memory."""
+
     name: str
     devices: tuple[str, ...]
     """The kind of each device, by index."""
@@ -46,6 +48,8 @@ def devices_by_leaf(fabric: Fabric, placement: Placement) -> dict[int, int]:
 
 @dataclass(frozen=True)
 class Cluster:
+    """The nodes that jobs run on, and the network between them."""
+
     nodes: tuple[Node, ...]
     device_memory_mib: Mapping[str, int] = field(default_factory=dict)
     """By kind, where it is known."""

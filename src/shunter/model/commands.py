@@ -10,6 +10,8 @@ from shunter.model.traffic import Cadence
 
 @dataclass(frozen=True, slots=True)
 class Start:
+    """Launch a run of a job on these devices."""
+
     run_id: int
     job_id: str
     config: Config
@@ -25,11 +27,15 @@ class Start:
 
 @dataclass(frozen=True, slots=True)
 class Stop:
+    """Tell a run to save its work and leave."""
+
     run_id: int
 
 
 @dataclass(frozen=True, slots=True)
 class SetPhase:
+    """Give a run's iterations a cadence, so that it takes turns on its links."""
+
     run_id: int
     cadence: Cadence | None
     """None lets the job run freely again."""

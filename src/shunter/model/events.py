@@ -11,6 +11,8 @@ from shunter.model.traffic import Traffic
 
 
 class Outcome(Enum):
+    """How a run ended."""
+
     COMPLETED = "completed"
     """It ran to its end; for a sample, to the end of the sample."""
     FAILED = "failed"
@@ -25,6 +27,8 @@ class Outcome(Enum):
 
 @dataclass(frozen=True, slots=True)
 class JobSubmitted:
+    """A new job has arrived."""
+
     job: Job
 
 
@@ -53,14 +57,17 @@ class FoundRun(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class RunsFound:
-    """They replace all that was known of their jobs, and end what others hold on their nodes."""
+    """Runs turned out to be under way.
+
+    They replace all that was known of their jobs, and end what others hold on their nodes.
+    """
 
     runs: tuple[FoundRun, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class JobWithdrawn:
-    """It was cancelled or held. Its run is stopped, preemptible or not."""
+    """A job was cancelled or held. Its run is stopped, preemptible or not."""
 
     job_id: str
 
@@ -95,7 +102,7 @@ class RunProgressed:
 
 @dataclass(frozen=True, slots=True)
 class RunCheckpointed:
-    """From a job that saves now and then. One that never says so saves when told to stop."""
+    """A job has saved its work. One that never says so saves when told to stop."""
 
     run_id: int
 
@@ -112,23 +119,29 @@ class TrafficObserved:
 
 @dataclass(frozen=True, slots=True)
 class NodeFailed:
+    """A node has gone down, and its runs with it."""
+
     node: int
 
 
 @dataclass(frozen=True, slots=True)
 class NodeRecovered:
+    """A failed node is back."""
+
     node: int
 
 
 @dataclass(frozen=True, slots=True)
 class NodeDrained:
-    """Nothing more starts there, and what runs there goes on."""
+    """A node is closed: nothing more starts there, and what runs there goes on."""
 
     node: int
 
 
 @dataclass(frozen=True, slots=True)
 class NodeUndrained:
+    """A drained node takes jobs again."""
+
     node: int
 
 

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 
 class Routing(StrEnum):
+    """How flows get their paths between leaves."""
+
     AUTO = "auto"
     ECMP = "ecmp"
     BALANCED = "balanced"
@@ -26,7 +28,10 @@ class Routing(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Fabric:
-    """Each device has a NIC on its node's leaf. Each leaf is wired to every spine of its pod."""
+    """A leaf-spine network.
+
+    Each device has a NIC on its node's leaf. Each leaf is wired to every spine of its pod.
+    """
 
     leaf_of: tuple[int, ...]
     """By node."""

@@ -87,6 +87,8 @@ class RunOption(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Job:
+    """A job as it was submitted: its owner, its configurations and what it allows."""
+
     id: str
     submit_s: float
     configs: tuple[Config, ...]

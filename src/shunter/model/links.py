@@ -24,7 +24,10 @@ class Meeting(NamedTuple):
 
 
 class LinkLog(NamedTuple):
-    """Means over equal slices of the replay. A load is a share of one direction of a link."""
+    """The load on the links, as means over equal slices of a replay.
+
+    A load is a share of one direction of a link.
+    """
 
     slice_s: float
     busiest: dict[str, list[float]]

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class NoFreeDevices:
+    """Too few devices of its kind are free."""
+
     kind: str
     needed: int
     free: int
@@ -36,11 +38,15 @@ class NoIsolatedPath:
 
 @dataclass(frozen=True, slots=True)
 class Behind:
+    """Another job goes first."""
+
     job_id: str
 
 
 @dataclass(frozen=True, slots=True)
 class BehindReservation:
+    """The free devices are reserved for another job, which should start then."""
+
     job_id: str
     start_s: float
 
@@ -59,6 +65,8 @@ class Outbid:
 
 @dataclass(frozen=True, slots=True)
 class OverShare:
+    """Its owner holds all of an equal share of this kind."""
+
     kind: str
     share: float
 
@@ -72,6 +80,8 @@ class WaitingForExit:
 
 @dataclass(frozen=True, slots=True)
 class BackingOff:
+    """Its last start was refused, and it is tried again later."""
+
     error: str
     retry_s: float
 
@@ -85,7 +95,10 @@ class NoEligibleNode:
 
 @dataclass(frozen=True, slots=True)
 class OverLimit:
-    """The team may be one above the job's own. An empty kind is all kinds together."""
+    """It would take a team past its limit.
+
+    The team may be one above the job's own. An empty kind is all kinds together.
+    """
 
     team: str
     kind: str
@@ -112,12 +125,16 @@ class WaitingForMinRun:
 
 @dataclass(frozen=True, slots=True)
 class Held:
+    """It is kept out of the queue until it is released."""
+
     cause: str = ""
     """Empty if a user or an admin held it."""
 
 
 @dataclass(frozen=True, slots=True)
 class AwaitsJob:
+    """It depends on another job."""
+
     job_id: str
     condition: str
 

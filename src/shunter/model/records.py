@@ -7,11 +7,15 @@ from shunter.model.reasons import QuotaReason
 
 @dataclass(frozen=True, slots=True)
 class JobFinished:
+    """A job ran to its end."""
+
     job_id: str
 
 
 @dataclass(frozen=True, slots=True)
 class JobFailed:
+    """A job's own command failed."""
+
     job_id: str
     error: str
 
@@ -27,6 +31,8 @@ class JobRefused:
 
 @dataclass(frozen=True, slots=True)
 class JobPreempted:
+    """A running job was stopped, and waits again."""
+
     job_id: str
 
 

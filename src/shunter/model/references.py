@@ -14,7 +14,7 @@ def family(model: str) -> str:
 
 
 class Characteristics(NamedTuple):
-    """Of one forward pass over one sample. None where unknown."""
+    """A model's size, in one forward pass over one sample. None where unknown."""
 
     parameters: float | None = None
     multiply_adds: float | None = None
@@ -26,6 +26,8 @@ class Characteristics(NamedTuple):
 
 
 class Datasheet(NamedTuple):
+    """What the maker states of one kind of device."""
+
     fp32_tflops: float
     tensor_tflops: float | None
     bandwidth_gb_s: float
@@ -44,6 +46,8 @@ class Shape(NamedTuple):
 
 
 class Measurement(NamedTuple):
+    """A model's measured speed in one shape."""
+
     model: str
     shape: Shape
     samples_per_s: float
@@ -57,6 +61,8 @@ class Measurement(NamedTuple):
 
 
 class PairMeasurement(NamedTuple):
+    """A model's measured speed on a device that it shared with another."""
+
     model: str
     batch_size: int | None
     partner: str
@@ -81,7 +87,7 @@ class NoiseScale(NamedTuple):
 
 @dataclass(slots=True)
 class References:
-    """Kinds are in lower case."""
+    """The models, datasheets and measurements that are known. Kinds are in lower case."""
 
     models: dict[str, Characteristics] = field(default_factory=dict)
     devices: dict[str, Datasheet] = field(default_factory=dict)
@@ -104,6 +110,8 @@ class Origin(IntEnum):
 
 
 class Estimate(NamedTuple):
+    """A value, how sure it is, and where it comes from."""
+
     value: float
     spread: float
     """The standard deviation of its logarithm: 0.1 is about 10% either way."""

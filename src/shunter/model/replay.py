@@ -11,6 +11,8 @@ from shunter.model.trace import SkippedRow
 
 
 class PastRun(NamedTuple):
+    """A run that has ended: when it ran, and where."""
+
     job_id: str
     start_s: float
     end_s: float
@@ -21,7 +23,7 @@ class PastRun(NamedTuple):
 
 
 class NetworkFigures(NamedTuple):
-    """The fields are keys of `--json`."""
+    """How the network fared in a replay. The fields are keys of `--json`."""
 
     routing: str
     mean_iteration_ms: float
@@ -36,6 +38,8 @@ class NetworkFigures(NamedTuple):
 
 @dataclass(slots=True)
 class JobOutcome:
+    """What became of one job."""
+
     job: Job
     alone_s: float
     """Its time alone on its best kind."""
@@ -49,6 +53,8 @@ class JobOutcome:
 
 @dataclass(frozen=True, slots=True)
 class Replay:
+    """The whole result of replaying one log under one policy."""
+
     policy: str
     oracle: bool
     cluster: Cluster

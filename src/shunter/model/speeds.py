@@ -21,6 +21,8 @@ class TrainingSetup(NamedTuple):
 
 
 class Timing(NamedTuple):
+    """How long a training step took at one batch size."""
+
     device_batch: int
     step_s: float
     sync_s: float
@@ -28,6 +30,8 @@ class Timing(NamedTuple):
 
 
 class Epoch(NamedTuple):
+    """One epoch of a training curve: its progress, and its gradient's statistics."""
+
     progress: float
     """At its end, in steps of the smallest batch."""
     grad_sqr: float
@@ -49,7 +53,7 @@ class TrainingCurve:
 
 
 class Stage(IntEnum):
-    """Of an iteration, in order."""
+    """A stage of an iteration, in order."""
 
     FORWARD = auto()
     BACKWARD = auto()
@@ -79,7 +83,7 @@ class Exchange(NamedTuple):
 
 
 class TrafficProfile(NamedTuple):
-    """It becomes Traffic once the job's size and its NICs' rate are known."""
+    """A model's exchanges, which become Traffic once a job's size and NIC rate are known."""
 
     exchanges: tuple[Exchange, ...]
     """By stage."""
@@ -92,7 +96,7 @@ class TrafficProfile(NamedTuple):
 
 @dataclass(slots=True)
 class SpeedTable:
-    """Steps a second."""
+    """Measured speeds of models, in steps a second."""
 
     alone: dict[TrainingSetup, float] = field(default_factory=dict)
     """Only set-ups that work, so never zero."""

@@ -10,7 +10,7 @@ ALL_KINDS = ""
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Team:
-    """Its amounts are devices by kind, and count the teams below it too."""
+    """One team. Its amounts are devices by kind, and count the teams below it too."""
 
     name: str
     weight: float = 1.0
@@ -24,7 +24,7 @@ Path = tuple[Team, ...]
 
 @dataclass(frozen=True, eq=False)
 class Teams:
-    """Names are unique in the tree. Guarantees are all by kind, or all for ALL_KINDS."""
+    """The whole tree. Names are unique, and guarantees are all by kind or all for ALL_KINDS."""
 
     top: tuple[Team, ...] = ()
     team_of_user: Mapping[str, str] = field(default_factory=dict)

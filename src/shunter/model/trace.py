@@ -12,6 +12,8 @@ from shunter.model.traffic import Collective, Traffic
 
 
 class TraceRow(NamedTuple):
+    """One job of a log."""
+
     id: str
     submit_s: float
     """On the log's own clock."""
@@ -57,6 +59,8 @@ class TraceRow(NamedTuple):
 
 
 class SkippedRow(NamedTuple):
+    """A row of a log that cannot be replayed, and why."""
+
     id: str
     cause: str
     """A short phrase that is the same for all like rows, so that they can be counted."""
@@ -66,6 +70,8 @@ class SkippedRow(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Trace:
+    """The rows of one log, with what its reader noticed."""
+
     source: str
     format: str
     rows: list[TraceRow]

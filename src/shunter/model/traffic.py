@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 
 class Collective(StrEnum):
+    """The pattern in which a job's ranks exchange data."""
+
     RING = "ring"
     HALVING_DOUBLING = "halving-doubling"
     ALL_TO_ALL = "all-to-all"
@@ -27,6 +29,8 @@ class Phase(NamedTuple):
 
 
 class Traffic(NamedTuple):
+    """One iteration of a job, and the phases in which it sends."""
+
     iteration_ms: float
     phases: tuple[Phase, ...]
     """In order, within the iteration, and not overlapping."""
@@ -38,7 +42,7 @@ class Traffic(NamedTuple):
 
 
 class Cadence(NamedTuple):
-    """A job starts its iterations when the clock, modulo the period, equals the shift.
+    """When a job starts its iterations: whenever the clock, modulo the period, equals the shift.
 
     One that is early waits. One that is late goes on at once, unless it has drifted by more than
     DRIFT_LIMIT of the period: then it waits for its next turn.

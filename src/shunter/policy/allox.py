@@ -1,33 +1,122 @@
 """AlloX (Le, Sun, Chowdhury and Liu, EuroSys 2020): its online loop and its placer."""
 
+from collections import defaultdict
+from dataclasses import replace
 from math import ceil, inf
 
+from sortedcontainers import SortedList
+
 from shunter.estimate.estimator import Estimator
+from shunter.model.job import Config
 from shunter.model.reasons import WaitingForFaster
+from shunter.policy.indexes import BacklogGroup
 from shunter.policy.match.matcher import Matcher, Matching, is_matched
-from shunter.policy.match.sampler import Sampler
-from shunter.policy.order.backlog import BacklogGroup, Owner
-from shunter.policy.order.shares import Holdings, resource_shares
+from shunter.policy.order.shares import Owner, owner_of
 from shunter.policy.queueing import QueueingPolicy
 from shunter.state.draft import Draft
-from shunter.state.entries import Run
+from shunter.state.entries import JobState, Run
 from shunter.state.ledger import Ledger
+
+_Entry = tuple[int, int, JobState, float]
 
 _UNKNOWN_HOLD_UP_S = 3600.0
 
 
-class Allox(QueueingPolicy):
+class SamplingPolicy(QueueingPolicy):
+    """The base of AlloX and its rivals, which sample speeds and count what each owner holds."""
+
     def __init__(self, ledger: Ledger, estimator: Estimator) -> None:
         super().__init__(ledger, estimator)
-        self._sampler = Sampler(self)
+        self.held: dict[Owner, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+        """The sum of `charges` over each owner's runs."""
+        self._charged: dict[int, dict[str, float]] = {}
+        self._cpu_milli = sum(node.cpu_milli for node in ledger.cluster.nodes) or 1
+        self._memory_mib = sum(node.memory_mib for node in ledger.cluster.nodes) or 1
+        self._wanted: dict[Config, SortedList[_Entry]] = {}
+        self._entries: dict[JobState, list[tuple[Config, _Entry]]] = {}
+
+    def charges(self, run: Run) -> dict[str, float]:
+        """What a run counts for, by resource."""
+        return self.shares(run.config)
+
+    def shares(self, config: Config) -> dict[str, float]:
+        """Its fraction of each resource, as dominant resource fairness counts it."""
+        found = {config.kind: config.size / self.ledger.cluster.devices.get(config.kind, 1)}
+        if config.cpu_milli or config.memory_mib:
+            found["host cpus"] = len(config.parts) * config.cpu_milli / self._cpu_milli
+            found["host memory"] = len(config.parts) * config.memory_mib / self._memory_mib
+        return found
+
+    def start_samples(self, draft: Draft) -> None:
+        """They have first claim on free devices, after higher priorities and a reserved gang.
+
+        Call it while the policy still has the reservation of its last pass.
+        """
+        if not self._wanted:
+            return
+        held, groups = self.reservation, self.backlog.groups()
+        if draft.quotas:
+            groups = (each for each in groups if not draft.over_quota(each.oldest, each.options))
+        priority = max((group.priority for group in groups), default=-inf)
+        # A fresh copy, as the runs have changed. Only a gang needs devices kept for it.
+        is_gang = held and held.state.configs[0].devices > 1
+        keeps = held and is_gang and held.state.job.id in self.ledger.waiting
+        reserved = replace(held) if held and keeps else None
+        for config, entries in list(self._wanted.items()):
+            passed = 0
+            while passed < len(entries) and draft.capacity.find(config):
+                _, _, state, fraction = entries[passed]
+                if draft.over_quota(state, (config,)):
+                    passed += 1
+                    continue
+                end_s = draft.now_s + fraction * self.run_s(state, config)
+                beside = reserved if reserved and reserved.state is not state else None
+                beside = beside if beside and end_s > beside.start_s else None
+                placement = draft.capacity.find(config, beside.beside(config) if beside else None)
+                if state.job.priority < priority or not placement:
+                    break
+                if beside:
+                    beside.charge(config, placement)
+                draft.start(state, config, placement, fraction)
+
+    def job_queued(self, state: JobState) -> None:
+        for config in state.configs if state.job.sample_kinds else ():
+            if fraction := self.estimator.next_sample(state.job, config.kind):
+                entry = (-state.job.priority, state.order, state, fraction)
+                self._wanted.setdefault(config, SortedList()).add(entry)
+                self._entries.setdefault(state, []).append((config, entry))
+
+    def job_dequeued(self, state: JobState) -> None:
+        for config, entry in self._entries.pop(state, ()):
+            self._wanted[config].remove(entry)
+            if not self._wanted[config]:
+                del self._wanted[config]
+
+    def run_opened(self, run: Run) -> None:
+        self._charged[run.id] = self.charges(run)
+        self._add(run, self._charged[run.id], 1)
+
+    def run_closed(self, run: Run) -> None:
+        self._add(run, self._charged.pop(run.id), -1)
+
+    def _add(self, run: Run, charges: dict[str, float], sign: int) -> None:
+        held = self.held[owner_of(run.state)]
+        for resource, charge in charges.items():
+            # Rounded, so that owners who hold the same still tie after many starts and ends.
+            held[resource] = round(held[resource] + sign * round(charge, 9), 9)
+
+
+class Allox(SamplingPolicy):
+    """Matches one-device jobs to kinds, for the users with the least progress first."""
+
+    def __init__(self, ledger: Ledger, estimator: Estimator) -> None:
+        super().__init__(ledger, estimator)
         self._matcher = Matcher(self, self.timetable)
         self._withheld_s: dict[str, float] = {}
         self._idle_on_purpose = False
-        self._shares = resource_shares(ledger)
-        self._progress = Holdings(ledger, self._progress_of)
 
     def plan(self, draft: Draft) -> None:
-        self._sampler.start_samples(draft)
+        self.start_samples(draft)
         self.reservation, self._withheld_s = None, {}
         parked: set[BacklogGroup] = set()
         while self.anything_could_start(draft) and self.start_one(draft, parked):
@@ -65,12 +154,12 @@ class Allox(QueueingPolicy):
 
     def _least_progress(self, groups: list[BacklogGroup]) -> tuple[float, int]:
         oldest = min([group.by_age[0][0] for group in groups])
-        return self._progress.held(groups[0].owner, "progress"), oldest
+        return self.held[groups[0].owner]["progress"], oldest
 
-    def _progress_of(self, run: Run) -> dict[str, float]:
+    def charges(self, run: Run) -> dict[str, float]:
         """Its dominant share in its fastest configuration, times the fraction of that speed."""
         job, fastest = run.state.job, self.fastest_first(run.state)[0]
-        share = max(self._shares(fastest).values())
+        share = max(self.shares(fastest).values())
         if fastest.kind != run.config.kind:
             total_s = self.estimator.total_s
             share *= total_s(job, fastest.kind) / total_s(job, run.config.kind)

@@ -5,36 +5,27 @@ from math import ceil
 from shunter.estimate.estimator import Estimator
 from shunter.model.job import NO_DEVICE, Config
 from shunter.model.reasons import OverShare
+from shunter.policy.allox import SamplingPolicy
 from shunter.policy.base import Options
-from shunter.policy.match.sampler import Sampler
-from shunter.policy.order.backlog import BacklogGroup, Owner, owner_of
-from shunter.policy.order.shares import Holdings, resource_shares
-from shunter.policy.queueing import QueueingPolicy, Rank
+from shunter.policy.indexes import BacklogGroup
+from shunter.policy.order.shares import Owner, owner_of
+from shunter.policy.queueing import Rank
 from shunter.state.draft import Draft
 from shunter.state.entries import JobState, Run
 from shunter.state.ledger import Ledger
 
 
-class _LeastHeldFirst(QueueingPolicy):
+class _LeastHeldFirst(SamplingPolicy):
     """The user who holds least goes next, with their shortest job."""
-
-    def __init__(self, ledger: Ledger, estimator: Estimator) -> None:
-        super().__init__(ledger, estimator)
-        self._sampler = Sampler(self)
-        self._shares = resource_shares(ledger)
-        self.holdings = Holdings(ledger, self.charges)
-
-    def charges(self, run: Run) -> dict[str, float]:
-        return self._shares(run.config)
 
     def head(self, group: BacklogGroup) -> JobState:
         return group.shortest
 
     def rank(self, group: BacklogGroup, state: JobState) -> Rank:
-        return self.holdings.largest(group.owner), self.backlog.length_s(state)
+        return max(self.held[group.owner].values(), default=0.0), self.backlog.length_s(state)
 
     def plan(self, draft: Draft) -> None:
-        self._sampler.start_samples(draft)
+        self.start_samples(draft)
         super().plan(draft)
 
 
@@ -52,7 +43,7 @@ class Drff(Drfs):
         return group.oldest
 
     def rank(self, group: BacklogGroup, state: JobState) -> Rank:
-        return (self.holdings.largest(group.owner),)
+        return (max(self.held[group.owner].values(), default=0.0),)
 
 
 class Drfa(_LeastHeldFirst):
@@ -70,6 +61,7 @@ class EqualShare(_LeastHeldFirst):
         self._owners: set[Owner] = set()
 
     def job_queued(self, state: JobState) -> None:
+        super().job_queued(state)
         self._owners.add(owner_of(state))
 
     def charges(self, run: Run) -> dict[str, float]:
@@ -88,6 +80,6 @@ class EqualShare(_LeastHeldFirst):
     def _within_share(self, group: BacklogGroup, config: Config) -> bool:
         if config.kind == NO_DEVICE:
             return True
-        held, share = self.holdings.held(group.owner, config.kind), self._share(config.kind)
+        held, share = self.held[group.owner][config.kind], self._share(config.kind)
         # A gang might never fit what is left of a share, so it borrows idle devices.
         return held < share if config.devices > 1 else held + config.size <= share

@@ -17,7 +17,7 @@ Holding = tuple[tuple[str, str], Config, float, float]
 
 
 class Policy(Listener, ABC):
-    """Reads the ledger and the estimator, and writes only to a draft."""
+    """Decides which jobs run. It reads the ledger and estimator, and writes only to a draft."""
 
     needs_oracle = False
     """Whether it is defined on true durations, and so can only be simulated."""
@@ -75,6 +75,9 @@ class Policy(Listener, ABC):
         total = self.estimator.total(state.job, RunOption(config, self.batch_size(state, config)))
         restart_s = self.settings.restart_cost if state.runs else 0.0
         return restart_s + self.estimator.left(state, self.ledger.now_s) * total.value
+
+    stay_s = run_s
+    """The name under which plug-ins know it."""
 
 
 def start_if_free(draft: Draft, state: JobState, options: Options) -> bool:

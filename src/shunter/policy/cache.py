@@ -1,20 +1,21 @@
-"""The default policy's view of the ledger, which follows it only as changes become final."""
-
 from collections.abc import Iterable
 
 from shunter.estimate.estimator import Estimator
 from shunter.policy.base import Holding
 from shunter.policy.memory import Memory
-from shunter.policy.order.backlog import owner_of
 from shunter.policy.order.claims import Appraiser
 from shunter.policy.order.fairness import Accounts
 from shunter.policy.order.queue import WaitingJobs
+from shunter.policy.order.shares import owner_of
 from shunter.state.entries import JobState, Run
 from shunter.state.ledger import Ledger, Listener
 
 
 class Cache(Listener):
-    """The memory, and the indexes that are built from it. A pass only reads them."""
+    """The default policy's memory and indexes, which follow the ledger as changes become final.
+
+    A pass only reads them.
+    """
 
     def __init__(
         self, ledger: Ledger, estimator: Estimator, appraiser: Appraiser, accounts: Accounts

@@ -1,5 +1,3 @@
-"""What the steps of one pass share: the draft, the cache, and facts that each start outdates."""
-
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from heapq import merge
@@ -8,20 +6,23 @@ from shunter.model.job import Config
 from shunter.policy import tuning
 from shunter.policy.cache import Cache
 from shunter.policy.memory import LastRound
-from shunter.policy.order.backlog import owner_of
 from shunter.policy.order.fairness import Shares, Want
 from shunter.policy.order.queue import JobGroup, RoomNeeded, kinds_of
-from shunter.policy.place.quota_lines import QuotaLines
+from shunter.policy.order.shares import owner_of
+from shunter.policy.place.teams import QuotaQueue
 from shunter.state.draft import Draft
 from shunter.state.entries import JobState, Run
 
 
 class Cycle:
-    """One pass. It is thrown away with its draft, unless that is committed."""
+    """What the steps of one pass share: the draft, the cache, and facts that each start outdates.
+
+    It is thrown away with its draft, unless that is committed.
+    """
 
     def __init__(self, cache: Cache, draft: Draft) -> None:
         self.cache, self.queue, self.draft = cache, cache.queue, draft
-        self.quota_lines = QuotaLines(draft.quotas) if draft.quotas else None
+        self.quota_queue = QuotaQueue(draft.quotas) if draft.quotas else None
         self.leaving_s: dict[Run, float] = {}
         """For the runs that it has started, and those that the reserved job could stop."""
         self.end_s: dict[Run, float] = {}
@@ -31,7 +32,7 @@ class Cycle:
         self.reserved_for = cache.memory.reserved_for.copy()
         self.round: LastRound | None = None
         self.tries_all = cache.memory.next_search_s <= draft.now_s
-        """Whether every line looks for victims in this pass."""
+        """Whether every group looks for victims in this pass."""
         self.runs_weighed = 0
         self.matched: dict[JobState, str] | None = None
         self.openings_s: dict[Config, float] = {}
@@ -43,15 +44,15 @@ class Cycle:
             room = self._room[shape] = any(map(self.draft.capacity.find, shape.options))
         return room
 
-    def may_start(self, line: JobGroup) -> bool:
-        """Whether it has room, or might preempt. Quotas speak to every line in turn."""
-        if self.quota_lines or self.has_room(line.shape):
+    def may_start(self, group: JobGroup) -> bool:
+        """Whether it has room, or might preempt. Quotas speak to every group in turn."""
+        if self.quota_queue or self.has_room(group.shape):
             return True
-        if line.shape.is_sample or not (resumable := self.queue.resumable):
+        if group.shape.is_sample or not (resumable := self.queue.resumable):
             return False
-        is_new = self.queue.lines[line][0][2].claim.made_s == self.draft.now_s
+        is_new = self.queue.groups[group][0][2].claim.made_s == self.draft.now_s
         searches = (self.tries_all or is_new) and self.runs_weighed < tuning.MOST_RUNS_WEIGHED
-        return searches or line.priority > min(resumable)[0]
+        return searches or group.priority > min(resumable)[0]
 
     def note_start(self, run: Run, run_s: float, is_overdue: bool) -> None:
         self.leaving_s[run], self._room = self.draft.now_s + run_s, {}
@@ -86,7 +87,7 @@ class Cycle:
 
     def shares_with(self, rivals: Iterable[Want]) -> Shares:
         """As of the last commit, among the waiting owners and these."""
-        wanting = [*rivals, *((line.owner, line.shape.kinds) for line in self.queue.lines)]
+        wanting = [*rivals, *((group.owner, group.shape.kinds) for group in self.queue.groups)]
         return Shares(self.cache.accounts, self.cache.memory, wanting, self.draft.now_s)
 
     @cached_property

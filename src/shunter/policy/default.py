@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 
 from shunter.estimate.estimator import Estimator
+from shunter.model.cluster import Placement
 from shunter.model.job import Config
+from shunter.model.reasons import BehindReservation, Reason
 from shunter.model.settings import Objective
 from shunter.policy import tuning
 from shunter.policy.base import Holding, Policy
@@ -11,25 +13,23 @@ from shunter.policy.cache import Cache
 from shunter.policy.cycle import Cycle
 from shunter.policy.match.nominate import nominate
 from shunter.policy.memory import Memory
-from shunter.policy.order.backlog import owner_of
-from shunter.policy.order.claims import Appraiser, Offers
-from shunter.policy.order.cost import OBJECTIVES
+from shunter.policy.order.claims import OBJECTIVES, Appraiser, Offers
 from shunter.policy.order.fairness import Accounts
-from shunter.policy.order.turns import Turn, order
+from shunter.policy.order.shares import owner_of
+from shunter.policy.order.turns import Turn, order, victims
 from shunter.policy.place.backfilling import Backfilling
 from shunter.policy.place.least_waste import LeastWaste
 from shunter.policy.place.packing import pack_and_split
-from shunter.policy.place.placement import filters_and_scores, place
 from shunter.policy.place.preemption import preempt_or_decline
-from shunter.policy.place.victims import victims
 from shunter.policy.rounds.rounds import hold_round
+from shunter.state.capacity import NodeFilter
 from shunter.state.draft import Chooser, Draft
 from shunter.state.entries import JobState, Run
 from shunter.state.ledger import Ledger
 
 
 class Shunter(Policy):
-    """Jobs go in order of what their delay costs, and owners within their share go first."""
+    """The default policy: owners within their share go first, then jobs by their cost of delay."""
 
     replans_on_progress = True
     interleaves = True
@@ -37,24 +37,21 @@ class Shunter(Policy):
 
     def __init__(self, ledger: Ledger, estimator: Estimator) -> None:
         super().__init__(ledger, estimator)
-        appraiser = Appraiser(estimator, OBJECTIVES[self.objective](ledger.cluster))
-        accounts = Accounts(ledger.cluster, estimator, self.fairness)
+        objective, fairness = self.aims()
+        appraiser = Appraiser(estimator, OBJECTIVES[objective](ledger.cluster))
+        accounts = Accounts(ledger.cluster, estimator, fairness)
         self.cache = Cache(ledger, estimator, appraiser, accounts)
         self._waste = LeastWaste(ledger.capacity, lambda: self.cache.memory.mix.usual)
 
-    @property
-    def objective(self) -> Objective:
-        return self.settings.objective
-
-    @property
-    def fairness(self) -> float:
-        return self.settings.fairness
+    def aims(self) -> tuple[Objective, float]:
+        """Its objective, and how much fairness counts."""
+        return self.settings.objective, self.settings.fairness
 
     def plan(self, draft: Draft) -> None:
         cycle = Cycle(self.cache, draft)
         held = Backfilling(cycle, self.settings.safe_s)
-        lines = list(filter(cycle.may_start, cycle.queue.lines))
-        for turn in order(cycle, lines, cycle.may_start) if lines or self._is_round_due else ():
+        groups = list(filter(cycle.may_start, cycle.queue.groups))
+        for turn in order(cycle, groups, cycle.may_start) if groups or self._is_round_due else ():
             offers = nominate(cycle, turn, self.estimator, self._waste)
             run = place(cycle, turn, offers, held) or self._preempt(cycle, turn, offers, held)
             if isinstance(run, Run):
@@ -71,8 +68,8 @@ class Shunter(Policy):
             runs[config] = victims(cycle, turn, config, option, started_by_s + 1e-6)
             if runs[config] and held.reserve() and (barring := held.barring(turn, option)):
                 runs[config] = [run for run in runs[config] if not barring.counts_on(run)]
-        if not preempt_or_decline(self, cycle.draft, turn.state, runs) and cycle.quota_lines:
-            cycle.quota_lines.join(turn.state, tuple(offers))
+        if not preempt_or_decline(self, cycle.draft, turn.state, runs) and cycle.quota_queue:
+            cycle.quota_queue.join(turn.state, tuple(offers))
         return turn.state.run
 
     def _rebalance(self, cycle: Cycle, held: Backfilling) -> None:
@@ -98,14 +95,14 @@ class Shunter(Policy):
         if cycle:
             memory.last_round = cycle.round or memory.last_round
             if cycle.tries_all and not any(before for *_, before in draft.actions):
-                gap_s = tuning.SEARCH_GAP_A_LINE_S * len(queue.lines)
+                gap_s = tuning.SEARCH_GAP_A_LINE_S * len(queue.groups)
                 memory.next_search_s = now_s + min(gap_s, tuning.MOST_ROUND_PATIENCE_S)
             memory.reserved_for, draft.memo = cycle.reserved_for, None
         # A plan that was rejected leaves its round due, and would be rejected again.
         if self._holds_rounds and (cycle or not self._is_round_due):
             draft.wake_at(memory.last_round.next_s)
         kinds = self.ledger.cluster.devices
-        if queue.lines and (queue.resumable or any(map(draft.capacity.free, kinds))):
+        if queue.groups and (queue.resumable or any(map(draft.capacity.free, kinds))):
             is_owed_a_search = queue.resumable and cycle and not cycle.tries_all
             review_s = now_s if is_owed_a_search else max(queue.next_review_s, now_s + 1)
             draft.wake_at(max(review_s, memory.next_search_s))
@@ -124,10 +121,7 @@ class Shunter(Policy):
 
     def batch_size(self, state: JobState, config: Config) -> int | None:
         options = self.estimator.options(state) if state.job.elastic else ()
-        return next(
-            (option.batch_size for option in options if option.config == config),
-            state.job.batch_size,
-        )
+        return next((size for each, size in options if each == config), state.job.batch_size)
 
     @property
     def _is_round_due(self) -> bool:
@@ -138,3 +132,52 @@ class Shunter(Policy):
         queue = self.cache.queue
         has_aim = queue.choosers or self.cache.appraiser.objective.has_horizon
         return bool(queue.resumable and has_aim and self.settings.rounds)
+
+
+class ModelSimilarity(Shunter):
+    """Model-similarity scheduling (after Thanapol, 2024): makespan alone, blind to owners.
+
+    Each of its four parts has a switch in Settings: choice of kind, resizing, rounds and packing.
+    """
+
+    interleaves = False
+
+    def aims(self) -> tuple[Objective, float]:
+        return Objective.MAKESPAN, 0.0
+
+
+def filters_and_scores(network: Chooser | None, waste: LeastWaste) -> Chooser:
+    """Every start of the default policy is placed by this, through `Draft.find`.
+
+    The filters are quotas, healthy and eligible nodes with room, and reservations (`allowed`).
+    The scores are the cost on the network, or else best fit, and then the least stranded capacity.
+    """
+
+    def choose(
+        draft: Draft, state: JobState, config: Config, allowed: NodeFilter | None
+    ) -> Placement | None:
+        best_fit = draft.capacity.find
+        fit = network(draft, state, config, allowed) if network else best_fit(config, allowed)
+        return fit and waste.improve(config, allowed, fit)
+
+    return choose
+
+
+def place(cycle: Cycle, turn: Turn, offers: Offers, held: Backfilling) -> Run | Reason | None:
+    """Start a job on idle devices, in the first of its options that has some."""
+    draft, state, reason, kept_for = cycle.draft, turn.state, None, {}
+    for config, option in offers.items():
+        if not (placement := draft.find(state, config)):
+            continue
+        if held.reserve() and (barring := held.barring(turn, option)):
+            if not (placement := draft.find(state, config, barring.beside(config))):
+                first = barring.want(config) or barring[0]
+                reason = BehindReservation(first.state.job.id, first.start_s)
+                draft.decline(state, state.configs[0], reason)
+                kept_for[config.kind] = reason.job_id
+                continue
+            barring.charge(config, placement)
+        sample = turn.claim.samples[config] if turn.is_sample else None
+        return draft.start(state, config, placement, sample, option.batch_size)
+    cycle.reserved_for |= kept_for
+    return reason

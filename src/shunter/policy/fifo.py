@@ -1,4 +1,4 @@
-"""Strict first in, first out."""
+from collections import defaultdict
 
 from sortedcontainers import SortedDict
 
@@ -11,21 +11,18 @@ from shunter.state.ledger import Ledger
 
 
 class Fifo(Policy):
-    """Nothing passes the head, which takes the fastest kind that is free.
+    """Strict first in, first out: nothing passes the head, which takes the fastest free kind.
 
     A head that waits for a quota holds up only its own team.
     """
 
     def __init__(self, ledger: Ledger, estimator: Estimator) -> None:
         super().__init__(ledger, estimator)
-        self._queues: dict[str, SortedDict[int, JobState]] = {}
+        self._queues: dict[str, SortedDict[int, JobState]] = defaultdict(SortedDict)
         """By team. Without quotas there is just one."""
 
     def job_queued(self, state: JobState) -> None:
-        team = state.job.team if self.ledger.quotas else ""
-        if team not in self._queues:
-            self._queues[team] = SortedDict()
-        self._queues[team][state.order] = state
+        self._queues[state.job.team if self.ledger.quotas else ""][state.order] = state
 
     def job_dequeued(self, state: JobState) -> None:
         del self._queues[state.job.team if self.ledger.quotas else ""][state.order]

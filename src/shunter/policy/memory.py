@@ -6,13 +6,14 @@ from dataclasses import dataclass, field, fields
 from math import inf
 from typing import NamedTuple
 
-from shunter.policy.order.backlog import Owner
 from shunter.policy.order.claims import Claim
-from shunter.policy.order.shares import Account, Use
-from shunter.policy.place.mix import Mix
+from shunter.policy.order.shares import Account, Owner, Use
+from shunter.policy.place.least_waste import Mix
 
 
 class LastRound(NamedTuple):
+    """What the last round found, and when the next is due."""
+
     at_s: float = 0.0
     earliest_next_s: float = 0.0
     patience_s: float = 0.0
@@ -30,10 +31,13 @@ class LastRound(NamedTuple):
 
 @dataclass(slots=True)
 class Memory:
-    """Plain values that change only on commit. Every index is rebuilt from them and the ledger."""
+    """What lasts between passes: plain values that change only on commit.
+
+    Every index is rebuilt from them and the ledger.
+    """
 
     claims: dict[Hashable, Claim] = field(default_factory=dict)
-    """By job group."""
+    """By the key of each set of alike jobs."""
     horizon_s: float = inf
     usage: dict[Account, Use] = field(default_factory=dict)
     holdings: dict[tuple[Account, str], float] = field(default_factory=dict)

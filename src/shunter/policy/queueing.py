@@ -1,5 +1,3 @@
-"""The frame of every policy that lets jobs run to their end: lanes, turns and one reservation."""
-
 from heapq import heapify, heappop, heappush
 from itertools import filterfalse
 
@@ -7,12 +5,10 @@ from shunter.estimate.estimator import Estimator
 from shunter.model.job import Config
 from shunter.model.reasons import BehindReservation
 from shunter.policy.base import Options, Policy
-from shunter.policy.order.backlog import Backlog, BacklogGroup
-from shunter.policy.place.eviction import LowerPriority
+from shunter.policy.indexes import Backlog, BacklogGroup, LowerPriority, Timetable
 from shunter.policy.place.preemption import preempt_or_decline
-from shunter.policy.place.quota_lines import QuotaLines
 from shunter.policy.place.reservation import Reservation
-from shunter.policy.place.timetable import Timetable
+from shunter.policy.place.teams import QuotaQueue
 from shunter.state.capacity import NodeFilter
 from shunter.state.draft import Draft
 from shunter.state.entries import JobState, Run
@@ -22,14 +18,17 @@ Rank = tuple[float, ...]
 
 
 class QueueingPolicy(Policy):
-    """Lanes take turns by priority and then `rank`. The first blocked job gets a reservation."""
+    """The base of every policy that lets jobs run to their end.
+
+    Groups take turns by priority and then `rank`. The first blocked job gets a reservation.
+    """
 
     def __init__(self, ledger: Ledger, estimator: Estimator) -> None:
         super().__init__(ledger, estimator)
-        self.backlog = Backlog(self, self.options, self.length_s)
+        self.backlog = Backlog(ledger, self.options, self.length_s)
         self.timetable = Timetable(ledger, self._run_length_s)
         self._lower_priority = LowerPriority(ledger)
-        self._lines = QuotaLines(ledger.quotas) if ledger.quotas else None
+        self._quota_queue = QuotaQueue(ledger.quotas) if ledger.quotas else None
         self.reservation: Reservation | None = None
 
     def options(self, state: JobState) -> Options:
@@ -47,7 +46,7 @@ class QueueingPolicy(Policy):
         return ()
 
     def permitted(self, draft: Draft, group: BacklogGroup, state: JobState) -> Options:
-        """The lane's options that this job may take now."""
+        """The group's options that this job may take now."""
         return group.options
 
     def plan(self, draft: Draft) -> None:
@@ -82,14 +81,14 @@ class QueueingPolicy(Policy):
 
     def try_start(self, draft: Draft, state: JobState, options: Options) -> bool:
         """Start a job unless it would delay the reservation. If it is blocked, it may get it."""
-        if self._lines:
-            if self._lines.holds_back(draft, state, options):
+        if self._quota_queue:
+            if self._quota_queue.holds_back(draft, state, options):
                 return False
-            if not (admitted := self._lines.admitted(state, options)):
+            if not (admitted := self._quota_queue.admitted(state, options)):
                 # It may still take the place of a lower priority under the same limit.
                 started = self.evict_for(draft, state, options)
                 if not started:
-                    self._lines.join(state, options)
+                    self._quota_queue.join(state, options)
                 return started
             options = admitted
         fitting = False
@@ -122,7 +121,7 @@ class QueueingPolicy(Policy):
         return not beside or bool(capacity.find(config, beside))
 
     def backfill_from(self, group: BacklogGroup, options: Options) -> JobState | None:
-        """A job of the lane that would be gone before the reserved time."""
+        """A job of the group that would be gone before the reserved time."""
         if self.reservation and len(group.by_age) > 1:
             for config in options:
                 if self.ledger.capacity.find(config):
@@ -135,7 +134,9 @@ class QueueingPolicy(Policy):
 
     def _must_visit_every_group(self) -> bool:
         """Any might preempt for its priority, and guarantees defer to the order within a team."""
-        return bool(self._lines) or self._lower_priority.any_below(max(self.backlog.priorities))
+        return bool(self._quota_queue) or self._lower_priority.any_below(
+            max(self.backlog.priorities)
+        )
 
     def _confinement(self, state: JobState, config: Config) -> NodeFilter | None:
         """Where a job must stay so as not to delay the reservation, if it would outlast it."""

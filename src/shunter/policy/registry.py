@@ -8,11 +8,9 @@ from shunter.policy.allox import Allox
 from shunter.policy.allox_baselines import Drfa, Drff, Drfs, EqualShare
 from shunter.policy.backfill import Backfill, Fairshare
 from shunter.policy.base import Policy
-from shunter.policy.default import Shunter
+from shunter.policy.default import ModelSimilarity, Shunter
 from shunter.policy.fifo import Fifo
-from shunter.policy.similarity import ModelSimilarity
-from shunter.policy.srpt import Srpt
-from shunter.policy.tiresias import Tiresias
+from shunter.policy.preemptive import Srpt, Tiresias
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint

@@ -82,7 +82,7 @@ SHORTEST_REVIEW_S = 300.0
 SHORTEST_END_REVIEW_S = 3600.0
 """For a run that cannot be preempted, of which only the end matters."""
 SEARCH_GAP_A_LINE_S = 10.0
-"""Between passes in which every line looks for victims. A new claim looks at once."""
+"""Between passes in which every group looks for victims. A new claim looks at once."""
 MOST_REVIEWED = 512
 MOST_RESERVATIONS = 4
 """For each kind."""

@@ -1,5 +1,3 @@
-"""Fits what a site's nodes granted to the nodes of the cluster that replays it."""
-
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -29,6 +27,8 @@ _INFERRED = "have their GPU type inferred from their nodes"
 
 
 class _Request(NamedTuple):
+    """What one row asks for. Cores and memory are on each node."""
+
     devices: int
     kinds: tuple[str, ...]
     nodes: int
@@ -52,7 +52,10 @@ class _Request(NamedTuple):
 
 
 class AllocationFitter:
-    """A type that a job asked for binds it. The type, and the node size, that it got do not."""
+    """Fits what a site's nodes granted to the nodes of the cluster that replays it.
+
+    A type that a job asked for binds it. The type, and the node size, that it got do not.
+    """
 
     def __init__(self, cluster: Cluster, notes: Counter[str]) -> None:
         self._cluster, self._notes = cluster, notes
@@ -139,9 +142,7 @@ class AllocationFitter:
                 for nodes in (max(least, request.nodes), least):
                     cut, fitted = request.over(nodes).cut_to(build)
                     config = Config(kind, cpu_milli=fitted.cpu_milli, memory_mib=fitted.memory_mib)
-                    if (
-                        self._cluster.hosts(config, ceil(request.devices / nodes)).bit_count()
-                        >= nodes
-                    ):
+                    hosts = self._cluster.hosts(config, ceil(request.devices / nodes))
+                    if hosts.bit_count() >= nodes:
                         yield cut, abs(nodes - request.nodes), fitted
                         break

@@ -1,5 +1,3 @@
-"""The simulator's event heap."""
-
 from collections.abc import Callable
 from heapq import heappop, heappush
 from itertools import count
@@ -9,6 +7,8 @@ Happening = Callable[[], None]
 
 
 class Timer:
+    """Something that will happen, unless it is cancelled."""
+
     __slots__ = ("happening",)
 
     def __init__(self, happening: Happening) -> None:
@@ -19,6 +19,8 @@ class Timer:
 
 
 class EventQueue:
+    """The simulator's clock and event heap."""
+
     def __init__(self) -> None:
         self.now_s = 0.0
         self._heap: list[tuple[float, int, Timer]] = []

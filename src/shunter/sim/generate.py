@@ -11,6 +11,8 @@ from shunter.model.traffic import Collective, Phase, Traffic
 
 @dataclass(frozen=True, slots=True)
 class Preset:
+    """A kind of workload, and the cluster that it is made for."""
+
     nodes: Mapping[str, tuple[int, int]]
     """For each kind, its nodes and the devices on each."""
     jobs: int

@@ -1,4 +1,4 @@
-"""The one door through which a policy may see the truth, always under the label "oracle"."""
+"""The only means by which a policy may see the truth, always under the label "oracle"."""
 
 from collections.abc import Sequence
 from math import inf
@@ -15,6 +15,8 @@ from shunter.state.entries import JobState
 
 
 class _TruePairs(Pairs):
+    """The true speeds of jobs that share a device."""
+
     def __init__(self, cluster: Cluster, world: World) -> None:
         super().__init__(cluster, None)
         self._world = world
@@ -25,6 +27,8 @@ class _TruePairs(Pairs):
 
 
 class Oracle(Estimator):
+    """An estimator that reads the simulated world."""
+
     def __init__(self, cluster: Cluster, settings: Settings, world: World) -> None:
         super().__init__(cluster, settings)
         self._world = world

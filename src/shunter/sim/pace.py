@@ -1,4 +1,4 @@
-"""How a job's work advances with time, when it runs alone in one way."""
+"""How a job's work advances with time, when it runs alone in one run option."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -17,7 +17,10 @@ def interpolate(x: float, xs: Sequence[float], ys: Sequence[float]) -> float:
 
 
 class Pace(NamedTuple):
-    """Work is steady within each stage. Most jobs have one stage; Pollux's have one an epoch."""
+    """A job's work against time.
+
+    Work is steady within each stage. Most jobs have one stage; Pollux's have one an epoch.
+    """
 
     times_s: Sequence[float]
     """When each stage starts, and the last ends."""

@@ -1,9 +1,8 @@
-"""Drives the engine with a simulated world until every job has ended."""
-
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from math import inf
+from random import Random
 from typing import TYPE_CHECKING
 
 from shunter.engine.engine import Engine
@@ -18,11 +17,10 @@ from shunter.model.trace import Trace
 from shunter.policy.preemptive import PreemptivePolicy
 from shunter.policy.registry import policy_named
 from shunter.sim.event_queue import EventQueue
-from shunter.sim.failures import NodeFailures, failure_horizon_s
 from shunter.sim.guessed_fabric import without_needless_guess
 from shunter.sim.oracle import Oracle
 from shunter.sim.scenario import Estimates, Scenario
-from shunter.sim.workload import build_workload
+from shunter.sim.workload import Workload, build_workload
 from shunter.sim.world import World
 
 if TYPE_CHECKING:
@@ -33,6 +31,8 @@ Progress = Callable[[int, int], None]
 
 
 class Simulation:
+    """Drives the engine with a simulated world until every job has ended."""
+
     def __init__(self, trace: Trace, cluster: Cluster, policy: str, scenario: Scenario) -> None:
         policy_type = policy_named(policy)
         cluster = without_needless_guess(cluster, trace, scenario)
@@ -61,10 +61,10 @@ class Simulation:
         self.engine = Engine(cluster, policy_type, estimator)
         self._failures_until_s = inf
         if scenario.node_mtbf:
-            until_s = self._failures_until_s = failure_horizon_s(self._workload, cluster)
-            failures = NodeFailures(self._world, self._timers, scenario, until_s)
+            self._failures_until_s = _failure_horizon_s(self._workload, cluster)
+            chance = Random(f"failures {scenario.seed}")
             for node in range(len(cluster.nodes)):
-                failures.await_failure(node)
+                self._world.await_failure(node, chance, self._failures_until_s)
 
     def run(self, progress: Progress | None = None) -> Replay:
         timers, world, engine = self._timers, self._world, self.engine
@@ -113,10 +113,8 @@ class Simulation:
             notes.append(f"no job is preemptible, which hobbles {self._policy}; see --preemptible")
         if self._routing is not Routing.AUTO and not self._network:
             notes.append("the cluster has no fabric, so --routing changes nothing")
-        if self._timers.now_s > self._failures_until_s:
-            notes.append(
-                f"nodes stopped failing at {self._failures_until_s:,.0f} s, to let jobs end"
-            )
+        if self._timers.now_s > (until_s := self._failures_until_s):
+            notes.append(f"nodes stopped failing at {until_s:,.0f} s, to let jobs end")
         return Replay(
             self._policy,
             self._oracle,
@@ -151,3 +149,12 @@ class Simulation:
             self._blocked_s[NoIsolatedPath],
             self._network.overloaded_s,
         )
+
+
+def _failure_horizon_s(workload: Workload, cluster: Cluster) -> float:
+    """Failures must stop some day, or a job much longer than the time between them never ends."""
+    runnable = [(job, alone_s) for job, _, alone_s in workload.jobs if job.configs]
+    work_s = sum(job.configs[0].size * alone_s for job, alone_s in runnable)
+    longest_s = max((alone_s for _, alone_s in runnable), default=0.0)
+    spread_s = work_s / (sum(cluster.devices.values()) or 1)
+    return workload.jobs[-1].job.submit_s + 5 * max(spread_s, longest_s)

@@ -1,8 +1,11 @@
 """The choices that define a replay, beside its trace, cluster and policy."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import lru_cache
+from math import exp, pi, sqrt
+from random import Random
 from typing import Annotated
 
 from shunter.model.cluster import Cluster
@@ -82,3 +85,16 @@ class Scenario(SimulationOptions):
     def has_faults(self) -> bool:
         delays = self.start_delay, self.stop_delay
         return any((self.node_mtbf, *delays, self.refusal_rate, self.echo_rate))
+
+    def measurement_factor(self, *what: Hashable) -> float:
+        """A log-normal factor whose logarithm is, on average, `measurement_error` from zero.
+
+        It depends only on the seed and on what is measured, so all policies meet the same errors.
+        """
+        error = self.measurement_error
+        return _factor(error, self.seed, what) if error else 1.0
+
+
+@lru_cache(maxsize=4096)
+def _factor(error: float, seed: int, what: tuple[Hashable, ...]) -> float:
+    return exp(Random(repr((seed, *what))).gauss(0.0, error * sqrt(pi / 2)))

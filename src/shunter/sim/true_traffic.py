@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from shunter.estimate.traffic_size import derived_traffic, sending_ms
+from shunter.estimate.traffic import derived_traffic, sending_ms
 from shunter.model.speeds import Parallelism, SpeedTable, Stage, TrafficProfile
 from shunter.model.trace import TraceRow
 from shunter.model.traffic import Phase, Traffic

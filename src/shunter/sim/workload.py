@@ -20,6 +20,8 @@ NO_SPEED = "no entry in the speed table"
 
 
 class SimulatedJob(NamedTuple):
+    """A job as declared, together with its truth."""
+
     job: Job
     truth: Truth
     alone_s: float
@@ -28,6 +30,8 @@ class SimulatedJob(NamedTuple):
 
 @dataclass(slots=True)
 class Workload:
+    """The jobs of one replay, and the rows that gave none."""
+
     jobs: list[SimulatedJob] = field(default_factory=list)
     """In submit order, with times from the first submission."""
     skipped: list[SkippedRow] = field(default_factory=list)
@@ -72,6 +76,8 @@ def _nothing_usable(skipped: list[SkippedRow], scenario: Scenario) -> str:
 
 
 class _Splitter:
+    """Turns rows into jobs that suit one cluster."""
+
     def __init__(self, trace: Trace, cluster: Cluster, scenario: Scenario) -> None:
         self._cluster = cluster
         self._scenario = scenario

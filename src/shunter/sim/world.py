@@ -1,20 +1,16 @@
-"""The simulated cluster: it obeys commands, imperfectly, and reports what a real one would."""
-
 from functools import partial
 from random import Random
 from typing import TYPE_CHECKING
 
 from shunter.model.cluster import Placement
 from shunter.model.commands import Command, SetPhase, Start
-from shunter.model.events import Event, Outcome, RunEnded
+from shunter.model.events import Event, NodeFailed, NodeRecovered, Outcome, RunEnded, RunProgressed
 from shunter.model.job import RunOption
 from shunter.model.replay import JobOutcome, PastRun
 from shunter.sim.event_queue import EventQueue, Happening
-from shunter.sim.noise import measurement_factor
-from shunter.sim.reports import SimulatedReports
-from shunter.sim.runs import TrueJob, TrueRun
 from shunter.sim.scenario import Scenario
 from shunter.sim.true_traffic import traffic_of
+from shunter.sim.truth import TrueJob, TrueRun
 from shunter.sim.workload import Workload
 
 if TYPE_CHECKING:
@@ -24,8 +20,15 @@ _ITERATIONS_TO_OBSERVE = 20
 _CHECKPOINT_EVERY_S = 1800.0
 _ECHO_AFTER_S = 60.0
 
+_FIRST_REPORT_S = 60.0
+_STEADY_GROWTH = 8.0
+_CHANGING_GROWTH = 1.3
+"""Reports thin out with time, less so for a job whose pace changes as it trains."""
+
 
 class World:
+    """The simulated cluster: it obeys commands, imperfectly, and reports what a real one would."""
+
     def __init__(
         self, workload: Workload, scenario: Scenario, timers: EventQueue, network: "Network | None"
     ) -> None:
@@ -42,7 +45,6 @@ class World:
         self.runs: list[PastRun] = []
         self.events: list[Event] = []
         """Not yet told to the engine."""
-        self._reporter = SimulatedReports(scenario, timers, self.events)
 
     def done(self, job_id: str) -> float:
         """The fraction of a job's work that is done at this moment."""
@@ -54,7 +56,7 @@ class World:
         if isinstance(command, Start):
             job = self.jobs[command.job_id]
             pace = job.truth.pace(RunOption(command.config, command.batch_size))
-            assert pace, "the checker passes only ways that the job declared"
+            assert pace, "the checker passes only options that the job declared"
             run = job.run = self._runs[command.run_id] = TrueRun(command, job, pace)
             delay_s = self._delay_s(self._scenario.start_delay)
             if self._network and command.route and command.route.rewired:
@@ -73,21 +75,34 @@ class World:
 
     def settle(self) -> None:
         """Give the runs whose links have changed their new speeds, before time moves on."""
-        for run_id, speed in (
-            self._network.new_speeds(self._timers.now_s).items() if self._network else ()
-        ):
+        speeds = self._network.new_speeds(self._timers.now_s) if self._network else {}
+        for run_id, speed in speeds.items():
             run = self._runs[run_id]
             if speed != run.network_speed:
                 run.network_speed = speed
                 self._rate(run)
 
-    def crash(self, node: int) -> None:
+    def await_failure(self, node: int, chance: Random, until_s: float) -> None:
+        """Let a node fail at random and come back, again and again until then."""
+        if mtbf_s := self._scenario.node_mtbf:
+            time_s = self._timers.now_s + chance.expovariate(1 / mtbf_s)
+            if time_s < until_s:
+                self._timers.at(time_s, partial(self._fail, node, chance, until_s))
+
+    def _fail(self, node: int, chance: Random, until_s: float) -> None:
         """End every run on a node. A preemptible job keeps its last checkpoint; others nothing."""
         for run in [run for run in self._runs.values() if node in dict(run.start.placement)]:
             if run.job.outcome.job.preemptible:
                 worked_s = run.worked_by(self._timers.now_s)
                 run.job.saved = run.done_after(worked_s - worked_s % _CHECKPOINT_EVERY_S)
             self._end(run, Outcome.LOST)
+        self.events.append(NodeFailed(node))
+
+        def recover() -> None:
+            self.events.append(NodeRecovered(node))
+            self.await_failure(node, chance, until_s)
+
+        self._timers.at(self._timers.now_s + self._scenario.node_repair, recover)
 
     def _begin(self, run: TrueRun) -> None:
         if self._scenario.refusal_rate and self._chance.random() < self._scenario.refusal_rate:
@@ -144,17 +159,43 @@ class World:
 
     def _rate_and_report(self, run: TrueRun) -> None:
         self._rate(run)
-        self._reporter.expect(run)
+        self._expect_report(run)
 
     def _halt(self, run: TrueRun) -> None:
         run.halted = True
         run.set_speed(0.0, self._timers.now_s)
-        self._reporter.expect(run)
+        self._expect_report(run)
+
+    def _expect_report(self, run: TrueRun, after_s: float = _FIRST_REPORT_S) -> None:
+        """Begin a run's reports anew, as its speed has changed."""
+        if run.next_report:
+            run.next_report.cancel()
+        if run.speed and run.job.outcome.job.sample_kinds and not run.start.sample:
+            time_s = max(self._timers.now_s, run.since_s) + after_s
+            run.next_report = self._timers.at(time_s, partial(self._report, run, after_s))
+
+    def _report(self, run: TrueRun, after_s: float) -> None:
+        """Progress is told late, and with an error in every rate."""
+        start, pace = run.start, run.pace
+        done = run.done_after(run.worked_by(self._timers.now_s))
+        # The same set-up always meets the same error, so it cannot be averaged away.
+        partner = run.partner.start.job_id if run.partner else None
+        what = start.job_id, start.config.kind, start.config.parts, start.batch_size, partner
+        factor = run.speed / self._scenario.measurement_factor(*what)
+        noise_scale = None
+        if pace.noise_scales:
+            stage = pace.stage(done)
+            error = self._scenario.measurement_factor(start.job_id, stage)
+            noise_scale = pace.noise_scales[stage] * error
+        samples_per_s = pace.samples_per_s and pace.samples_per_s * factor
+        rates = pace.done_per_s(done) * factor, samples_per_s
+        self.events.append(RunProgressed(start.run_id, done, *rates, noise_scale))
+        self._expect_report(run, after_s * (_CHANGING_GROWTH if noise_scale else _STEADY_GROWTH))
 
     def _complete(self, run: TrueRun) -> None:
         start, measured_s = run.start, None
         if start.sample:
-            factor = measurement_factor(self._scenario, start.job_id, start.config.kind)
+            factor = self._scenario.measurement_factor(start.job_id, start.config.kind)
             measured_s = run.work_s * factor
         if run.keeps_work:
             run.job.saved = run.goal

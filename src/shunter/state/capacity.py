@@ -1,7 +1,9 @@
 """An index of what is free, kept up to date so that no search visits every node."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
+from math import log2
 
 from sortedcontainers import SortedList
 
@@ -10,10 +12,48 @@ from shunter.model.fabric import Route
 from shunter.model.job import ANY_NODE, NO_DEVICE, WHOLE, Config
 from shunter.model.reasons import Fragmented, NoFreeDevices, NoHostRoom, Reason
 from shunter.state.bits import members
-from shunter.state.headroom import Headroom
+
+_STEPS_A_DOUBLING = 4
+_TOP_LEVEL = 128
 
 NodeFilter = Callable[[int, int], bool]
 """Whether a gang may take so many devices (second) on a node (first)."""
+
+
+def _level(amount: float) -> int:
+    if amount < 1:
+        return 0
+    return 1 + int(min(_STEPS_A_DOUBLING * log2(amount), _TOP_LEVEL - 1))
+
+
+class _Headroom:
+    """Which nodes may have enough of their CPUs, or of their memory, left.
+
+    For each step of a geometric ladder, the nodes that reach it, as a bit mask.
+    """
+
+    def __init__(self, amounts: Iterable[float]) -> None:
+        self._levels = list(map(_level, amounts))
+        self._reaching = [0] * (_TOP_LEVEL + 1)
+        for node, level in enumerate(self._levels):
+            self._reaching[level] |= 1 << node
+        for level in reversed(range(_TOP_LEVEL)):
+            self._reaching[level] |= self._reaching[level + 1]
+
+    def about(self, amount: float) -> int:
+        """Every node with this much left, and those that fall short by less than one step."""
+        return self._reaching[_level(amount)]
+
+    def roomiest(self, nodes: int) -> int:
+        """Those of these nodes that reach the highest step."""
+        beyond = bisect_left(self._reaching, True, key=lambda reaching: not reaching & nodes)
+        return self._reaching[beyond - 1] & nodes
+
+    def set(self, node: int, amount: float) -> None:
+        before, after = self._levels[node], _level(amount)
+        self._levels[node] = after
+        for level in range(min(before, after), max(before, after)):
+            self._reaching[level + 1] ^= 1 << node
 
 
 class _Pool:
@@ -54,7 +94,7 @@ class Capacity:
         self.memory_mib = [node.memory_mib for node in cluster.nodes]
         self.healthy = [False] * len(cluster.nodes)
         self._pools = {kind: _Pool() for kind in cluster.devices}
-        self._cpu_room, self._memory_room = Headroom(self.cpu_milli), Headroom(self.memory_mib)
+        self._cpu_room, self._memory_room = _Headroom(self.cpu_milli), _Headroom(self.memory_mib)
         # Jobs without devices go to the nodes with the fewest, whose CPUs strand the least.
         self._hosts = dict.fromkeys(sorted(map(len, self.load)), 0)
         for node, devices in enumerate(self.load):
@@ -162,10 +202,10 @@ class Capacity:
         return Fragmented(config.kind, config.parts, free)
 
     def take(self, config: Config, placement: Placement, route: Route | None = None) -> None:
-        self._add(config, placement, 1)
+        self._add(config, placement, route, 1)
 
     def give_back(self, config: Config, placement: Placement, route: Route | None = None) -> None:
-        self._add(config, placement, -1)
+        self._add(config, placement, route, -1)
 
     def set_health(self, node: int, healthy: bool) -> None:
         if healthy != self.healthy[node]:
@@ -194,7 +234,7 @@ class Capacity:
         placement = tuple(islice(slots, len(config.parts)))
         return placement if len(placement) == len(config.parts) else None
 
-    def _add(self, config: Config, placement: Placement, sign: int) -> None:
+    def _add(self, config: Config, placement: Placement, route: Route | None, sign: int) -> None:
         for node, devices in placement:
             if config.cpu_milli or config.memory_mib:
                 self.cpu_milli[node] -= sign * config.cpu_milli

@@ -1,24 +1,24 @@
-"""Accepts or rejects a whole plan, from books that no policy or index touches."""
-
 from collections import Counter
 from collections.abc import Sequence
 
-from shunter.model.cluster import Cluster, Placement
-from shunter.model.fabric import Routing
+from shunter.model.cluster import Cluster, Placement, devices_by_leaf
+from shunter.model.fabric import Fabric, Route, Routing
 from shunter.model.job import WHOLE, Config
-from shunter.model.teams import Teams
+from shunter.model.teams import ALL_KINDS, Teams
 from shunter.state.draft import Action, InvalidPlan
 from shunter.state.entries import Run
-from shunter.state.link_books import LinkBooks
-from shunter.state.team_books import TeamBooks
 
 
 class Checker:
+    """Accepts or rejects a whole plan, from books that no policy or index touches."""
+
     def __init__(
         self, cluster: Cluster, routing: Routing = Routing.AUTO, teams: Teams | None = None
     ) -> None:
-        self._teams = TeamBooks(teams) if teams else None
-        self._links = LinkBooks(cluster.fabric, routing) if cluster.fabric else None
+        self._teams = teams
+        self._team_holds: Counter[tuple[str, str]] = Counter()
+        self._fabric, self._isolates = cluster.fabric, routing.isolates
+        self._port_users: Counter[tuple[str, int, int]] = Counter()
         self._nodes = cluster.nodes
         self._load = [[0] * len(node.devices) for node in cluster.nodes]
         self._cpu_milli = [0] * len(cluster.nodes)
@@ -31,27 +31,21 @@ class Checker:
     def accept(self, actions: Sequence[Action]) -> None:
         """Book every action, or raise InvalidPlan and book none."""
         for booked, (run, starts, _) in enumerate(actions, 1):
-            self._book(run, 1 if starts else -1)
+            self.book(run, 1 if starts else -1)
             fault = self._start_fault(run) if starts else self._stop_fault(run)
             if fault:
                 for action in actions[:booked]:
-                    self._book(action.run, -1 if action.starts else 1)
+                    self.book(action.run, -1 if action.starts else 1)
                 raise InvalidPlan(f"job {run.state.job.id} {fault}")
 
-    def release(self, run: Run) -> None:
-        """Strike out a run that ended without a plan asking for it."""
-        self._book(run, -1)
-
-    def adopt(self, run: Run) -> None:
-        """Book a run that an earlier engine started, whatever the rules now say."""
-        self._book(run, 1)
-
-    def _book(self, run: Run, sign: int) -> None:
+    def book(self, run: Run, sign: int) -> None:
+        """Enter a run or strike it out, whatever the rules say."""
         config, job_id = run.config, run.state.job.id
-        if self._links:
-            self._links.book(run, sign)
-        if self._teams:
-            self._teams.book(run, sign)
+        for port in _ports(run.route) if run.route else ():
+            self._port_users[port] += sign
+        for team in self._teams.path(run.state.job.team) if self._teams else ():
+            for kind in (config.kind, ALL_KINDS):
+                self._team_holds[team.name, kind] += sign * config.devices * config.share
         self._runs_of[job_id] += sign
         if not self._runs_of[job_id]:
             self._runs_of.pop(job_id)
@@ -79,8 +73,10 @@ class Checker:
             return "has no such configuration"
         if run.packed and (fault := self._packing_fault(run)):
             return fault
-        if self._teams and (fault := self._teams.fault(run)):
-            return fault
+        for team in self._teams.path(job.team) if self._teams else ():
+            for kind, limit in team.limit.items():
+                if self._team_holds[team.name, kind] > limit * WHOLE:
+                    return f"would take team {team.name} past its limit of {limit} {kind}".rstrip()
         if run.sample is not None and config.kind not in job.sample_kinds:
             return f"cannot be sampled on {config.kind}"
         sizes = {node: len(set(devices)) for node, devices in run.placement}
@@ -99,7 +95,19 @@ class Checker:
                     return f"is placed on {node.name}:{device}, which is another kind"
                 if self._load[index][device] > WHOLE * (1 + run.packed):
                     return f"is placed on {node.name}:{device}, which is taken"
-        return self._links.fault(run) if self._links else None
+        return self._link_fault(run, self._fabric) if self._fabric else None
+
+    def _link_fault(self, run: Run, fabric: Fabric) -> str | None:
+        leaves, route = tuple(devices_by_leaf(fabric, run.placement)), run.route
+        if route and route.leaves != leaves:
+            return "has a route that does not join its leaves"
+        if not self._isolates or len(leaves) < 2:
+            return None
+        if not route or not route.exclusive:
+            return "spans leaves without links of its own"
+        if any(self._port_users[port] > 1 for port in _ports(route)):
+            return "is given a link that another job owns"
+        return None
 
     def _packing_fault(self, run: Run) -> str | None:
         pair = self._packable_on.get(run.placement, [])
@@ -118,3 +126,12 @@ def _is_allowed_resize(run: Run) -> bool:
         and job.elastic.allows(run.config.devices, run.batch_size)
         and any(config._replace(parts=run.config.parts) == run.config for config in job.configs)
     )
+
+
+def _ports(route: Route) -> list[tuple[str, int, int]]:
+    ports = [("leaf", leaf, uplink) for leaf, uplink in route.links]
+    return ports + [
+        ("spine", circuit.switch, circuit.spine_port)
+        for circuit in route.circuits
+        if circuit.spine_port is not None
+    ]

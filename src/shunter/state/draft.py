@@ -1,5 +1,3 @@
-"""One pass of a policy: the starts and stops that it wants, all of which can be undone."""
-
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from math import inf
@@ -18,6 +16,8 @@ class InvalidPlan(Exception):
 
 
 class Action(NamedTuple):
+    """One start or stop in a draft."""
+
     run: Run
     starts: bool
     before: tuple[float, Mapping[str, float], float] | None = None
@@ -29,6 +29,8 @@ Chooser = Callable[["Draft", JobState, Config, NodeFilter | None], Placement | N
 
 
 class Draft:
+    """One pass of a policy: the starts and stops that it wants, all of which can be undone."""
+
     def __init__(self, ledger: Ledger, chooser: Chooser | None = None) -> None:
         self._chooser = chooser
         self._ledger = ledger

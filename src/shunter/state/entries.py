@@ -11,6 +11,8 @@ from shunter.model.job import Config, Job, RunOption
 
 @dataclass(slots=True, eq=False, weakref_slot=True)
 class JobState:
+    """A job in the ledger, with what it has had so far."""
+
     job: Job
     order: int
     """Its place in submit order."""
@@ -49,7 +51,7 @@ class JobState:
 
 @dataclass(slots=True, eq=False)
 class Run:
-    """One stay of a job on one set of devices."""
+    """A job holding one set of devices, from one start to its end or its stop."""
 
     id: int
     state: JobState

@@ -1,5 +1,3 @@
-"""Which jobs exist, which of them wait, and which runs hold devices."""
-
 from shunter.model.cluster import Cluster, Placement
 from shunter.model.fabric import Routing
 from shunter.model.job import WHOLE
@@ -26,7 +24,10 @@ class Listener:
 
 
 class Ledger:
-    """The planned state: a stopped run is closed at once, though it may be slow to leave."""
+    """Which jobs exist, which of them wait, and which runs hold devices.
+
+    This is the planned state: a stopped run is closed at once, though it may be slow to leave.
+    """
 
     def __init__(self, cluster: Cluster, routing: Routing, teams: Teams | None = None) -> None:
         self.cluster = cluster

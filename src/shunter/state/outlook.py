@@ -64,6 +64,8 @@ class Room:
 
 
 class Opening(NamedTuple):
+    """The room that a gang would have once some runs had left."""
+
     leavers: list[Run]
     """The runs that were counted out, in the order given."""
     spare: dict[int, Room]

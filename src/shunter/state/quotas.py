@@ -1,5 +1,3 @@
-"""What each team holds, against its guarantee and its limit, in thousandths of a device."""
-
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -16,6 +14,8 @@ Amounts = Counter[tuple[str | None, str]]
 
 
 class Quotas:
+    """What each team holds, against its guarantee and its limit, in thousandths of a device."""
+
     def __init__(self, teams: Teams, cluster: Cluster) -> None:
         self._devices = cluster.devices
         self._path = lru_cache(maxsize=4096)(teams.path)

@@ -1,7 +1,8 @@
 import pytest
 from pytest import approx
 
-from shunter.policy.interleave.ranking import candidate_score, makes_loop
+from shunter.policy.interleave.graph import makes_loop
+from shunter.policy.interleave.padding import candidate_score
 from tests.policy.interleave.profiles import job
 
 

@@ -7,7 +7,7 @@ from shunter.model.fabric import Route, Routing
 from shunter.model.traffic import Cadence, Collective
 from shunter.sim.network.collectives import steps
 from shunter.sim.network.contention import Contention
-from shunter.sim.network.paths import Paths, RankPlaces
+from shunter.sim.network.footprint import Paths, RankPlaces
 from tests.builders import fabric_cluster, sends
 from tests.sim.network.slow_model import SlowJob, mean_iterations_ms
 

@@ -11,7 +11,7 @@ from shunter.model.traffic import Collective
 from shunter.policy.registry import POLICIES
 from shunter.report.metrics import summarise
 from shunter.sim.network.collectives import steps
-from shunter.sim.network.paths import Paths, RankPlaces
+from shunter.sim.network.footprint import Paths, RankPlaces
 from shunter.sim.scenario import Estimates
 from tests.builders import (
     ends,

@@ -1,5 +1,3 @@
-"""Models as points in a space of characteristics. No measurement has any part in it."""
-
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -23,7 +21,10 @@ _SHARED_VARIANCE = 0.1
 
 
 class Catalogue:
-    """Arrays have a row a model, and a last one for any model that is not listed."""
+    """Models as points in a space of characteristics. No measurement has any part in it.
+
+    Arrays have a row a model, and a last one for any model that is not listed.
+    """
 
     def __init__(self, models: Mapping[str, Characteristics], others: Iterable[str]) -> None:
         self.names: list[str] = []

@@ -3,17 +3,22 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import log
 from statistics import fmean, median
 from typing import NamedTuple
 
+import numpy as np
+
+from shunter.estimate.similar.catalogue import Catalogue
 from shunter.estimate.similar.model import Similarity
-from shunter.estimate.similar.nearest_neighbour import NearestNeighbour
-from shunter.estimate.similar.platforms import MeasuredOn, device_of
+from shunter.estimate.similar.roofline import MeasuredOn, device_of
 from shunter.model.references import Estimate, Measurement, References, family
 
 
 class Prediction(NamedTuple):
+    """One measurement, and what was estimated for it without its model's family."""
+
     row: Measurement
     unseen: Estimate
     """With no measurement of the model."""
@@ -24,7 +29,10 @@ class Prediction(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Accuracy:
-    """An error of 0.12 is 12% of the true speed. Coverage is the share of truths in range."""
+    """How near some predictions came.
+
+    An error of 0.12 is 12% of the true speed. Coverage is the share of truths in range.
+    """
 
     rows: int
     models: int
@@ -45,10 +53,8 @@ def predict_left_out(
 ) -> list[Prediction]:
     """One prediction a measurement, in their order."""
     rows = references.measurements
-    similarity, baseline = (
-        Similarity(references, hide_own_family=True),
-        NearestNeighbour(references),
-    )
+    similarity = Similarity(references, hide_own_family=True)
+    baseline = NearestNeighbour(references)
     devices = {kind: device_of(kind, references.devices) for kind in {r.shape.kind for r in rows}}
     comparable = defaultdict(list)
     for row in rows:
@@ -56,14 +62,12 @@ def predict_left_out(
     predictions: dict[Measurement, Prediction] = {}
     # A family at a time, so that each is fitted once.
     for row in sorted(rows, key=lambda row: (family(row.model), row.model)):
-        model, shape, training, software = row.model, row.shape, row.training, row.software
-        unseen = similarity.speed(model, shape, training=training, software=software)
-        found = Prediction(row, unseen, None, baseline.speed(row), None)
+        model, shape = row.model, row.shape
+        speed = partial(similarity.speed, training=row.training, software=row.software)
+        found = Prediction(row, speed(model, shape), None, baseline.speed(row), None)
         others = comparable[model, shape.devices, shape.nodes]
         if one := _on_another_gpu(row, others, devices):
-            given = similarity.speed(
-                model, shape, training=training, software=software, given=[one]
-            )
+            given = speed(model, shape, given=[one])
             found = found._replace(given_one=given, nearest_given_one=baseline.speed(row, one))
         predictions[row] = found
         if progress:
@@ -128,3 +132,48 @@ def _median_error(pairs: Iterable[tuple[float, float | None]]) -> float | None:
 def _coverage(pairs: Sequence[tuple[float, Estimate]], spreads: int) -> float | None:
     inside = [abs(log(each.value / true)) <= spreads * each.spread for true, each in pairs]
     return fmean(inside) if inside else None
+
+
+class NearestNeighbour:
+    """The plain baseline: a model is as fast as the nearest model of another family.
+
+    Nearest by the standardised logarithms of the four characteristics.
+    """
+
+    def __init__(self, references: References) -> None:
+        self._catalogue = Catalogue(references.models, (r.model for r in references.measurements))
+        logs = self._catalogue.logs
+        self._points = logs / np.maximum(logs.std(axis=0), 1e-9)
+        self._families = np.array([*map(family, self._catalogue.names), ""])
+        self._rows: dict[tuple[object, ...], dict[int, list[Measurement]]] = defaultdict(dict)
+        for row in references.measurements:
+            self._rows[_setting(row)].setdefault(self._catalogue.find(row.model), []).append(row)
+        self._ranked: tuple[str | None, list[int]] = None, []
+
+    def speed(self, like: Measurement, given: Measurement | None = None) -> float | None:
+        """`like` only says what to estimate. `given` is scaled by the neighbour's ratio."""
+        here = self._rows.get(_setting(like), {})
+        there = self._rows.get(_setting(given), {}) if given else here
+        for other in self._by_distance(like.model):
+            if other in here and other in there:
+                speed = _at_nearest_batch(here[other], like)
+                if given:
+                    speed *= given.samples_per_s / _at_nearest_batch(there[other], given)
+                return speed
+        return None
+
+    def _by_distance(self, model: str) -> list[int]:
+        if self._ranked[0] != model:
+            squares = ((self._points - self._points[self._catalogue.find(model)]) ** 2).sum(axis=1)
+            order = np.argsort(squares, kind="stable")
+            self._ranked = model, order[self._families[order] != family(model)].tolist()
+        return self._ranked[1]
+
+
+def _setting(row: Measurement) -> tuple[object, ...]:
+    return row.shape._replace(batch_size=None), row.training, row.software
+
+
+def _at_nearest_batch(rows: list[Measurement], like: Measurement) -> float:
+    wanted = like.shape.batch_size or 1
+    return min(rows, key=lambda row: abs(log((row.shape.batch_size or 1) / wanted))).samples_per_s

@@ -1,5 +1,3 @@
-"""The memory that training takes on each device."""
-
 from collections.abc import Sequence
 from math import exp, log, sqrt
 
@@ -13,7 +11,7 @@ from shunter.estimate.similar.catalogue import (
     Indices,
     Mask,
 )
-from shunter.estimate.similar.rows import sizes
+from shunter.estimate.similar.roofline import sizes
 from shunter.model.references import Estimate, Measurement, Origin, Shape
 
 _FRAMEWORK_MIB = 500
@@ -26,7 +24,10 @@ _SPREAD_AN_EXTRAPOLATED_LOG = 0.15
 
 
 class MemoryModel:
-    """A formula, scaled by the model's own measurements or else by those of similar models."""
+    """The memory that training takes on each device.
+
+    It is a formula, scaled by the model's own measurements or else by those of similar models.
+    """
 
     def __init__(self, measurements: Sequence[Measurement], catalogue: Catalogue) -> None:
         rows = [row for row in measurements if row.memory_mib and row.training]

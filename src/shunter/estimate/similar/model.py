@@ -1,5 +1,3 @@
-"""What the references say about a model: the one door to this package."""
-
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache, cached_property, lru_cache, partial
@@ -11,8 +9,7 @@ from shunter.estimate.similar.memory import MemoryModel
 from shunter.estimate.similar.names import name_key, without_variant
 from shunter.estimate.similar.noise import noise_scale
 from shunter.estimate.similar.pairs import SimilarPairs
-from shunter.estimate.similar.platforms import device_of
-from shunter.estimate.similar.rows import Rows
+from shunter.estimate.similar.roofline import Rows, device_of
 from shunter.estimate.similar.speeds import ModelSpeeds, Speeds
 from shunter.model.references import (
     Characteristics,
@@ -29,7 +26,9 @@ _SLOWEST, _FASTEST = 1e-15, 1e30
 
 
 class Similarity:
-    """Fits on first use, and remembers. When the references change, make a new one.
+    """What the references say about a model.
+
+    Fits on first use, and remembers. When the references change, make a new one.
 
     With `hide_own_family`, nothing that was measured of a model's family bears on its estimates.
     """
@@ -175,9 +174,8 @@ class Similarity:
 
     @cached_property
     def _pairs(self) -> SimilarPairs:
-        return SimilarPairs(
-            self._references.pairs, self._catalogue, self._device_of, self._visible_to
-        )
+        pairs = self._references.pairs
+        return SimilarPairs(pairs, self._catalogue, self._device_of, self._visible_to)
 
     @cached_property
     def _memory(self) -> MemoryModel:

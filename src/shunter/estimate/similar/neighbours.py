@@ -12,8 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shunter.estimate.similar.catalogue import Catalogue, Floats, Indices
-from shunter.estimate.similar.platforms import Platform, likeness
-from shunter.estimate.similar.rows import Rows
+from shunter.estimate.similar.roofline import Platform, Rows, likeness
 
 _NEIGHBOURS = 48
 _REACH = 1.0
@@ -34,7 +33,7 @@ _BORROWED_VARIANCE = 1.0
 
 
 class Offset(NamedTuple):
-    """Of the logarithm of a step's time."""
+    """How far a model lies from the fit, in the logarithm of a step's time."""
 
     mean: float
     variance: float
@@ -50,6 +49,8 @@ class _Change(NamedTuple):
 
 
 class Neighbours:
+    """The measured models' offsets from the fit, on each platform."""
+
     def __init__(self, rows: Rows, residuals: Floats, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
         self._platforms = rows.platforms

@@ -1,5 +1,3 @@
-"""The fraction of its speed that a job keeps on a shared device, from pairs like it."""
-
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from math import sqrt
@@ -8,9 +6,16 @@ from statistics import fmean
 import numpy as np
 
 from shunter.estimate.similar.catalogue import Catalogue, Floats, Mask
-from shunter.estimate.similar.platforms import MeasuredOn, Platform, device_of
-from shunter.estimate.similar.roofline import ARITHMETIC, IN_NODE, combine, part_times
-from shunter.estimate.similar.rows import sizes
+from shunter.estimate.similar.roofline import (
+    ARITHMETIC,
+    IN_NODE,
+    MeasuredOn,
+    Platform,
+    combine,
+    device_of,
+    part_times,
+    sizes,
+)
 from shunter.model.references import Estimate, Origin, PairMeasurement, Shape
 
 Job = tuple[str, int | None]
@@ -27,6 +32,8 @@ _ANY_GPU = Platform(device_of("", {}), True, "")
 
 
 class SimilarPairs:
+    """The fraction of its speed that a job keeps on a shared device, from pairs like it."""
+
     def __init__(
         self,
         pairs: Sequence[PairMeasurement],

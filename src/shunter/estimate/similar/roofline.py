@@ -1,14 +1,22 @@
 """The time of a step as physics has it: work on the host, on the device and on the network.
 
+It covers the platforms that speeds were measured on, and those measurements as arrays.
 Every constant here is a round figure for hardware in general. `Fit` rescales each part.
 """
 
 import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from shunter.estimate.similar.catalogue import MULTIPLY_ADDS, Catalogue, Floats, Indices
-from shunter.estimate.similar.platforms import Platform
+from shunter.estimate.similar.catalogue import MULTIPLY_ADDS, Catalogue, Floats, Indices, Mask
+from shunter.estimate.similar.names import is_cpu, name_key, sheet_name
+from shunter.model.references import Datasheet, Measurement, Shape
+
+_SOME_GPU = Datasheet(15.0, None, 700.0, 16_384, "a mid-range GPU")
+_SOME_CPU = Datasheet(0.8, None, 60.0, 65_536, "a mid-range CPU")
 
 PARTS = 9
 LAUNCH, LOADING, ARITHMETIC, TRAFFIC, UPDATE, IN_NODE, ACROSS_NODES, CROWDING, LATENCY = range(
@@ -32,6 +40,49 @@ _FORWARD_SHARE = 1 / 3
 _HALF_PRECISION = re.compile(r"amp|b?f(p|loat)?16")
 
 _WORK_IN_A_USUAL_STEP, _LARGEST_USUAL_BATCH = 1e11, 128
+
+
+class MeasuredOn(NamedTuple):
+    """A kind of device, with the figures of its datasheet."""
+
+    key: str
+    chip: str
+    """The same for kinds with one datasheet."""
+    is_cpu: bool
+    has_sheet: bool
+    fp32_tflops: float
+    tensor_tflops: float
+    bandwidth_gb_s: float
+
+
+class Platform(NamedTuple):
+    """What a speed was measured on: a device, in training or not, with some software."""
+
+    device: MeasuredOn
+    training: bool
+    software: str
+
+
+def device_of(kind: str, sheets: Mapping[str, Datasheet]) -> MeasuredOn:
+    name, key, cpu = sheet_name(kind, sheets), name_key(kind), is_cpu(kind)
+    sheet = sheets[name] if name else _SOME_CPU if cpu else _SOME_GPU
+    tensor_tflops = sheet.tensor_tflops or sheet.fp32_tflops
+    return MeasuredOn(
+        key, name or key, cpu, bool(name), sheet.fp32_tflops, tensor_tflops, sheet.bandwidth_gb_s
+    )
+
+
+def likeness(first: Platform, second: Platform) -> float:
+    """The correlation that is expected between the two's departures from the roofline."""
+    if first.device.is_cpu != second.device.is_cpu:
+        return 0.05
+    return (
+        0.45
+        + 0.15 * (first.training == second.training)
+        + 0.15 * (first.software == second.software)
+        + 0.15 * (first.device.chip == second.device.chip)
+        + 0.10 * (first == second)
+    )
 
 
 def usual_batch_sizes(catalogue: Catalogue, models: Indices) -> Floats:
@@ -76,3 +127,63 @@ def combine(times: Floats) -> tuple[Floats, Floats]:
     slopes = stages ** (_OVERLAP - 1)
     total = np.einsum("ij,ij->i", stages, slopes)
     return np.log(total) / _OVERLAP, times * slopes[:, _STAGE_OF_PART] / total[:, None]
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    """Measured speeds as arrays."""
+
+    platforms: list[Platform]
+    """Those that have a row."""
+    platform: Indices
+    model: Indices
+    shapes: Floats
+    times: Floats
+    """The roofline's, by part."""
+    log_step_s: Floats
+    """Measured."""
+
+    @classmethod
+    def of(
+        cls,
+        measurements: Sequence[Measurement],
+        models: Sequence[int],
+        catalogue: Catalogue,
+        device_of: Callable[[str], MeasuredOn],
+    ) -> Self:
+        places: dict[Platform, int] = {}
+        where = [(row.shape.kind, row.training, row.software) for row in measurements]
+        place_of = {
+            key: places.setdefault(Platform(device_of(key[0]), *key[1:]), len(places))
+            for key in dict.fromkeys(where)
+        }
+        platform = np.array([place_of[key] for key in where], dtype=np.intp)
+        model = np.array(models, dtype=np.intp)
+        shapes, samples = sizes(catalogue, model, [row.shape for row in measurements])
+        times = np.empty((len(model), PARTS))
+        for each, place in places.items():
+            on_it = platform == place
+            times[on_it] = part_times(catalogue, model[on_it], shapes[on_it], each)
+        log_step_s = np.log(samples / [row.samples_per_s for row in measurements])
+        return cls(list(places), platform, model, shapes, times, log_step_s)
+
+    def __len__(self) -> int:
+        return len(self.model)
+
+    def where(self, chosen: Mask) -> Self:
+        used, platform = np.unique(self.platform[chosen], return_inverse=True)
+        figures = self.shapes[chosen], self.times[chosen], self.log_step_s[chosen]
+        platforms = [self.platforms[place] for place in used]
+        return type(self)(platforms, platform, self.model[chosen], *figures)
+
+
+def sizes(catalogue: Catalogue, models: Indices, shapes: Sequence[Shape]) -> tuple[Floats, Floats]:
+    """Columns of batch size, devices and nodes; and the samples that one step counts as."""
+    table = np.array([shape[1:4] for shape in shapes], dtype=float).reshape(-1, 3)
+    unstated = ~(table[:, 0] > 0)
+    table = np.fmax(table, 1)
+    samples = table[:, 0] * table[:, 1]
+    table[:, 2] = np.minimum(table[:, 2], table[:, 1])
+    if unstated.any():
+        table[unstated, 0] = usual_batch_sizes(catalogue, models[unstated])
+    return table, samples

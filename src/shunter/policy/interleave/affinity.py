@@ -1,21 +1,102 @@
 """Which jobs keep a cadence, and what it is."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping
 from math import frexp, fsum
 
+from shunter.model.cluster import Placement, devices_by_leaf
+from shunter.model.commands import Command, SetPhase, Stop
+from shunter.model.fabric import Fabric, Route
 from shunter.model.traffic import Cadence, Traffic
 from shunter.policy.interleave.graph import Link, components, has_loop, links_by_job, shared
-from shunter.policy.interleave.padding import MARGIN, CadencePlan, ContendingJobs, best_plan
+from shunter.policy.interleave.padding import (
+    MARGIN,
+    MOST_FAMILIES,
+    CadencePlan,
+    ContendingJobs,
+    best_plan,
+)
 from shunter.policy.interleave.stretch import at_worst, free_slowdown, least_share, peak
+from shunter.state.entries import Run
+from shunter.state.ledger import Ledger
 
-MOST_FAMILIES = 6
-"""Of periods in one group. With more, some beat suits them all only by rare luck."""
 _FAMILY_SPREAD = 1.06
 _PARTS_TRIED = 4
 _MOST_EXPOSURE = 2.5
 """A part and its neighbours, over the part. Outsiders' stretch soon eats up the gain."""
 _MOST_LOOPED_CROSSINGS = 32
 """A group with loops is searched whole, so its size bounds the work."""
+
+
+class Interleaver:
+    """Keeps the running jobs' cadences up to date, beside whichever policy starts them."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        assert ledger.cluster.fabric
+        self._runs, self._fabric = ledger.runs, ledger.cluster.fabric
+        self._traffic: dict[int, Traffic] = {}
+        self._links: dict[int, frozenset[Hashable]] = {}
+        self._users: dict[Hashable, set[int]] = {}
+        self._cadences: dict[int, Cadence] = {}
+        self._changed: set[int] = set()
+
+    def learn(self, run: Run, traffic: Traffic, links: frozenset[Hashable] | None) -> None:
+        if links is None:
+            links = likely_links(self._fabric, run.placement, run.route)
+        self._leave_links(run.id)
+        self._traffic[run.id], self._links[run.id] = traffic, links
+        for link in links:
+            self._users.setdefault(link, set()).add(run.id)
+        self._changed.add(run.id)
+
+    def forget(self, run_id: int) -> None:
+        self._leave_links(run_id)
+        self._traffic.pop(run_id, None)
+        self._cadences.pop(run_id, None)
+        self._changed.discard(run_id)
+
+    def phases(self, sent: list[Command]) -> list[SetPhase]:
+        """After these starts and stops, plan again each part of the graph that has changed."""
+        for command in sent:
+            if isinstance(command, Stop):
+                self.forget(command.run_id)
+            elif traffic := (run := self._runs[command.run_id]).state.job.traffic:
+                # A guess is good enough to rank placements, but a wrong period costs a job dearly.
+                self.learn(run, traffic, None)
+        commands = []
+        while self._changed:
+            members, links = self._component(min(self._changed))
+            self._changed -= members
+            jobs = {run_id: self._traffic[run_id] for run_id in sorted(members)}
+            cadences = plan_cadences(jobs, sorted(links, key=sorted)) if links else {}
+            for run_id in jobs:
+                cadence = cadences.get(run_id)
+                if cadence != self._cadences.pop(run_id, None):
+                    commands.append(SetPhase(run_id, cadence))
+            self._cadences |= cadences
+        return commands
+
+    def _component(self, first: int) -> tuple[set[int], set[frozenset[int]]]:
+        members, links, frontier = {first}, set(), [first]
+        while frontier:
+            for link in self._links[frontier.pop()]:
+                if len(users := self._users[link]) > 1:
+                    links.add(frozenset(users))
+                    frontier += users - members
+                    members |= users
+        return members, links
+
+    def _leave_links(self, run_id: int) -> None:
+        for link in self._links.pop(run_id, ()):
+            self._users[link].discard(run_id)
+            self._changed |= self._users[link]
+
+
+def likely_links(fabric: Fabric, placement: Placement, route: Route | None) -> frozenset[Hashable]:
+    """A planned route's links. Otherwise any may be hit, so a leaf's uplinks count as one."""
+    if route:
+        return frozenset(route.links)
+    leaves = devices_by_leaf(fabric, placement)
+    return frozenset(leaves if len(leaves) > 1 else ())
 
 
 def plan_cadences(
@@ -25,32 +106,26 @@ def plan_cadences(
 
     Each link is the set of jobs that cross it, and carries `capacity` NIC rates.
     """
-    duties = {job: duty for job, traffic in jobs.items() if (duty := traffic.duty) > 0}
-    peaks = {job: peak(jobs[job]) for job in duties}
-    contended = [
-        link
-        for link in shared(links, frozenset(duties))
-        if sum(map(peaks.__getitem__, link)) > capacity
-    ]
-    planner = _Planner(jobs, duties, peaks, contended, capacity)
+    planner = _Planner(jobs, links, capacity)
     cadences: dict[int, Cadence] = {}
-    for component in components(contended):
+    for component in components(planner.links):
         cadences |= planner.plan_component(component)
     return cadences
 
 
 class _Planner:
-    def __init__(
-        self,
-        jobs: Mapping[int, Traffic],
-        duties: Mapping[int, float],
-        peaks: Mapping[int, float],
-        links: Sequence[Link],
-        capacity: float,
-    ) -> None:
-        self.jobs, self.duties, self.peaks = jobs, duties, peaks
-        self.links, self.capacity = links, capacity
-        self.crossed = links_by_job(links)
+    """Chooses which of the jobs on contended links are planned together."""
+
+    def __init__(self, jobs: Mapping[int, Traffic], links: Iterable[Link], capacity: float) -> None:
+        self.jobs, self.capacity = jobs, capacity
+        self.duties = {job: duty for job, traffic in jobs.items() if (duty := traffic.duty) > 0}
+        self.peaks = {job: peak(jobs[job]) for job in self.duties}
+        self.links = [
+            link
+            for link in shared(links, frozenset(self.duties))
+            if sum(map(self.peaks.__getitem__, link)) > capacity
+        ]
+        self.crossed = links_by_job(self.links)
         self.neighbours = {job: frozenset[int]().union(*on) for job, on in self.crossed.items()}
 
     def plan_component(self, component: Link) -> dict[int, Cadence]:
@@ -138,6 +213,5 @@ class _Planner:
             for link in self.crossed[job]
             if not link <= members
         ]
-        return at_worst(
-            self.jobs[job], min(shares, default=self.capacity), outsiders, self.capacity
-        )
+        share = min(shares, default=self.capacity)
+        return at_worst(self.jobs[job], share, outsiders, self.capacity)

@@ -29,6 +29,8 @@ _SEARCH_EFFORT = 50_000
 
 
 class Rotation(NamedTuple):
+    """Shifts for the jobs on one link, and their score."""
+
     score: float
     shifts_ms: tuple[float, ...]
     """How long each job is delayed. The first is not."""

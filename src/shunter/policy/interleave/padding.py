@@ -7,25 +7,30 @@ from math import ceil, gcd, lcm
 from typing import NamedTuple
 
 from shunter.model.traffic import Cadence, Traffic
+from shunter.policy.interleave.circle import unrelated_score
 from shunter.policy.interleave.demand import TICKS_A_MS, Wave, excess, mix_over_circle, ticks
 from shunter.policy.interleave.graph import Link
-from shunter.policy.interleave.shifts import graph_shifts
-from shunter.policy.interleave.stretch import longest_iterations
+from shunter.policy.interleave.rotation import graph_shifts, least_excess
+from shunter.policy.interleave.stretch import free_slowdown, longest_iterations
 
+MOST_FAMILIES = 6
+"""Of periods in one group. With more, some beat suits them all only by rare luck."""
 MARGIN = 1.02
 """For jitter and measuring error."""
 _MOST_BEATS_IN_SHORTEST = 4
 _MOST_BEATS_IN_CIRCLE = 60
 _MOST_ANCHORS = 8
-_METRES_WEIGHED = 6
+_BEAT_COUNTS_WEIGHED = 6
 _MOST_TRIALS = 4
 _MOST_PHASES_PLAYED = 40
 _NO_EXCESS = 1e-9
 _GROWTH = 1.06
 
+_RANKING_EFFORT = 30
+
 
 class ContendingJobs(NamedTuple):
-    """Jobs numbered from 0."""
+    """A group of jobs, numbered from 0, and the links that they share."""
 
     jobs: tuple[Traffic, ...]
     """With any stretch from jobs outside the group."""
@@ -40,6 +45,8 @@ class ContendingJobs(NamedTuple):
 
 
 class PeriodChoice(NamedTuple):
+    """Periods for a group, and the slowdown that their padding costs."""
+
     slowdown: float
     beat_ms: float
     beats: tuple[int, ...]
@@ -47,6 +54,8 @@ class PeriodChoice(NamedTuple):
 
 
 class CadencePlan(NamedTuple):
+    """A cadence for each job of a group, and their summed slowdown."""
+
     slowdown: float
     cadences: tuple[Cadence, ...]
 
@@ -85,13 +94,15 @@ def best_plan(group: ContendingJobs, free_slowdown: float) -> CadencePlan | None
 def promising(group: ContendingJobs, free_slowdown: float) -> list[PeriodChoice]:
     """The periods that arithmetic alone cannot rule out, best first."""
     options = []
-    for beat_ms, beats in _metres(group, free_slowdown)[:_METRES_WEIGHED]:
+    for beat_ms, beats in _beat_counts(group, free_slowdown)[:_BEAT_COUNTS_WEIGHED]:
         beat_ms = _roomy_beat(group, beat_ms, beats)
         options.append(PeriodChoice(group.slowdown(beat_ms, beats), beat_ms, beats))
     return sorted(option for option in options if option.slowdown < free_slowdown)
 
 
-def _metres(group: ContendingJobs, free_slowdown: float) -> list[tuple[float, tuple[int, ...]]]:
+def _beat_counts(
+    group: ContendingJobs, free_slowdown: float
+) -> list[tuple[float, tuple[int, ...]]]:
     """Beats, with each job's number of them, whose padding alone does not undo the gain.
 
     The least padded come first. In the best, some job has no padding beyond the margin.
@@ -168,3 +179,31 @@ def _trial(
         # Nothing shows that the overlap is harmless, so it needs more room.
         return cadences, beat_ms * _GROWTH
     return cadences, max(ms * MARGIN / n for ms, n in zip(lengths, beats, strict=True))
+
+
+def candidate_score(
+    new: Traffic, neighbours: Sequence[Sequence[Traffic]], capacity: float = 1.0
+) -> float:
+    """The mean best score of the links that it would share, given the jobs already on each."""
+    scores = [_link_score((*others, new), capacity) for others in neighbours if others]
+    return sum(scores) / len(scores) if scores else 1.0
+
+
+@lru_cache(maxsize=16384)
+def _link_score(on_link: tuple[Traffic, ...], capacity: float) -> float:
+    jobs = tuple(job for job in on_link if job.duty > 0)
+    unrelated = unrelated_score(jobs, capacity)
+    periods = tuple(job.iteration_ms for job in jobs)
+    if unrelated == 1 or len(jobs) < 2 or len(set(periods)) > MOST_FAMILIES:
+        return unrelated
+    load = sum(job.duty for job in jobs)
+    free = sum(free_slowdown(job, load - job.duty, capacity) for job in jobs)
+    group = ContendingJobs(jobs, periods, (frozenset(range(len(jobs))),), capacity)
+    if not (options := promising(group, free)):
+        return unrelated
+    # The planned periods would score 1 even for jobs that they slow down badly. So the jobs
+    # are padded only as far as the common multiple needs.
+    beats = options[0].beats
+    beat = max(-(-ticks(period) // n) for period, n in zip(periods, beats, strict=True))
+    padded = [Wave(beat * n, Wave.of(job).ups) for job, n in zip(jobs, beats, strict=True)]
+    return max(unrelated, round(1 - least_excess(padded, capacity, _RANKING_EFFORT) / capacity, 9))

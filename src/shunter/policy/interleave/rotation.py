@@ -6,11 +6,13 @@ meets an opposite edge of another job. Those corners are the only shifts worth t
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import accumulate, islice, permutations
 from math import inf, lcm
 from typing import NamedTuple
 
 from shunter.policy.interleave.demand import Wave, excess, folds_of, walk
+from shunter.policy.interleave.graph import Link, has_loop, links_by_job
 
 _TIE = 1e-10
 _ORDERS = 6
@@ -18,6 +20,8 @@ _ORDERS = 6
 _CENTRING_ROUNDS = 3
 _OVERDRAFT = 50_000
 """Further effort that may go into placing every job once, and again into centring it."""
+
+_EFFORT_A_JOB = 15
 
 
 class _Curve(NamedTuple):
@@ -63,6 +67,8 @@ def least_excess(waves: Sequence[Wave], capacity: float, effort: int) -> float:
 
 
 class _Search:
+    """One search for shifts, with the effort that it has left."""
+
     def __init__(
         self, waves: Sequence[Wave], links: Sequence[Sequence[int]], capacity: float, effort: int
     ) -> None:
@@ -185,3 +191,33 @@ def _integrate(bends: Sequence[tuple[int, int, float]], mean: float) -> _Curve:
     heights = list(accumulate(((slope - tilt) * width for slope, width in slopes), initial=0.0))
     area = sum((heights[i] + heights[i + 1]) / 2 * width for i, width in enumerate(widths))
     return _Curve(period, corners, [height + mean - area / period for height in heights[:-1]], dips)
+
+
+def graph_shifts(waves: Sequence[Wave], links: Sequence[Link], capacity: float) -> list[int]:
+    """In ticks. The links are merged, and connect all the jobs, which are numbered from 0."""
+    if has_loop(links):
+        # The links' own best rotations need not agree, so all links are searched together.
+        crossings = [sorted(link) for link in links]
+        return find_shifts(waves, crossings, capacity, _EFFORT_A_JOB * sum(map(len, links)))
+    crossed = links_by_job(links)
+    shifts = {0: 0}
+    queue = [0]
+    for job in queue:
+        for link in crossed[job]:
+            if link <= shifts.keys():
+                continue
+            jobs = sorted(link)
+            rotation = _link_shifts(tuple(waves[each] for each in jobs), capacity)
+            on_link = dict(zip(jobs, rotation, strict=True))
+            for other in jobs:
+                if other != job:
+                    # t(k) = (t(j) - t(j,l) + t(k,l)) mod T(k)
+                    shift = shifts[job] - on_link[job] + on_link[other]
+                    shifts[other] = shift % waves[other].period
+                    queue.append(other)
+    return [shifts[job] for job in range(len(waves))]
+
+
+@lru_cache(maxsize=4096)
+def _link_shifts(waves: tuple[Wave, ...], capacity: float) -> tuple[int, ...]:
+    return tuple(find_shifts(waves, [range(len(waves))], capacity, _EFFORT_A_JOB * len(waves)))

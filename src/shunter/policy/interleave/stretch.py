@@ -62,6 +62,8 @@ def _most_sent(window_ms: float, period_ms: float, duty: float, peak_rate: float
 
 @dataclass(slots=True)
 class _Runner:
+    """One job on its way through its iterations."""
+
     steps: list[tuple[float, float]]
     """The iteration as lengths and rates. The last is the wait for the next turn."""
     period_ms: float

@@ -19,7 +19,7 @@ from shunter.state.entries import JobState
 
 def nominate(cycle: Cycle, turn: Turn, estimator: Estimator, waste: LeastWaste) -> Offers:
     state, offers, appraiser = turn.state, turn.claim.options, cycle.cache.appraiser
-    if len(offers) == 1 and not (turn.is_sample or cycle.quota_lines):
+    if len(offers) == 1 and not (turn.is_sample or cycle.quota_queue):
         return offers
     first, options = next(iter(offers.values())), tuple(offers)
     if turn.is_sample:
@@ -35,10 +35,10 @@ def nominate(cycle: Cycle, turn: Turn, estimator: Estimator, waste: LeastWaste) 
             options = _choose_kind(cycle, turn, estimator)
         alike = _as_good_as_the_first_free(cycle, turn, options, estimator)
         options = tuple(dict.fromkeys((*waste.least_first(cycle.draft, state, alike), *options)))
-    if options and (lines := cycle.quota_lines):
-        if lines.holds_back(cycle.draft, state, options):
+    if options and (quota_queue := cycle.quota_queue):
+        if quota_queue.holds_back(cycle.draft, state, options):
             return {}
-        options = lines.admitted(state, options) or options
+        options = quota_queue.admitted(state, options) or options
     return {config: offers.get(config) or first._replace(batch_size=None) for config in options}
 
 
@@ -88,12 +88,12 @@ def _matching(cycle: Cycle, first: JobState, estimator: Estimator) -> dict[JobSt
     """Of the costliest one-device jobs, once in a pass."""
     if cycle.matched is None:
         queue, capacity = cycle.queue, cycle.draft.capacity
-        lines = [
-            groups
-            for (priority, _, shape), groups in queue.lines.items()
+        groups = [
+            ranked
+            for (priority, _, shape), ranked in queue.groups.items()
             if priority >= first.job.priority and not shape.is_sample and is_matched(shape.options)
         ]
-        jobs = (state for *_, group in merge(*lines) for state in group.jobs if not state.run)
+        jobs = (state for *_, alike in merge(*groups) for state in alike.jobs if not state.run)
         window = list(dict.fromkeys([*islice(jobs, tuning.JOBS_MATCHED), first]))
         offers = (queue.claim(state).options for state in window)
         times_s = [{config.kind: own[config].run_s for config in own} for own in offers]

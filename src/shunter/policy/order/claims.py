@@ -1,15 +1,91 @@
-"""A job's claim to devices: the cost of its delay, and how long it would hold each option."""
+"""A job's claim to devices: the cost of its delay, and how long it would hold each option.
 
+The cost is the one measure: what a delay costs, for each device-second that the job still needs.
+"""
+
+from collections.abc import Iterable
 from math import inf
 from typing import NamedTuple
 
 from shunter.estimate.estimator import Estimator
 from shunter.estimate.time_left import TimeLeft
+from shunter.model.cluster import Cluster
 from shunter.model.job import Config, RunOption
+from shunter.model.metrics import SHORTEST_FOR_SLOWDOWN_S
 from shunter.model.references import Estimate
+from shunter.model.settings import Objective
 from shunter.policy import tuning
-from shunter.policy.order.cost import Completion, bearable_wait_s, size_of, urgency
 from shunter.state.entries import JobState
+
+
+def urgency(waited_s: float, length_s: float) -> float:
+    """What a second of a job's delay costs. It is 1 for a job that has not waited."""
+    return float(1 + (waited_s / bearable_wait_s(length_s)) ** tuning.URGENCY_POWER)
+
+
+def bearable_wait_s(length_s: float) -> float:
+    return tuning.BEARABLE_WAIT * max(length_s, SHORTEST_FOR_SLOWDOWN_S)
+
+
+def size_of(config: Config) -> float:
+    return config.size or tuning.HOST_WORTH * len(config.parts)
+
+
+class Completion:
+    """Aims at mean completion time: Smith's rule, with the urgency as a job's weight."""
+
+    has_horizon = False
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+
+    def cost(self, urgency: float, size: float, left: TimeLeft, horizon_s: float) -> float:
+        return urgency / (size * (left.to_finish_s + tuning.START_UP_S))
+
+    def horizon_s(self, jobs: Iterable[tuple[float, float]]) -> float:
+        """The least possible makespan, from pairs of devices and time left, if it matters."""
+        return inf
+
+    def affordable(self, totals: dict[RunOption, Estimate]) -> dict[RunOption, Estimate]:
+        return totals
+
+
+class Makespan(Completion):
+    """Shorter jobs go first, until a job's time nears the least possible makespan."""
+
+    has_horizon = True
+
+    def cost(self, urgency: float, size: float, left: TimeLeft, horizon_s: float) -> float:
+        part = min((left.mean_s + tuning.START_UP_S) / (horizon_s + tuning.START_UP_S), 1.0)
+        weight = part**-0.25 + tuning.CRITICAL_WEIGHT * part**4
+        return float((weight / size**0.75) ** tuning.SPEED_POWER)
+
+    def horizon_s(self, jobs: Iterable[tuple[float, float]]) -> float:
+        work_s = longest_s = 0.0
+        for devices, left_s in jobs:
+            work_s, longest_s = work_s + round(devices * left_s), max(longest_s, left_s)
+        return max(work_s / (sum(self._cluster.devices.values()) or 1), longest_s)
+
+
+class Cost(Completion):
+    """As completion time, among the options that cost little more than a job's cheapest."""
+
+    def affordable(self, totals: dict[RunOption, Estimate]) -> dict[RunOption, Estimate]:
+        costs = {each: self._price(each.config) * total.value for each, total in totals.items()}
+        most = tuning.BEARABLE_COST * min(costs.values())
+        return {option: total for option, total in totals.items() if costs[option] <= most}
+
+    def _price(self, config: Config) -> float:
+        """A kind without a price counts as the dearest. With none at all, device time is cost."""
+        prices = self._cluster.prices
+        return config.size * prices.get(config.kind, max(prices.values(), default=1.0))
+
+
+OBJECTIVES: dict[Objective, type[Completion]] = {
+    Objective.COMPLETION: Completion,
+    Objective.MAKESPAN: Makespan,
+    Objective.COST: Cost,
+}
 
 
 class PricedOption(NamedTuple):
@@ -29,6 +105,8 @@ Offers = dict[Config, PricedOption]
 
 
 class Claim(NamedTuple):
+    """One job's cost of delay and priced options, as worked out at one moment."""
+
     cost: float
     urgency: float
     left: TimeLeft
@@ -77,9 +155,8 @@ class Appraiser:
             change_s = run_s if state.done is not None else min(run_s, served_s)
             review_s = min(max(tuning.REVIEW_GROWTH * change_s, tuning.SHORTEST_REVIEW_S), run_s)
             if not job.preemptible:
-                review_s = min(
-                    run_s, max(tuning.REVIEW_GROWTH * served_s, tuning.SHORTEST_END_REVIEW_S)
-                )
+                end_review_s = max(tuning.REVIEW_GROWTH * served_s, tuning.SHORTEST_END_REVIEW_S)
+                review_s = min(run_s, end_review_s)
             elif (safe_s := run.start_s + self._settings.safe_s - now_s) > 0:
                 review_s = min(review_s, safe_s)
             review_s = min(review_s, owed_until_s - now_s) if is_owed else review_s
@@ -89,9 +166,8 @@ class Appraiser:
         # Sizes and makespans are for a round to settle.
         bids = self.moves(state) and (self.objective.has_horizon or self.resizes(state))
         margin = tuning.PREEMPTION_MARGIN if self._settings.rounds and not bids else inf
-        return Claim(
-            cost, weight, left, options, samples, margin, now_s, now_s + max(review_s, 1.0)
-        )
+        review_at_s = now_s + max(review_s, 1.0)
+        return Claim(cost, weight, left, options, samples, margin, now_s, review_at_s)
 
     def moves(self, state: JobState) -> bool:
         """Whether a poor start can be put right in a later round."""
@@ -117,19 +193,14 @@ class Appraiser:
         if not job.elastic and (len(state.configs) == 1 or not self._settings.choose_kind):
             configs = (run.config,) if run else state.configs
             return {RunOption(config, job.batch_size): 1.0 for config in configs}
-        best_s = min(
-            [total(job, RunOption(config, job.batch_size)).value for config in state.configs]
-        )
+        best_s = min([total(job, RunOption(each, job.batch_size)).value for each in state.configs])
         if run:
             return {run.option: total(job, run.option).value / best_s}
         totals = self.options(state)
-        slowdowns = {
-            option: totals[option].value / best_s
-            for option in sorted(totals, key=totals.__getitem__)
-        }
-        is_critical = left.mean_s * min(slowdowns.values()) >= max(
-            tuning.CRITICAL * horizon_s, tuning.SHORTEST_CRITICAL_S
-        )
+        fastest_first = sorted(totals, key=totals.__getitem__)
+        slowdowns = {option: totals[option].value / best_s for option in fastest_first}
+        critical_s = max(tuning.CRITICAL * horizon_s, tuning.SHORTEST_CRITICAL_S)
+        is_critical = left.mean_s * min(slowdowns.values()) >= critical_s
         if self.resizes(state):
             # Until its scaling has been measured, the owner's own size is taken to be a sound one.
             is_guess = max(each.spread for each in totals.values()) > tuning.UNFAMILIAR_SPREAD
@@ -141,7 +212,7 @@ class Appraiser:
         # It declines an option in which it would outlast all the other jobs.
         most = max(horizon_s / left.mean_s, tuning.BEARABLE_SLOWDOWN * min(slowdowns.values()))
         knows = self._estimator.knows_speed
-        return {w: s for w, s in slowdowns.items() if s <= most or not knows(state, w.config.kind)}
+        return {o: s for o, s in slowdowns.items() if s <= most or not knows(state, o.config.kind)}
 
     def _samples(self, state: JobState) -> dict[Config, float]:
         job, estimator, moves = state.job, self._estimator, self.moves(state)

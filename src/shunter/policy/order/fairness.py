@@ -10,10 +10,9 @@ from shunter.model.cluster import Cluster
 from shunter.model.job import NO_DEVICE, Config
 from shunter.policy import tuning
 from shunter.policy.memory import Memory
-from shunter.policy.order.backlog import Owner
-from shunter.policy.order.cost import size_of
+from shunter.policy.order.claims import size_of
 from shunter.policy.order.queue import Kinds
-from shunter.policy.order.shares import UNUSED, Account
+from shunter.policy.order.shares import UNUSED, Account, Owner
 
 Want = tuple[Owner, Kinds]
 
@@ -22,7 +21,7 @@ _ROUNDING = 1e-6
 
 
 class Accounts:
-    """A tree: the teams of the teams file, and below each team its users."""
+    """The accounts that use is charged to: the tree of teams, and below each team its users."""
 
     def __init__(self, cluster: Cluster, estimator: Estimator, strength: float) -> None:
         self.devices = float(sum(cluster.devices.values()))
@@ -60,7 +59,7 @@ class Accounts:
 
 
 class _Due(NamedTuple):
-    """For each unit of weight among the accounts below one parent."""
+    """What is due to each unit of weight among the accounts below one parent."""
 
     devices: float
     used: float

@@ -15,8 +15,8 @@ from shunter.model.job import Config
 from shunter.policy import tuning
 from shunter.policy.base import Options
 from shunter.policy.memory import Memory
-from shunter.policy.order.backlog import Owner, owner_of
 from shunter.policy.order.claims import Appraiser, Claim
+from shunter.policy.order.shares import Owner, owner_of
 from shunter.policy.rounds.bidders import is_movable
 from shunter.state.entries import JobState, Run
 from shunter.state.ledger import Ledger
@@ -61,10 +61,12 @@ class JobGroup(NamedTuple):
 
 
 class WaitingJobs:
+    """The default policy's indexes of waiting and running jobs."""
+
     def __init__(
         self, ledger: Ledger, estimator: Estimator, appraiser: Appraiser, memory: Memory
     ) -> None:
-        self.lines: dict[JobGroup, list[tuple[float, int, AlikeJobs]]] = {}
+        self.groups: dict[JobGroup, list[tuple[float, int, AlikeJobs]]] = {}
         """Each with the costliest first."""
         self.by_wait: dict[tuple[int, Owner], list[tuple[float, int, AlikeJobs]]] = {}
         """By priority and owner, with the longest wait first."""
@@ -80,8 +82,8 @@ class WaitingJobs:
         """In device-seconds on each job's fastest kind."""
         self._scripts: dict[Hashable, list[tuple[int, AlikeJobs]]] = {}
         self._by_length: dict[None, list[tuple[float, int, AlikeJobs]]] = {}
-        self._groups: dict[Hashable, AlikeJobs] = {}
-        self._group_of: dict[JobState, AlikeJobs] = {}
+        self._by_key: dict[Hashable, AlikeJobs] = {}
+        self._alike_of: dict[JobState, AlikeJobs] = {}
         self._reviews: list[tuple[float, int, int, AlikeJobs, Claim]] = []
         self._ties = count()
         self._shapes: WeakValueDictionary[Hashable, RoomNeeded] = WeakValueDictionary()
@@ -89,10 +91,10 @@ class WaitingJobs:
         self._memory = memory
 
     def __contains__(self, state: JobState) -> bool:
-        return state in self._group_of
+        return state in self._alike_of
 
     def claim(self, state: JobState) -> Claim:
-        return self._group_of[state].claim
+        return self._alike_of[state].claim
 
     def fresh_claim(self, state: JobState) -> Claim:
         memory, now_s = self._memory, self._ledger.now_s
@@ -110,26 +112,26 @@ class WaitingJobs:
     def refile(self, states: Iterable[JobState], stale: Iterable[JobState] = ()) -> list[JobState]:
         """Follow the ledger for these jobs, and give those that turn out to have changed."""
         changed, remembered = [], self._memory.claims
-        due = {self._group_of[each]: True for each in stale if each in self._group_of}
+        due = {self._alike_of[each]: True for each in stale if each in self._alike_of}
         for state in states:
-            key, old = self._key(state), self._group_of.get(state)
+            key, old = self._key(state), self._alike_of.get(state)
             if (old.key if old else None) == key:
                 continue
             if old:
                 if old.jobs[0] is state:
                     due[old] = True
                 old.jobs.remove(state)
-                del self._group_of[state]
+                del self._alike_of[state]
                 self.work_s -= old.work_s
             if key is None:
-                due |= {group: True for _, group in self._scripts.get(_script(state), ())}
+                due |= {alike: True for _, alike in self._scripts.get(_script(state), ())}
                 changed.append(state)
                 continue
-            if not (new := self._groups.get(key)):
-                new = self._groups[key] = AlikeJobs(key)
+            if not (new := self._by_key.get(key)):
+                new = self._by_key[key] = AlikeJobs(key)
                 due[new] = key not in remembered
             insort(new.jobs, state, key=_ORDER)
-            self._group_of[state] = new
+            self._alike_of[state] = new
             self.work_s += new.work_s
             if new.jobs[0] is state:
                 due.setdefault(new, True)
@@ -144,13 +146,13 @@ class WaitingJobs:
         while self.next_review_s <= self._ledger.now_s and len(due) < tuning.MOST_REVIEWED:
             due[heappop(self._reviews)[3]] = True
         self._appraise(due)
-        if len(self._reviews) > 4 * len(self._groups) + 64:
+        if len(self._reviews) > 4 * len(self._by_key) + 64:
             self._reviews = list(filter(_is_current, self._reviews))
             heapify(self._reviews)
 
     def forget_the_absent(self) -> None:
         claims = self._memory.claims
-        for key in claims.keys() - self._groups.keys():
+        for key in claims.keys() - self._by_key.keys():
             del claims[key]
 
     def _key(self, state: JobState) -> Hashable:
@@ -161,49 +163,49 @@ class WaitingJobs:
             return None
         if state.runs or job.sample_kinds or self._estimator.is_measured(state):
             return job, state.runs, state.done
-        alike = job.team, job.priority, job.time_limit_s, job.batch_size, job.pack_kinds
-        return _script(state), job.model, alike, job.preemptible, job.may_preempt, state.configs
+        asked = job.team, job.priority, job.time_limit_s, job.batch_size, job.pack_kinds
+        return _script(state), job.model, asked, job.preemptible, job.may_preempt, state.configs
 
     def _appraise(self, due: dict[AlikeJobs, bool]) -> None:
-        """False marks a group whose claim is remembered from before a restore."""
+        """False marks those whose claim is remembered from before a restore."""
         if not due:
             return
         memory = self._memory
-        for group in due:
-            self._unfile(group)
-            if not group.jobs:
-                del self._groups[group.key]
-                memory.claims.pop(group.key, None)
-        groups = [group for group in due if group.jobs]
+        for alike in due:
+            self._unfile(alike)
+            if not alike.jobs:
+                del self._by_key[alike.key]
+                memory.claims.pop(alike.key, None)
+        unfiled = [alike for alike in due if alike.jobs]
         if self._appraiser.objective.has_horizon and any(due.values()):
-            horizon_s = self._appraiser.objective.horizon_s(self._sizes_and_times(groups))
+            horizon_s = self._appraiser.objective.horizon_s(self._sizes_and_times(unfiled))
             if not 0.9 < horizon_s / memory.horizon_s < 1.1:
-                memory.horizon_s, groups = max(horizon_s, 1.0), list(self._groups.values())
-                due = dict.fromkeys(groups, True)
-                for group in groups:
-                    self._unfile(group)
-        for group in groups:
-            if due[group]:
-                memory.claims[group.key] = group.claim = self.fresh_claim(group.jobs[0])
+                memory.horizon_s, unfiled = max(horizon_s, 1.0), list(self._by_key.values())
+                due = dict.fromkeys(unfiled, True)
+                for alike in unfiled:
+                    self._unfile(alike)
+        for alike in unfiled:
+            if due[alike]:
+                memory.claims[alike.key] = alike.claim = self.fresh_claim(alike.jobs[0])
             else:
-                group.claim = memory.claims[group.key]
-            self._file(group)
+                alike.claim = memory.claims[alike.key]
+            self._file(alike)
 
     def _sizes_and_times(self, unfiled: list[AlikeJobs]) -> Iterator[tuple[float, float]]:
         """The filed jobs that wait count as one, so that a long queue costs no more."""
         now_s = self._ledger.now_s
-        for group in unfiled:
-            left = self._estimator.time_left(state := group.jobs[0], now_s)
-            yield len(group.jobs) * state.configs[0].size, left.mean_s
+        for alike in unfiled:
+            left = self._estimator.time_left(state := alike.jobs[0], now_s)
+            yield len(alike.jobs) * state.configs[0].size, left.mean_s
         for *_, run in self.by_end.get(None, ()):
             claim = self.claim(run.state)
             yield run.state.configs[0].size, max(claim.left.mean_s - now_s + claim.made_s, 0.0)
         if self._by_length and (longest_s := self._by_length[None][-1][0]):
             yield self.work_s / longest_s, longest_s
 
-    def _file(self, group: AlikeJobs) -> None:
-        state, claim = group.jobs[0], group.claim
-        job, order, filed = state.job, state.order, group.filed
+    def _file(self, alike: AlikeJobs) -> None:
+        state, claim = alike.jobs[0], alike.claim
+        job, order, filed = state.job, state.order, alike.filed
         if run := state.run:
             option = claim.options[run.config]
             filed.append((self.by_end, None, (claim.made_s + option.run_s, run.id, run)))
@@ -214,49 +216,48 @@ class WaitingJobs:
             owner, asked = owner_of(state), state.configs[0]
             same = not job.elastic and len(claim.options) == len(state.configs)
             shape = self._shape(state.configs if same else tuple(claim.options), asked, False)
-            line = JobGroup(job.priority, owner, shape)
-            filed.append((self.lines, line, (-claim.cost, order, group)))
-            filed.append((self.shapes, shape, (order, group)))
+            group = JobGroup(job.priority, owner, shape)
+            filed.append((self.groups, group, (-claim.cost, order, alike)))
+            filed.append((self.shapes, shape, (order, alike)))
             if claim.samples:
                 # A sample is a job that ends at once.
-                line = JobGroup(job.priority, owner, self._shape(tuple(claim.samples), asked, True))
-                filed.append((self.lines, line, (-inf, order, group)))
-                filed.append((self.shapes, line.shape, (order, group)))
-            filed.append(
-                (self.by_wait, (job.priority, owner), (state.waiting_since_s, order, group))
-            )
+                group = JobGroup(
+                    job.priority, owner, self._shape(tuple(claim.samples), asked, True)
+                )
+                filed.append((self.groups, group, (-inf, order, alike)))
+                filed.append((self.shapes, group.shape, (order, alike)))
+            wait = state.waiting_since_s, order, alike
+            filed.append((self.by_wait, (job.priority, owner), wait))
             if not (state.runs or claim.samples):
-                filed.append((self._scripts, _script(state), (order, group)))
+                filed.append((self._scripts, _script(state), (order, alike)))
             if self._appraiser.objective.has_horizon:
-                filed.append((self._by_length, None, (claim.left.mean_s, order, group)))
-            group.work_s = round(asked.size * claim.left.mean_s)
-            self.work_s += group.work_s * len(group.jobs)
+                filed.append((self._by_length, None, (claim.left.mean_s, order, alike)))
+            alike.work_s = round(asked.size * claim.left.mean_s)
+            self.work_s += alike.work_s * len(alike.jobs)
         packs = job.pack_kinds and self._estimator.settings.packing
         if self._appraiser.moves(state):
-            if is_movable(state) and (
-                len(state.configs) > 1 or packs or self._appraiser.resizes(state)
-            ):
-                filed.append((self.choosers, None, (order, group)))
+            has_choice = len(state.configs) > 1 or packs or self._appraiser.resizes(state)
+            if has_choice and is_movable(state):
+                filed.append((self.choosers, None, (order, alike)))
         elif packs:
-            filed.append((self.packers, bool(run), (-job.priority, -claim.cost, order, group)))
+            filed.append((self.packers, bool(run), (-job.priority, -claim.cost, order, alike)))
         for index, place, entry in filed:
             insort(index.setdefault(place, []), entry)
-        heappush(self._reviews, (claim.review_s, order, next(self._ties), group, claim))
+        heappush(self._reviews, (claim.review_s, order, next(self._ties), alike, claim))
 
     def _shape(self, options: Options, asked: Config, is_sample: bool) -> RoomNeeded:
         key = options, asked, is_sample
-        return self._shapes.get(key) or self._shapes.setdefault(
-            key, RoomNeeded(*key, kinds_of(options))
-        )
+        shapes = self._shapes
+        return shapes.get(key) or shapes.setdefault(key, RoomNeeded(*key, kinds_of(options)))
 
-    def _unfile(self, group: AlikeJobs) -> None:
-        for index, place, entry in group.filed:
+    def _unfile(self, alike: AlikeJobs) -> None:
+        for index, place, entry in alike.filed:
             entries = index[place]
             del entries[bisect_left(entries, entry[:-1])]
             if not entries:
                 del index[place]
-        self.work_s -= group.work_s * len(group.jobs)
-        group.filed, group.work_s = [], 0
+        self.work_s -= alike.work_s * len(alike.jobs)
+        alike.filed, alike.work_s = [], 0
 
 
 def kinds_of(options: Iterable[Config]) -> Kinds:

@@ -1,15 +1,21 @@
-"""Whose turn it is: by priority, the overdue, owners within their share, and the cost of delay."""
+"""Whose turn it is, and which runs would give way to it.
+
+Turns go by priority, the overdue, owners within their share, and then the cost of delay.
+"""
 
 from collections.abc import Callable, Collection, Iterator
 from heapq import heapify, heappop, heappush
 from math import inf
 from typing import NamedTuple
 
+from shunter.model.job import Config
 from shunter.policy import tuning
 from shunter.policy.cycle import Cycle
 from shunter.policy.order.claims import Claim, PricedOption
-from shunter.policy.order.queue import JobGroup
-from shunter.state.entries import JobState
+from shunter.policy.order.queue import JobGroup, kinds_of
+from shunter.policy.order.shares import owner_of
+from shunter.policy.place.preemption import lost_work_s
+from shunter.state.entries import JobState, Run
 
 _Entry = tuple[int, tuple[bool, ...], float, int, bool, JobGroup, int, int]
 
@@ -40,18 +46,18 @@ class Turn(NamedTuple):
 
 
 def order(
-    cycle: Cycle, lines: Collection[JobGroup], keeps: Callable[[JobGroup], object] = bool
+    cycle: Cycle, groups: Collection[JobGroup], keeps: Callable[[JobGroup], object] = bool
 ) -> Iterator[Turn]:
-    """Each line's first job, and more of the line while they start or there is room for them."""
-    groups, value = cycle.queue.lines, cycle.cache.accounts.value
-    has_rivals = len(lines) > 1 and len({line.owner for line in lines}) > 1
+    """Each group's first job, and more of the group while they start or there is room for them."""
+    ranked, value = cycle.queue.groups, cycle.cache.accounts.value
+    has_rivals = len(groups) > 1 and len({group.owner for group in groups}) > 1
 
-    def entry(line: JobGroup, at: int, place: int, excess: tuple[bool, ...] = ()) -> _Entry:
-        rank, _, group = groups[line][at]
-        age = group.jobs[place].order
-        return -line.priority, excess, rank, age, line.shape.is_sample, line, at, place
+    def entry(group: JobGroup, at: int, place: int, excess: tuple[bool, ...] = ()) -> _Entry:
+        rank, _, alike = ranked[group][at]
+        age = alike.jobs[place].order
+        return -group.priority, excess, rank, age, group.shape.is_sample, group, at, place
 
-    heap, ahead, tried = [entry(line, 0, 0) for line in lines], _ahead(cycle), set[JobState]()
+    heap, ahead, tried = [entry(group, 0, 0) for group in groups], _ahead(cycle), set[JobState]()
     heapify(heap)
     failures = 0
     while heap or ahead:
@@ -60,27 +66,27 @@ def order(
                 tried.add(turn.state)
                 yield turn
             continue
-        _, known, _, _, is_sample, line, at, place = heappop(heap)
-        if not keeps(line):
+        _, known, _, _, is_sample, group, at, place = heappop(heap)
+        if not keeps(group):
             continue
-        # A line is taken to be within its share until it comes up, which most never do.
-        pool = cycle.shares.of(line.shape.kinds) if has_rivals else None
-        excess = pool.excess(line.owner, value(line.shape.options[0])) if pool else ()
+        # A group is taken to be within its share until it comes up, which most never do.
+        pool = cycle.shares.of(group.shape.kinds) if has_rivals else None
+        excess = pool.excess(group.owner, value(group.shape.options[0])) if pool else ()
         if excess > known and any(excess):
-            heappush(heap, entry(line, at, place, excess))
+            heappush(heap, entry(group, at, place, excess))
             continue
-        group = groups[line][at][2]
-        if not (state := group.jobs[place]).run and state not in tried:
-            yield Turn(state, group.claim, is_sample=is_sample)
+        alike = ranked[group][at][2]
+        if not (state := alike.jobs[place]).run and state not in tried:
+            yield Turn(state, alike.claim, is_sample=is_sample)
             failures += not state.run
             if state.run or not is_sample:
                 tried.add(state)
-        if state.run and place + 1 < len(group.jobs):
-            heappush(heap, entry(line, at, place + 1))
-        elif at + 1 < len(groups[line]) and (
-            state.run or (failures < tuning.MOST_TRIED and cycle.has_room(line.shape))
+        if state.run and place + 1 < len(alike.jobs):
+            heappush(heap, entry(group, at, place + 1))
+        elif at + 1 < len(ranked[group]) and (
+            state.run or (failures < tuning.MOST_TRIED and cycle.has_room(group.shape))
         ):
-            heappush(heap, entry(line, at + 1, 0))
+            heappush(heap, entry(group, at + 1, 0))
 
 
 def _ahead(cycle: Cycle) -> list[Turn]:
@@ -90,11 +96,11 @@ def _ahead(cycle: Cycle) -> list[Turn]:
     """
     cache, now_s, found, next_s = cycle.cache, cycle.draft.now_s, [], inf
     patience_s = tuning.OVERDUE_S + cycle.queue.work_s / (cache.accounts.devices or 1)
-    for (priority, owner), groups in cycle.queue.by_wait.items():
-        since_s, age, group = groups[0]
+    for (priority, owner), ranked in cycle.queue.by_wait.items():
+        since_s, age, alike = ranked[0]
         due_s = max(since_s + patience_s, cache.memory.next_overdue_s.get(owner, -inf))
         if due_s <= now_s:
-            found.append((priority, -since_s, -age, Turn(group.jobs[0], group.claim, True)))
+            found.append((priority, -since_s, -age, Turn(alike.jobs[0], alike.claim, True)))
         elif due_s < next_s:
             next_s = due_s
     cycle.draft.wake_at(next_s)
@@ -104,3 +110,46 @@ def _ahead(cycle: Cycle) -> list[Turn]:
             if any(map(cycle.draft.capacity.find, claim.options)):
                 found.append((state.job.priority, -inf, -state.order, Turn(state, claim)))
     return [turn for *_, turn in sorted(found)]
+
+
+def victims(
+    cycle: Cycle, turn: Turn, config: Config, option: PricedOption, by_s: float
+) -> list[Run]:
+    """Lower priorities, then far cheaper equals that started by then. The least loss is first."""
+    queue, now_s, job = cycle.queue, cycle.draft.now_s, turn.state.job
+    if not (queue.resumable and job.may_preempt):
+        return []
+    ranked = [
+        (priority, lost_work_s(run, now_s), cost, newness, run)
+        for (priority, _), runs in queue.resumable.items()
+        if priority < job.priority
+        for cost, newness, run in runs
+    ]
+    equals = queue.resumable.get((job.priority, config.kind), [])
+    taker, value, pool = owner_of(turn.state), cycle.cache.accounts.value(config), None
+    for cost, newness, run in equals[: tuning.VICTIMS_A_DEVICE * (config.devices + 2)]:
+        if turn.claim.margin * cost > tuning.OVER_SHARE * option.cost and not turn.is_overdue:
+            break
+        cycle.runs_weighed += 1
+        if run.sample or not run.launched or run.start_s > by_s or _is_upheld(cycle, turn, run):
+            continue
+        held = queue.claim(run.state).options[run.config]
+        margin = 1 + lost_work_s(run, now_s) / (held.run_s + tuning.START_UP_S)
+        if (giver := owner_of(run.state)) != taker:
+            pool = pool or cycle.shares.of(kinds_of(turn.claim.options))
+            advantage = pool.advantage(taker, value, giver)
+            margin /= tuning.OVER_SHARE**advantage
+            margin *= pool.unearned(taker, value, turn.claim.urgency) if advantage < 0 else 1
+        if turn.outranks(option, job.priority, held, margin):
+            ranked.append((job.priority, cost * margin, cost, newness, run))
+    return [run for *_, run in sorted(ranked) if run.state.run is run]
+
+
+def _is_upheld(cycle: Cycle, turn: Turn, run: Run) -> bool:
+    """Whether a round has let the run keep devices since this job lost its own.
+
+    Only another round may reverse that. A pass counts fewer rivals, and the two would take turns.
+    """
+    state, round_s = turn.state, cycle.cache.memory.last_round.at_s
+    bids = cycle.queue.choosers and state.job.preemptible and not turn.is_overdue
+    return bool(bids and state.runs and state.waiting_since_s <= run.start_s <= round_s)

@@ -9,9 +9,8 @@ from shunter.policy import tuning
 from shunter.policy.cycle import Cycle
 from shunter.policy.order.claims import PricedOption
 from shunter.policy.order.queue import kinds_of
-from shunter.policy.order.turns import Turn, order
+from shunter.policy.order.turns import Turn, order, victims
 from shunter.policy.place.reservation import Reservation, ReservationList
-from shunter.policy.place.victims import victims
 
 
 class Backfilling:
@@ -54,9 +53,9 @@ class Backfilling:
         full = [each for each in cycle.queue.shapes if not (each.is_sample or cycle.has_room(each))]
         if not (shapes := {each for each in full if is_wide(each.options)}):
             return
-        lines = [line for line in cycle.queue.lines if line.shape in shapes]
+        groups = [group for group in cycle.queue.groups if group.shape in shapes]
         reserved, settled = Counter[str](), set[str]()
-        for turn in order(cycle, lines, lambda line: line.shape in shapes):
+        for turn in order(cycle, groups, lambda group: group.shape in shapes):
             state, offers = turn.state, turn.claim.options
             if settled.issuperset(kinds := kinds_of(offers)):
                 continue

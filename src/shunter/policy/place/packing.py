@@ -18,9 +18,9 @@ def pack_and_split(cycle: Cycle, pairs: Pairs, safe_s: float) -> None:
     hosts = [run for run in draft.runs if run.state.job.pack_kinds and not moves(run.state)]
     _split_slow_pairs(draft, hosts, pairs, safe_s)
     hosts = [run for run in hosts if run.state.run is run]
-    for *_, group in cycle.queue.packers.get(False, [])[: tuning.MOST_TRIED]:
-        for state in group.jobs:
-            if not (state.run or _pack(draft, state, group.claim.options, hosts, pairs)):
+    for *_, alike in cycle.queue.packers.get(False, [])[: tuning.MOST_TRIED]:
+        for state in alike.jobs:
+            if not (state.run or _pack(draft, state, alike.claim.options, hosts, pairs)):
                 break
 
 

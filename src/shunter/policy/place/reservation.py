@@ -23,6 +23,8 @@ class Ends(Protocol):
 
 
 class Booking(NamedTuple):
+    """When and where a reserved job should start."""
+
     start_s: float
     config: Config | None
     spare: dict[int, Room]
@@ -32,7 +34,10 @@ class Booking(NamedTuple):
 
 @dataclass
 class Reservation:
-    """Worked out only if some other job could start, as it looks through the running jobs."""
+    """A blocked job's hold on nodes.
+
+    It is worked out only if some other job could start, as it looks through the running jobs.
+    """
 
     state: JobState
     options: Mapping[Config, float]
@@ -82,7 +87,7 @@ class Reservation:
 
 
 class ReservationList(list[Reservation]):
-    """Several that one job must respect, in their order."""
+    """Several reservations that one job must respect, in their order."""
 
     def want(self, config: Config) -> Reservation | None:
         return next((each for each in self if each.competes(config)), None)

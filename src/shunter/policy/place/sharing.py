@@ -1,5 +1,6 @@
-"""Where a gang goes when it must share links."""
+"""Where a gang goes when it must share links, and whether it had better wait."""
 
+from collections import defaultdict
 from collections.abc import Hashable
 from itertools import islice
 from math import inf
@@ -7,10 +8,11 @@ from typing import NamedTuple
 
 from shunter.estimate.estimator import Estimator
 from shunter.model.cluster import Placement, devices_by_leaf
-from shunter.model.fabric import Fabric, Route, Routing
-from shunter.model.job import Config
-from shunter.policy.interleave.ranking import candidate_score, makes_loop
-from shunter.policy.place.patience import Patience
+from shunter.model.fabric import Routing
+from shunter.model.job import Config, RunOption
+from shunter.policy.interleave.affinity import likely_links
+from shunter.policy.interleave.graph import makes_loop
+from shunter.policy.interleave.padding import candidate_score
 from shunter.state.capacity import NodeFilter
 from shunter.state.draft import Draft
 from shunter.state.entries import JobState, Run
@@ -19,33 +21,26 @@ from shunter.state.network.fabric_capacity import FabricCapacity
 
 _PADDING = 0.02
 """Even a perfect score costs something, so a placement that shares nothing is better."""
+_DOUBT = 2.0
+"""Durations are rough guesses, so waiting must look this much better than starting."""
 
 
 class _Candidate(NamedTuple):
+    """A placement, and how much it would share."""
+
     placement: Placement
     links: list[tuple[Run, ...]]
     """The runs on each link that it would share. Links with the same runs count once."""
     overlap: float
 
 
-def likely_links(fabric: Fabric, placement: Placement, route: Route | None) -> frozenset[Hashable]:
-    """A planned route's links. Otherwise any may be hit, so a leaf's uplinks count as one."""
-    if route:
-        return frozenset(route.links)
-    leaves = devices_by_leaf(fabric, placement)
-    return frozenset(leaves if len(leaves) > 1 else ())
-
-
 class Sharing(Listener):
-    def __init__(
-        self, ledger: Ledger, capacity: FabricCapacity, estimator: Estimator, interleave: bool
-    ) -> None:
-        assert ledger.cluster.fabric
-        self._fabric = ledger.cluster.fabric
-        self._capacity = capacity
-        self._estimator = estimator
-        self._interleave = interleave
-        self._patience = Patience(ledger, self._fabric, estimator)
+    """Chooses among placements by the jobs that a gang would meet on its links."""
+
+    def __init__(self, ledger: Ledger, estimator: Estimator, interleave: bool) -> None:
+        assert ledger.cluster.fabric and isinstance(ledger.capacity, FabricCapacity)
+        self._ledger, self._fabric, self._capacity = ledger, ledger.cluster.fabric, ledger.capacity
+        self._estimator, self._interleave = estimator, interleave
         self._users: dict[Hashable, dict[Run, None]] = {}
         ledger.listeners.append(self)
 
@@ -57,13 +52,12 @@ class Sharing(Listener):
             return placement
         best = self._candidate(placement)
         if best.links:
-            others = map(
-                self._candidate, islice(self._capacity.candidates(config, allowed), 1, None)
-            )
+            rest = islice(self._capacity.candidates(config, allowed), 1, None)
+            others = map(self._candidate, rest)
             best = min([best, *others], key=lambda each: self._rank(state, config, each))
         if self._estimator.settings.routing is Routing.AUTO:
             neighbours = _neighbours(best.links)
-            wait_s = self._patience.worthwhile_wait_s(state, config, best.placement, neighbours)
+            wait_s = self._worthwhile_wait_s(state, config, best.placement, neighbours)
             if wait_s < inf:
                 draft.wake_at(draft.now_s + max(wait_s, 1.0))
                 return None
@@ -99,6 +93,53 @@ class Sharing(Listener):
         existing = {_ids(users) for users in self._users.values() if len(users) > 1}
         score = candidate_score(own, [each for each in known if each])
         return makes_loop(existing, map(_ids, links)), candidate.overlap * (1 + _PADDING - score)
+
+    def _worthwhile_wait_s(
+        self, state: JobState, config: Config, placement: Placement, neighbours: list[Run]
+    ) -> float:
+        """How long to wait for its neighbours to end or a leaf to clear. Infinite: do not."""
+        beliefs = self._estimator.traffic
+        duty = beliefs.duty(state.job, config)
+        own_s = self._left_s(state, RunOption(config, state.job.batch_size))
+        others_s = [self._left_s(run.state, run.option) for run in neighbours]
+        # Each of two jobs on a link loses the time in which both are Up.
+        loss_s = sum(
+            2 * min(own_s, other_s) * duty * beliefs.duty(run.state.job, run.config)
+            for run, other_s in zip(neighbours, others_s, strict=True)
+        )
+        choices = [(max(others_s), loss_s)] if neighbours else []
+        if squeeze := self._squeeze(placement):
+            choices.append((self._until_one_leaf_s(config), loss_s + own_s * duty * squeeze))
+        # Its devices stand idle meanwhile, which holds up the whole queue.
+        price = _DOUBT * len(self._ledger.waiting)
+        return min((wait_s for wait_s, saved_s in choices if price * wait_s < saved_s), default=inf)
+
+    def _left_s(self, state: JobState, option: RunOption) -> float:
+        estimator = self._estimator
+        return estimator.left(state, self._ledger.now_s) * estimator.total(state.job, option).value
+
+    def _squeeze(self, placement: Placement) -> float:
+        """By how much an oversubscribed fabric stretches a gang's Up phases, even alone."""
+        fabric, counts = self._fabric, devices_by_leaf(self._fabric, placement).values()
+        leaving = max(count * (1 - count / sum(counts)) for count in counts)
+        flows = max(leaving / fabric.uplinks, 1.0)
+        return max(flows * fabric.nic_gbps / fabric.link_gbps - 1, 0.0)
+
+    def _until_one_leaf_s(self, config: Config) -> float:
+        ledger, busy_s = self._ledger, defaultdict[int, float](float)
+        for run in ledger.runs.values():
+            for node, _ in run.placement:
+                busy_s[node] = max(busy_s[node], self._left_s(run.state, run.option))
+        by_leaf = defaultdict(list)
+        for index, spec in enumerate(ledger.cluster.nodes):
+            if self._capacity.healthy[index] and spec.devices.count(config.kind) >= config.parts[0]:
+                by_leaf[self._fabric.leaf_of[index]].append(busy_s[index])
+        needed = len(config.parts)
+        waits_s = (
+            sorted(times_s)[needed - 1] for times_s in by_leaf.values() if len(times_s) >= needed
+        )
+        # A leaf that is clear already was ruled out by something else, such as a reservation.
+        return min(waits_s, default=inf) or inf
 
 
 def _neighbours(links: list[tuple[Run, ...]]) -> list[Run]:

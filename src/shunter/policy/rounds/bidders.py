@@ -1,4 +1,4 @@
-"""What each way of running is worth to a job, net of the restart that a change would cost."""
+"""What each run option is worth to a job, net of the restart that a change would cost."""
 
 from dataclasses import dataclass
 from math import exp
@@ -18,27 +18,30 @@ def is_movable(state: JobState) -> bool:
 
 @dataclass(slots=True, eq=False)
 class Menu:
-    """A job's ways."""
+    """A job's run options in a round."""
 
     options: list[RunOption]
     speeds: list[Offer]
     """Valued as fractions of its speed at its declared size on its best kind."""
     present: int | None
-    """The way that it runs in."""
+    """The option that it runs in."""
     shared: dict[int, int]
-    """By kind, the way in which it could share a device."""
+    """By kind, the option in which it could share a device."""
 
 
 @dataclass(slots=True, eq=False)
 class Bidder:
+    """A job in a round, with its offers."""
+
     state: JobState
     claim: Claim
     menu: Menu
     offers: list[Offer]
-    """One for each way, net of a restart unless it `stays` there."""
+    """One for each option, net of a restart unless it is running there."""
     moving_weight: float
     """What its best speed is worth after a restart."""
-    runs: int | None
+    running_at: int | None
+    """The option that it could keep without a restart."""
     pinned: bool = False
     """Whether it must come out of this round no worse off."""
 
@@ -63,27 +66,27 @@ class Bids:
         if state.job.elastic:
             # Its declared size is only where it starts from.
             weight /= state.configs[0].size ** (1 / tuning.SPEED_POWER)
-        run, runs, restart_s = state.run, menu.present, self._estimator.settings.restart_cost
+        run, running_at, restart_s = state.run, menu.present, self._estimator.settings.restart_cost
         own, kept, elsewhere = -1, best_s / (best_s + restart_s), 1.0
-        if run and run.launched and runs is not None:
+        if run and run.launched and running_at is not None:
             # A gain is counted over twice the time that the present run has lasted, or to its end.
-            own, left_s = menu.speeds[runs][0], best_s / menu.speeds[runs][2]
+            own, left_s = menu.speeds[running_at][0], best_s / menu.speeds[running_at][2]
             span_s = max(2 * (now_s - run.start_s), tuning.LEAST_RESTARTS_A_RUN * restart_s, 1.0)
             kept = max(1 - restart_s / min(left_s, span_s), 0.0)
             span_s = max(span_s, tuning.PART_ON_A_KIND * left_s)
             charge_s = tuning.RESTARTS_TO_CHANGE_KIND * restart_s
             elsewhere = max(span_s / (span_s + charge_s), 1 - tuning.MOST_TO_CHANGE_KIND)
         else:
-            runs = None
+            running_at = None
         moving = weight * kept * (1 - tuning.LEAST_GAIN)
         offers = [
             (kind, size, moving * speed * (1 if kind == own else elsewhere))
             for kind, size, speed in menu.speeds
         ]
-        if runs is not None:
-            kind, size, speed = menu.speeds[runs]
-            offers[runs] = kind, size, weight * speed
-        return Bidder(state, claim, menu, offers, moving, runs)
+        if running_at is not None:
+            kind, size, speed = menu.speeds[running_at]
+            offers[running_at] = kind, size, weight * speed
+        return Bidder(state, claim, menu, offers, moving, running_at)
 
     def _menu(self, state: JobState) -> Menu:
         job, run, totals = state.job, state.run, self._appraiser.options(state)

@@ -1,6 +1,12 @@
-"""A round: jobs that can resume bid for kinds, sizes and partners, one priority at a time."""
+"""A round: jobs that can resume bid for kinds, sizes and partners, one priority at a time.
+
+Everyone bids on a small cluster, and a bounded few on a large one.
+"""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator
+from heapq import merge, nsmallest
+from itertools import islice
 from math import inf
 
 from shunter.estimate.estimator import Estimator
@@ -9,26 +15,26 @@ from shunter.model.reasons import BehindReservation, Outbid, WaitingForMinRun
 from shunter.policy import tuning
 from shunter.policy.cycle import Cycle
 from shunter.policy.memory import LastRound
-from shunter.policy.order.backlog import Owner, owner_of
-from shunter.policy.order.queue import kinds_of
+from shunter.policy.order.queue import AlikeJobs, WaitingJobs, kinds_of
+from shunter.policy.order.shares import Owner, owner_of
 from shunter.policy.place.backfilling import Backfilling
-from shunter.policy.rounds import roster
 from shunter.policy.rounds.allotment import Allotter
 from shunter.policy.rounds.bidders import Bidder, Bids, is_movable
-from shunter.policy.rounds.moves import Mover
-from shunter.policy.rounds.rules import Rules
+from shunter.policy.rounds.moves import Mover, Rules
 from shunter.state.draft import Draft
 from shunter.state.entries import JobState, Run
+
+_GOLDEN_STEP = 0.618
 
 
 def hold_round(cycle: Cycle, held: Backfilling, estimator: Estimator) -> LastRound:
     """Gives what to remember of it."""
     draft, queue, last = cycle.draft, cycle.queue, cycle.cache.memory.last_round
     now_s, movable = draft.now_s, [r for r in draft.runs if is_movable(r.state) and not r.sample]
-    if not (running := roster.running(sorted(movable, key=lambda r: r.id), queue, last.number)):
+    if not (running := running_bidders(sorted(movable, key=lambda r: r.id), queue, last.number)):
         return last._replace(next_s=inf)
     states = [run.state for run in running]
-    states += roster.waiting(queue, int(cycle.cache.accounts.devices))
+    states += waiting_bidders(queue, int(cycle.cache.accounts.devices))
     states += [run.state for run, starts, _ in draft.actions if not (starts or run.state.run)]
     bidders = _bidders(cycle, list(dict.fromkeys(filter(is_movable, states))), estimator)
     rules = Rules(draft, bidders, held, estimator.settings.safe_s)
@@ -37,35 +43,29 @@ def hold_round(cycle: Cycle, held: Backfilling, estimator: Estimator) -> LastRou
         tiers.setdefault(bidder.state.job.priority, []).append(bidder)
     prices, next_s = {}, inf
     for priority in sorted(tiers, reverse=True):
-        outranked = [
-            run for run in running if run.state.job.priority < priority and run.state.run is run
-        ]
+        outranked = [r for r in running if r.state.job.priority < priority and r.state.run is r]
         outranked.sort(key=lambda run: (run.state.job.priority, -run.id))
         prices[priority] = dict(last.prices.get(priority, {}))
-        next_s = min(
-            next_s, _serve(draft, rules, tiers[priority], outranked, prices[priority], estimator)
-        )
-    if queue.lines or len(running) < len(movable):
+        unpinned_s = _serve(draft, rules, tiers[priority], outranked, prices[priority], estimator)
+        next_s = min(next_s, unpinned_s)
+    if queue.groups or len(running) < len(movable):
         next_s = min(next_s, now_s + tuning.LONGEST_ROUND_GAP_S)
-    waits_s = sorted(
-        [cycle.cache.appraiser.round_patience_s(b.state, b.claim.left) for b in bidders]
-    )
+    waits_s = sorted(cycle.cache.appraiser.round_patience_s(b.state, b.claim.left) for b in bidders)
     # While every job is new, their lengths are mere guesses.
     age_s = now_s - min(state.job.submit_s for state in states)
     patience_s = min(waits_s[len(bidders) // 4], age_s, tuning.MOST_ROUND_PATIENCE_S)
     # Behind a long queue, devices that come free are refilled without a round.
     gap_s = tuning.ROUND_GAP_A_BIDDER_S * (len(bidders) + (len(bidders) - len(running)) ** 2)
     earliest_s = now_s + min(gap_s, tuning.MOST_ROUND_PATIENCE_S)
-    return LastRound(
-        now_s, earliest_s, patience_s, max(next_s, earliest_s), prices, last.number + 1
-    )
+    next_s = max(next_s, earliest_s)
+    return LastRound(now_s, earliest_s, patience_s, next_s, prices, last.number + 1)
 
 
 def _bidders(cycle: Cycle, states: list[JobState], estimator: Estimator) -> list[Bidder]:
     """An owner's jobs fill its share, running ones first. While others wait, the rest bid less."""
     accounts, queue, handicaps = cycle.cache.accounts, cycle.queue, dict.fromkeys(states, 1.0)
     claims = {s: queue.fresh_claim(s) if s.run or s.job.elastic else queue.claim(s) for s in states}
-    if accounts.strength and queue.lines and len(set(map(owner_of, states))) > 1:
+    if accounts.strength and queue.groups and len(set(map(owner_of, states))) > 1:
         # Those who could lose devices are rivals too, or else a stop would reverse its own reason.
         wants = {state: (owner_of(state), kinds_of(state.configs)) for state in states}
         shares = cycle.shares_with(wants.values())
@@ -103,9 +103,8 @@ def _serve(
 
     `prices` is a first guess and a result. It says when a minimum run time in their way ends.
     """
-    supply = {
-        kind: float(draft.capacity.healthy_devices(kind)) for kind in draft.capacity.cluster.devices
-    }
+    capacity = draft.capacity
+    supply = {kind: float(capacity.healthy_devices(kind)) for kind in capacity.cluster.devices}
     on_offer = {run for run in outranked if not rules.pins(run)}
     for bidder in bidders:
         if run := bidder.state.run:
@@ -128,3 +127,38 @@ def _serve(
         if not isinstance(draft.reason(state), WaitingForMinRun | BehindReservation):
             draft.decline(state, state.configs[0], reason)
     return min(starts_s, default=inf) + estimator.settings.safe_s
+
+
+def running_bidders(runs: list[Run], queue: WaitingJobs, round_number: int) -> list[Run]:
+    """The cheapest to stop, the newest, and the rest in turn by node."""
+    most = tuning.RUNNING_BIDDERS
+    if len(runs) <= most:
+        return runs
+    few = most // 4
+    each = max(few // (len(queue.resumable) or 1), 1)
+    chosen = [run for _, ranked in sorted(queue.resumable.items()) for *_, run in ranked[:each]]
+    chosen += runs[-few:]
+    by_node = sorted(runs, key=lambda run: run.placement[0].node)
+    # Neighbouring nodes are alike, so the tour takes short stretches from across the cluster.
+    stretch = most // 16
+    for step in range(8 * round_number, 8 * round_number + 8):
+        first = int(step * _GOLDEN_STEP % 1 * len(by_node))
+        chosen += by_node[first : first + stretch] + by_node[: max(first + stretch - len(runs), 0)]
+    chosen += [run.partner for run in chosen if run.partner]
+    return [run for run in dict.fromkeys(chosen) if run.state.run is run and is_movable(run.state)]
+
+
+def waiting_bidders(queue: WaitingJobs, devices: int) -> list[JobState]:
+    """The costliest to delay, and the first of each group, so that no flood keeps others out."""
+    most = sorted((devices, *tuning.WAITING_BIDDERS))[1]
+    groups = nsmallest(
+        most, [each for group, each in queue.groups.items() if not group.shape.is_sample]
+    )
+
+    def movable(ranked: Iterable[tuple[float, int, AlikeJobs]], count: int) -> Iterator[JobState]:
+        able = (alike for *_, alike in islice(ranked, 4 * most) if is_movable(alike.jobs[0]))
+        return islice((state for alike in able for state in alike.jobs if not state.run), count)
+
+    each = most // (2 * len(groups) or 1) or 1
+    firsts = (state for ranked in groups[: most // 2] for state in movable(ranked, each))
+    return [*movable(merge(*groups), most), *firsts]

@@ -12,6 +12,8 @@ _Pairs = list[tuple[int, int]]
 
 
 class CollectiveStep(NamedTuple):
+    """The flows that a collective sends at the same time."""
+
     sources: np.ndarray
     targets: np.ndarray
     size: float

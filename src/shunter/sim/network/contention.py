@@ -14,8 +14,7 @@ import numpy as np
 from shunter.model.cluster import Cluster, Placement
 from shunter.model.fabric import Fabric, Route, Routing
 from shunter.model.traffic import DRIFT_LIMIT, Cadence, Traffic
-from shunter.sim.network.footprint import Footprint
-from shunter.sim.network.paths import Paths, RankPlaces
+from shunter.sim.network.footprint import Footprint, Paths, RankPlaces
 
 _SAMPLES = 96
 _STRATA = (np.arange(_SAMPLES) + 0.5) / _SAMPLES
@@ -24,6 +23,8 @@ _FACTORIALS = np.cumprod([1.0, *range(1, 7)])
 
 
 class Rating(NamedTuple):
+    """How a run fares among its present neighbours."""
+
     speed: float
     """As a fraction of its speed on a network without contention."""
     iterations_ms: np.ndarray
@@ -35,6 +36,8 @@ class Rating(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class _Sender:
+    """A run whose traffic crosses links."""
+
     footprint: Footprint
     free_steps: np.ndarray
     """Its step in each sample, while it keeps no cadence."""
@@ -44,7 +47,7 @@ class _Sender:
 
 
 class Contention:
-    """Each change returns the runs whose rating it may have changed."""
+    """The runs on the links. Each change returns those whose rating it may have changed."""
 
     def __init__(self, cluster: Cluster, fabric: Fabric, routing: Routing, seed: int) -> None:
         self._paths = Paths(cluster, fabric, routing)
@@ -164,9 +167,8 @@ class Contention:
         own, (period_ms, shift_ms) = sender.footprint, sender.cadence
         within_ms = own.starts_ms + _GOLDEN[:, None] * (own.ends_ms - own.starts_ms)
         times_ms = shift_ms + np.arange(_SAMPLES)[:, None] * period_ms + within_ms
-        return other.footprint.step_at(
-            (times_ms - other.cadence.shift_ms) % other.cadence.period_ms
-        )
+        theirs_ms = (times_ms - other.cadence.shift_ms) % other.cadence.period_ms
+        return other.footprint.step_at(theirs_ms)
 
 
 def _paced_ms(needed_ms: float, period_ms: float) -> float:

@@ -1,5 +1,3 @@
-"""What is free on a cluster with a fabric: placement by leaf, and links beside devices."""
-
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
@@ -12,8 +10,7 @@ from shunter.model.reasons import Fragmented, NoIsolatedPath, Reason
 from shunter.state.bits import members
 from shunter.state.capacity import Capacity, NodeFilter
 from shunter.state.network import spreads
-from shunter.state.network.links import FreeLinks
-from shunter.state.network.loads import LinkLoads
+from shunter.state.network.links import FreeLinks, LinkLoads
 from shunter.state.network.optical import OpticalSwitches
 from shunter.state.network.spreads import Spread, VirtualClos
 
@@ -22,7 +19,10 @@ _OPTICAL_TRIES = 3
 
 
 class FabricCapacity(Capacity):
-    """Every routing gets the same three stages: one node, one leaf, several leaves."""
+    """What is free on a cluster with a fabric: placement by leaf, and links beside devices.
+
+    Every routing gets the same three stages: one node, one leaf, several leaves.
+    """
 
     def __init__(self, cluster: Cluster, fabric: Fabric, routing: Routing) -> None:
         self._fabric = fabric
@@ -80,9 +80,8 @@ class FabricCapacity(Capacity):
 
     def overlap(self, placement: Placement, route: Route | None) -> float:
         """How many of other gangs' flows one placed so should expect on its planned links."""
-        return (
-            self._loads.overlap(devices_by_leaf(self._fabric, placement), route) if route else 0.0
-        )
+        devices = devices_by_leaf(self._fabric, placement)
+        return self._loads.overlap(devices, route) if route else 0.0
 
     def gang_nodes(self, config: Config, nodes: list[int], freed: Iterable[Route]) -> list[int]:
         uneven = config.parts[-1] < config.parts[0]
@@ -110,30 +109,20 @@ class FabricCapacity(Capacity):
             return NoIsolatedPath()
         return Fragmented(config.kind, config.parts, self.free_for(config))
 
-    def take(self, config: Config, placement: Placement, route: Route | None = None) -> None:
-        super().take(config, placement)
-        self._count(placement, 1)
-        if route:
-            (self._optical or self._links).take(route)
-        if route and not route.exclusive:
-            self._loads.add(devices_by_leaf(self._fabric, placement), route, 1)
-
-    def give_back(self, config: Config, placement: Placement, route: Route | None = None) -> None:
-        super().give_back(config, placement)
-        self._count(placement, -1)
-        if route:
-            (self._optical or self._links).give_back(route)
-        if route and not route.exclusive:
-            self._loads.add(devices_by_leaf(self._fabric, placement), route, -1)
-
     def set_health(self, node: int, healthy: bool) -> None:
         super().set_health(node, healthy)
         self._found.clear()
 
-    def _count(self, placement: Placement, sign: int) -> None:
+    def _add(self, config: Config, placement: Placement, route: Route | None, sign: int) -> None:
+        super()._add(config, placement, route, sign)
         self._found.clear()
         for node, devices in placement:
             self._busy[self._fabric.leaf_of[node]] += sign * len(devices)
+        if route:
+            links = self._optical or self._links
+            (links.take if sign > 0 else links.give_back)(route)
+            if not route.exclusive:
+                self._loads.add(devices_by_leaf(self._fabric, placement), route, sign)
 
     def _on_one_node(
         self, config: Config, plain: Placement, allowed: NodeFilter | None
@@ -142,9 +131,8 @@ class FabricCapacity(Capacity):
         kind, count, leaf_of = config.kind, config.parts[0], self._fabric.leaf_of
         tight = self.nodes_with_exactly(kind, self.free_on(plain[0].node, kind))
         nodes = sorted(tight, key=lambda node: -self._busy[leaf_of[node]])
-        return self.slots(
-            config, [next(n for n in nodes if self.admits(n, count, config, allowed))]
-        )
+        node = next(node for node in nodes if self.admits(node, count, config, allowed))
+        return self.slots(config, [node])
 
     def _on_one_leaf(self, config: Config, allowed: NodeFilter | None) -> Placement | None:
         """For uneven parts, the smaller of which fit on nodes that a spread would not count."""
@@ -203,9 +191,8 @@ class FabricCapacity(Capacity):
         else:
             masks = self._links.free_masks(freed)
         for layout in self._layouts(config):
-            for spread in islice(
-                spreads.virtual_closes(fabric, free, masks, layout), _OPTICAL_TRIES
-            ):
+            closes = spreads.virtual_closes(fabric, free, masks, layout)
+            for spread in islice(closes, _OPTICAL_TRIES):
                 if not optical or optical.plan(list(spread), layout.width, freed):
                     return spread
         return None

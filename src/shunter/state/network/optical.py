@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from shunter.model.fabric import Circuit, Fabric, Route
-from shunter.state.network.optical_layout import OpticalLayout
-from shunter.state.network.optical_ports import FreePorts, Wiring, bits
+from shunter.state.bits import members
+from shunter.state.network.optical_layout import FreePorts, OpticalLayout, Wiring
 
 _SINGLE_SPINES_TRIED = 3
 _EXCHANGES = 150
@@ -72,7 +72,7 @@ class OpticalSwitches:
         if common.bit_count() < width:
             return None
         wired = self._wiring.at_leaf[low]
-        options = [Circuit(switch, low, high) for switch in bits(common)]
+        options = [Circuit(switch, low, high) for switch in members(common)]
         options.sort(key=lambda circuit: wired[circuit.switch] != circuit)
         circuits = tuple(options[:width])
         uplinks = tuple(circuit.switch for circuit in circuits)
@@ -94,7 +94,7 @@ class OpticalSwitches:
             layout = OpticalLayout(leaves, self._wiring, free)
             layout.exchanges_left = len(leaves) * 2
             layout.fill(spine, width)
-            if len(layout.lanes) == width:
+            if len(layout.virtuals) == width:
                 return layout
         return None
 
@@ -110,7 +110,7 @@ class OpticalSwitches:
             layout.exchanges_left = exchanges
             for spine in spines:
                 layout.fill(spine, width)
-                if len(layout.lanes) == width:
+                if len(layout.virtuals) == width:
                     return layout
         return None
 
@@ -119,11 +119,11 @@ class OpticalSwitches:
     ) -> OpticalLayout | None:
         """The search is bounded and may miss. This cannot when nothing is live."""
         layout = OpticalLayout(leaves, self._wiring, free)
-        lanes = len(free.of_switch)
-        for lane in range(lanes):
-            layout.restore(lane)
-            if len(layout.lanes) == width:
+        virtuals = len(free.of_switch)
+        for virtual in range(virtuals):
+            layout.restore(virtual)
+            if len(layout.virtuals) == width:
                 return layout
-            if len(layout.lanes) + lanes - lane <= width:
+            if len(layout.virtuals) + virtuals - virtual <= width:
                 break
         return None

@@ -1,22 +1,107 @@
-"""Choosing the optical switch for each of one job's links to the spines.
+"""The optical switches' ports as bit masks, and the choice of a switch for each of a job's links.
 
-This is edge colouring: leaves and spines are vertices, links are edges, and switches are colours.
-A leaf has each free colour once, and a spine as often as it has free ports on that switch.
+The choice is edge colouring, with leaves and spines as vertices, links as edges, and switches as
+colours. A leaf has each free colour once, and a spine as often as it has free ports on that switch.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from shunter.model.fabric import Circuit, Route
-from shunter.state.network.optical_ports import FreePorts, Wiring, bits
+from shunter.state.bits import members
 
 _LONGEST_CHAIN = 48
+
+
+@dataclass(slots=True)
+class FreePorts:
+    """The ports that no live circuit uses."""
+
+    of_leaf: list[int]
+    """By leaf, a mask of switches."""
+    of_switch: list[int]
+    """By switch, a mask of its spine-side ports."""
+    of_spine: list[int]
+    """By spine, how many."""
+
+    def copy(self) -> "FreePorts":
+        return FreePorts(self.of_leaf.copy(), self.of_switch.copy(), self.of_spine.copy())
+
+    def flip(self, circuits: Iterable[Circuit], to_free: bool) -> None:
+        """Frees or occupies the circuits' ports. Raises if one is so already."""
+        of_leaf, of_switch, of_spine = self.of_leaf, self.of_switch, self.of_spine
+        step = 1 if to_free else -1
+        for switch, leaf, peer, spine, port in circuits:
+            near_is_free = of_leaf[leaf] >> switch & 1
+            of_leaf[leaf] ^= 1 << switch
+            if peer is not None:
+                far_is_free = of_leaf[peer] >> switch & 1
+                of_leaf[peer] ^= 1 << switch
+            else:
+                assert spine is not None and port is not None
+                far_is_free = of_switch[switch] >> port & 1
+                of_switch[switch] ^= 1 << port
+                of_spine[spine] += step
+            if near_is_free == to_free or far_is_free == to_free:
+                state = "not live" if to_free else "in use"
+                raise ValueError(f"leaf {leaf}'s circuit on optical switch {switch} is {state}")
+
+
+class Wiring:
+    """Every circuit, live or idle.
+
+    Port p of switch k belongs to spine (p + k) mod spines. That is even on every switch, and over
+    all switches too, however few the leaves. At first leaf p is wired to port p everywhere, which
+    gives each leaf the same number of links to each spine: the plain leaf-spine.
+    """
+
+    def __init__(self, leaves: int, switches: int, spines: int) -> None:
+        self.spines = spines
+        self.ports = [[0] * switches for _ in range(spines)]
+        """By spine and switch, a mask of the spine's ports."""
+        self.at_leaf: list[list[Circuit | None]] = [[None] * switches for _ in range(leaves)]
+        """By leaf and switch."""
+        self.towards = [[0] * spines for _ in range(leaves)]
+        """By leaf and spine, a mask of the switches that join them."""
+        self.dark = [(1 << leaves) - 1] * switches
+        """By switch, a mask of the spine-side ports that are wired to nothing."""
+        self._at_port: list[list[Circuit | None]] = [[None] * leaves for _ in range(switches)]
+        for switch in range(switches):
+            for port in range(leaves):
+                spine = (port + switch) % spines
+                self.ports[spine][switch] |= 1 << port
+                self.connect(Circuit(switch, port, None, spine, port))
+
+    def first_switch(self, leaf: int, virtual: int) -> int:
+        """The switch that at first joins the leaf to spine `virtual` mod spines."""
+        return virtual - virtual % self.spines + (virtual - leaf) % self.spines
+
+    def connect(self, circuit: Circuit) -> None:
+        """Breaks whatever its two ports were wired to."""
+        switch, leaf, peer, _, port = circuit
+        far = self._at_port[switch][port or 0] if peer is None else self.at_leaf[peer][switch]
+        for broken in {self.at_leaf[leaf][switch], far}:
+            if broken:
+                self._toggle(broken, None)
+        self._toggle(circuit, circuit)
+
+    def _toggle(self, circuit: Circuit, wired: Circuit | None) -> None:
+        switch, leaf, peer, spine, port = circuit
+        self.at_leaf[leaf][switch] = wired
+        if peer is not None:
+            self.at_leaf[peer][switch] = wired
+        else:
+            assert spine is not None and port is not None
+            self._at_port[switch][port] = wired
+            self.towards[leaf][spine] ^= 1 << switch
+            self.dark[switch] ^= 1 << port
 
 
 class OpticalLayout:
     """A route in the making. It changes neither the wiring nor the free ports."""
 
     def __init__(self, leaves: Sequence[int], wiring: Wiring, free: FreePorts) -> None:
-        self.lanes: list[int] = []
+        self.virtuals: list[int] = []
         """The physical spine of each virtual one."""
         self.exchanges_left = 0
         """How many more times a link may be moved aside to make room for another."""
@@ -32,33 +117,33 @@ class OpticalLayout:
 
     def fill(self, spine: int, width: int) -> None:
         """Adds virtual spines on this spine, until it is full or there are `width` in all."""
-        fit = self._free.of_spine[spine] // len(self._leaves) - self.lanes.count(spine)
-        for _ in range(min(fit, width - len(self.lanes))):
-            if not self._add_lane(spine):
+        fit = self._free.of_spine[spine] // len(self._leaves) - self.virtuals.count(spine)
+        for _ in range(min(fit, width - len(self.virtuals))):
+            if not self._add_virtual(spine):
                 return
 
     def reuse(self, spine: int, width: int) -> None:
         """Adds only the virtual spines on this spine that are wired already."""
         towards, unused = self._wiring.towards, self._unused
-        while len(self.lanes) < width and all(
+        while len(self.virtuals) < width and all(
             towards[leaf][spine] & unused[leaf] for leaf in self._leaves
         ):
-            if not self._add_lane(spine):
+            if not self._add_virtual(spine):
                 return
 
-    def restore(self, lane: int) -> None:
+    def restore(self, virtual: int) -> None:
         """Adds one virtual spine of the plain leaf-spine, if its ports are free."""
-        spine = lane % self._wiring.spines
+        spine = virtual % self._wiring.spines
         self._meet(spine)
         switches = []
         for leaf in self._leaves:
-            switch = self._wiring.first_switch(leaf, lane)
+            switch = self._wiring.first_switch(leaf, virtual)
             if not (self._unused[leaf] & self._open[spine]) >> switch & 1:
                 break
             self._put(leaf, spine, switch)
             switches.append(switch)
         else:
-            self.lanes.append(spine)
+            self.virtuals.append(spine)
             return
         for leaf, switch in zip(self._leaves, switches, strict=False):
             self._lift(leaf, spine, switch)
@@ -99,7 +184,7 @@ class OpticalLayout:
             self._open[spine] = sum([1 << switch for switch, left in enumerate(room) if left])
             self._links[spine] = dict.fromkeys(self._leaves, 0)
 
-    def _add_lane(self, spine: int) -> bool:
+    def _add_virtual(self, spine: int) -> bool:
         self._meet(spine)
         for done, leaf in enumerate(self._leaves):
             if not (self._link(leaf, spine) or self._exchange(leaf, spine, set(), _LONGEST_CHAIN)):
@@ -108,7 +193,7 @@ class OpticalLayout:
                     moved = moved & ~self._wiring.towards[linked][spine] or moved
                     self._lift(linked, spine, moved.bit_length() - 1)
                 return False
-        self.lanes.append(spine)
+        self.virtuals.append(spine)
         return True
 
     def _link(self, leaf: int, spine: int) -> bool:
@@ -128,12 +213,12 @@ class OpticalLayout:
             (other, spine, switch)
             for other, chosen in self._links[spine].items()
             if chosen & unused
-            for switch in bits(chosen & unused)
+            for switch in members(chosen & unused)
         ] + [
             (leaf, other, switch)
             for other, links in self._links.items()
             if other != spine and links[leaf] & has_room
-            for switch in bits(links[leaf] & has_room)
+            for switch in members(links[leaf] & has_room)
         ]
         # Those that can move at once come first, so that chains stay short.
         in_the_way.sort(key=lambda link: not self._unused[link[0]] & self._open[link[1]])

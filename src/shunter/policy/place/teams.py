@@ -1,4 +1,4 @@
-"""Makes good the teams' guarantees after any policy's pass."""
+"""What teams' quotas ask of a pass: order within a team, and making good the guarantees."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -7,20 +7,70 @@ from heapq import heapify, heappop, heappush
 from sortedcontainers import SortedDict
 
 from shunter.model.job import Config
-from shunter.model.reasons import Behind, BehindReservation, WaitingForFaster
+from shunter.model.reasons import (
+    Behind,
+    BehindReservation,
+    OverLimit,
+    QuotaReason,
+    WaitingForFaster,
+)
 from shunter.policy.base import Options, Policy
-from shunter.policy.place.eviction import lost_work_s
-from shunter.policy.place.preemption import await_min_run, preempt
+from shunter.policy.place.preemption import await_min_run, lost_work_s, preempt
 from shunter.state.draft import Draft
 from shunter.state.entries import JobState, Run
 from shunter.state.ledger import Listener
 from shunter.state.quotas import Quotas
 
-_BacklogGroupKey = tuple[str, int, Options, bool]
+_GroupKey = tuple[str, int, Options, bool]
+
+
+class QuotaQueue:
+    """Keeps a job that waits for its team's quota from being passed for ever by its team.
+
+    It knows each team's first job to meet a quota in a pass, and holds no devices or other team.
+    """
+
+    def __init__(self, quotas: Quotas) -> None:
+        self._quotas = quotas
+        self._draft: Draft | None = None
+        self._first: dict[tuple[str, str], tuple[JobState, QuotaReason]] = {}
+        """By team and kind."""
+
+    def admitted(self, state: JobState, options: Options) -> Options:
+        """An elastic job falls back on the size that it declared, which fits its quota in time."""
+        job, obstacle = state.job, self._quotas.obstacle
+        admitted = tuple(config for config in options if not obstacle(job, config))
+        if not admitted and job.elastic:
+            return tuple(config for config in state.configs if not obstacle(job, config))
+        return admitted
+
+    def join(self, state: JobState, options: Options) -> None:
+        if obstacle := self._quotas.obstacle(state.job, options[0]):
+            self._first.setdefault((state.job.team, options[0].kind), (state, obstacle))
+
+    def holds_back(self, draft: Draft, state: JobState, options: Options) -> bool:
+        """Whether every option would use up what an earlier job of its team waits for."""
+        if draft is not self._draft:
+            self._draft, self._first = draft, {}
+        job, ahead = state.job, state
+        for config in options:
+            ahead, obstacle = self._first.get((job.team, config.kind), (state, None))
+            if ahead is state or ahead.run or ahead.job.priority < job.priority:
+                return False
+            is_limit = isinstance(obstacle, OverLimit)
+            if job.preemptible and not is_limit:
+                return False
+            is_own_limit = isinstance(obstacle, OverLimit) and obstacle.team == job.team
+            if not is_own_limit and self._quotas.is_guaranteed(job, config):
+                return False
+        draft.decline(state, options[0], Behind(ahead.job.id))
+        return True
 
 
 class Reclaimer(Listener):
-    """A job within its guarantee takes free devices, then those of borrowers.
+    """Makes good the teams' guarantees after any policy's pass.
+
+    A job within its guarantee takes free devices, then those of borrowers.
 
     The policy goes first, and so still orders each team's own jobs. A borrower that it has only
     just started has not been launched, and gives way at no cost.
@@ -29,7 +79,7 @@ class Reclaimer(Listener):
     def __init__(self, policy: Policy, quotas: Quotas) -> None:
         self._policy = policy
         self._quotas = quotas
-        self._groups: dict[_BacklogGroupKey, SortedDict[int, JobState]] = {}
+        self._groups: dict[_GroupKey, SortedDict[int, JobState]] = {}
         self._runs: dict[tuple[str, str], dict[Run, None]] = {}
         """By team and kind."""
         policy.ledger.listeners.append(self)
@@ -50,7 +100,7 @@ class Reclaimer(Listener):
             # A stop frees quota, perhaps for a job that has had its turn.
             draft.wake_at(draft.now_s)
 
-    def _turn(self, key: _BacklogGroupKey) -> tuple[int, int, _BacklogGroupKey]:
+    def _turn(self, key: _GroupKey) -> tuple[int, int, _GroupKey]:
         order, state = self._groups[key].peekitem(0)
         return -state.job.priority, order, key
 
@@ -141,5 +191,5 @@ class Reclaimer(Listener):
             del self._runs[key]
 
 
-def _group_key(state: JobState) -> _BacklogGroupKey:
+def _group_key(state: JobState) -> _GroupKey:
     return state.job.team, state.job.priority, state.configs, state.job.preemptible
