@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from shunter.policy.match.matcher import BusyDevice, match
+from shunter.policy.match.assignment import BusyDevice, match
 
 
 def total_completion(times, devices, queues):

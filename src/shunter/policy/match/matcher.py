@@ -1,13 +1,9 @@
-"""AlloX's matching: the schedule of one-device jobs with the least total completion time."""
+"""Applies AlloX's matching to the live queue: which waiting job should an idle device start?"""
 
-from collections.abc import Sequence
 from heapq import merge
 from itertools import islice
 from math import inf
 from typing import NamedTuple
-
-import numpy as np
-from numpy.typing import ArrayLike
 
 from shunter.estimate.kinds import KindSpeeds
 from shunter.model.cluster import Cluster
@@ -34,7 +30,7 @@ class Matching(NamedTuple):
 
 
 class Matcher(Listener):
-    """Applies the matching to the queue: which waiting job should an idle device start?"""
+    """Matches a window of the waiting jobs, and remembers the matchings that started none."""
 
     def __init__(self, policy: Policy, timetable: Timetable) -> None:
         self._policy = policy
@@ -102,6 +98,9 @@ def assign(
     cluster: Cluster,
 ) -> list[tuple[str, float, list[int]]]:
     """Each device's kind, how long it is still busy, and its jobs in running order."""
+    # Imported here because SciPy takes longer to load than a small replay takes to run.
+    from shunter.policy.match.assignment import BusyDevice, match
+
     kinds = list(busy_s)
     devices = [BusyDevice(index, s) for index, kind in enumerate(kinds) for s in busy_s[kind]]
     # Jobs beyond the window are delayed too. Devices share them out by their mean speed.
@@ -145,50 +144,3 @@ def _window(groups: list[BacklogGroup]) -> list[JobState]:
     oldest = islice(merge(*(group.by_age for group in groups)), _OLDEST_IN_WINDOW)
     shortest = islice(merge(*(group.by_length for group in groups)), _SHORTEST_IN_WINDOW)
     return list(dict.fromkeys([entry[-1] for entry in oldest] + [entry[-1] for entry in shortest]))
-
-
-class BusyDevice(NamedTuple):
-    """A device, and how long it is still busy."""
-
-    kind: int
-    busy_s: float
-
-
-def match(
-    times_s: ArrayLike, devices: Sequence[BusyDevice], behind: Sequence[float] = ()
-) -> list[list[int]]:
-    """Each device's jobs, in running order.
-
-    `times_s[job][kind]` is infinite where a kind cannot run a job; each job needs one that can.
-    The k-th job from last on a device delays k jobs, so that slot costs k * time + busy time.
-    `behind[kind]` further jobs, which are not matched here, follow on each device of a kind.
-    """
-    # Imported here because SciPy takes longer to load than a small replay takes to run.
-    from scipy.optimize import linear_sum_assignment
-
-    times = np.asarray(times_s, dtype=float)
-    owners, places = _slots(devices, len(times))
-    kinds, busy_s = (np.array(column)[owners] for column in zip(*devices, strict=True))
-    delayed = places + np.array(behind)[kinds] if any(behind) else places
-    jobs, slots = linear_sum_assignment(times[:, kinds] * delayed + busy_s)
-    queues: list[list[int]] = [[] for _ in devices]
-    for index in np.argsort(-places[slots], kind="stable").tolist():
-        queues[owners[slots[index]]].append(int(jobs[index]))
-    return queues
-
-
-def _slots(devices: Sequence[BusyDevice], jobs: int) -> tuple[np.ndarray, np.ndarray]:
-    """The device and the place from last of each slot that an optimum may need.
-
-    Among devices of one kind, some optimum gives no more jobs to a later-free device than to an
-    earlier one. So the r-th to come free gets at most jobs / r, which keeps the matrix narrow.
-    """
-    depths = [0] * len(devices)
-    seen: dict[int, int] = {}
-    for index in sorted(range(len(devices)), key=lambda index: devices[index].busy_s):
-        kind = devices[index].kind
-        seen[kind] = seen.get(kind, 0) + 1
-        depths[index] = jobs // seen[kind]
-    owners = np.repeat(np.arange(len(devices)), depths)
-    firsts = np.cumsum(depths) - depths
-    return owners, np.arange(len(owners)) - firsts[owners] + 1
