@@ -15,7 +15,7 @@ from shunter.policy.default import Shunter
 from shunter.service.forecast.draws import by_limit
 from shunter.service.forecast.figures import Span
 from shunter.service.forecast.forward import run_forward
-from shunter.service.forecast.scene import ForecastInput, capture
+from shunter.service.forecast.inputs import ForecastInput, capture
 from shunter.service.forecast.spans import STEPS, forecast_all
 from shunter.sim.replay import Simulation
 from shunter.sim.scenario import Scenario

@@ -8,7 +8,7 @@ from shunter.formats.jobs.description import JobDescription
 from shunter.model.events import Outcome, RunProgressed
 from shunter.policy.base import Policy
 from shunter.policy.registry import POLICIES
-from shunter.report.foreground.scene import JobStatus, RunView, State
+from shunter.report.foreground.view import JobStatus, RunView, State
 from tests.backends.processes import eventually
 from tests.service.scripted import ME, Lab
 

@@ -13,7 +13,7 @@ from shunter.policy.registry import POLICIES
 from shunter.service.forecast.draws import total_s
 from shunter.service.forecast.figures import Change, Withheld
 from shunter.service.forecast.forecaster import Forecaster
-from shunter.service.forecast.scene import Deferrals, Deferred, Throttle, capture
+from shunter.service.forecast.inputs import Deferrals, Deferred, Throttle, capture
 from shunter.service.forecast.spans import forecast_all
 from shunter.service.forecast.suggestions import suggest
 from shunter.service.forecast.worker import Worker, WorkerFailed
@@ -143,7 +143,7 @@ def test_holds_dependencies_and_throttles_are_respected():
 
 
 def test_a_flood_lies_beyond_the_horizon_and_hides_nobody(monkeypatch):
-    monkeypatch.setattr("shunter.service.forecast.scene.MOST_WAITING", 30)
+    monkeypatch.setattr("shunter.service.forecast.inputs.MOST_WAITING", 30)
     flood = [limited(str(n), user="flood") for n in range(100)]
     site = Site("gpu=1x8").submit(*flood).submit(limited("other", user="bo"), at=1)
     assert len(site.scene().beliefs) == 30 + 8

@@ -11,6 +11,7 @@ import pytest
 
 from benchmarks.service_faults import Promise, judge, trial
 from shunter.cli.serving.setup import setup_of
+from shunter.formats.config.service_file import read_service_config
 from shunter.formats.config.service_options import ServiceConfig
 from shunter.formats.jobs.description import JobDescription
 from shunter.service.errors import Unavailable
@@ -123,3 +124,34 @@ def test_a_full_disk_refuses_new_work_and_finishes_the_old(tmp_path):
 
 if __name__ == "__main__":
     fill_the_disk(Path(sys.argv[1]))
+
+
+def test_a_jobs_own_variables_win_over_shunters_and_inherited_ones_do_not(tmp_path):
+    both = {"OMP_NUM_THREADS": "64", "MKL_NUM_THREADS": "64"}
+    variables = {"env": both, "extra_env": {"OMP_NUM_THREADS": "3"}}
+    with serve(tmp_path / "state") as service:
+        script = "echo $OMP_NUM_THREADS $MKL_NUM_THREADS >seen"
+        job = JobDescription(
+            command=["/bin/sh", "-c", script], workdir=str(tmp_path), cpus=2, **variables
+        )
+        ended(service, service.submit(ME, job).id)
+    assert (tmp_path / "seen").read_text() == "3 2\n"
+
+
+def test_the_service_applies_and_withdraws_the_routes_of_a_job_that_declares_traffic(tmp_path):
+    (tmp_path / "cluster.yaml").write_text(
+        "nodes: [{names: 'a,b', kind: gpu, devices: 1}]\n"
+        "fabric: {leaves: 2, spines: 1, link_gbps: 100}\n"
+    )
+    (tmp_path / "service.yaml").write_text(
+        "cluster: cluster.yaml\nrouting: vclos\nnetwork:\n"
+        "  addresses: {a: 10.0.0.1, b: 10.0.1.1}\n"
+        """  route_command: [sh, -c, 'echo $0 $3 >>rules', '{switch}']\n"""
+    )
+    state = tmp_path / "state"
+    with Service(setup_of(read_service_config(tmp_path / "service.yaml"), state), state) as service:
+        job = submit(service, tmp_path, "cp rules seen", devices=2, iteration_ms=200, comm_ms="80")
+        assert ended(service, job).exit_code == 0
+    applied = ["leaf0 del", "leaf0 add", "leaf1 del", "leaf1 add"]
+    assert (tmp_path / "seen").read_text().splitlines() == applied
+    assert (tmp_path / "rules").read_text().splitlines() == [*applied, "leaf1 del", "leaf0 del"]

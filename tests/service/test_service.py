@@ -310,3 +310,10 @@ def test_nothing_of_an_ended_job_stays_in_memory(lab):
         while lab.running:
             lab.end(lab.running[0], FAILED)
     assert kept() - before <= 4
+
+
+@pytest.mark.parametrize("fields", [{"grace_s": 3601}, {"time_limit_s": 367 * 86400}])
+def test_very_long_times_are_for_admins(lab, fields):
+    with pytest.raises(Forbidden, match="more than"):
+        lab.start().submit(ME._replace(is_admin=False), **fields)
+    assert lab.submit(**fields)

@@ -7,10 +7,11 @@ from shunter.model.teams import Teams
 from shunter.service.errors import Forbidden
 
 _LONGEST_GRACE_S = 3600
+_LONGEST_LIMIT_S = 366 * 86400
 
 
 class Caller(NamedTuple):
-    """As the transport has authenticated them."""
+    """A user, as the transport has authenticated them."""
 
     uid: int
     name: str
@@ -35,6 +36,8 @@ def team_for(caller: Caller, description: JobDescription, teams: Teams) -> str:
         caller.must_be_admin("ask for a priority above 0")
     if description.grace_s > _LONGEST_GRACE_S:
         caller.must_be_admin("ask for a grace of more than an hour")
+    if (description.time_limit_s or 0) > _LONGEST_LIMIT_S:
+        caller.must_be_admin("ask for a time limit of more than 366 days")
     if description.team not in ("", own):
         caller.must_be_admin(f"name a team other than {own or 'their own'}")
     return description.team or own

@@ -8,6 +8,8 @@ from shunter.service.forecast.figures import Forecast
 
 
 class JobPhase(StrEnum):
+    """Where a job stands."""
+
     WAITING = "waiting"
     HELD = "held"
     RUNNING = "running"
@@ -23,6 +25,8 @@ class JobPhase(StrEnum):
 
 @dataclass
 class JobView:
+    """A job as a caller may see it."""
+
     id: str
     name: str
     user: str
@@ -68,6 +72,8 @@ class JobView:
 
 @dataclass(slots=True)
 class Receipt:
+    """The answer to a submission."""
+
     id: str
     tasks: int
     repeated: bool = False
@@ -76,6 +82,8 @@ class Receipt:
 
 @dataclass(slots=True)
 class LogChunk:
+    """A piece of a job's output."""
+
     data: bytes
     offset: int
     """Where the next read begins."""
@@ -85,6 +93,8 @@ class LogChunk:
 
 @dataclass(slots=True)
 class DeviceView:
+    """One device, and who holds it."""
+
     index: int
     kind: str
     jobs: list[str] = field(default_factory=list)
@@ -95,6 +105,8 @@ class DeviceView:
 
 @dataclass(slots=True)
 class NodeView:
+    """One node, and what is in use on it."""
+
     name: str
     state: str
     """`up`, `draining`, `drained` or `down`."""
@@ -109,6 +121,8 @@ class NodeView:
 
 @dataclass(slots=True)
 class UsageView:
+    """What one user has had of one kind."""
+
     user: str
     team: str
     kind: str
@@ -144,6 +158,8 @@ class Counters:
 
 @dataclass(slots=True)
 class Metrics:
+    """All that `/metrics` reports."""
+
     counters: Counters
     jobs: dict[str, int]
     """Those that have not ended, by state."""
@@ -155,6 +171,8 @@ class Metrics:
 
 @dataclass(slots=True)
 class Health:
+    """Whether the service lives, and takes work."""
+
     alive: bool
     ready: bool
     """Whether it takes new work."""

@@ -26,23 +26,22 @@ from shunter.service.answers import (
     UsageView,
 )
 from shunter.service.errors import Conflict, Declined, Forbidden
-from shunter.service.forecast.capture import scene_of, still_true
+from shunter.service.forecast.capture import inputs_of, still_true
 from shunter.service.forecast.figures import Advice, Forecast
 from shunter.service.forecast.forecaster import Forecaster
 from shunter.service.jobs.controls import Controls
-from shunter.service.jobs.launches import log_of, user_of
+from shunter.service.jobs.tasks import log_of, user_of
 from shunter.service.loop.scheduler import Scheduler
 from shunter.service.loop.writer import Writer
-from shunter.service.queries.history import trace_rows
 from shunter.service.queries.overview import Overview
-from shunter.service.queries.views import Views, view_of
+from shunter.service.queries.views import Views, trace_rows, view_of
 from shunter.service.setup import Setup
 from shunter.service.store.database import Database
 from shunter.service.store.reads import Reads
 
 LOG_CHUNK_BYTES = 1 << 20
 _ADVICE_WAIT_S = 5.0
-_SOLVER = "shunter.policy.match.assignment"
+_SOLVER = "scipy.optimize"
 """Matches jobs to unlike kinds."""
 
 
@@ -58,12 +57,12 @@ class Service:
             self._database = Database(state)
             stack.callback(self._database.close)
             scheduler = self._scheduler = Scheduler(setup, self._database)
-            self._controls, self._reporter = Controls(scheduler), Views(scheduler)
+            self._controls, self._views = Controls(scheduler), Views(scheduler)
             self._writer = Writer(scheduler)
             stack.callback(self._writer.stop)
-            self.overview = Overview(scheduler, self._reporter, self._writer)
+            self.overview = Overview(scheduler, self._views, self._writer)
             self._forecaster = Forecaster(
-                partial(scene_of, scheduler, self._writer),
+                partial(inputs_of, scheduler, self._writer),
                 lambda: scheduler.version,
             )
             stack.callback(self._forecaster.close)
@@ -118,7 +117,7 @@ class Service:
 
     def cancel_all(self, caller: Caller) -> None:
         def cancel() -> None:
-            for job_id in list(self._scheduler.register.specs):
+            for job_id in list(self._scheduler.register.submissions):
                 self._controls.cancel(caller, job_id)
 
         self._writer.change(cancel)
@@ -132,14 +131,14 @@ class Service:
 
     def dry_run(self, caller: Caller, description: JobDescription) -> Advice:
         """Refuses as `submit` would. An array is forecast by its first task."""
-        spec = self._writer.read(partial(self._writer.intake.check, caller, description))
-        scene = partial(scene_of, self._scheduler, self._writer, [spec.id], spec)
-        return self._forecaster.trial(spec.id, scene, _ADVICE_WAIT_S)
+        submission = self._writer.read(partial(self._writer.intake.check, caller, description))
+        inputs = partial(inputs_of, self._scheduler, self._writer, [submission.id], submission)
+        return self._forecaster.trial(submission.id, inputs, _ADVICE_WAIT_S)
 
     def queue(
         self, caller: Caller, user: str | None = None, limit: int | None = None
     ) -> list[JobView]:
-        return self._writer.read(partial(self._reporter.queue, caller, user, limit))
+        return self._writer.read(partial(self._views.queue, caller, user, limit))
 
     def forecasts(self, job_ids: Iterable[str], wait_s: float) -> dict[str, Forecast]:
         """For jobs that have not ended. Those not ready in time are withheld as pending."""
@@ -147,7 +146,7 @@ class Service:
         return {job_id: still_true(each, tasks.get(job_id)) for job_id, each in found.items()}
 
     def status(self, caller: Caller, job_id: str) -> list[JobView]:
-        return self._writer.read(partial(self._reporter.status, caller, job_id))
+        return self._writer.read(partial(self._views.status, caller, job_id))
 
     def why(
         self, caller: Caller, job_id: str, wait_s: float = _ADVICE_WAIT_S
@@ -164,21 +163,23 @@ class Service:
 
         def watch() -> Future[None]:
             if not self._scheduler.register.live(job_id):
-                self._reporter.tasks(job_id)
+                self._views.tasks(job_id)
             return self._writer.when_ended(job_id)
 
         return self._writer.read(watch)
 
     def read_log(self, caller: Caller, job_id: str, offset: int = 0) -> LogChunk:
         """A negative offset counts from the end."""
-        task, *others = self._writer.read(partial(self._reporter.tasks, job_id))
-        caller.must_own(task.spec.uid, job_id)
+        task, *others = self._writer.read(partial(self._views.tasks, job_id))
+        caller.must_own(task.submission.uid, job_id)
         if others:
             raise Conflict(f"job {job_id} is an array; name one of its tasks, such as {task.id}")
         # Asked before the read, so that no last line is missed.
         has_ended, data = task.end_s is not None, b""
         try:
-            with self._scheduler.backend.open_log(task.id, log_of(task), user_of(task.spec)) as log:
+            with self._scheduler.backend.open_log(
+                task.id, log_of(task), user_of(task.submission)
+            ) as log:
                 if offset < 0:
                     offset = max(log.seek(0, io.SEEK_END) + offset, 0)
                 log.seek(offset)
@@ -223,7 +224,7 @@ class Service:
             return text.getvalue()
 
     def nodes(self) -> list[NodeView]:
-        return self._writer.read(self._reporter.nodes)
+        return self._writer.read(self._views.nodes)
 
     def drain(self, caller: Caller, node: str, note: str = "") -> NodeView:
         return self._set_drained(caller, node, note)
@@ -232,11 +233,11 @@ class Service:
         return self._set_drained(caller, node, None)
 
     def usage(self) -> list[UsageView]:
-        """Over the last `reporter.USAGE_DAYS`."""
-        return self._writer.read(self._reporter.usage)
+        """Over the last `USAGE_DAYS`."""
+        return self._writer.read(self._views.usage)
 
     def metrics(self) -> Metrics:
-        return self._writer.read(self._reporter.metrics)
+        return self._writer.read(self._views.metrics)
 
     def health(self) -> Health:
         if not self.is_alive:

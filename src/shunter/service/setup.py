@@ -52,8 +52,14 @@ class Setup:
     batch_site: BatchSite | None = field(default=None, init=False)
     """Likewise."""
 
-    def bind(self, spec: Submission) -> Job:
-        job = job_of(spec.description, spec.id, spec.submit_s, spec.user, spec.team)
-        if self.site and not spec.origin:
-            return self.site.bind(job, spec.description)
-        return bind(job, spec.description, self.cluster, self.slot_cores)
+    def bind(self, submission: Submission) -> Job:
+        job = job_of(
+            submission.description,
+            submission.id,
+            submission.submit_s,
+            submission.user,
+            submission.team,
+        )
+        if self.site and not submission.origin:
+            return self.site.bind(job, submission.description)
+        return bind(job, submission.description, self.cluster, self.slot_cores)

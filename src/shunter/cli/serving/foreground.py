@@ -2,14 +2,16 @@
 
 import json
 import os
+import signal
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from threading import Event
+from threading import Event, Thread
 
 from shunter.backends.local.backend import LocalBackend
 from shunter.backends.local.logs import new_log_folder
@@ -25,15 +27,14 @@ from shunter.cli.serving.setup import (
 from shunter.formats.config.service_options import LiveOptions
 from shunter.formats.jobs.jobs_file import JobsFile, read_jobs_file
 from shunter.report.foreground.progress import REFRESH_S, watching
-from shunter.report.foreground.scene import JobStatus, RunView, State
 from shunter.report.foreground.summary import summary_data, summary_text
+from shunter.report.foreground.view import JobStatus, RunView, State
 from shunter.report.text import as_text, outliving
 from shunter.service.access import Caller
 from shunter.service.errors import NEVER, Declined, Unrunnable
 from shunter.service.jobs.register import Notice
 from shunter.service.loop.scheduler import Scheduler
 from shunter.service.service import Service
-from shunter.service.signals import catch_signals
 
 
 def run_file(path: Path, flags: Flags, logs: Path, as_json: bool) -> int:
@@ -54,10 +55,10 @@ def run_file(path: Path, flags: Flags, logs: Path, as_json: bool) -> int:
         TemporaryDirectory(prefix="shunter-", ignore_cleanup_errors=True) as folder,
     ):
         jobs = {each.name: JobStatus(each) for _, each in file.jobs}
-        scene = RunView(jobs, machine.cluster, new_log_folder(logs), switches, time.time())
-        backend = partial(LocalBackend, machine, scene.logs, switches, Path(folder), lasting=False)
+        view = RunView(jobs, machine.cluster, new_log_folder(logs), switches, time.time())
+        backend = partial(LocalBackend, machine, view.logs, switches, Path(folder), lasting=False)
         setup = make_setup(options, settings, machine.cluster, backend, machine)
-        with watching(scene, sys.stderr) as show:
+        with watching(view, sys.stderr) as show:
 
             def watch(scheduler: Scheduler, notices: Sequence[Notice]) -> None:
                 show(scheduler, notices)
@@ -66,19 +67,19 @@ def run_file(path: Path, flags: Flags, logs: Path, as_json: bool) -> int:
 
             setup.watcher, setup.names_are_ids = watch, True
             with Service(setup, Path(folder)) as service:
-                _submit(service, file, scene)
+                _submit(service, file, view)
                 _see_through(service, has_news, caught)
-        scene.close(now_s := time.time())
-        _print_summary(scene, now_s, options.policy, as_json)
-    has_failed = any(status.state is not State.FINISHED for status in scene.jobs.values())
+        view.close(now_s := time.time())
+        _print_summary(view, now_s, options.policy, as_json)
+    has_failed = any(status.state is not State.FINISHED for status in view.jobs.values())
     return 128 + caught[0] if caught else int(has_failed or bool(switches.left_behind))
 
 
-def _submit(service: Service, file: JobsFile, scene: RunView) -> None:
+def _submit(service: Service, file: JobsFile, view: RunView) -> None:
     jobs = [(Caller(os.geteuid(), user, is_admin=True), each) for user, each in file.jobs]
     for (_, job), answer in zip(jobs, service.submit_together(jobs), strict=True):
         if isinstance(answer, Unrunnable):
-            scene.jobs[job.name].refusal = cause = str(answer).removeprefix(NEVER)
+            view.jobs[job.name].refusal = cause = str(answer).removeprefix(NEVER)
             with outliving(sys.stderr):
                 print(as_text(f"{job.name}: unrunnable: {cause}"), file=sys.stderr)
         elif isinstance(answer, Declined):
@@ -96,11 +97,47 @@ def _see_through(service: Service, has_news: Event, caught: list[int]) -> None:
         has_news.clear()
 
 
-def _print_summary(scene: RunView, now_s: float, policy: str, as_json: bool) -> None:
+def _print_summary(view: RunView, now_s: float, policy: str, as_json: bool) -> None:
     with outliving(sys.stdout):
         if as_json:
-            print(json.dumps({"policy": policy, **summary_data(scene, now_s)}))
+            print(json.dumps({"policy": policy, **summary_data(view, now_s)}))
         else:
             # An ASCII locale lacks the signs for a spread, and that must not fail the run.
             encoding = sys.stdout.encoding
-            print(summary_text(scene, now_s).encode(encoding, "replace").decode(encoding))
+            print(summary_text(view, now_s).encode(encoding, "replace").decode(encoding))
+
+
+@contextmanager
+def catch_signals(interrupt: Callable[[], None]) -> Iterator[list[int]]:
+    """Yield the list of signals caught so far. `interrupt` is called on a thread of its own.
+
+    A handler would not do: it waits for the main thread, which may just have gone to sleep.
+    """
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        # Under nohup it is ignored, and the jobs are meant to outlive the terminal.
+        numbers.append(signal.SIGHUP)
+    caught: list[int] = []
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+
+    def relay() -> None:
+        while received := os.read(reader, 1):
+            # A closing terminal hangs up twice, which must not cost the jobs their grace.
+            if received[0] in numbers and not (caught and received[0] == signal.SIGHUP):
+                caught.append(received[0])
+                interrupt()
+
+    thread = Thread(target=relay, daemon=True)
+    thread.start()
+    earlier_fd = signal.set_wakeup_fd(writer)
+    earlier = {number: signal.signal(number, lambda *_: None) for number in numbers}
+    try:
+        yield caught
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+        signal.set_wakeup_fd(earlier_fd)
+        os.close(writer)
+        thread.join()
+        os.close(reader)

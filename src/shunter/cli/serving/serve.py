@@ -59,6 +59,8 @@ def serve(
 
 
 class _JsonLines(logging.Formatter):
+    """Writes each entry of the log as one JSON object."""
+
     def format(self, record: logging.LogRecord) -> str:
         if isinstance(record.msg, dict):
             return json.dumps({"time": round(record.created, 3), **record.msg})

@@ -1,7 +1,8 @@
 """From the settings of `serve` or `run` to what a service is built of."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -11,21 +12,25 @@ from shunter.backends.local.backend import LocalBackend
 from shunter.backends.local.hardware.machine import Machine, build_machine, find_hardware
 from shunter.backends.local.logs import LogFolder
 from shunter.backends.network.switches import Switches
-from shunter.cli.serving.references import consult, remember
 from shunter.formats.clusters.reader import read_cluster
 from shunter.formats.config.network_access import NetworkAccess
 from shunter.formats.config.service_options import LiveOptions, ServiceConfig
 from shunter.formats.config.teams_file import read_teams
 from shunter.formats.jobs.jobs_file import SlotKind
+from shunter.formats.references import database
+from shunter.formats.references.built_in import built_in_references
+from shunter.formats.references.merging import merge
 from shunter.model.cluster import Cluster
 from shunter.model.declaration import declarations
 from shunter.model.errors import InputError, PartError
 from shunter.model.fabric import Routing
+from shunter.model.references import References
 from shunter.model.settings import SchedulerOptions, Settings
 from shunter.model.teams import Teams
 from shunter.policy.base import Policy
 from shunter.policy.registry import policy_named
 from shunter.report.reasons import describe, describe_refusal
+from shunter.report.text import outliving
 from shunter.service.setup import Setup
 
 _BACKENDS = ("local", "kubernetes", "slurm")
@@ -127,3 +132,33 @@ def _check_backend_options(config: ServiceConfig, abandon_runs: bool) -> None:
         value, takers = getattr(config, each.name), each.setting.backends or _BACKENDS
         if value and value != each.default and backend not in takers:
             raise InputError(f"{each.label} needs --backend {' or '.join(takers)}")
+
+
+def consult(hardware_names: Mapping[str, str]) -> References:
+    """The built-in references and the user's, under the names that this run gives its kinds."""
+    references = built_in_references()
+    with _warning("going on with the built-in references only"):
+        references = merge(references, database.load(database.default_path()))
+    renamed = {name: kind.lower() for kind, name in hardware_names.items()}
+    references.measurements = [
+        row._replace(shape=row.shape._replace(kind=renamed[row.shape.kind]))
+        if row.shape.kind in renamed
+        else row
+        for row in references.measurements
+    ]
+    return references
+
+
+def remember(measured: References) -> None:
+    if measured != References():
+        with _warning("this run's measurements are not kept"):
+            database.add(database.default_path(), measured)
+
+
+@contextmanager
+def _warning(consequence: str) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, OSError, RuntimeError) as error:  # The last: there is no home folder.
+        with outliving(sys.stderr):
+            print(f"shunter: warning: {error}; {consequence}", file=sys.stderr)

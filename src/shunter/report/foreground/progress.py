@@ -11,9 +11,18 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
-from shunter.model.events import JobSubmitted, Outcome, RunEnded, RunProgressed
-from shunter.report.foreground.lines import notice_line
-from shunter.report.foreground.scene import JobStatus, RunView, State, estimate_cell, legend
+from shunter.model.commands import SetPhase, Start
+from shunter.model.events import JobSubmitted, Outcome, RunEnded, RunProgressed, TrafficObserved
+from shunter.model.records import PlanRejected
+from shunter.model.traffic import Cadence
+from shunter.report.foreground.view import (
+    JobStatus,
+    RunView,
+    State,
+    estimate_cell,
+    estimate_words,
+    legend,
+)
 from shunter.report.reasons import describe, duration
 from shunter.report.text import as_text, outliving
 from shunter.service.jobs.register import Notice
@@ -41,33 +50,35 @@ Watcher = Callable[[Scheduler, Sequence[Notice]], None]
 
 
 @contextmanager
-def watching(scene: RunView, stream: TextIO) -> Iterator[Watcher]:
+def watching(view: RunView, stream: TextIO) -> Iterator[Watcher]:
     console = Console(file=stream)
     if not stream.isatty() or not console.is_interactive:
-        yield _Lines(scene, stream)
+        yield _Lines(view, stream)
         return
     live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
     live.start()
     try:
-        yield _LiveTable(scene, live, stream)
+        yield _LiveTable(view, live, stream)
     finally:
         with outliving(stream):
             live.stop()
 
 
 class _Lines:
-    def __init__(self, scene: RunView, stream: TextIO) -> None:
-        self._scene = scene
+    """Prints a line for each event."""
+
+    def __init__(self, view: RunView, stream: TextIO) -> None:
+        self._view = view
         self._stream = stream
         self._rates_told: dict[int, float] = {}
 
     def __call__(self, scheduler: Scheduler, notices: Sequence[Notice]) -> None:
-        scene = self._scene
-        scene.note(notices, scheduler.estimator)
-        when = duration(max(scheduler.register.now_s - scene.began_s, 0.0))
+        view = self._view
+        view.note(notices, scheduler.estimator)
+        when = duration(max(scheduler.register.now_s - view.began_s, 0.0))
         with outliving(self._stream):
             for notice in filter(self._is_news, notices):
-                print(f"{when:>7}  {notice_line(scene, notice)}", file=self._stream)
+                print(f"{when:>7}  {notice_line(view, notice)}", file=self._stream)
 
     def _is_news(self, notice: Notice) -> bool:
         """Of a run's reports, only the first and those that show another speed."""
@@ -87,17 +98,19 @@ def _is_warning(notice: Notice) -> bool:
 
 
 class _LiveTable:
-    def __init__(self, scene: RunView, live: Live, stream: TextIO) -> None:
-        self._scene = scene
+    """Redraws a table of the jobs."""
+
+    def __init__(self, view: RunView, live: Live, stream: TextIO) -> None:
+        self._view = view
         self._live = live
         self._stream = stream
         self._drawn_s = -inf
 
     def __call__(self, scheduler: Scheduler, notices: Sequence[Notice]) -> None:
-        self._scene.note(notices, scheduler.estimator)
+        self._view.note(notices, scheduler.estimator)
         with outliving(self._stream):
             for notice in filter(_is_warning, notices):
-                line = Text(notice_line(self._scene, notice), "yellow")
+                line = Text(notice_line(self._view, notice), "yellow")
                 self._live.console.print(line, soft_wrap=True)
             # Drawing takes CPU time from the very jobs that are being timed.
             is_due = scheduler.register.now_s - self._drawn_s >= REFRESH_S / 2
@@ -106,7 +119,7 @@ class _LiveTable:
                 self._live.update(self._draw(scheduler), refresh=True)
 
     def _draw(self, scheduler: Scheduler) -> Group:
-        statuses = list(self._scene.jobs.values())
+        statuses = list(self._view.jobs.values())
         room = max(self._live.console.height - _LINES_AROUND_ROWS, 1)
         shown = statuses
         if len(statuses) > room:
@@ -114,7 +127,7 @@ class _LiveTable:
         for status in shown:
             # A waiting job's estimate moves with what other jobs of its model report.
             status.refresh_estimates(scheduler.estimator)
-        kinds = self._scene.estimated_kinds(shown)
+        kinds = self._view.estimated_kinds(shown)
         table = Table(
             *(Column(title, no_wrap=True) for title in ("job", "state")),
             *(Column(Text(f"est. {kind}"), justify="right", no_wrap=True) for kind in kinds),
@@ -126,7 +139,7 @@ class _LiveTable:
         )
         for status in shown:
             table.add_row(*self._row(status, kinds, scheduler))
-        footer = f"{duration(max(self._drawn_s - self._scene.began_s, 0.0))}: {self._scene.tally()}"
+        footer = f"{duration(max(self._drawn_s - self._view.began_s, 0.0))}: {self._view.tally()}"
         if any(status.state is State.STOPPING for status in statuses):
             footer += " (a second Ctrl-C kills at once)"
         return Group(table, *(Text(line, "dim") for line in (legend(shown), footer) if line))
@@ -143,15 +156,15 @@ class _LiveTable:
         ]
 
     def _where_or_why(self, status: JobStatus, scheduler: Scheduler) -> str:
-        scene, task = self._scene, status.task
+        view, task = self._view, status.task
         if status.state is State.WAITING:
             reason = scheduler.engine.reason(status.name)
             return describe(reason, scheduler.register.now_s) if reason else ""
         run = (task and task.run) or (status.runs[-1] if status.runs else None)
         if not (task and run and status.present_run):
-            return status.error or (scene.setting(run.start) if run else "")
+            return status.error or (view.setting(run.start) if run else "")
         partner = scheduler.runs.partner(task)
-        setting = scene.setting(run.start, [partner.id] if partner else [])
+        setting = view.setting(run.start, [partner.id] if partner else [])
         return setting if task.done is None else f"{task.done:.0%} {setting}"
 
 
@@ -159,3 +172,48 @@ def _shortened(name: str) -> str:
     """Cut from the middle, since the jobs of a sweep differ at the end."""
     half = _WIDEST_NAME // 2
     return name if len(name) <= _WIDEST_NAME else f"{name[: half - 1]}…{name[-half:]}"
+
+
+def notice_line(view: RunView, notice: Notice) -> str:
+    task, cause, run = notice
+    if isinstance(cause, PlanRejected):
+        return as_text(f"the policy's plan was rejected, and FIFO took this pass: {cause.cause}")
+    assert task and run
+    status, start = view.jobs[task.id], run.start
+    estimate = status.estimates.get(start.config.kind)
+    outlook = f"; estimate on {start.config.kind}: {estimate_words(estimate)}" if estimate else ""
+    match cause:
+        case Start(sample=float(fraction)):
+            news = f"sampling {fraction * 100:g}% on {view.devices(start)}"
+        case Start():
+            has_run = any(each.outcome is not Outcome.NOT_STARTED for each in status.runs[:-1])
+            news = f"{'resumed' if has_run else 'started'} on {view.setting(start, run.partners)}"
+            news += outlook + _routes(view, start)
+        case TrafficObserved(traffic=traffic):
+            up_ms = sum(phase.length_ms for phase in traffic.phases)
+            news = f"communicates for {up_ms:.0f} ms of every {traffic.iteration_ms:.0f}"
+        case SetPhase(cadence=Cadence(period_ms, shift_ms)):
+            news = f"is given a turn every {period_ms:.0f} ms, shifted by {shift_ms:.0f}"
+        case SetPhase():
+            news = "runs freely again"
+        case RunProgressed():
+            news = f"{cause.done:.0%} done{outlook}"
+        case RunEnded(measured_s=float(took_s)):
+            news = f"sample took {duration(took_s)}{outlook}"
+        case RunEnded(outcome=Outcome.COMPLETED):
+            news = f"finished in {duration(status.ran_s)}"
+        case RunEnded():
+            news = cause.outcome.value + (f": {cause.error}" if cause.error else "")
+            if start.sample is not None:
+                news = f"sample {news}; see {view.logs.of_run(start)}"
+        case _:
+            news = "stopping"
+    return as_text(f"{task.id}: {news}")
+
+
+def _routes(view: RunView, start: Start) -> str:
+    """Isolation is not claimed here, as applying the routes may yet fail."""
+    if not start.route:
+        return ""
+    applies = view.switches.access.route_command
+    return "; applying its routes" if applies else f"; {view.isolation(start)}"

@@ -18,14 +18,14 @@ from shunter.state.entries import JobState
 
 
 class Belief(NamedTuple):
-    """About one job, when the forecast began."""
+    """What was known of one job when the forecast began."""
 
     options: dict[RunOption, Estimate]
-    """The whole job's time in each way that it may be given."""
+    """The whole job's time under each run option."""
     present: RunOption
-    """The way in which it runs, or else its first."""
+    """The option under which it runs, or else its first."""
     total: Estimate
-    """In that way."""
+    """Under that option."""
     served_s: float
     left: float | None
     """The fraction of its work, if it reports its progress."""
@@ -49,7 +49,7 @@ def belief_of(state: JobState, estimator: Estimator, now_s: float) -> Belief:
 
 
 class FrozenEstimator(Estimator):
-    """It learns nothing and takes no samples, so the policy never sees a drawn run time."""
+    """An estimator that learns nothing, so the policy never sees a drawn run time."""
 
     def __init__(
         self, cluster: Cluster, settings: Settings, kinds: KindSpeeds, beliefs: Mapping[str, Belief]

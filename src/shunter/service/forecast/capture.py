@@ -8,7 +8,7 @@ from typing import NamedTuple
 from shunter.engine.snapshot import SavedJob, Snapshot
 from shunter.service.answers import JobPhase
 from shunter.service.forecast.figures import Forecast, Withheld
-from shunter.service.forecast.scene import Deferrals, Deferred, ForecastInput, Throttle, capture
+from shunter.service.forecast.inputs import Deferrals, Deferred, ForecastInput, Throttle, capture
 from shunter.service.jobs.register import Register
 from shunter.service.jobs.tasks import NO_TASK, Fate, Submission, Task
 from shunter.service.loop.recovery import past_use
@@ -19,22 +19,24 @@ from shunter.service.loop.writer import Writer
 class _Entry(NamedTuple):
     """A submission, as it stood."""
 
-    spec: Submission
+    submission: Submission
     tasks: list[Task]
     deferred: list[Task]
     after: list[str]
     withheld: Withheld | None
 
 
-def scene_of(
+def inputs_of(
     scheduler: Scheduler, writer: Writer, advise: Sequence[str], trial: Submission | None = None
 ) -> ForecastInput:
     """A `trial` takes part as one job, with its spec's id."""
     snapshot, entries = writer.read(partial(_glance, scheduler, trial))
     deferred, throttles = [], dict[str, Throttle]()
-    for spec, tasks, kept_back, after, withheld in entries:
-        if spec.description.array and spec is not trial:
-            throttle = Throttle(spec.id, spec.description.throttle or spec.size, len(tasks))
+    for submission, tasks, kept_back, after, withheld in entries:
+        if submission.description.array and submission is not trial:
+            throttle = Throttle(
+                submission.id, submission.description.throttle or submission.size, len(tasks)
+            )
             throttles |= dict.fromkeys((task.id for task in tasks), throttle)
         for task in kept_back:
             saved = SavedJob(task.job(), task.runs, task.served_s, task.done)
@@ -54,10 +56,10 @@ def still_true(forecast: Forecast, task: Task | None) -> Forecast:
 
 def _glance(scheduler: Scheduler, trial: Submission | None) -> tuple[Snapshot, list[_Entry]]:
     register, entries = scheduler.register, []
-    for spec in register.specs.values():
+    for submission in register.submissions.values():
         # The engine has all that a plain job needs.
-        if spec.description.array or not spec.live[spec.id].offered:
-            entries.append(_entry(register, spec, list(spec.live.values())))
+        if submission.description.array or not submission.live[submission.id].offered:
+            entries.append(_entry(register, submission, list(submission.live.values())))
     if trial:
         task = Task(trial, NO_TASK, Fate.HELD if trial.description.hold else None)
         entries.append(_entry(register, trial, [task]))
@@ -65,16 +67,16 @@ def _glance(scheduler: Scheduler, trial: Submission | None) -> tuple[Snapshot, l
     return scheduler.engine.snapshot()._replace(now_s=register.now_s, past_use=past), entries
 
 
-def _entry(register: Register, spec: Submission, tasks: list[Task]) -> _Entry:
+def _entry(register: Register, submission: Submission, tasks: list[Task]) -> _Entry:
     tasks = [task for task in tasks if task.fate is not Fate.CANCELLED]
     awaited = [
         each
-        for each in spec.description.dependencies
+        for each in submission.description.dependencies
         if any(task.fate is not Fate.CANCELLED for task in register.live(each.job))
     ]
     needs_failure = any(each.condition == "afternotok" for each in awaited)
     return _Entry(
-        spec,
+        submission,
         tasks,
         [task for task in tasks if not task.offered],
         [each.job for each in awaited],

@@ -17,6 +17,8 @@ class Span:
 
 
 class Withheld(StrEnum):
+    """Why a job has no forecast."""
+
     HELD = "held"
     """It, or a job that it depends on, is held."""
     AWAITS_FAILURE = "awaits_failure"
@@ -32,6 +34,8 @@ class Withheld(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Forecast:
+    """When a job should start and finish."""
+
     start: Span | None = None
     """None for a job that runs already."""
     finish: Span | None = None
@@ -40,6 +44,8 @@ class Forecast:
 
 
 class Change(StrEnum):
+    """What a suggestion would change in a request."""
+
     KIND = "kind"
     DEVICES = "devices"
     TIME_LIMIT = "time_limit"
@@ -63,6 +69,8 @@ class Suggestion:
 
 @dataclass(frozen=True, slots=True)
 class Advice:
+    """A job's forecast, and the requests that would do better."""
+
     forecast: Forecast
     suggestions: tuple[Suggestion, ...] = ()
     """The greatest saving first."""

@@ -9,7 +9,7 @@ from functools import partial
 from threading import Lock
 
 from shunter.service.forecast.figures import Advice, Forecast, Withheld
-from shunter.service.forecast.scene import ForecastInput
+from shunter.service.forecast.inputs import ForecastInput
 from shunter.service.forecast.spans import forecast_all
 from shunter.service.forecast.suggestions import suggest
 from shunter.service.forecast.worker import Worker
@@ -31,6 +31,8 @@ Capture = Callable[[Sequence[str]], ForecastInput]
 
 @dataclass(slots=True)
 class _Question:
+    """A forecast that was asked of the worker, and the one before it."""
+
     version: Hashable
     asked_s: float
     answer: Future[Answers | None]
@@ -38,7 +40,10 @@ class _Question:
 
 
 class Forecaster:
-    """Any thread may ask. `version` differs whenever the state has changed."""
+    """Makes forecasts on a thread of its own.
+
+    Any thread may ask. `version` differs whenever the state has changed.
+    """
 
     def __init__(self, capture: Capture, version: Callable[[], Hashable]) -> None:
         self._capture = capture
@@ -53,13 +58,13 @@ class Forecaster:
         return {each: answers.get(each, missing).forecast for each in job_ids}
 
     def advice(self, job_id: str, wait_s: float) -> Advice:
-        work, scene = partial(advise, job_id), partial(self._capture, [job_id])
-        answers, missing = self._ask(job_id, work, scene, wait_s)
+        work, inputs = partial(advise, job_id), partial(self._capture, [job_id])
+        answers, missing = self._ask(job_id, work, inputs, wait_s)
         return answers.get(job_id, missing)
 
-    def trial(self, job_id: str, scene: Callable[[], ForecastInput], wait_s: float) -> Advice:
-        """For a job that is only in that scene."""
-        answers, missing = self._ask(object(), partial(advise, job_id), scene, wait_s)
+    def trial(self, job_id: str, inputs: Callable[[], ForecastInput], wait_s: float) -> Advice:
+        """For a job that is only in those inputs."""
+        answers, missing = self._ask(object(), partial(advise, job_id), inputs, wait_s)
         return answers.get(job_id, missing)
 
     def close(self) -> None:
@@ -72,7 +77,7 @@ class Forecaster:
         self,
         key: Hashable,
         work: Callable[[ForecastInput], Answers],
-        scene: Callable[[], ForecastInput],
+        inputs: Callable[[], ForecastInput],
         wait_s: float,
     ) -> tuple[Answers, Advice]:
         """Also gives what to say of a job that is not among the answers."""
@@ -92,7 +97,7 @@ class Forecaster:
             if is_due and unanswered < _MOST_UNANSWERED and not self._worker.is_dismissed:
                 if question:
                     question.earlier = None
-                answer = self._thread.submit(self._answer, work, scene)
+                answer = self._thread.submit(self._answer, work, inputs)
                 question = self._questions[key] = _Question(version, now_s, answer, question)
         if question and not wait([question.answer], max(wait_s, 0.0)).done:
             question = question.earlier
@@ -107,26 +112,26 @@ class Forecaster:
         return answers, _without(Withheld.PENDING)
 
     def _answer(
-        self, work: Callable[[ForecastInput], Answers], scene: Callable[[], ForecastInput]
+        self, work: Callable[[ForecastInput], Answers], inputs: Callable[[], ForecastInput]
     ) -> Answers | None:
         try:
-            return self._worker.ask(work, scene())
+            return self._worker.ask(work, inputs())
         except Exception:
             if not self._worker.is_dismissed:
                 _log.exception("a forecast failed")
             return None
 
 
-def advise(job_id: str, scene: ForecastInput) -> Answers:
+def advise(job_id: str, inputs: ForecastInput) -> Answers:
     """Runs in the worker, as does the next."""
-    forecast = forecast_all(scene, job_id).get(job_id)
+    forecast = forecast_all(inputs, job_id).get(job_id)
     if not forecast:
         return {}
-    return {job_id: Advice(forecast, suggest(scene, job_id) if job_id in scene.slowdowns else ())}
+    return {job_id: Advice(forecast, suggest(inputs, job_id) if job_id in inputs.slowdowns else ())}
 
 
-def _survey(scene: ForecastInput) -> Answers:
-    forecasts = forecast_all(scene)
+def _survey(inputs: ForecastInput) -> Answers:
+    forecasts = forecast_all(inputs)
     # Thousands of jobs beyond the horizon share one answer, which is then quick to unpickle.
     advice = {forecast: Advice(forecast) for forecast in set(forecasts.values())}
     return {job_id: advice[forecast] for job_id, forecast in forecasts.items()}

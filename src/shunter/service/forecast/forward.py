@@ -1,22 +1,24 @@
 """One forward run: the live policy and the simulated world, with no further submissions."""
 
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from heapq import heappop, heappush
 from math import inf
 from typing import Self
 
 from shunter.engine.engine import Engine
+from shunter.engine.snapshot import SavedJob
 from shunter.estimate.totals import SHORTEST_S
 from shunter.model.commands import Start, Stop
-from shunter.model.events import Outcome, RunEnded
+from shunter.model.events import Event, JobResubmitted, Outcome, RunEnded
 from shunter.model.job import Job, RunOption
 from shunter.model.reasons import Reason
 from shunter.model.records import JobFinished
 from shunter.model.speeds import SpeedTable
 from shunter.model.trace import TraceRow
 from shunter.service.forecast.beliefs import Belief, FrozenEstimator
-from shunter.service.forecast.gatekeeper import Gatekeeper
-from shunter.service.forecast.scene import ForecastInput
+from shunter.service.forecast.inputs import ForecastInput, Throttle
 from shunter.sim.event_queue import EventQueue
 from shunter.sim.pace import Pace
 from shunter.sim.scenario import Scenario
@@ -35,11 +37,13 @@ _JOBS_IN_A_STEP = 25
 _NO_ROW, _NO_SPEEDS = TraceRow("", 0.0, 0), SpeedTable()
 
 TimeLeft = Callable[[Job, Belief], Callable[[RunOption], float]]
-"""Says how much longer a job runs in each way."""
+"""Says how much longer a job runs under each option."""
 
 
 @dataclass(slots=True)
-class Future:
+class ForwardRun:
+    """When each job started and ended in one simulation of the queue."""
+
     starts_s: dict[str, float] = field(default_factory=dict)
     """Of each job's next run."""
     ends_s: dict[str, float] = field(default_factory=dict)
@@ -50,6 +54,8 @@ class Future:
 
 
 class _Supposed(Truth):
+    """A drawn run time, which stands in for the hidden truth."""
+
     job: Job
     left_s: Callable[[RunOption], float]
     estimator: FrozenEstimator
@@ -70,23 +76,23 @@ class _Supposed(Truth):
 
 
 def run_forward(
-    scene: ForecastInput, time_left: TimeLeft, steps: float, watched: str = ""
-) -> Future:
+    inputs: ForecastInput, time_left: TimeLeft, steps: float, watched: str = ""
+) -> ForwardRun:
     """It stops after so many steps, or once the watched job's end is known."""
-    snapshot, future, agenda = scene.snapshot, Future(), EventQueue()
-    now_s = agenda.now_s = snapshot.now_s
-    estimator = FrozenEstimator(scene.cluster, scene.settings, scene.kinds, scene.beliefs)
-    engine = Engine(scene.cluster, scene.policy, estimator, live=True)
+    snapshot, future, timers = inputs.snapshot, ForwardRun(), EventQueue()
+    now_s = timers.now_s = snapshot.now_s
+    estimator = FrozenEstimator(inputs.cluster, inputs.settings, inputs.kinds, inputs.beliefs)
+    engine = Engine(inputs.cluster, inputs.policy, estimator, live=True)
     engine.restore(snapshot)
-    world, gatekeeper = _world(scene, time_left, estimator, agenda), Gatekeeper(scene)
-    cut_lines = [set(line) for line in scene.cut_lines]
+    world, deferred = _world(inputs, time_left, estimator, timers), DeferredJobs(inputs)
+    cut_lines = [set(line) for line in inputs.cut_lines]
     line_of = {job_id: line for line in cut_lines for job_id in line}
     preemptible = {job_id for job_id, job in world.jobs.items() if job.outcome.job.preemptible}
     idle_wakes = 0
     while steps > 0:
-        events = [*world.events, *gatekeeper.events]
+        events = [*world.events, *deferred.events]
         world.events.clear()
-        gatekeeper.events.clear()
+        deferred.events.clear()
         commands, records, wake_s = engine.step(now_s, events)
         steps -= 1 + len(preemptible) / _JOBS_IN_A_STEP
         if watched and now_s == snapshot.now_s:
@@ -102,36 +108,36 @@ def run_forward(
             if isinstance(record, JobFinished):
                 future.ends_s[record.job_id] = now_s
                 preemptible.discard(record.job_id)
-                gatekeeper.ended(record.job_id)
+                deferred.ended(record.job_id)
         if watched in future.starts_s and watched not in preemptible:
             break
-        if not (world.events or gatekeeper.events):
-            is_idle = agenda.next_s() > snapshot.now_s + _HORIZON_S
+        if not (world.events or deferred.events):
+            is_idle = timers.next_s() > snapshot.now_s + _HORIZON_S
             idle_wakes = idle_wakes + 1 if is_idle and not commands else 0
-            now_s = max(now_s, min(agenda.next_s(), wake_s))
+            now_s = max(now_s, min(timers.next_s(), wake_s))
             if now_s > snapshot.now_s + _HORIZON_S or idle_wakes > _MOST_IDLE_WAKES:
                 future.is_settled = not engine.ledger.runs and not cut_lines
                 break
-            agenda.advance(now_s)
-    _note_sure_ends(future, world, agenda.now_s, snapshot.now_s + _HORIZON_S)
+            timers.advance(now_s)
+    _note_sure_ends(future, world, timers.now_s, snapshot.now_s + _HORIZON_S)
     return future
 
 
 def _world(
-    scene: ForecastInput, time_left: TimeLeft, estimator: FrozenEstimator, agenda: EventQueue
+    inputs: ForecastInput, time_left: TimeLeft, estimator: FrozenEstimator, timers: EventQueue
 ) -> World:
     """Its jobs are only what is left of each, and they report nothing."""
-    saved = [*scene.snapshot.jobs, *(each.saved for each in scene.gates.deferred)]
+    saved = [*inputs.snapshot.jobs, *(each.saved for each in inputs.gates.deferred)]
     entries = [
         SimulatedJob(
             replace(job, sample_kinds=frozenset()) if job.sample_kinds else job,
-            _Supposed(job, time_left(job, scene.beliefs[job.id]), estimator),
+            _Supposed(job, time_left(job, inputs.beliefs[job.id]), estimator),
             0.0,
         )
         for job, *_ in saved
     ]
-    world = World(Workload(entries), Scenario(scene.settings), agenda, None)
-    for start, _, stopping, *_ in scene.snapshot.runs:
+    world = World(Workload(entries), Scenario(inputs.settings), timers, None)
+    for start, _, stopping, *_ in inputs.snapshot.runs:
         if start.job_id not in world.jobs:
             world.events.append(RunEnded(start.run_id, Outcome.STOPPED))
             continue
@@ -141,11 +147,11 @@ def _world(
     for each in saved:
         if each.runs:
             # So that its next run pays for a restart.
-            world.jobs[each.job.id].outcome.start_s = agenda.now_s
+            world.jobs[each.job.id].outcome.start_s = timers.now_s
     return world
 
 
-def _note_sure_ends(future: Future, world: World, now_s: float, horizon_s: float) -> None:
+def _note_sure_ends(future: ForwardRun, world: World, now_s: float, horizon_s: float) -> None:
     """A run that nothing can stop ends when it ends, however little of the queue was simulated."""
     for job_id, job in world.jobs.items():
         run, end_s = job.run, inf
@@ -155,3 +161,53 @@ def _note_sure_ends(future: Future, world: World, now_s: float, horizon_s: float
             end_s = now_s
         if end_s <= horizon_s:
             future.ends_s.setdefault(job_id, end_s)
+
+
+class DeferredJobs:
+    """Lets jobs into a forward run as their dependencies end and their arrays have room."""
+
+    def __init__(self, inputs: ForecastInput) -> None:
+        self._throttles = throttles = inputs.gates.throttles
+        self._saved = [each.saved for each in inputs.gates.deferred]
+        self._unmet: list[int] = []
+        self._dependants: dict[str, list[int]] = defaultdict(list)
+        self._lines: dict[str, list[int]] = defaultdict(list)
+        admitted = (each.job.id for each in inputs.snapshot.jobs)
+        self._under_way = Counter(throttles[each].array for each in admitted if each in throttles)
+        self._ended: Counter[str] = Counter()
+        self.events: list[Event] = []
+        """Not yet told to the engine."""
+        for place, each in enumerate(inputs.gates.deferred):
+            self._unmet.append(len(each.after))
+            for job_id in each.after:
+                self._dependants[job_id].append(place)
+            if not each.after:
+                self._ready(place)
+
+    def ended(self, job_id: str) -> None:
+        if throttle := self._throttles.get(job_id):
+            self._under_way[throttle.array] -= 1
+            self._ended[throttle.array] += 1
+            self._fill(throttle)
+            if self._ended[throttle.array] == throttle.tasks:
+                self.ended(throttle.array)
+        for place in self._dependants.pop(job_id, ()):
+            self._unmet[place] -= 1
+            if not self._unmet[place]:
+                self._ready(place)
+
+    def _ready(self, place: int) -> None:
+        if throttle := self._throttles.get(self._saved[place].job.id):
+            heappush(self._lines[throttle.array], place)
+            self._fill(throttle)
+        else:
+            self._admit(self._saved[place])
+
+    def _fill(self, throttle: Throttle) -> None:
+        array, most, _ = throttle
+        while self._lines[array] and self._under_way[array] < most:
+            self._under_way[array] += 1
+            self._admit(self._saved[heappop(self._lines[array])])
+
+    def _admit(self, saved: SavedJob) -> None:
+        self.events.append(JobResubmitted(saved.job, saved.runs, saved.served_s, saved.done))

@@ -8,8 +8,8 @@ from statistics import median
 
 from shunter.service.forecast.draws import by_limit, drawn
 from shunter.service.forecast.figures import Forecast, Span, Withheld
-from shunter.service.forecast.forward import Future, run_forward
-from shunter.service.forecast.scene import ForecastInput
+from shunter.service.forecast.forward import ForwardRun, run_forward
+from shunter.service.forecast.inputs import ForecastInput
 
 STEPS = 6000
 """Of the engine, over all the draws of one forecast."""
@@ -21,23 +21,25 @@ _WIDENING = 2.0
 of its wait, as multiples of the likely one, are raised to this power."""
 
 
-def forecast_all(scene: ForecastInput, watched: str = "") -> dict[str, Forecast]:
+def forecast_all(inputs: ForecastInput, watched: str = "") -> dict[str, Forecast]:
     """Watching one job saves the work past its end, and with it the forecasts of later jobs."""
-    draws = next((n for n in _DRAWS if 2 * n * len(scene.beliefs) <= STEPS), _DRAWS[-1])
+    draws = next((n for n in _DRAWS if 2 * n * len(inputs.beliefs) <= STEPS), _DRAWS[-1])
     futures = [
-        run_forward(scene, partial(drawn, draw, draws), STEPS / draws, watched)
+        run_forward(inputs, partial(drawn, draw, draws), STEPS / draws, watched)
         for draw in range(draws)
     ]
-    limits = run_forward(scene, by_limit, STEPS / _DRAWS[-1], watched)
-    running = {run.start.job_id for run in scene.snapshot.runs if not run.stopping}
-    found = {job_id: Forecast(withheld=cause) for job_id, cause in scene.withheld.items()}
-    for job_id in scene.beliefs:
+    limits = run_forward(inputs, by_limit, STEPS / _DRAWS[-1], watched)
+    running = {run.start.job_id for run in inputs.snapshot.runs if not run.stopping}
+    found = {job_id: Forecast(withheld=cause) for job_id, cause in inputs.withheld.items()}
+    for job_id in inputs.beliefs:
         forecast = _forecast(job_id, job_id in running, futures, limits)
-        found[job_id] = _widened(forecast, scene.snapshot.now_s)
+        found[job_id] = _widened(forecast, inputs.snapshot.now_s)
     return found
 
 
-def _forecast(job_id: str, runs: bool, futures: Sequence[Future], limits: Future) -> Forecast:
+def _forecast(
+    job_id: str, runs: bool, futures: Sequence[ForwardRun], limits: ForwardRun
+) -> Forecast:
     starts_s = [each.starts_s.get(job_id, inf) for each in futures]
     ends_s = [each.ends_s.get(job_id, inf) for each in futures]
     start = None if runs else _span(starts_s, limits.starts_s.get(job_id))

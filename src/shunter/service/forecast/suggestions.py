@@ -14,8 +14,8 @@ from shunter.model.references import Origin
 from shunter.service.forecast.beliefs import Belief
 from shunter.service.forecast.draws import drawn
 from shunter.service.forecast.figures import Change, Suggestion
-from shunter.service.forecast.forward import Future, run_forward
-from shunter.service.forecast.scene import ForecastInput
+from shunter.service.forecast.forward import ForwardRun, run_forward
+from shunter.service.forecast.inputs import ForecastInput
 
 _DRAWS = 5
 _STEPS = 400
@@ -30,23 +30,25 @@ _WINDOW_USED = 0.9
 
 
 class _Variant(NamedTuple):
+    """A job with one change to its request."""
+
     change: Change
     job: Job
     slowdown: float = 1.0
 
 
-def suggest(scene: ForecastInput, job_id: str) -> tuple[Suggestion, ...]:
+def suggest(inputs: ForecastInput, job_id: str) -> tuple[Suggestion, ...]:
     """The best of each sort of change that finishes sooner in all draws but one."""
-    saved = [*scene.snapshot.jobs, *(each.saved for each in scene.gates.deferred)]
+    saved = [*inputs.snapshot.jobs, *(each.saved for each in inputs.gates.deferred)]
     job = next(each.job for each in saved if each.job.id == job_id)
-    now_s, futures = scene.snapshot.now_s, _futures(scene, job, _Variant(Change.KIND, job))
+    now_s, futures = inputs.snapshot.now_s, _futures(inputs, job, _Variant(Change.KIND, job))
     ends_s = [each.ends_s.get(job_id, inf) for each in futures]
     if median(ends_s) == inf or all(each.starts_s.get(job_id) == now_s for each in futures):
         return ()
     least_s = max(_LEAST_SAVING_S, _LEAST_SAVING * (median(ends_s) - now_s))
     best: dict[Change, Suggestion] = {}
-    for variant in _variants(scene, job, futures[0].first_reason):
-        tried = _futures(scene, job, variant)
+    for variant in _variants(inputs, job, futures[0].first_reason):
+        tried = _futures(inputs, job, variant)
         new_ends_s = [each.ends_s.get(job_id, inf) for each in tried]
         savings_s = [
             end_s - new_s if end_s < inf else 0.0
@@ -68,12 +70,12 @@ def suggest(scene: ForecastInput, job_id: str) -> tuple[Suggestion, ...]:
     return tuple(sorted(best.values(), key=lambda each: -each.saves_s))
 
 
-def _variants(scene: ForecastInput, job: Job, reason: Reason | None) -> Iterator[_Variant]:
-    belief, cluster = scene.beliefs[job.id], scene.cluster
+def _variants(inputs: ForecastInput, job: Job, reason: Reason | None) -> Iterator[_Variant]:
+    belief, cluster = inputs.beliefs[job.id], inputs.cluster
     own = belief.present.config
     shapes: list[tuple[Change, str, int, float]] = []
     if not job.elastic:
-        kinds = sorted(scene.slowdowns[job.id].items(), key=lambda item: item[1])[:_MOST_KINDS]
+        kinds = sorted(inputs.slowdowns[job.id].items(), key=lambda item: item[1])[:_MOST_KINDS]
         shapes += [(Change.KIND, kind, own.devices, slowdown) for kind, slowdown in kinds]
         sizes = [size for n in range(1, _MOST_SIZES + 1) if (size := own.devices >> n)]
         shapes += [(Change.DEVICES, own.kind, size, own.devices / size) for size in sizes]
@@ -82,7 +84,7 @@ def _variants(scene: ForecastInput, job: Job, reason: Reason | None) -> Iterator
         if cluster.can_host(config):
             yield _Variant(change, _slower(job, config, slowdown), slowdown)
     if isinstance(reason, BehindReservation) and reason.start_s < inf:
-        limit_s = _WINDOW_USED * (reason.start_s - scene.snapshot.now_s) // 60 * 60
+        limit_s = _WINDOW_USED * (reason.start_s - inputs.snapshot.now_s) // 60 * 60
         is_credible = belief.total.origin is Origin.GUESS or belief.total.value <= limit_s
         if is_credible and belief.served_s < limit_s < (job.time_limit_s or inf):
             yield _Variant(Change.TIME_LIMIT, replace(job, time_limit_s=limit_s))
@@ -97,8 +99,8 @@ def _slower(job: Job, config: Config, slowdown: float) -> Job:
     return replace(job, configs=(config,), time_limit_s=limit_s)
 
 
-def _futures(scene: ForecastInput, job: Job, variant: _Variant) -> list[Future]:
-    belief = believed = scene.beliefs[job.id]
+def _futures(inputs: ForecastInput, job: Job, variant: _Variant) -> list[ForwardRun]:
+    belief = believed = inputs.beliefs[job.id]
     is_reshaped = variant.job.configs != job.configs
     if is_reshaped or variant.change is Change.TIME_LIMIT:
         options = belief.options
@@ -122,11 +124,11 @@ def _futures(scene: ForecastInput, job: Job, variant: _Variant) -> list[Future]:
         left_s = drawn(draw, _DRAWS, job, belief)
         return (lambda _: left_s(belief.present) * variant.slowdown) if is_reshaped else left_s
 
-    deferred = [each._replace(saved=swap(each.saved)) for each in scene.gates.deferred]
+    deferred = [each._replace(saved=swap(each.saved)) for each in inputs.gates.deferred]
     changed = replace(
-        scene,
-        snapshot=scene.snapshot._replace(jobs=tuple(map(swap, scene.snapshot.jobs))),
-        gates=replace(scene.gates, deferred=deferred),
-        beliefs=scene.beliefs | {job.id: believed},
+        inputs,
+        snapshot=inputs.snapshot._replace(jobs=tuple(map(swap, inputs.snapshot.jobs))),
+        gates=replace(inputs.gates, deferred=deferred),
+        beliefs=inputs.beliefs | {job.id: believed},
     )
     return [run_forward(changed, partial(time_left, n), _STEPS, job.id) for n in range(_DRAWS)]

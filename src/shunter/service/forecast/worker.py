@@ -11,7 +11,7 @@ from contextlib import suppress
 from threading import Timer
 from typing import TypeVar
 
-from shunter.service.forecast.scene import ForecastInput
+from shunter.service.forecast.inputs import ForecastInput
 
 _PATIENCE_S = 60.0
 """Work is bounded by counting. This is for a policy whose single pass does not end."""
@@ -22,17 +22,17 @@ Answer = TypeVar("Answer")
 
 
 class WorkerFailed(Exception):
-    pass
+    """The worker gave no answer."""
 
 
 class Worker:
-    """For one thread at a time. It starts when first asked, and again after a failure."""
+    """The process, for one thread. It starts when first asked, and again after a failure."""
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
         self.is_dismissed = False
 
-    def ask(self, work: Callable[[ForecastInput], Answer], scene: ForecastInput) -> Answer:
+    def ask(self, work: Callable[[ForecastInput], Answer], inputs: ForecastInput) -> Answer:
         if not self._process or self._process.poll() is not None:
             self.close()
             # -P keeps the working directory off the path, as the service may be root.
@@ -47,7 +47,7 @@ class Worker:
         watchdog.daemon = True
         watchdog.start()
         try:
-            process.stdin.write(pickle.dumps((work, scene)))
+            process.stdin.write(pickle.dumps((work, inputs)))
             process.stdin.flush()
             answer: Answer | WorkerFailed = pickle.load(process.stdout)
         except (OSError, EOFError, pickle.UnpicklingError) as error:
@@ -82,9 +82,9 @@ def serve() -> None:
     os.dup2(2, 1)
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError), answers:
         while True:
-            work, scene = pickle.load(questions)
+            work, inputs = pickle.load(questions)
             try:
-                answer = work(scene)
+                answer = work(inputs)
             except Exception:
                 answer = WorkerFailed(traceback.format_exc())
             answers.write(pickle.dumps(answer))

@@ -8,6 +8,8 @@ from shunter.service.loop.scheduler import Scheduler
 
 
 class Controls:
+    """Checks a caller's right to a change, and makes it."""
+
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         self._register = scheduler.register
@@ -21,7 +23,7 @@ class Controls:
     def hold(self, caller: Caller, job_id: str) -> None:
         for task in self._unended(caller, job_id, "hold"):
             if task.fate is not Fate.HELD_BY_ADMIN:
-                own = caller.uid == task.spec.uid
+                own = caller.uid == task.submission.uid
                 self._register.set_fate(task, Fate.HELD if own else Fate.HELD_BY_ADMIN)
 
     def release(self, caller: Caller, job_id: str) -> None:
@@ -54,10 +56,10 @@ class Controls:
         any_task = live[0] if live else next(self._scheduler.reads.named(job_id), None)
         if not any_task:
             raise no_such_job(job_id)
-        if live and any_task.spec.origin and self._scheduler.setup.batch_site:
+        if live and any_task.submission.origin and self._scheduler.setup.batch_site:
             program = "scancel" if action == "cancel" else f"scontrol {action}"
-            raise Conflict(f"job {job_id} is Slurm's; use `{program} {any_task.spec.origin}`")
-        caller.must_own(any_task.spec.uid, job_id)
+            raise Conflict(f"job {job_id} is Slurm's; use `{program} {any_task.submission.origin}`")
+        caller.must_own(any_task.submission.uid, job_id)
         self._register.log(action, job=job_id, by=caller.name)
         return [task for task in live if task.fate is not Fate.CANCELLED]
 

@@ -11,6 +11,8 @@ from shunter.service.jobs.tasks import Submission, Task
 
 @dataclass(slots=True)
 class _Gate:
+    """One submission's unmet dependencies, and its jobs that wait or are under way."""
+
     unmet: dict[str, list[Condition]] = field(default_factory=dict)
     """By the job that is awaited."""
     line: OrderedDict[Task, None] = field(default_factory=OrderedDict)
@@ -18,61 +20,63 @@ class _Gate:
 
 
 class Gates:
+    """The gate of each live submission."""
+
     def __init__(self) -> None:
         self._gates: dict[Submission, _Gate] = {}
         self._dependants: dict[str, dict[Submission, None]] = {}
-        self._stirred: dict[Submission, None] = {}
+        self._changed: dict[Submission, None] = {}
 
-    def open(self, spec: Submission) -> None:
-        gate = self._gates[spec] = _Gate()
-        for each in spec.description.dependencies:
+    def open(self, submission: Submission) -> None:
+        gate = self._gates[submission] = _Gate()
+        for each in submission.description.dependencies:
             gate.unmet.setdefault(each.job, []).append(each.condition)
-            self._dependants.setdefault(each.job, {})[spec] = None
+            self._dependants.setdefault(each.job, {})[submission] = None
 
-    def close(self, spec: Submission) -> None:
-        for job_id in self._gates.pop(spec).unmet:
-            self._dependants[job_id].pop(spec)
+    def close(self, submission: Submission) -> None:
+        for job_id in self._gates.pop(submission).unmet:
+            self._dependants[job_id].pop(submission)
             if not self._dependants[job_id]:
                 del self._dependants[job_id]
-        self._stirred.pop(spec, None)
+        self._changed.pop(submission, None)
 
     def join(self, task: Task) -> None:
-        gate = self._gates[task.spec]
+        gate = self._gates[task.submission]
         if task.run:
             gate.under_way.add(task)
         else:
-            gate.line[task] = self._stirred[task.spec] = None
+            gate.line[task] = self._changed[task.submission] = None
 
     def leave(self, task: Task) -> None:
-        gate = self._gates[task.spec]
+        gate = self._gates[task.submission]
         gate.line.pop(task, None)
         gate.under_way.discard(task)
-        self._stirred[task.spec] = None
+        self._changed[task.submission] = None
 
     def settle(self, job_id: str, finished: bool) -> list[tuple[Submission, str]]:
         """A job or a whole array has ended. Gives those that can now never run, with the cause."""
         doomed = []
-        for spec in self._dependants.pop(job_id, ()):
+        for submission in self._dependants.pop(job_id, ()):
             broken: Condition = "afternotok" if finished else "afterok"
-            if broken in self._gates[spec].unmet.pop(job_id):
+            if broken in self._gates[submission].unmet.pop(job_id):
                 fact = "succeeded" if finished else "did not succeed"
-                doomed.append((spec, f"{broken}:{job_id} can never be met: {job_id} {fact}"))
-            self._stirred[spec] = None
+                doomed.append((submission, f"{broken}:{job_id} can never be met: {job_id} {fact}"))
+            self._changed[submission] = None
         return doomed
 
     def let_through(self) -> Iterator[Task]:
-        stirred, self._stirred = self._stirred, {}
-        for spec in stirred:
-            gate, most = self._gates[spec], spec.description.throttle or spec.size
+        changed, self._changed = self._changed, {}
+        for submission in changed:
+            gate, most = self._gates[submission], submission.description.throttle or submission.size
             while gate.line and not gate.unmet and len(gate.under_way) < most:
                 task, _ = gate.line.popitem(last=False)
                 gate.under_way.add(task)
                 yield task
 
-    def unmet(self, spec: Submission) -> dict[str, list[Condition]]:
-        return self._gates[spec].unmet
+    def unmet(self, submission: Submission) -> dict[str, list[Condition]]:
+        return self._gates[submission].unmet
 
-    def reason(self, spec: Submission) -> AwaitsJob | Throttled:
-        for job_id, conditions in self._gates[spec].unmet.items():
+    def reason(self, submission: Submission) -> AwaitsJob | Throttled:
+        for job_id, conditions in self._gates[submission].unmet.items():
             return AwaitsJob(job_id, conditions[0])
-        return Throttled(spec.description.throttle or spec.size)
+        return Throttled(submission.description.throttle or submission.size)

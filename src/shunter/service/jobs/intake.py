@@ -46,8 +46,8 @@ class Intake:
         body = description.with_environments({})
         body = body.model_copy(update={"array": description.array[:1], "key": None})
         size = len(description.array) or 1
-        spec = Submission(0, caller.uid, caller.name, team, self._register.now_s, size, body)
-        spec.goes_by_name = self._setup.names_are_ids
+        submission = Submission(0, caller.uid, caller.name, team, self._register.now_s, size, body)
+        submission.goes_by_name = self._setup.names_are_ids
         batch_site = self._setup.batch_site
         if batch_site and batch_site.only_advises:
             raise Unrunnable("this service only advises; use sbatch, or start it with --no-shadow")
@@ -55,17 +55,17 @@ class Intake:
             cause = "runs no images" if body.image else "runs only images; give --image"
             raise Unrunnable(f"this service {cause}")
         try:
-            spec.job = self._setup.bind(spec)
+            submission.job = self._setup.bind(submission)
         except InputError as error:
             raise Unrunnable(str(error)) from None
-        if refusal := self._engine().refusal(spec.job):
+        if refusal := self._engine().refusal(submission.job):
             kinds = [kind.lower() for kind in body.kinds]
-            cause = self._setup.describe_refusal(spec.job, kinds, refusal.quota)
+            cause = self._setup.describe_refusal(submission.job, kinds, refusal.quota)
             raise Unrunnable(NEVER + cause)
         for each in body.dependencies:
             if self._reads.finished_well(each.job) is None:
                 raise Unrunnable(f"it depends on job {each.job}, and there is no such job")
-        return spec
+        return submission
 
     def accept(
         self, batch: Sequence[tuple[Caller, JobDescription]], trouble: str
@@ -84,10 +84,16 @@ class Intake:
             register.counters.store_failures += 1
             return [Unavailable(f"the job is not accepted: {error}") for _ in batch]
         register.counters.submitted += len(tasks)
-        for spec, task in {task.spec: task for task in tasks}.items():
-            who = {"user": spec.user, "team": spec.team, "name": spec.name}
-            register.log("submitted", job=spec.id, tasks=spec.size, request=spec.request, **who)
-            register.outbox.notices.append(Notice(task, JobSubmitted(spec.job)))
+        for submission, task in {task.submission: task for task in tasks}.items():
+            who = {"user": submission.user, "team": submission.team, "name": submission.name}
+            register.log(
+                "submitted",
+                job=submission.id,
+                tasks=submission.size,
+                request=submission.request,
+                **who,
+            )
+            register.outbox.notices.append(Notice(task, JobSubmitted(submission.job)))
         register.unlisted += tasks if self._setup.site else []
         register.enter(tasks, self._reads.finished_well)
         return answers
@@ -109,18 +115,18 @@ class Intake:
             return Receipt(str(number), size, repeated=True)
         if trouble:
             raise Unavailable(f"the job is not accepted: {trouble}")
-        spec = self.check(caller, description)
-        if len(self._register.tasks) + len(added) + spec.size > MAX_LIVE_JOBS:
+        submission = self.check(caller, description)
+        if len(self._register.tasks) + len(added) + submission.size > MAX_LIVE_JOBS:
             raise Unavailable(f"the queue is full: it holds at most {MAX_LIVE_JOBS:,} jobs")
-        number = writes.add_submission(db, spec, description.environments(), key, digest)
-        spec.number, body = number, spec.description
+        number = writes.add_submission(db, submission, description.environments(), key, digest)
+        submission.number, body = number, submission.description
         fate = Fate.HELD if body.hold else None
-        eligible_s = None if fate or body.dependencies or body.throttle else spec.submit_s
+        eligible_s = None if fate or body.dependencies or body.throttle else submission.submit_s
         indexes = sorted(description.array) or [NO_TASK]
-        tasks = [Task(spec, index, fate, eligible_s) for index in indexes]
+        tasks = [Task(submission, index, fate, eligible_s) for index in indexes]
         writes.put_jobs(db, tasks)
         added += tasks
-        return Receipt(spec.id, spec.size)
+        return Receipt(submission.id, submission.size)
 
 
 def _digest(description: JobDescription) -> bytes:

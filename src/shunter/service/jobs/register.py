@@ -47,7 +47,7 @@ class Register:
 
     def __init__(self) -> None:
         self.now_s = 0.0
-        self.specs: dict[str, Submission] = {}
+        self.submissions: dict[str, Submission] = {}
         self.tasks: dict[str, Task] = {}
         self.drained: dict[str, str] = {}
         """Each drained node's note, by its name."""
@@ -65,8 +65,8 @@ class Register:
         """The last entries of the log."""
 
     def live(self, job_id: str) -> list[Task]:
-        if spec := self.specs.get(job_id):
-            return list(spec.live.values())
+        if submission := self.submissions.get(job_id):
+            return list(submission.live.values())
         return [self.tasks[job_id]] if job_id in self.tasks else []
 
     def log(self, event: str, **facts: object) -> None:
@@ -77,15 +77,17 @@ class Register:
         """Take in stored jobs. `finished_well` tells of dependencies that have ended already."""
         awaited: dict[str, None] = {}
         for task in tasks:
-            spec = task.spec
-            if spec.id not in self.specs:
-                self.specs[spec.id] = spec
-                self.gates.open(spec)
-                awaited |= dict.fromkeys(self.gates.unmet(spec))
-            self.tasks[task.id] = spec.live[task.id] = task
+            submission = task.submission
+            if submission.id not in self.submissions:
+                self.submissions[submission.id] = submission
+                self.gates.open(submission)
+                awaited |= dict.fromkeys(self.gates.unmet(submission))
+            self.tasks[task.id] = submission.live[task.id] = task
             if task.run or not task.fate:
                 self.gates.join(task)
-        over = [job_id for job_id in awaited if not (job_id in self.specs or job_id in self.tasks)]
+        over = [
+            job_id for job_id in awaited if not (job_id in self.submissions or job_id in self.tasks)
+        ]
         self._spread(deque((job_id, bool(finished_well(job_id))) for job_id in over))
 
     def take_events(self) -> list[Event]:
@@ -128,25 +130,29 @@ class Register:
     def _spread(self, news: deque[tuple[str, bool]]) -> None:
         """Tell dependants of ends, down a chain of any length."""
         while news:
-            for spec, cause in self.gates.settle(*news.popleft()):
-                for task in list(spec.live.values()):
+            for submission, cause in self.gates.settle(*news.popleft()):
+                for task in list(submission.live.values()):
                     task.fate, task.error = Fate.CANCELLED, cause
                     news += self._end(task)
 
     def _end(self, task: Task) -> list[tuple[str, bool]]:
         assert task.fate
-        spec, finished, ended = task.spec, task.fate is Fate.FINISHED, self.counters.ended
+        submission, finished, ended = (
+            task.submission,
+            task.fate is Fate.FINISHED,
+            self.counters.ended,
+        )
         task.end_s = task.end_s or self.now_s
         task.exit_code = 0 if finished else task.exit_code or NOT_RUN_CODE
         self.touch(task)
         self.log(task.fate, job=task.id, exit_code=task.exit_code, cause=task.error)
         ended[task.fate.value] = ended.get(task.fate, 0) + 1
-        del self.tasks[task.id], spec.live[task.id]
-        spec.all_finished &= finished
+        del self.tasks[task.id], submission.live[task.id]
+        submission.all_finished &= finished
         news = {task.id: finished}
-        if not spec.live:
-            del self.specs[spec.id]
-            self.gates.close(spec)
-            news[spec.id] = spec.all_finished
+        if not submission.live:
+            del self.submissions[submission.id]
+            self.gates.close(submission)
+            news[submission.id] = submission.all_finished
         self.outbox.ended += news
         return list(news.items())

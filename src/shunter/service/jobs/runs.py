@@ -78,7 +78,7 @@ class Runs:
     def end(self, event: RunEnded, exit: Exit) -> None:
         register, task = self._register, self.tasks.pop(event.run_id)
         assert task.run
-        run, task.run, body = task.run, None, task.spec.description
+        run, task.run, body = task.run, None, task.description
         if event.outcome is Outcome.LOST and not (body.preemptible or run.stopping):
             # Only its owner knows whether it is safe to run again, and says so with retries.
             error = f"lost: {event.error or 'its machine restarted, or its supervisor was killed'}"
@@ -142,7 +142,7 @@ class Runs:
 
     def partner(self, task: Task) -> Task | None:
         """The other job that is on its device now."""
-        if not task.spec.description.pack:
+        if not task.description.pack:
             return None
         beside = (each for each in self.tasks.values() if each.devices == task.devices)
         return next((each for each in beside if each is not task), None)
@@ -151,7 +151,7 @@ class Runs:
         if task.run and task.run.start.sample is None:
             task.done = report.done
             task.run.shared_report = report if self.partner(task) else None
-            if task.spec.description.model and not task.run.shared_report:
+            if task.description.model and not task.run.shared_report:
                 reports = task.run.reports_alone
                 reports[:] = [*reports[1 - _REPORTS_KEPT :], report]
 
@@ -160,7 +160,7 @@ class Runs:
         task.left_s = register.now_s
         register.touch(task)
         register.changes.runs[event.run_id] = None
-        register.changes.charge(task.spec, run.start, run.start_s, run.start_s + exit.ran_s)
+        register.changes.charge(task.submission, run.start, run.start_s, run.start_s + exit.ran_s)
         facts = {"outcome": event.outcome.value, "exit_code": exit.code, "cause": event.error}
         register.log("exit", job=task.id, run=event.run_id, **facts)
         if event.done is not None:
@@ -172,14 +172,11 @@ class Runs:
         if event.outcome is Outcome.NOT_STARTED:
             task.runs -= 1
             task.start_s = task.start_s if task.runs else None
-        elif (
-            event.outcome in (Outcome.STOPPED, Outcome.LOST)
-            and not task.spec.description.preemptible
-        ):
+        elif event.outcome in (Outcome.STOPPED, Outcome.LOST) and not task.description.preemptible:
             task.served_s, task.done = 0.0, None
         kind = self._setup.hardware_names.get(run.start.config.kind)
-        if task.spec.description.model and not task.spec.origin:
-            found = measured_references(task.spec.description, run, kind, os.uname().nodename)
+        if task.description.model and not task.submission.origin:
+            found = measured_references(task.description, run, kind, os.uname().nodename)
             register.outbox.measured.append(found)
 
     def _count(self, task: Task, run: TaskRun, outcome: Outcome, exit: Exit) -> None:
@@ -188,7 +185,7 @@ class Runs:
             counters.estimates += 1
             shorter_s, longer_s = sorted([run.expected.value, exit.ran_s])
             counters.estimate_error += 1 - shorter_s / longer_s
-        resumes = task.spec.description.preemptible
+        resumes = task.description.preemptible
         has_saved = resumes and outcome is Outcome.STOPPED and exit.code != _KILLED
         if not (has_saved or task.phase.has_ended or outcome is Outcome.NOT_STARTED):
             kept_s = max(run.saved_s - run.start_s, 0.0) if resumes else 0.0
@@ -198,7 +195,7 @@ class Runs:
     def _conclude(self, task: Task, event: RunEnded, exit: Exit) -> None:
         # A command's name, and so its error, may hold bytes that are not text.
         error = event.error.encode(errors="replace").decode()[:_LONGEST_ERROR]
-        may_retry = task.retries_used < task.spec.description.retries and not exit.timed_out
+        may_retry = task.retries_used < task.description.retries and not exit.timed_out
         if event.outcome is Outcome.COMPLETED:
             task.fate, task.error = Fate.FINISHED, ""
         elif exit.cancelled:

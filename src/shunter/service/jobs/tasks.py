@@ -1,9 +1,14 @@
-"""The service's own entries: a submission, each of its jobs, and a job's present run."""
+"""A submission, each of its jobs, and a job's run, with what a back end is told of them."""
 
+import os
+import pwd
+import re
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
+from pathlib import Path
 
+from shunter.backends.launch import ArrayTask, Launch, User
 from shunter.formats.jobs.description import JobDescription
 from shunter.model.commands import Start
 from shunter.model.events import JobResubmitted, Outcome, RunProgressed
@@ -13,6 +18,7 @@ from shunter.service.answers import JobPhase
 
 NO_TASK = -1
 """The index of a job that is not part of an array."""
+_NO_GROUP = 65534
 
 
 class Fate(StrEnum):
@@ -84,7 +90,7 @@ class TaskRun:
 class Task:
     """One job. Its fields from `index` to `devices` are stored."""
 
-    spec: Submission
+    submission: Submission
     index: int
     fate: Fate | None = None
     """A hold or a cancellation is noted here at once, though the run may be slow to leave."""
@@ -111,7 +117,13 @@ class Task:
     id: str = field(init=False)
 
     def __post_init__(self) -> None:
-        self.id = self.spec.id if self.index == NO_TASK else f"{self.spec.id}_{self.index}"
+        self.id = (
+            self.submission.id if self.index == NO_TASK else f"{self.submission.id}_{self.index}"
+        )
+
+    @property
+    def description(self) -> JobDescription:
+        return self.submission.description
 
     @property
     def is_held(self) -> bool:
@@ -127,9 +139,35 @@ class Task:
 
     def job(self) -> Job:
         """As the engine sees it. Time spent held back earns no seniority."""
-        return replace(self.spec.job, id=self.id, submit_s=self.eligible_s or self.spec.submit_s)
+        return replace(
+            self.submission.job, id=self.id, submit_s=self.eligible_s or self.submission.submit_s
+        )
 
     def resubmitted(self, job: Job | None = None) -> JobResubmitted:
         job = job or self.job()
         waiting_since_s = max(job.submit_s, self.left_s)
         return JobResubmitted(job, self.runs, self.served_s, self.done, waiting_since_s)
+
+
+def launch_of(task: Task, description: JobDescription) -> Launch:
+    submission = task.submission
+    array = None if task.index == NO_TASK else ArrayTask(submission.id, task.index, submission.size)
+    restarts = max(task.runs - 1, 0)
+    return Launch(description, user_of(submission), log_of(task), array, restarts, task.served_s)
+
+
+def user_of(submission: Submission) -> User | None:
+    if submission.uid == os.geteuid():
+        return None
+    try:
+        return User(submission.uid, pwd.getpwuid(submission.uid).pw_gid)
+    except KeyError:
+        # The group with the same number could be somebody else's.
+        return User(submission.uid, _NO_GROUP)
+
+
+def log_of(task: Task) -> Path | None:
+    if (pattern := task.description.output) is None:
+        return None
+    parts = {"j": task.id, "A": task.submission.id, "a": str(max(task.index, 0)), "%": "%"}
+    return Path(re.sub("%([jAa%])", lambda match: parts[match[1]], pattern))

@@ -25,11 +25,11 @@ def adopt_runs(scheduler: "Scheduler", runs: Mapping[Task, SiteRun]) -> set[int]
     run_ids = count(max(*last_ids, *register.changes.runs, *scheduler.runs.tasks) + 1)
     for task, placement in _assign_devices(scheduler.setup.cluster, runs).items():
         reported, config = runs[task], _config_of(task, runs[task].config, placement)
-        if not task.spec.job.configs:
+        if not task.submission.job.configs:
             # The site has found it a place, though the engine could not have.
-            task.spec.job = replace(task.spec.job, configs=(config,))
+            task.submission.job = replace(task.submission.job, configs=(config,))
         if not task.run:
-            start = Start(next(run_ids), task.id, config, placement, task.spec.job.batch_size)
+            start = Start(next(run_ids), task.id, config, placement, task.submission.job.batch_size)
             _open(scheduler, task, start, reported.start_s)
         assert task.run
         run, start = task.run, task.run.start
@@ -80,7 +80,7 @@ def _config_of(task: Task, config: Config, placement: Placement) -> Config:
         config = config._replace(
             parts=tuple(sorted((len(each) for _, each in placement), reverse=True))
         )
-    own = task.spec.job.configs
+    own = task.submission.job.configs
     return next((each for each in own if each._replace(eligible=config.eligible) == config), config)
 
 

@@ -86,7 +86,7 @@ class Reconciler:
         self._site.explain(reasons)
 
     def _enlist(self, task: Task) -> None:
-        origin = self._site.enlist(task.id, task.spec.origin, task.spec.job)
+        origin = self._site.enlist(task.id, task.submission.origin, task.submission.job)
         self._tasks[origin], self._origins[task.id] = task, origin
 
     def _hear_cluster(self, cluster: Cluster) -> bool:
@@ -98,22 +98,27 @@ class Reconciler:
             register.log("surveyed", nodes=len(cluster.nodes))
             self._nodes, self.has_heard = {}, True
         self._applied.clear()
-        for spec in list(register.specs.values()):
-            before, spec.job = spec.job, spec.job if spec.origin else self._setup.bind(spec)
-            for task in list(spec.live.values()):
+        for submission in list(register.submissions.values()):
+            before, submission.job = (
+                submission.job,
+                submission.job if submission.origin else self._setup.bind(submission),
+            )
+            for task in list(submission.live.values()):
                 if task.run:
                     if is_new:
                         task.run.start = replace(task.run.start, placement=(), route=None)
                 elif task.error == MISFIT and not self._scheduler.engine.refusal(task.job()):
                     register.set_fate(task, None)
-                elif is_new or spec.job != before:
+                elif is_new or submission.job != before:
                     self._offer_again(task)
         return is_new
 
     def _hear_jobs(self, report: SiteReport) -> None:
         jobs, arrivals = report.jobs, list[tuple[str, ExternalJob]]()
         if report.has_all_jobs:
-            jobs = {origin: None for origin, task in self._tasks.items() if task.spec.origin} | jobs
+            jobs = {
+                origin: None for origin, task in self._tasks.items() if task.submission.origin
+            } | jobs
         for origin, external in jobs.items():
             task = self._tasks.get(origin)
             if task and task.id in self._register.tasks:
@@ -149,19 +154,21 @@ class Reconciler:
     def _admit(self, arrivals: list[tuple[str, ExternalJob]]) -> None:
         register, reads, tasks = self._register, self._scheduler.reads, []
         # They are stored in the same commit as their starts, and so get their numbers here.
-        last = max([reads.last_number(), *(each.number for each in register.changes.specs)])
+        last = max([reads.last_number(), *(each.number for each in register.changes.submissions)])
         for number, (origin, external) in enumerate(arrivals, last + 1):
             job, description = external.job, external.description
             team = job.team or self._setup.settings.teams.team_of_user.get(job.user, "")
             # The site's clock may be ahead.
             submit_s = min(job.submit_s, register.now_s)
-            spec = Submission(number, NOBODY, job.user, team, submit_s, 1, description, origin)
-            task = Task(spec, NO_TASK, eligible_s=submit_s)
+            submission = Submission(
+                number, NOBODY, job.user, team, submit_s, 1, description, origin
+            )
+            task = Task(submission, NO_TASK, eligible_s=submit_s)
             if obstacle := self._describe(task, external):
                 task.fate, task.error = Fate.HELD, obstacle
-            register.changes.specs.append(spec)
+            register.changes.submissions.append(submission)
             register.touch(task)
-            register.log("submitted", job=spec.id, request=spec.request, origin=origin)
+            register.log("submitted", job=submission.id, request=submission.request, origin=origin)
             self._enlist(task)
             self._applied[task.id] = external
             tasks.append(task)
@@ -171,7 +178,7 @@ class Reconciler:
     def _update(self, task: Task, external: ExternalJob | None) -> None:
         if external and external == self._applied.get(task.id):
             return
-        before = task.spec.job
+        before = task.submission.job
         obstacle = self._describe(task, external) if external else _GONE
         if task.run or task.fate is Fate.CANCELLED:
             return
@@ -181,14 +188,14 @@ class Reconciler:
             self._applied[task.id] = external
             if obstacle != task.error:
                 self._register.set_fate(task, Fate.HELD if obstacle else None, obstacle)
-            elif task.spec.job != before:
+            elif task.submission.job != before:
                 self._offer_again(task)
 
     def _describe(self, task: Task, external: ExternalJob) -> str:
         """Gives what keeps it from the engine, if anything."""
-        spec = task.spec
-        spec.job = replace(external.job, id=task.id, team=spec.team)
-        spec.description, spec.request = external.description, external.request
-        if external.obstacle or not (refusal := self._scheduler.engine.refusal(spec.job)):
+        submission = task.submission
+        submission.job = replace(external.job, id=task.id, team=submission.team)
+        submission.description, submission.request = external.description, external.request
+        if external.obstacle or not (refusal := self._scheduler.engine.refusal(submission.job)):
             return external.obstacle
-        return self._setup.describe_refusal(spec.job, [], refusal.quota)
+        return self._setup.describe_refusal(submission.job, [], refusal.quota)

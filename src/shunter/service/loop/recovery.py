@@ -27,8 +27,11 @@ def recover(scheduler: "Scheduler") -> None:
     """Jobs keep their ids. Under a site, its first report will say where their runs are."""
     setup, reads, register = scheduler.setup, scheduler.reads, scheduler.register
     tasks = {task.id: task for task in reads.live()}
-    for spec in {task.spec for task in tasks.values()}:
-        spec.job, spec.all_finished = setup.bind(spec), bool(reads.finished_well(spec.id))
+    for submission in {task.submission for task in tasks.values()}:
+        submission.job, submission.all_finished = (
+            setup.bind(submission),
+            bool(reads.finished_well(submission.id)),
+        )
     for task in tasks.values():
         task.left_s = register.now_s if task.runs else 0.0
     runs, misplaced = _attach_runs(scheduler, tasks)
@@ -63,7 +66,14 @@ def recall_history(scheduler: "Scheduler") -> None:
     nodes = enumerate(scheduler.setup.cluster.nodes)
     drained = frozenset(index for index, node in nodes if node.name in register.drained)
     present = (
-        PastUse(task.spec.user, task.spec.team, config.kind, config.devices, run.start_s, now_s)
+        PastUse(
+            task.submission.user,
+            task.submission.team,
+            config.kind,
+            config.devices,
+            run.start_s,
+            now_s,
+        )
         for task in scheduler.runs.tasks.values()
         if (run := task.run) and (config := run.start.config)
     )
@@ -90,7 +100,7 @@ def _attach_runs(
         start: Start | None = replace(stored.start, placement=(), route=None)
         if not setup.site:
             is_allowed = any(
-                each.kind == stored.start.config.kind for each in task.spec.job.configs
+                each.kind == stored.start.config.kind for each in task.submission.job.configs
             )
             start = _on_cluster(stored, setup.cluster) if is_allowed else None
         task.run = TaskRun(start or stored.start, stored.start_s, stored.stopping)
@@ -121,5 +131,5 @@ def _recall_durations(scheduler: "Scheduler") -> None:
     """Of the jobs that ran until they finished or failed."""
     for task in scheduler.reads.latest(_JOBS_RECALLED):
         has_run = task.fate is Fate.FINISHED or (task.fate is Fate.FAILED and task.served_s)
-        if has_run and (job := scheduler.setup.bind(task.spec)).configs:
+        if has_run and (job := scheduler.setup.bind(task.submission)).configs:
             scheduler.estimator.ended(job, task.served_s, task.fate is Fate.FINISHED)

@@ -16,9 +16,9 @@ from shunter.model.commands import Start
 from shunter.model.events import Event, HeldOutside
 from shunter.model.references import References
 from shunter.service.errors import Unavailable
-from shunter.service.jobs.launches import launch_of
 from shunter.service.jobs.register import Outbox, Register
 from shunter.service.jobs.runs import Runs
+from shunter.service.jobs.tasks import launch_of
 from shunter.service.loop.reconciler import Reconciler
 from shunter.service.loop.recovery import recover
 from shunter.service.setup import Setup
@@ -178,7 +178,7 @@ class Scheduler:
 
     def _launch(self, start: Start) -> Launch:
         task, kind = self.register.tasks[start.job_id], start.config.kind
-        whole = task.spec.description.with_environments(self.reads.environments(task.spec))
+        whole = task.description.with_environments(self.reads.environments(task.submission))
         return launch_of(task, whole.on(kind, family_of(kind, self.setup.slot_cores)) or whole)
 
     def _observe(self) -> None:

@@ -63,7 +63,11 @@ class Writer:
     def when_ended(self, job_id: str) -> Future[None]:
         """Call it within `read`."""
         register, future = self._scheduler.register, Future[None]()
-        if job_id in register.specs or job_id in register.tasks or job_id in register.outbox.ended:
+        if (
+            job_id in register.submissions
+            or job_id in register.tasks
+            or job_id in register.outbox.ended
+        ):
             waiting = [each for each in self._waiters.get(job_id, ()) if not each.cancelled()]
             self._waiters[job_id] = [*waiting, future]
         else:

@@ -17,6 +17,8 @@ from shunter.service.queries.views import Views
 
 @dataclass
 class QueueSlice:
+    """One page of the queue."""
+
     jobs: list[JobView]
     matches: int
     states: Counter[JobPhase]
@@ -40,10 +42,10 @@ class LogEntry(NamedTuple):
 
 
 class Overview:
-    """Any thread may call."""
+    """The dashboard's questions. Any thread may call."""
 
-    def __init__(self, scheduler: Scheduler, reporter: Views, writer: Writer) -> None:
-        self._scheduler, self._reporter, self._writer = scheduler, reporter, writer
+    def __init__(self, scheduler: Scheduler, views: Views, writer: Writer) -> None:
+        self._scheduler, self._views, self._writer = scheduler, views, writer
         self._register = scheduler.register
 
     def queue(
@@ -56,22 +58,24 @@ class Overview:
         """`window` is given the number of matches, and picks those to show."""
 
         def read() -> QueueSlice:
-            specs = {*filter(wanted, self._register.specs.values())}
-            tasks = self._reporter.in_queue_order()
+            submissions = {*filter(wanted, self._register.submissions.values())}
+            tasks = self._views.in_queue_order()
             phases = [task.phase for task in tasks]
             found = [
                 task
                 for task, phase in zip(tasks, phases, strict=True)
-                if task.spec in specs and state in (None, phase)
+                if task.submission in submissions and state in (None, phase)
             ]
-            jobs = [*map(partial(self._reporter.view, caller=caller), found[window(len(found))])]
+            jobs = [*map(partial(self._views.view, caller=caller), found[window(len(found))])]
             return QueueSlice(jobs, len(found), Counter(phases))
 
         return self._writer.read(read)
 
     def jobs_by_team(self) -> Counter[tuple[str, JobPhase]]:
         tasks = self._register.tasks.values()
-        return self._writer.read(lambda: Counter((task.spec.team, task.phase) for task in tasks))
+        return self._writer.read(
+            lambda: Counter((task.submission.team, task.phase) for task in tasks)
+        )
 
     def network(self) -> tuple[Fabric | None, list[Crossing]]:
         """Together, as a site's next survey may number the leaves anew."""
@@ -94,7 +98,7 @@ class Overview:
         """The recent ones. Why a run failed may quote the command, so that is for the owner."""
 
         def read() -> list[LogEntry]:
-            is_own = caller.owns(self._reporter.tasks(job_id)[0].spec.uid)
+            is_own = caller.owns(self._views.tasks(job_id)[0].submission.uid)
             ids = (job_id, job_id.partition("_")[0])
             return [
                 _step(entry, is_own) for entry in self._register.recent if entry.get("job") in ids

@@ -1,17 +1,19 @@
-"""Makes the views of jobs, nodes and usage from the live state. For the writer's thread."""
+"""Jobs, nodes and usage as callers see them. For the writer's thread."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from itertools import islice
 from math import inf
 
 from shunter.model.reasons import Held, Reason, WaitingForExit
+from shunter.model.trace import TraceRow
 from shunter.service.access import Caller
 from shunter.service.answers import DeviceView, JobView, Metrics, NodeView, UsageView
 from shunter.service.errors import no_such_job
-from shunter.service.jobs.launches import log_of
-from shunter.service.jobs.tasks import Fate, Task
+from shunter.service.jobs.tasks import Fate, Task, log_of
 from shunter.service.loop.scheduler import Scheduler
+from shunter.service.setup import Setup
 from shunter.service.store.writes import DAY_S
 
 USAGE_DAYS = 30
@@ -19,18 +21,18 @@ USAGE_DAYS = 30
 
 def view_of(task: Task, caller: Caller) -> JobView:
     """What the store knows. An error may quote the command, so it is for the owner alone."""
-    spec, body = task.spec, task.spec.description
+    submission, body = task.submission, task.description
     return JobView(
         task.id,
-        spec.name,
-        spec.user,
-        spec.team,
+        submission.name,
+        submission.user,
+        submission.team,
         task.phase,
-        spec.request,
+        submission.request,
         body.priority,
         body.preemptible,
         body.time_limit_s,
-        spec.submit_s,
+        submission.submit_s,
         task.start_s,
         task.end_s,
         task.ran_s,
@@ -41,11 +43,13 @@ def view_of(task: Task, caller: Caller) -> JobView:
         task.preemptions,
         task.retries_used,
         task.exit_code,
-        task.error if task.error and caller.owns(spec.uid) else "",
+        task.error if task.error and caller.owns(submission.uid) else "",
     )
 
 
 class Views:
+    """Makes the answers to questions about jobs, nodes and usage."""
+
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         self._register = scheduler.register
@@ -63,16 +67,16 @@ class Views:
         views = []
         for task in self.tasks(job_id):
             views.append(view := self.view(task, caller))
-            if caller.owns(task.spec.uid):
+            if caller.owns(task.submission.uid):
                 view.command, view.workdir = (
-                    tuple(task.spec.description.command),
-                    task.spec.description.workdir,
+                    tuple(task.description.command),
+                    task.description.workdir,
                 )
                 view.log = str(log) if (log := log_of(task)) else None
         return views
 
     def queue(self, caller: Caller, user: str | None, limit: int | None) -> list[JobView]:
-        chosen = (task for task in self.in_queue_order() if user in (None, task.spec.user))
+        chosen = (task for task in self.in_queue_order() if user in (None, task.submission.user))
         return [self.view(task, caller) for task in islice(chosen, limit)]
 
     def in_queue_order(self) -> list[Task]:
@@ -120,7 +124,7 @@ class Views:
         for task in self._scheduler.runs.tasks.values():
             assert task.run
             config = task.run.start.config
-            own = row(task.spec.user, task.spec.team, config.kind)
+            own = row(task.submission.user, task.submission.team, config.kind)
             own.holding += config.size
             own.device_s += config.size * (now_s - task.run.start_s)
         return [rows[key] for key in sorted(rows)]
@@ -157,4 +161,33 @@ class Views:
             return WaitingForExit(task.id) if task.run.stopping and not task.fate else None
         if task.offered:
             return self._scheduler.engine.reason(task.id)
-        return self._register.gates.reason(task.spec)
+        return self._register.gates.reason(task.submission)
+
+
+def trace_rows(tasks: Iterable[Task], setup: Setup) -> Iterator[TraceRow]:
+    """Each job as it last ran, from when it became eligible: a replay knows no dependencies."""
+    submission, configs = None, {}
+    for task in tasks:
+        if task.submission is not submission:
+            submission, configs = (
+                task.submission,
+                {each.kind: each for each in setup.bind(task.submission).configs},
+            )
+        assert task.kind and task.start_s
+        config, body = configs.get(task.kind), submission.description
+        yield TraceRow(
+            task.id,
+            # A retry or a release makes a job eligible anew.
+            min(task.eligible_s or submission.submit_s, task.start_s),
+            len(task.devices.split()),
+            task.ran_s,
+            user=submission.user,
+            team=submission.team,
+            kinds=(task.kind,),
+            cpu_milli=config.cpu_milli * len(config.parts) if config else 0,
+            memory_mib=config.memory_mib * len(config.parts) if config else 0,
+            time_limit_s=body.time_limit_s,
+            priority=body.priority,
+            preemptible=body.preemptible,
+            name=submission.name,
+        )

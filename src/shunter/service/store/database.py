@@ -19,7 +19,7 @@ _LOCK_TRIES, _LOCK_PAUSE_S = 20, 0.05
 
 
 class Database:
-    """One thread at a time may use `connection`."""
+    """The open store. One thread at a time may use `connection`."""
 
     def __init__(self, state: Path) -> None:
         folder = _private_folder(state)

@@ -17,6 +17,8 @@ _IN_ORDER = "ORDER BY submission, task"
 
 
 class StoredRun(NamedTuple):
+    """A run whose end is not stored."""
+
     start: Start
     nodes: list[str]
     """By name, as their indexes change with the cluster."""
@@ -25,6 +27,8 @@ class StoredRun(NamedTuple):
 
 
 class DailyUse(NamedTuple):
+    """What one user had of one kind on one day."""
+
     day: int
     user: str
     team: str
@@ -33,6 +37,8 @@ class DailyUse(NamedTuple):
 
 
 class Reads:
+    """The queries, on one connection."""
+
     def __init__(self, db: Connection) -> None:
         self._db = db
 
@@ -65,9 +71,11 @@ class Reads:
         found: tuple[int, int, bytes] | None = self._db.execute(query, (uid, key)).fetchone()
         return found
 
-    def environments(self, spec: Submission) -> Environments:
+    def environments(self, submission: Submission) -> Environments:
         query = "SELECT by_kind FROM environments WHERE submission = ?"
-        found: Environments = json.loads(self._db.execute(query, (spec.number,)).fetchone()[0])
+        found: Environments = json.loads(
+            self._db.execute(query, (submission.number,)).fetchone()[0]
+        )
         return found
 
     def runs(self) -> list[StoredRun]:
@@ -92,15 +100,17 @@ class Reads:
 
     def _tasks(self, query: str, *values: object) -> Iterator[Task]:
         """Neighbouring tasks of an array share their Submission."""
-        spec = None
+        submission = None
         for row in self._db.execute(query, values):
             number, uid, user, team, submit_s, size, body, origin, request, index, fate, *rest = row
-            if not spec or spec.number != number:
+            if not submission or submission.number != number:
                 description = JobDescription.model_validate_json(body)
-                spec = Submission(number, uid, user, team, submit_s, size, description, origin)
+                submission = Submission(
+                    number, uid, user, team, submit_s, size, description, origin
+                )
                 if request:
-                    spec.request = request
-            yield Task(spec, index, fate and Fate(fate), *rest)
+                    submission.request = request
+            yield Task(submission, index, fate and Fate(fate), *rest)
 
 
 def _selection(job_id: str) -> tuple[str, list[int]]:

@@ -33,7 +33,7 @@ JOB_FIELDS = (
 )
 STARTS = TypeAdapter(Start)
 
-_job_row = attrgetter("spec.number", "index", *JOB_FIELDS)
+_job_row = attrgetter("submission.number", "index", *JOB_FIELDS)
 _PUT_JOB = (
     f"REPLACE INTO jobs (submission, task, {', '.join(JOB_FIELDS)})"
     f" VALUES (?, ?{', ?' * len(JOB_FIELDS)})"
@@ -47,7 +47,7 @@ _ADD_USE = """INSERT INTO usage VALUES (?, ?, ?, ?, ?)
 class UnsavedChanges:
     """What has happened in memory and is not yet stored."""
 
-    specs: list[Submission] = field(default_factory=list)
+    submissions: list[Submission] = field(default_factory=list)
     """Of jobs that have arrived at a site."""
     tasks: dict[Task, None] = field(default_factory=dict)
     runs: dict[int, TaskRun | None] = field(default_factory=dict)
@@ -61,21 +61,32 @@ class UnsavedChanges:
     def __bool__(self) -> bool:
         return bool(self.tasks or self.runs or self.drained)
 
-    def charge(self, spec: Submission, start: Start, start_s: float, end_s: float) -> None:
+    def charge(self, submission: Submission, start: Start, start_s: float, end_s: float) -> None:
         for day, held_s in _by_day(start_s, end_s):
-            self.usage[day, spec.user, spec.team, start.config.kind] += held_s * start.config.size
+            self.usage[day, submission.user, submission.team, start.config.kind] += (
+                held_s * start.config.size
+            )
 
 
 def add_submission(
     db: Connection,
-    spec: Submission,
+    submission: Submission,
     environments: Environments,
     key: str | None,
     digest: bytes | None,
 ) -> int:
     """Gives its number."""
-    body = spec.description.model_dump_json(exclude_defaults=True)
-    row = spec.uid, spec.user, spec.team, spec.submit_s, spec.size, body, key, digest
+    body = submission.description.model_dump_json(exclude_defaults=True)
+    row = (
+        submission.uid,
+        submission.user,
+        submission.team,
+        submission.submit_s,
+        submission.size,
+        body,
+        key,
+        digest,
+    )
     number = db.execute(
         "INSERT INTO submissions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL)", row
     ).lastrowid
@@ -89,9 +100,9 @@ def put_jobs(db: Connection, tasks: Iterable[Task]) -> None:
 
 
 def save(db: Connection, changes: UnsavedChanges, cluster: Cluster) -> None:
-    db.executemany(_ADD_ARRIVAL, map(_arrival_row, changes.specs))
+    db.executemany(_ADD_ARRIVAL, map(_arrival_row, changes.submissions))
     put_jobs(db, changes.tasks)
-    over = {(task.spec.number,) for task in changes.tasks if not task.spec.live}
+    over = {(task.submission.number,) for task in changes.tasks if not task.submission.live}
     db.executemany("DELETE FROM environments WHERE submission = ?", over)
     for run_id, run in changes.runs.items():
         if run:
@@ -116,12 +127,12 @@ def save(db: Connection, changes: UnsavedChanges, cluster: Cluster) -> None:
             db.execute("REPLACE INTO drained VALUES (?, ?)", (node, note))
 
 
-def _arrival_row(spec: Submission) -> tuple[object, ...]:
+def _arrival_row(submission: Submission) -> tuple[object, ...]:
     who, body = (
-        (spec.uid, spec.user, spec.team),
-        spec.description.model_dump_json(exclude_defaults=True),
+        (submission.uid, submission.user, submission.team),
+        submission.description.model_dump_json(exclude_defaults=True),
     )
-    return spec.number, *who, spec.submit_s, body, spec.origin, spec.request
+    return submission.number, *who, submission.submit_s, body, submission.origin, submission.request
 
 
 def _by_day(start_s: float, end_s: float) -> Iterator[tuple[int, float]]:

@@ -34,6 +34,8 @@ class Deferred(NamedTuple):
 
 
 class Throttle(NamedTuple):
+    """The most tasks of an array that may be under way at once."""
+
     array: str
     most: int
     tasks: int
@@ -52,6 +54,8 @@ class Deferrals:
 
 @dataclass(frozen=True, slots=True)
 class ForecastInput:
+    """A copy of the live state, which can travel to the worker."""
+
     cluster: Cluster
     policy: type[Policy]
     settings: Settings
