@@ -1,6 +1,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from math import exp, inf
 from typing import TYPE_CHECKING
 
@@ -8,7 +8,7 @@ from shunter.estimate.history import DurationHistory
 from shunter.estimate.kinds import KindSpeeds
 from shunter.estimate.pairs import Pairs
 from shunter.estimate.sampling import TRUSTED_SPREAD, Sample, extrapolate
-from shunter.estimate.sizing import Sizes
+from shunter.estimate.sizing import run_options
 from shunter.estimate.time_left import Durations, TimeLeft
 from shunter.estimate.totals import (
     SHORTEST_S,
@@ -70,7 +70,7 @@ class Estimator:
         self._references = references
         self._hide_own_family = hide_own_family
         self.history = DurationHistory()
-        self._sizes = Sizes(cluster)
+        self._elastic_options = lru_cache(maxsize=1024)(partial(run_options, cluster))
         self._evidence: dict[str, _Evidence] = {}
         self._cached: dict[str | None, dict[str, dict[RunOption, Estimate]]] = {}
         self._best_options: dict[str | None, dict[str, dict[RunOption, Estimate]]] = {}
@@ -128,7 +128,7 @@ class Estimator:
                 return dict(zip(options, self._totals(job, options), strict=True))
             cached[job.id] = {option: self.total(job, option) for option in options}
             return cached[job.id]
-        options = self._sizes.options(state.configs, job.elastic)
+        options = self._elastic_options(state.configs, job.elastic)
         options = options or [RunOption(config, job.batch_size) for config in state.configs]
         slowest_first = sorted(zip(self._totals(job, options), options, strict=True), reverse=True)
         best = {option.config: (option, total) for total, option in slowest_first}

@@ -1,7 +1,5 @@
 """The sizes that an elastic job may take, and what a larger batch costs in extra samples."""
 
-from functools import lru_cache
-
 from shunter.model.cluster import Cluster
 from shunter.model.job import Config, Elastic, RunOption
 
@@ -14,29 +12,22 @@ def extra_samples(batch_size: int, smallest: int, noise_scale: float) -> float:
     return (noise_scale + batch_size) / (noise_scale + smallest)
 
 
-class Sizes:
-    """The run options that an elastic job may take on one cluster."""
-
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
-        self.options = lru_cache(maxsize=1024)(self._find_options)
-
-    def _find_options(self, configs: tuple[Config, ...], elastic: Elastic) -> list[RunOption]:
-        most = min(elastic.max_devices, max(self._cluster.devices.values()))
-        powers = (2**n for n in range(most.bit_length()))
-        counts = {*_SMALL_GANGS, *powers, elastic.min_devices, most}
-        resized = [
-            config._replace(parts=self._cluster.spread(config.kind, count))
-            for config in configs
-            for count in sorted(counts)
-            if count <= most
-        ]
-        return [
-            RunOption(config, batch_size)
-            for config in filter(self._cluster.can_host, resized)
-            for batch_size in _batch_sizes(elastic, config.devices)
-            if elastic.allows(config.devices, batch_size)
-        ]
+def run_options(cluster: Cluster, configs: tuple[Config, ...], elastic: Elastic) -> list[RunOption]:
+    most = min(elastic.max_devices, max(cluster.devices.values()))
+    powers = (2**n for n in range(most.bit_length()))
+    counts = {*_SMALL_GANGS, *powers, elastic.min_devices, most}
+    resized = [
+        config._replace(parts=cluster.spread(config.kind, count))
+        for config in configs
+        for count in sorted(counts)
+        if count <= most
+    ]
+    return [
+        RunOption(config, batch_size)
+        for config in filter(cluster.can_host, resized)
+        for batch_size in _batch_sizes(elastic, config.devices)
+        if elastic.allows(config.devices, batch_size)
+    ]
 
 
 def _batch_sizes(elastic: Elastic, devices: int) -> list[int | None]:

@@ -11,7 +11,7 @@ from shunter.model.job import Config
 from shunter.model.reasons import WaitingForFaster
 from shunter.policy.indexes import BacklogGroup
 from shunter.policy.match.matcher import Matcher, Matching, is_matched
-from shunter.policy.order.shares import Owner, owner_of
+from shunter.policy.order.owners import Owner, owner_of
 from shunter.policy.queueing import QueueingPolicy
 from shunter.state.draft import Draft
 from shunter.state.entries import JobState, Run

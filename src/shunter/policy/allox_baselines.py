@@ -8,7 +8,7 @@ from shunter.model.reasons import OverShare
 from shunter.policy.allox import SamplingPolicy
 from shunter.policy.base import Options
 from shunter.policy.indexes import BacklogGroup
-from shunter.policy.order.shares import Owner, owner_of
+from shunter.policy.order.owners import Owner, owner_of
 from shunter.policy.queueing import Rank
 from shunter.state.draft import Draft
 from shunter.state.entries import JobState, Run

@@ -13,7 +13,7 @@ from shunter.model.reasons import BehindReservation
 from shunter.model.settings import Reservations
 from shunter.policy.base import Holding, Options
 from shunter.policy.indexes import BacklogGroup
-from shunter.policy.order.shares import UNUSED, Account, Owner, Use, owner_of
+from shunter.policy.order.owners import UNUSED, Account, Owner, Use, owner_of
 from shunter.policy.queueing import QueueingPolicy, Rank
 from shunter.state.draft import Draft
 from shunter.state.entries import JobState, Run
@@ -40,7 +40,7 @@ class Backfill(QueueingPolicy):
         self.reservation = None
         if not self.anything_could_start(draft):
             return
-        calendar, jobs = NodeCalendar(self, draft), list(self._first_in_line())
+        calendar, jobs = NodeCalendar(self, draft), list(self._first_in_queue())
         for state, group in jobs:
             if not self.reservation:
                 # Up to the first blocked job, priorities and quotas work as ever.
@@ -50,7 +50,7 @@ class Backfill(QueueingPolicy):
         if len(jobs) == _JOBS_TRIED and draft.actions and not self.reservation:
             draft.wake_at(draft.now_s)
 
-    def _first_in_line(self) -> Iterator[tuple[JobState, BacklogGroup]]:
+    def _first_in_queue(self) -> Iterator[tuple[JobState, BacklogGroup]]:
         def turns(group: BacklogGroup) -> Iterator[tuple[Rank, int, JobState, BacklogGroup]]:
             rank = (-group.priority, *self.rank(group, group.oldest))
             return ((rank, order, state, group) for order, state in group.by_age)
@@ -121,7 +121,7 @@ class NodeCalendar:
         """By length. Nodes only get scarcer in a pass, so a job as long cannot start sooner."""
 
     def serve(self, state: JobState, options: Options) -> None:
-        """Start a job if that delays none before it, or else put it in line for a booking."""
+        """Start a job if that delays none before it, or else queue it for a booking."""
         draft = self._draft
         if obstacle := draft.over_quota(state, options):
             draft.decline_job(state, obstacle)

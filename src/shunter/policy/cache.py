@@ -5,8 +5,8 @@ from shunter.policy.base import Holding
 from shunter.policy.memory import Memory
 from shunter.policy.order.claims import Appraiser
 from shunter.policy.order.fairness import Accounts
+from shunter.policy.order.owners import owner_of
 from shunter.policy.order.queue import WaitingJobs
-from shunter.policy.order.shares import owner_of
 from shunter.state.entries import JobState, Run
 from shunter.state.ledger import Ledger, Listener
 

@@ -7,8 +7,8 @@ from shunter.policy import tuning
 from shunter.policy.cache import Cache
 from shunter.policy.memory import LastRound
 from shunter.policy.order.fairness import Shares, Want
+from shunter.policy.order.owners import owner_of
 from shunter.policy.order.queue import JobGroup, RoomNeeded, kinds_of
-from shunter.policy.order.shares import owner_of
 from shunter.policy.place.teams import QuotaQueue
 from shunter.state.draft import Draft
 from shunter.state.entries import JobState, Run

@@ -15,7 +15,7 @@ from shunter.policy.match.nominate import nominate
 from shunter.policy.memory import Memory
 from shunter.policy.order.claims import OBJECTIVES, Appraiser, Offers
 from shunter.policy.order.fairness import Accounts
-from shunter.policy.order.shares import owner_of
+from shunter.policy.order.owners import owner_of
 from shunter.policy.order.turns import Turn, order, victims
 from shunter.policy.place.backfilling import Backfilling
 from shunter.policy.place.least_waste import LeastWaste

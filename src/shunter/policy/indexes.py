@@ -7,7 +7,7 @@ from sortedcontainers import SortedList
 
 from shunter.model.job import Config
 from shunter.policy.base import Options
-from shunter.policy.order.shares import Owner, owner_of
+from shunter.policy.order.owners import Owner, owner_of
 from shunter.policy.place.preemption import lost_work_s
 from shunter.state.entries import JobState, Run
 from shunter.state.ledger import Ledger, Listener

@@ -7,7 +7,7 @@ from math import inf
 from typing import NamedTuple
 
 from shunter.policy.order.claims import Claim
-from shunter.policy.order.shares import Account, Owner, Use
+from shunter.policy.order.owners import Account, Owner, Use
 from shunter.policy.place.least_waste import Mix
 
 

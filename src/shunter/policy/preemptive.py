@@ -34,7 +34,7 @@ _ROUNDING = 1e-3
 
 
 class PreemptivePolicy(Policy):
-    """The base of such policies.
+    """The base of SRPT and Tiresias, which differ in the measure that ranks jobs.
 
     Only the best waiting job of each shape is tried, so a pass does not grow with the queue.
     """

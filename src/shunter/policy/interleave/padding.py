@@ -1,4 +1,7 @@
-"""Periods for one group of jobs: small multiples of one beat, long enough for every iteration."""
+"""Periods for one group of jobs: small multiples of one beat, long enough for every iteration.
+
+They also score a candidate placement by the company that a job would keep.
+"""
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache

@@ -194,7 +194,10 @@ def _integrate(bends: Sequence[tuple[int, int, float]], mean: float) -> _Curve:
 
 
 def graph_shifts(waves: Sequence[Wave], links: Sequence[Link], capacity: float) -> list[int]:
-    """In ticks. The links are merged, and connect all the jobs, which are numbered from 0."""
+    """One shift for each job, in ticks, from the best rotations of the links that it crosses.
+
+    The links are merged, and connect all the jobs, which are numbered from 0.
+    """
     if has_loop(links):
         # The links' own best rotations need not agree, so all links are searched together.
         crossings = [sorted(link) for link in links]

@@ -62,7 +62,7 @@ def _most_sent(window_ms: float, period_ms: float, duty: float, peak_rate: float
 
 @dataclass(slots=True)
 class _Runner:
-    """One job on its way through its iterations."""
+    """One job as it goes through its iterations."""
 
     steps: list[tuple[float, float]]
     """The iteration as lengths and rates. The last is the wait for the next turn."""

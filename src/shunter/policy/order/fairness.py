@@ -11,8 +11,8 @@ from shunter.model.job import NO_DEVICE, Config
 from shunter.policy import tuning
 from shunter.policy.memory import Memory
 from shunter.policy.order.claims import size_of
+from shunter.policy.order.owners import UNUSED, Account, Owner
 from shunter.policy.order.queue import Kinds
-from shunter.policy.order.shares import UNUSED, Account, Owner
 
 Want = tuple[Owner, Kinds]
 

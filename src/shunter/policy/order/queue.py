@@ -16,7 +16,7 @@ from shunter.policy import tuning
 from shunter.policy.base import Options
 from shunter.policy.memory import Memory
 from shunter.policy.order.claims import Appraiser, Claim
-from shunter.policy.order.shares import Owner, owner_of
+from shunter.policy.order.owners import Owner, owner_of
 from shunter.policy.rounds.bidders import is_movable
 from shunter.state.entries import JobState, Run
 from shunter.state.ledger import Ledger

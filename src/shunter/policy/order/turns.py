@@ -12,8 +12,8 @@ from shunter.model.job import Config
 from shunter.policy import tuning
 from shunter.policy.cycle import Cycle
 from shunter.policy.order.claims import Claim, PricedOption
+from shunter.policy.order.owners import owner_of
 from shunter.policy.order.queue import JobGroup, kinds_of
-from shunter.policy.order.shares import owner_of
 from shunter.policy.place.preemption import lost_work_s
 from shunter.state.entries import JobState, Run
 

@@ -15,8 +15,8 @@ from shunter.model.reasons import BehindReservation, Outbid, WaitingForMinRun
 from shunter.policy import tuning
 from shunter.policy.cycle import Cycle
 from shunter.policy.memory import LastRound
+from shunter.policy.order.owners import Owner, owner_of
 from shunter.policy.order.queue import AlikeJobs, WaitingJobs, kinds_of
-from shunter.policy.order.shares import Owner, owner_of
 from shunter.policy.place.backfilling import Backfilling
 from shunter.policy.rounds.allotment import Allotter
 from shunter.policy.rounds.bidders import Bidder, Bids, is_movable
@@ -46,8 +46,8 @@ def hold_round(cycle: Cycle, held: Backfilling, estimator: Estimator) -> LastRou
         outranked = [r for r in running if r.state.job.priority < priority and r.state.run is r]
         outranked.sort(key=lambda run: (run.state.job.priority, -run.id))
         prices[priority] = dict(last.prices.get(priority, {}))
-        unpinned_s = _serve(draft, rules, tiers[priority], outranked, prices[priority], estimator)
-        next_s = min(next_s, unpinned_s)
+        retry_s = _serve(draft, rules, tiers[priority], outranked, prices[priority], estimator)
+        next_s = min(next_s, retry_s)
     if queue.groups or len(running) < len(movable):
         next_s = min(next_s, now_s + tuning.LONGEST_ROUND_GAP_S)
     waits_s = sorted(cycle.cache.appraiser.round_patience_s(b.state, b.claim.left) for b in bidders)
