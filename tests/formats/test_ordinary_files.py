@@ -165,7 +165,7 @@ def test_the_size_limit_counts_decompressed_bytes(save):
 def test_a_replay_on_an_inline_cluster_imports_nothing_heavy(save):
     script = (
         "import sys, pathlib\n"
-        "import shunter.formats.references.speed_tables\n"
+        "import shunter.formats.references.gavel\n"
         "from shunter.formats.clusters import reader as clusters\n"
         "from shunter.formats.traces import reader as traces\n"
         "traces.read_trace(pathlib.Path(sys.argv[1])), clusters.read_cluster('gpu=1x1')\n"

@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 
 from shunter.formats.clusters.reader import read_cluster
+from shunter.formats.references.gavel import read_speed_tables
 from shunter.formats.references.profiles import read_profiles
-from shunter.formats.references.speed_tables import read_speed_tables
 from shunter.formats.traces.reader import read_trace
 from shunter.model.errors import InputError
 from shunter.model.speeds import TrainingSetup

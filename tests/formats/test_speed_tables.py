@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from shunter.formats.references.speed_tables import read_speed_tables
+from shunter.formats.references.gavel import read_speed_tables
 from shunter.model.errors import InputError
 from shunter.model.speeds import TrainingSetup
 

@@ -8,11 +8,12 @@ from typing import Any
 from shunter.formats.limits import MAX_PHASES, MIN_ITERATION_MS
 from shunter.formats.text.values import (
     number_text,
+    parse_field,
     parse_milliseconds,
     parse_number,
     parse_positive_count,
-    quoted,
 )
+from shunter.model.errors import quoted
 from shunter.model.spelling import suggestion
 from shunter.model.traffic import Collective, Phase, Traffic
 
@@ -117,10 +118,7 @@ def _parse_word(word: str) -> tuple[str, object]:
     if key not in _SETTINGS:
         raise ValueError(f"unknown setting {quoted(key)}; {suggestion(key, _SETTINGS)}")
     field, parse = _SETTINGS[key]
-    try:
-        return field, parse(value)
-    except ValueError as error:
-        raise ValueError(f"{key}: {error}") from None
+    return field, parse_field(key, parse, value)
 
 
 def _check_timing(traffic: Traffic) -> None:

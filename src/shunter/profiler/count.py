@@ -1,5 +1,6 @@
 """A model's characteristics, from one forward pass."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,14 +13,20 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from shunter.model.errors import InputError
 from shunter.model.references import Characteristics
+from shunter.profiler.devices import host_holds
 from shunter.profiler.inputs import InputBatch
-from shunter.profiler.layers import count_layers
-from shunter.profiler.memory import host_holds
 from shunter.profiler.subject import Subject, explained
 
 # Batch normalisation refuses to train on one sample.
 _SAMPLES = 2
 _aten = torch.ops.aten
+
+_LAYER_TYPES = {
+    "convolution": (nn.modules.conv._ConvNd,),
+    "linear": (nn.Linear, nn.Bilinear),
+    "recurrent": (nn.RNNBase, nn.RNNCellBase),
+    "embedding": (nn.Embedding, nn.EmbeddingBag),
+}
 
 
 def count(subject: Subject) -> Characteristics:
@@ -53,7 +60,7 @@ def _count_pass(subject: Subject, model: nn.Module, example: InputBatch) -> Char
         multiply_adds=operations.get_total_flops() // 2 // _SAMPLES or None,
         activations=outputs.numbers // _SAMPLES or None,
         input_size=example.numbers_per_sample,
-        layers=count_layers(model),
+        layers=_count_layers(model),
         origin=f"computed: {subject.description}; input {example.describe()}",
     )
 
@@ -94,3 +101,37 @@ class _Activations(TorchDispatchMode):
         if repeats_weight or operation in (_aten.convolution, _aten.mm, _aten.addmm):
             self.numbers += output.numel()
         return output
+
+
+def _count_layers(model: nn.Module) -> dict[str, int]:
+    """By type, in words that mean the same whichever library wrote the model.
+
+    Activations, pooling and dropout are left out: many models call them as functions.
+    """
+    counts: Counter[str] = Counter()
+    for module in model.modules():
+        if layer_type := _type_of(module):
+            counts[layer_type] += module.num_layers if isinstance(module, nn.RNNBase) else 1
+    return dict(sorted(counts.items()))
+
+
+def _type_of(module: nn.Module) -> str | None:
+    for layer_type, classes in _LAYER_TYPES.items():
+        if isinstance(module, classes):
+            return layer_type
+    # Libraries write their own attention and normalisation, so only the name tells.
+    if _is_attention(module):
+        wraps_another = any(map(_is_attention, module.children()))
+        return None if wraps_another else "attention"
+    if list(module.children()):
+        return None
+    if "Norm" in type(module).__name__:
+        return "normalisation"
+    # Hugging Face's GPT-2 calls its linear layer Conv1D.
+    if type(module).__name__ == "Conv1D":
+        return "linear"
+    return "other" if list(module.parameters()) else None
+
+
+def _is_attention(module: nn.Module) -> bool:
+    return type(module).__name__.endswith("Attention")

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
 import torch
 
 from shunter.backends.local.hardware.gpus import kind_of
@@ -15,6 +16,8 @@ from shunter.model.errors import InputError
 
 
 class TorchDevice(NamedTuple):
+    """A device that PyTorch can use on this machine."""
+
     address: str
     """As PyTorch names it: cpu, cuda:0."""
     kind: str
@@ -54,3 +57,8 @@ def _processor() -> str:
         if match := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
             return match[1]
     return platform.processor() or platform.machine()
+
+
+def host_holds(size_bytes: float) -> bool:
+    """Linux kills a process that takes too much, so the host is asked first."""
+    return size_bytes <= psutil.virtual_memory().available

@@ -1,4 +1,4 @@
-"""Times training steps."""
+"""Times training steps, where the model fits in memory."""
 
 import gc
 import time
@@ -11,9 +11,8 @@ from torch.utils._pytree import tree_leaves
 
 from shunter.model.errors import InputError
 from shunter.model.references import Characteristics, Measurement, Shape
-from shunter.profiler.devices import TorchDevice
+from shunter.profiler.devices import TorchDevice, host_holds
 from shunter.profiler.inputs import InputBatch
-from shunter.profiler.memory import host_holds, is_out_of_memory, training_bytes, weight_bytes
 from shunter.profiler.subject import Subject, explained
 
 # The first step allocates the optimiser's state, and the second is the first to run beside it.
@@ -21,8 +20,15 @@ _WARM_UP_STEPS = 2
 _FEWEST_STEPS = 3
 _OUT_OF_MEMORY = "out of memory"
 
+# The weight, its gradient and Adam's two moments.
+_COPIES_IN_TRAINING = 4
+# The output itself, what normalisation and the nonlinearity make of it, and a gradient.
+_BYTES_PER_ACTIVATION = 16
+
 
 class FailedShape(NamedTuple):
+    """A batch size and device on which the model could not be timed, and why."""
+
     shape: Shape
     cause: str
 
@@ -43,11 +49,10 @@ def measure(
         shape = Shape(device.kind, batch_size)
         # Bound for a GPU or not, the model is built in the host's memory.
         on_cpu = device.address == "cpu"
-        needed = training_bytes(counted, batch_size) if on_cpu else weight_bytes(counted)
+        needed = _training_bytes(counted, batch_size) if on_cpu else _weight_bytes(counted)
         if not host_holds(needed):
-            yield FailedShape(
-                shape, f"{_OUT_OF_MEMORY}: needs about {needed / 2**30:,.1f} GiB of RAM"
-            )
+            cause = f"{_OUT_OF_MEMORY}: needs about {needed / 2**30:,.1f} GiB of RAM"
+            yield FailedShape(shape, cause)
         else:
             yield _attempt(subject, device, batch_size, seconds)
 
@@ -61,7 +66,7 @@ def _attempt(
         with explained("a training step fails"):
             return _train(subject, device, batch_size, seconds)
     except InputError as error:
-        cause = _OUT_OF_MEMORY if is_out_of_memory(error.__cause__) else str(error)
+        cause = _OUT_OF_MEMORY if _is_out_of_memory(error.__cause__) else str(error)
         return FailedShape(Shape(device.kind, batch_size), cause)
     finally:
         torch.set_num_threads(threads)
@@ -122,3 +127,23 @@ def _loss(output: object) -> torch.Tensor:
     if not terms:
         raise InputError("the model returns no tensor that depends on a trainable parameter")
     return torch.stack(terms).sum()
+
+
+def _weight_bytes(model: Characteristics) -> float:
+    """In float32."""
+    return 4 * (model.parameters or 0)
+
+
+def _training_bytes(model: Characteristics, batch_size: int) -> float:
+    """A rough forecast."""
+    per_sample = (model.activations or 0) + (model.input_size or 0)
+    weights = _COPIES_IN_TRAINING * _weight_bytes(model)
+    return weights + _BYTES_PER_ACTIVATION * per_sample * batch_size
+
+
+def _is_out_of_memory(error: BaseException | None) -> bool:
+    # The CPU allocator, cuBLAS and cuDNN raise plain RuntimeErrors.
+    signs = ("can't allocate memory", "out of memory", "ALLOC_FAILED")
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
+        isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
+    )

@@ -11,6 +11,8 @@ from shunter.profiler.inputs import Input, InputBatch
 
 
 class Subject(NamedTuple):
+    """A model to be profiled: how it is built, and what it is called with."""
+
     name: str
     factory: Callable[[], object]
     """Returns a model, or a model and example inputs."""

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shunter.formats.slurm.sacct.anonymous import anonymised_lines
+from shunter.backends.slurm.importing.pseudonyms import Pseudonyms
 from shunter.formats.slurm.sacct.fields import EXPORT_FIELDS, XDMOD_FIELDS
 from shunter.formats.traces.reader import read_trace
 from shunter.model.errors import InputError
@@ -140,6 +140,7 @@ def test_a_bad_line_is_named_and_the_next_is_kept(line, cause):
         ("JobID|State|Elapsed\n1|FAILED|1:00\n", "line 1: .*neither Submit nor Eligible"),
         ("JobID|Submit|Start|NCPUS\n", "neither Elapsed nor Start and End"),
         ('"JobID","Submit","Elapsed","NCPUS"\n"1","2', "line 2: a quoted value is not closed"),
+        ('"JobID","Submit","Elapsed","NCPUS"\n"1","2\n3\n4\n', "line 2: a quoted value is not"),
         ("JobID|Submit|Elapsed\n", "jobs have no size"),
         (export({"Submit": "Ystday"}), "line 2: Submit: .*SLURM_TIME_FORMAT"),
         (export({"JobName": "x" * 100_001}), "line 2: the line is above the limit"),
@@ -157,12 +158,11 @@ def test_an_anonymised_log_keeps_no_name_and_every_figure():
     secret |= {"NodeList": "secret[1-2]", "JobName": "secret|secret\nsecret"}
     secret |= {"AllocTRES": "cpu=2,gres/gpu:a100=1,license/secret=1", "State": "CANCELLED by 4242"}
     text = export(secret, secret | {"JobID": "1.secret"}, WAITING, secret | {"Start": "secret"})
-    lines = anonymised_lines([text.encode()], "log", lambda field, value: f"{field}{len(value)}")
-    anonymised = "".join(lines)
+    anonymised = b"".join(Pseudonyms().records([text.encode()], "log")).decode()
     assert "secret" not in anonymised
     assert "4242" not in anonymised
     before, after = read(text), read(anonymised)
-    renamed = {"user": "User6", "team": "Account6", "recorded_nodes": "NodeList11"}
-    renamed["name"] = "JobName13"
+    renamed = {"user": "user1", "team": "account1", "recorded_nodes": "node[1-2]"}
+    renamed["name"] = "job1"
     assert after.rows == [before.rows[0]._replace(**renamed)]
     assert [row.cause for row in after.skipped] == [row.cause for row in before.skipped]

@@ -4,14 +4,15 @@ import re
 from collections.abc import Iterable, Sequence
 from math import inf
 
-from shunter.formats.text.values import number_text, quoted
+from shunter.formats.text.values import number_text
 from shunter.model.cluster import Cluster, Node
+from shunter.model.errors import quoted
 from shunter.model.job import NO_DEVICE
 from shunter.model.limits import MAX_DEVICES, MAX_NAME_CHARACTERS, MAX_NODES
 
 
 class ClusterBuilder:
-    """Collects nodes. Each method raises ValueError with the cause."""
+    """A cluster in the making, node by node. Each method raises ValueError with the cause."""
 
     def __init__(self) -> None:
         self._nodes: dict[str, Node] = {}
@@ -32,10 +33,10 @@ class ClusterBuilder:
     ) -> None:
         """Add like nodes. `devices` gives each kind and its count on one of them."""
         each = sum(count for _, count in devices)
-        self._check_room(each)
+        check_size(len(self._nodes) + 1, self._devices + each)
         kinds = tuple(kind for name, count in devices for kind in [self.kind(name)] * count)
         for name in names:
-            self._check_room(each)
+            check_size(len(self._nodes) + 1, self._devices + each)
             check_node_name(name)
             if name in self._nodes:
                 raise ValueError(f"the node {quoted(name)} is listed twice")
@@ -69,11 +70,12 @@ class ClusterBuilder:
             raise ValueError("the cluster has no nodes")
         return Cluster(tuple(self._nodes.values()), self._device_memory_mib, prices=self._prices)
 
-    def _check_room(self, devices: int) -> None:
-        if len(self._nodes) >= MAX_NODES:
-            raise ValueError(f"the cluster is above the limit of {MAX_NODES:,} nodes")
-        if self._devices + devices > MAX_DEVICES:
-            raise ValueError(f"the cluster is above the limit of {MAX_DEVICES:,} devices")
+
+def check_size(nodes: int, devices: int = 0) -> None:
+    if nodes > MAX_NODES:
+        raise ValueError(f"the cluster is above the limit of {MAX_NODES:,} nodes")
+    if devices > MAX_DEVICES:
+        raise ValueError(f"the cluster is above the limit of {MAX_DEVICES:,} devices")
 
 
 def check_node_name(name: str) -> None:

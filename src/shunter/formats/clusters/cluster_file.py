@@ -1,25 +1,17 @@
 """The YAML cluster file."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import replace
 from math import inf
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, PrivateAttr, ValidationInfo, model_validator
+from pydantic import BaseModel, BeforeValidator
 
 from shunter.formats.clusters.builder import ClusterBuilder
-from shunter.formats.clusters.fabric_section import FabricSection
-from shunter.formats.text.values import (
-    parse_count,
-    parse_cpu_milli,
-    parse_memory_mib,
-    parse_number,
-    quoted,
-)
-from shunter.formats.text.yaml_file import parse_yaml, parsed_by, source_of
-from shunter.formats.traces.lingjun import Rack, read_racks
+from shunter.formats.clusters.fabric_section import FabricSection, Rack
+from shunter.formats.text.values import parse_count, parse_cpu_milli, parse_memory_mib, parse_number
+from shunter.formats.text.yaml_file import open_yaml, parsed_by
 from shunter.model.cluster import Cluster
 from shunter.model.errors import PartError
 from shunter.model.host_lists import expand_host_list, joined_host_lists
@@ -34,6 +26,8 @@ def _counts(devices: object) -> int | dict[str, int]:
 
 
 class _NodeGroup(BaseModel, extra="forbid", str_strip_whitespace=True):
+    """Like nodes, as written under `nodes`."""
+
     names: Annotated[str | None, BeforeValidator(joined_host_lists)] = None
     """Left out for the topology's other hosts."""
     kind: str | None = None
@@ -75,36 +69,24 @@ class _NodeGroup(BaseModel, extra="forbid", str_strip_whitespace=True):
 
 
 class _ClusterFile(BaseModel, extra="forbid"):
+    """The file as written."""
+
     fabric: FabricSection | None = None
     nodes: list[_NodeGroup]
-    _cluster: Cluster = PrivateAttr()
-
-    @model_validator(mode="after")
-    def _build(self, info: ValidationInfo) -> Self:
-        builder, racks = ClusterBuilder(), self._racks(source_of(info).parent)
-        for index, group in enumerate(self.nodes):
-            try:
-                group.add_to(builder, racks, is_last=group is self.nodes[-1])
-            except ValueError as error:
-                raise PartError(str(error), "nodes", index) from None
-        self._cluster = builder.build()
-        if self.fabric:
-            try:
-                fabric = self.fabric.build(self._cluster.nodes, racks)
-            except PartError as error:
-                raise PartError(str(error), "fabric", *error.location) from None
-            self._cluster = replace(self._cluster, fabric=fabric)
-        return self
-
-    def _racks(self, folder: Path) -> dict[str, Rack]:
-        if not (self.fabric and self.fabric.topology):
-            return {}
-        path = folder / self.fabric.topology
-        if not os.path.lexists(path):
-            cause = f"no file {quoted(self.fabric.topology)}; a path starts at this file's folder"
-            raise PartError(cause, "fabric", "topology")
-        return read_racks(path)
 
 
 def parse_cluster_file(text: str, source: Path) -> Cluster:
-    return parse_yaml(text, source, _ClusterFile)._cluster
+    with open_yaml(source, _ClusterFile, text) as file:
+        builder, racks = ClusterBuilder(), file.fabric.racks(source.parent) if file.fabric else {}
+        for index, group in enumerate(file.nodes):
+            try:
+                group.add_to(builder, racks, is_last=group is file.nodes[-1])
+            except ValueError as error:
+                raise PartError(str(error), "nodes", index) from None
+        cluster = builder.build()
+        if not file.fabric:
+            return cluster
+        try:
+            return replace(cluster, fabric=file.fabric.build(cluster.nodes, racks))
+        except PartError as error:
+            raise PartError(str(error), "fabric", *error.location) from None

@@ -1,30 +1,30 @@
 """The cluster file's `fabric` key."""
 
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from math import isclose
+from pathlib import Path
 from typing import Annotated, NamedTuple, Self
 
 from pydantic import BaseModel, BeforeValidator, model_validator
 
-from shunter.formats.clusters.builder import check_switch_name
+from shunter.formats.clusters.builder import check_node_name, check_switch_name
 from shunter.formats.limits import MAX_GBPS, MIN_GBPS
-from shunter.formats.text.values import (
-    parse_milliseconds,
-    parse_number,
-    parse_positive_count,
-    quoted,
-)
+from shunter.formats.text.table import Column, read_table
+from shunter.formats.text.text_file import blaming
+from shunter.formats.text.values import parse_milliseconds, parse_number, parse_positive_count
 from shunter.formats.text.yaml_file import parsed_by
-from shunter.formats.traces.lingjun import Rack
 from shunter.model.cluster import Node
-from shunter.model.errors import PartError
+from shunter.model.errors import InputError, PartError, quoted
 from shunter.model.fabric import Fabric
 from shunter.model.host_lists import expand_host_list, joined_host_lists
 from shunter.model.limits import MAX_LINKS, MAX_UPLINKS
 
 _Members = int | dict[str, str]
 """How many switches or pods there are, or each one's members as a host list."""
+
+_RACK_COLUMNS = ("ip", "PSW", "ASW")
 
 
 def _parse_members(given: object) -> _Members:
@@ -60,7 +60,17 @@ def _parse_link_count(text: str) -> int:
     return count
 
 
+class Rack(NamedTuple):
+    """Where a host hangs in the switch tree."""
+
+    pod: str
+    leaf: str
+    """`PSW-ASW`, as ASW names repeat between pods."""
+
+
 class _Tier(NamedTuple):
+    """A level of the fabric, in the words that messages use for it and its members."""
+
     key: str
     one: str
     members: str
@@ -72,6 +82,8 @@ _PODS = _Tier("pods", "pod", "leaves", "leaf")
 
 
 class FabricSection(BaseModel, extra="forbid", str_strip_whitespace=True):
+    """The `fabric` key as written."""
+
     leaves: Annotated[_Members | None, BeforeValidator(_parse_members)] = None
     pods: Annotated[_Members | None, BeforeValidator(_parse_members)] = None
     topology: Annotated[str | None, parsed_by(str)] = None
@@ -94,8 +106,15 @@ class FabricSection(BaseModel, extra="forbid", str_strip_whitespace=True):
             raise PartError("leave this out, as the topology gives the pods", "pods")
         return self
 
+    def racks(self, folder: Path) -> dict[str, Rack]:
+        """By host, from the table that `topology` names."""
+        if self.topology and not os.path.lexists(folder / self.topology):
+            cause = f"no file {quoted(self.topology)}; a path starts at this file's folder"
+            raise PartError(cause, "fabric", "topology")
+        return _read_racks(folder / self.topology) if self.topology else {}
+
     def build(self, nodes: Sequence[Node], racks: Mapping[str, Rack]) -> Fabric:
-        """`racks` is what `topology` holds. Raises PartError, located within this section."""
+        """Raises PartError, located within this section."""
         hosts = [node.name for node in nodes]
         if self.leaves:
             leaf_names, leaf_of = _assign(self.leaves, hosts, _LEAVES)
@@ -198,3 +217,25 @@ def _check_size(fabric: Fabric, pods: int) -> None:
     links = len(fabric.leaf_names) * fabric.uplinks + pods * fabric.spines * fabric.core_links
     if links > MAX_LINKS:
         raise PartError(f"{links:,} links between switches are above the limit of {MAX_LINKS:,}")
+
+
+def _read_racks(path: Path) -> dict[str, Rack]:
+    """From a table like that of Alibaba's Lingjun cluster. Neighbours come out adjacent."""
+    table = read_table(path, _RACK_COLUMNS)
+    columns = (*map(Column, _RACK_COLUMNS), Column("DSW", default=""))
+    racks: dict[str, Rack] = {}
+    lines: dict[str, int] = {}
+    cores = set()
+    for line, (host, pod, switch, core) in table.rows(columns):
+        with blaming(path, line):
+            check_node_name(host)
+            check_switch_name(leaf := f"{pod}-{switch}")
+            if (first := lines.setdefault(host, line)) != line:
+                raise ValueError(f"the host {quoted(host)} is already listed on line {first}")
+            cores.add(core)
+            if len(cores - {""}) > 1:
+                raise ValueError(f"{quoted(core)} is a second DSW, and a fabric has one core")
+        racks[host] = Rack(pod, leaf)
+    if not racks:
+        raise InputError("the table lists no hosts", path)
+    return dict(sorted(racks.items(), key=lambda item: item[1]))

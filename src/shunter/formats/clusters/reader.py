@@ -8,18 +8,27 @@ from pathlib import Path
 from shunter.formats.clusters.builder import ClusterBuilder
 from shunter.formats.clusters.kubernetes_nodes import is_node_list, parse_node_list
 from shunter.formats.slurm.cluster_files import read_inventory
-from shunter.formats.text.headers import find_header, incomplete_header
-from shunter.formats.text.table import Table
-from shunter.formats.text.text_file import check_rows, read_text
-from shunter.formats.text.values import quoted
-from shunter.formats.traces import alibaba, philly
+from shunter.formats.text.table import Column, find_table, incomplete_header, number_column
+from shunter.formats.text.text_file import blaming, check_rows, read_text
+from shunter.formats.text.values import parse_count, parse_memory_mib
 from shunter.model.cluster import Cluster
-from shunter.model.errors import InputError
+from shunter.model.errors import InputError, quoted
 
-_NODE_LISTS = {
-    "alibaba": (alibaba.REQUIRED_FOR_NODES, alibaba.add_nodes),
-    "philly": (philly.REQUIRED_FOR_NODES, philly.add_nodes),
+_NODE_LISTS: dict[tuple[str, ...], tuple[Column, ...]] = {
+    ("sn", "cpu_milli", "memory_mib", "gpu", "model"): (
+        Column("sn"),
+        Column("model", default="gpu"),
+        number_column("gpu", parse_count),
+        number_column("cpu_milli", parse_count),
+        number_column("memory_mib", parse_memory_mib),
+    ),
+    ("machineId", "number of GPUs"): (
+        Column("machineId"),
+        Column("", default="gpu"),  # It names no kinds.
+        number_column("number of GPUs", parse_count),
+    ),
 }
+"""Alibaba's and Philly's. Each gives a name, a kind, GPUs, and perhaps CPUs and memory."""
 _INLINE_GROUP = re.compile(r"\s*([^=\s]+)\s*=\s*(\d{1,18})\s*[xX\u00d7]\s*(\d{1,18})\s*")
 _INLINE_FORM = "KIND=NODESxDEVICES, such as v100=3x4,k80=2x8"
 
@@ -31,10 +40,8 @@ def read_cluster(text: str) -> Cluster:
         return _read_file(Path(text))
     if "=" not in text:
         raise InputError(f"no such file; give a cluster file, or {_INLINE_FORM}", text)
-    try:
+    with blaming(f"cluster {quoted(text)}"):
         return _parse_inline(text)
-    except ValueError as error:
-        raise InputError(str(error), f"cluster {quoted(text)}") from None
 
 
 def _parse_inline(text: str) -> Cluster:
@@ -61,16 +68,17 @@ def _read_file(path: Path) -> Cluster:
     if inventory := read_inventory(path, text):
         return inventory.cluster()
     check_rows(text, path)
-    layouts = {name: required for name, (required, _) in _NODE_LISTS.items()}
-    if header := find_header(text, layouts):
-        name, line = header
-        table, builder = Table(text, path, line), ClusterBuilder()
-        _NODE_LISTS[name][1](table, builder)
-        with table.blaming(line):
+    if found := find_table(text, path, _NODE_LISTS):
+        required, table = found
+        builder = ClusterBuilder()
+        for line, (name, kind, gpus, *sizes) in table.rows(_NODE_LISTS[required]):
+            with blaming(path, line):
+                builder.add([name], [(kind, gpus)], *sizes)
+        with blaming(path, table.header_line):
             return builder.build()
     if {".csv", ".tsv"} & set(map(str.lower, path.suffixes)):
-        headers = " or ".join(repr(",".join(required)) for required in layouts.values())
-        raise incomplete_header(text, path, layouts) or InputError(
+        headers = " or ".join(repr(",".join(required)) for required in _NODE_LISTS)
+        raise incomplete_header(text, path, _NODE_LISTS) or InputError(
             f"not a known node list; the header must name {headers}", path
         )
     # Only this path pays for importing YAML and pydantic.

@@ -25,6 +25,8 @@ _Addresses = Annotated[list[Annotated[str, parsed_by(_address)]], BeforeValidato
 
 
 class _Keys(Section):
+    """The `network` key as written."""
+
     launch: Command = Field(default=[])
     addresses: dict[Text, _Addresses] = Field(default={})
     route_command: Command = Field(default=[])

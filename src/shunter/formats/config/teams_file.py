@@ -4,14 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, PrivateAttr, model_validator
+from pydantic import BaseModel, BeforeValidator
 
-from shunter.formats.text.values import parse_count, parse_number, plain_name, quoted
-from shunter.formats.text.yaml_file import Location, parsed_by, read_yaml
+from shunter.formats.text.values import parse_count, parse_number, plain_name
+from shunter.formats.text.yaml_file import Location, open_yaml, parsed_by
 from shunter.model.cluster import Cluster
-from shunter.model.errors import PartError
+from shunter.model.errors import PartError, quoted
 from shunter.model.limits import MAX_NAME_CHARACTERS
 from shunter.model.spelling import suggestion
 from shunter.model.teams import ALL_KINDS, Team, Teams
@@ -45,6 +45,8 @@ _Amounts = Annotated[dict[str, int], BeforeValidator(_amounts)]
 
 
 class _Entry(BaseModel, extra="forbid"):
+    """One team as written, with those below it."""
+
     name: _Name
     weight: Annotated[float, parsed_by(_weight)] = 1.0
     guarantee: _Amounts = {}
@@ -52,7 +54,16 @@ class _Entry(BaseModel, extra="forbid"):
     teams: list["_Entry"] = []
 
 
+class _TeamsFile(BaseModel, extra="forbid"):
+    """The file as written."""
+
+    teams: list[_Entry]
+    users: dict[Annotated[str, parsed_by(plain_name)], _Name] | None = None
+
+
 class _Builder:
+    """Turns entries into teams, and checks them against each other and the cluster."""
+
     def __init__(self, cluster: Cluster) -> None:
         self.names: dict[str, None] = {}
         self._devices = cluster.devices
@@ -127,20 +138,11 @@ def _words(count: int, kind: str) -> str:
 
 
 def read_teams(path: Path, cluster: Cluster) -> Teams:
-    class TeamsFile(BaseModel, extra="forbid"):
-        teams: list[_Entry]
-        users: dict[Annotated[str, parsed_by(plain_name)], _Name] | None = None
-        _top: tuple[Team, ...] = PrivateAttr()
-
-        @model_validator(mode="after")
-        def _build(self) -> Self:
-            builder = _Builder(cluster)
-            self._top = builder.top(self.teams)
-            for user, team in (self.users or {}).items():
-                if team not in builder.names:
-                    cause = f"there is no team {quoted(team)}; {suggestion(team, builder.names)}"
-                    raise PartError(cause, "users", user)
-            return self
-
-    file = read_yaml(path, TeamsFile)
-    return Teams(file._top, file.users or {})
+    with open_yaml(path, _TeamsFile) as file:
+        builder, users = _Builder(cluster), file.users or {}
+        top = builder.top(file.teams)
+        for user, team in users.items():
+            if team not in builder.names:
+                cause = f"there is no team {quoted(team)}; {suggestion(team, builder.names)}"
+                raise PartError(cause, "users", user)
+    return Teams(top, users)

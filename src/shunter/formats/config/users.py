@@ -3,7 +3,7 @@
 import pwd
 import re
 
-from shunter.formats.text.values import quoted
+from shunter.model.errors import quoted
 
 _NO_UID = 2**32 - 1
 """The kernel reads this as "leave the user unchanged"."""

@@ -85,14 +85,9 @@ def _transaction(path: Path, locking: str) -> Iterator[sqlite3.Connection]:
 
 def _is_new(connection: sqlite3.Connection, path: Path) -> bool:
     """Refuses any file that this version did not, and could not, write."""
-    application, version, tables = (
-        connection.execute(query).fetchone()[0]
-        for query in (
-            "PRAGMA application_id",
-            "PRAGMA user_version",
-            "SELECT count(*) FROM sqlite_master",
-        )
-    )
+    [[application]] = connection.execute("PRAGMA application_id")
+    [[version]] = connection.execute("PRAGMA user_version")
+    [[tables]] = connection.execute("SELECT count(*) FROM sqlite_master")
     if application != _APPLICATION_ID and (application or tables):
         raise InputError("this is another program's database, not one of references", path)
     if version > FORMAT_VERSION:

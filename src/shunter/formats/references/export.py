@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from shunter.formats.references.cells import parse_unbounded
 from shunter.formats.references.records import COLUMNS, add_record, records_of
 from shunter.formats.text.table import Column, Table, number_column
-from shunter.formats.text.values import parse_count
+from shunter.formats.text.text_file import blaming
+from shunter.formats.text.values import parse_count, parse_unbounded
 from shunter.formats.traces.results import Cell, write_csv
 from shunter.model.references import References
 
@@ -31,7 +31,7 @@ def read(table: Table) -> References:
         record = dict(zip(COLUMNS, values, strict=True))
         record["record"] = (record["record"] or "").lower()
         record["origin"] = record["origin"] or f"table: {table.source.name}"
-        with table.blaming(line):
+        with blaming(table.source, line):
             add_record(record, found)
     return found
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from shunter.formats.references.cells import stem
 from shunter.formats.references.database import is_database
-from shunter.formats.references.speed_tables import is_json, read_speed_tables
+from shunter.formats.references.gavel import is_json, read_speed_tables
+from shunter.formats.references.published import stem
 from shunter.formats.references.tables import files_at, read_references
 from shunter.formats.text.text_file import read_text
 from shunter.formats.traces import aicb, pollux

@@ -1,12 +1,12 @@
 """References as flat records: the rows of the database, and of an exported file."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
 from shunter.formats.limits import MAX_NUMBER
-from shunter.formats.text.values import quoted
+from shunter.model.errors import quoted
 from shunter.model.references import (
     Characteristics,
     Datasheet,
@@ -45,9 +45,8 @@ def records_of(references: References) -> Iterator[Record]:
         yield {"record": "device", "kind": kind, **sheet._asdict()}
     for row in references.measurements:
         record = {"record": "speed", **row._asdict(), **row.shape._asdict()}
-        yield {name: record[name] for name in record if name in COLUMNS} | {
-            "mode": _MODES[row.training]
-        }
+        record["mode"] = _MODES[row.training]
+        yield {name: record[name] for name in record if name in COLUMNS}
     for pair in references.pairs:
         yield {"record": "pair", **pair._asdict()}
     for model_name, scale, batch_size, origin in references.noise_scales:
@@ -71,7 +70,15 @@ def add_record(record: Mapping[str, Any], references: References) -> None:
             sheet = Datasheet(*rates, round(need("memory_mib")), origin)
             references.devices[need("kind").lower()] = sheet
         case "speed":
-            references.measurements.append(_measurement(need, allow, origin))
+            kind, batch_size = need("kind").lower(), allow("batch_size")
+            shape = Shape(kind, batch_size, allow("devices") or 1, allow("nodes") or 1)
+            if shape.nodes > shape.devices:
+                raise ValueError("nodes: there are more nodes than devices")
+            if (mode := (allow("mode") or "training").lower()) not in _MODES:
+                raise ValueError(f"mode: {quoted(mode)} is neither training nor inference")
+            figures = need("samples_per_s"), allow("memory_mib"), mode == "training"
+            row = Measurement(need("model"), shape, *figures, origin, allow("software") or "")
+            references.measurements.append(row)
         case "pair":
             jobs = need("model"), allow("batch_size"), need("partner"), allow("partner_batch_size")
             kept = 0.0 if record.get("kept") == 0 else need("kept")
@@ -81,26 +88,6 @@ def add_record(record: Mapping[str, Any], references: References) -> None:
             references.noise_scales.append(scale)
         case other:
             raise ValueError(f"record: {quoted(other)} is not model, device, speed, pair or noise")
-
-
-def _measurement(
-    need: Callable[[str], Any], allow: Callable[[str], Any], origin: str
-) -> Measurement:
-    shape = Shape(
-        need("kind").lower(), allow("batch_size"), allow("devices") or 1, allow("nodes") or 1
-    )
-    if shape.nodes > shape.devices:
-        raise ValueError("nodes: there are more nodes than devices")
-    if (mode := (allow("mode") or "training").lower()) not in _MODES:
-        raise ValueError(f"mode: {quoted(mode)} is neither training nor inference")
-    speed, memory_mib, software = (
-        need("samples_per_s"),
-        allow("memory_mib"),
-        allow("software") or "",
-    )
-    return Measurement(
-        need("model"), shape, speed, memory_mib, mode == "training", origin, software
-    )
 
 
 def _value(record: Mapping[str, Any], name: str, required: bool) -> Any:

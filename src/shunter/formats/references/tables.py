@@ -3,43 +3,32 @@
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from shunter.formats.references import (
-    database,
-    elasticflow,
-    export,
-    gavel,
-    keras_logs,
-    pollux,
-    timm,
-    zeus,
-)
+from shunter.formats.references import database, export, gavel, published
 from shunter.formats.references.merging import merge
-from shunter.formats.references.speed_tables import JSON_ENDINGS, is_json
-from shunter.formats.text.headers import find_header, incomplete_header
-from shunter.formats.text.table import Table
+from shunter.formats.text.table import Table, find_header, find_table, incomplete_header
 from shunter.formats.text.text_file import read_rows_text
-from shunter.formats.traces import aicb
+from shunter.formats.traces import aicb, pollux
 from shunter.model.errors import InputError
 from shunter.model.references import References
 
 __all__ = ["files_at", "merge", "read_references"]
 
+_ZEUS = ("dataset", "network", "batch_size")
 _READERS: dict[tuple[str, ...], Callable[[Table], References]] = {
     export.REQUIRED: export.read,
-    ("model", "infer_samples_per_sec", "infer_batch_size"): timm.read,
-    ("model", "train_samples_per_sec", "train_batch_size"): timm.read,
+    ("model", "infer_samples_per_sec", "infer_batch_size"): published.read_timm,
+    ("model", "train_samples_per_sec", "train_batch_size"): published.read_timm,
     ("placement", "local_bsz", "step_time"): pollux.read_placements,
     ("num_nodes", "num_replicas", "local_bsz", "step_time"): pollux.read_scalability,
-    ("dataset", "network", "batch_size", "power_limit", "time_per_epoch"): zeus.read_power,
-    ("dataset", "network", "batch_size", "target_metric", "target_epoch"): zeus.read_training,
-    ("global_batch_size",): elasticflow.read,
-    ("epoch", "elapsed"): keras_logs.read,
+    (*_ZEUS, "power_limit", "time_per_epoch"): published.read_zeus_power,
+    (*_ZEUS, "target_metric", "target_epoch"): published.read_zeus_training,
+    ("global_batch_size",): published.read_elasticflow,
+    ("epoch", "elapsed"): published.read_keras_log,
 }
-_VALIDATION = ("grad_sqr", "grad_var")
-_LAYOUTS = {",".join(columns): columns for columns in (*_READERS, _VALIDATION)}
-_PASSED_OVER = {"workload": ("name", "time", "application"), "traffic": aicb.REQUIRED}
-"""These hold no speeds, but lie in folders beside tables that do."""
-_TABLES = (".csv", ".csv.gz", ".tsv", ".tsv.gz", *JSON_ENDINGS)
+_KINDS = (*_READERS, pollux.GRADIENTS)
+_PASSED_OVER = (("name", "time", "application"), aicb.REQUIRED)
+"""Workloads and traffic hold no speeds, but lie in folders beside tables that do."""
+_TABLES = (".csv", ".csv.gz", ".tsv", ".tsv.gz", *gavel.JSON_ENDINGS)
 _FOLDER_DEPTH = 3
 _KNOWN = "Gavel, Pollux, timm, Zeus, ElasticFlow, cpu-vs-gpu or `shunter profiles export`"
 
@@ -65,13 +54,13 @@ def _read_path(path: Path) -> References:
 def _parts(path: Path) -> Iterator[References]:
     validations = []
     for file in files_at(path):
-        if is_json(file):
+        if gavel.is_json(file):
             yield gavel.read(file)
             continue
         text = read_rows_text(file)
-        if header := find_header(text, _LAYOUTS):
-            columns, table = _LAYOUTS[header[0]], Table(text, file, header[1])
-            if columns == _VALIDATION:
+        if found := find_table(text, file, _KINDS):
+            columns, table = found
+            if columns == pollux.GRADIENTS:
                 validations.append(table)
             else:
                 yield _READERS[columns](table)
@@ -79,7 +68,7 @@ def _parts(path: Path) -> Iterator[References]:
             yield gavel.read(file)
         elif file == path or not find_header(text, _PASSED_OVER):
             unknown = InputError(f"this is not a table from {_KNOWN}", file)
-            raise incomplete_header(text, file, _LAYOUTS) or unknown
+            raise incomplete_header(text, file, _KINDS) or unknown
     yield pollux.read_validations(validations)
 
 

@@ -1,16 +1,20 @@
-"""Tells Slurm's descriptions of a cluster apart, and reads those that belong together."""
+"""Telling Slurm's descriptions of a cluster apart, and reading `scontrol show nodes`."""
 
 import os
 import re
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
+from shunter.formats.clusters.builder import check_size
 from shunter.formats.slurm.conf_lines import ConfReader
-from shunter.formats.slurm.gres_conf import with_gpu_types
-from shunter.formats.slurm.inventory import Inventory
-from shunter.formats.slurm.node_listing import parse_json_listing, parse_text_listing
+from shunter.formats.slurm.gres import gpus_by_kind
+from shunter.formats.slurm.inventory import Inventory, SlurmNode
 from shunter.formats.slurm.slurm_conf import read_slurm_conf
-from shunter.formats.slurm.topology import read_topology
-from shunter.formats.text.text_file import read_text
+from shunter.formats.slurm.switches import read_topology
+from shunter.formats.text.json_file import parse_json
+from shunter.formats.text.text_file import blaming, read_text
+from shunter.formats.text.values import parse_count
 from shunter.model.errors import InputError
 
 _TELLING_CHARACTERS = 2**18
@@ -26,12 +30,30 @@ _COMPANION = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 
+_COMMAND = "`scontrol show nodes`"
+_RECORD_START = re.compile(r"^(?=NodeName=)", re.MULTILINE)
+_FREE_TEXT = re.compile(r"\s(?:Reason|Comment|Extra)=")
+_PAIR = re.compile(r"(?<!\S)(\w++)=(\S*+)")
+_JSON_KEYS = {
+    "name": "NodeName",
+    "cpus": "CPUTot",
+    "effective_cpus": "CPUEfctv",
+    "real_memory": "RealMemory",
+    "specialized_memory": "MemSpecLimit",
+    "gres": "Gres",
+    "state": "State",
+    "partitions": "Partitions",
+}
+
+_Record = tuple[int | None, Mapping[str, str]]
+"""A node's first line, and its values under the names that the text gives them."""
+
 
 def read_inventory(path: Path, text: str) -> Inventory | None:
     """None if the file is not Slurm's."""
     reader, head = ConfReader(), text[:_TELLING_CHARACTERS]
     if _JSON_LISTING.search(head):
-        inventory = parse_json_listing(text, path)
+        inventory = _parse_json_listing(text, path)
     elif _TEXT_LISTING.search(head):
         inventory = parse_text_listing(text, path)
     elif path.name != "slurm.conf" and _COMPANION.search(head):
@@ -42,10 +64,68 @@ def read_inventory(path: Path, text: str) -> Inventory | None:
         return read_inventory(conf, read_text(conf))
     elif path.name == "slurm.conf" or _CONF.search(head):
         inventory = read_slurm_conf(path, text, reader)
-        if os.path.lexists(gres := path.with_name("gres.conf")):
-            inventory.nodes = with_gpu_types(inventory.nodes, gres, reader)
     else:
         return None
     inventory.switches = read_topology(path.parent, reader)
     inventory.notes += reader.notes
     return inventory
+
+
+def parse_text_listing(text: str, source: Path | str) -> Inventory:
+    return _inventory(_text_records(text), source)
+
+
+def _parse_json_listing(text: str, source: Path) -> Inventory:
+    document = parse_json(text, source, f"give the output of {_COMMAND}")
+    try:
+        records = [
+            (None, {name: _spelt(node[key]) for key, name in _JSON_KEYS.items() if key in node})
+            for node in document["nodes"]
+        ]
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
+        raise InputError(f"this is not the JSON of {_COMMAND}", source) from None
+    return _inventory(records, source)
+
+
+def _spelt(value: Any) -> str:
+    if isinstance(value, dict):
+        return str(value["number"])
+    return ",".join(value) if isinstance(value, list) else str(value)
+
+
+def _text_records(text: str) -> Iterator[_Record]:
+    above, *records = _RECORD_START.split(text)
+    line = 1 + above.count("\n")
+    for record in records:
+        # What an admin typed comes last, and may look like further keys.
+        pairs = _PAIR.findall(_FREE_TEXT.split(record, 1)[0])
+        yield line, dict(reversed(pairs))
+        line += record.count("\n")
+
+
+def _inventory(records: Iterable[_Record], source: Path | str) -> Inventory:
+    inventory, partitions = Inventory(source, []), set()
+    for number, (line, values) in enumerate(records, 1):
+        with blaming(source, line, f"node {number}: "):
+            check_size(number)
+            inventory.nodes.append(_node(values, source, line))
+        if names := set(values.get("Partitions", "").split(",")) - {"", "(null)"}:
+            partitions |= names
+            inventory.in_partitions.add(values["NodeName"])
+    inventory.partitions = len(partitions)
+    return inventory
+
+
+def _node(values: Mapping[str, str], source: Path | str, line: int | None) -> SlurmNode:
+    for key in ("NodeName", "CPUTot", "RealMemory", "State"):
+        if key not in values:
+            raise ValueError(f"it has no {key}; give the whole output of {_COMMAND}")
+    return SlurmNode(
+        values["NodeName"],
+        gpus_by_kind(values.get("Gres", "")),
+        parse_count(values.get("CPUEfctv", values["CPUTot"])),
+        parse_count(values["RealMemory"]) - parse_count(values.get("MemSpecLimit", "0")),
+        values["State"],
+        source,
+        line,
+    )

@@ -14,7 +14,7 @@ from shunter.formats.limits import (
     MAX_SLURM_CONF_LINES,
     MAX_SLURM_CONF_NAMES,
 )
-from shunter.formats.text.text_file import read_chunks, text_of, within_limit
+from shunter.formats.text.text_file import blaming, read_chunks, text_of, within_limit
 from shunter.model.errors import InputError, quoted
 from shunter.model.host_lists import expand_host_list
 
@@ -24,6 +24,8 @@ _PAIR = re.compile(r'([\w.]++)\s*+=(?:\s++(?![\w.]++=))?("[^"]*+"|\S*+)\s*+')
 
 
 class ConfLine(NamedTuple):
+    """One line of KEY=VALUE pairs, and where it stands."""
+
     source: Path
     number: int
     values: dict[str, str]
@@ -42,24 +44,22 @@ class ConfLine(NamedTuple):
     @contextmanager
     def reading(self) -> Iterator[dict[str, str]]:
         """Only a line that matters must be well formed, and is blamed for any ValueError."""
-        try:
-            if self.rest:
-                raise ValueError(f"{quoted(self.rest)} is not KEY=VALUE")
+        if self.rest:
+            raise self.error(f"{quoted(self.rest)} is not KEY=VALUE")
+        with blaming(self.source, self.number):
             yield self.values
-        except ValueError as error:
-            raise InputError(str(error), self.source, self.number) from None
+
+    def error(self, cause: str) -> InputError:
+        return InputError(cause, self.source, self.number)
 
 
 class ConfReader:
-    """Reads one site's files. The limits hold for all of them together."""
+    """The reader of one site's files. The limits hold for all of them together."""
 
     def __init__(self) -> None:
         self.notes: list[str] = []
         self._cluster_name = ""
         self._characters = self._line_count = self._includes = self._names = 0
-
-    def lines(self, path: Path, text: str | None = None) -> Iterator[ConfLine]:
-        return self._lines((path,), text)
 
     def expand(self, host_list: str) -> list[str]:
         names = expand_host_list(host_list)
@@ -73,7 +73,8 @@ class ConfReader:
                 f"the host lists together are above the limit of {MAX_SLURM_CONF_NAMES:,} names"
             )
 
-    def _lines(self, chain: tuple[Path, ...], text: str | None = None) -> Iterator[ConfLine]:
+    def lines(self, *chain: Path, text: str | None = None) -> Iterator[ConfLine]:
+        """Those of the last path. Each of the others includes the next."""
         path = chain[-1]
         if text is None:
             text = _text_if_any(path)
@@ -84,11 +85,9 @@ class ConfReader:
             raise InputError(f"the files together are above the limit of {limit}", path)
         for number, content in _joined_lines(text):
             if include := _INCLUDE.fullmatch(content):
-                try:
+                with blaming(path, number):
                     included = self._included(include[1].strip('"'), chain)
-                except ValueError as error:
-                    raise InputError(str(error), path, number) from None
-                yield from self._lines((*chain, included))
+                yield from self.lines(*chain, included)
             else:
                 line = _line(content, path, number)
                 self._cluster_name = line.values.get("clustername", self._cluster_name)

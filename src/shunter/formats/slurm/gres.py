@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
+from shunter.formats.text.values import MULTIPLES
 from shunter.model.errors import quoted
 
 UNTYPED = "gpu"
@@ -44,7 +45,7 @@ def gpus_by_kind(text: str) -> dict[str, int]:
 def parse_gres_count(text: str) -> int:
     if not (match := _COUNT.fullmatch(text)):
         raise ValueError(f"{quoted(text)} is not a count such as 4 or 2K")
-    return int(match[1]) << 10 * ("", *"kmgtp").index(match[2].lower())
+    return int(match[1]) * MULTIPLES[match[2].upper()]
 
 
 def _one(entry: str) -> Gres:

@@ -1,6 +1,6 @@
 """A Slurm site's nodes and switches, however they were listed, and the cluster that they make."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import inf
 from pathlib import Path
@@ -8,15 +8,17 @@ from typing import NamedTuple
 
 from shunter.formats.clusters.builder import ClusterBuilder, check_switch_name
 from shunter.formats.slurm.gres import UNTYPED
-from shunter.formats.slurm.switches import Switch, guess_fabric
+from shunter.formats.slurm.switches import Switch, guess_fabric, some_nodes
+from shunter.formats.text.text_file import blaming
 from shunter.model.cluster import Cluster
-from shunter.model.errors import InputError, quoted
 from shunter.model.limits import MAX_DEVICES
 
 CPU = "cpu"
 
 
 class SlurmNode(NamedTuple):
+    """A node as Slurm lists it, and where it was listed."""
+
     name: str
     gpus: Mapping[str, int]
     cpus: int
@@ -29,6 +31,8 @@ class SlurmNode(NamedTuple):
 
 @dataclass
 class Inventory:
+    """What a site says of its nodes, partitions and switches."""
+
     source: Path | str
     nodes: list[SlurmNode]
     partitions: int = 0
@@ -48,37 +52,31 @@ class Inventory:
         for node in nodes:
             memory_mib = inf if node.name in unlimited else node.memory_mib
             devices = {CPU: node.cpus} if by_cpus else node.gpus
-            try:
+            with blaming(node.source, node.line):
                 builder.add([node.name], list(devices.items()), node.cpus * 1000, memory_mib)
-            except ValueError as error:
-                raise InputError(str(error), node.source, node.line) from None
-        try:
+        with blaming(self.source):
             cluster = builder.build()
             for switch in self.switches:
                 check_switch_name(switch.name)
-        except ValueError as error:
-            raise InputError(str(error), self.source) from None
         fabric, guesses = guess_fabric(self.switches, cluster.nodes)
+        untyped = (node for node in nodes if UNTYPED in node.gpus)
+        _note(notes, f"GPUs without a type have the kind {UNTYPED!r}", untyped)
+        cloud = (node for node in nodes if "CLOUD" in node.state.upper())
+        _note(notes, "cloud nodes count as always on", cloud)
+        if self.partitions > 1:
+            notes.append(f"the {self.partitions:,} partitions are one pool, without their limits")
         if self.switches and not fabric:
             guesses.append("the switches are not used, as no two leaves have devices")
-        notes += self._remarks(nodes) + guesses
-        return replace(cluster, fabric=fabric, notes=tuple(notes))
+        return replace(cluster, fabric=fabric, notes=(*notes, *guesses))
 
     def _usable(self, notes: list[str]) -> list[SlurmNode]:
-        future = [node.name for node in self.nodes if "FUTURE" in node.state.upper()]
-        left_out = set(future)
+        future = (node for node in self.nodes if "FUTURE" in node.state.upper())
+        left_out = _note(notes, "left out, in the state FUTURE", future)
+        nodes = [node for node in self.nodes if node.name not in left_out]
         # A file of nodes alone has no partitions, and its nodes are still meant to be used.
-        idle = [
-            node.name
-            for node in self.nodes
-            if self.in_partitions and node.name not in self.in_partitions
-            if node.name not in left_out
-        ]
-        for names, cause in ((future, "in the state FUTURE"), (idle, "in no partition")):
-            if names:
-                notes.append(f"left out, {cause}: {some_nodes(names)}")
-        left_out.update(idle)
-        return [node for node in self.nodes if node.name not in left_out]
+        idle = (n for n in nodes if self.in_partitions and n.name not in self.in_partitions)
+        left_out = _note(notes, "left out, in no partition", idle)
+        return [node for node in nodes if node.name not in left_out]
 
     def _without_memory_limit(self, nodes: Sequence[SlurmNode], notes: list[str]) -> set[str]:
         counted = self.settings.get("selecttypeparameters", "").upper()
@@ -86,19 +84,15 @@ class Inventory:
             notes.append("memory is unlimited, as SelectTypeParameters does not count it")
             return {node.name for node in nodes}
         # One MiB is Slurm's default, not a measurement.
-        if unknown := [node.name for node in nodes if node.memory_mib <= 1]:
-            notes.append(f"memory is unlimited for want of RealMemory: {some_nodes(unknown)}")
-        return set(unknown)
+        unknown = (node for node in nodes if node.memory_mib <= 1)
+        return _note(notes, "memory is unlimited for want of RealMemory", unknown)
 
-    def _remarks(self, nodes: Sequence[SlurmNode]) -> list[str]:
-        remarks = []
-        if untyped := [node.name for node in nodes if UNTYPED in node.gpus]:
-            remarks.append(f"GPUs without a type have the kind {UNTYPED!r}: {some_nodes(untyped)}")
-        if cloud := [node.name for node in nodes if "CLOUD" in node.state.upper()]:
-            remarks.append(f"cloud nodes count as always on: {some_nodes(cloud)}")
-        if self.partitions > 1:
-            remarks.append(f"the {self.partitions:,} partitions are one pool, without their limits")
-        return remarks
+
+def _note(notes: list[str], remark: str, nodes: Iterable[SlurmNode]) -> set[str]:
+    """Adds the remark if it holds for any node, and gives their names."""
+    if names := [node.name for node in nodes]:
+        notes.append(f"{remark}: {some_nodes(names)}")
+    return set(names)
 
 
 def _cpus_fit(nodes: Sequence[SlurmNode], notes: list[str]) -> bool:
@@ -111,7 +105,3 @@ def _cpus_fit(nodes: Sequence[SlurmNode], notes: list[str]) -> bool:
         " so they limit jobs but count in no share or utilisation"
     )
     return fits
-
-
-def some_nodes(names: Sequence[str]) -> str:
-    return f"{len(names):,} nodes, such as {quoted(names[0])}" if names[1:] else quoted(names[0])

@@ -1,15 +1,17 @@
-"""The nodes and partitions of slurm.conf."""
+"""The nodes and partitions of slurm.conf, with the GPU types that gres.conf adds."""
 
-from collections import defaultdict
-from collections.abc import Mapping
+import os
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from shunter.formats.clusters.builder import check_size
 from shunter.formats.slurm.conf_lines import ConfLine, ConfReader
-from shunter.formats.slurm.gres import gpus_by_kind
-from shunter.formats.slurm.inventory import Inventory, SlurmNode, some_nodes
-from shunter.formats.text.values import parse_count
+from shunter.formats.slurm.gres import UNTYPED, gpus_by_kind, parse_gres_count
+from shunter.formats.slurm.inventory import Inventory, SlurmNode
+from shunter.formats.slurm.switches import some_nodes
+from shunter.formats.text.values import parse_count, parse_field
 from shunter.model.errors import InputError, quoted
-from shunter.model.limits import MAX_DEVICES, MAX_NODES
 from shunter.model.spelling import likely
 
 _SYNONYMS = {"procs": "cpus", "feature": "features"}
@@ -24,16 +26,20 @@ _NODE_KEYS = _SIZES | {
 
 def read_slurm_conf(path: Path, text: str, reader: ConfReader) -> Inventory:
     conf = _Conf(reader)
-    for line in reader.lines(path, text):
+    for line in reader.lines(path, text=text):
         conf.read(line)
     if not conf.nodes:
         cause = "no NodeName line declares a node; give the output of `scontrol show nodes`"
         raise InputError(cause, path)
-    nodes = list(conf.nodes.values())
-    return Inventory(path, nodes, len(conf.partitions), conf.members(), settings=conf.settings)
+    nodes, members = list(conf.nodes.values()), conf.members()
+    if os.path.lexists(gres := path.with_name("gres.conf")):
+        nodes = _with_gpu_types(nodes, gres, reader)
+    return Inventory(path, nodes, len(conf.partitions), members, settings=conf.settings)
 
 
 class _Conf:
+    """What the lines of slurm.conf have declared so far."""
+
     def __init__(self, reader: ConfReader) -> None:
         self.nodes: dict[str, SlurmNode] = {}
         self.partitions: dict[str, ConfLine | None] = {}
@@ -54,10 +60,9 @@ class _Conf:
         elif line.key == "nodeset":
             self._node_sets[line.values["nodeset"]] = line
         elif _SIZES & line.values.keys():
-            cause = "this describes nodes, but does not start with NodeName"
-            raise InputError(cause, line.source, line.number)
+            raise line.error("this describes nodes, but does not start with NodeName")
         elif "nodes" in line.values and (hint := likely(line.key, ["partitionname", "nodeset"])):
-            raise InputError(f"unknown key {quoted(line.key)}{hint}", line.source, line.number)
+            raise line.error(f"unknown key {quoted(line.key)}{hint}")
         else:
             self.settings |= line.values
 
@@ -114,11 +119,8 @@ class _Conf:
                 self._node_defaults = values
                 return
             names = self._reader.expand(values["nodename"])
-            if len(self.nodes) + len(names) > MAX_NODES:
-                raise ValueError(f"the cluster is above the limit of {MAX_NODES:,} nodes")
             self._devices += len(names) * sum(gpus.values())
-            if self._devices > MAX_DEVICES:
-                raise ValueError(f"the cluster is above the limit of {MAX_DEVICES:,} devices")
+            check_size(len(self.nodes) + len(names), self._devices)
             for name in names:
                 if name in self.nodes:
                     raise ValueError(f"the node {quoted(name)} is listed twice")
@@ -144,7 +146,54 @@ def _cpus(values: Mapping[str, str]) -> int:
 
 
 def _count(values: Mapping[str, str], key: str, default: int) -> int:
-    try:
-        return parse_count(values[key.lower()]) if key.lower() in values else default
-    except ValueError as error:
-        raise ValueError(f"{key}: {error}") from None
+    text = values.get(key.lower())
+    return default if text is None else parse_field(key, parse_count, text)
+
+
+def _with_gpu_types(nodes: Sequence[SlurmNode], path: Path, reader: ConfReader) -> list[SlurmNode]:
+    """From gres.conf. The counts stay those of slurm.conf, as only they are scheduled."""
+    everywhere, by_node = _read_gres(path, {node.name for node in nodes}, reader)
+    typed, disputed, total = [], [], everywhere.total()
+    for node in nodes:
+        listed: Mapping[str, int] = by_node.get(node.name) or (everywhere if node.gpus else {})
+        count = total if listed is everywhere else sum(listed.values())
+        agrees = count == sum(node.gpus.values())
+        if listed and not agrees:
+            disputed.append(node.name)
+        if node.gpus.keys() == {UNTYPED} and agrees:
+            node = node._replace(gpus=listed)
+        elif node.gpus.keys() == {UNTYPED} and len(listed) == 1:
+            node = node._replace(gpus=dict.fromkeys(listed, node.gpus[UNTYPED]))
+        typed.append(node)
+    if disputed:
+        reader.notes.append(
+            f"{path.name} counts GPUs differently, and slurm.conf holds: {some_nodes(disputed)}"
+        )
+    return typed
+
+
+def _read_gres(
+    path: Path, names: set[str], reader: ConfReader
+) -> tuple[Counter[str], Mapping[str, Counter[str]]]:
+    """GPUs by kind, from the lines that name no node and from those that do."""
+    everywhere: Counter[str] = Counter()
+    by_node: dict[str, Counter[str]] = defaultdict(Counter)
+    for line in reader.lines(path):
+        with line.reading() as values:
+            if not values.keys() & {"name", "autodetect"}:
+                raise ValueError("the line has neither Name nor AutoDetect")
+            if values.get("name", "").lower() != "gpu":
+                continue
+            if "count" in values:
+                count = parse_gres_count(values["count"])
+            else:  # MultipleFiles are those of one device.
+                count = len(reader.expand(values["file"])) if "file" in values else 1
+            if not count:
+                continue
+            kind = values.get("type") or UNTYPED
+            if "nodename" not in values:
+                everywhere[kind] += count
+                continue
+            for name in names.intersection(reader.expand(values["nodename"])):
+                by_node[name][kind] += count
+    return everywhere, by_node

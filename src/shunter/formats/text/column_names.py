@@ -3,7 +3,7 @@
 from collections import UserDict
 from collections.abc import Mapping
 
-from shunter.formats.text.headers import column_key
+from shunter.formats.text.table import column_key
 from shunter.formats.traces.native import COLUMNS, PER_KIND
 from shunter.model.errors import InputError, quoted
 from shunter.model.spelling import suggestion
@@ -12,7 +12,7 @@ _NATIVE_BY_KEY = {column_key(name): name for name in COLUMNS}
 
 
 class ColumnNames(UserDict[str, str]):
-    """By native name. An empty one leaves that column unread."""
+    """A site's name for each native column. An empty one leaves that column unread."""
 
     def __str__(self) -> str:
         return ",".join(map("=".join, self.items()))

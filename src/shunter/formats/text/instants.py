@@ -1,4 +1,4 @@
-"""JobDescription times, as seconds or as dates."""
+"""Submission times, as seconds or as dates."""
 
 import re
 from collections.abc import Sequence
@@ -13,7 +13,8 @@ from shunter.formats.text.notation import (
     AmbiguousError,
     Notation,
 )
-from shunter.formats.text.values import parse_number, quoted
+from shunter.formats.text.values import parse_number
+from shunter.model.errors import quoted
 from shunter.model.limits import MAX_SECONDS
 
 _EPOCH = datetime(1970, 1, 1)
@@ -39,7 +40,7 @@ _DAYS_BEFORE_1970 = 25_569
 
 
 class InstantParser:
-    """Reads one column, and refuses a mix of forms that do not share a clock."""
+    """The parser of one column's times. It refuses a mix of forms that share no clock."""
 
     def __init__(self, notation: Notation = frozenset()) -> None:
         self._dates = (*(_YEAR_LAST[word] for word in notation & _YEAR_LAST.keys()), *_FORMS)

@@ -4,6 +4,7 @@ import gzip
 import re
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from shunter.formats.limits import MAX_FILE_BYTES, MAX_LINE_CHARACTERS, MAX_ROWS
@@ -81,3 +82,12 @@ def check_rows(text: str, path: Path) -> None:
 def lines_of(text: str) -> Iterator[str]:
     """One at a time, endings kept, so that a large file is never held twice."""
     return map(re.Match.group, _LINE.finditer(text))
+
+
+@contextmanager
+def blaming(source: object, line: int | None = None, lead: str = "") -> Iterator[None]:
+    """Reports a ValueError as bad input at this place, with `lead` before its cause."""
+    try:
+        yield
+    except ValueError as error:
+        raise InputError(f"{lead}{error}", source, line) from None

@@ -3,13 +3,18 @@
 import math
 import re
 import unicodedata
-from typing import NamedTuple
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple, TypeVar
 
 from shunter.formats.limits import MAX_NUMBER
 from shunter.model.errors import quoted as quoted
 from shunter.model.limits import MAX_NODES
 
-_MIB_IN = {"k": 2**-10, "m": 1, "g": 2**10, "t": 2**20}
+T = TypeVar("T")
+
+MULTIPLES = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40, "P": 2**50}
+"""What a suffix stands for, in an amount of memory and in Slurm's counts."""
 _TRUTH = {
     **dict.fromkeys(("true", "yes", "y", "t", "1"), True),
     **dict.fromkeys(("false", "no", "n", "f", "0"), False),
@@ -41,6 +46,14 @@ def plain_name(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
 
 
+def parse_field(name: str, parse: Callable[[str], T], text: str) -> T:
+    """Puts the field's name before the cause of any error."""
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
+
+
 def parse_number(text: str) -> float:
     """A finite number, zero or more."""
     try:
@@ -48,6 +61,14 @@ def parse_number(text: str) -> float:
     except ValueError:
         raise ValueError(f"{quoted(text)} is not a number") from None
     return in_range(number, MAX_NUMBER, text)
+
+
+def parse_unbounded(text: str) -> float:
+    """A finite number, zero or more, of any size."""
+    with suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    return parse_number(text)
 
 
 def parse_count(text: str) -> int:
@@ -109,7 +130,7 @@ def parse_milliseconds(text: str) -> float:
 def parse_memory_mib(text: str) -> int:
     """MiB, from a bare number of them or `512M`, `16GB`, `1.5TiB`. Units are powers of 1024."""
     if match := _MEMORY.fullmatch(text.strip().lower()):
-        mib = float(match[1]) * _MIB_IN[match[2]]
+        mib = float(match[1]) * (MULTIPLES[match[2].upper()] / MULTIPLES["M"])
     else:
         try:
             mib = float(text)

@@ -5,6 +5,7 @@ Models receive every scalar as text, and should forbid extra keys so that misspe
 
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, TypeVar, get_args
 
@@ -21,9 +22,8 @@ from pydantic_core import ErrorDetails
 from shunter.formats.jobs.values import split_command
 from shunter.formats.limits import MAX_YAML_BYTES
 from shunter.formats.text.text_file import read_text
-from shunter.formats.text.values import quoted
 from shunter.formats.text.yaml_tree import Tree, parse_tree
-from shunter.model.errors import InputError, PartError
+from shunter.model.errors import InputError, PartError, quoted
 from shunter.model.spelling import suggestion
 
 M = TypeVar("M", bound=BaseModel)
@@ -83,15 +83,19 @@ def source_of(info: ValidationInfo) -> Path:
 
 
 def read_yaml(path: Path, model: type[M]) -> M:
-    return parse_yaml(read_text(path, MAX_YAML_BYTES), path, model)
+    with open_yaml(path, model) as content:
+        return content
 
 
-def parse_yaml(text: str, source: Path, model: type[M]) -> M:
+@contextmanager
+def open_yaml(source: Path, model: type[M], text: str | None = None) -> Iterator[M]:
+    """A ValueError from within is blamed on the file, and a PartError on that part's line."""
+    text = read_text(source, MAX_YAML_BYTES) if text is None else text
     if len(text) > MAX_YAML_BYTES:
         raise InputError(f"YAML is limited to {MAX_YAML_BYTES // 2**20} MiB", source)
     tree = parse_tree(text, source)
     try:
-        return model.model_validate(tree.value, context=source)
+        yield model.model_validate(tree.value, context=source)
     except ValidationError as failure:
         # A misspelt key also makes the right one missing, and the misspelling is the cause.
         error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
@@ -99,6 +103,9 @@ def parse_yaml(text: str, source: Path, model: type[M]) -> M:
         location = error["loc"] + (raised.location if isinstance(raised, PartError) else ())
         line, key = _find(tree, location)
         raise InputError(_cause(error, key, model), source, line) from None
+    except ValueError as fault:
+        line, key = _find(tree, fault.location if isinstance(fault, PartError) else ())
+        raise InputError(f"{key}: {fault}" if key else str(fault), source, line) from None
 
 
 def _find(tree: Tree, location: Location) -> tuple[int, str | None]:

@@ -11,8 +11,7 @@ from typing import NamedTuple
 import yaml
 
 from shunter.formats.limits import MAX_YAML_BYTES, MAX_YAML_DEPTH, MAX_YAML_VALUES
-from shunter.formats.text.values import quoted
-from shunter.model.errors import InputError
+from shunter.model.errors import InputError, quoted
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _MERGE_KEY = "<<"
@@ -25,10 +24,14 @@ _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
 class Tree(NamedTuple):
+    """A YAML value, with its line and its parts."""
+
     value: object
     line: int
     children: dict[str | int, "Tree"]
     """By key or index. A mapping's child has the line of its key."""
+    levels: int = 0
+    """Of nesting below it."""
 
 
 def parse_tree(text: str, source: Path) -> Tree:
@@ -47,23 +50,15 @@ def parse_tree(text: str, source: Path) -> Tree:
         raise InputError("not valid YAML: it holds a control character", source) from None
 
 
-class _Anchored(NamedTuple):
-    tree: Tree
-    values: int
-    characters: int
-    levels: int
-
-
 class _TreeBuilder:
-    """Works on parser events, so that a limit stops the parser before it has read the rest."""
+    """Builds a tree from parser events, so that a limit stops the parser before the rest."""
 
     def __init__(self, events: Iterator[yaml.Event], source: Path) -> None:
         self._events = events
         self._source = source
-        self._anchors: dict[str, _Anchored] = {}
-        self._values = 0
-        self._characters = 0
-        self._deepest = 0
+        self._anchors: dict[str, tuple[Tree, int, int]] = {}
+        """Each with the values and characters that an alias of it adds."""
+        self._values = self._characters = 0
 
     def document(self) -> Tree:
         trees = [
@@ -80,25 +75,21 @@ class _TreeBuilder:
         line = event.start_mark.line + 1 if event.start_mark else 1
         if isinstance(event, yaml.AliasEvent):
             return self._alias(event.anchor or "", depth, line)
-        values, characters, deepest = self._values, self._characters, self._deepest
-        self._deepest = 0
-        self._reach(depth, line)
+        values, characters = self._values, self._characters
         if isinstance(event, yaml.ScalarEvent):
-            self._count(1, len(event.value), line)
+            self._count(1, len(event.value), depth, line)
             is_null = not event.style and event.value in _NULLS
             tree = Tree(None if is_null else event.value, line, {})
         else:
-            self._count(1, 0, line)
+            self._count(1, 0, depth, line)
             items = list(self._items(depth + 1))
             if isinstance(event, yaml.MappingStartEvent):
                 tree = self._mapping(items, line)
             else:
                 tree = Tree([item.value for item in items], line, dict(enumerate(items)))
+            tree = tree._replace(levels=max((item.levels + 1 for item in items), default=0))
         if event.anchor:
-            self._anchors[event.anchor] = _Anchored(
-                tree, self._values - values, self._characters - characters, self._deepest - depth
-            )
-        self._deepest = max(self._deepest, deepest)
+            self._anchors[event.anchor] = tree, self._values - values, self._characters - characters
         return tree
 
     def _items(self, depth: int) -> Iterator[Tree]:
@@ -108,10 +99,9 @@ class _TreeBuilder:
     def _alias(self, name: str, depth: int, line: int) -> Tree:
         if name not in self._anchors:
             raise InputError(f"the alias *{name} has no anchor before it", self._source, line)
-        anchored = self._anchors[name]
-        self._count(anchored.values, anchored.characters, line)
-        self._reach(depth + anchored.levels, line)
-        return anchored.tree._replace(line=line)
+        tree, values, characters = self._anchors[name]
+        self._count(values, characters, depth + tree.levels, line)
+        return tree._replace(line=line)
 
     def _mapping(self, items: list[Tree], line: int) -> Tree:
         children: dict[str | int, Tree] = {}
@@ -130,18 +120,12 @@ class _TreeBuilder:
                     children.setdefault(name, child)
         return Tree({name: child.value for name, child in children.items()}, line, children)
 
-    def _reach(self, depth: int, line: int) -> None:
-        if depth > MAX_YAML_DEPTH:
-            raise InputError(f"nesting is above the limit of {MAX_YAML_DEPTH}", self._source, line)
-        self._deepest = max(self._deepest, depth)
-
-    def _count(self, values: int, characters: int, line: int) -> None:
+    def _count(self, values: int, characters: int, depth: int, line: int) -> None:
         self._values += values
         self._characters += characters
         if self._values > MAX_YAML_VALUES or self._characters > MAX_YAML_BYTES:
-            raise InputError(
-                f"with aliases expanded, the file is above the limit of {MAX_YAML_VALUES:,} values"
-                f" or {MAX_YAML_BYTES // 2**20} MiB",
-                self._source,
-                line,
-            )
+            limit = f"{MAX_YAML_VALUES:,} values or {MAX_YAML_BYTES // 2**20} MiB"
+            cause = f"with aliases expanded, the file is above the limit of {limit}"
+            raise InputError(cause, self._source, line)
+        if depth > MAX_YAML_DEPTH:
+            raise InputError(f"nesting is above the limit of {MAX_YAML_DEPTH}", self._source, line)

@@ -7,11 +7,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-from shunter.formats.text.headers import find_header, incomplete_header
-from shunter.formats.text.table import Column, Table, number_column
-from shunter.formats.text.text_file import read_rows_text
-from shunter.formats.text.values import parse_number, parse_positive_count, quoted
-from shunter.model.errors import InputError
+from shunter.formats.text.table import Column, Table, find_table, incomplete_header, number_column
+from shunter.formats.text.text_file import blaming, read_rows_text
+from shunter.formats.text.values import parse_number, parse_positive_count
+from shunter.model.errors import InputError, quoted
 from shunter.model.speeds import Exchange, Parallelism, Stage, TrafficProfile
 from shunter.model.spelling import suggestion
 from shunter.model.traffic import Collective
@@ -48,6 +47,8 @@ _FLOPS_A_MS = 150e9
 
 
 class _Operation(NamedTuple):
+    """One row that sends something."""
+
     line: int
     name: str
     parallelism: Parallelism
@@ -58,19 +59,21 @@ class _Operation(NamedTuple):
 
 
 class _Iteration(NamedTuple):
+    """The rows between two ends of an epoch."""
+
     operations: list[_Operation]
     elapsed_ms: float | None
 
 
 def read_profile(path: Path) -> TrafficProfile | None:
     """None for a file of another kind."""
-    text, layouts = read_rows_text(path), {"aicb": REQUIRED}
-    if not (header := find_header(text, layouts)):
-        if error := incomplete_header(text, path, layouts):
+    text = read_rows_text(path)
+    if not (found := find_table(text, path, [REQUIRED])):
+        if error := incomplete_header(text, path, [REQUIRED]):
             raise error
         return None
     # Start-up comes first, and the iteration after it is several times slower than the rest.
-    iterations = _read_iterations(Table(text, path, header[1]))[1:]
+    iterations = _read_iterations(found[1])[1:]
     iterations = iterations[1:] or iterations
     if not iterations:
         raise InputError(f"no whole iteration: an {_END} row ends start-up, then each one", path)
@@ -113,7 +116,7 @@ def _read_iterations(table: Table) -> list[_Iteration]:
             iterations.append(_Iteration(operations, elapsed_ms))
             operations = []
         elif name not in _SILENT:
-            with table.blaming(line):
+            with blaming(table.source, line):
                 parallelism, message_bytes = _GROUPS[parse_group(group)], parse_number(size)
             times = count or 1
             elapsed_ms = elapsed_ms and elapsed_ms * times
@@ -161,10 +164,8 @@ def _merged(
 ) -> tuple[Exchange, ...]:
     """One exchange for each stage, group and collective."""
     alike = defaultdict(list)
-    for operation in operations:
-        alike[operation.stage, operation.parallelism, _COLLECTIVES[operation.name]].append(
-            operation
-        )
+    for each in operations:
+        alike[each.stage, each.parallelism, _COLLECTIVES[each.name]].append(each)
     exchanges = []
     for key in sorted(alike, key=lambda key: key[0]):
         size = ranks.get(key[1]) or ranks.get(Parallelism.DATA, 2)

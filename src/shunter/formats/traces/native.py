@@ -8,12 +8,10 @@ from typing import TextIO
 
 from shunter.formats.text import values
 from shunter.formats.text.durations import parse_duration, parse_recorded_wait
-from shunter.formats.text.headers import column_key
-from shunter.formats.text.table import Column, Table, number_column
+from shunter.formats.text.table import Column, Table, column_key, number_column
 from shunter.formats.text.values import number_text
-from shunter.formats.traces.run_times import run_time_columns, with_run_times
 from shunter.formats.traffic import check_groups, parse_collective, parse_traffic, phases_text
-from shunter.model.errors import InputError
+from shunter.model.errors import InputError, quoted
 from shunter.model.job import WHOLE
 from shunter.model.spelling import closest
 from shunter.model.trace import SkippedRow, TraceRow
@@ -25,6 +23,8 @@ PER_KIND = "duration@"
 _NOT_MISSPELLINGS = ("note", "notes", "mode", "codes", "meta")
 """Ordinary column names that happen to resemble ours."""
 
+_NO_TIME = frozenset(("unknown", "none", "null", "n/a", "na", "nat", "-"))
+
 
 def _parse_gpus(text: str) -> tuple[int, int]:
     """Devices, and the share of each."""
@@ -32,7 +32,7 @@ def _parse_gpus(text: str) -> tuple[int, int]:
     if gpus.is_integer():
         return int(gpus), WHOLE
     if gpus > 1:
-        raise ValueError(f"{values.quoted(text)} is neither whole nor a fraction of one device")
+        raise ValueError(f"{quoted(text)} is neither whole nor a fraction of one device")
     return 1, max(1, round(gpus * WHOLE))
 
 
@@ -87,7 +87,7 @@ def read_rows(table: Table) -> Iterator[tuple[int, TraceRow | SkippedRow]]:
     if not table.has_own_names:
         known = [column.name for column in (*columns, *_NETWORK)]
         _refuse_near_misses(table, known if has_durations else [*known, "start", "end"])
-    times = run_time_columns(table, parse_instant, has_durations)
+    times = _run_time_columns(table, parse_instant, has_durations)
     if not has_durations and len(times) < 2:
         raise table.header_error(
             "the header needs 'duration', or 'start' and 'end', or 'duration@KIND' columns, or"
@@ -106,7 +106,7 @@ def read_rows(table: Table) -> Iterator[tuple[int, TraceRow | SkippedRow]]:
         durations_s = dict(zip(kinds, cells[len(columns) :], strict=False)) if kinds else None
         row = TraceRow(id or str(number), submit_s, devices, duration_s, durations_s, *optional)
         if times:
-            timed = with_run_times(row, cells[-len(times) :], starts_show_waits)
+            timed = _with_run_times(row, cells[-len(times) :], starts_show_waits)
             if isinstance(timed, SkippedRow):
                 yield line, timed
                 continue
@@ -121,6 +121,41 @@ def read_rows(table: Table) -> Iterator[tuple[int, TraceRow | SkippedRow]]:
             except ValueError as error:
                 raise InputError(f"comm_ms: {error}", table.source, line) from None
         yield line, row
+
+
+def _run_time_columns(
+    table: Table, parse_instant: Callable[[str], float], has_durations: bool
+) -> list[Column]:
+    """`start` and perhaps `end`. Beside durations they are read only if `--columns` names them."""
+
+    def parse(text: str) -> float | None:
+        return None if text.lower() in _NO_TIME else parse_instant(text)
+
+    names = []
+    if table.is_renamed("end") or (not has_durations and "start" in table and "end" in table):
+        names = ["start", "end"]
+        if "start" not in table:
+            raise table.header_error("'end' needs 'start'; name it in --columns")
+    elif table.is_renamed("start"):
+        names = ["start"]
+    return [number_column(name, parse, None) for name in names]
+
+
+def _with_run_times(
+    row: TraceRow, times_s: list[float | None], shows_waits: bool
+) -> TraceRow | SkippedRow:
+    start_s, end_s = times_s[0], times_s[-1]
+    # Databases write a Unix time of 0 for what never happened.
+    if start_s is None or start_s == 0 < row.submit_s:
+        return SkippedRow(row.id, "it never started", row.user, row.submit_s)
+    if len(times_s) > 1 and row.duration_s is None:
+        if end_s is None or end_s < start_s:
+            cause = "it ends before it starts" if end_s else "it had not ended"
+            return SkippedRow(row.id, cause, row.user, row.submit_s)
+        row = row._replace(duration_s=end_s - start_s)
+    if shows_waits and start_s >= row.submit_s:
+        row = row._replace(recorded_wait_s=start_s - row.submit_s)
+    return row
 
 
 def _with_traffic(
@@ -159,7 +194,7 @@ def _refuse_near_misses(table: Table, known: list[str]) -> None:
             continue
         if like := closest(stem.strip(), ["duration"] if at else absent, cutoff=0.8):
             raise table.header_error(
-                f"unknown column {values.quoted(name)}; did you mean {like + at + kind!r}?"
+                f"unknown column {quoted(name)}; did you mean {like + at + kind!r}?"
                 f" If not, give --columns {like + at + kind}= to leave it unread"
             )
 

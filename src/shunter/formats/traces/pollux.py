@@ -1,22 +1,31 @@
-"""Pollux's workloads, and the measurements that they are replayed from."""
+"""Pollux's step times and gradient statistics. A file's folder names its model.
+
+They are read as the training curves that its workloads are replayed from, and as references.
+"""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from statistics import fmean, median
 from typing import Any
 
-from shunter.formats.references.cells import parse_unbounded, stem
-from shunter.formats.text.durations import parse_duration
+from shunter.formats.references.published import NO_SPEED, measured, origin_of, stem
 from shunter.formats.text.table import Column, Table, number_column, read_table
-from shunter.formats.text.values import parse_number, parse_positive_count, quoted
-from shunter.model.errors import InputError
+from shunter.formats.text.values import (
+    parse_node_count,
+    parse_number,
+    parse_positive_count,
+    parse_unbounded,
+)
+from shunter.model.errors import InputError, quoted
 from shunter.model.job import Elastic
+from shunter.model.references import Measurement, NoiseScale, References, Shape
 from shunter.model.speeds import Epoch, Timing, TrainingCurve
-from shunter.model.trace import TraceRow
 
-REQUIRED = ("name", "time", "application", "num_replicas", "batch_size")
+GRADIENTS = ("grad_sqr", "grad_var")
 
-KIND = "t4"
+_KIND = "t4"
 _MOST_DEVICES = 64
 _MOST_DEVICE_BATCH = {"yolov3": 8}
 """Pollux's own rule, below what was measured."""
@@ -33,24 +42,20 @@ def _gradient_statistic(text: str) -> float:
     return max(parse_unbounded(text), 1e-30)
 
 
-_TIMING = (
-    number_column("local_bsz", parse_positive_count),
-    number_column("step_time", _above_zero),
-    number_column("sync_time", parse_number),
-)
+def _parse_placement(text: str) -> tuple[int, ...]:
+    """The devices on each node."""
+    if not re.fullmatch(r"[1-9]+", text):
+        raise ValueError(f"{quoted(text)} must have one digit a node, such as 124")
+    return tuple(map(int, text))
 
 
-def read_rows(table: Table) -> Iterator[tuple[int, TraceRow]]:
-    columns = (
-        Column("name"),
-        number_column("time", parse_duration),
-        Column("application"),
-        number_column("num_replicas", parse_positive_count),
-        number_column("batch_size", parse_positive_count),
-    )
-    for line, (name, submit_s, model, devices, batch_size) in table.rows(columns):
-        row = TraceRow(name, submit_s, devices, model=model, batch_size=batch_size)
-        yield line, row._replace(preemptible=True, resizable=True)
+_PLACEMENT = Column("placement", _parse_placement)
+_DEVICES = number_column("num_replicas", parse_positive_count)
+_DEVICE_BATCH = number_column("local_bsz", parse_positive_count)
+_STEP = _DEVICE_BATCH, measured("step_time")
+_SYNC = number_column("sync_time", parse_number)
+_TIMING = _DEVICE_BATCH, number_column("step_time", _above_zero), _SYNC
+"""A curve needs every step time, and references pass over gaps."""
 
 
 def curve_folders(path: Path) -> list[Path]:
@@ -62,20 +67,16 @@ def curve_folders(path: Path) -> list[Path]:
 def read_curve(folder: Path) -> TrainingCurve:
     by_placement: dict[tuple[int, ...], list[Timing]] = {}
     by_scale: dict[int, dict[int, list[Timing]]] = {}
-    where = Column("placement", parse_placement)
-    for (placement,), timing in _timings(folder / "placements.csv", where):
+    for (placement,), timing in _timings(folder / "placements.csv", _PLACEMENT):
         by_placement.setdefault(placement, []).append(timing)
-    scale = (
-        number_column("num_nodes", parse_positive_count),
-        number_column("num_replicas", parse_positive_count),
-    )
+    scale = number_column("num_nodes", parse_positive_count), _DEVICES
     for (nodes, devices), timing in _timings(folder / "scalability.csv", *scale):
         by_scale.setdefault(nodes, {}).setdefault(devices, []).append(timing)
     epochs = _read_epochs(folder)
     batches = [timing.device_batch for timings in by_placement.values() for timing in timings]
     most_batch = _MOST_DEVICE_BATCH.get(folder.name, max(batches))
     elastic = Elastic(1, _MOST_DEVICES, min(epochs), max(epochs), min(batches), most_batch)
-    return TrainingCurve(KIND, elastic, by_placement, by_scale, epochs)
+    return TrainingCurve(_KIND, elastic, by_placement, by_scale, epochs)
 
 
 def _timings(path: Path, *keys: Column) -> Iterator[tuple[list[Any], Timing]]:
@@ -88,32 +89,84 @@ def _timings(path: Path, *keys: Column) -> Iterator[tuple[list[Any], Timing]]:
 
 def _read_epochs(folder: Path) -> dict[int, list[Epoch]]:
     columns = [number_column("progress", _above_zero)]
-    columns += [number_column(name, _gradient_statistic) for name in ("grad_sqr", "grad_var")]
+    columns += [number_column(name, _gradient_statistic) for name in GRADIENTS]
     epochs = {
         size: [Epoch(*values) for _, values in _rows(file, *columns)]
         for file in folder.glob("validation-*.csv")
-        if (size := validation_batch_size(file))
+        if (size := _validation_batch_size(file))
     }
     if len({len(rows) for rows in epochs.values()}) != 1:
         raise InputError("it needs validation-BATCH.csv files, all with as many epochs", folder)
     return dict(sorted(epochs.items()))
 
 
-def validation_batch_size(path: Path) -> int | None:
+def _validation_batch_size(path: Path) -> int | None:
     match = re.fullmatch(r"validation-([1-9]\d{0,8})", stem(path))
     return int(match[1]) if match else None
 
 
-def parse_placement(text: str) -> tuple[int, ...]:
-    """The devices on each node."""
-    if not re.fullmatch(r"[1-9]+", text):
-        raise ValueError(f"{quoted(text)} must have one digit a node, such as 124")
-    return tuple(map(int, text))
-
-
 def _rows(path: Path, *columns: Column) -> list[tuple[int, list[Any]]]:
-    table = read_table(path, [column.name for column in columns])
-    rows = list(table.rows(columns))
-    if not rows:
+    table = read_table(path, tuple(column.name for column in columns))
+    if not (rows := list(table.rows(columns))):
         raise InputError("the table has no rows", path)
     return rows
+
+
+def read_placements(table: Table) -> References:
+    rows = table.rows([_PLACEMENT, *_STEP])
+    return _speeds(table, ((sum(parts), len(parts), *step) for _, (parts, *step) in rows))
+
+
+def read_scalability(table: Table) -> References:
+    rows = table.rows([_DEVICES, number_column("num_nodes", parse_node_count), *_STEP])
+    return _speeds(table, (row for _, row in rows))
+
+
+def read_validations(tables: Sequence[Table]) -> References:
+    """One noise scale a folder, from its files for all batch sizes."""
+    found, folders = References(), defaultdict(list)
+    for table in tables:
+        folders[table.source.absolute().parent].append(table)
+    for folder, files in folders.items():
+        # Variances are those of the smallest batch, even if its file was not asked for.
+        beside = (path for path in folder.glob("validation-*") if _validation_batch_size(path))
+        smallest = min(map(_required_batch_size, {*beside, *(file.source for file in files)}))
+        shares = [share for table in files if 0 < (share := _signal_share(table)) < 1]
+        found.skipped["a validation file has no gradient statistics"] += len(files) - len(shares)
+        if shares:
+            scale = smallest * (1 / median(shares) - 1)
+            origin = f"Pollux table: {folder.name}/validation-*.csv"
+            found.noise_scales.append(NoiseScale(folder.name, scale, smallest, origin))
+    return found
+
+
+def _signal_share(table: Table) -> float:
+    """Samples needed grow in step with this, so its mean gives the scale of a whole training."""
+    # Loss scaling takes gradients far above the limit on other numbers.
+    rows = table.rows([number_column(name, parse_unbounded, 0) for name in GRADIENTS])
+    shares = [sqr / (sqr + var) for _, (sqr, var) in rows if sqr + var > 0]
+    return fmean(shares) if shares else 0.0
+
+
+def _required_batch_size(path: Path) -> int:
+    if size := _validation_batch_size(path):
+        return size
+    raise InputError("the name must give the batch size, as in validation-128.csv", path)
+
+
+def _speeds(table: Table, rows: Iterable[Sequence[Any]]) -> References:
+    """Placements with the same devices and nodes become one, at their median time."""
+    found, times = References(), defaultdict(list)
+    for devices, nodes, batch_size, step_s in rows:
+        if not step_s:
+            found.skipped[NO_SPEED] += 1
+        elif nodes > devices:
+            found.skipped["there are more nodes than devices"] += 1
+        else:
+            times[batch_size, devices, nodes].append(step_s)
+    model, origin = table.source.absolute().parent.name, origin_of("Pollux", table.source, 1)
+    for (batch_size, devices, nodes), steps_s in times.items():
+        shape = Shape(_KIND, batch_size, devices, nodes)
+        speed = batch_size * devices / median(steps_s)
+        found.measurements.append(Measurement(model, shape, speed, origin=origin))
+    return found

@@ -1,7 +1,7 @@
 """Reading a trace in any of the known formats."""
 
 import gc
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
@@ -9,33 +9,25 @@ from pathlib import Path
 from shunter.formats.limits import MAX_LINES_ABOVE_HEADER
 from shunter.formats.slurm.sacct.history import read_history
 from shunter.formats.slurm.sacct.records import is_sacct, opening_text
-from shunter.formats.text.headers import OWN_COLUMNS_ADVICE, find_header, incomplete_header
 from shunter.formats.text.instants import are_spreadsheet_days
 from shunter.formats.text.notation import INSTANT_UNITS, Notation
-from shunter.formats.text.table import Table
+from shunter.formats.text.table import (
+    OWN_COLUMNS_ADVICE,
+    Table,
+    find_header,
+    find_table,
+    incomplete_header,
+)
 from shunter.formats.text.text_file import check_rows, lines_of, read_chunks, text_of
-from shunter.formats.text.values import quoted
-from shunter.formats.traces import aaic, alibaba, gavel, muri, native, philly, pollux, swf
-from shunter.model.errors import InputError
+from shunter.formats.traces import native
+from shunter.formats.traces.headerless import HEADERLESS
+from shunter.formats.traces.published import TABLES, Rows
+from shunter.model.errors import InputError, quoted
 from shunter.model.spelling import suggestion
-from shunter.model.trace import SkippedRow, Trace, TraceRow
+from shunter.model.trace import Trace, TraceRow
 
-_TABLES = {
-    "native": (native.REQUIRED, native.read_rows),
-    "aaic": (aaic.REQUIRED, aaic.read_rows),
-    "philly": (philly.REQUIRED, philly.read_rows),
-    "alibaba": (alibaba.REQUIRED, alibaba.read_rows),
-    "pollux": (pollux.REQUIRED, pollux.read_rows),
-    "muri": (muri.REQUIRED, muri.read_rows),
-}
-_HEADERLESS = {
-    "swf": (swf.is_record, swf.read_rows),
-    "gavel": (gavel.is_record, gavel.read_rows),
-}
-FORMATS = (*_TABLES, *_HEADERLESS, "sacct")
-
-_Rows = Iterable[tuple[int, TraceRow | SkippedRow]]
-"""Each with its line."""
+_TABLES = {"native": (native.REQUIRED, native.read_rows), **TABLES}
+FORMATS = (*_TABLES, *HEADERLESS, "sacct")
 
 
 def read_trace(
@@ -75,23 +67,11 @@ def _read(path: Path, format: str | None, columns: Mapping[str, str], notation: 
         return read_history(chunks, path, notation)
     text = text_of(chunks, path)
     check_rows(text, path)
-    rows: _Rows
     if columns:
         format, rows = "native", native.read_rows(_mapped_table(text, path, columns, notation))
     else:
         format, rows = _open(text, path, format, notation)
     trace = Trace(str(path), format, [], [], nodes_are_advice=format == "aaic")
-    _collect(rows, trace)
-    return trace
-
-
-def _is_sacct(head: bytes) -> bool:
-    """A native trace may have columns that are named as sacct's are."""
-    text = opening_text(head)
-    return is_sacct(text) and not find_header(text, {"native": native.REQUIRED})
-
-
-def _collect(rows: _Rows, trace: Trace) -> None:
     first_lines: dict[str, int] = {}
     for line, row in rows:
         if (first := first_lines.setdefault(row.id, line)) != line:
@@ -101,6 +81,13 @@ def _collect(rows: _Rows, trace: Trace) -> None:
             trace.rows.append(row)
         else:
             trace.skipped.append(row)
+    return trace
+
+
+def _is_sacct(head: bytes) -> bool:
+    """A native trace may have columns that are named as sacct's are."""
+    text = opening_text(head)
+    return is_sacct(text) and not find_header(text, [native.REQUIRED])
 
 
 @contextmanager
@@ -117,28 +104,28 @@ def _garbage_collector_paused() -> Iterator[None]:
 
 def _mapped_table(text: str, path: Path, columns: Mapping[str, str], notation: Notation) -> Table:
     own_names = filter(None, ({name: name for name in native.REQUIRED} | dict(columns)).values())
-    layouts = {"native": list(dict.fromkeys(own_names))}
-    if header := find_header(text, layouts):
+    required = tuple(dict.fromkeys(own_names))
+    if header := find_header(text, [required]):
         return Table(text, path, header[1], notation, columns)
-    raise incomplete_header(text, path, layouts, least_share=0) or InputError(
-        f"no header names the columns of --columns: {', '.join(layouts['native'])}", path
+    raise incomplete_header(text, path, [required], least_share=0) or InputError(
+        f"no header names the columns of --columns: {', '.join(required)}", path
     )
 
 
-def _open(text: str, path: Path, format: str | None, notation: Notation) -> tuple[str, _Rows]:
-    layouts = {name: required for name, (required, _) in _TABLES.items() if format in (None, name)}
-    if header := find_header(text, layouts):
-        name, line = header
-        return name, _TABLES[name][1](Table(text, path, line, notation))
-    first_lines = list(islice(lines_of(text), MAX_LINES_ABOVE_HEADER + 1))
-    for name, (is_record, read_rows) in _HEADERLESS.items():
-        if format == name or (format is None and any(map(is_record, first_lines))):
-            return name, read_rows(text, path)
-    advice = f" ({OWN_COLUMNS_ADVICE})" if "native" in layouts else ""
-    if error := incomplete_header(text, path, layouts, advice):
+def _open(text: str, path: Path, format: str | None, notation: Notation) -> tuple[str, Rows]:
+    names = {required: name for name, (required, _) in _TABLES.items() if format in (None, name)}
+    if found := find_table(text, path, names, notation):
+        name = names[found[0]]
+        return name, _TABLES[name][1](found[1])
+    first_lines = [line.strip() for line in islice(lines_of(text), MAX_LINES_ABOVE_HEADER + 1)]
+    for name, each in HEADERLESS.items():
+        if format == name or (format is None and any(map(each.record.fullmatch, first_lines))):
+            return name, each.read_rows(text, path)
+    advice = f" ({OWN_COLUMNS_ADVICE})" if native.REQUIRED in names else ""
+    if error := incomplete_header(text, path, names, advice):
         raise error
     if format:
-        raise InputError(f"no header names the columns {', '.join(layouts[format])}{advice}", path)
+        raise InputError(f"no header names the columns {', '.join(*names)}{advice}", path)
     raise InputError(
         f"not a trace in a known format ({', '.join(FORMATS)});"
         f" a native trace has the header id,submit,duration,gpus{advice}",

@@ -8,7 +8,7 @@ class RecurrentActorCritic(nn.Module):
 
     def __init__(self, actions: int) -> None:
         super().__init__()
-        self.eyes = nn.Sequential()
+        self.convolutions = nn.Sequential()
         for inward, outward, kernel, padding in (
             (1, 32, 5, 2),
             (32, 32, 5, 1),
@@ -16,8 +16,8 @@ class RecurrentActorCritic(nn.Module):
             (64, 64, 3, 1),
         ):
             layer = nn.Conv2d(inward, outward, kernel, padding=padding)
-            self.eyes.extend([layer, nn.MaxPool2d(2), nn.ReLU()])
-        self.memory = nn.LSTMCell(1024, 512)
+            self.convolutions.extend([layer, nn.MaxPool2d(2), nn.ReLU()])
+        self.lstm = nn.LSTMCell(1024, 512)
         self.actor = nn.Linear(512, actions)
         self.critic = nn.Linear(512, 1)
 
@@ -25,7 +25,7 @@ class RecurrentActorCritic(nn.Module):
         state, outputs = None, []
         # One at a time, as each frame follows from the action before it.
         for frame in frames.split(1, dim=1):
-            state = self.memory(self.eyes(frame).flatten(1), state)
+            state = self.lstm(self.convolutions(frame).flatten(1), state)
             outputs += [self.actor(state[0]), self.critic(state[0])]
         return outputs
 

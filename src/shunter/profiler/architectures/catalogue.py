@@ -5,7 +5,7 @@ from functools import partial
 
 from torch import nn
 
-from shunter.profiler.architectures import agents, classifiers, images, recommenders, sequences
+from shunter.profiler.architectures import agents, recommenders, sequences, vision
 from shunter.profiler.inputs import parse_input
 from shunter.profiler.subject import Subject
 
@@ -21,37 +21,35 @@ def _named(names: str, factory: Callable[[], nn.Module], inputs: str, about: str
 _SUBJECTS = [
     *_named(
         "ResNet-18 cifar10",
-        partial(classifiers.resnet, 18, classes=10, small_images=True),
+        partial(vision.resnet, 18, classes=10, small_images=True),
         _CIFAR,
         "ResNet-18 on CIFAR-10; assumes a 3x3 stem without pooling",
     ),
-    *_named("resnet18", partial(classifiers.resnet, 18), _IMAGENET, "ResNet-18 on ImageNet"),
+    *_named("resnet18", partial(vision.resnet, 18), _IMAGENET, "ResNet-18 on ImageNet"),
     *_named(
         "ResNet-50 imagenet resnet50 resnet50@imagenet",
-        partial(classifiers.resnet, 50),
+        partial(vision.resnet, 50),
         _IMAGENET,
         "ResNet-50 on ImageNet",
     ),
-    *_named("vgg16", partial(classifiers.vgg, (2, 2, 3, 3, 3)), _IMAGENET, "VGG-16 on ImageNet"),
-    *_named("vgg19", partial(classifiers.vgg, (2, 2, 4, 4, 4)), _IMAGENET, "VGG-19 on ImageNet"),
-    *_named(
-        "shufflenet_v2_x1_0", classifiers.shufflenet_v2, _IMAGENET, "ShuffleNet V2 on ImageNet"
-    ),
+    *_named("vgg16", partial(vision.vgg, (2, 2, 3, 3, 3)), _IMAGENET, "VGG-16 on ImageNet"),
+    *_named("vgg19", partial(vision.vgg, (2, 2, 4, 4, 4)), _IMAGENET, "VGG-19 on ImageNet"),
+    *_named("shufflenet_v2_x1_0", vision.shufflenet_v2, _IMAGENET, "ShuffleNet V2 on ImageNet"),
     *_named(
         "shufflenetv2@cifar100",
-        partial(classifiers.shufflenet_v2, classes=100, small_images=True),
+        partial(vision.shufflenet_v2, classes=100, small_images=True),
         _CIFAR,
         "ShuffleNet V2 on CIFAR-100; assumes width 1.0 and a stem without stride or pooling",
     ),
     *_named(
         "yolov3",
-        partial(images.YoloV3, classes=20),
+        partial(vision.YoloV3, classes=20),
         "3x448x448",
         "YOLOv3 on PASCAL VOC; assumes Pollux's base image size, though it trains at several",
     ),
     *_named(
         "CycleGAN",
-        images.CycleGan,
+        vision.CycleGan,
         "3x256x256 3x256x256",
         "CycleGAN with Gavel's 9 residual blocks, and its six generator and six discriminator "
         "passes a step; assumes upsampling followed by convolution",

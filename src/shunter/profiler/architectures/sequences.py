@@ -62,6 +62,8 @@ def gpt2() -> nn.Module:
 
 
 class WordLstm(nn.Module):
+    """A language model of two LSTM layers."""
+
     def __init__(self, words: int, width: int) -> None:
         super().__init__()
         self.embed = nn.Embedding(words, width)

@@ -50,11 +50,11 @@ def _fabric(cluster: Cluster, fabric: Fabric) -> dict[str, object]:
     return keys
 
 
-def _members(homes: Iterable[str], names: Iterable[str]) -> dict[str, str]:
+def _members(parents: Iterable[str], names: Iterable[str]) -> dict[str, str]:
     members = defaultdict(list)
-    for home, name in zip(homes, names, strict=True):
-        members[home].append(name)
-    return {home: compress_host_list(listed) for home, listed in members.items()}
+    for parent, name in zip(parents, names, strict=True):
+        members[parent].append(name)
+    return {parent: compress_host_list(listed) for parent, listed in members.items()}
 
 
 def _dump(keys: dict[str, object], flow: bool = False) -> str:

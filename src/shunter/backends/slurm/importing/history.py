@@ -1,4 +1,4 @@
-"""A period's accounting records, asked for a window at a time."""
+"""Asking sacct for a site's history."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -17,7 +17,10 @@ _OPTIONS = "--allusers", "--allocations", "--duplicates", "--noconvert"
 
 
 class SacctWindows:
-    """A job shows in every window that it spans, and is kept from the one in which it ended."""
+    """A period's accounting records, asked for a window at a time.
+
+    A job shows in every window that it spans, and is kept from the one in which it ended.
+    """
 
     def __init__(self, since_s: int, until_s: int) -> None:
         self.since_s, self.until_s = since_s, until_s

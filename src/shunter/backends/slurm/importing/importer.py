@@ -1,20 +1,22 @@
-"""Gathers a site's cluster and history into a folder."""
+"""Gathers a site's cluster and history into a folder, and says what its settings kept out."""
 
+import getpass
 import os
+import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
-from shunter.backends.slurm.importing import gaps
-from shunter.backends.slurm.importing.asking import ask_inventory, ask_settings
 from shunter.backends.slurm.importing.cluster_text import cluster_text
 from shunter.backends.slurm.importing.history import SacctWindows
 from shunter.backends.slurm.importing.pseudonyms import Pseudonyms
-from shunter.backends.slurm.programs import SlurmError
-from shunter.formats.slurm.cluster_files import read_inventory
-from shunter.formats.slurm.inventory import Inventory
+from shunter.backends.slurm.programs import Programs, SlurmError
+from shunter.formats.slurm.cluster_files import parse_text_listing, read_inventory
+from shunter.formats.slurm.inventory import CPU, Inventory
+from shunter.formats.slurm.switches import parse_switches
 from shunter.formats.text.text_file import read_chunks, read_text
 from shunter.formats.traces.reader import read_trace
 from shunter.model.cluster import Cluster
@@ -29,9 +31,19 @@ _ANONYMISED = (
     " no key is kept. Job ids, times, sizes and GPU types remain"
 )
 
+_SETTING = re.compile(r"^(\w+) *= (.*)", re.MULTILINE)
+
+_NO_ACCOUNTING = (
+    "accounting is off, so there is no history; an admin can turn it on with slurmdbd,"
+    " AccountingStorageType=accounting_storage/slurmdbd and AccountingStorageTRES=gres/gpu"
+)
+_ASK_AN_OPERATOR = "run this as an operator or as root for everyone's"
+
 
 @dataclass
 class Importer:
+    """One import in progress: the folder that it fills, and what it has to tell."""
+
     folder: Path
     pseudonyms: Pseudonyms | None
     summary: list[str] = field(default_factory=list)
@@ -51,8 +63,9 @@ class Importer:
     def ask_for_cluster(self) -> None:
         settings: dict[str, str] = {}
         try:
-            settings = ask_settings()
-            self._take(ask_inventory(settings))
+            pairs = _SETTING.findall(_show("config"))
+            settings = {key.lower(): value.strip() for key, value in pairs}
+            self._take(_ask_inventory(settings))
         except SlurmError as error:
             conf = os.environ.get("SLURM_CONF") or settings.get("slurm_conf") or _USUAL_CONF
             if not os.access(conf, os.R_OK):
@@ -77,7 +90,7 @@ class Importer:
         except SlurmError as error:
             if "storage is disabled" not in str(error):
                 raise InputError(f"{error}; nothing was written") from None
-            self.warnings.append(gaps.NO_ACCOUNTING)
+            self.warnings.append(_NO_ACCOUNTING)
         else:
             days = (
                 f"{datetime.fromtimestamp(s, UTC):%F %R}"
@@ -87,7 +100,7 @@ class Importer:
                 f"History: {_count(history.records, 'record')} from {' to '.join(days)} UTC,"
                 f" in {_count(history.windows, 'window')}"
             )
-            self.warnings += gaps.hidden_jobs(self._settings, history.users)
+            self.warnings += _hidden_jobs(self._settings, history.users)
         if history.records:
             self._read_back()
         else:
@@ -137,8 +150,52 @@ class Importer:
         self.summary += [f"Skipped: {count:,}, {cause}" for cause, count in causes.most_common()]
         self.details += trace.notes
         if self.cluster and trace.rows:
-            self.warnings += gaps.unrecorded_gpus(self._settings, self.cluster, bool(with_gpus))
+            self.warnings += _unrecorded_gpus(self._settings, self.cluster, bool(with_gpus))
 
 
 def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _show(*what: str) -> str:
+    """Asks the controller what any user may know. Raises SlurmError."""
+    return Programs(may_write=False).read("scontrol", "show", *what)
+
+
+def _ask_inventory(settings: dict[str, str]) -> Inventory:
+    inventory = parse_text_listing(_show("nodes", "--all"), "scontrol show nodes")
+    if not inventory.nodes:
+        raise SlurmError("scontrol showed no nodes")
+    inventory.settings = settings
+    try:
+        inventory.switches = parse_switches(_show("topology"))
+    except (SlurmError, ValueError) as error:
+        inventory.notes.append(f"the switches are left out ({error})")
+    return inventory
+
+
+def _hidden_jobs(settings: Mapping[str, str], users: Collection[str]) -> Iterator[str]:
+    """slurmdbd has a PrivateData of its own, which plain users cannot see but by its effect."""
+    if os.geteuid() == 0:
+        return
+    is_private = "jobs" in settings.get("privatedata", "").lower()
+    own = {str(os.geteuid())}
+    with suppress(KeyError, OSError):
+        own.add(getpass.getuser())
+    if own.issuperset(users):
+        cause = "PrivateData=jobs hides" if is_private else "PrivateData in slurmdbd.conf may hide"
+        yield f"no other user's job came back, as {cause} them; {_ASK_AN_OPERATOR}"
+    elif is_private:
+        yield f"PrivateData=jobs shows a coordinator only some accounts' jobs; {_ASK_AN_OPERATOR}"
+
+
+def _unrecorded_gpus(
+    settings: Mapping[str, str], cluster: Cluster, any_job_has_one: bool
+) -> Iterator[str]:
+    if cluster.devices.keys() <= {CPU} or any_job_has_one:
+        return
+    if "gres/gpu" in settings.get("accountingstoragetres", "").lower():
+        cause = "though AccountingStorageTRES lists them now"
+    else:
+        cause = "which takes AccountingStorageTRES=gres/gpu, and holds only for later jobs"
+    yield f"the nodes have GPUs, but none is recorded for any job, {cause}"

@@ -1,4 +1,4 @@
-"""Numbers in place of names."""
+"""A cluster and its records, with numbers for all that names a person, a project or a machine."""
 
 import re
 from collections import defaultdict
@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import lru_cache
 
 from shunter.formats.limits import MAX_SLURM_CONF_NAMES
-from shunter.formats.slurm.sacct.anonymous import anonymised_lines
-from shunter.formats.slurm.sacct.fields import FIELDS
+from shunter.formats.slurm.sacct.fields import FIELDS, Cells, RestOfName, Unreadable, is_step
+from shunter.formats.slurm.sacct.records import read_records
 from shunter.model.cluster import Cluster
 from shunter.model.errors import InputError
 from shunter.model.host_lists import compress_host_list, expand_host_list
@@ -16,9 +16,15 @@ from shunter.model.host_lists import compress_host_list, expand_host_list
 _FEATURE = re.compile(r"\*\d+|([^\s&|,()\[\]*]+)")
 _REMEMBERED = 2**16
 
+_NAMED_FIELDS = ("Cluster", "User", "Account", "Partition", "QOS", "JobName", "NodeList")
+
+_NO_NAME = ("", "None assigned")
+_USED_RESOURCE = re.compile(r"(cpu|mem|node|(PER_\w+:)?(gres[/:])?(gpu|7696487|shard|mps))\b")
+_WITHHELD = b"0|this line could not be read, so it was withheld\n"
+
 
 class Pseudonyms:
-    """Names are numbered as they are met. Unlike a hash, a number cannot confirm a guess."""
+    """The number of each name, as they are met. Unlike a hash, it cannot confirm a guess."""
 
     def __init__(self) -> None:
         self._numbers: dict[str, dict[str, int]] = defaultdict(dict)
@@ -35,14 +41,29 @@ class Pseudonyms:
         return Cluster(nodes, fabric=fabric)
 
     def records(self, chunks: Iterable[bytes], source: object) -> Iterator[bytes]:
-        lines = anonymised_lines(chunks, source, self._renamed)
-        yield next(lines).encode()  # The header.
-        for line in lines:
-            # Constraints come last, and may hold the separator.
-            cells = line.split("|", len(FIELDS) - 1)
-            if len(cells) == len(FIELDS):
-                cells[-1] = _FEATURE.sub(self._feature, cells[-1])
-            yield "|".join(cells).encode()
+        """Any sacct output as parsable text with a header, which replays as the original does.
+
+        Only the fields that a replay uses are written, so comments and paths are not.
+        """
+        yield ("|".join(FIELDS) + "\n").encode()
+        for _, record in read_records(chunks, source):
+            if isinstance(record, RestOfName):
+                continue
+            if isinstance(record, Unreadable) or not _is_well_formed(record):
+                yield _WITHHELD
+            elif not is_step(record[0]):
+                yield ("|".join(map(self._cell, FIELDS, record)) + "\n").encode()
+
+    def _cell(self, field: str, value: str) -> str:
+        if field in _NAMED_FIELDS:
+            return value if value in _NO_NAME else self._renamed(field, value)
+        if field == "Constraints":
+            return _FEATURE.sub(self._feature, value)
+        if field == "State":
+            return value.partition(" ")[0]  # The rest is the id of whoever cancelled it.
+        if field.endswith("RES"):
+            return ",".join(filter(_USED_RESOURCE.match, value.split(",")))
+        return value
 
     def _rename(self, field: str, value: str) -> str:
         if field == "NodeList":
@@ -69,3 +90,9 @@ class Pseudonyms:
         if len(numbers) > MAX_SLURM_CONF_NAMES:
             raise InputError(f"the {what} names are above the limit of {MAX_SLURM_CONF_NAMES:,}")
         return f"{what}{numbers.setdefault(name, len(numbers) + 1)}"
+
+
+def _is_well_formed(cells: Cells) -> bool:
+    """Otherwise a piece of a job's name could pass as a field that is kept."""
+    pairs = zip(FIELDS.values(), cells, strict=True)
+    return bool(cells[0]) and all(field.shape.fullmatch(cell) for field, cell in pairs if cell)

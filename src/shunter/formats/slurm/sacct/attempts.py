@@ -1,4 +1,4 @@
-"""One record as one attempt at a job: a row to replay, or why it has none."""
+"""One record as one attempt at a job."""
 
 from enum import IntFlag, auto
 from functools import lru_cache
@@ -7,9 +7,13 @@ from typing import NamedTuple
 
 from shunter.formats.slurm.sacct.fields import Cells
 from shunter.formats.slurm.sacct.resources import read_resources
-from shunter.formats.slurm.sacct.times import Clock, elapsed_seconds, limit_seconds
-from shunter.formats.text.values import plain_name
+from shunter.formats.text.durations import parse_slurm_duration
+from shunter.formats.text.instants import InstantParser
+from shunter.formats.text.notation import DAY_NUMBERS, Notation, with_remedy
+from shunter.formats.text.values import parse_field, plain_name
 from shunter.model.trace import SkippedRow, TraceRow
+
+_NO_INSTANT = frozenset(("", "Unknown", "None", "0", "4294967294", "4294967295"))
 
 
 class Caveat(IntFlag):
@@ -22,13 +26,15 @@ class Caveat(IntFlag):
 
 
 class Attempt(NamedTuple):
+    """One try at a job: a row to replay, or why it has none."""
+
     row: TraceRow | SkippedRow
     submitted_s: float
     """As recorded. A requeue resets it, so it tells a job's attempts apart."""
-    marks: int = 0
+    caveats: int = 0
 
 
-_STATE_MARKS = {
+_STATE_CAVEATS = {
     **dict.fromkeys(("RUNNING", "SUSPENDED"), Caveat.UNFINISHED.value),
     **dict.fromkeys(("TIMEOUT", "PREEMPTED", "NODE_FAIL", "REQUEUED"), Caveat.CUT_SHORT.value),
 }
@@ -43,7 +49,30 @@ _WHY_NOT_STARTED = {
 }
 
 
-def read_attempt(id: str, cells: Cells, clock: Clock) -> Attempt:
+class SacctClock:
+    """The parser of all a log's instants, which must share a form."""
+
+    def __init__(self, notation: Notation = frozenset()) -> None:
+        self._parse = InstantParser(notation).parse
+        self._counts_seconds = DAY_NUMBERS not in notation
+        self._last_text, self._last_s = "", 0.0
+
+    def seconds(self, field: str, text: str) -> float | None:
+        if text in _NO_INSTANT:
+            return None
+        if _is_plain(text) and self._last_text.isdecimal() and self._counts_seconds:
+            return float(text)
+        if text != self._last_text:  # Most jobs are eligible, and many start, when submitted.
+            try:
+                self._last_s = self._parse(text)
+            except ValueError as error:
+                cause = f"{field}: {with_remedy(error)}; try SLURM_TIME_FORMAT=%s"
+                raise ValueError(cause) from None
+            self._last_text = text
+        return self._last_s
+
+
+def read_attempt(id: str, cells: Cells, clock: SacctClock) -> Attempt:
     """Raises ValueError with the cause."""
     user, account, _, _, name = cells[2:7]
     submit, eligible, start, end, elapsed, limit, state, hosts = cells[7:15]
@@ -53,7 +82,7 @@ def read_attempt(id: str, cells: Cells, clock: Clock) -> Attempt:
     if submitted_s is None and (submitted_s := eligible_s or start_s) is None:
         raise ValueError("it has no submit time")
     arrival_s = eligible_s if eligible_s and eligible_s > submitted_s else submitted_s
-    duration_s = elapsed_seconds(elapsed)
+    duration_s = _elapsed_seconds(elapsed)
     if duration_s is None and start_s and (end_s := clock.seconds("End", end)) and end_s >= start_s:
         duration_s = end_s - start_s
     state = state.partition(" ")[0].removesuffix("+")
@@ -80,13 +109,32 @@ def read_attempt(id: str, cells: Cells, clock: Clock) -> Attempt:
         nodes=held.nodes,
         cpu_milli=held.cpu_milli,
         memory_mib=held.memory_mib,
-        time_limit_s=limit_seconds(limit),
+        time_limit_s=_limit_seconds(limit),
         name=intern(name.strip(" |")),  # With -p and no header, it ends in the separator.
         recorded_wait_s=start_s - arrival_s if start_s and start_s >= arrival_s else None,
         recorded_kind=held.got_kind,
         recorded_nodes=intern(hosts),
         constraint=intern(cells[22]),
     )
-    marks = _STATE_MARKS.get(state, 0)
-    marks |= _ELIGIBLE_LATER * (arrival_s > submitted_s) | _SHARES_A_GPU * held.shares_a_gpu
-    return Attempt(row, submitted_s, marks)
+    caveats = _STATE_CAVEATS.get(state, 0)
+    caveats |= _ELIGIBLE_LATER * (arrival_s > submitted_s) | _SHARES_A_GPU * held.shares_a_gpu
+    return Attempt(row, submitted_s, caveats)
+
+
+def _elapsed_seconds(text: str) -> float | None:
+    return float(text) if _is_plain(text) else _duration("Elapsed", text)
+
+
+@lru_cache(maxsize=4096)
+def _limit_seconds(text: str) -> float | None:
+    """A bare number is TimelimitRaw, in minutes."""
+    return _duration("Timelimit", text) or None
+
+
+def _is_plain(text: str) -> bool:
+    """Seconds that need no further check. Most cells of a large export are."""
+    return len(text) <= 10 and text.isdecimal()
+
+
+def _duration(field: str, text: str) -> float | None:
+    return parse_field(field, parse_slurm_duration, text) if text else None

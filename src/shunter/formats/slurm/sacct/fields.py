@@ -1,7 +1,10 @@
-"""The fields that a replay uses, and the form in which text and JSON both hand them over."""
+"""The fields that a replay uses, as text and JSON both hand them over, and the forms of an id."""
 
 import re
+from itertools import chain
 from typing import NamedTuple
+
+from shunter.model.errors import quoted
 
 EXPORT_FIELDS = (
     *("JobID", "JobIDRaw", "User", "Account", "Partition", "QOS", "Submit", "Eligible", "Start"),
@@ -22,8 +25,13 @@ FREE_TEXT = frozenset(
 )
 """Slurm prints these unescaped, so they may hold separators and line ends."""
 
+_TASKS = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?")
+_MASK = re.compile(r"0x[0-9a-f]+", re.IGNORECASE)
+
 
 class Field(NamedTuple):
+    """How one field is found in an export."""
+
     shape: re.Pattern[str]
     """Tells its cell from a piece of free text."""
     stand_ins: tuple[str, ...] = ()
@@ -80,6 +88,8 @@ Cells = tuple[str, ...]
 
 
 class Unreadable(NamedTuple):
+    """A record whose fields cannot be told apart."""
+
     cause: str
 
 
@@ -93,3 +103,33 @@ Record = tuple[int, Cells | Unreadable | RestOfName]
 
 def shape_of(column: str) -> re.Pattern[str]:
     return _SHAPES.get(column, _ANY)
+
+
+def is_step(id: str) -> bool:
+    """As `71.0` is, and `71_3` and `71+1` are not. Raises ValueError for what is no id."""
+    if id.isdigit():
+        return False
+    if not (match := FIELDS["JobID"].shape.fullmatch(id)):
+        raise ValueError(f"JobID: {quoted(id)} is not a job's id")
+    return bool(match["step"])
+
+
+def task_ids(id: str, most: int) -> list[str] | None:
+    """Those of an array such as `71_[4-9%2]`. None if too many, or if sacct cut the list short."""
+    parent, _, rest = id.partition("_[")
+    tasks = rest.removesuffix("]").partition("%")[0]
+    if not rest.endswith("]"):
+        return None
+    if _MASK.fullmatch(tasks):
+        mask = int(tasks, 16)
+        if mask.bit_count() > most:
+            return None
+        return [f"{parent}_{n}" for n, bit in enumerate(f"{mask:b}"[::-1]) if bit == "1"] or None
+    ranges = []
+    for match in map(_TASKS.fullmatch, tasks.split(",")):
+        if not match:
+            return None
+        ranges.append(range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1)))
+    if not 0 < sum(map(len, ranges)) <= most:
+        return None
+    return [f"{parent}_{task}" for task in chain(*ranges)]

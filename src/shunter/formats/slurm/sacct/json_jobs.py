@@ -9,8 +9,7 @@ from typing import Any
 from shunter.formats.limits import MAX_SACCT_JOB_CHARACTERS
 from shunter.formats.slurm.sacct.fields import Cells, Record, Unreadable
 from shunter.formats.text.json_file import check_values
-from shunter.formats.text.values import quoted
-from shunter.model.errors import InputError
+from shunter.model.errors import InputError, quoted
 
 _NO_VALUE = 0xFFFFFFFE
 """Old schemas write this for a number that is not set, and one more for an infinite one."""
@@ -44,7 +43,7 @@ def _first_error(errors: object) -> str:
 
 
 class _Stream:
-    """Decodes one value at a time, as a year's export is gigabytes."""
+    """JSON that is decoded one value at a time, as a year's export is gigabytes."""
 
     def __init__(self, pieces: Iterable[str], source: object) -> None:
         self._pieces, self._source = iter(pieces), source

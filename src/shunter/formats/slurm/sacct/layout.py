@@ -1,6 +1,5 @@
 """Which cell of a parsable record is which field, even where free text holds separators."""
 
-import csv
 import re
 import string
 from collections.abc import Iterable, Sequence
@@ -8,7 +7,7 @@ from itertools import pairwise
 from operator import itemgetter
 
 from shunter.formats.slurm.sacct.fields import FIELDS, FREE_TEXT, Cells, Unreadable, shape_of
-from shunter.formats.text.headers import SNIFFED_CHARACTERS
+from shunter.formats.text.table import sniff_separator
 
 _ID_COLUMN = re.compile(r"\bjobid(?:raw)?\b", re.IGNORECASE)
 _SEPARATORS = "\t" + re.sub("[\"'_]", "", string.punctuation)
@@ -18,6 +17,8 @@ _AMBIGUOUS = Unreadable("its free text holds separators, so that it can be read 
 
 
 class FieldLayout:
+    """An export's columns, and which of them gives each field."""
+
     def __init__(
         self, columns: Iterable[str], separator: str = "|", is_quoted: bool = False
     ) -> None:
@@ -108,10 +109,8 @@ def header_layout(line: str) -> FieldLayout | None:
     """If the line is a header. It also shows what `--delimiter` was."""
     if not _ID_COLUMN.search(line):
         return None
-    try:
-        separator = csv.Sniffer().sniff(line[:SNIFFED_CHARACTERS], _SEPARATORS).delimiter
-    except csv.Error:
-        separator = " "  # There is none: these are fixed-width columns, which are refused.
+    # Without one these are fixed-width columns, which are refused.
+    separator = sniff_separator(line, _SEPARATORS) or " "
     layout = FieldLayout(line.split(separator), separator, is_quoted='"' in line)
     if not all(map(_COLUMN.fullmatch, layout.columns)):
         return None

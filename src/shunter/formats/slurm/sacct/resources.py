@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from shunter.formats.limits import MAX_NUMBER
 from shunter.formats.slurm.gres import UNTYPED, gpus_by_kind, parse_gres
+from shunter.formats.text.values import MULTIPLES
 from shunter.model.errors import quoted
 from shunter.model.limits import MAX_DEVICES, MAX_NODES
 
 _REMEMBERED = 2**15
 _AMOUNT = re.compile(r"([0-9]{1,20}(?:\.[0-9]*)?)([KMGTP?]?)")
-_TIMES = {unit: 1024**power for power, unit in enumerate("KMGTP", 1)} | {"": 1, "?": 0}
+_TIMES = MULTIPLES | {"?": 0}
 _PER_CPU_FLAGS = (2**63, 2**31)
 """Slurm marks memory per CPU with the top bit, which some versions of sacct print."""
 _ENERGY = re.compile(r"energy=[^,]*")
@@ -21,6 +22,8 @@ _GPU_BY_NUMBER = "7696487"
 
 
 class Resources(NamedTuple):
+    """What one job held."""
+
     gpus: int
     """In all."""
     nodes: int
@@ -34,12 +37,16 @@ class Resources(NamedTuple):
 
 
 class _Gpus(NamedTuple):
+    """How many GPUs, and of which kinds."""
+
     total: int
     kinds: tuple[str, ...]
     """The commonest first."""
 
 
 class _Tres(NamedTuple):
+    """The parts of a TRES list that a replay uses."""
+
     nodes: str
     cpus: str
     memory: str
