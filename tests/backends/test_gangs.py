@@ -96,8 +96,8 @@ def test_one_node_that_fails_ends_the_gang_and_takes_the_blame(rig):
 
 def test_a_gang_completes_only_when_its_last_node_does(rig):
     rig.start("""
-        if [ $RANK = 0 ]; then echo $PPID >id; exec mv id keeper; fi
-        until [ -e keeper ] && [ ! -e /proc/$(cat keeper) ]; do sleep 0.02; done; touch saved""")
+        if [ $RANK = 0 ]; then echo $PPID >id; exec mv id first; fi
+        until [ -e first ] && [ ! -e /proc/$(cat first) ]; do sleep 0.02; done; touch saved""")
     assert rig.end().outcome is Outcome.COMPLETED
     assert (rig.folder / "saved").exists()
 

@@ -68,7 +68,7 @@ def test_an_adopted_run_can_be_stopped(rig, stop_was_stored):
 
 
 def send_and_die(rig, start, lines: int) -> None:
-    """In a forked service, which is killed after so many of the lines that start a keeper."""
+    """In a forked service, which is killed after so many of the lines that start a supervisor."""
     fatal = {RunFolder.create.__code__, Member.start.__code__, Forker.fork.__code__}
     counter = itertools.count()
 
@@ -155,13 +155,13 @@ def test_a_run_that_nobody_asks_for_is_killed(rig):
 def test_an_adopted_run_keeps_its_port(rig, monkeypatch):
     monkeypatch.setattr("random.sample", lambda ports, count: ports[:count])
     script = ["sh", "-c", "echo $MASTER_PORT; " + WAITS]
-    unborn, old = rig.start_of(script, job="unborn", devices=(1,)), rig.start(script)
+    unstarted, old = rig.start_of(script, job="unstarted", devices=(1,)), rig.start(script)
     worker_in(rig.folder)
     rig.backend.close()
-    rig.recover([unborn, old])
+    rig.recover([unstarted, old])
     (rig.folder / "go").touch()
     rig.ends(2)
-    assert rig.output(old).split()[0] != rig.output(unborn).split()[0]
+    assert rig.output(old).split()[0] != rig.output(unstarted).split()[0]
 
 
 def test_starts_go_on_after_the_forker_is_killed(rig):

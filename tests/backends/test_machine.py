@@ -3,9 +3,8 @@ import os
 import pytest
 
 from shunter.backends.binding import bind, job_of
-from shunter.backends.local.hardware.cores import find_cores
 from shunter.backends.local.hardware.gpus import Gpu
-from shunter.backends.local.hardware.machine import Hardware, LocalDevice, build_machine
+from shunter.backends.local.hardware.machine import Hardware, LocalDevice, build_machine, find_cores
 from shunter.formats.jobs.description import JobDescription
 from shunter.formats.jobs.jobs_file import SlotKind
 from shunter.model.cluster import Cluster, Node

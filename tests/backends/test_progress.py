@@ -8,8 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shunter.backends.local.logs import LogFolder
-from shunter.backends.local.reports.report_file import ReportFile
-from shunter.backends.local.reports.watcher import ReportWatcher
+from shunter.backends.local.reports import ReportFile, ReportWatcher
 from shunter.backends.progress import Meter, ProgressMark, parse_mark
 from shunter.model.cluster import Slot
 from shunter.model.commands import Start
@@ -101,13 +100,13 @@ def test_of_a_flood_only_the_end_is_read(file):
 
 @pytest.mark.parametrize(("device", "done_per_s"), [(0, 0.025), (1, 0.75 / 12)])
 def test_no_rate_spans_the_coming_of_a_partner(tmp_path, device, done_per_s):
-    listener = ReportWatcher(LogFolder(tmp_path))
-    path = listener.begin(start(1), launch_of(["x"], tmp_path))
+    watcher = ReportWatcher(LogFolder(tmp_path))
+    path = watcher.begin(start(1), launch_of(["x"], tmp_path))
     append(path, b"progress 0 time_s=0\n")
-    listener.begin(start(2, device), launch_of(["x"], tmp_path))
+    watcher.begin(start(2, device), launch_of(["x"], tmp_path))
     append(path, b"progress 0.5 time_s=2\nprogress 0.75 time_s=12\n")
-    assert listener.end(start(1), lost=False) == ([RunProgressed(1, 0.75, done_per_s)], 0.75)
-    assert listener.end(start(2, device), lost=False) == ([], None)
+    assert watcher.end(start(1), lost=False) == ([RunProgressed(1, 0.75, done_per_s)], 0.75)
+    assert watcher.end(start(2, device), lost=False) == ([], None)
 
 
 def test_a_sample_has_nowhere_to_report(tmp_path):

@@ -91,11 +91,11 @@ def test_a_link_gives_a_job_nothing_that_its_user_lacks(rig):
 def test_a_named_log_is_its_users_and_grows_across_stays(rig):
     log = home(rig, ONE) / "out"
     for restarts in range(2):
-        start_as(rig, ONE, "echo stay $SHUNTER_RESTART_COUNT", log=log, restarts=restarts)
+        start_as(rig, ONE, "echo run $SHUNTER_RESTART_COUNT", log=log, restarts=restarts)
         rig.end()
     assert log.stat().st_uid == ONE.uid
     with rig.backend.open_log("54321", log, ONE) as file:
-        assert [line for line in file if line.startswith(b"stay")] == [b"stay 0\n", b"stay 1\n"]
+        assert [line for line in file if line.startswith(b"run")] == [b"run 0\n", b"run 1\n"]
     with pytest.raises(PermissionError):
         rig.backend.open_log("54321", log, OTHER)
 

@@ -38,7 +38,7 @@ def parse_mark(line: str) -> ProgressMark:
 
 
 class Meter:
-    """Rates between one run's marks. They start at its first, which leaves out start-up."""
+    """Measures a run's rate between its marks. Starting at the first leaves out start-up."""
 
     def __init__(self, run_id: int, job_samples: float | None) -> None:
         """`job_samples` is the whole job's declared work, for marks that count no samples."""

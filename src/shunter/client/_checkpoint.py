@@ -16,7 +16,10 @@ _TERM = 15
 
 
 class Checkpoint:
-    """Make one on every rank, on the main thread. From then on the stop signal waits for `save`."""
+    """The file to which a job saves its state, when it is told to stop and at intervals.
+
+    Make one on every rank, on the main thread. From then on the stop signal waits for `save`.
+    """
 
     def __init__(self, path: str | os.PathLike[str], every_s: float | None = None) -> None:
         """`every_s` asks for a save that often too, against a crash or a reboot."""

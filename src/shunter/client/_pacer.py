@@ -1,4 +1,4 @@
-"""Times a loop's iterations and Up phases, reports them, and keeps the cadence that it is given."""
+"""A training loop's side of interleaving."""
 
 from time import monotonic, sleep, time
 
@@ -25,6 +25,8 @@ _LONGEST_PERIOD_MS = 7_200_000
 
 
 class Pacer:
+    """Times a loop's iterations and Up phases, reports them, and keeps its cadence."""
+
     def __init__(self, cadence_path: str | None, reports_path: str | None) -> None:
         self.active = bool(cadence_path)
         self._cadence_path = cadence_path or ""
@@ -97,6 +99,8 @@ class Pacer:
 
 
 class UpPhase:
+    """A context manager around one stretch in which the ranks exchange data."""
+
     def __init__(self, pacer: Pacer) -> None:
         self._pacer = pacer
         self._since_s = 0.0

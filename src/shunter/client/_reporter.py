@@ -1,4 +1,4 @@
-"""Turns a call at every step into an occasional line in the report file."""
+"""Writes to the file that SHUNTER_REPORTS names."""
 
 import atexit
 import os
@@ -13,6 +13,8 @@ _GAP_A_SECOND_RUN = 0.05
 
 
 class ProgressReporter:
+    """Turns a call at every step into an occasional line in the report file."""
+
     def __init__(self, path: str | None) -> None:
         self._path = path
         self._first_call_s: float | None = None

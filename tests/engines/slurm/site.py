@@ -107,7 +107,7 @@ class Site(ExitStack):
         return self.run("squeue", "--noheader", "--format=%i").split()
 
     def output(self, job_id: str) -> list[str]:
-        """From all its stays, without Slurm's own remarks."""
+        """From all its runs, without Slurm's own remarks."""
         path = self.folder / f"{job_id}.out"
         lines = path.read_text().splitlines() if path.exists() else []
         return [line for line in lines if not line.startswith(("slurmstepd", "srun", "Terminated"))]

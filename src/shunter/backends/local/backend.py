@@ -4,15 +4,15 @@ Starting and recovering are one act: look in the run's folder, and start only wh
 A run with routes gets a route supervisor first, and ends only when that has withdrawn them.
 """
 
-import os
 import socket
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Container, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from math import inf
 from pathlib import Path
+from selectors import EVENT_READ, DefaultSelector
 from typing import BinaryIO
 from uuid import uuid4
 
@@ -21,19 +21,15 @@ from shunter.backends.launch import Launches, User
 from shunter.backends.local.hardware.gpu_watch import GpuWatch, Place, places
 from shunter.backends.local.hardware.machine import Machine
 from shunter.backends.local.logs import LogFolder
+from shunter.backends.local.orders import launch_order
 from shunter.backends.local.rendezvous import free_port
-from shunter.backends.local.reports.cadence_file import write_cadence
-from shunter.backends.local.reports.watcher import ReportWatcher
-from shunter.backends.local.routes.child import Child
-from shunter.backends.local.routes.routing import RouteControl
-from shunter.backends.local.run import Channels, LocalRun
-from shunter.backends.local.sleeper import Sleeper
-from shunter.backends.local.supervision import supervisor as supervisor
+from shunter.backends.local.reports import ReportWatcher, write_cadence
+from shunter.backends.local.routes.route_process import RouteProcess
+from shunter.backends.local.run import LocalRun
 from shunter.backends.local.supervision.forker import Forker
-from shunter.backends.local.supervision.leftovers import end_leftover
-from shunter.backends.local.supervision.member import Member
-from shunter.backends.local.supervision.orders import Orders
+from shunter.backends.local.supervision.member import Member, end_leftover
 from shunter.backends.local.supervision.run_folder import RunFolders, RunPlan
+from shunter.backends.local.supervision.supervisor import HURRY
 from shunter.backends.network.switches import Switches
 from shunter.model.commands import Command, Start, Stop
 from shunter.model.events import Event, Outcome
@@ -41,6 +37,7 @@ from shunter.model.events import Event, Outcome
 _SWEEP_AGAIN_S = 0.05
 _LONGEST_SLEEP_S = 3600.0
 _ENDS_REMEMBERED = 1024
+_TRIES_TO_ROUTE = 3
 
 
 class LocalBackend:
@@ -61,22 +58,23 @@ class LocalBackend:
         Runs then inherit this process's environment, use a GPU whoever else does, and end with
         this process, as does the whole of `state`.
         """
-        self._nodes = machine.cluster.nodes
-        self._launches = launches
-        self._logs = logs
-        self._lasting = lasting
+        self._machine, self._logs, self._switches = machine, logs, switches
+        self._launches, self._lasting = launches, lasting
         self._folders = RunFolders(state / "runs")
         self._forker = Forker(scratch=None if lasting else state)
-        self._orders = Orders(machine, switches.access, logs, {} if lasting else os.environ)
-        self._routing = RouteControl(switches, self._orders, logs)
         self._gpus = GpuWatch(machine)
         self._runs: dict[int, LocalRun] = {}
         self._exits: dict[int, Exit] = {}
         self._acknowledged: deque[int] = deque(maxlen=_ENDS_REMEMBERED)
         self._unsupervised: list[tuple[LocalRun, Member]] = []
+        self._route_failures: Counter[str] = Counter()
         self._events: list[Event] = []
-        self._listener = ReportWatcher(logs)
-        self._sleeper = Sleeper()
+        self._reports = ReportWatcher(logs)
+        self._selector = DefaultSelector()
+        """Each channel's data is the function that reads it."""
+        self._woken, self._waker = socket.socketpair()
+        self._waker.setblocking(False)
+        self._selector.register(self._woken, EVENT_READ, partial(self._woken.recv, 4096))
 
     def recover(self, live: Iterable[Start], stopping: Container[int] = ()) -> list[Event]:
         starts, found = {start.run_id: start for start in live}, self._folders.run_ids()
@@ -91,30 +89,32 @@ class LocalBackend:
         for command in commands:
             run = self._runs.get(command.run_id)
             if isinstance(command, Start):
-                if not (
-                    run or command.run_id in self._exits or command.run_id in self._acknowledged
-                ):
+                has_ended = command.run_id in self._exits or command.run_id in self._acknowledged
+                if not (run or has_ended):
                     self._start(command)
             elif isinstance(command, Stop):
                 if run:
                     run.stop()
-            elif run and run.channels.cadence:
-                write_cadence(run.channels.cadence, command.cadence)
+            elif run and run.cadence:
+                write_cadence(run.cadence, command.cadence)
 
     def wait(self, timeout_s: float) -> list[Event]:
         # Strays are not our children, so nothing tells us when they are gone.
         longest_s = _SWEEP_AGAIN_S if self._unsupervised else _LONGEST_SLEEP_S
-        longest_s = min(longest_s, self._listener.next_look_in_s())
-        self._sleeper.sleep(0 if self._events else min(timeout_s, longest_s))
-        for run, member in [pair for pair in self._unsupervised if not pair[1].has_strays()]:
+        longest_s = min(longest_s, self._reports.next_look_in_s())
+        for key, _ in self._selector.select(0 if self._events else min(timeout_s, longest_s)):
+            key.data()
+        for run, member in [pair for pair in self._unsupervised if not pair[1].kill_strays()]:
             self._unsupervised.remove((run, member))
-            run.member_ended(member, self._nodes[run.start.placement[member.rank].node].name)
+            node = self._machine.cluster.nodes[run.start.placement[member.rank].node]
+            run.member_ended(member, node.name)
             self._conclude_if_gone(run)
         events, self._events = self._events, []
-        return events + self._listener.look_if_due()
+        return events + self._reports.look_if_due()
 
     def wake(self) -> None:
-        self._sleeper.wake()
+        with suppress(OSError):
+            self._waker.send(b"!")
 
     def exit_of(self, run_id: int) -> Exit:
         return self._exits[run_id]
@@ -135,7 +135,7 @@ class LocalBackend:
         if not self._lasting:
             for run in self._runs.values():
                 run.stop()
-                run.tell(supervisor.HURRY)
+                run.tell(HURRY)
             # An error in the midst of a start leaves a run that has nothing to wait for.
             while any(run.members or run.routes for run in self._runs.values()):
                 self.wait(inf)
@@ -143,9 +143,8 @@ class LocalBackend:
             for member in run.members:
                 member.hang_up()
         self._runs.clear()
-        self._listener.close()
-        self._forker.close()
-        self._sleeper.close()
+        for each in (self._reports, self._forker, self._selector, self._woken, self._waker):
+            each.close()
 
     def _held(self) -> set[Place]:
         return {place for run in self._runs.values() for place in places(run.start.placement)}
@@ -159,9 +158,9 @@ class LocalBackend:
         plan = None if is_new else folder.plan()
         run = LocalRun(start, launch, self._lasting, plan or RunPlan(uuid4().hex, 0, 0, files))
         members = [Member(folder, rank, run.plan.token) for rank in range(len(start.placement))]
-        unborn = [member for member in members if is_new or not member.find()]
+        run.unstarted = [member for member in members if is_new or not member.find()]
         for member in members:
-            if member not in unborn:
+            if member not in run.unstarted:
                 self._add(run, member)
         self._runs[start.run_id] = run
         if stopping:
@@ -172,35 +171,36 @@ class LocalBackend:
                 run.plan = run.plan._replace(port=port, nodes=len(members))
                 folder.create(run.plan)
             self._logs.prepare(start, launch, private=self._lasting)
-            cadence = self._logs.of_cadence(start) if len(members) > 1 else None
-            run.channels = Channels(self._listener.begin(start, launch), cadence)
+            run.reports = self._reports.begin(start, launch)
+            run.cadence = self._logs.of_cadence(start) if len(members) > 1 else None
             if not run.members:
                 self._prepare_first_start(run, held)
         except OSError as error:
-            if unborn:
+            if run.unstarted:
                 run.give_up_starting(error.errno, f"cannot start: {error}")
         if run.routes:
-            hear = partial(self._hear_routes, run, run.routes, unborn)
-            self._sleeper.watch(run.routes.channel, hear)
+            hear = partial(self._hear_routes, run, run.routes)
+            self._selector.register(run.routes.channel, EVENT_READ, hear)
         else:
-            self._launch(run, unborn)
+            self._launch(run)
 
     def _prepare_first_start(self, run: LocalRun, held: set[Place]) -> None:
-        obstacle = self._lasting and self._gpus.outsider(run.start, held)
-        if obstacle := obstacle or self._gpus.lack_of_memory(
-            run.start, run.launch.job.device_memory_mib
-        ):
+        start, need_mib = run.start, run.launch.job.device_memory_mib
+        outsider = self._lasting and self._gpus.outsider(start, held)
+        if obstacle := outsider or self._gpus.lack_of_memory(start, need_mib):
             run.end_early(Outcome.NOT_STARTED, obstacle)
         elif not run.told_to_stop:
-            run.routes = self._routing.begin(run)
+            self._logs.note(start, run.launch, self._switches.shown(start))
+            if start.route and self._switches.access.route_command:
+                run.routes = RouteProcess(start, self._switches, self._logs)
 
-    def _launch(self, run: LocalRun, unborn: list[Member]) -> None:
-        if unborn and run.told_to_stop:
+    def _launch(self, run: LocalRun) -> None:
+        if run.unstarted and run.told_to_stop:
             run.end_early(Outcome.STOPPED)
-        folder = self._folders.of(run.start.run_id).path if self._lasting else None
         try:
-            for member in () if run.early_end else unborn:
-                member.start(self._orders.for_member(run, member, folder), self._forker)
+            for member in () if run.early_end else run.unstarted:
+                order = launch_order(run, member, self._machine, self._switches.access, self._logs)
+                member.start(order, self._forker)
                 self._add(run, member)
         except OSError as error:
             run.give_up_starting(error.errno, f"cannot start: {error}")
@@ -210,39 +210,50 @@ class LocalBackend:
         run.members.append(member)
         if member.channel:
             hear = partial(self._hear_member, run, member, member.channel)
-            self._sleeper.watch(member.channel, hear)
+            self._selector.register(member.channel, EVENT_READ, hear)
         else:
             self._unsupervised.append((run, member))
 
     def _hear_member(self, run: LocalRun, member: Member, channel: socket.socket) -> None:
         if not member.receive():
-            self._sleeper.unwatch(channel)
+            self._selector.unregister(channel)
             member.hang_up()
             self._unsupervised.append((run, member))
 
-    def _hear_routes(self, run: LocalRun, routes: Child, unborn: list[Member]) -> None:
-        ended = not routes.receive()
-        if self._routing.newly_applied(run, routes.received):
-            self._launch(run, unborn)
-        if ended:
-            self._sleeper.unwatch(routes.channel)
-            routes.close()
-            run.routes = None
-            self._routing.ended(run, routes.received)
+    def _hear_routes(self, run: LocalRun, routes: RouteProcess) -> None:
+        if not routes.receive():
+            self._selector.unregister(routes.channel)
+            error, run.routes = routes.close(), None
+            if not routes.has_applied:
+                self._end_unrouted(run, error)
             self._conclude_if_gone(run)
+        elif routes.has_applied and run.start.run_id not in self._switches.routed:
+            self._switches.routed.add(run.start.run_id)
+            self._route_failures.pop(run.start.job_id, None)
+            self._launch(run)
+
+    def _end_unrouted(self, run: LocalRun, error: str) -> None:
+        """Its routes were not applied, so it never began."""
+        if run.told_to_stop:
+            run.end_early(Outcome.STOPPED)
+            return
+        self._route_failures[run.start.job_id] += 1
+        is_final = self._route_failures[run.start.job_id] >= _TRIES_TO_ROUTE
+        tries = f" in {_TRIES_TO_ROUTE} tries" if is_final else ""
+        error = f"cannot apply its routes{tries}: {error}"
+        run.end_early(Outcome.FAILED if is_final else Outcome.NOT_STARTED, error)
+        self._logs.note(run.start, run.launch, [error])
 
     def _conclude_if_gone(self, run: LocalRun) -> None:
         if run.members:
             return
         if run.routes:
-            run.routes.dismiss()
+            run.routes.withdraw()
             return
         start, launch = run.start, run.launch
         del self._runs[start.run_id]
         self._gpus.release(start.placement)
         event, self._exits[start.run_id] = run.result()
-        last_reports, done = self._listener.end(start, lost=event.outcome is Outcome.LOST)
-        self._events += [
-            *last_reports,
-            replace(event, done=done) if launch.job.preemptible else event,
-        ]
+        last_reports, done = self._reports.end(start, lost=event.outcome is Outcome.LOST)
+        self._events += last_reports
+        self._events.append(replace(event, done=done) if launch.job.preemptible else event)

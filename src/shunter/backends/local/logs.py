@@ -24,6 +24,8 @@ _LONGEST_NAME_BYTES = 100
 
 @dataclass(frozen=True, slots=True)
 class LogFolder:
+    """The folder of the jobs' logs, and of each run's report and cadence files."""
+
     path: Path
 
     def of_job(self, job_id: str) -> Path:
@@ -95,20 +97,17 @@ def open_for(user: User | None, path: Path, mode: int) -> int:
 def new_log_folder(parent: Path) -> LogFolder:
     """A folder that no earlier or concurrent run uses."""
     stamp = datetime.now().strftime("%Y%m%d-%H%M%S")
-    suffixes = count(2)
-    path = parent / stamp
     try:
         parent.mkdir(parents=True, exist_ok=True)
-        while True:
-            try:
+        for number in count(1):
+            path = parent / (f"{stamp}-{number}" if number > 1 else stamp)
+            with suppress(FileExistsError):
                 path.mkdir()
-            except FileExistsError:
-                path = parent / f"{stamp}-{next(suffixes)}"
-            else:
-                return LogFolder(path)
+                break
     except OSError as error:
         cause = f"cannot keep logs here ({error.strerror}); name another folder with --logs"
         raise InputError(cause, parent) from None
+    return LogFolder(path)
 
 
 def _file_name(name: str) -> str:

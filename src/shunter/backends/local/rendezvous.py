@@ -3,10 +3,11 @@
 import errno
 import random
 import socket
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
+from shunter.formats.jobs.values import RESERVED
 from shunter.model.commands import Start
 
 LOOPBACK = "127.0.0.1"
@@ -14,9 +15,13 @@ LOOPBACK = "127.0.0.1"
 PORTS = range(20_000, 29_400)
 """Below torchrun's own defaults, and below the ports that Linux hands to outgoing connections."""
 _TRIES = 100
+_OUTER_RANKS = frozenset({"RANK", "LOCAL_RANK", "NODE_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"})
+"""A job that is submitted from within another is no rank of that one."""
 
 
 class Rendezvous(NamedTuple):
+    """Where a run's first rank listens for the others."""
+
     address: str
     port: int
 
@@ -29,7 +34,7 @@ class Rendezvous(NamedTuple):
             "PET_MASTER_PORT": self.port,
             "PET_NNODES": len(sizes),
             "PET_NODE_RANK": node_rank,
-            "PET_NPROC_PER_NODE": sizes[node_rank],
+            "PET_NPROC_PER_NODE": sizes[node_rank] or 1,
         }
         if len(sizes) > 1:
             given |= {"NODE_RANK": node_rank, "WORLD_SIZE": sum(sizes)}
@@ -40,6 +45,11 @@ class Rendezvous(NamedTuple):
             # NCCL may otherwise choose a tree, which puts up to three flows on a link.
             given["NCCL_ALGO"] = "Ring"
         return {name: str(value) for name, value in given.items()}
+
+
+def inheritable(base: Mapping[str, str]) -> dict[str, str]:
+    dropped = _OUTER_RANKS | RESERVED
+    return {name: value for name, value in base.items() if name not in dropped}
 
 
 def free_port(taken: Container[int]) -> int:

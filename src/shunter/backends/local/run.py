@@ -1,51 +1,46 @@
-"""A run that is not yet over, and the one result that its nodes' ends add up to."""
+"""How the ends of a run's nodes add up to one result."""
 
 import errno
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 from shunter.backends.base import Exit
 from shunter.backends.launch import Launch
-from shunter.backends.local.routes.child import Child
-from shunter.backends.local.supervision import supervisor as supervisor
+from shunter.backends.local.routes.route_process import RouteProcess
 from shunter.backends.local.supervision.member import Member
-from shunter.backends.local.supervision.record import ExitReport
-from shunter.backends.local.supervision.run_folder import RunPlan
+from shunter.backends.local.supervision.run_folder import ExitReport, RunPlan
+from shunter.backends.local.supervision.supervisor import STOP
 from shunter.model.commands import Start
 from shunter.model.events import Outcome, RunEnded
 
 _PASSING_SHORTAGES = frozenset({errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE})
 
 
-class Channels(NamedTuple):
-    """The files through which a run and Shunter talk."""
-
-    reports: Path | None = None
-    cadence: Path | None = None
-
-
 @dataclass(slots=True)
 class LocalRun:
+    """A run on this machine that is not yet over."""
+
     start: Start
     launch: Launch
     lasting: bool
     """Whether it outlives its scheduler."""
     plan: RunPlan
-    channels: Channels = field(default_factory=Channels)
+    reports: Path | None = None
+    cadence: Path | None = None
     members: list[Member] = field(default_factory=list)
     """Those that are not yet gone."""
-    routes: Child | None = None
+    unstarted: list[Member] = field(default_factory=list)
+    routes: RouteProcess | None = None
     told_to_stop: bool = False
     early_end: RunEnded | None = None
     """The first thing that kept it from completing. The other nodes' troubles follow from it."""
-    _reports: list[ExitReport] = field(default_factory=list)
+    _exits: list[ExitReport] = field(default_factory=list)
     _blamed: ExitReport | None = None
 
     def end_early(self, outcome: Outcome, error: str = "") -> None:
         self.early_end = self.early_end or RunEnded(self.start.run_id, outcome, error=error)
-        self.tell(supervisor.STOP)
+        self.tell(STOP)
 
     def give_up_starting(self, number: int | None, error: str) -> None:
         # A service waits for room on the disk. In the foreground that would look like a hang.
@@ -54,9 +49,9 @@ class LocalRun:
 
     def stop(self) -> None:
         self.told_to_stop = True
-        self.tell(supervisor.STOP)
+        self.tell(STOP)
         if self.routes and not self.members:
-            self.routes.dismiss()
+            self.routes.withdraw()
 
     def tell(self, word: bytes) -> None:
         for member in self.members:
@@ -72,26 +67,26 @@ class LocalRun:
         elif "report" not in member.record:
             self.end_early(Outcome.LOST, f"the process that watched it died{where}")
         elif report["stopped"] and (report["told"] or self.told_to_stop):
-            self.tell(supervisor.STOP)
+            self.tell(STOP)
         elif report["stopped"]:
             self.end_early(Outcome.LOST, f"stopped from outside{where}")
         elif report["error"]:
             self.give_up_starting(report["errno"], report["error"] + where)
-        self._reports.append(report)
+        self._exits.append(report)
         if self.early_end is not had_ended:
             self._blamed = report
 
     def result(self) -> tuple[RunEnded, Exit]:
-        reports, run_id = self._reports, self.start.run_id
-        took_s = max((each["took_s"] for each in reports), default=0.0)
-        ended_at = max((each["ended_at"] for each in reports), default=time.time())
+        exits, run_id = self._exits, self.start.run_id
+        took_s = max((each["took_s"] for each in exits), default=0.0)
+        ended_at = max((each["ended_at"] for each in exits), default=time.time())
         decisive = self._blamed
         if self.early_end:
             event = self.early_end
-        elif decisive := next((each for each in reports if each["stopped"]), None):
+        elif decisive := next((each for each in exits if each["stopped"]), None):
             event = RunEnded(run_id, Outcome.STOPPED)
         else:
             measured_s = None if self.start.sample is None else took_s
-            event, decisive = RunEnded(run_id, Outcome.COMPLETED, measured_s=measured_s), reports[0]
+            event, decisive = RunEnded(run_id, Outcome.COMPLETED, measured_s=measured_s), exits[0]
         code, timed_out = (decisive["code"], decisive["timed_out"]) if decisive else (None, False)
         return event, Exit(code, took_s, ended_at, timed_out)

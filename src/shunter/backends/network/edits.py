@@ -1,12 +1,11 @@
-"""Rules and port pairs as the commands that a switch takes."""
+"""A placement and its route as policy rules and optical circuits, and those as switch commands."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from shunter.backends.network.rules import PortPair, Rule, policy_rules, port_pair
 from shunter.formats.config.network_access import NetworkAccess, RouteFormat
 from shunter.model.cluster import Cluster, Placement
-from shunter.model.fabric import Route
+from shunter.model.fabric import Circuit, Fabric, Route
 
 FIRST_TABLE = 1000
 """The operator's routing table for link 0. Those for the other links follow."""
@@ -14,6 +13,17 @@ _FIRST_RULE = 1000
 """Lower numbers stay free for the operator's rules, which are to win."""
 
 Words = list[str]
+
+
+class _Rule(NamedTuple):
+    """A policy rule: on this switch, what one NIC sends to other leaves takes one link."""
+
+    switch: str
+    source: str
+    number: int
+    """The NIC's own on this switch, so that the rules of two jobs never clash."""
+    link: int
+    """On a leaf, the uplink. On a spine, which of the parallel links down to each leaf."""
 
 
 class Edit(NamedTuple):
@@ -31,18 +41,53 @@ def edits_for(
 ) -> list[Edit]:
     assert cluster.fabric
     # Not just the rewired ones: the planner takes an earlier job's as made, even if that failed.
-    circuits = [_connection(port_pair(cluster.fabric, each)) for each in route.circuits]
-    rules = policy_rules(cluster, access, placement, route)
+    circuits = [_connection(cluster.fabric, each) for each in route.circuits]
+    rules = _rules(cluster, access, placement, route)
     in_format = _nvue if access.route_format is RouteFormat.NVUE else _linux
     return [*circuits, *in_format(rules)]
 
 
-def _connection(pair: PortPair) -> Edit:
+def _connection(fabric: Fabric, circuit: Circuit) -> Edit:
     """An idle circuit stays, as the next job may use it without waiting for the mirrors."""
-    return Edit(pair.switch, [], [["connect", pair.first, pair.second]], [])
+    if circuit.peer_leaf is None:
+        far = f"spine{circuit.spine}:{circuit.spine_port}"
+    else:
+        far = fabric.leaf_names[circuit.peer_leaf]
+    return Edit(f"ocs{circuit.switch}", [], [["connect", fabric.leaf_names[circuit.leaf], far]], [])
 
 
-def _linux(rules: Iterable[Rule]) -> Iterator[Edit]:
+def _rules(
+    cluster: Cluster, access: NetworkAccess, placement: Placement, route: Route
+) -> Iterator[_Rule]:
+    fabric = cluster.fabric
+    assert fabric
+    first_on_leaf, first_in_cluster = _first_nics(cluster, fabric)
+    ranks = ((node, device) for node, devices in placement for device in devices)
+    for rank, (node, device) in enumerate(ranks):
+        name, leaf = cluster.nodes[node].name, fabric.leaf_of[node]
+        source = access.address(name, device) or f"{name}.nic{device}"
+        uplink = route.uplinks[route.leaves.index(leaf)][rank % route.width]
+        yield _Rule(fabric.leaf_names[leaf], source, first_on_leaf[node] + device, uplink)
+        if fabric.parallel > 1 and not route.circuits:
+            # Left alone, the spine would hash the flow onto a link that another job holds.
+            spine, link = divmod(uplink, fabric.parallel)
+            spine += fabric.pod(leaf) * fabric.spines
+            yield _Rule(f"spine{spine}", source, first_in_cluster[node] + device, link)
+
+
+def _first_nics(cluster: Cluster, fabric: Fabric) -> tuple[list[int], list[int]]:
+    """By node, the number of its first NIC among its leaf's, and among all."""
+    counts, total = [0] * len(fabric.leaf_names), 0
+    on_leaf, in_cluster = [], []
+    for node, leaf in zip(cluster.nodes, fabric.leaf_of, strict=True):
+        on_leaf.append(counts[leaf])
+        in_cluster.append(total)
+        counts[leaf] += len(node.devices)
+        total += len(node.devices)
+    return on_leaf, in_cluster
+
+
+def _linux(rules: Iterable[_Rule]) -> Iterator[Edit]:
     for rule in rules:
         match = ["from", rule.source, "priority", str(_FIRST_RULE + rule.number)]
         add = ["ip", "rule", "add", *match, "lookup", str(FIRST_TABLE + rule.link)]
@@ -50,9 +95,9 @@ def _linux(rules: Iterable[Rule]) -> Iterator[Edit]:
         yield Edit(rule.switch, [delete], [add], [delete])
 
 
-def _nvue(rules: Iterable[Rule]) -> Iterator[Edit]:
+def _nvue(rules: Iterable[_Rule]) -> Iterator[Edit]:
     """One edit a switch, because each `nv config apply` is slow."""
-    by_switch: dict[str, list[Rule]] = {}
+    by_switch: dict[str, list[_Rule]] = {}
     for rule in rules:
         by_switch.setdefault(rule.switch, []).append(rule)
     commit = ["nv", "config", "apply", "-y"]

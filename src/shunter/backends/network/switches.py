@@ -1,15 +1,16 @@
-"""What each run needs of the switches, and how far that has come true."""
+"""The network's switches, as the runs of one scheduler use them."""
 
 import shlex
 
 from shunter.backends.network.edits import Edit, edits_for
-from shunter.backends.network.rules import gap_in_isolation
 from shunter.formats.config.network_access import NetworkAccess
 from shunter.model.cluster import Cluster
 from shunter.model.commands import Start
 
 
 class Switches:
+    """What each run needs of the switches, and how far that has come true."""
+
     def __init__(self, cluster: Cluster, access: NetworkAccess) -> None:
         self.access = access
         self.routed: set[int] = set()
@@ -39,13 +40,20 @@ class Switches:
 
     def why_not_isolated(self, start: Start) -> str | None:
         """None for a run that is isolated, and for one that has no route to keep."""
-        if not (start.route and self._cluster.fabric):
+        route, fabric = start.route, self._cluster.fabric
+        if not (route and fabric):
             return None
         if not self.access.route_command:
             return "its routes are only shown, in its log"
         if start.run_id not in self.routed:
             return "its routes were not applied"
-        return gap_in_isolation(self._cluster.fabric, start.route)
+        if not route.exclusive:
+            return "its links are not reserved"
+        if len(set(map(fabric.pod, route.leaves))) > 1:
+            return "no rule chooses its links between pods"
+        if any(circuit.spine is not None for circuit in route.circuits):
+            return "no rule chooses among a spine's circuits"
+        return None
 
     def isolated(self, start: Start) -> bool:
         return start.route is not None and not self.why_not_isolated(start)

@@ -6,8 +6,7 @@ from pathlib import Path
 from zlib import crc32
 
 from shunter.backends.launch import Launch
-from shunter.backends.local.environment import inheritable
-from shunter.backends.local.rendezvous import LOOPBACK, PORTS, Rendezvous
+from shunter.backends.local.rendezvous import LOOPBACK, PORTS, Rendezvous, inheritable
 from shunter.backends.slurm.batch_script import batch_script
 from shunter.backends.slurm.comments import SUBMITTED
 from shunter.backends.slurm.programs import Call

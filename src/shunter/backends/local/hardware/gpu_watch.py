@@ -16,7 +16,7 @@ Place = tuple[int, int]
 
 
 class _Reading(NamedTuple):
-    """Each is None, or empty, where the GPU does not say."""
+    """What a GPU is doing now. Each field is None, or empty, where the GPU does not say."""
 
     pids: tuple[int, ...]
     used_mib: int | None
@@ -29,7 +29,7 @@ def places(placement: Placement) -> list[Place]:
 
 
 class GpuWatch:
-    """On a GPU that a run holds, every process counts as that run's.
+    """Reads the GPUs through NVML. On one that a run holds, every process counts as that run's.
 
     Process ids would not tell: NVML's are the host's, and a job's may be a container's.
     """

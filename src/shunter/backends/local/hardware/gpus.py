@@ -12,6 +12,8 @@ _VARIANTS = frozenset({"ti", "super", "ada"})
 
 
 class Gpu(NamedTuple):
+    """One GPU, as its driver describes it."""
+
     kind: str
     uuid: str
     memory_mib: int | None = None

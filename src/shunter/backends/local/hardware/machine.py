@@ -1,34 +1,41 @@
 """Ties each device that the core schedules to a real GPU or to real cores."""
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
+from pathlib import Path
 from typing import NamedTuple
 from uuid import UUID
 
 import psutil
 
-from shunter.backends.local.hardware.cores import find_cores
 from shunter.backends.local.hardware.gpus import Gpu, find_gpus
 from shunter.formats.jobs.jobs_file import SlotKind
 from shunter.formats.jobs.values import ANY_CPU, ANY_GPU
-from shunter.model.cluster import Cluster, Node, Placement
+from shunter.model.cluster import Cluster, Node, Slot
 
 
 class Hardware(NamedTuple):
+    """What this process may hand out."""
+
     gpus: Sequence[Gpu]
     cores: Sequence[int]
     memory_mib: int
 
 
 class LocalDevice(NamedTuple):
+    """The GPU, or the cores, behind one device of the cluster."""
+
     gpu_uuid: str | None = None
     cores: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Machine:
+    """This machine as a cluster, with the hardware behind each device."""
+
     cluster: Cluster
     devices: tuple[tuple[LocalDevice, ...], ...]
     """By node and index, as in the cluster."""
@@ -43,8 +50,22 @@ class Machine:
     def slot_cores(self) -> dict[str, int]:
         return {kind: slot.cores for kind, slot in self.slot_kinds.items()}
 
-    def devices_at(self, placement: Placement) -> list[LocalDevice]:
-        return [self.devices[node][index] for node, indexes in placement for index in indexes]
+    def devices_at(self, slot: Slot) -> list[LocalDevice]:
+        return [self.devices[slot.node][index] for index in slot.devices]
+
+
+def find_cores(topology: Path = Path("/sys/devices/system/cpu")) -> list[int]:
+    """Our own affinity, second hardware threads last, so slots share no core while they can."""
+    threads_seen: Counter[str] = Counter()
+    rank = {}
+    for core in sorted(os.sched_getaffinity(0)):
+        try:
+            siblings = (topology / f"cpu{core}/topology/thread_siblings_list").read_text()
+        except OSError:
+            siblings = str(core)
+        rank[core] = threads_seen[siblings]
+        threads_seen[siblings] += 1
+    return sorted(rank, key=rank.__getitem__)
 
 
 def find_hardware() -> Hardware:
@@ -56,21 +77,15 @@ def build_machine(
 ) -> Machine:
     """Without `slots`, each core is one. A `declared` cluster replaces what the hardware offers."""
     slots = slots or [SlotKind(ANY_CPU, count=len(hardware.cores))]
-    slot_kinds = {ANY_CPU: SlotKind(ANY_CPU)} | {slot.name: slot for slot in slots}
+    by_name = {ANY_CPU: SlotKind(ANY_CPU)} | {slot.name: slot for slot in slots}
     cluster = declared or _cluster_of(hardware, slots)
+    used = {kind: by_name[kind.lower()] for kind in cluster.devices if kind.lower() in by_name}
     stock = _Stock(hardware, cluster)
-    devices = tuple(
-        tuple(
-            stock.take_cores(kind, slot_kinds[kind.lower()].cores)
-            if kind.lower() in slot_kinds
-            else stock.take_gpu(kind)
-            for kind in node.devices
-        )
-        for node in cluster.nodes
-    )
-    used = {
-        kind: slot_kinds[kind.lower()] for kind in cluster.devices if kind.lower() in slot_kinds
-    }
+
+    def take(kind: str) -> LocalDevice:
+        return stock.take_cores(kind, used[kind].cores) if kind in used else stock.take_gpu(kind)
+
+    devices = tuple(tuple(map(take, node.devices)) for node in cluster.nodes)
     memory_mib = {
         kind: min(sizes)
         for kind, gpus in stock.gpus_taken.items()

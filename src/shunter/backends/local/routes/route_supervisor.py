@@ -1,7 +1,8 @@
 """A small process that applies one run's routes, and withdraws them when its input ends.
 
 It outlives a scheduler that is killed, and no Ctrl-C reaches it, so neither leaves a rule behind.
-It reads an Order from standard input. It writes APPLIED once all is in force, and a Report last.
+It reads a RouteOrder from standard input, and writes APPLIED once all is in force. Last it writes
+why the routes could not be applied, if so, and the commands for the rules that it has left behind.
 """
 
 import fcntl
@@ -14,9 +15,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import TypedDict
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import NamedTuple, TypedDict
 
 APPLIED = b"applied\n"
 
@@ -33,16 +34,17 @@ class SwitchCommands(TypedDict):
     withdraw: list[list[str]]
 
 
-class RouteOrder(TypedDict):
+class RouteOrder(NamedTuple):
+    """What to apply, where to run the commands, and the folder to lock meanwhile."""
+
     changes: list[SwitchCommands]
     workdir: str
     lock_folder: str
 
 
-class RouteReport(TypedDict):
-    error: str
-    """Why the routes could not be applied."""
-    left_behind: list[str]
+def withdrawals(changes: Iterable[SwitchCommands]) -> list[str]:
+    """For a person to run."""
+    return [shlex.join(words) for change in changes for words in change["withdraw"]]
 
 
 def _failure_of(words: list[str], workdir: str) -> str:
@@ -67,60 +69,36 @@ def _failure_of(words: list[str], workdir: str) -> str:
     return f"`{shlex.join(words)}` failed: {said or f'exit status {status}'}" if status else ""
 
 
-class _Routes:
-    def __init__(self, order: RouteOrder) -> None:
-        self.report = RouteReport(error="", left_behind=[])
-        self._order = order
-        self._workdir = order["workdir"]
-        self._made: list[SwitchCommands] = []
+def _apply(change: SwitchCommands, workdir: str) -> str:
+    """Gives the failure, if any."""
+    for words in change["clear"]:
+        _failure_of(words, workdir)
+    for words in change["apply"]:
+        if error := _failure_of(words, workdir):
+            # It may have worked in part. If it did not, this fails too, and that is no news.
+            for undo in change["withdraw"]:
+                _failure_of(undo, workdir)
+            return error
+    return ""
 
-    def apply(self) -> bool:
-        """Whether all is in force. It gives up early if the run is no longer wanted."""
-        with self._turn():
-            for change in self._order["changes"]:
-                if select.select([sys.stdin], [], [], 0)[0] or not self._make(change):
-                    return False
-        return True
 
-    def withdraw(self) -> None:
-        with self._turn():
-            for change in reversed(self._made):
-                if not self._unmake(change):
-                    self.report["left_behind"] += map(shlex.join, change["withdraw"])
+def _withdraw(change: SwitchCommands, workdir: str) -> bool:
+    for pause_s in _PAUSES_BEFORE_WITHDRAWING_S:
+        time.sleep(pause_s)
+        if not any(_failure_of(words, workdir) for words in change["withdraw"]):
+            return True
+    return False
 
-    def _make(self, change: SwitchCommands) -> bool:
-        for words in change["clear"]:
-            _failure_of(words, self._workdir)
-        for words in change["apply"]:
-            if error := _failure_of(words, self._workdir):
-                self.report["error"] = error
-                # It may have worked in part. If it did not, this fails too, and that is no news.
-                for undo in change["withdraw"]:
-                    _failure_of(undo, self._workdir)
-                return False
-        self._made.append(change)
-        return True
 
-    def _unmake(self, change: SwitchCommands) -> bool:
-        for pause_s in _PAUSES_BEFORE_WITHDRAWING_S:
-            time.sleep(pause_s)
-            if not any(_failure_of(words, self._workdir) for words in change["withdraw"]):
-                return True
-        return False
-
-    @contextmanager
-    def _turn(self) -> Iterator[None]:
-        """One run at a time, or one's `nv config apply` could commit half of another's rules."""
-        folder = None
+@contextmanager
+def _locked(path: str) -> Iterator[None]:
+    """One run at a time, or one's `nv config apply` could commit half of another's rules."""
+    with ExitStack() as stack:
         # A log folder that has been deleted is no reason to leave rules behind.
         with suppress(OSError):
-            folder = os.open(self._order["lock_folder"], os.O_RDONLY)
+            stack.callback(os.close, folder := os.open(path, os.O_RDONLY))
             fcntl.flock(folder, fcntl.LOCK_EX)
-        try:
-            yield
-        finally:
-            if folder is not None:
-                os.close(folder)
+        yield
 
 
 def _tell(data: bytes) -> None:
@@ -131,18 +109,26 @@ def _tell(data: bytes) -> None:
 def main() -> None:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
-    routes = _Routes(json.loads(sys.stdin.buffer.readline()))
+    changes, workdir, lock_folder = RouteOrder(*json.loads(sys.stdin.buffer.readline()))
+    applied, error = [], ""
     try:
-        if routes.apply():
+        with _locked(lock_folder):
+            for change in changes:
+                # The input ends as soon as the run is no longer wanted.
+                if select.select([sys.stdin], [], [], 0)[0] or (error := _apply(change, workdir)):
+                    break
+                applied.append(change)
+        if applied == changes:
             _tell(APPLIED)
             with suppress(OSError):
                 sys.stdin.buffer.read()
     finally:
-        routes.withdraw()
-    for command in routes.report["left_behind"]:
+        with _locked(lock_folder):
+            left = withdrawals(each for each in reversed(applied) if not _withdraw(each, workdir))
+    for command in left:
         with suppress(OSError):
             print(f"[shunter] a rule is left behind; to withdraw it: {command}", file=sys.stderr)
-    _tell(json.dumps(routes.report).encode())
+    _tell(json.dumps([error, left]).encode())
 
 
 if __name__ == "__main__":

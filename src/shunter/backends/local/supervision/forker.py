@@ -20,19 +20,19 @@ from shunter.backends.local.supervision.supervisor import Supervisor
 
 
 class Forker:
-    """The scheduler's side."""
+    """The scheduler's handle on that process, which it starts again if it has died."""
 
     def __init__(self, scratch: Path | None) -> None:
         """`scratch` is removed when the scheduler ends, however that comes about."""
         self._arguments = [str(scratch)] if scratch else []
         self._begin()
 
-    def fork(self, order: LaunchOrder, door: socket.socket, record_file: int) -> None:
-        """Raises OSError. If no supervisor comes of it, the door closes."""
+    def fork(self, order: LaunchOrder, listener: socket.socket, record_file: int) -> None:
+        """Raises OSError. If no supervisor comes of it, the listener closes."""
         with open(os.memfd_create("order"), "wb") as file:  # noqa: PTH123
             file.write(json.dumps(order).encode())
             file.seek(0)
-            files = file.fileno(), door.fileno(), record_file
+            files = file.fileno(), listener.fileno(), record_file
             try:
                 socket.send_fds(self._channel, [b"!"], files)
             except ConnectionError:
@@ -62,17 +62,17 @@ class Forker:
         self._channel = ours
 
 
-def _become_supervisor(order_file: int, door: int, record_file: int) -> None:
+def _become_supervisor(order_file: int, listener: int, record_file: int) -> None:
     try:
         os.setsid()
         nothing = os.open(os.devnull, os.O_RDWR)
         for standard in range(3):
             os.dup2(nothing, standard)
-        for kept in (door, record_file):
+        for kept in (listener, record_file):
             os.set_inheritable(kept, False)
         with open(order_file, "rb") as file:
             order = json.load(file)
-        Supervisor(order, socket.socket(fileno=door), record_file).keep()
+        Supervisor(order, socket.socket(fileno=listener), record_file).run()
     finally:
         os._exit(0)
 

@@ -1,4 +1,4 @@
-"""A run's process tree on one node, as the back end sees it through its supervisor."""
+"""The scheduler's side of a supervisor: starting it, finding it again, and clearing up after it."""
 
 import json
 import os
@@ -7,22 +7,34 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 from shunter.backends.local.supervision.forker import Forker
-from shunter.backends.local.supervision.record import ExitReport, Record, new_report, write_record
-from shunter.backends.local.supervision.run_folder import RunFolder
+from shunter.backends.local.supervision.run_folder import (
+    ExitReport,
+    Record,
+    RunFolder,
+    fingerprint,
+    new_report,
+    write_record,
+)
 from shunter.backends.local.supervision.spawn import LaunchOrder
-from shunter.backends.local.supervision.strays import kill_strays
+from shunter.backends.local.supervision.supervisor import HURRY
+from shunter.formats.jobs.values import RUN_TOKEN
+
+_PATIENCE_S = 10.0
 
 
 class Member:
+    """A run's process tree on one node, as the back end sees it through its supervisor."""
+
     def __init__(self, folder: RunFolder, rank: int, token: str) -> None:
-        self.rank = rank
+        self.folder, self.rank = folder, rank
         self.token = f"{token}-{rank}"
         self.channel: socket.socket | None = None
         """Open for as long as the supervisor is known to live."""
         self.record: Record | None = None
         """Once the supervisor is gone; None if it never started the command."""
-        self._folder = folder
         self._received = b""
         self._last_seen_at = 0.0
 
@@ -32,11 +44,11 @@ class Member:
         Raises OSError.
         """
         with suppress(FileNotFoundError, ConnectionRefusedError):
-            self._call()
+            self._connect()
             return True
-        self.record = self._folder.record(self.rank)
+        self.record = self.folder.record(self.rank)
         if self.record:
-            self._last_seen_at = self._folder.record_path(self.rank).stat().st_mtime
+            self._last_seen_at = self.folder.record_path(self.rank).stat().st_mtime
         return self.record is not None
 
     def start(self, order: LaunchOrder, forker: Forker) -> None:
@@ -44,15 +56,16 @@ class Member:
 
         Raises OSError.
         """
-        file = os.open(self._folder.record_path(self.rank), os.O_RDWR | os.O_CREAT, 0o600)
+        file = os.open(self.folder.record_path(self.rank), os.O_RDWR | os.O_CREAT, 0o600)
         try:
             write_record(file, None)
-            with socket.socket(socket.AF_UNIX) as door, self._folder.door(self.rank) as address:
-                Path(address).unlink(missing_ok=True)
-                door.bind(address)
-                door.listen()
-                self._call()
-                forker.fork(order, door, file)
+            with socket.socket(socket.AF_UNIX) as listener:
+                with self.folder.socket_address(self.rank) as address:
+                    Path(address).unlink(missing_ok=True)
+                    listener.bind(address)
+                listener.listen()
+                self._connect()
+                forker.fork(order, listener, file)
         except OSError:
             self.hang_up()
             raise
@@ -77,7 +90,7 @@ class Member:
             self.record = Record(began_at=0.0, report=json.loads(self._received))
         else:
             try:
-                self.record = self._folder.record(self.rank)
+                self.record = self.folder.record(self.rank)
             except OSError:
                 self.record = Record(began_at=0.0)
         return False
@@ -87,11 +100,24 @@ class Member:
             self.channel.close()
             self.channel = None
 
-    def has_strays(self) -> bool:
-        """It kills those that it finds."""
+    def kill_strays(self) -> bool:
+        """The last resort, if its supervisor was killed and so no longer holds its tree.
+
+        It kills the command, and whatever inherited the random token. Says whether there were any.
+        """
         if not self.record or "report" in self.record:
             return False
-        return kill_strays(self.token, self.record.get("command", ""))
+        found, command = False, self.record.get("command", "")
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, OSError):
+                pid = process.pid
+                is_command = command.startswith(f"{pid} ") and fingerprint(pid) == command
+                if is_command or process.environ().get(RUN_TOKEN) == self.token:
+                    for stray in [*process.children(recursive=True), process]:
+                        with suppress(psutil.NoSuchProcess):
+                            stray.kill()
+                    found = True
+        return found
 
     def last_known(self) -> ExitReport:
         """In place of the report that its supervisor did not live to make."""
@@ -100,12 +126,37 @@ class Member:
             report["took_s"] = max(self._last_seen_at - began_at, 0.0)
         return report
 
-    def _call(self) -> None:
-        with self._folder.door(self.rank) as address:
-            channel = socket.socket(socket.AF_UNIX)
+    def _connect(self) -> None:
+        with self.folder.socket_address(self.rank) as address:
+            self.channel = socket.socket(socket.AF_UNIX)
             try:
-                channel.connect(address)
+                self.channel.connect(address)
             except OSError:
-                channel.close()
+                self.hang_up()
                 raise
-        self.channel = channel
+
+
+def end_leftover(folder: RunFolder) -> None:
+    """For a run that no scheduler asks for any more, mostly one whose end was just stored.
+
+    It returns once the processes are gone, as their devices count as free.
+    """
+    plan, deadline_s = folder.plan(), time.monotonic() + _PATIENCE_S
+    for member in [Member(folder, rank, plan.token) for rank in range(plan.nodes)] if plan else ():
+        member.find()
+        if member.channel:
+            member.tell(HURRY)
+            member.channel.settimeout(_PATIENCE_S)
+            try:
+                while member.receive():
+                    pass
+            except TimeoutError:
+                # It is stuck in the kernel. The next recovery tries again.
+                return
+            finally:
+                member.hang_up()
+        while member.kill_strays():
+            if time.monotonic() > deadline_s:
+                return
+            time.sleep(0.01)
+    folder.remove()

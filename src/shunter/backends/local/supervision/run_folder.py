@@ -1,21 +1,54 @@
 """What a run keeps on disk, from before its start until its end is acknowledged.
 
 `v1/RUN_ID/` holds `plan`, and for each node a record and a supervisor's socket. No job's user can
-reach it, unless the scheduler is that user's own.
+reach it, unless the scheduler is that user's own. Later releases must still read all of it, as
+supervisors outlive an upgrade.
 """
 
+import errno
 import json
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, NotRequired, TypedDict
 
-from shunter.backends.local.supervision.record import Record, parse_record
 from shunter.model.errors import InputError
 
+LONGEST_ERROR = 250
+"""Characters, so that a record fits whatever JSON makes of them."""
+
 _VERSION = "v1"
+_RECORD_BYTES = 4096
+_STATE, _START_TICKS = 0, 19
+"""Among the fields of /proc/PID/stat that follow the name."""
+
+
+class ExitReport(TypedDict):
+    """How a run's command ended on one node."""
+
+    error: str
+    """Empty if the command exited with status 0 within its time limit."""
+    errno: int
+    """Why the command could not be started, if so."""
+    code: int | None
+    stopped: bool
+    told: bool
+    """Whether the stop was the scheduler's."""
+    timed_out: bool
+    took_s: float
+    """Until the command itself exited."""
+    ended_at: float
+
+
+class Record(TypedDict):
+    """The file in which a supervisor says that it has begun, and later how its command ended."""
+
+    began_at: float
+    command: NotRequired[str]
+    """Its process, as `fingerprint` names it."""
+    report: NotRequired[ExitReport]
 
 
 class RunPlan(NamedTuple):
@@ -29,6 +62,8 @@ class RunPlan(NamedTuple):
 
 
 class RunFolder(NamedTuple):
+    """One run's folder."""
+
     path: Path
 
     def plan(self) -> RunPlan | None:
@@ -49,13 +84,17 @@ class RunFolder(NamedTuple):
     def record(self, rank: int) -> Record | None:
         """None if the command was never started. Raises OSError."""
         try:
-            return parse_record(self.record_path(rank).read_bytes())
+            data = self.record_path(rank).read_bytes()
+            return json.loads(data) if data.strip(b" \0") else None
         except FileNotFoundError:
             return None
+        except ValueError:
+            # Torn by a power cut, so something was being written.
+            return Record(began_at=0.0)
 
     @contextmanager
-    def door(self, rank: int) -> Iterator[str]:
-        """The address of a supervisor's socket, which is short however deep the folder lies."""
+    def socket_address(self, rank: int) -> Iterator[str]:
+        """That of a supervisor. It is short however deep the folder lies."""
         folder = os.open(self.path, os.O_PATH)
         try:
             yield f"/proc/self/fd/{folder}/{rank}.socket"
@@ -70,6 +109,8 @@ class RunFolder(NamedTuple):
 
 
 class RunFolders:
+    """The folders of all runs, in this release's format."""
+
     def __init__(self, path: Path) -> None:
         self._path = path.absolute() / _VERSION
         try:
@@ -87,3 +128,33 @@ class RunFolders:
 
     def run_ids(self) -> set[int]:
         return {int(each.name) for each in self._path.iterdir() if each.name.isdecimal()}
+
+
+def new_report(ended_at: float) -> ExitReport:
+    return ExitReport(
+        error="",
+        errno=0,
+        code=None,
+        stopped=False,
+        told=False,
+        timed_out=False,
+        took_s=0.0,
+        ended_at=ended_at,
+    )
+
+
+def write_record(file: int, record: Record | None) -> None:
+    """It is blank before the run starts and only ever overwritten, so a full disk has room.
+
+    Raises OSError.
+    """
+    text = json.dumps(record) if record else ""
+    if os.pwrite(file, text.encode().ljust(_RECORD_BYTES), 0) < _RECORD_BYTES:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def fingerprint(pid: int) -> str:
+    """What no other process has, even after a reboot. Empty for a zombie. Raises OSError."""
+    fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
+    boot = Path("/proc/sys/kernel/random/boot_id").read_bytes().decode().strip()
+    return "" if fields[_STATE] == "Z" else f"{pid} {fields[_START_TICKS]} {boot}"

@@ -21,6 +21,8 @@ _NOT_FOUND, _CANNOT_RUN = 127, 126
 
 
 class LaunchOrder(TypedDict):
+    """All that a supervisor needs to start, limit and stop its command."""
+
     arguments: list[str]
     workdir: str
     env: dict[str, str]
@@ -36,19 +38,21 @@ class LaunchOrder(TypedDict):
     """The run's, if it is to outlive the scheduler."""
 
 
-class Command(NamedTuple):
+class CommandProcess(NamedTuple):
+    """A command that has been forked, with the pipe on which it says why it could not start."""
+
     pid: int
-    complaints: int
+    error_pipe: int
 
     def why_not_started(self) -> tuple[str, int]:
         """With the errno. Ask once it has exited."""
         with suppress(OSError, ValueError):
-            text, number = json.loads(os.read(self.complaints, 65_536))
+            text, number = json.loads(os.read(self.error_pipe, 65_536))
             return text, number
         return "", 0
 
 
-def start_command(order: LaunchOrder, record: int) -> Command:
+def start_command(order: LaunchOrder, record: int) -> CommandProcess:
     """It does not wait, so a folder that hangs holds up only this job. Raises OSError."""
     reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     # A stop that comes at once must not meet the supervisor's handlers in the child.
@@ -59,10 +63,10 @@ def start_command(order: LaunchOrder, record: int) -> Command:
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         os.close(writer)
-    return Command(pid, reader)
+    return CommandProcess(pid, reader)
 
 
-def _execute(order: LaunchOrder, record: int, complaints: int) -> NoReturn:
+def _execute(order: LaunchOrder, record: int, error_pipe: int) -> NoReturn:
     program, status = order["arguments"][0], _CANNOT_RUN
     doing = "cannot start"
     try:
@@ -92,7 +96,7 @@ def _execute(order: LaunchOrder, record: int, complaints: int) -> NoReturn:
         text = f"{doing or f'cannot run {program}'}: {getattr(error, 'strerror', error)}"
         if not doing and isinstance(error, FileNotFoundError):
             text, status = f"command not found: {program}", _NOT_FOUND
-        os.write(complaints, json.dumps([text[:4096], getattr(error, "errno", 0)]).encode())
+        os.write(error_pipe, json.dumps([text[:4096], getattr(error, "errno", 0)]).encode())
     finally:
         os._exit(status)
 

@@ -2,8 +2,8 @@
 
 As a subreaper it adopts workers that detach, so having no children proves that the tree is gone.
 It holds a listening socket for as long as it lives, so a scheduler needs no process id to find it.
-It takes STOP and HURRY there, and answers with one line, its Report. Unless the run is to outlive
-the scheduler, a hang-up means stop too. Later releases must keep to this exchange.
+It takes STOP and HURRY there, and answers with one line, its ExitReport. Unless the run is to
+outlive the scheduler, a hang-up means stop too. Later releases must keep to this exchange.
 """
 
 import ctypes
@@ -18,14 +18,13 @@ from math import inf
 
 import psutil
 
-from shunter.backends.local.supervision.record import (
-    LONGEST_ERROR,
-    Record,
-    new_report,
-    write_record,
+from shunter.backends.local.supervision import run_folder
+from shunter.backends.local.supervision.spawn import (
+    CommandProcess,
+    LaunchOrder,
+    note,
+    start_command,
 )
-from shunter.backends.local.supervision.spawn import Command, LaunchOrder, note, start_command
-from shunter.backends.local.supervision.strays import birthmark
 
 STOP, HURRY = b"s", b"k"
 """HURRY skips the grace period."""
@@ -34,23 +33,26 @@ _PR_SET_CHILD_SUBREAPER = 36
 _HEARTBEAT_S = 60.0
 _KILL_AGAIN_S = 0.1
 _WRITE_AGAIN_S = 1.0
+_LEFT_BEHIND = "the command has exited; ending the processes that it left behind"
 _prctl = ctypes.CDLL(None, use_errno=True).prctl
 
 
 class Supervisor:
-    def __init__(self, order: LaunchOrder, door: socket.socket, record_file: int) -> None:
+    """Starts a run's command on one node, stops it when due, and reports how it ended."""
+
+    def __init__(self, order: LaunchOrder, listener: socket.socket, record_file: int) -> None:
         self._order = order
-        self._door = door
-        self._callers: list[socket.socket] = []
+        self._listener = listener
+        self._clients: list[socket.socket] = []
         self._signals = _catch_signals()
         self._file = record_file
-        self._record = Record(began_at=time.time())
-        self._report = new_report(0.0)
+        self._record = run_folder.Record(began_at=time.time())
+        self._report = run_folder.new_report(0.0)
         self._started_s = time.monotonic()
         self._kill_at_s = inf
         self._warned: set[int] = set()
 
-    def keep(self) -> None:
+    def run(self) -> None:
         report = self._report
         try:
             command = self._begin()
@@ -59,11 +61,12 @@ class Supervisor:
         else:
             self._watch(command)
         note(self._order, "stopped" if report["stopped"] else report["error"] or "finished")
-        report["error"], report["ended_at"] = report["error"][:LONGEST_ERROR], time.time()
+        report["error"] = report["error"][: run_folder.LONGEST_ERROR]
+        report["ended_at"] = time.time()
         self._record["report"] = report
         self._hand_over()
 
-    def _begin(self) -> Command:
+    def _begin(self) -> CommandProcess:
         if _prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))):
             raise OSError(ctypes.get_errno(), "this kernel cannot track detached processes")
         # From here on, no scheduler will start this run again, even after a power cut.
@@ -74,44 +77,43 @@ class Supervisor:
         self._started_s = time.monotonic()
         command = start_command(self._order, self._file)
         with suppress(OSError):
-            self._record["command"] = birthmark(command.pid)
-            write_record(self._file, self._record)
+            self._record["command"] = run_folder.fingerprint(command.pid)
+            run_folder.write_record(self._file, self._record)
         return command
 
     def _store(self) -> None:
-        write_record(self._file, self._record)
+        run_folder.write_record(self._file, self._record)
         if self._order["folder"]:
             os.fsync(self._file)
 
-    def _watch(self, command: Command) -> None:
+    def _watch(self, command: CommandProcess) -> None:
         limit_s, report = self._order["time_limit_s"], self._report
         limit_at_s = inf if limit_s is None else self._started_s + limit_s
         while self._reap(command):
             now_s, has_exited = time.monotonic(), report["code"] is not None
             if now_s >= self._kill_at_s:
-                _kill_tree()
+                for process in _descendants():
+                    with suppress(psutil.Error):
+                        process.kill()
             elif self._kill_at_s < inf:
                 if has_exited:
                     # These were not among the recipients, or were just detaching.
                     self._warn(signal.SIGTERM, psutil.Process().children())
             elif has_exited:
                 self._kill_at_s = now_s + self._order["grace_s"]
-                self._warn(signal.SIGTERM, psutil.Process().children(recursive=True))
-                note(
-                    self._order, "the command has exited; ending the processes that it left behind"
-                )
+                self._warn(signal.SIGTERM, _descendants())
+                note(self._order, _LEFT_BEHIND)
             elif now_s >= limit_at_s:
                 report["error"], report["timed_out"] = "exceeded its time limit", True
                 self._begin_grace(command)
             due_s = limit_at_s if self._kill_at_s == inf else self._kill_at_s
-            self._obey(
-                command, min(due_s - now_s, _HEARTBEAT_S) if due_s > now_s else _KILL_AGAIN_S
-            )
+            timeout_s = min(due_s - now_s, _HEARTBEAT_S) if due_s > now_s else _KILL_AGAIN_S
+            self._obey(command, timeout_s)
             with suppress(OSError):
                 # After a reboot, this is how long the run is known to have lasted.
                 os.utime(self._file)
 
-    def _reap(self, command: Command) -> bool:
+    def _reap(self, command: CommandProcess) -> bool:
         """Collect the children that have exited, and say whether any is left."""
         report = self._report
         try:
@@ -121,13 +123,13 @@ class Supervisor:
                     status = os.waitstatus_to_exitcode(child[1])
                     report["code"] = status if status >= 0 else 128 - status
                     report["took_s"] = time.monotonic() - self._started_s
-                    complaint, report["errno"] = command.why_not_started()
-                    report["error"] = report["error"] or complaint or _blame(status)
+                    cause, report["errno"] = command.why_not_started()
+                    report["error"] = report["error"] or cause or _error_of(status)
         except ChildProcessError:
             return False
         return True
 
-    def _obey(self, command: Command, timeout_s: float) -> None:
+    def _obey(self, command: CommandProcess, timeout_s: float) -> None:
         told, signalled = self._listen(timeout_s)
         # A command that has just ended keeps its result, unless a shutdown signalled it with us.
         if signalled or (told and self._reap(command)):
@@ -140,29 +142,29 @@ class Supervisor:
     def _listen(self, timeout_s: float) -> tuple[bytes, bool]:
         """What a scheduler said, and whether someone sent TERM or INT."""
         told, signalled = b"", False
-        watched: list[int | socket.socket] = [self._signals, self._door, *self._callers]
+        watched: list[int | socket.socket] = [self._signals, self._listener, *self._clients]
         for ready in select.select(watched, [], [], timeout_s)[0]:
             if isinstance(ready, int):
                 signalled = set(os.read(ready, 4096)) != {signal.SIGCHLD}
-            elif ready is self._door:
+            elif ready is self._listener:
                 with suppress(OSError):
-                    self._callers.append(self._door.accept()[0])
+                    self._clients.append(self._listener.accept()[0])
             else:
                 told += self._hear(ready)
         return told, signalled
 
-    def _hear(self, caller: socket.socket) -> bytes:
+    def _hear(self, client: socket.socket) -> bytes:
         with suppress(OSError):
-            if said := caller.recv(4096):
+            if said := client.recv(4096):
                 return said
-        self._callers.remove(caller)
-        caller.close()
+        self._clients.remove(client)
+        client.close()
         return b"" if self._order["folder"] else STOP
 
-    def _begin_grace(self, command: Command) -> None:
+    def _begin_grace(self, command: CommandProcess) -> None:
         self._kill_at_s = time.monotonic() + self._order["grace_s"]
         if self._order["whole_tree"]:
-            self._warn(self._order["stop_signal"], psutil.Process().children(recursive=True))
+            self._warn(self._order["stop_signal"], _descendants())
         elif self._report["code"] is None:
             self._warn(self._order["stop_signal"], [psutil.Process(command.pid)])
 
@@ -178,10 +180,10 @@ class Supervisor:
     def _hand_over(self) -> None:
         """The scheduler need not wait for the disk. If that refuses, the report stays on offer."""
         while True:
-            for caller in self._callers:
-                with suppress(OSError), caller:
-                    caller.sendall(json.dumps(self._report).encode() + b"\n")
-            self._callers = []
+            for client in self._clients:
+                with suppress(OSError), client:
+                    client.sendall(json.dumps(self._report).encode() + b"\n")
+            self._clients = []
             with suppress(OSError):
                 if os.fstat(self._file).st_nlink:
                     self._store()
@@ -189,13 +191,11 @@ class Supervisor:
             self._listen(_WRITE_AGAIN_S)
 
 
-def _kill_tree() -> None:
-    for process in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            process.kill()
+def _descendants() -> list[psutil.Process]:
+    return psutil.Process().children(recursive=True)
 
 
-def _blame(status: int) -> str:
+def _error_of(status: int) -> str:
     if status < 0:
         return f"killed by signal {-status} ({signal.strsignal(-status)})"
     return f"exit status {status}" if status else ""

@@ -1,1 +1,0 @@
-"""The files through which a run and the service talk."""
