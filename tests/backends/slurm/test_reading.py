@@ -8,15 +8,14 @@ from shunter.backends.slurm import changes
 from shunter.backends.slurm.backend import present_fleet
 from shunter.backends.slurm.comments import Comment, SteeringStage, read_comment
 from shunter.backends.slurm.descriptions import SlurmDescriber
-from shunter.backends.slurm.pending_changes import PendingChanges
-from shunter.backends.slurm.poller import Poller
+from shunter.backends.slurm.poller import PendingChanges, Poller
 from shunter.backends.slurm.programs import Call, Programs, SlurmError
 from shunter.backends.slurm.queue import read_queue
 from shunter.backends.slurm.sbatch import sbatch
 from shunter.model.cluster import Slot
 from shunter.model.commands import Start
 from shunter.model.job import Config
-from tests.backends.processes import eventually
+from tests.backends.processes import PATIENCE_S
 from tests.backends.rigs import launch_of
 
 
@@ -132,13 +131,14 @@ def test_a_change_is_logged_as_unshown_only_if_it_was_accepted_before(caplog):
 
 
 def test_reads_are_batched_and_back_off(slurm):
-    poller = Poller(Programs(may_write=False), 100.0, Event())
+    poller = Poller(Programs(may_write=False), 100.0, ended := Event())
     for _ in range(50):
         slurm.submit()
 
     def gap_s():
+        ended.clear()
         poller.begin({}, [])
-        eventually(lambda: poller.has_ended)
+        assert ended.wait(PATIENCE_S)
         poller.take()
         return round(poller.due_in_s())
 

@@ -4,8 +4,7 @@ import os
 
 import pytest
 
-from shunter.backends.slurm import descriptions as offers
-from shunter.backends.slurm import steering_lock as steering_lock
+from shunter.backends.slurm import descriptions, steering_lock
 from shunter.backends.slurm.hand_back import hand_back
 from shunter.backends.slurm.programs import Programs
 from shunter.model.errors import InputError
@@ -83,7 +82,7 @@ def test_a_request_that_cannot_be_restored_does_not_keep_a_job_held(slurm, serve
 
 
 def test_a_job_that_one_of_slurms_limits_bars_keeps_no_gpus_idle(slurm, serve, monkeypatch):
-    monkeypatch.setattr(offers, "_FIRST_PAUSE_S", 3600)
+    monkeypatch.setattr(descriptions, "_FIRST_PAUSE_S", 3600)
     slurm.starts_jobs = False
     job, service = slurm.submit(Reason="QOSMaxGRESPerUser"), serve(start_timeout_s=3600)
     assert "QOSMaxGRESPerUser" in await_view(service, job, "held").error
@@ -120,7 +119,7 @@ def test_one_service_steers_a_cluster_at_a_time(cluster_name):
 
 
 def test_another_user_cannot_keep_the_service_from_starting(cluster_name, monkeypatch):
-    """The kernel goes on naming the real user as the holder of the first claim."""
+    """The kernel goes on naming the real user as the holder of the first lock."""
     other = os.geteuid() + 1
     monkeypatch.setattr(os, "geteuid", lambda: other)
     with steering_lock.take_steering_lock() as first, steering_lock.take_steering_lock() as second:

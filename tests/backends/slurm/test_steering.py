@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from shunter.backends.slurm import descriptions as offers
+from shunter.backends.slurm import descriptions
 from shunter.backends.slurm.hand_back import hand_back
 from shunter.formats.jobs.description import JobDescription
 from shunter.service.access import Caller
@@ -90,7 +90,7 @@ def test_a_hold_on_top_of_shunters_outlasts_free_devices_and_hand_back(slurm, se
 def test_a_released_job_that_does_not_start_is_taken_back_and_at_last_left(
     slurm, serve, monkeypatch
 ):
-    monkeypatch.setattr(offers, "_FIRST_PAUSE_S", 0.001)
+    monkeypatch.setattr(descriptions, "_FIRST_PAUSE_S", 0.001)
     slurm.starts_jobs = False
     job = slurm.submit("shunter kinds=v100", "gpu:a100:2")
     serve(start_timeout_s=0.001)

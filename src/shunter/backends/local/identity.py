@@ -12,7 +12,7 @@ import stat
 import subprocess
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
 _PATIENCE_S = 10.0
 
@@ -57,6 +57,10 @@ def open_as(user: Sequence[Any] | None, path: str, flags: int) -> int:
         cause = int(number or errno.EIO)
         raise OSError(cause, os.strerror(cause), path)
     return files[0]
+
+
+def read_as(user: Sequence[Any] | None, path: os.PathLike[str]) -> BinaryIO:
+    return os.fdopen(open_as(user, os.fspath(path), os.O_RDONLY), "rb")
 
 
 def _open_regular(path: str, flags: int) -> int:

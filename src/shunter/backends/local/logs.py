@@ -14,7 +14,7 @@ from threading import Thread
 from typing import BinaryIO
 
 from shunter.backends.launch import Launch, User, fraction_text
-from shunter.backends.local.identity import is_another, open_as
+from shunter.backends.local.identity import is_another, open_as, read_as
 from shunter.backends.local.supervision.spawn import as_notes
 from shunter.model.commands import Start
 from shunter.model.errors import InputError
@@ -72,7 +72,7 @@ class LogFolder:
     def open(self, job_id: str, log: Path | None, user: User | None) -> BinaryIO:
         """For reading. Raises OSError."""
         if log:
-            return os.fdopen(open_as(user, str(log), os.O_RDONLY), "rb")
+            return read_as(user, log)
         return os.fdopen(os.open(self.of_job(job_id), os.O_RDONLY | os.O_NOFOLLOW), "rb")
 
 

@@ -1,5 +1,6 @@
-"""A Slurm cluster as a site of the service."""
+"""Joins the parts that read Slurm, steer its jobs and report on them."""
 
+import logging
 import threading
 from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
@@ -8,21 +9,20 @@ from typing import BinaryIO, NamedTuple
 from shunter.backends.base import DeviceUse, Exit
 from shunter.backends.launch import Launches, User
 from shunter.backends.site import NodeState, Remark, SiteReport, submission_token
-from shunter.backends.slurm.advice import ShadowAdvice
-from shunter.backends.slurm.assignment import node_states, seats_of
 from shunter.backends.slurm.descriptions import SlurmDescriber
 from shunter.backends.slurm.nodes import NodeReader, SlurmNodes
-from shunter.backends.slurm.pending_changes import PendingChanges
 from shunter.backends.slurm.poller import Poller, SlurmState
 from shunter.backends.slurm.programs import Programs
-from shunter.backends.slurm.reporter import SlurmReporter
+from shunter.backends.slurm.reporter import SlurmReporter, node_states
 from shunter.backends.slurm.runs import SlurmRun, SlurmRuns
 from shunter.backends.slurm.steering import Steering
-from shunter.backends.slurm.submitted import Submitted, bind_command
+from shunter.backends.slurm.submitted import SubmittedJobs, SubmittedRun, bind_command
 from shunter.formats.jobs.description import JobDescription
 from shunter.model.commands import Command, Start, Stop
 from shunter.model.events import Event
 from shunter.model.job import Job
+
+_log = logging.getLogger("shunter.decisions")
 
 
 class SlurmAccess(NamedTuple):
@@ -40,57 +40,56 @@ def present_fleet() -> SlurmNodes:
 
 
 class SlurmBackend:
+    """A Slurm cluster as a site of the service."""
+
     def __init__(
         self, access: SlurmAccess, state: Path, launches: Launches, fleet: SlurmNodes | None = None
     ) -> None:
-        """Stored jobs are bound to `fleet` until the first survey."""
+        """Stored jobs are bound to `fleet` until the first report."""
         steers, poll_s, start_timeout_s, self._partition = access
-        self.only_advises = not steers
-        self._first_fleet = fleet or SlurmNodes([], [])
+        self.only_advises, self._launches = not steers, launches
         self._woken = threading.Event()
         self._poller = Poller(Programs(may_write=steers), poll_s, self._woken)
-        runs, offers, pending = SlurmRuns(), SlurmDescriber(steers), PendingChanges()
-        self._runs, self._pending, self._advice = runs, pending, ShadowAdvice()
-        self._steering = Steering(runs, offers, pending, steers, start_timeout_s)
-        self._submitted = Submitted(runs, pending, launches, state, start_timeout_s)
-        self._reporter = SlurmReporter(runs, offers, self._submitted, steers)
+        runs, describer, pending = SlurmRuns(), SlurmDescriber(steers), self._poller.pending
+        self._runs, self._advice = runs, _Advice()
+        self._steering = Steering(runs, describer, pending, steers, start_timeout_s)
+        self._submitted = SubmittedJobs(runs, pending, state, start_timeout_s)
+        fleet = fleet or SlurmNodes([], [])
+        self._reporter = SlurmReporter(runs, describer, self._submitted, steers, fleet)
         self._origins: dict[str, str] = {}
         self._polled: SlurmState | None = None
-        self._is_told = True
+        self._is_reported = True
 
     def wait(self, timeout_s: float) -> list[Event]:
-        poller, runs = self._poller, self._runs
-        if self._woken.wait(min(timeout_s, poller.due_in_s())):
+        if self._woken.wait(min(timeout_s, self._poller.due_in_s())):
             self._woken.clear()
-        if poller.is_due:
-            poller.begin({}, self._followed())
-        if poller.has_ended:
-            sent, polled = poller.take()
-            self._pending.hear(sent)
-            if polled:
-                self._polled, self._is_told = polled, False
-                self._review(polled)
-        events, runs.events = runs.events, []
+        if self._poller.is_due:
+            self._poller.begin({}, self._followed())
+        if polled := self._poller.take():
+            self._polled, self._is_reported = polled, False
+            self._review(polled)
+        events, self._runs.events = self._runs.events, []
         return events
 
     def report(self) -> SiteReport | None:
-        if self._is_told or not self._polled:
+        if self._is_reported or not self._polled:
             return None
-        self._is_told = True
-        return self._reporter.report(
-            self._polled, {*self._origins.values()}, self._steering.refusals
-        )
+        self._is_reported, enlisted = True, {*self._origins.values()}
+        return self._reporter.report(self._polled, enlisted, self._steering.refusals)
 
     def adopt(self, starts: Iterable[Start]) -> None:
+        assert self._polled
         for start in starts:
-            run = self._runs.live[self._origins[start.job_id]]
-            run.start, self._runs.by_id[start.run_id] = start, run
-            if run.began_s is None:
-                continue
-            seats = seats_of(start.placement, self._fleet)
-            self._advice.really_started(run.origin, seats)
-            # Where its devices were only guessed, the next survey guesses again.
-            run.seats = run.seats and seats
+            origin = self._origins[start.job_id]
+            if not (run := self._runs.live.get(origin)):
+                run = SlurmRun(origin, start, slurm_id=origin)
+                self._runs.note_running(run, self._polled.entries[origin])
+            run.start = start
+            self._runs.open(run)
+            if run.began_s is not None:
+                self._advice.really_started(origin, assigned := self._assigned(start))
+                # Where its devices were only guessed, the next report guesses again.
+                run.assigned = run.assigned and assigned
 
     def nodes(self, known: Mapping[int, NodeState]) -> Iterable[NodeState]:
         assert self._polled
@@ -98,9 +97,10 @@ class SlurmBackend:
 
     def send(self, commands: Iterable[Command]) -> None:
         for command in commands:
-            if isinstance(command, Start) and self._is_new(command):
-                self._open(command, seats=seats_of(command.placement, self._fleet))
-            elif isinstance(command, Stop) and (run := self._runs.by_id.get(command.run_id)):
+            run = self._runs.by_id.get(command.run_id)
+            if isinstance(command, Start) and not (run or command.run_id in self._runs.exits):
+                self._open(command, self._assigned(command))
+            elif isinstance(command, Stop) and run:
                 run.was_told = True
                 self._poller.hurry()
 
@@ -108,18 +108,21 @@ class SlurmBackend:
         self._advice.renew({*self._origins.values()})
         for command in commands:
             if isinstance(command, Start):
-                nodes = seats_of(command.placement, self._fleet)
+                nodes = self._assigned(command)
                 self._advice.would_start(self._origins[command.job_id], nodes, command.config.kind)
             elif run := self._runs.by_id.get(command.run_id):
                 self._advice.would_preempt(run.origin)
 
     def recover(self, live: Iterable[Start], stopping: Container[int] = ()) -> list[Event]:
         for start in live:
-            self._open(start, seats={}).was_told = start.run_id in stopping
+            run = self._open(start, {})
+            run.is_recovered, run.was_told = True, start.run_id in stopping
+            if isinstance(run, SubmittedRun):
+                self._submitted.recover(run)
         return []
 
     def bind(self, job: Job, description: JobDescription) -> Job:
-        return bind_command(job, description, self._fleet, self._partition_name)
+        return bind_command(job, description, self._reporter.fleet, self._partition_name)
 
     def enlist(self, job_id: str, origin: str | None, job: Job) -> str:
         if not origin:
@@ -180,23 +183,20 @@ class SlurmBackend:
         self._poller.close(() if self.only_advises else told - self._submitted.origins)
 
     @property
-    def _fleet(self) -> SlurmNodes:
-        return self._reporter.fleet or self._first_fleet
-
-    @property
     def _partition_name(self) -> str:
-        return self._partition or self._fleet.default_partition
+        return self._partition or self._reporter.fleet.default_partition
 
-    def _is_new(self, start: Start) -> bool:
-        return start.run_id not in self._runs.by_id and start.run_id not in self._runs.exits
+    def _assigned(self, start: Start) -> dict[str, int]:
+        nodes = self._reporter.fleet.cluster.nodes
+        return {nodes[node].name: len(devices) for node, devices in start.placement}
 
-    def _open(self, start: Start, seats: dict[str, int]) -> SlurmRun:
-        run = SlurmRun(self._origins[start.job_id], start, seats, is_recovered=not seats)
-        self._runs.open(run)
-        if run.origin in self._submitted.origins:
-            self._submitted.follow(run)
+    def _open(self, start: Start, assigned: dict[str, int]) -> SlurmRun:
+        run: SlurmRun
+        if (origin := self._origins[start.job_id]) in self._submitted.origins:
+            run = SubmittedRun(origin, start, assigned, launch=self._launches(start))
         else:
-            run.slurm_id = run.origin
+            run = SlurmRun(origin, start, assigned, slurm_id=origin)
+        self._runs.open(run)
         self._poller.hurry()
         return run
 
@@ -206,13 +206,47 @@ class SlurmBackend:
     def _review(self, polled: SlurmState) -> None:
         runs = self._runs
         for run in list(runs.live.values()):
-            if run.origin not in self._submitted.origins:
+            if not isinstance(run, SubmittedRun):
                 self._steering.review(run, polled)
         self._submitted.review(polled, self._partition_name)
         for entry in polled.entries.values():
             if entry.comment and entry.id not in runs.live and not self.only_advises:
-                self._steering.tend(entry, polled)
-        if (due := self._pending.take()) and not self.only_advises:
+                self._steering.review_without_run(entry, polled)
+        if (due := self._poller.pending.take()) and not self.only_advises:
             self._poller.begin(due, self._followed())
         if any(run.began_s is None or run.was_told or run.timed_out for run in runs.live.values()):
             self._poller.stay_alert()
+
+
+class _Advice:
+    """In shadow mode: what the engine would do, in words, beside what Slurm has done."""
+
+    def __init__(self) -> None:
+        self.now: dict[str, str] = {}
+        """By origin, of the last pass."""
+        self._logged: dict[str, str] = {}
+        self._starts: dict[str, str] = {}
+
+    def would_start(self, origin: str, nodes: Iterable[str], kind: str) -> None:
+        where = self._starts[origin] = ",".join(nodes)
+        words = f"start it now on {where} ({kind})"
+        self._say(origin, words, "would_start", nodes=where, kind=kind)
+
+    def would_preempt(self, origin: str) -> None:
+        self._say(origin, "preempt it now", "would_preempt")
+
+    def really_started(self, origin: str, nodes: Iterable[str]) -> None:
+        if where := self._starts.pop(origin, None):
+            facts = {"slurm_job": origin, "nodes": ",".join(nodes), "would_be": where}
+            _log.info({"event": "really_started", **facts})
+
+    def renew(self, known: Container[str]) -> None:
+        self.now = {}
+        self._logged = {origin: words for origin, words in self._logged.items() if origin in known}
+        self._starts = {origin: where for origin, where in self._starts.items() if origin in known}
+
+    def _say(self, origin: str, words: str, event: str, **facts: str) -> None:
+        self.now[origin] = f"Shunter would {words}"
+        if self._logged.get(origin) != words:
+            self._logged[origin] = words
+            _log.info({"event": event, "slurm_job": origin, **facts})

@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping, Sequence
 from signal import Signals
 
-from shunter.backends.slurm.comments import LONGEST_COMMENT, Comment, SteeringStage
+from shunter.backends.slurm.comments import Comment, SteeringStage
 from shunter.backends.slurm.programs import Call
 from shunter.backends.slurm.queue import PARKED_UNTIL, SlurmJob
 
@@ -38,7 +38,7 @@ def place(entry: SlurmJob, nodes: Sequence[str], types: Mapping[str, tuple[str, 
     fields = {"ReqNodeList": (entry.request.required, ",".join(nodes)), **types}
     original = tuple(f"{field}={before}" for field, (before, _) in fields.items())
     comment = Comment(entry.comment.own, SteeringStage.PLACED, original)
-    if len(str(comment._replace(stage=SteeringStage.SIGNALLED)).encode()) > LONGEST_COMMENT:
+    if not comment._replace(stage=SteeringStage.SIGNALLED).fits:
         raise ValueError("its comment has no room for its original request")
     chosen = (f"{field}={after}" for field, (_, after) in fields.items())
     return [_note(entry, comment), _update(entry, *chosen)]
@@ -52,15 +52,12 @@ def leave(entry: SlurmJob, cause: str) -> Series:
     """Give a job to Slurm for good. It is empty once that is done."""
     entry = entry._replace(id=entry.row)
     assert entry.comment
-    before, series = entry.comment, []
-    left = (
-        before
-        if before.stage is SteeringStage.LEFT
-        else before._replace(stage=SteeringStage.LEFT, cause=cause)
-    )
-    if len(str(left).encode()) > LONGEST_COMMENT:
+    left, series = entry.comment, []
+    if left.stage is not SteeringStage.LEFT:
+        left = left._replace(stage=SteeringStage.LEFT, cause=cause)
+    if not left.fits:
         left = left._replace(cause="")
-    if left != before and len(str(left).encode()) <= LONGEST_COMMENT:
+    if left != entry.comment and left.fits:
         # First, so that a service that still runs lets go of it.
         series.append(_note(entry, left))
     if entry.is_pending and left.original:
@@ -81,11 +78,8 @@ def requeue(entry: SlurmJob) -> Series:
     assert entry.comment
     if entry.is_signalled:
         return [Call(("scontrol", "requeue", entry.id))]
-    noted = (
-        []
-        if entry.comment.stage
-        else [_note(entry, entry.comment._replace(stage=SteeringStage.PLACED))]
-    )
+    placed = entry.comment._replace(stage=SteeringStage.PLACED)
+    noted = [] if entry.comment.stage else [_note(entry, placed)]
     # A job that has just finished by itself must not run again.
     return [*noted, Call(("scontrol", "requeue", "Incomplete", entry.id))]
 

@@ -6,11 +6,10 @@ The note holds the original request, so that anyone can give the job back withou
 """
 
 import re
-from collections.abc import Callable
 from enum import StrEnum
 from functools import lru_cache
 from signal import Signals
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from shunter.formats.jobs.values import DEFAULT_GRACE_S, parse_kind_list, parse_model, parse_signal
 from shunter.formats.text.durations import parse_duration_with_unit
@@ -20,7 +19,7 @@ from shunter.model.errors import quoted
 SUBMITTED = "shunter-run"
 """Begins the comment of a run that the service has submitted itself."""
 
-LONGEST_COMMENT = 1024
+_LONGEST_COMMENT = 1024
 _OPTED_IN = re.compile(r"(shunter(?:\s[^;]*)?)(?:;(.*))?", re.DOTALL)
 _NOTE = re.compile(
     r" (placed|signalled|left)((?: (?:ReqNodeList|Gres|TresPerJob)=[\w.,:/+\[\]-]*)*)"
@@ -31,6 +30,8 @@ _LONGEST_GRACE_S = 3600
 
 
 class SteeringStage(StrEnum):
+    """What Shunter has last done to a job, as its note says."""
+
     UNTOUCHED = ""
     PLACED = "placed"
     SIGNALLED = "signalled"
@@ -40,6 +41,8 @@ class SteeringStage(StrEnum):
 
 
 class Comment(NamedTuple):
+    """The comment of a job that has opted in."""
+
     own: str
     """What the owner wrote."""
     stage: SteeringStage = SteeringStage.UNTOUCHED
@@ -54,20 +57,40 @@ class Comment(NamedTuple):
         cause = f" ({' '.join(self.cause.split())[:_LONGEST_CAUSE]})" if self.cause else ""
         return " ".join([f"{self.own};", self.stage, *self.original]) + cause
 
-    def was(self, field: str) -> str | None:
-        values = (word.partition("=") for word in self.original)
-        return next((value for name, _, value in values if name == field), None)
+    @property
+    def fits(self) -> bool:
+        return len(str(self).encode()) <= _LONGEST_COMMENT
+
+
+def _signal(text: str) -> Signals:
+    if (signal := parse_signal(text)) is Signals.SIGKILL:
+        raise ValueError("Slurm would take that for a cancellation")
+    return signal
+
+
+def _grace(text: str) -> float:
+    if (seconds := parse_duration_with_unit(text)) > _LONGEST_GRACE_S:
+        raise ValueError("is longer than 1h, and another job would wait for it")
+    return seconds
 
 
 class CommentOptions(NamedTuple):
-    preemptible: bool = False
-    kinds: frozenset[str] = frozenset()
-    signal: Signals | None = None
-    grace: float = DEFAULT_GRACE_S
-    priority: int = 0
-    model: str | None = None
-    batch_size: int | None = None
-    steps: int | None = None
+    """What an owner may write after `shunter`, each with its parser."""
+
+    preemptible: Annotated[bool, parse_truth] = False
+    kinds: Annotated[frozenset[str], parse_kind_list] = frozenset()
+    signal: Annotated[Signals | None, _signal] = None
+    grace: Annotated[float, _grace] = DEFAULT_GRACE_S
+    priority: Annotated[int, parse_integer] = 0
+    model: Annotated[str | None, parse_model] = None
+    batch_size: Annotated[int | None, parse_positive_count] = None
+    steps: Annotated[int | None, parse_positive_count] = None
+
+
+_PARSERS = {
+    name.replace("_", "-"): hint.__metadata__[0]
+    for name, hint in CommentOptions.__annotations__.items()
+}
 
 
 def read_comment(text: str) -> Comment | None:
@@ -77,11 +100,9 @@ def read_comment(text: str) -> Comment | None:
     own, _, tail = text.partition(";")
     if note := _NOTE.fullmatch(tail):
         return Comment(own, SteeringStage(note[1]), tuple(note[2].split()), note[3] or "")
-    return (
-        Comment(own, SteeringStage.LEFT, cause="its comment has a semicolon")
-        if tail
-        else Comment(own)
-    )
+    if tail:
+        return Comment(own, SteeringStage.LEFT, cause="its comment has a semicolon")
+    return Comment(own)
 
 
 @lru_cache(maxsize=4096)
@@ -97,27 +118,3 @@ def read_options(own: str) -> CommentOptions:
         except ValueError as error:
             raise ValueError(f"{quoted(word)} in its comment: {error}") from None
     return CommentOptions(**values)
-
-
-def _signal(text: str) -> Signals:
-    if (signal := parse_signal(text)) is Signals.SIGKILL:
-        raise ValueError("Slurm would take that for a cancellation")
-    return signal
-
-
-def _grace(text: str) -> float:
-    if (seconds := parse_duration_with_unit(text)) > _LONGEST_GRACE_S:
-        raise ValueError("is longer than 1h, and another job would wait for it")
-    return seconds
-
-
-_PARSERS: dict[str, Callable[[str], Any]] = {
-    "preemptible": parse_truth,
-    "kinds": parse_kind_list,
-    "signal": _signal,
-    "grace": _grace,
-    "priority": parse_integer,
-    "model": parse_model,
-    "batch-size": parse_positive_count,
-    "steps": parse_positive_count,
-}

@@ -1,4 +1,4 @@
-"""Describes Slurm's jobs to the service, with what keeps each from the engine."""
+"""Slurm's jobs in the service's terms."""
 
 import time
 from dataclasses import replace
@@ -10,7 +10,7 @@ from shunter.backends.site import ExternalJob
 from shunter.backends.slurm.comments import CommentOptions, SteeringStage, read_options
 from shunter.backends.slurm.nodes import SlurmNodes
 from shunter.backends.slurm.queue import SlurmJob, SlurmRequest
-from shunter.backends.slurm.shapes import as_submitted, configs_of, needs_of, retyped
+from shunter.backends.slurm.shapes import configs_of, needs_of, retyped
 from shunter.formats.jobs.description import JobDescription
 from shunter.model.job import Config
 
@@ -21,6 +21,8 @@ _PAUSED = ("SUSPENDED", "STOPPED")
 
 
 class SlurmShape(NamedTuple):
+    """The configurations that honour a job's request, and the options in its comment."""
+
     configs: tuple[Config, ...] = ()
     options: CommentOptions = CommentOptions()
     cause: str = ""
@@ -28,20 +30,24 @@ class SlurmShape(NamedTuple):
 
 
 class _Setback(NamedTuple):
+    """How often in a row a job was taken back, until when it pauses, and why."""
+
     times: int
     until_s: float
     cause: str
 
 
 class SlurmDescriber:
+    """Describes Slurm's jobs to the service, with what keeps each from the engine."""
+
     def __init__(self, steers: bool) -> None:
         self._steers = steers
         self._setbacks: dict[str, _Setback] = {}
 
     def shape(self, entry: SlurmJob, fleet: SlurmNodes) -> SlurmShape:
-        comment = entry.comment
-        shape = _shape(as_submitted(entry.request, comment), comment.own if comment else "", fleet)
-        return shape._replace(cause=cause) if (cause := self._bar(entry, shape)) else shape
+        shape = _shape(entry.original_request, entry.comment.own if entry.comment else "", fleet)
+        cause = self._why_left_to_slurm(entry, shape)
+        return shape._replace(cause=cause) if cause else shape
 
     def describe(self, entry: SlurmJob, fleet: SlurmNodes) -> ExternalJob:
         configs, options, cause = self.shape(entry, fleet)
@@ -58,7 +64,7 @@ class SlurmDescriber:
         job = replace(job_of(description, "", entry.submit_s, entry.user, ""), configs=configs)
         obstacle = self.obstacle(entry) or ("" if configs else "its partition is not up")
         obstacle = f"left to Slurm, as {cause}" if cause else obstacle
-        request = _request_text(as_submitted(entry.request, entry.comment), options.kinds)
+        request = _request_text(entry.original_request, options.kinds)
         return ExternalJob(description, job, request, obstacle if entry.is_pending else "")
 
     def is_preemptible(self, entry: SlurmJob, fleet: SlurmNodes) -> bool:
@@ -88,10 +94,10 @@ class SlurmDescriber:
         until_s = time.monotonic() + _FIRST_PAUSE_S * 2 ** (times - 1)
         self._setbacks[origin] = _Setback(times, until_s, cause)
 
-    def forgive(self, origin: str) -> None:
+    def forget_setbacks(self, origin: str) -> None:
         self._setbacks.pop(origin, None)
 
-    def _bar(self, entry: SlurmJob, shape: SlurmShape) -> str:
+    def _why_left_to_slurm(self, entry: SlurmJob, shape: SlurmShape) -> str:
         if self._steers and entry.comment and entry.comment.stage is SteeringStage.LEFT:
             return entry.comment.cause or "its comment says so"
         if "+" in entry.id:
@@ -127,7 +133,7 @@ def _shape(request: SlurmRequest, own_comment: str, fleet: SlurmNodes) -> SlurmS
 
 def _request_text(request: SlurmRequest, kinds: frozenset[str]) -> str:
     try:
-        total, kind = needs_of(request).gpus
+        needs = needs_of(request)
     except ValueError:
         return "gpu"
-    return "|".join(f"{each}:{total}" for each in sorted(kinds) or [kind or "gpu"])
+    return "|".join(f"{each}:{needs.gpus}" for each in sorted(kinds) or [needs.kind or "gpu"])

@@ -15,6 +15,8 @@ _LONGEST_PAUSE_S = 15
 
 
 class HandedBack(NamedTuple):
+    """The outcome of a hand-back, by Slurm's ids."""
+
     handed_back: list[str]
     still_held: list[str]
     """Those of them on which an owner or an admin has laid a hold."""

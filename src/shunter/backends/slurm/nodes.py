@@ -23,7 +23,7 @@ _OPEN_STATES = frozenset(
 
 
 class Host(NamedTuple):
-    """What changes only when an admin changes it."""
+    """What is known of a node that changes only when an admin changes it."""
 
     node: Node
     features: frozenset[str]
@@ -32,6 +32,8 @@ class Host(NamedTuple):
 
 
 class Load(NamedTuple):
+    """What a node has in use now."""
+
     gpus: Mapping[str, int]
     cpu_milli: int
     memory_mib: int
@@ -42,12 +44,13 @@ class Load(NamedTuple):
 
 
 class SlurmNodes:
+    """The fleet: the nodes as a cluster, and which have each partition, feature and kind."""
+
     def __init__(self, hosts: Sequence[Host], switches: Sequence[Switch]) -> None:
         self.hosts = tuple(hosts)
         nodes = tuple(host.node for host in hosts)
         self.cluster = Cluster(nodes, fabric=guess_fabric(switches, nodes)[0])
         self.index = {node.name: index for index, node in enumerate(nodes)}
-        self.everywhere = (1 << len(nodes)) - 1
         self.default_partition = ""
         self.partitions: dict[str, int] = defaultdict(int)
         """This and the next two are masks."""
@@ -72,7 +75,7 @@ class SlurmNodes:
 
 
 class NodeReader:
-    """It gives the same Fleet for as long as the hosts stay the same."""
+    """Reads the nodes, and gives the same SlurmNodes for as long as the hosts stay the same."""
 
     def __init__(self, programs: Programs) -> None:
         self._programs = programs
@@ -91,13 +94,11 @@ class NodeReader:
         try:
             hosts = tuple(self._host(row, partitions[name]) for name, row in rows.items())
             if not self._fleet or hosts != self._fleet.hosts:
-                self._fleet = SlurmNodes(hosts, self._switches())
+                topology = self._programs.read("scontrol", "show", "topology")
+                self._fleet = SlurmNodes(hosts, parse_switches(topology))
             return self._fleet, [self._load(row) for row in rows.values()]
         except ValueError as error:
             raise SlurmError(f"cannot read Slurm's nodes: {error}") from None
-
-    def _switches(self) -> list[Switch]:
-        return parse_switches(self._programs.read("scontrol", "show", "topology"))
 
     def _host(self, row: Mapping[str, str], partitions: list[str]) -> Host:
         devices = tuple(kind for kind, n in gpus_by_kind(row["Gres"]).items() for _ in range(n))

@@ -1,16 +1,19 @@
-"""The one thread that talks to Slurm: some changes, then one read of everything, and again."""
+"""Talks to Slurm in rounds: the changes that are due, then one read of everything."""
 
+import logging
 import time
 from collections.abc import Collection, Mapping
 from concurrent.futures import Future, wait
 from contextlib import suppress
-from dataclasses import dataclass
 from threading import Event, Thread
+from typing import NamedTuple
 
 from shunter.backends.slurm.changes import Series, conclude
 from shunter.backends.slurm.nodes import Load, NodeReader, SlurmNodes
 from shunter.backends.slurm.programs import Programs, SlurmError
 from shunter.backends.slurm.queue import Ending, SlurmJob, read_endings, read_queue
+
+_log = logging.getLogger("shunter.decisions")
 
 _QUICKEST = 0.1
 """The first gap after a change, as a part of the longest."""
@@ -18,16 +21,15 @@ _GROWTH = 1.5
 _REST_A_READ = 4
 """On a large or slow site, reads that nothing waits for take at most a fifth of the time."""
 _REST_A_JOB_S = 0.001
-"""A read may lead to a survey, whose cost grows with the jobs."""
+"""A read leads to a report, whose cost grows with the jobs."""
 _LONGEST_BACK_OFF_S = 60.0
 _LONGEST_WRITING_S = 2.0
 """Later changes would rest on an old read, so they are left for the next round."""
 _LONGEST_CLOSING_S = 10.0
 
 
-@dataclass(frozen=True)
-class SlurmState:
-    """Read after all the changes that came before it."""
+class SlurmState(NamedTuple):
+    """One read of Slurm, made after all the changes that came before it."""
 
     entries: Mapping[str, SlurmJob]
     fleet: SlurmNodes
@@ -36,9 +38,68 @@ class SlurmState:
     """Of followed jobs that are no longer listed."""
 
 
+class _Attempt(NamedTuple):
+    """A series that has been sent, how often, when it may be again, and how it last failed."""
+
+    series: Series
+    times: int
+    again_s: float
+    failure: str
+
+
+class PendingChanges:
+    """The changes that are due. One that a read shows not to have worked is tried less often."""
+
+    def __init__(self) -> None:
+        self._wanted: dict[str, Series] = {}
+        self._asked: dict[str, Series] = {}
+        self._attempts: dict[str, _Attempt] = {}
+
+    def hear(self, sent: Mapping[str, str]) -> None:
+        for key, failure in sent.items():
+            series = self._asked[key]
+            times, is_unshown = self.tries(key, series) + 1, self.has_worked(key, series)
+            again_s = time.monotonic() + min(2.0 ** min(times - 2, 16), _LONGEST_BACK_OFF_S)
+            self._attempts[key] = _Attempt(series, times, again_s, failure)
+            if failure or is_unshown:
+                cause = failure or "Slurm accepts the change, and does not show it"
+                _log.warning({"event": "slurm_refused", "job": key, "cause": cause})
+
+    def want(self, key: str, series: Series) -> None:
+        if series:
+            self._wanted[key] = series
+
+    def tries(self, key: str, series: Series) -> int:
+        attempt = self._attempts.get(key)
+        return attempt.times if attempt and attempt.series == series else 0
+
+    def has_worked(self, key: str, series: Series) -> bool:
+        """For a signal, which no read can show."""
+        return bool(self.tries(key, series)) and not self.failure(key)
+
+    def failure(self, key: str) -> str:
+        return self._attempts[key].failure if key in self._attempts else ""
+
+    def take(self) -> dict[str, Series]:
+        """What has been wanted since the last call, in that order."""
+        wanted, self._wanted, now_s = self._wanted, {}, time.monotonic()
+        self._attempts = {
+            key: self._attempts[key] for key, series in wanted.items() if self.tries(key, series)
+        }
+        self._asked = {
+            key: series
+            for key, series in wanted.items()
+            if key not in self._attempts or now_s >= self._attempts[key].again_s
+        }
+        return self._asked
+
+
 class Poller:
+    """Runs one round at a time on a thread, and says when the next is due."""
+
     def __init__(self, programs: Programs, longest_gap_s: float, woken: Event) -> None:
         self.trouble = ""
+        self.pending = PendingChanges()
         self._sent: dict[str, str] = {}
         self._programs, self._nodes = programs, NodeReader(programs)
         self._longest_gap_s, self._woken = longest_gap_s, woken
@@ -60,10 +121,6 @@ class Poller:
     def is_due(self) -> bool:
         return not (self._round or self.due_in_s())
 
-    @property
-    def has_ended(self) -> bool:
-        return self._round is not None and self._round.done()
-
     def stay_alert(self) -> None:
         """A start or a stop is under way, so the queue is not as quiet as it looks."""
         self._gap_s = min(self._gap_s, _QUICKEST * self._longest_gap_s)
@@ -77,9 +134,11 @@ class Poller:
         # A daemon, as a controller that does not answer must not keep the service from ending.
         Thread(target=self._work, args=(self._round, changes, followed), daemon=True).start()
 
-    def take(self) -> tuple[dict[str, str], SlurmState | None]:
-        """Once a round has ended: the series that were begun, with their failures, and the read."""
-        assert self._round
+    def take(self) -> SlurmState | None:
+        """The read of a round that has just ended, unless that failed."""
+        if not (self._round and self._round.done()):
+            return None
+        self.pending.hear(self._sent)
         done, self._round, self._ended_s = self._round, None, time.monotonic()
         quickest_s = _QUICKEST * self._longest_gap_s
         try:
@@ -87,11 +146,11 @@ class Poller:
         except SlurmError as error:
             self.trouble = f"Slurm cannot be read: {error}"
             self._gap_s = min(2 * max(self._gap_s, quickest_s), _LONGEST_BACK_OFF_S)
-            return self._sent, None
+            return None
         is_quiet = polled == self._last and not self.trouble
         self._gap_s = min(self._gap_s * _GROWTH, self._longest_gap_s) if is_quiet else quickest_s
         self._last, self.trouble = polled, ""
-        return self._sent, polled
+        return polled
 
     def close(self, preempted: Collection[str]) -> None:
         """Those of these jobs that have had their signal are requeued, as nobody will be here."""

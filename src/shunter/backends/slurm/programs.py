@@ -1,4 +1,4 @@
-"""Runs Slurm's client programs, from argument lists and never through a shell."""
+"""The one way in which Shunter reaches Slurm."""
 
 import os
 import secrets
@@ -18,6 +18,8 @@ class SlurmError(Exception):
 
 
 class Call(NamedTuple):
+    """One command line of Slurm's, with its input."""
+
     words: tuple[str, ...]
     script: str = ""
     job_env: Mapping[str, str] | None = None
@@ -27,6 +29,8 @@ class Call(NamedTuple):
 
 
 class Programs:
+    """Runs Slurm's client programs, from argument lists and never through a shell."""
+
     def __init__(self, may_write: bool) -> None:
         self._may_write = may_write
         kept = (name for name in os.environ if not name.startswith(_PERSONAL_DEFAULTS))
@@ -51,9 +55,8 @@ class Programs:
         with TemporaryFile() as file:
             file.write("".join(f"{key}={text}\0" for key, text in call.job_env.items()).encode())
             file.seek(0)
-            return self._run(
-                [*words, f"--export-file={file.fileno()}"], call.script, [file.fileno()]
-            )
+            number = file.fileno()
+            return self._run([*words, f"--export-file={number}"], call.script, [number])
 
     def read(self, *words: str) -> str:
         return self.run(Call(words))

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import groupby, islice
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from shunter.backends.slurm.comments import SUBMITTED, Comment, SteeringStage, read_comment
 from shunter.backends.slurm.programs import Programs, SlurmError
@@ -26,11 +26,37 @@ _LIMITS = ("QOS", "Assoc", "Max", "Partition", "InvalidAccount", "InvalidQOS", "
 _TASKS_LISTED = 1000
 """Of one array's waiting tasks. The rest are listed as these start."""
 _IDS_A_CALL = 500
-_REQUEST = (
-    *("Partition", "NumNodes", "NumCPUs", "NumTasks", "MinMemory", "tres-alloc", "Feature"),
-    *("tres-per-node", "tres-per-job", "tres-per-task", "tres-per-socket", "ReqNodes", "ExcNodes"),
-    *("Reservation", "Licenses", "Deadline", "OverSubscribe", "Contiguous"),
-)
+_CHANGED_BY_PLACING = {"ReqNodeList": "required", "Gres": "per_node", "TresPerJob": "per_job"}
+
+
+class SlurmRequest(NamedTuple):
+    """What a job asks for in Slurm's words, each with squeue's name for it."""
+
+    partitions: Annotated[str, "Partition"]
+    nodes: Annotated[str, "NumNodes"]
+    cpus: Annotated[str, "NumCPUs"]
+    tasks: Annotated[str, "NumTasks"]
+    least_memory: Annotated[str, "MinMemory"]
+    tres: Annotated[str, "tres-alloc"]
+    features: Annotated[str, "Feature"]
+    per_node: Annotated[str, "tres-per-node"]
+    per_job: Annotated[str, "tres-per-job"]
+    per_task: Annotated[str, "tres-per-task"]
+    per_socket: Annotated[str, "tres-per-socket"]
+    required: Annotated[str, "ReqNodes"]
+    excluded: Annotated[str, "ExcNodes"]
+    reservation: Annotated[str, "Reservation"]
+    licenses: Annotated[str, "Licenses"]
+    deadline: Annotated[str, "Deadline"]
+    oversubscribe: Annotated[str, "OverSubscribe"]
+    contiguous: Annotated[str, "Contiguous"]
+
+    @property
+    def gres(self) -> tuple[str, str, str, str]:
+        return self.per_job, self.per_node, self.per_task, self.per_socket
+
+
+_REQUEST = [hint.__metadata__[0] for hint in SlurmRequest.__annotations__.values()]
 _FIELDS = (
     *("JobArrayID", "Name", "UserName", "UserID", "State", "Reason", "PriorityLong", "Comment"),
     *("SubmitTime", "EligibleTime", "StartTime", "EndTime", "TimeLimit", "NodeList", "Dependency"),
@@ -38,30 +64,9 @@ _FIELDS = (
 )
 
 
-class SlurmRequest(NamedTuple):
-    """In Slurm's words, and in the order of `_REQUEST`."""
-
-    partitions: str
-    nodes: str
-    cpus: str
-    tasks: str
-    least_memory: str
-    tres: str
-    features: str
-    per_node: str
-    per_job: str
-    per_task: str
-    per_socket: str
-    required: str
-    excluded: str
-    reservation: str
-    licenses: str
-    deadline: str
-    oversubscribe: str
-    contiguous: str
-
-
 class Ending(NamedTuple):
+    """How and when a job ended."""
+
     state: str
     code: int
     """As a shell has it."""
@@ -70,6 +75,8 @@ class Ending(NamedTuple):
 
 
 class SlurmJob(NamedTuple):
+    """One job, or one task of an array, as squeue lists it."""
+
     id: str
     """`12`, `12_3` for a task of an array, or `12+0` for a part of a heterogeneous job."""
     name: str
@@ -97,6 +104,14 @@ class SlurmJob(NamedTuple):
     is_throttled: bool = False
     is_awaited: bool = False
     """Whether another job of its owner's depends on its end."""
+
+    @property
+    def original_request(self) -> SlurmRequest:
+        """As it was before Shunter placed it."""
+        if not (self.comment and self.comment.original):
+            return self.request
+        before = (word.split("=") for word in reversed(self.comment.original))
+        return self.request._replace(**{_CHANGED_BY_PLACING[name]: text for name, text in before})
 
     @property
     def is_pending(self) -> bool:
@@ -213,10 +228,8 @@ def _tasks(
     if not rows[1:]:
         return [entry]
     indexes = sorted(int(each["JobArrayID"].partition("_")[2]) for each in rows)
-    spans = (
-        [index for _, index in span]
-        for _, span in groupby(enumerate(indexes), lambda at: at[1] - at[0])
-    )
+    consecutive = groupby(enumerate(indexes), lambda at: at[1] - at[0])
+    spans = ([index for _, index in span] for _, span in consecutive)
     listed = ",".join(f"{span[0]}-{span[-1]}" for span in islice(spans, _TASKS_LISTED))
     row = f"{array}_[{listed}]"
     return [entry._replace(id=f"{array}_{index}", row=row) for index in indexes[:_TASKS_LISTED]]

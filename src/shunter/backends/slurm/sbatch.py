@@ -1,4 +1,4 @@
-"""The sbatch call for one run of a job that was submitted to the service."""
+"""The sbatch call, and its script, for one run of a job that was submitted to the service."""
 
 import os
 from math import ceil
@@ -7,14 +7,42 @@ from zlib import crc32
 
 from shunter.backends.launch import Launch
 from shunter.backends.local.rendezvous import LOOPBACK, PORTS, Rendezvous, inheritable
-from shunter.backends.slurm.batch_script import batch_script
 from shunter.backends.slurm.comments import SUBMITTED
 from shunter.backends.slurm.programs import Call
 from shunter.backends.slurm.queue import PARKED_UNTIL
+from shunter.formats.jobs.description import Recipient
+from shunter.formats.jobs.values import RUN_TOKEN
 from shunter.formats.slurm.gres import UNTYPED
 from shunter.model.commands import Start
 
-_PASSED_ON = {"SBATCH_ACCOUNT": "--account", "SBATCH_QOS": "--qos"}
+NOT_FOUND = "shunter: command not found"
+
+_HEAD = f"""#!/bin/sh
+command -v -- "$SHUNTER_WORD_0" >/dev/null || {{ echo '{NOT_FOUND}' >&2; exit 127; }}
+"""
+
+_ON_EACH_NODE = """export MASTER_ADDR="$SLURMD_NODENAME" PET_MASTER_ADDR="$SLURMD_NODENAME"
+exec srun --ntasks-per-node=1 --kill-on-bad-exit --export=ALL /bin/sh -c '
+export NODE_RANK="$SLURM_NODEID" PET_NODE_RANK="$SLURM_NODEID"
+[ -z "$RANK" ] || export RANK="$SLURM_NODEID"
+export PET_NPROC_PER_NODE="${{SLURM_GPUS_ON_NODE:-$PET_NPROC_PER_NODE}}"
+exec "$@"' rank {command}
+"""
+
+# Unless Slurm tracks processes by cgroup, it loses those that detach, and they keep their GPUs.
+_THEN_SWEEP = """trap : TERM INT HUP QUIT USR1 USR2 ALRM XCPU
+({token}="$SHUNTER_RUN_NAME"; export {token}; exec {command})
+code=$? tenths={tenths} PATH=/usr/bin:/bin
+strays() {{ grep -lsxzF "{token}=$SHUNTER_RUN_NAME" /proc/[0-9]*/environ | cut -d/ -f3; }}
+left=$(strays)
+[ -z "$left" ] || kill -s TERM $left 2>/dev/null
+while [ -n "$left" ]; do
+    [ $((tenths -= 1)) -gt 0 ] || kill -s KILL $left 2>/dev/null
+    sleep 0.1
+    left=$(strays)
+done
+exit $code
+"""
 
 
 def log_path(start: Start, launch: Launch) -> Path:
@@ -25,9 +53,8 @@ def log_path(start: Start, launch: Launch) -> Path:
 
 
 def sbatch(start: Start, launch: Launch, nodes: list[str], partition: str, run_name: str) -> Call:
-    """The job is born parked, so a second copy after an unanswered call never runs."""
-    config, words = start.config, launch.arguments(start.sample)
-    env = _environment(start, launch, run_name)
+    """The job is submitted parked, so a second copy after an unanswered call never runs."""
+    config, env = start.config, _environment(start, launch, run_name)
     options: dict[str, object] = {
         "--job-name": f"shunter-{start.job_id}",
         "--comment": f"{SUBMITTED} {run_name}",
@@ -40,7 +67,8 @@ def sbatch(start: Start, launch: Launch, nodes: list[str], partition: str, run_n
         "--chdir": launch.workdir,
         "--output": _literal(str(log_path(start, launch))),
         "--open-mode": "append",
-        **{option: env.get(name) for name, option in _PASSED_ON.items()},
+        "--account": env.get("SBATCH_ACCOUNT"),
+        "--qos": env.get("SBATCH_QOS"),
     }
     kind = "" if config.kind == UNTYPED else f"{config.kind}:"
     if len(set(config.parts)) > 1:
@@ -52,8 +80,19 @@ def sbatch(start: Start, launch: Launch, nodes: list[str], partition: str, run_n
     given = [f"{option}={value}" for option, value in options.items() if value]
     if launch.user and launch.user.uid != os.geteuid():
         given += [f"--uid={launch.user.uid}", f"--gid={launch.user.gid}"]
-    script, variables = batch_script(words, launch, len(nodes), run_name)
-    return Call(("sbatch", "--no-requeue", *given), script, env | variables)
+    # The command's words travel in variables, so no shell parses one.
+    words = {f"SHUNTER_WORD_{at}": word for at, word in enumerate(launch.arguments(start.sample))}
+    script = _HEAD + _body(" ".join(f'"${name}"' for name in words), launch, len(nodes))
+    return Call(("sbatch", "--no-requeue", *given), script, env | words)
+
+
+def _body(command: str, launch: Launch, nodes: int) -> str:
+    if nodes > 1:
+        return _ON_EACH_NODE.format(command=command)
+    if launch.job.recipient is Recipient.COMMAND:
+        return f"exec {command}\n"
+    tenths = ceil(launch.job.grace_s * 10)
+    return _THEN_SWEEP.format(token=RUN_TOKEN, command=command, tenths=tenths)
 
 
 def _environment(start: Start, launch: Launch, run_name: str) -> dict[str, str]:
@@ -62,9 +101,9 @@ def _environment(start: Start, launch: Launch, run_name: str) -> dict[str, str]:
     own = {name: text for name, text in base.items() if not name.startswith(("SLURM", "SRUN_"))}
     port = PORTS[crc32(run_name.encode()) % len(PORTS)]
     ranks = Rendezvous(LOOPBACK, port).variables(start, 0)
-    ranks["PET_NPROC_PER_NODE"] = str(len(start.placement[0].devices) or 1)
     given = launch.variables(start) | {
         "PWD": launch.workdir,
+        "SHUNTER_RUN_NAME": run_name,
         "SLURM_CONF": os.getenv("SLURM_CONF"),
     }
     env = {"PYTHONUNBUFFERED": "1", **own, **ranks, **launch.job.extra_env, **given}

@@ -1,10 +1,12 @@
 """What a Slurm job asks for, as configurations that honour all of it, or why that cannot be."""
 
 import re
+from collections.abc import Set
+from functools import reduce
 from math import ceil, inf
+from operator import and_, or_
 from typing import NamedTuple
 
-from shunter.backends.slurm.comments import Comment
 from shunter.backends.slurm.nodes import SlurmNodes, names_in
 from shunter.backends.slurm.queue import SlurmRequest
 from shunter.formats.slurm.gres import parse_gres
@@ -17,14 +19,12 @@ _GPU = re.compile(r"(?<![^,])(?:gres[:/])?gpu(?:[:=][^,]*)?(?![^,])")
 _MEMORY = re.compile(r"(?<![^,])mem=([0-9.]+)([KMGTP]?)")
 
 
-class Gpus(NamedTuple):
-    total: int
+class Needs(NamedTuple):
+    """A request in numbers."""
+
+    gpus: int
     kind: str
     """Empty for any."""
-
-
-class Needs(NamedTuple):
-    gpus: Gpus
     nodes: int
     cpu_milli: int
     """On each node, as is the memory."""
@@ -37,25 +37,14 @@ def needs_of(request: SlurmRequest) -> Needs:
     memory = _MEMORY.search(request.tres)
     memory_mib = float(memory[1]) * 1024 ** ("KMGTP".index(memory[2] or "M") - 1) if memory else 0
     cpus = ceil(int(request.cpus or 1) / nodes)
-    return Needs(_gpus(request, nodes), nodes, cpus * 1000, ceil(memory_mib / nodes))
+    return Needs(*_gpus(request, nodes), nodes, cpus * 1000, ceil(memory_mib / nodes))
 
 
 def asks_for_gpus(request: SlurmRequest) -> bool:
-    asked = request.per_job, request.per_node, request.per_task, request.per_socket
-    return any(text and _GPU.search(text) for text in asked)
+    return any(text and _GPU.search(text) for text in request.gres)
 
 
-def as_submitted(request: SlurmRequest, comment: Comment | None) -> SlurmRequest:
-    if not comment or not comment.original:
-        return request
-    fields = {"required": "ReqNodeList", "per_node": "Gres", "per_job": "TresPerJob"}
-    before = {name: comment.was(field) for name, field in fields.items()}
-    return request._replace(**{name: text for name, text in before.items() if text is not None})
-
-
-def configs_of(
-    request: SlurmRequest, kinds: frozenset[str], fleet: SlurmNodes
-) -> tuple[Config, ...]:
+def configs_of(request: SlurmRequest, kinds: Set[str], fleet: SlurmNodes) -> tuple[Config, ...]:
     """None while its partitions are down. `kinds` replace its type.
 
     Raises ValueError with the cause if Slurm alone can place it.
@@ -63,18 +52,19 @@ def configs_of(
     if cause := _unsupported(request):
         raise ValueError(cause)
     needs = needs_of(request)
-    if not needs.gpus.total:
+    if not needs.gpus:
         raise ValueError("it asks for no GPU")
-    if needs.gpus.total % needs.nodes:
-        raise ValueError(f"its {needs.gpus.total} GPUs do not divide among {needs.nodes} nodes")
+    if needs.gpus % needs.nodes:
+        raise ValueError(f"its {needs.gpus} GPUs do not divide among {needs.nodes} nodes")
     if needs.nodes > 1 and "," in request.partitions:
         raise ValueError("it needs several nodes, and names several partitions")
     if request.required and len(names_in(request.required)) != needs.nodes:
         raise ValueError("its node list is not as long as its count of nodes")
-    if not any(fleet.partitions.get(name) for name in request.partitions.split(",")):
+    inside = reduce(or_, (fleet.partitions.get(name, 0) for name in request.partitions.split(",")))
+    if not inside:
         return ()
-    closures, configs, causes = _closures(request, fleet), [], []
-    wanted = kinds or {needs.gpus.kind.lower()} - {""}
+    closures, configs, causes = _closures(request, inside, fleet), [], []
+    wanted = kinds or {needs.kind.lower()} - {""}
     for kind in (each for each in fleet.kinds if not wanted or each.lower() in wanted):
         nodes, cause = narrow(fleet.kinds[kind], closures)
         config = _config(request, needs, kind, Eligibility(nodes, cause), fleet)
@@ -82,7 +72,7 @@ def configs_of(
             configs.append(config)
         causes.append(cause)
     if not configs:
-        each = needs.gpus.total // needs.nodes
+        each = needs.gpus // needs.nodes
         what = f"{needs.nodes} x {each} GPUs of {'|'.join(sorted(wanted)) or 'one type'}"
         raise ValueError("; ".join([f"no nodes can give it {what}", *filter(None, causes)]))
     return tuple(configs)
@@ -93,7 +83,7 @@ def retyped(request: SlurmRequest, kind: str, is_mixed: bool) -> dict[str, tuple
 
     Raises ValueError.
     """
-    named = needs_of(request).gpus.kind
+    named = needs_of(request).kind
     if named == kind or not (named or is_mixed):
         return {}
     if _GPU.search(request.per_task) or _GPU.search(request.per_socket):
@@ -111,13 +101,12 @@ def _as_taken(field: str, text: str) -> str:
     return re.sub("gres[:/]", "", text) if field == "Gres" else text
 
 
-def _gpus(request: SlurmRequest, nodes: int) -> Gpus:
+def _gpus(request: SlurmRequest, nodes: int) -> tuple[int, str]:
     tasks = max(int(request.tasks or 1), 1)
-    asked = request.per_job, request.per_node, request.per_task, request.per_socket
-    for text, times in zip(asked, (1, nodes, tasks, nodes), strict=True):
+    for text, times in zip(request.gres, (1, nodes, tasks, nodes), strict=True):
         if found := parse_gres(",".join(_GPU.findall(text))):
-            return Gpus(times * sum(each.amount for each in found), found[0].type)
-    return Gpus(0, "")
+            return times * sum(each.amount for each in found), found[0].type
+    return 0, ""
 
 
 def _unsupported(request: SlurmRequest) -> str:
@@ -136,10 +125,7 @@ def _unsupported(request: SlurmRequest) -> str:
     return next((cause for cause, applies in causes.items() if applies), "")
 
 
-def _closures(request: SlurmRequest, fleet: SlurmNodes) -> list[Closure]:
-    inside = 0
-    for name in request.partitions.split(","):
-        inside |= fleet.partitions.get(name, 0)
+def _closures(request: SlurmRequest, inside: int, fleet: SlurmNodes) -> list[Closure]:
     closures = [
         (~inside, f"not in an open partition among {request.partitions}"),
         (fleet.mask(request.excluded), "that it excludes"),
@@ -155,10 +141,8 @@ def _featuring(constraint: str, fleet: SlurmNodes) -> int:
     """Only a plain AND or a plain OR: Slurm gives the other forms meanings for the whole job."""
     if not re.fullmatch(r"[\w.:=-]+(([&,][\w.:=-]+)*|(\|[\w.:=-]+)*)", constraint):
         raise ValueError(f"its constraint {quoted(constraint)} is not a plain AND or a plain OR")
-    first, *others = (fleet.features.get(name, 0) for name in re.split("[&,|]", constraint))
-    for nodes in others:
-        first = first | nodes if "|" in constraint else first & nodes
-    return first
+    masks = (fleet.features.get(name, 0) for name in re.split("[&,|]", constraint))
+    return reduce(or_ if "|" in constraint else and_, masks)
 
 
 def _config(
@@ -173,5 +157,5 @@ def _config(
         memory_mib = 0
     elif request.least_memory == "0":
         memory_mib = max(int(host.memory_mib) for host in hosts)
-    parts = (needs.gpus.total // needs.nodes,) * needs.nodes
+    parts = (needs.gpus // needs.nodes,) * needs.nodes
     return Config(kind, parts, cpu_milli=cpu_milli, memory_mib=memory_mib, eligible=nodes)

@@ -1,6 +1,6 @@
 """Keeps a second service on this machine from steering the same jobs.
 
-The claim is a socket with an abstract name: it needs no file, and ends with its process.
+The lock is a socket with an abstract name: it needs no file, and ends with its process.
 """
 
 import errno
@@ -21,10 +21,10 @@ def take_steering_lock() -> socket.socket:
     """It is held until the socket is closed. Raises InputError or SlurmError."""
     config = Programs(may_write=False).read("scontrol", "show", "config")
     site, uid = crc32("".join(_NAMING.findall(config)).encode()), os.geteuid()
-    steering_lock = socket.socket(socket.AF_UNIX)
+    lock = socket.socket(socket.AF_UNIX)
     try:
-        steering_lock.bind(_name(site, uid))
-        steering_lock.listen()
+        lock.bind(_name(site, uid))
+        lock.listen()
         # Root's service steers everybody's jobs.
         rival = _holder(site, 0) if uid else None
     except OSError as error:
@@ -32,11 +32,10 @@ def take_steering_lock() -> socket.socket:
             raise
         rival = _holder(site, uid)
     if rival is not None:
-        steering_lock.close()
-        raise InputError(
-            f"process {rival} already steers these jobs; stop it, or leave out --no-shadow"
-        )
-    return steering_lock
+        lock.close()
+        cause = f"process {rival} already steers these jobs"
+        raise InputError(f"{cause}; stop it, or leave out --no-shadow")
+    return lock
 
 
 def _name(site: int, uid: int) -> str:

@@ -4,22 +4,20 @@ import os
 import time
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from math import inf
 from pathlib import Path
 from typing import BinaryIO
 
 from shunter.backends.binding import bind_to_hosts
-from shunter.backends.launch import Launch, Launches, User
-from shunter.backends.local.identity import open_as
+from shunter.backends.launch import Launch, User
+from shunter.backends.local.identity import read_as
 from shunter.backends.slurm import changes
-from shunter.backends.slurm.assignment import why_not_started
-from shunter.backends.slurm.batch_script import NOT_FOUND
 from shunter.backends.slurm.nodes import SlurmNodes, names_in
-from shunter.backends.slurm.pending_changes import PendingChanges
-from shunter.backends.slurm.poller import SlurmState
+from shunter.backends.slurm.poller import PendingChanges, SlurmState
 from shunter.backends.slurm.queue import Ending, SlurmJob
 from shunter.backends.slurm.runs import FORGOTTEN, TIMED_OUT, SlurmRun, SlurmRuns, verdict
-from shunter.backends.slurm.sbatch import log_path, sbatch
+from shunter.backends.slurm.sbatch import NOT_FOUND, log_path, sbatch
 from shunter.formats.jobs.description import JobDescription, Recipient
 from shunter.model.events import Outcome
 from shunter.model.job import Config, Eligibility, Job
@@ -34,7 +32,7 @@ _REMEMBERED_S = 60.0
 def bind_command(job: Job, description: JobDescription, fleet: SlurmNodes, partition: str) -> Job:
     job = bind_to_hosts(job, description, fleet.cluster)
     inside = Eligibility(fleet.partitions.get(partition, 0), f"only {partition} takes such jobs")
-    counts_memory = any(node.memory_mib < float("inf") for node in fleet.cluster.nodes)
+    counts_memory = any(node.memory_mib < inf for node in fleet.cluster.nodes)
 
     def as_slurm_counts(config: Config) -> Config:
         cores = max(-(-config.cpu_milli // 1000), 1)
@@ -45,31 +43,37 @@ def bind_command(job: Job, description: JobDescription, fleet: SlurmNodes, parti
     return replace(job, configs=tuple(map(as_slurm_counts, job.configs)))
 
 
-class Submitted:
+@dataclass(eq=False, slots=True, kw_only=True)
+class SubmittedRun(SlurmRun):
+    """A run for which the service calls sbatch itself."""
+
+    launch: Launch
+    seen_s: float = -inf
+    """When Slurm last listed it."""
+    is_warned: bool = False
+    """Whether its signal has been asked for."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.origin} {self.start.run_id}"
+
+
+class SubmittedJobs:
+    """Submits, releases and stops each SubmittedRun, and keeps its Slurm id and its log's path."""
+
     def __init__(
-        self,
-        runs: SlurmRuns,
-        pending: PendingChanges,
-        launches: Launches,
-        state: Path,
-        start_timeout_s: float,
+        self, runs: SlurmRuns, pending: PendingChanges, state: Path, start_timeout_s: float
     ) -> None:
         self.origins: set[str] = set()
         self.entries: dict[str, SlurmJob] = {}
         """By origin, those of the live runs."""
-        self._runs, self._pending, self._launches = runs, pending, launches
+        self._runs, self._pending, self._start_timeout_s = runs, pending, start_timeout_s
         self._ids, self._logs = state / "slurm-runs", state / "slurm-logs"
-        self._start_timeout_s = start_timeout_s
-        self._launched: dict[SlurmRun, Launch] = {}
-        self._seen_s: dict[SlurmRun, float] = {}
 
-    def follow(self, run: SlurmRun) -> None:
-        assert run.start
-        self._launched[run] = self._launches(run.start)
-        if run.is_recovered:
-            with suppress(OSError):
-                record = (self._ids / str(run.start.run_id)).read_text()
-                run.slurm_id, _, run.error = record.partition(" ")
+    def recover(self, run: SlurmRun) -> None:
+        with suppress(OSError):
+            record = (self._ids / str(run.start.run_id)).read_text()
+            run.slurm_id, _, run.error = record.partition(" ")
 
     def acknowledge(self, run_id: int) -> None:
         with suppress(OSError):
@@ -80,17 +84,14 @@ class Submitted:
         for entry in polled.entries.values():
             if entry.run_name:
                 named[entry.run_name].append(entry)
-        for run, launch in list(self._launched.items()):
-            uid = launch.user.uid if launch.user else os.geteuid()
-            own = (each for each in named[_name(run)] if each.uid == uid)
+        for run in [each for each in self._runs.live.values() if isinstance(each, SubmittedRun)]:
+            uid = run.launch.user.uid if run.launch.user else os.geteuid()
+            own = (each for each in named[run.name] if each.uid == uid)
             if found := next((each for each in own if run.slurm_id in ("", each.id)), None):
-                self.entries[run.origin], self._seen_s[run] = found, time.monotonic()
-                self._review_listed(run, launch, found, polled)
+                self.entries[run.origin], run.seen_s = found, time.monotonic()
+                self._review_listed(run, found, polled)
             else:
-                self._review_unlisted(run, launch, polled, partition)
-            if self._runs.live.get(run.origin) is not run:
-                del self._launched[run]
-                self._seen_s.pop(run, None)
+                self._review_unlisted(run, polled, partition)
         for name, entries in named.items():
             origin = name.partition(" ")[0]
             for entry in entries if origin in self.origins else ():
@@ -99,16 +100,13 @@ class Submitted:
 
     def open_log(self, job_id: str, user: User | None) -> BinaryIO:
         """From any thread."""
-        return os.fdopen(open_as(user, str((self._logs / job_id).readlink()), os.O_RDONLY), "rb")
+        return read_as(user, (self._logs / job_id).readlink())
 
-    def _review_unlisted(
-        self, run: SlurmRun, launch: Launch, polled: SlurmState, partition: str
-    ) -> None:
-        assert run.start
-        name, runs = _name(run), self._runs
-        is_dropped = time.monotonic() < self._seen_s.get(run, -_REMEMBERED_S) + _REMEMBERED_S
+    def _review_unlisted(self, run: SubmittedRun, polled: SlurmState, partition: str) -> None:
+        name, runs = run.name, self._runs
+        is_dropped = time.monotonic() < run.seen_s + _REMEMBERED_S
         if ending := polled.endings.get(run.slurm_id):
-            self._end(run, launch, ending)
+            self._end(run, ending)
         elif run.was_told:
             runs.finish(run, Outcome.STOPPED)
         elif run.slurm_id and (run.began_s or not is_dropped):
@@ -116,66 +114,57 @@ class Submitted:
         elif run.slurm_id or run.is_recovered:
             runs.finish(run, Outcome.NOT_STARTED, "the service or Slurm was restarted")
         else:
-            series = [sbatch(run.start, launch, list(run.seats), partition, name)]
+            series = [sbatch(run.start, run.launch, list(run.assigned), partition, name)]
             if self._pending.tries(name, series):
                 cause = self._pending.failure(name) or "Slurm does not list it"
                 runs.finish(run, Outcome.NOT_STARTED, cause)
             else:
                 self._pending.want(name, series)
 
-    def _review_listed(
-        self, run: SlurmRun, launch: Launch, entry: SlurmJob, polled: SlurmState
-    ) -> None:
+    def _review_listed(self, run: SubmittedRun, entry: SlurmJob, polled: SlurmState) -> None:
         if not run.slurm_id:
-            self._record(run, launch, entry)
+            self._record(run, entry)
         if entry.ending:
-            self._end(run, launch, entry.ending)
+            self._end(run, entry.ending)
         elif entry.is_active:
-            self._runs.note_running(run, entry, names_in(entry.node_list))
+            self._runs.note_running(run, entry)
             if entry.state != "COMPLETING":
-                self._pending.want(entry.id, self._next_while_running(run, launch, entry))
+                self._pending.want(entry.id, self._next_while_running(run, entry))
         elif run.was_told or run.error:
             self._withdraw(run, entry)
         elif entry.is_parked:
             self._pending.want(entry.id, changes.release(entry))
         elif not entry.is_held:
             # To cancel a held one, and submit it again, would lift the hold.
-            run.error = why_not_started(run, entry, polled, self._start_timeout_s)
+            run.error = run.why_not_started(entry, polled, self._start_timeout_s)
             if run.error:
                 self._withdraw(run, entry)
 
     def _withdraw(self, run: SlurmRun, entry: SlurmJob) -> None:
         """The record lets a later service tell this cancellation from an owner's."""
-        assert run.start
         with suppress(OSError):
             self._write(run.start.run_id, f"{entry.id} {run.error}")
         self._pending.want(entry.id, changes.cancel(entry))
 
-    def _next_while_running(self, run: SlurmRun, launch: Launch, entry: SlurmJob) -> changes.Series:
-        assert run.start and run.began_s
-        left_s = launch.time_left_s(run.start)
+    def _next_while_running(self, run: SubmittedRun, entry: SlurmJob) -> changes.Series:
+        assert run.began_s
+        job, left_s = run.launch.job, run.launch.time_left_s(run.start)
         # Slurm's limit is in whole minutes, and its start is cut to a whole second.
         is_over = left_s is not None and time.time() > run.began_s + 1 + left_s
         run.timed_out |= is_over and not run.was_told
         if not (run.was_told or run.timed_out):
             return []
-        own = changes.WHOLE_JOB if launch.job.recipient is Recipient.TREE else changes.SCRIPT
+        own = changes.WHOLE_JOB if job.recipient is Recipient.TREE else changes.SCRIPT
         # srun would answer a TERM by killing the ranks.
         scope = changes.STEPS if names_in(entry.node_list)[1:] else own
-        warning = changes.send_signal(entry, launch.stop_signal, scope)
+        warning = changes.send_signal(entry, run.launch.stop_signal, scope)
         tries, run.is_warned = self._pending.tries(entry.id, warning), True
-        if run.signalled_s is None:
-            if tries < _SIGNAL_TRIES and not self._pending.has_worked(entry.id, warning):
-                return warning
-            run.signalled_s = time.monotonic()
-        return (
-            changes.cancel(entry)
-            if time.monotonic() >= run.signalled_s + launch.job.grace_s
-            else []
-        )
+        is_sent = tries >= _SIGNAL_TRIES or self._pending.has_worked(entry.id, warning)
+        if run.signalled_s is None and not is_sent:
+            return warning
+        return changes.cancel(entry) if run.has_had_grace(job.grace_s) else []
 
-    def _end(self, run: SlurmRun, launch: Launch, ending: Ending) -> None:
-        assert run.start
+    def _end(self, run: SubmittedRun, ending: Ending) -> None:
         outcome, error = verdict(ending)
         is_cancelled = ending.state == "CANCELLED"
         if run.timed_out:
@@ -184,13 +173,12 @@ class Submitted:
             outcome, error = Outcome.STOPPED, ""
         elif is_cancelled and run.error:
             outcome, error = Outcome.NOT_STARTED, run.error
-        elif ending.code == _MISSING and _says_not_found(log_path(run.start, launch), launch.user):
-            error = f"command not found: {launch.arguments(run.start.sample)[0]}"
+        elif ending.code == _MISSING and _says_not_found(run):
+            error = f"command not found: {run.launch.arguments(run.start.sample)[0]}"
         self._runs.finish(run, outcome, error, ending)
 
-    def _record(self, run: SlurmRun, launch: Launch, entry: SlurmJob) -> None:
+    def _record(self, run: SubmittedRun, entry: SlurmJob) -> None:
         """Before its release: a run without this record has never begun, and can be tried again."""
-        assert run.start
         run.slurm_id = entry.id
         try:
             for folder in (self._ids, self._logs):
@@ -198,7 +186,7 @@ class Submitted:
             self._write(run.start.run_id, entry.id)
             if run.start.sample is None:
                 with suppress(FileExistsError):
-                    (self._logs / run.start.job_id).symlink_to(log_path(run.start, launch))
+                    (self._logs / run.start.job_id).symlink_to(log_path(run.start, run.launch))
         except OSError as error:
             run.error = f"cannot note its id in {self._ids}: {error.strerror}"
 
@@ -208,14 +196,9 @@ class Submitted:
             os.fsync(file.fileno())
 
 
-def _name(run: SlurmRun) -> str:
-    assert run.start
-    return f"{run.origin} {run.start.run_id}"
-
-
-def _says_not_found(log: Path, user: User | None) -> bool:
+def _says_not_found(run: SubmittedRun) -> bool:
     line = f"{NOT_FOUND}\n".encode()
-    with suppress(OSError), os.fdopen(open_as(user, str(log), os.O_RDONLY), "rb") as file:
+    with suppress(OSError), read_as(run.launch.user, log_path(run.start, run.launch)) as file:
         file.seek(-len(line), os.SEEK_END)
         return file.read() == line
     return False
