@@ -1,6 +1,7 @@
 """Runs that span nodes, with a script in place of the switches."""
 
 import json
+import os
 import sys
 from itertools import count
 
@@ -35,7 +36,7 @@ SWITCH = """
 
 
 class GangRig(LocalRig):
-    def __init__(self, folder):
+    def __init__(self, folder, lasting=False):
         self.folder, self.logs = folder, LogFolder(folder / "logs")
         self._launches, self._run_ids = {}, count(1)
         route_command = "sh", "-c", SWITCH, "{switch}"
@@ -43,7 +44,7 @@ class GangRig(LocalRig):
         self.switches = Switches(CLUSTER, site)
         machine = build_machine(Hardware([], [0], 1024), declared=CLUSTER)
         self.backend = LocalBackend(
-            machine, self.logs, self.switches, folder / "scratch", self.launch, lasting=False
+            machine, self.logs, self.switches, folder / "scratch", self.launch, lasting=lasting
         )
 
     def start_of(self, script, job="job", devices=(0,), route=None):
@@ -160,3 +161,34 @@ def test_a_rule_that_cannot_be_withdrawn_is_named_and_spares_no_other(rig):
     assert rig.rules() == ["rule-leaf0-127.0.0.1"]
     (command,) = rig.switches.left_behind
     assert command.endswith("leaf0 ip rule del from 127.0.0.1 priority 1000")
+
+
+@pytest.mark.parametrize("is_refused", [False, True])
+def test_an_adopted_run_gets_its_rules_back_or_goes_on_without(tmp_path, is_refused):
+    script = "touch ran; until [ -e go ]; do sleep 0.02; done"
+    if not (service := os.fork()):
+        try:
+            dying = GangRig(tmp_path, lasting=True)
+            dying.start(script, route=ROUTE)
+            dying.serve_until("ran")
+        finally:
+            os._exit(0)
+    os.waitpid(service, 0)
+    if is_refused:
+        (tmp_path / "refuse-add-leaf0").touch()
+    rig = GangRig(tmp_path, lasting=True)
+    start = rig.start_of(script, route=ROUTE)
+
+    def is_settled():
+        assert rig.backend.wait(0.02) == []
+        return rig.switches.isolated(start) or "without" in rig.logs.of_run(start).read_text()
+
+    try:
+        assert rig.backend.recover([start]) == []
+        eventually(is_settled)
+        assert len(rig.rules()) == (0 if is_refused else 2)
+    finally:
+        (tmp_path / "go").touch()
+    assert rig.end().outcome is Outcome.COMPLETED
+    assert rig.rules() == []
+    rig.backend.close()

@@ -142,6 +142,8 @@ class LocalBackend:
         for run in self._runs.values():
             for member in run.members:
                 member.hang_up()
+            if run.routes:
+                run.routes.withdraw()
         self._runs.clear()
         for each in (self._reports, self._forker, self._selector, self._woken, self._waker):
             each.close()
@@ -175,13 +177,16 @@ class LocalBackend:
             run.cadence = self._logs.of_cadence(start) if len(members) > 1 else None
             if not run.members:
                 self._prepare_first_start(run, held)
+            elif any(member.channel for member in run.members):
+                # Its rules were withdrawn when the last scheduler ended.
+                self._route(run)
         except OSError as error:
             if run.unstarted:
                 run.give_up_starting(error.errno, f"cannot start: {error}")
         if run.routes:
             hear = partial(self._hear_routes, run, run.routes)
             self._selector.register(run.routes.channel, EVENT_READ, hear)
-        else:
+        if run.members or not run.routes:
             self._launch(run)
 
     def _prepare_first_start(self, run: LocalRun, held: set[Place]) -> None:
@@ -191,14 +196,19 @@ class LocalBackend:
             run.end_early(Outcome.NOT_STARTED, obstacle)
         elif not run.told_to_stop:
             self._logs.note(start, run.launch, self._switches.shown(start))
-            if start.route and self._switches.access.route_command:
-                run.routes = RouteProcess(start, self._switches, self._logs)
+            self._route(run)
+
+    def _route(self, run: LocalRun) -> None:
+        if run.start.route and self._switches.access.route_command:
+            folder = self._folders.of(run.start.run_id).path
+            run.routes = RouteProcess(run.start, self._switches, self._logs, folder)
 
     def _launch(self, run: LocalRun) -> None:
-        if run.unstarted and run.told_to_stop:
+        unstarted, run.unstarted = run.unstarted, []
+        if unstarted and run.told_to_stop:
             run.end_early(Outcome.STOPPED)
         try:
-            for member in () if run.early_end else run.unstarted:
+            for member in () if run.early_end else unstarted:
                 order = launch_order(run, member, self._machine, self._switches.access, self._logs)
                 member.start(order, self._forker)
                 self._add(run, member)
@@ -224,8 +234,10 @@ class LocalBackend:
         if not routes.receive():
             self._selector.unregister(routes.channel)
             error, run.routes = routes.close(), None
-            if not routes.has_applied:
+            if run.unstarted:
                 self._end_unrouted(run, error)
+            elif error and not routes.has_applied:
+                self._logs.note(run.start, run.launch, [f"it goes on without its routes: {error}"])
             self._conclude_if_gone(run)
         elif routes.has_applied and run.start.run_id not in self._switches.routed:
             self._switches.routed.add(run.start.run_id)

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 from shunter.backends.local.logs import LogFolder
 from shunter.backends.local.routes import route_supervisor
@@ -16,7 +17,7 @@ from shunter.model.commands import Start
 class RouteProcess:
     """The route supervisor of one run: an order goes in, and a report comes out."""
 
-    def __init__(self, start: Start, switches: Switches, logs: LogFolder) -> None:
+    def __init__(self, start: Start, switches: Switches, logs: LogFolder, run_folder: Path) -> None:
         """Raises OSError."""
         self._switches, self._received, access = switches, b"", switches.access
         self._changes = [
@@ -41,7 +42,7 @@ class RouteProcess:
         except OSError:
             self.channel.close()
             raise
-        order = RouteOrder(self._changes, str(access.folder), str(logs.path))
+        order = RouteOrder(self._changes, str(access.folder), str(logs.path), str(run_folder))
         # One that is already dead shows as the end of its channel, like any other.
         with suppress(OSError):
             self.channel.sendall(json.dumps(order).encode() + b"\n")

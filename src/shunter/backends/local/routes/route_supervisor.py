@@ -35,11 +35,14 @@ class SwitchCommands(TypedDict):
 
 
 class RouteOrder(NamedTuple):
-    """What to apply, where to run the commands, and the folder to lock meanwhile."""
+    """What to apply, where to run the commands, and two folders to lock."""
 
     changes: list[SwitchCommands]
     workdir: str
-    lock_folder: str
+    shared_folder: str
+    """One run at a time, or one's `nv config apply` could commit half of another's rules."""
+    run_folder: str
+    """For life, so that what the next scheduler applies is not withdrawn by this process."""
 
 
 def withdrawals(changes: Iterable[SwitchCommands]) -> list[str]:
@@ -92,9 +95,8 @@ def _withdraw(change: SwitchCommands, workdir: str) -> bool:
 
 @contextmanager
 def _locked(path: str) -> Iterator[None]:
-    """One run at a time, or one's `nv config apply` could commit half of another's rules."""
     with ExitStack() as stack:
-        # A log folder that has been deleted is no reason to leave rules behind.
+        # A folder that has been deleted is no reason to leave rules behind.
         with suppress(OSError):
             stack.callback(os.close, folder := os.open(path, os.O_RDONLY))
             fcntl.flock(folder, fcntl.LOCK_EX)
@@ -106,13 +108,11 @@ def _tell(data: bytes) -> None:
         output.write(data)
 
 
-def main() -> None:
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda *_: None)
-    changes, workdir, lock_folder = RouteOrder(*json.loads(sys.stdin.buffer.readline()))
+def _carry_out(order: RouteOrder) -> None:
+    changes, workdir = order.changes, order.workdir
     applied, error = [], ""
     try:
-        with _locked(lock_folder):
+        with _locked(order.shared_folder):
             for change in changes:
                 # The input ends as soon as the run is no longer wanted.
                 if select.select([sys.stdin], [], [], 0)[0] or (error := _apply(change, workdir)):
@@ -123,12 +123,20 @@ def main() -> None:
             with suppress(OSError):
                 sys.stdin.buffer.read()
     finally:
-        with _locked(lock_folder):
+        with _locked(order.shared_folder):
             left = withdrawals(each for each in reversed(applied) if not _withdraw(each, workdir))
     for command in left:
         with suppress(OSError):
             print(f"[shunter] a rule is left behind; to withdraw it: {command}", file=sys.stderr)
     _tell(json.dumps([error, left]).encode())
+
+
+def main() -> None:
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    order = RouteOrder(*json.loads(sys.stdin.buffer.readline()))
+    with _locked(order.run_folder):
+        _carry_out(order)
 
 
 if __name__ == "__main__":
