@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from shunter.cli.clients.submission import assemble
+from shunter.cli.clients.submit import assemble
 from shunter.formats.jobs.description import JobDescription
 from shunter.report.text import as_output, columns
 from tests.api.served import serving

@@ -9,8 +9,8 @@ from bs4 import BeautifulSoup
 from starlette.testclient import TestClient
 
 from shunter.api.app import create_app
-from shunter.api.dashboard.log_tail import TAIL_BYTES
-from shunter.api.dashboard.shares import shares_of
+from shunter.api.dashboard.figures import shares_of
+from shunter.api.dashboard.rendering import TAIL_BYTES
 from shunter.api.tokens import PASS_LIFETIME_S, Tokens
 from shunter.formats.config.service_options import ServiceConfig, parse_address
 from shunter.model.events import Outcome

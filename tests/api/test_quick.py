@@ -1,24 +1,27 @@
-"""The short way through a command line agrees with Typer's."""
+"""A client command reads its line the same with Typer's checks as without the needless ones."""
 
 import subprocess
 import sys
 from functools import wraps
-from inspect import signature
 
 import pytest
 import typer
+from typer.main import get_command
 
 from shunter.cli.clients import cluster, jobs
 from shunter.cli.clients.submit import submit
-from shunter.cli.quick import plain_arguments
+from shunter.cli.quick import skip_needless_checks
 
 
-def by_typer(command, words):
-    app, seen = typer.Typer(add_completion=False), {}
+def outcome(command, line, prepare=lambda group: None):
+    """The arguments that the command gets, or the exit status."""
+    app, seen = typer.Typer(callback=lambda: None), {}
     settings = {"allow_interspersed_args": command is not submit}
-    app.command(context_settings=settings)(wraps(command)(lambda **given: seen.update(given)))
-    app(words, standalone_mode=False)
-    return seen
+    app.command("it", context_settings=settings)(wraps(command)(lambda **got: seen.update(got)))
+    prepare(group := get_command(app))
+    with pytest.raises(SystemExit) as ended:
+        group(["it", *line.split()])
+    return seen or ended.value.code
 
 
 @pytest.mark.parametrize(
@@ -34,28 +37,32 @@ def by_typer(command, words):
         (jobs.history, "--csv -u me"),
         (cluster.drain, "--note fan node"),
         (cluster.nodes, ""),
+        (submit, "-t5 true"),
+        (submit, "--hold --no-hold true"),
+        (jobs.history, "--limit 2"),
+        (jobs.wait, "--timeout 5s 7"),
     ],
 )
-def test_a_plain_line_means_the_same(command, line):
-    given = plain_arguments(command, line.split(), interspersed=command is not submit)
-    bound = signature(command).bind(**given)
-    bound.apply_defaults()
-    assert bound.arguments == by_typer(command, line.split())
+def test_a_line_means_the_same(command, line):
+    given = outcome(command, line, skip_needless_checks)
+    assert isinstance(given, dict)
+    assert given == outcome(command, line)
 
 
 @pytest.mark.parametrize(
     ("command", "line"),
     [
-        *((submit, line) for line in ["", "--help", "--time", "--hold=no true", "-t5 true"]),
-        (jobs.history, "--limit 2"),
-        (submit, "--hold --no-hold true"),
-        (jobs.wait, "--timeout 5s 7"),
-        (jobs.status, "7 8"),
+        *((submit, line) for line in ["", "--help", "--time", "--hold=no true"]),
+        (jobs.history, "--limit 0"),
+        (jobs.wait, "--timeout soon 7"),
+        *((jobs.status, line) for line in ["", "7 8"]),
         (cluster.nodes, "7"),
     ],
 )
-def test_any_other_line_is_left_to_typer(command, line):
-    assert plain_arguments(command, line.split(), interspersed=command is not submit) is None
+def test_help_and_mistakes_are_still_typers(command, line, capsys):
+    code, printed = outcome(command, line, skip_needless_checks), capsys.readouterr()
+    assert code == (0 if line == "--help" else 2)
+    assert (code, printed) == (outcome(command, line), capsys.readouterr())
 
 
 def test_a_plain_submission_imports_nothing_heavy(served):

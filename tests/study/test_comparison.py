@@ -8,9 +8,9 @@ from shunter import whatif
 from shunter.policy.fifo import Fifo
 from shunter.policy.registry import POLICIES
 from shunter.study.inputs import read_inputs
-from shunter.study.pool import TrialPool
 from shunter.study.replays import read_clusters
 from shunter.study.study import run_study
+from shunter.study.trials import TrialPool
 from shunter.whatif import InputError, Options
 
 

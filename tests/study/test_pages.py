@@ -10,10 +10,11 @@ import pytest
 from shunter import whatif
 from shunter.cli.app import main
 from shunter.policy.registry import POLICIES
-from shunter.study.cautions import cautions
-from shunter.study.pages import timeline, use
+from shunter.study.finding import cautions
+from shunter.study.pages import timeline
+from shunter.study.pages.comparison_page import shares_in_use
 from shunter.study.pages.links import links_of
-from shunter.study.sensitivity import Retest
+from shunter.study.study import Retest
 
 
 @pytest.fixture
@@ -54,7 +55,7 @@ def test_a_report_adds_the_finding_and_changes_no_figure(run, blocked, page):
     [("no/page.html", "No such file"), (".", "Is a directory"), ("log.csv", "would overwrite")],
 )
 def test_a_bad_path_is_refused_before_any_replay(run, blocked, monkeypatch, command, name, cause):
-    monkeypatch.delattr("shunter.study.pool.TrialPool.run")
+    monkeypatch.delattr("shunter.study.trials.TrialPool.run")
     before, path = blocked.read_text(), blocked.parent / name
     code, _, error = run(command, blocked, "--cluster", "gpu=1x2", "--report", path)
     assert (code, blocked.read_text()) == (2, before)
@@ -131,7 +132,7 @@ def test_use_over_time_adds_up_to_the_utilisation(log):
     rows = "a,0,700,2", "b,10,333,0.5", "c,20,901,0.25", "d,900,50,1", "e,901,77,0"
     study = study_of(log("id,submit,duration,gpus", *rows), "x=1x2,y=1x2", "backfill")
     summary, cluster = study.summary(study.baseline), study.replays.trials[study.baseline].cluster
-    shares = use.shares_in_use(study.details(study.baseline).runs, cluster, summary.makespan_s)
+    shares = shares_in_use(study.details(study.baseline).runs, cluster, summary.makespan_s)
     assert (shares["x"] + shares["y"]).mean() / 2 == pytest.approx(summary.utilisation, abs=1e-4)
 
 

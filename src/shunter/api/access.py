@@ -34,7 +34,7 @@ def secret_of(scope: Scope) -> str:
 
 
 class Authenticate:
-    """Comes before a body is read, and covers every route that is not listed as open."""
+    """Middleware that finds the caller before a body is read, on every route that is not open."""
 
     def __init__(
         self, app: ASGIApp, tokens: Tokens, admins: Iterable[int], open_metrics: bool
@@ -75,7 +75,7 @@ class Authenticate:
 
 
 class _Bearer(HTTPBearer):
-    """Hands over the caller, and shows on the OpenAPI page how a token is sent."""
+    """A dependency that gives the caller, and shows on the OpenAPI page how a token is sent."""
 
     async def __call__(self, request: Request) -> Caller:  # type: ignore[override]
         caller: Caller = request.state.caller

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
@@ -22,17 +23,20 @@ from shunter.service.forecast.figures import Advice, Forecast, Suggestion
 
 _TELLING_FIRST = [JobPhase(name) for name in ("running", "stopping", "waiting", "held")]
 _TEXT_COLUMNS = {"user", "team", "name", "model"}
+_writer = cache(TypeAdapter)
 
 
 @dataclass
 class Status(JobView):
-    """An array has the state of a task that has not ended, else of the first that went wrong."""
+    """A job, or an array in the state of a task that has not ended, else the first to go wrong."""
 
     tasks: list[JobView] = field(default_factory=list)
 
 
 @dataclass
 class Tip:
+    """A change to a job that should let it finish sooner."""
+
     job: str
     words: str
     suggestion: Suggestion
@@ -40,6 +44,8 @@ class Tip:
 
 @dataclass
 class Queue:
+    """The jobs that have not ended. `more` is whether the limit left some out."""
+
     now_s: float
     jobs: list[JobView]
     more: bool
@@ -48,6 +54,8 @@ class Queue:
 
 @dataclass
 class Outlook:
+    """When a job should start and end, and what would make that sooner."""
+
     now_s: float
     forecast: Forecast | None
     suggestions: tuple[Suggestion, ...]
@@ -56,6 +64,8 @@ class Outlook:
 
 @dataclass
 class Why(Outlook):
+    """Why a job is in its state, and what would change that."""
+
     id: str
     state: JobPhase
     reason: Reason | None
@@ -69,21 +79,29 @@ class Why(Outlook):
 
 @dataclass
 class Changed:
+    """The ids of the jobs that a request changed."""
+
     changed: list[str]
 
 
 @dataclass
 class History:
+    """Jobs that have ended."""
+
     jobs: list[JobView]
 
 
 @dataclass
 class Nodes:
+    """The cluster's nodes."""
+
     nodes: list[NodeView]
 
 
 @dataclass
 class Usage:
+    """Device time, by user, team and kind."""
+
     usage: list[UsageView]
 
 
@@ -93,13 +111,9 @@ def answer(body: object, status: int = 200) -> Response:
     return Response(_writer(kind).dump_json(body), status, media_type="application/json")
 
 
-@cache
-def _writer(kind: type) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
-
-
-def jobs_of(views: list[JobView], caller: Caller, now_s: float) -> list[JobView]:
+def jobs_of(views: list[JobView], caller: Caller) -> list[JobView]:
     """Words their reasons, in place."""
+    now_s = time.time()
     worded: dict[Reason, tuple[str, str]] = {}
     for view in views:
         if not (reason := view.reason):
@@ -126,13 +140,13 @@ def table_of(queue: Queue) -> str:
     return queue_table(vars(queue) | {"jobs": jobs, "suggestions": tips})
 
 
-def status_of(job_id: str, jobs: list[JobView]) -> Status:
+def status_of(job_id: str, jobs: list[JobView], caller: Caller) -> Status:
     def rank(job: JobView) -> int:
         if job.state.has_ended:
             return len(_TELLING_FIRST) + (job.state is JobPhase.FINISHED)
         return _TELLING_FIRST.index(job.state)
 
-    telling = min(jobs, key=rank)
+    telling = min(jobs_of(jobs, caller), key=rank)
     status = Status(**vars(telling))
     if not telling.state.has_ended:
         status.exit_code = None
@@ -146,15 +160,17 @@ def status_of(job_id: str, jobs: list[JobView]) -> Status:
     return status
 
 
-def outlook_of(advice: Advice | None, now_s: float) -> Outlook:
+def outlook_of(advice: Advice | None) -> Outlook:
+    now_s = time.time()
     if not advice:
         return Outlook(now_s, None, (), [])
     return Outlook(now_s, advice.forecast, advice.suggestions, [*_advice_lines(advice, now_s)])
 
 
-def why_of(job: JobView, advice: Advice | None, now_s: float) -> Why:
+def why_of(job: JobView, advice: Advice | None, caller: Caller) -> Why:
+    jobs_of([job], caller)
     return Why(
-        **vars(outlook_of(advice, now_s)),
+        **vars(outlook_of(advice)),
         id=job.id,
         state=job.state,
         reason=job.reason,

@@ -6,13 +6,11 @@ from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
 from shunter.api.access import STATIC_PATH, Authenticate
-from shunter.api.cluster_routes import cluster_routes
+from shunter.api.cluster_routes import cluster_routes, token_routes
 from shunter.api.dashboard.routes import dashboard_routes
 from shunter.api.errors import add_error_answers
-from shunter.api.job_routes import job_routes, queue_routes
+from shunter.api.job_routes import job_routes
 from shunter.api.limits import BoundedBody, Refusal
-from shunter.api.quick_submit import QuickSubmit
-from shunter.api.token_routes import token_routes
 from shunter.api.tokens import Tokens
 from shunter.formats.config.service_options import ServiceConfig
 from shunter.formats.config.teams_file import read_teams
@@ -34,14 +32,12 @@ def create_app(service: Service, config: ServiceConfig, state: Path) -> FastAPI:
     app.state.closing = False
     tokens = Tokens(state)
     teams = read_teams(config.teams, service.cluster) if config.teams else Teams()
-    app.include_router(queue_routes(service))
     app.include_router(job_routes(service))
     app.include_router(cluster_routes(service, teams))
     app.include_router(token_routes(tokens))
     app.include_router(dashboard_routes(service, teams, tokens))
     add_error_answers(app, service)
     # The last one added is the first to see a request.
-    app.add_middleware(QuickSubmit, service)
     app.add_middleware(BoundedBody)
     app.add_middleware(Authenticate, tokens, config.admins, config.open_metrics)
     return app

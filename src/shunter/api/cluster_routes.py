@@ -1,20 +1,26 @@
-"""The routes about nodes and usage, and those for monitoring."""
+"""The routes about nodes, usage and tokens, and those for monitoring."""
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Depends, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, Field
 
 from shunter.api import answers
-from shunter.api.access import Calling
+from shunter.api.access import Calling, name_of
 from shunter.api.metrics import exposition
+from shunter.api.tokens import NewToken, Token, Tokens
+from shunter.formats.config.users import uid_of
 from shunter.formats.jobs.description import Name
+from shunter.model.errors import quoted
 from shunter.model.teams import Teams
 from shunter.service.answers import Health, NodeView
+from shunter.service.errors import Forbidden, NotFound, Unrunnable
 from shunter.service.service import Service
 
+_CENTURY_S = 100 * 366 * 86400
 
-class Drain(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+
+class Drain(BaseModel, extra="forbid"):
+    """Why a node is being drained."""
 
     note: Name = ""
 
@@ -52,5 +58,53 @@ def cluster_routes(service: Service, teams: Teams) -> APIRouter:
         """503 while new work is refused."""
         health = service.health()
         return answers.answer(health, 200 if health.ready else 503)
+
+    return routes
+
+
+class TokenRequest(BaseModel, extra="forbid"):
+    """The token that a caller wants."""
+
+    user: Name | None = Field(None, description="A name or numeric id; by default the caller.")
+    label: Name = ""
+    lifetime_s: float | None = Field(None, gt=0, le=_CENTURY_S)
+
+
+class TokenList(BaseModel):
+    """The tokens that a caller may see."""
+
+    tokens: list[Token]
+
+
+async def _only_over_the_socket(request: Request) -> None:
+    if "peer_uid" not in request.scope["state"]:
+        raise Forbidden("a token cannot make tokens; ask on the service's machine, over its socket")
+
+
+def token_routes(tokens: Tokens) -> APIRouter:
+    routes = APIRouter(prefix="/v1/tokens", tags=["tokens"])
+
+    @routes.post("", status_code=201, dependencies=[Depends(_only_over_the_socket)])
+    def create_token(caller: Calling, wanted: TokenRequest) -> NewToken:
+        try:
+            uid = caller.uid if wanted.user is None else uid_of(wanted.user)
+        except ValueError as error:
+            raise Unrunnable(str(error)) from None
+        # A token runs commands as its user, which is more than an admin of the queue may do.
+        if caller.uid not in (0, uid):
+            raise Forbidden("only root may make a token for another user")
+        return tokens.create(uid, name_of(uid), wanted.label, wanted.lifetime_s)
+
+    @routes.get("")
+    def list_tokens(caller: Calling) -> TokenList:
+        return TokenList(tokens=[token for token in tokens.valid() if caller.owns(token.uid)])
+
+    @routes.delete("/{token_id}")
+    def revoke_token(caller: Calling, token_id: str) -> Token:
+        for token in tokens.valid():
+            if token.id == token_id and caller.owns(token.uid):
+                tokens.revoke(token)
+                return token
+        raise NotFound(f"you have no token with the id {quoted(token_id)}")
 
     return routes

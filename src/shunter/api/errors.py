@@ -22,15 +22,15 @@ _STEP_CHARACTERS = 40
 
 def add_error_answers(app: FastAPI, service: Service) -> None:
     async def answer(_: Request, error: Exception) -> Response:
-        return answer_to(error, service)
+        if isinstance(error, errors.Unavailable) and not service.is_alive:
+            return refusal(503, "stopping", str(error))
+        return _answer_to(error)
 
     for kind in (InputError, RequestValidationError, HTTPException, OSError, Exception):
         app.add_exception_handler(kind, answer)
 
 
-def answer_to(error: Exception, service: Service) -> Response:
-    if isinstance(error, errors.Unavailable) and not service.is_alive:
-        return refusal(503, "stopping", str(error))
+def _answer_to(error: Exception) -> Response:
     for kind, (status, code) in _CODES.items():
         if isinstance(error, kind):
             return refusal(status, code, str(error))
@@ -41,9 +41,8 @@ def answer_to(error: Exception, service: Service) -> Response:
             code = "not_found" if error.status_code == 404 else "invalid"
             return refusal(error.status_code, code, f"{error.detail.lower()}; see /docs")
         case OSError():
-            return refusal(
-                503, "unavailable", f"the service cannot use its files: {error.strerror}"
-            )
+            cause = f"the service cannot use its files: {error.strerror}"
+            return refusal(503, "unavailable", cause)
     return refusal(500, "internal", "the service failed; its log has the details")
 
 

@@ -7,14 +7,13 @@ from typing import Annotated
 
 from anyio import CapacityLimiter, move_on_after
 from anyio.to_thread import run_sync
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 
 from shunter.api import answers
 from shunter.api.access import Calling
 from shunter.api.answers import answer
 from shunter.api.limits import MAX_WAIT_S
-from shunter.api.quick_submit import receipt_for
 from shunter.formats.jobs.description import JobDescription, JobId, Name
 from shunter.service.access import Caller
 from shunter.service.answers import JobPhase, JobView, Receipt
@@ -23,6 +22,7 @@ from shunter.service.service import Service
 
 Wait = Annotated[float, Query(ge=0, le=MAX_WAIT_S, description="How long to wait for news.")]
 Limit = Annotated[int | None, Query(ge=1, le=10**9)]
+Offset = Annotated[int, Query(ge=0, le=2**60)]
 Since = Annotated[float | None, Query(ge=0, le=1e11, description="Seconds since the epoch.")]
 
 _LONGEST_PAUSE_S = 0.5
@@ -33,39 +33,26 @@ _FORECAST_WAIT_S = 2.0
 _TIP_WAIT_S = 0.5
 
 
-def queue_routes(service: Service) -> APIRouter:
+def job_routes(service: Service) -> APIRouter:
     routes = APIRouter(prefix="/v1", tags=["jobs"])
     # Calls that wait for a forecast have threads of their own, and so hold up no others.
     slow = CapacityLimiter(_FORECAST_THREADS)
 
     @routes.post("/jobs", status_code=201, response_model=Receipt)
     async def submit(caller: Calling, description: JobDescription) -> Response:
-        return await receipt_for(service, caller, description)
+        receipt = await asyncio.wrap_future(service.submit_soon(caller, description))
+        return answer(receipt, 200 if receipt.repeated else 201)
 
     @routes.post("/dry-run", response_model=answers.Outlook)
     async def dry_run(caller: Calling, description: JobDescription) -> Response:
         advice = await run_sync(service.dry_run, caller, description, limiter=slow)
-        return answer(answers.outlook_of(advice, time.time()))
-
-    @routes.get("/jobs", response_model=answers.Queue)
-    async def queue(
-        caller: Calling, user: Name | None = None, limit: Limit = None, forecast: bool = True
-    ) -> Response:
-        """Running jobs, then the rest in submit order, with suggestions for the caller's next."""
-        return answer(await look(caller, user, limit, forecast))
-
-    @routes.get("/jobs.txt", response_class=PlainTextResponse)
-    async def table(
-        caller: Calling, user: Name | None = None, limit: Limit = None, forecast: bool = True
-    ) -> str:
-        """The same, for people to read. Its layout may change."""
-        return await run_sync(answers.table_of, await look(caller, user, limit, forecast))
+        return answer(answers.outlook_of(advice))
 
     async def look(
-        caller: Caller, user: str | None, limit: int | None, forecast: bool
+        caller: Calling, user: Name | None = None, limit: Limit = None, forecast: bool = True
     ) -> answers.Queue:
         views = await run_sync(service.queue, caller, user, limit and limit + 1)
-        jobs = await run_sync(answers.jobs_of, views[:limit], caller, time.time())
+        jobs = await run_sync(answers.jobs_of, views[:limit], caller)
         tips = []
         if forecast and jobs:
             is_short, ids = len(views) <= _SHORT_QUEUE, [job.id for job in jobs]
@@ -83,18 +70,27 @@ def queue_routes(service: Service) -> APIRouter:
                     tips = answers.tips_of(first.id, why[1])
         return answers.Queue(time.time(), jobs, len(views) > len(jobs), tips)
 
+    @routes.get("/jobs", response_model=answers.Queue)
+    async def queue(found: Annotated[answers.Queue, Depends(look)]) -> Response:
+        """Running jobs, then the rest in submit order, with suggestions for the caller's next."""
+        return answer(found)
+
+    @routes.get("/jobs.txt", response_class=PlainTextResponse)
+    def table(found: Annotated[answers.Queue, Depends(look)]) -> str:
+        """The same, for people to read. Its layout may change."""
+        return answers.table_of(found)
+
     @routes.get("/jobs/{job}/why", response_model=answers.Why)
     async def why(caller: Calling, job: JobId) -> Response:
         view, advice = await run_sync(service.why, caller, job, limiter=slow)
-        now_s = time.time()
-        return answer(answers.why_of(answers.jobs_of([view], caller, now_s)[0], advice, now_s))
+        return answer(answers.why_of(view, advice, caller))
 
     @routes.get("/history", response_model=answers.History)
     def history(
         caller: Calling, user: Name | None = None, since_s: Since = None, limit: Limit = None
     ) -> Response:
         views = service.history(caller, user, since_s, limit)
-        return answer(answers.History(answers.jobs_of(views, caller, time.time())))
+        return answer(answers.History(answers.jobs_of(views, caller)))
 
     @routes.get("/history.csv", response_class=Response)
     def trace(
@@ -103,13 +99,7 @@ def queue_routes(service: Service) -> APIRouter:
         text = answers.safe_trace(service.trace(user, since_s, limit))
         return Response(text, media_type="text/csv")
 
-    return routes
-
-
-def job_routes(service: Service) -> APIRouter:
-    routes = APIRouter(prefix="/v1/jobs/{job}", tags=["jobs"])
-
-    @routes.get("", response_model=answers.Status)
+    @routes.get("/jobs/{job}", response_model=answers.Status)
     async def status(caller: Calling, request: Request, job: JobId, wait_s: Wait = 0) -> Response:
         """With `wait_s`, the answer comes when the job ends, or after that long."""
         end_s = time.monotonic() + wait_s
@@ -120,16 +110,11 @@ def job_routes(service: Service) -> APIRouter:
                     await asyncio.wait([ended], timeout=min(left_s, _LONGEST_PAUSE_S))
             finally:
                 ended.cancel()
-        jobs = answers.jobs_of(await run_sync(service.status, caller, job), caller, time.time())
-        return answer(answers.status_of(job, jobs))
+        return answer(answers.status_of(job, await run_sync(service.status, caller, job), caller))
 
-    @routes.get("/log", response_class=Response)
+    @routes.get("/jobs/{job}/log", response_class=Response)
     async def log(
-        caller: Calling,
-        request: Request,
-        job: JobId,
-        offset: Annotated[int, Query(ge=0, le=2**60)] = 0,
-        wait_s: Wait = 0,
+        caller: Calling, request: Request, job: JobId, offset: Offset = 0, wait_s: Wait = 0
     ) -> Response:
         """Bytes from `offset` on. Ask again from `Shunter-Offset` until `Shunter-Ended` is true."""
         end_s, pause_s = time.monotonic() + wait_s, 0.02
@@ -147,14 +132,12 @@ def job_routes(service: Service) -> APIRouter:
         return Response(chunk.data, headers=headers, media_type="application/octet-stream")
 
     def add_change(change: Callable[[Caller, str], list[JobView]]) -> None:
-        @routes.post(f"/{change.__name__}", name=change.__name__)
+        @routes.post(f"/jobs/{{job}}/{change.__name__}", name=change.__name__)
         def route(caller: Calling, job: JobId) -> answers.Changed:
             """`changed` lists the jobs under this id that had not ended."""
             asked_s = time.time()
-            views = change(caller, job)
-            return answers.Changed(
-                [each.id for each in views if (each.end_s or asked_s) >= asked_s]
-            )
+            ids = [each.id for each in change(caller, job) if (each.end_s or asked_s) >= asked_s]
+            return answers.Changed(ids)
 
     for change in (service.cancel, service.hold, service.release):
         add_change(change)

@@ -13,10 +13,13 @@ MAX_ARRIVAL_S = 10.0
 MAX_WAIT_S = 60.0
 
 _TOO_LARGE = (413, "too_large", f"the body is above the limit of {MAX_BODY_BYTES // 2**20} MiB")
+_TOO_SLOW = (408, "too_slow", f"the body took more than {MAX_ARRIVAL_S:g} s to arrive")
 
 
 @dataclass
 class Refusal:
+    """The body of every error: a code for programs, and a message for people."""
+
     error: str
     message: str
 
@@ -27,7 +30,7 @@ def refusal(status: int, code: str, message: str) -> JSONResponse:
 
 
 class BoundedBody:
-    """Counts a body as it arrives, because a chunked one declares no length."""
+    """Middleware that counts a body as it arrives, because a chunked one declares no length."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -43,10 +46,7 @@ class BoundedBody:
                     message = await receive()
                     body += message.get("body", b"")
         except TimeoutError:
-            late = refusal(
-                408, "too_slow", f"the body took more than {MAX_ARRIVAL_S:g} s to arrive"
-            )
-            return await late(scope, receive, send)
+            return await refusal(*_TOO_SLOW)(scope, receive, send)
         if len(body) > MAX_BODY_BYTES:
             return await refusal(*_TOO_LARGE)(scope, receive, send)
         if message["type"] == "http.disconnect":

@@ -43,16 +43,11 @@ def _counters(counts: Counters) -> Iterator[Metric]:
         ("store_failures", "Writes that the store refused.", counts.store_failures),
     ):
         yield CounterMetricFamily(f"shunter_{name}", text, value)
-    ended = CounterMetricFamily("shunter_jobs_ended", "Jobs that have ended.", labels=["state"])
-    for state in JobPhase:
-        if state.has_ended:
-            ended.add_metric([state.value], counts.ended.get(state, 0))
-    yield ended
+    ended = {(each.value,): counts.ended.get(each, 0) for each in JobPhase if each.has_ended}
+    yield _family("jobs_ended", "Jobs that have ended.", ("state",), ended, CounterMetricFamily)
+    lost = {(kind,): lost_s for kind, lost_s in counts.lost_device_s.items()}
     text = "Work that has to be done again."
-    lost = CounterMetricFamily("shunter_lost_device_seconds", text, labels=["kind"])
-    for kind, lost_s in counts.lost_device_s.items():
-        lost.add_metric([kind], lost_s)
-    yield lost
+    yield _family("lost_device_seconds", text, ("kind",), lost, CounterMetricFamily)
     for name, text, count, total in (
         ("admission_wait_seconds", "From eligible to started.", counts.first_starts, counts.wait_s),
         ("cycle_duration_seconds", "The scheduler's passes.", counts.passes, counts.pass_s),
@@ -63,9 +58,9 @@ def _counters(counts: Counters) -> Iterator[Metric]:
 
 def _queue(metrics: Metrics) -> Iterator[Metric]:
     jobs = {(each.value,): metrics.jobs.get(each, 0) for each in JobPhase if not each.has_ended}
-    yield _gauge("jobs", "Jobs that have not ended.", ("state",), jobs)
+    yield _family("jobs", "Jobs that have not ended.", ("state",), jobs)
     waiting = {(reason,): count for reason, count in metrics.waiting.items()}
-    yield _gauge("jobs_pending", "Jobs that wait, by the recorded reason.", ("reason",), waiting)
+    yield _family("jobs_pending", "Jobs that wait, by the recorded reason.", ("reason",), waiting)
 
 
 def _devices(nodes: list[NodeView]) -> Iterator[Metric]:
@@ -75,14 +70,14 @@ def _devices(nodes: list[NodeView]) -> Iterator[Metric]:
     kinds = dict.fromkeys(kind for _, kind, _ in states)
     counts = Counter((kind, state) for _, kind, state in states)
     devices = {(kind, state): counts[kind, state] for kind in kinds for state in DEVICE_STATES}
-    yield _gauge("devices", "An idle one is held but unused.", ("kind", "state"), devices)
+    yield _family("devices", "An idle one is held but unused.", ("kind", "state"), devices)
     partly_held = {(node, kind) for node, kind, state in states if state != "free"}
     scattered = Counter(
         kind for node, kind, state in states if state == "free" and (node, kind) in partly_held
     )
     shares = {(kind,): scattered[kind] / (counts[kind, "free"] or 1) for kind in kinds}
     text = "The share of free devices that are on partly used nodes."
-    yield _gauge("fragmentation_ratio", text, ("kind",), shares)
+    yield _family("fragmentation_ratio", text, ("kind",), shares)
 
 
 def device_state(node: NodeView, device: DeviceView) -> str:
@@ -101,20 +96,22 @@ def _teams(metrics: Metrics, teams: Teams) -> Iterator[Metric]:
     for use in metrics.usage:
         for team in teams.path(use.team):
             held[team.name, use.kind] += use.holding
-    yield _gauge("team_usage_devices", "Devices held now.", labels, held)
+    yield _family("team_usage_devices", "Devices held now.", labels, held)
     present = Counter(device.kind for node in metrics.nodes for device in node.devices)
     for (name, kind), devices in held.items():
         share = devices / (present[kind] or 1) / teams.path(name)[-1].weight
         shares[name,] = max(shares[name,], share)
     text = "Its largest share of any kind, over its weight."
-    yield _gauge("team_weighted_share", text, ("team",), shares)
+    yield _family("team_weighted_share", text, ("team",), shares)
     for quota in ("guarantee", "limit"):
         amounts = {(t.name, kind): n for t in teams for kind, n in getattr(t, quota).items()}
-        yield _gauge(f"team_{quota}_devices", "An empty kind is all together.", labels, amounts)
+        yield _family(f"team_{quota}_devices", "An empty kind is all together.", labels, amounts)
 
 
-def _gauge(name: str, text: str, labels: Labels, values: Mapping[Any, float]) -> Metric:
-    gauge = GaugeMetricFamily(f"shunter_{name}", text, labels=labels)
+def _family(
+    name: str, text: str, labels: Labels, values: Mapping[Any, float], kind: Any = GaugeMetricFamily
+) -> Any:
+    family = kind(f"shunter_{name}", text, labels=labels)
     for key, value in values.items():
-        gauge.add_metric(key, value)
-    return gauge
+        family.add_metric(key, value)
+    return family

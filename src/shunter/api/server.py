@@ -23,7 +23,7 @@ _CREDENTIALS = struct.Struct("iII")
 
 
 class _PeerProtocol(HttpToolsProtocol):
-    """Says who is at the other end, and bounds heads and trailers, as the parser does not."""
+    """HTTP that says who is calling, and bounds heads and trailers, as the parser does not."""
 
     _pending_bytes = 0
 
@@ -87,8 +87,9 @@ def check_tls(tls: Tls) -> None:
 
 
 class _Server(uvicorn.Server):
+    """A server that leaves signals to the caller, who stops all servers together."""
+
     async def serve(self, sockets: list[socket.socket] | None = None) -> None:
-        """Leaves signals to the caller, who stops all servers together."""
         self.config.load()
         self.lifespan = self.config.lifespan_class(self.config)
         await self.startup(sockets)

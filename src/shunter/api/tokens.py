@@ -17,6 +17,8 @@ PASS_LIFETIME_S = 7 * 86400
 
 
 class Token(BaseModel):
+    """What is known of a token, without its secret."""
+
     id: str
     uid: int
     user: str
@@ -30,16 +32,22 @@ class Token(BaseModel):
 
 
 class NewToken(Token):
+    """A token that has just been made."""
+
     token: str
     """The secret, which is never shown again."""
 
 
 class _File(BaseModel):
+    """The content of tokens.json."""
+
     version: int = 1
     by_sha256: dict[str, Token] = {}
 
 
 class Tokens:
+    """The valid tokens, kept in the service's folder."""
+
     def __init__(self, state: Path) -> None:
         self._path = state / "tokens.json"
         self._writing = threading.Lock()

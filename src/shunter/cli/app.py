@@ -15,38 +15,26 @@ if TYPE_CHECKING:
     import typer
 
 _CLIENTS = "Use a service"
-_MODULES: dict[str, dict[str, tuple[str, ...]]] = {
+_MODULES = {
     "Replay and estimate": {
-        "replays.compare": ("simulate", "compare"),
-        "replays.importing": ("import_",),
-        **{f"replays.{name}": (name,) for name in ("plan", "generate", "interleave")},
-        **{f"models.{name}": (name,) for name in ("profile", "profiles", "estimate")},
+        "replays.compare": "simulate compare plan",
+        "replays.importing": "import_",
+        **{f"replays.{name}": name for name in ("generate", "interleave")},
+        **{f"models.{name}": name for name in ("profile", "profiles", "estimate")},
     },
-    "Run jobs": {
-        f"serving.{name}": (name,) for name in ("run", "serve", "check_config", "hand_back")
-    },
+    "Run jobs": {f"serving.{name}": name for name in ("run", "serve", "check_config", "hand_back")},
     _CLIENTS: {
-        "clients.submit": ("submit",),
-        "clients.jobs": (
-            "queue",
-            "status",
-            "why",
-            "logs",
-            "wait",
-            "cancel",
-            "hold",
-            "release",
-            "history",
-        ),
-        "clients.cluster": ("nodes", "drain", "undrain", "usage"),
-        "clients.token": ("token",),
+        "clients.submit": "submit",
+        "clients.jobs": "queue status why logs wait cancel hold release history",
+        "clients.cluster": "nodes drain undrain usage",
+        "clients.token": "token",
     },
 }
 _HOMES = {
     name.rstrip("_").replace("_", "-"): (panel, module, name)
     for panel, modules in _MODULES.items()
     for module, names in modules.items()
-    for name in names
+    for name in names.split()
 }
 
 
@@ -70,7 +58,8 @@ def _app(wanted: Collection[str]) -> "typer.Typer":
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=word, rich_help_panel=panel)
         else:
-            settings = {"allow_interspersed_args": _is_interspersed(word)}
+            # What follows a job's program is that program's own.
+            settings = {"allow_interspersed_args": word != "submit"}
             app.command(word, rich_help_panel=panel, context_settings=settings)(command)
     return app
 
@@ -81,11 +70,6 @@ def _print_version(wanted: bool) -> None:
 
         print(f"shunter {version('shunter')}")
         sys.exit(0)
-
-
-def _is_interspersed(word: str) -> bool:
-    """What follows a job's program is that program's own."""
-    return word != "submit"
 
 
 def main() -> None:
@@ -109,23 +93,30 @@ def main() -> None:
 
 
 def _run(words: list[str]) -> None:
-    if words[:1] == ["queue"] and {*words[1:]} <= {"--all", "--json"}:
-        # People and scripts poll this, and loading the parser is most of its time.
-        from shunter.cli.clients.listing import print_queue
-
-        print_queue(every="--all" in words, as_json="--json" in words)
-        sys.exit(0)
-    panel, module, name = _HOMES.get(words[0] if words else "", ("", "", ""))
-    if panel == _CLIENTS and name != "token":
-        from shunter.cli.quick import plain_arguments
-
-        command = getattr(import_module(f"shunter.cli.{module}"), name)
-        given = plain_arguments(command, words[1:], interspersed=_is_interspersed(name))
-        if given is not None:
-            command(**given)
+    if not words or words[0] not in _HOMES:
+        _app(_HOMES)(prog_name="shunter")
+    elif _HOMES[words[0]][0] != _CLIENTS:
+        _app(words[:1])(prog_name="shunter")
+    else:
+        try:
+            _run_client(words)
+        finally:
             sys.stdout.flush()
-            sys.exit(0)
-    _app([word for word in words[:1] if word in _HOMES] or _HOMES)(prog_name="shunter")
+
+
+def _run_client(words: list[str]) -> None:
+    if words[0] == "queue" and {*words[1:]} <= {"--all", "--json"}:
+        # People and scripts poll this. It takes 83 ms of CPU time, and through Typer 149 ms.
+        from shunter.cli.clients.connection import print_queue
+
+        print_queue(None, None, every="--all" in words, forecast=True, as_json="--json" in words)
+        sys.exit(0)
+    from typer.main import get_command
+
+    from shunter.cli.quick import skip_needless_checks
+
+    skip_needless_checks(group := get_command(_app(words[:1])))
+    group(prog_name="shunter")
 
 
 def _refuse(message: str) -> None:

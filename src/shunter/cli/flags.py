@@ -1,15 +1,13 @@
 """Gives a command one flag for each setting that a class declares."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, get_origin
 
 import typer
 
-from shunter.cli.options import Command, with_parameters
+from shunter.cli.options import Command, parsed, with_parameters
 from shunter.formats.text.durations import parse_duration
 from shunter.model.declaration import Declaration, DeclaredSettings, declarations
-from shunter.model.errors import InputError
 
 Flags = dict[str, Any]
 """By setting, for the flags that were given. The rest are left to a file or to their defaults."""
@@ -18,12 +16,12 @@ Flags = dict[str, Any]
 def with_flags(owner: type[DeclaredSettings]) -> Callable[[Command], Command]:
     """The command's `**given` holds them, for `read_flags`."""
     shown = (each for each in declarations(owner) if each.setting.has_flag)
-    return with_parameters([*map(_parameter, shown)])
+    return with_parameters({each.name: _annotation(each) for each in shown})
 
 
 def read_flags(owner: type[DeclaredSettings], given: dict[str, Any]) -> Flags:
     return {
-        each.name: _read(each, value)
+        each.name: parsed(each.label, parse, value) if (parse := _parser(each)) else value
         for each in declarations(owner)
         if (value := given.get(each.name)) is not None
     }
@@ -33,14 +31,7 @@ def _parser(each: Declaration) -> Callable[[str], object] | None:
     return parse_duration if each.setting.is_time else each.setting.parse
 
 
-def _read(each: Declaration, value: Any) -> Any:
-    try:
-        return parse(value) if (parse := _parser(each)) else value
-    except ValueError as error:
-        raise InputError(f"{each.label}: {error}") from None
-
-
-def _parameter(each: Declaration) -> inspect.Parameter:
+def _annotation(each: Declaration) -> object:
     setting = each.setting
     kind = str if _parser(each) else list[str] if get_origin(each.base) is Sequence else each.base
     option = typer.Option(
@@ -49,10 +40,7 @@ def _parameter(each: Declaration) -> inspect.Parameter:
         rich_help_panel=setting.panel,
         show_default=setting.shown_default or _shown_default(each),
     )
-    annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
-    return inspect.Parameter(
-        each.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
-    )
+    return Annotated[kind | None, option]
 
 
 def _shown_default(each: Declaration) -> str | bool:

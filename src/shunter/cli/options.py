@@ -1,11 +1,13 @@
 """Options that many commands take, and parsers for values."""
 
+import json
 import sys
 from collections.abc import Callable
+from functools import partial
 from inspect import Parameter, Signature, signature
 from math import isfinite
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -23,17 +25,31 @@ DatabaseOption = Annotated[
 ]
 
 
-def with_parameters(more: list[Parameter]) -> Callable[[Command], Command]:
-    """Typer sees these in place of a command's `**given`."""
+def with_parameters(annotations: dict[str, object]) -> Callable[[Command], Command]:
+    """Typer sees these in place of a command's `**given`. Each is None unless it is given."""
 
     def decorate(command: Command) -> Command:
         own = signature(command).parameters.values()
-        parameters = [*(each for each in own if each.kind is not Parameter.VAR_KEYWORD), *more]
+        parameters = [each for each in own if each.kind is not Parameter.VAR_KEYWORD] + [
+            Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+            for name, annotation in annotations.items()
+        ]
         command.__dict__["__signature__"] = Signature(parameters)
         command.__annotations__ = {each.name: each.annotation for each in parameters}
         return command
 
     return decorate
+
+
+def parsed(flag: str, parse: Callable[[str], Any], text: str) -> Any:
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise InputError(f"{flag}: {error}") from None
+
+
+def print_json(answer: object) -> None:
+    print(json.dumps(answer, indent=2))
 
 
 def require_linux(command: str) -> None:
@@ -50,6 +66,9 @@ def duration(text: str | float) -> float:
         return parse_duration(str(text))
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None
+
+
+time_option = partial(typer.Option, parser=duration, metavar="TIME")
 
 
 def finite(value: float | None) -> float | None:

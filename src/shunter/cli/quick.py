@@ -1,59 +1,32 @@
-"""Reads a plain command line from the command's own declarations.
+"""Spares the client commands Typer's import of pydantic, which it has no option for.
 
-Typer checks values with pydantic, and loading that is half of a client command's time. Text and
-switches need no check. Whatever else a line holds, right or wrong, leaves all of it to Typer.
+Typer checks every value but a plain switch with pydantic, even text, and options that were not
+given. With that, `shunter submit true` takes 246 ms of CPU time; without, 134 ms.
 """
 
-from collections.abc import Callable, Iterator
-from inspect import Parameter, signature
-from typing import Any, get_args
+from collections.abc import Callable
+from functools import partial
+from typing import Any, get_type_hints
 
-from typer.models import OptionInfo
+import typer
 
-_TEXT, _TEXTS, _SWITCH = (str, str | None), (list[str], list[str] | None), (bool, bool | None)
-
-
-def plain_arguments(
-    command: Callable[..., None], words: list[str], *, interspersed: bool
-) -> dict[str, Any] | None:
-    """For a command that has one positional parameter at most."""
-    parameters = signature(command).parameters.values()
-    options = {flag: each for each in parameters for flag in _flags(each)}
-    given: dict[str, Any] = {}
-    positional, rest = list[str](), iter(words)
-    for word in rest:
-        if word == "--":
-            positional += rest
-        elif not word.startswith("-"):
-            positional += [word] if interspersed else [word, *rest]
-        else:
-            flag, equals, attached = word.partition("=") if word[:2] == "--" else (word, "", "")
-            if not (option := options.get(flag)):
-                return None
-            name, kind = option.name, _kind(option)
-            if kind in _SWITCH and not equals:
-                given[name] = True
-            elif kind in _TEXT + _TEXTS and (text := attached if equals else next(rest, "")):
-                given[name] = text if kind in _TEXT else [*given.get(name, ()), text]
-            else:
-                return None
-    match [each for each in parameters if each.default is Parameter.empty], positional:
-        case [], []:
-            return given
-        case [needed], [_, *_] if _kind(needed) in _TEXTS:
-            return given | {needed.name: positional}
-        case [needed], [text] if _kind(needed) in _TEXT:
-            return given | {needed.name: text}
-    return None
+_NEED_NO_CHECK = (str, str | None, list[str], list[str] | None, bool | None)
 
 
-def _kind(parameter: Parameter) -> object:
-    return get_args(parameter.annotation)[0]
+def skip_needless_checks(group: Any) -> None:
+    """Typer still parses the line, and checks every number, time and missing argument."""
+    for command in (group, *group.commands.values()):
+        kinds = get_type_hints(command.callback) if command.callback else {}
+        for each in command.get_params(typer.Context(command)):
+            is_plain = kinds.get(each.name) in _NEED_NO_CHECK
+            each.process_value = partial(_process, each, is_plain, each.process_value)
 
 
-def _flags(parameter: Parameter) -> Iterator[str]:
-    info = get_args(parameter.annotation)[1]
-    if isinstance(info, OptionInfo) and not (info.parser or info.callback):
-        # Within Annotated, the first name takes the place of the default.
-        names = [name for name in (info.default, *(info.param_decls or ())) if name is not ...]
-        yield from map(str, names or ["--" + parameter.name.replace("_", "-")])
+def _process(option: Any, is_plain: bool, check: Callable[..., Any], ctx: Any, value: Any) -> Any:
+    if value is None and not option.required:
+        return () if option.multiple else None
+    if is_plain and isinstance(value, str | bool):
+        return value
+    if is_plain and isinstance(value, list | tuple) and value:
+        return list(value)
+    return check(ctx, value)

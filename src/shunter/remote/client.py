@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from http.client import HTTPResponse
 from math import inf
 from pathlib import Path
@@ -20,7 +20,7 @@ _SUBMIT_PATIENCE_S = 15.0
 
 
 class Client:
-    """One connection, for one thread at a time.
+    """A connection to a service, for one thread at a time.
 
     Without `state` or `url` it finds the service as the command does. `wait` and a followed `logs`
     outlast an absence of the service of up to `patience_s`, and tell `on_outage` of each.
@@ -63,22 +63,19 @@ class Client:
     def queue(
         self, *, user: str | None = None, limit: int | None = None, forecast: bool = True
     ) -> Answer:
-        queue: Answer = json.loads(self.queue_json(user=user, limit=limit, forecast=forecast))
-        return queue
+        return self._get("/v1/jobs", user=user, limit=limit, forecast=forecast)
 
     def queue_json(
         self, *, user: str | None = None, limit: int | None = None, forecast: bool = True
     ) -> bytes:
         """The same, not parsed."""
-        query = {"user": user, "limit": limit, "forecast": forecast}
-        return self._transport.call("GET", "/v1/jobs", query, None)[1]
+        return self._read("/v1/jobs", user=user, limit=limit, forecast=forecast)
 
     def queue_text(
         self, *, user: str | None = None, limit: int | None = None, forecast: bool = True
     ) -> str:
         """The same, as the table that the command prints."""
-        query = {"user": user, "limit": limit, "forecast": forecast}
-        return self._transport.call("GET", "/v1/jobs.txt", query, None)[1].decode()
+        return self._read("/v1/jobs.txt", user=user, limit=limit, forecast=forecast).decode()
 
     def status(self, job: str) -> Answer:
         return self._get(_job(job))
@@ -129,8 +126,7 @@ class Client:
         self, *, user: str | None = None, since_s: float | None = None, limit: int | None = None
     ) -> str:
         """The history as CSV that `shunter simulate` replays."""
-        query = {"user": user, "since_s": since_s, "limit": limit}
-        return self._transport.call("GET", "/v1/history.csv", query, None)[1].decode()
+        return self._read("/v1/history.csv", user=user, since_s=since_s, limit=limit).decode()
 
     def nodes(self) -> Answer:
         return self._get("/v1/nodes")
@@ -164,6 +160,9 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _read(self, path: str, **query: object) -> bytes:
+        return self._transport.call("GET", path, query, None)[1]
+
     def _get(self, path: str, **query: object) -> Answer:
         return _json(self._transport.call("GET", path, query, None))
 
@@ -171,12 +170,7 @@ class Client:
         return _json(self._transport.call("POST", path, {}, body))
 
     def _insist(
-        self,
-        patience_s: float,
-        method: str,
-        path: str,
-        query: Mapping[str, object],
-        body: object = None,
+        self, patience_s: float, method: str, path: str, query: Answer, body: object = None
     ) -> tuple[HTTPResponse, bytes]:
         """Only for a request that is safe to repeat."""
         lost_s = None

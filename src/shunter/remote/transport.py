@@ -1,4 +1,4 @@
-"""One kept-alive connection to the service, over its socket or TCP."""
+"""Sends requests to the service, and turns its failures into errors."""
 
 import json
 import os
@@ -17,6 +17,8 @@ _ADVICE = "Start one with `shunter serve`, or name yours in SHUNTER_STATE or SHU
 
 
 class _UnixConnection(HTTPConnection):
+    """HTTP over the socket of the first of these state folders that has a service."""
+
     def __init__(self, states: list[Path], timeout_s: float) -> None:
         super().__init__("localhost", timeout=timeout_s)
         self._states = states
@@ -46,6 +48,8 @@ class _UnixConnection(HTTPConnection):
 
 
 class Transport:
+    """One kept-alive connection to the service, over its socket or TCP."""
+
     def __init__(
         self, state: Path | None, url: str | None, token: str | None, timeout_s: float
     ) -> None:

@@ -1,7 +1,7 @@
 """The figures of a replay."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from math import ceil, fsum
 
@@ -13,7 +13,7 @@ from shunter.model.replay import JobOutcome, NetworkFigures, Replay
 
 @dataclass(frozen=True, slots=True)
 class Summary:
-    """The fields are the keys of `--json`. Figures are zero where no job finished."""
+    """A replay's figures, named as in `--json`. They are zero where no job finished."""
 
     policy: str
     estimates: str
@@ -65,15 +65,21 @@ def percentile(values: list[float], share: float) -> float:
     return sorted(values)[ceil(share * len(values)) - 1] if values else 0.0
 
 
-def _held_device_s(replay: Replay) -> dict[str, float]:
-    """By kind. Two jobs packed on one device hold it once."""
-    held_s, held_until_s = defaultdict[str, list[float]](list), dict[Placement, float]()
+def held_from_s(replay: Replay) -> Iterator[float]:
+    """For each run. Two jobs packed on a device hold it once, the second from the first's end."""
+    held_until_s: dict[Placement, float] = {}
     for run in replay.runs:
         from_s = run.start_s
         if run.config.parts == (1,) and run.config.share == WHOLE:
             from_s = max(from_s, held_until_s.get(run.placement, 0.0))
             held_until_s[run.placement] = max(from_s, run.end_s)
-        held_s[run.config.kind].append(run.config.size * max(run.end_s - from_s, 0.0))
+        yield min(from_s, run.end_s)
+
+
+def _held_device_s(replay: Replay) -> dict[str, float]:
+    held_s = defaultdict[str, list[float]](list)
+    for run, from_s in zip(replay.runs, held_from_s(replay), strict=True):
+        held_s[run.config.kind].append(run.config.size * (run.end_s - from_s))
     return {kind: fsum(spans_s) for kind, spans_s in held_s.items() if kind != NO_DEVICE}
 
 

@@ -3,14 +3,16 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from math import exp
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
-from rich.console import Console, RenderableType
+from rich.console import RenderableType
 from rich.table import Table
 
-from shunter.estimate.similar.evaluation import Accuracy
 from shunter.model.references import Characteristics, Estimate, Origin, References
+
+if TYPE_CHECKING:
+    from shunter.estimate.similar.evaluation import Accuracy
 
 _ORIGINS = {
     Origin.GUESS: "guess",
@@ -18,12 +20,12 @@ _ORIGINS = {
     Origin.SAME_MODEL: "its own measurements",
 }
 _ABSENT = "-"
-
-
-def show(*parts: RenderableType) -> None:
-    console = Console(markup=False, highlight=False, emoji=False)
-    for part in parts:
-        console.print(part, soft_wrap=isinstance(part, str))
+_ACCURACIES = {
+    "median_error": "median\nerror",
+    "nearest_neighbour_median_error": "nearest\nneighbour",
+    "within_one_spread": "within\n1 spread",
+    "within_two_spreads": "within\n2 spreads",
+}
 
 
 def contents(references: References) -> dict[str, int]:
@@ -41,8 +43,8 @@ def contents_line(references: References) -> str:
     return ", ".join(f"{name.replace('_', ' ')}: {count:,}" for name, count in counts)
 
 
-def skipped_lines(skipped: Counter[str]) -> list[str]:
-    return [f"{count:,} skipped: {cause}" for cause, count in skipped.most_common()]
+def skipped_lines(references: References) -> list[str]:
+    return [f"{count:,} skipped: {cause}" for cause, count in references.skipped.most_common()]
 
 
 def listing(references: References) -> list[dict[str, Any]]:
@@ -53,10 +55,10 @@ def listing(references: References) -> list[dict[str, Any]]:
     for row in references.measurements:
         kinds.setdefault(row.model, set()).add(row.shape.kind)
         origins.setdefault(row.model, set()).add(row.origin)
-    for name, origin in {(each[0], each.origin) for each in references.pairs} | {
-        (each.model, each.origin) for each in references.noise_scales
-    }:
-        origins.setdefault(name, set()).add(origin)
+    for pair in references.pairs:
+        origins.setdefault(pair[0], set()).add(pair.origin)
+    for scale in references.noise_scales:
+        origins.setdefault(scale.model, set()).add(scale.origin)
     return [
         {
             "model": name,
@@ -69,18 +71,13 @@ def listing(references: References) -> list[dict[str, Any]]:
     ]
 
 
-def listing_table(rows: Sequence[Mapping[str, Any]]) -> Table:
-    return _table(
-        ["model", "parameters", "speeds", "kinds", "origin"],
-        (
-            [
-                *(row[name] for name in ("model", "parameters", "speeds")),
-                " ".join(row["kinds"]),
-                ", ".join(dict.fromkeys(origin.partition(":")[0] for origin in row["origins"])),
-            ]
-            for row in rows
-        ),
-    )
+def listing_table(models: Sequence[Mapping[str, Any]]) -> Table:
+    rows = []
+    for each in models:
+        origins = ", ".join(dict.fromkeys(origin.partition(":")[0] for origin in each["origins"]))
+        kinds = " ".join(each["kinds"])
+        rows.append([each["model"], each["parameters"], each["speeds"], kinds, origins])
+    return _table(["model", "parameters", "speeds", "kinds", "origin"], rows)
 
 
 def record_tables(records: Iterable[Mapping[str, Any]]) -> list[RenderableType]:
@@ -108,68 +105,35 @@ def characteristics_line(model: Characteristics) -> str:
 
 
 def estimates_table(estimates: Mapping[str, Estimate]) -> Table:
-    return _table(
-        ["estimated", "value", "likely range", "origin"],
-        (
-            [
-                name,
-                value,
-                f"{_number(value / exp(spread))} to {_number(value * exp(spread))}",
-                _ORIGINS[origin],
-            ]
-            for name, (value, spread, origin) in estimates.items()
-        ),
-    )
+    rows = []
+    for name, (value, spread, origin) in estimates.items():
+        likely = f"{_number(value / exp(spread))} to {_number(value * exp(spread))}"
+        rows.append([name, value, likely, _ORIGINS[origin]])
+    return _table(["estimated", "value", "likely range", "origin"], rows)
 
 
 def nearest_table(nearest: Sequence[tuple[str, float]]) -> Table:
-    return _table(
-        ["nearest reference", "distance"], ([name, round(far, 2)] for name, far in nearest)
-    )
+    rows = ([name, round(distance, 2)] for name, distance in nearest)
+    return _table(["nearest reference", "distance"], rows)
 
 
-def accuracy_tables(pooled: Accuracy, by_table: Mapping[str, Accuracy]) -> list[RenderableType]:
+def accuracy_tables(pooled: "Accuracy", by_table: Mapping[str, "Accuracy"]) -> list[RenderableType]:
+    def row(name: str, accuracy: "Accuracy", suffix: str) -> list[object]:
+        shares = (_share(getattr(accuracy, key + suffix)) for key in _ACCURACIES)
+        return [name, getattr(accuracy, f"rows{suffix}"), *shares]
+
     tables = [*(by_table.items() if len(by_table) > 1 else ()), ("all", pooled)]
-    header = [
-        "table",
-        "rows",
-        "median\nerror",
-        "nearest\nneighbour",
-        "within\n1 spread",
-        "within\n2 spreads",
-    ]
-    unseen = (
-        [
-            name,
-            it.rows,
-            *map(_share, (it.median_error, it.nearest_neighbour_median_error)),
-            *map(_share, (it.within_one_spread, it.within_two_spreads)),
-        ]
-        for name, it in tables
-    )
-    given = [
-        [
-            name,
-            it.rows_given_one,
-            _share(it.median_error_given_one),
-            _share(it.nearest_neighbour_median_error_given_one),
-            _share(it.within_one_spread_given_one),
-            _share(it.within_two_spreads_given_one),
-        ]
-        for name, it in tables
-        if it.rows_given_one
-    ]
-    return [
+    header = ["table", "rows", *_ACCURACIES.values()]
+    parts: list[RenderableType] = [
         f"Models: {pooled.models:,}. Families, each left out in turn: {pooled.families:,}.",
         "With no measurement of the model:",
-        _table(header, unseen),
-        *(
-            ("Given its speed on one other GPU:", _table(header, given))
-            if given
-            else ("No model was measured on another GPU too.",)
-        ),
-        "An honest spread holds 68% of the truths, and twice the spread 95%.",
+        _table(header, (row(name, each, "") for name, each in tables)),
     ]
+    if given := [row(name, each, "_given_one") for name, each in tables if each.rows_given_one]:
+        parts += ["Given its speed on one other GPU:", _table(header, given)]
+    else:
+        parts.append("No model was measured on another GPU too.")
+    return [*parts, "An honest spread holds 68% of the truths, and twice the spread 95%."]
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from rich import box
+from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -15,6 +16,12 @@ _UNRUNNABLE_CAUSES = {
     False: "no kind here can run them",
     True: "they ask for more than their team's quotas ever allow",
 }
+
+
+def show(*parts: RenderableType, wrap: bool = False) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    for part in parts:
+        console.print(part, soft_wrap=isinstance(part, str) and not wrap)
 
 
 def readable_time(seconds: float) -> str:
@@ -74,14 +81,13 @@ def summary_tables(summaries: Sequence[Summary]) -> list[Table]:
 
 
 def seed_spread(summaries: Sequence[Summary]) -> str:
-    jcts_s, waits_s = (
-        sorted(s.mean_jct_s for s in summaries),
-        sorted(s.mean_wait_s for s in summaries),
-    )
-    jct, wait = (
-        f"{readable_time(each[0])} to {readable_time(each[-1])}" for each in (jcts_s, waits_s)
-    )
+    jct = _extremes([each.mean_jct_s for each in summaries])
+    wait = _extremes([each.mean_wait_s for each in summaries])
     return f"{summaries[0].policy} over {len(summaries)} seeds: mean JCT {jct}, mean wait {wait}"
+
+
+def _extremes(times_s: list[float]) -> str:
+    return f"{readable_time(min(times_s))} to {readable_time(max(times_s))}"
 
 
 def row_account(replay: Replay) -> list[str]:

@@ -27,15 +27,18 @@ class Doubt(NamedTuple):
     traffic: Traffic | None = None
     link_share: float = 1.0
 
-    def applied_to(self, trial: Trial) -> Trial:
+    def applied_to(self, trial: Trial, window: range | None) -> Trial:
         cluster = trial.cluster
         if fabric := cluster.fabric:
             slower = replace(fabric, link_gbps=fabric.link_gbps * self.link_share)
             cluster = replace(cluster, fabric=slower)
-        return trial._replace(cluster=cluster, options=self.options, traffic=self.traffic)
+        options = replace(self.options, limit=None) if window else self.options
+        return Trial(trial.policy, cluster, options, window=window, traffic=self.traffic)
 
 
 class Assumption(NamedTuple):
+    """Something that a replay takes to be true, with the doubts that test it."""
+
     topic: str
     statement: str
     doubts: tuple[Doubt, ...] = ()

@@ -1,4 +1,4 @@
-"""A replay's jobs and stays as columns, which pass quickly between processes."""
+"""A replay's jobs and runs as columns, which pass quickly between processes."""
 
 from collections.abc import Iterable
 from itertools import accumulate
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from shunter.model.links import LinkLog
 from shunter.model.metrics import SHORTEST_FOR_SLOWDOWN_S
 from shunter.model.replay import Replay
-from shunter.report.metrics import wait_s
+from shunter.report.metrics import held_from_s, wait_s
 
 Floats = NDArray[np.float64]
 Indexes = NDArray[np.int64]
@@ -18,24 +18,27 @@ Mask = NDArray[np.bool_]
 
 
 class PastRuns(NamedTuple):
-    """In order of start."""
+    """A replay's runs as columns, in order of start."""
 
     job: Indexes
     start_s: Floats
+    held_from_s: Floats
+    """As `start_s`, unless another job was packed on its device before it."""
     end_s: Floats
     kind: list[str]
     size: Floats
     """In devices; below 1 for a share of one."""
     counts: Indexes
-    """How many entries of `devices` belong to each stay."""
+    """How many entries of `devices` belong to each run."""
     devices: Indexes
     """Numbered through the whole cluster, node by node."""
 
 
 class Details(NamedTuple):
-    """In submit order, which is the same in all replays of a study. NaN: it never ran."""
+    """A replay's jobs as columns, in submit order. NaN stands for a job that never ran."""
 
     ids: list[str]
+    """The same in all replays of a study."""
     submit_s: Floats
     start_s: Floats
     end_s: Floats
@@ -86,6 +89,7 @@ def _runs(replay: Replay, positions: dict[str, int]) -> PastRuns:
     return PastRuns(
         np.array([positions[run.job_id] for run in runs], dtype=np.int64),
         floats(run.start_s for run in runs),
+        floats(held_from_s(replay)),
         floats(run.end_s for run in runs),
         [run.config.kind for run in runs],
         floats(run.config.size for run in runs),

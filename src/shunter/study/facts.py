@@ -1,23 +1,34 @@
-"""What the log itself says of the jobs that were replayed."""
+"""What the log says of the replayed jobs: their groups, their work and their recorded waits."""
 
 from functools import cached_property
 from math import ceil, log2
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from shunter.model.trace import Trace
-from shunter.study.details import Details, Floats, Indexes, floats
+from shunter.report.metrics import mean, percentile
+from shunter.study.details import Details, Floats, Indexes, Mask, floats
+
+_NOTICED_S = 60.0
+_NOTICED_SHARE = 0.05
+_CLOSE = 1.25
+_ROUGH = 2.0
+_WHOLE_BELOW = 4000
+_SHARE_OF_A_LONG_LOG = 0.03
 
 
 class Grouping(NamedTuple):
+    """A division of the jobs into named groups."""
+
     names: list[str]
     of_job: Indexes
     """Each job's place in `names`."""
 
 
 class Facts:
-    """Its columns are in the order of a replay's details."""
+    """What the log says of each job, as columns in the order of a replay's details."""
 
     def __init__(self, trace: Trace, baseline: Details) -> None:
         by_id = {row.id: row for row in trace.rows}
@@ -46,6 +57,19 @@ class Facts:
         classes = list(map(_size_class, self.size.tolist()))
         return _grouping([name for _, name in classes], [name for _, name in sorted(set(classes))])
 
+    def busiest_window(self, trace: Trace) -> range | None:
+        """The consecutive jobs with the most work, as rows in submit order. None for a short log.
+
+        It is chosen by demand alone, so it favours no policy.
+        """
+        if len(self.rows) <= _WHOLE_BELOW:
+            return None
+        length = max(_WHOLE_BELOW // 2, round(_SHARE_OF_A_LONG_LOG * len(self.rows)))
+        sums = np.concatenate(([0.0], self.work_s.cumsum()))
+        at = int(np.argmax(sums[length:] - sums[:-length]))
+        ids = [row.id for row in sorted(trace.rows, key=attrgetter("submit_s"))]
+        return range(ids.index(self.rows[at].id), ids.index(self.rows[at + length - 1].id) + 1)
+
 
 def _grouping(of_jobs: list[str], names: list[str]) -> Grouping:
     places = {name: at for at, name in enumerate(names)}
@@ -59,3 +83,79 @@ def _size_class(size: float) -> tuple[int, str]:
         return 0, "part of a device"
     top = 1 << ceil(log2(size))
     return top, {1: "1 device", 2: "2 devices"}.get(top) or f"{top // 2 + 1} to {top} devices"
+
+
+class GroupFigures(NamedTuple):
+    """A group's means, over those of its jobs that finished both here and in the baseline."""
+
+    name: str
+    jobs: int
+    mean_wait_s: float
+    baseline_wait_s: float
+    mean_jct_s: float
+    baseline_jct_s: float
+    mean_slowdown: float
+
+    @property
+    def loses(self) -> bool:
+        """Whether its jobs end later by enough to be noticed: a minute, and 5% of their wait."""
+        least_s = max(_NOTICED_S, _NOTICED_SHARE * self.baseline_wait_s)
+        return self.mean_jct_s - self.baseline_jct_s > least_s
+
+
+def groups_of(grouping: Grouping, own: Details, baseline: Details) -> list[GroupFigures]:
+    both = own.finished & baseline.finished
+    members, size = grouping.of_job[both], len(grouping.names)
+    counts = np.bincount(members, minlength=size)
+
+    def means(values: Floats) -> Floats:
+        return np.bincount(members, values[both], size) / np.maximum(counts, 1)
+
+    columns = own.wait_s, baseline.wait_s, own.jct_s, baseline.jct_s, np.maximum(own.slowdown, 1)
+    rows = zip(grouping.names, counts.tolist(), *(means(c).tolist() for c in columns), strict=True)
+    return [GroupFigures(*row) for row in rows if row[1]]
+
+
+def evenness(groups: list[GroupFigures]) -> float:
+    """Jain's index of the groups' mean slowdowns: 1 when all are slowed alike, 1/n at worst."""
+    slowdowns = np.array([group.mean_slowdown for group in groups])
+    return float(slowdowns.sum() ** 2 / (len(groups) * slowdowns @ slowdowns)) if groups else 1.0
+
+
+class Waits(NamedTuple):
+    """The mean and some percentiles of a set of waits."""
+
+    mean_s: float
+    median_s: float
+    p90_s: float
+    p99_s: float
+    max_s: float
+
+
+class Check(NamedTuple):
+    """The replay of the site's own policy, held against the waits that its log recorded."""
+
+    jobs: Mask
+    """Those with a recorded wait that finished in the replay."""
+    recorded: Waits
+    replayed: Waits
+
+    @property
+    def agreement(self) -> str:
+        """Of the means: `close` within a quarter or a minute, `rough` within twofold, or `poor`."""
+        low_s, high_s = sorted((self.recorded.mean_s, self.replayed.mean_s))
+        if high_s <= max(_CLOSE * low_s, low_s + _NOTICED_S):
+            return "close"
+        return "rough" if high_s <= _ROUGH * low_s else "poor"
+
+
+def check_against_log(facts: Facts, replayed: Details) -> Check | None:
+    jobs = replayed.finished & ~np.isnan(facts.recorded_wait_s)
+    if not jobs.any():
+        return None
+    return Check(jobs, _waits(facts.recorded_wait_s[jobs]), _waits(replayed.wait_s[jobs]))
+
+
+def _waits(column: Floats) -> Waits:
+    values = np.sort(column).tolist()
+    return Waits(mean(values), *(percentile(values, share) for share in (0.5, 0.9, 0.99, 1.0)))

@@ -18,6 +18,8 @@ from shunter.study.options import FilePath, Options
 
 @dataclass(frozen=True)
 class Inputs:
+    """The log, and the tables of speeds that the user named."""
+
     trace: Trace
     speeds: SpeedTable
     references: References

@@ -32,7 +32,7 @@ def _parse_speeds(text: str) -> dict[str, float]:
 
 @dataclass(frozen=True, kw_only=True)
 class Options(SchedulerOptions, SimulationOptions):
-    """Each field is the flag of the same name. Times are seconds."""
+    """What all replays of a study share. Each field is the flag of that name; times are seconds."""
 
     format: Annotated[
         str | None, Setting("The trace's format, where its header does not tell.")

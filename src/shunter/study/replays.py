@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from shunter.formats.clusters.reader import read_cluster
 from shunter.model.cluster import Cluster
@@ -13,8 +13,7 @@ from shunter.model.spelling import suggestion
 from shunter.policy.registry import policy_named
 from shunter.report.metrics import Summary
 from shunter.study.options import FilePath, Options
-from shunter.study.pool import TrialPool
-from shunter.study.trials import PolicyFailure, Result, Trial
+from shunter.study.trials import PolicyFailure, Result, Trial, TrialPool
 
 _MOST_SEEDS = 100
 
@@ -50,21 +49,23 @@ def read_clusters(
 
 def trials_for(
     clusters: dict[str, Cluster],
-    policies: Sequence[str],
+    policies: list[str],
     options: Options,
-    out: Path | None = None,
-    detailed: bool = False,
+    out: Path | None,
+    **rest: Any,
 ) -> dict[Case, Trial]:
     trials = {}
     for number, (name, cluster) in enumerate(clusters.items(), 1):
         folder = out / f"cluster-{number}" if out and len(clusters) > 1 else out
         for policy in policies:
             own = folder and folder / policy
-            trials[Case(name, policy)] = Trial(policy, cluster, options, detailed, own)
+            trials[Case(name, policy)] = Trial(policy, cluster, options, out=own, **rest)
     return trials
 
 
 class Replays(NamedTuple):
+    """The outcome of each case's trial, and of its other seeds."""
+
     trials: dict[Case, Trial]
     results: dict[Case, Result]
     failures: dict[Case, str]

@@ -1,33 +1,42 @@
 """Compares policies against the site's own, and tests how far the result can be trusted."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from shunter.model.cluster import Cluster
 from shunter.model.errors import InputError
 from shunter.model.trace import Trace
 from shunter.report.metrics import Summary
-from shunter.study.assumptions import Assumption, assumptions_of
+from shunter.study.assumptions import Assumption, Doubt, assumptions_of
 from shunter.study.details import Details
-from shunter.study.facts import Facts, Grouping
-from shunter.study.finding import finding, lone_finding
-from shunter.study.groups import GroupFigures, groups_of
+from shunter.study.facts import Check, Facts, GroupFigures, Grouping, check_against_log, groups_of
 from shunter.study.inputs import Inputs
 from shunter.study.options import Options
-from shunter.study.pool import TrialPool
-from shunter.study.recorded import Check, check_against_log
 from shunter.study.replays import Case, Replays, replay_all, trials_for
-from shunter.study.sensitivity import Retest, Retests, busiest_window
+from shunter.study.trials import Result, TrialPool
 
 _SITE_POLICIES = {"sacct": "fairshare"}
 """By the log's format. Slurm ranks by fair share unless told not to; most others by age."""
 _USUAL_SITE_POLICY = "backfill"
+_AS_ASSUMED = "As assumed"
+
+
+class Retest(NamedTuple):
+    """The baseline and the challenger, replayed with one assumption wrong."""
+
+    topic: str
+    what_if: str
+    baseline: Summary | None
+    challenger: Summary | None
+    """None where the replay failed."""
 
 
 @dataclass
 class Study:
+    """The replays of one log, held against a baseline."""
+
     inputs: Inputs
     options: Options
     replays: Replays
@@ -36,6 +45,7 @@ class Study:
     is_site_policy: bool
     """Whether the baseline stands for what the site runs today."""
     retests: list[Retest] = field(default_factory=list)
+    """The first is as assumed, to hold the others against."""
     window: range | None = None
     """The rows that the retests replayed, if not all."""
 
@@ -46,6 +56,9 @@ class Study:
 
     def summary(self, case: Case) -> Summary:
         return self.replays.results[case].summary
+
+    def cluster(self, case: Case) -> Cluster:
+        return self.replays.trials[case].cluster
 
     def seeds(self, case: Case) -> list[Summary]:
         """One alone where chance plays no part."""
@@ -76,17 +89,13 @@ class Study:
     @cached_property
     def cases(self) -> list[Case]:
         """The baseline, the challenger, and then the others that did not fail."""
-        return list(
-            dict.fromkeys(filter(None, (self.baseline, self.challenger, *self.replays.results)))
-        )
+        ordered = self.baseline, self.challenger, *self.replays.results
+        return list(dict.fromkeys(filter(None, ordered)))
 
     @cached_property
-    def finding(self) -> str:
-        old, new = self.baseline, self.challenger
-        if new is None:
-            return lone_finding(self.name(old), self.summary(old))
-        names, owners = (self.name(old), self.name(new)), self.groups(self.facts.owners, new)
-        return finding(names, self.summary(old), self.summary(new), owners, self.facts.owner_word)
+    def end_s(self) -> float:
+        """Of the longest replay, so that all charts share one scale."""
+        return max(self.summary(case).makespan_s for case in self.cases) or 1.0
 
     @cached_property
     def check(self) -> Check | None:
@@ -105,11 +114,17 @@ class Study:
         if self.challenger is None:
             return
         pair = self.baseline, self.challenger
-        self.window = None if thorough else busiest_window(pool.inputs.trace, self.facts)
-        retests = Retests(self.assumptions, self.options, self.window)
-        trials = retests.trials(*(self.replays.trials[case] for case in pair))
+        window = self.window = None if thorough else self.facts.busiest_window(self.inputs.trace)
+        doubts = [(each.topic, doubt) for each in self.assumptions for doubt in each.doubts]
+        if window:
+            doubts.insert(0, ("", Doubt(_AS_ASSUMED, self.options)))
+        both = [self.replays.trials[case] for case in pair]
+        trials = [doubt.applied_to(trial, window) for _, doubt in doubts for trial in both]
         outcomes = pool.run(trials, "Testing assumptions")
-        self.retests = retests.read(outcomes, *map(self.summary, pair))
+        summaries = (each.summary if isinstance(each, Result) else None for each in outcomes)
+        self.retests = [] if window else [Retest("", _AS_ASSUMED, *map(self.summary, pair))]
+        for topic, doubt in doubts:
+            self.retests.append(Retest(topic, doubt.what_if, next(summaries), next(summaries)))
 
     def _rank(self, case: Case) -> tuple[int, float]:
         summary = self.summary(case)
@@ -124,13 +139,12 @@ def usual_policy(trace: Trace) -> str:
 def run_study(
     pool: TrialPool,
     clusters: dict[str, Cluster],
-    policies: Sequence[str],
+    policies: list[str],
     options: Options,
-    *,
     site_policy: str | None,
     seeds: int,
     out: Path | None = None,
-    record_links: bool = False,
+    record_links: bool = True,
 ) -> Study:
     trace = pool.inputs.trace
     has_waits = any(row.recorded_wait_s is not None for row in trace.rows)
@@ -138,8 +152,7 @@ def run_study(
         site_policy = usual_policy(trace)
     if site_policy and site_policy not in policies:
         policies = [site_policy, *policies]
-    trials = trials_for(clusters, policies, options, out, detailed=True)
-    trials = {case: each._replace(record_links=record_links) for case, each in trials.items()}
+    trials = trials_for(clusters, policies, options, out, detailed=True, record_links=record_links)
     replays = replay_all(pool, trials, seeds)
     if not replays.results:
         causes = "; ".join(f"{case.policy}: {text}" for case, text in replays.failures.items())

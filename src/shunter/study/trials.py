@@ -1,12 +1,24 @@
-"""One replay of a study: what is asked of a worker, and what comes back."""
+"""The replays of a study, run side by side, one to a core."""
 
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
 from dataclasses import replace
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import psutil
 
 from shunter.formats.traces.results import write_replay
 from shunter.model.cluster import Cluster
+from shunter.model.declaration import check_range
 from shunter.model.errors import InputError
 from shunter.model.trace import Trace
 from shunter.model.traffic import Traffic
@@ -19,13 +31,27 @@ from shunter.study.options import Options
 if TYPE_CHECKING:
     from shunter.study.details import Details
 
+Watcher = Callable[[str, float], None]
+"""Told what is being replayed, and the fraction of it that is done."""
+
+_MOST_WORKERS = 1024
+_WATCH_EVERY_S = 0.25
+_BYTES_A_ROW = 3000
+"""What a replay holds for each job, with a margin."""
+
+_inputs: Inputs
+_done: Any
+"""In a worker: the study's inputs, and each trial's progress in shared memory."""
+
 
 class Trial(NamedTuple):
+    """One replay that is asked of a worker."""
+
     policy: str
     cluster: Cluster
     options: Options
     detailed: bool = False
-    """Whether to bring back every job and stay."""
+    """Whether to bring back every job and run."""
     out: Path | None = None
     window: range | None = None
     """Only these rows, counted in submit order."""
@@ -35,6 +61,8 @@ class Trial(NamedTuple):
 
 
 class Result(NamedTuple):
+    """What comes back from a trial that ran to its end."""
+
     summary: Summary
     account: list[str]
     """How many rows were used and skipped, and what was guessed."""
@@ -49,15 +77,11 @@ class PolicyFailure(NamedTuple):
     message: str
 
 
-def run_trial(
-    inputs: Inputs, trial: Trial, progress: Progress | None = None
-) -> Result | PolicyFailure:
+def _run_trial(inputs: Inputs, trial: Trial, progress: Progress) -> Result | PolicyFailure:
     scenario = replace(inputs.scenario(trial.options), record_links=trial.record_links)
     try:
-        simulation = Simulation(
-            _trace_for(inputs.trace, trial), trial.cluster, trial.policy, scenario
-        )
-        replay = simulation.run(progress)
+        trace = _trace_for(inputs.trace, trial)
+        replay = Simulation(trace, trial.cluster, trial.policy, scenario).run(progress)
     except InputError:
         raise
     except Exception as error:
@@ -79,3 +103,78 @@ def _trace_for(trace: Trace, trial: Trial) -> Trace:
     if trial.traffic:
         trace = replace(trace, rows=[row._replace(traffic=trial.traffic) for row in trace.rows])
     return trace
+
+
+class TrialPool:
+    """Runs trials of one study's inputs, in worker processes where there are several."""
+
+    def __init__(
+        self, inputs: Inputs, workers: int | None = None, watcher: Watcher | None = None
+    ) -> None:
+        check_range("--workers", workers, 1, _MOST_WORKERS)
+        self.inputs = inputs
+        self.workers = workers or _affordable_workers(len(inputs.trace.rows))
+        self._watcher = watcher or (lambda label, done: None)
+
+    def run(self, trials: Sequence[Trial], label: str) -> list[Result | PolicyFailure]:
+        """The results are in the trials' order, and do not depend on the number of workers."""
+        if min(self.workers, len(trials)) > 1:
+            return self._run_side_by_side(trials, label)
+
+        def progress(before: int, ended: int, jobs: int) -> None:
+            self._watcher(label, (before + ended / jobs) / len(trials))
+
+        return [_run_trial(self.inputs, one, partial(progress, n)) for n, one in enumerate(trials)]
+
+    def _run_side_by_side(
+        self, trials: Sequence[Trial], label: str
+    ) -> list[Result | PolicyFailure]:
+        # A fork shares the log with the workers, and needs no main guard in the caller's script.
+        context = multiprocessing.get_context("fork" if sys.platform == "linux" else None)
+        done, others = context.RawArray("d", len(trials)), multiprocessing.active_children()
+        count = min(self.workers, len(trials))
+        with ProcessPoolExecutor(count, context, _begin_worker, (self.inputs, done)) as executor:
+            try:
+                futures = [executor.submit(_work, *numbered) for numbered in enumerate(trials)]
+                while (state := wait(futures, _WATCH_EVERY_S, FIRST_EXCEPTION)).not_done:
+                    for future in state.done:
+                        future.result()
+                    self._watcher(label, sum(done) / len(trials))
+                return [future.result() for future in futures]
+            except BrokenProcessPool:
+                cause = "a replay's process was killed, perhaps for want of memory"
+                raise InputError(f"{cause}; try fewer --workers") from None
+            except BaseException:
+                for worker in set(multiprocessing.active_children()).difference(others):
+                    worker.kill()
+                raise
+
+
+def _affordable_workers(rows: int) -> int:
+    process = psutil.Process()
+    has_affinity = hasattr(process, "cpu_affinity")
+    cores = len(process.cpu_affinity() or ()) if has_affinity else psutil.cpu_count()
+    return max(min(cores or 1, psutil.virtual_memory().available // (_BYTES_A_ROW * rows + 1)), 1)
+
+
+def _begin_worker(inputs: Inputs, done: Any) -> None:
+    global _inputs, _done
+    _inputs, _done = inputs, done
+    # An interrupt is for the parent, which ends the workers.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _work(number: int, trial: Trial) -> Result | PolicyFailure:
+    def progress(ended: int, jobs: int) -> None:
+        _done[number] = ended / jobs
+
+    result = _run_trial(_inputs, trial, progress)
+    _done[number] = 1.0
+    return result

@@ -68,7 +68,7 @@ def assert_figures_are_those_of_json(page, answer):
 def find(page, job):
     page.fill("[name=job]", job)
     page.press("[name=job]", "Enter")
-    expect(page.locator(".stays .bartext").get_by_text(job, exact=True).first).to_be_visible()
+    expect(page.locator(".runs .bartext").get_by_text(job, exact=True).first).to_be_visible()
 
 
 def bars_of(page, job):
@@ -76,7 +76,7 @@ def bars_of(page, job):
     script = """(chart, job) => chart.data.flatMap(trace => trace.hovertext
         .map((text, at) => [trace.base[at], trace.base[at] + trace.x[at], text])
         .filter(([, , text]) => text.startsWith(`job ${job}<br>`)))"""
-    return page.locator(".stays").evaluate(script, job)
+    return page.locator(".runs").evaluate(script, job)
 
 
 def test_aaic_zooms_from_a_whole_quarter_to_one_job_on_one_device(page, report, tmp_path):
@@ -88,8 +88,8 @@ def test_aaic_zooms_from_a_whole_quarter_to_one_job_on_one_device(page, report, 
     status = page.get_by_role("status")
     expect(status).to_contain_text("124,408 jobs in view")
 
-    page.locator(".stays").scroll_into_view_if_needed()
-    box = page.locator(".stays .nsewdrag").bounding_box()
+    page.locator(".runs").scroll_into_view_if_needed()
+    box = page.locator(".runs .nsewdrag").bounding_box()
     x, y = box["x"] + 0.7 * box["width"], box["y"] + 20
     page.mouse.move(x, y)
     page.mouse.down()
@@ -107,7 +107,7 @@ def test_aaic_zooms_from_a_whole_quarter_to_one_job_on_one_device(page, report, 
         [(start_s, end_s, text)] = bars_of(page, run["job"])
         assert (start_s, end_s) == pytest.approx((float(run["start_s"]), float(run["end_s"])), 1e-9)
         assert f"here on {run['devices']}<br>" in text
-        assert run["devices"] in page.locator(".stays .ytick").all_text_contents()
+        assert run["devices"] in page.locator(".runs .ytick").all_text_contents()
 
 
 def test_gavel_b_shows_the_spread_of_its_seeds(page, report):
@@ -165,8 +165,8 @@ def test_names_stay_text_and_a_narrow_page_does_not_overflow(page, report, tmp_p
     ticks = page.locator("#changes .ytick").all_text_contents()
     assert {SCRIPT, "=cmd()", "<b>bold</b>", "%{x}&amp;"} <= set(ticks)
     find(page, "<b>bold</b>")
-    page.locator(".stays .bartext").get_by_text("<b>bold</b>").hover(force=True)
-    expect(page.locator(".stays .hovertext")).to_contain_text("job <b>bold</b>team <b>bold</b>")
+    page.locator(".runs .bartext").get_by_text("<b>bold</b>").hover(force=True)
+    expect(page.locator(".runs .hovertext")).to_contain_text("job <b>bold</b>team <b>bold</b>")
 
 
 @pytest.mark.parametrize(

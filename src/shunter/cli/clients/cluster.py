@@ -4,10 +4,18 @@ from typing import Annotated
 
 import typer
 
-from shunter.cli.clients.connection import service, show
-from shunter.cli.clients.options import NodeName
+from shunter.cli.clients.connection import completions, service, show
 from shunter.cli.options import AsJson
 from shunter.report.queue_tables import nodes_table, usage_table
+
+
+def _node_names(incomplete: str) -> list[str]:
+    return completions(lambda client: [n["name"] for n in client.nodes()["nodes"]], incomplete)
+
+
+NodeName = Annotated[
+    str, typer.Argument(metavar="NODE", autocompletion=_node_names, help="As `nodes` names it.")
+]
 
 
 def nodes(as_json: AsJson = False) -> None:

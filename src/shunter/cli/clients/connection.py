@@ -1,4 +1,4 @@
-"""What the client commands share: the connection, and the two forms of output."""
+"""What the client commands share. It does without Typer, so that `shunter queue` can."""
 
 import json
 import sys
@@ -9,6 +9,9 @@ from shunter.model.errors import InputError
 from shunter.remote import Client, ServiceError, Unreachable
 from shunter.remote.client import Answer
 from shunter.report.text import as_text
+
+ROWS_SHOWN = 200
+_COMPLETION_PATIENCE_S = 2.0
 
 
 @contextmanager
@@ -30,3 +33,23 @@ def warn(message: str) -> None:
 
 def show(answer: Answer, as_json: bool, words: Callable[[Answer], str]) -> None:
     print(json.dumps(answer, check_circular=False) if as_json else words(answer))
+
+
+def completions(names: Callable[[Client], list[str]], start: str) -> list[str]:
+    try:
+        with Client(timeout_s=_COMPLETION_PATIENCE_S) as client:
+            return [name for name in names(client) if name.startswith(start)]
+    except ServiceError:
+        return []
+
+
+def print_queue(
+    user: str | None, limit: int | None, *, every: bool, forecast: bool, as_json: bool
+) -> None:
+    with service() as client:
+        if as_json:
+            sys.stdout.buffer.write(client.queue_json(user=user, limit=limit, forecast=forecast))
+            print()
+        else:
+            limit = limit or (None if every else ROWS_SHOWN)
+            print(client.queue_text(user=user, limit=limit, forecast=forecast))

@@ -4,14 +4,13 @@ import codecs
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated
 
 import typer
 
-from shunter.cli.clients.connection import service, show, warn
-from shunter.cli.clients.listing import ROWS_SHOWN, print_queue
-from shunter.cli.clients.options import Job, Jobs, User
-from shunter.cli.options import AsJson, duration
+from shunter.cli.clients.connection import ROWS_SHOWN, completions, print_queue, service, show, warn
+from shunter.cli.options import AsJson, time_option
 from shunter.model.errors import InputError
 from shunter.remote import Client, Refused
 from shunter.remote.client import Answer
@@ -21,6 +20,22 @@ from shunter.report.text import as_output, as_text
 _TIMED_OUT = 124
 """As from timeout(1)."""
 _HISTORY_SHOWN = 50
+
+
+def _job_ids(incomplete: str) -> list[str]:
+    """Without names, which some shells would expand."""
+
+    def ids(client: Client) -> list[str]:
+        jobs = client.queue(forecast=False)["jobs"] + client.history(limit=50)["jobs"]
+        return [job["id"] for job in jobs]
+
+    return completions(ids, incomplete)
+
+
+_id = partial(typer.Argument, autocompletion=_job_ids)
+Job = Annotated[str, _id(metavar="JOB", help="Its id, such as 71, or 71_3 for an array's task.")]
+Jobs = Annotated[list[str], _id(metavar="JOB...", help="An array's id stands for all its tasks.")]
+User = Annotated[str | None, typer.Option("--user", "-u", metavar="NAME", help="Only this user's.")]
 
 
 def queue(
@@ -34,7 +49,7 @@ def queue(
     as_json: AsJson = False,
 ) -> None:
     """List the jobs that wait or run."""
-    print_queue(user=user, limit=limit, every=every, forecast=forecast, as_json=as_json)
+    print_queue(user, limit, every=every, forecast=forecast, as_json=as_json)
 
 
 def status(job: Job, as_json: AsJson = False) -> None:
@@ -73,12 +88,7 @@ def logs(
 def wait(
     jobs: Jobs,
     timeout: Annotated[
-        float | None,
-        typer.Option(
-            parser=duration,
-            metavar="TIME",
-            help=f"Give up after this long, and exit with {_TIMED_OUT}.",
-        ),
+        float | None, time_option(help=f"Give up after this long, and exit with {_TIMED_OUT}.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, a line a job.")] = False,
 ) -> None:
@@ -114,10 +124,7 @@ def release(jobs: Jobs, as_json: AsJson = False) -> None:
 
 def history(
     user: User = None,
-    since: Annotated[
-        float | None,
-        typer.Option(parser=duration, metavar="TIME", help="Only this far back, such as 7d."),
-    ] = None,
+    since: Annotated[float | None, time_option(help="Only this far back, such as 7d.")] = None,
     limit: Annotated[
         int | None,
         typer.Option(min=1, help=f"Only the latest; a table has {_HISTORY_SHOWN} by default."),
@@ -148,9 +155,8 @@ def _own_id(client: Client, job: str) -> str:
 
 
 def _outcome(job: Answer) -> str:
-    return as_text(
-        f"Job {job['id']} {job['state']}" + (f": {job['error']}" if job["error"] else "")
-    )
+    error = f": {job['error']}" if job["error"] else ""
+    return as_text(f"Job {job['id']} {job['state']}{error}")
 
 
 def _change(

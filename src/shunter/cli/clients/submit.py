@@ -1,30 +1,35 @@
-"""`shunter submit`."""
+"""`shunter submit`: a job from flags, a script's own lines and the caller's surroundings."""
 
-from inspect import Parameter
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from shunter.cli.clients.connection import service, show, warn
-from shunter.cli.clients.submission import assemble
-from shunter.cli.options import AsJson, with_parameters
-from shunter.formats.jobs.options import OPTIONS, Fields, JobOption
-from shunter.model.errors import InputError
+from shunter.cli.options import AsJson, parsed, with_parameters
+from shunter.formats.jobs.options import OPTIONS, JobOption
+from shunter.formats.jobs.sbatch import Script, read_script
+from shunter.formats.jobs.values import Fields, parse_variable, split_command
+from shunter.model.errors import InputError, quoted
 from shunter.remote.client import Answer
 from shunter.report.text import as_text
 
+_SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 
-def _parameter(option: JobOption) -> Parameter:
+
+def _annotation(option: JobOption) -> object:
     flags = [option.flag, *option.aliases] if option.metavar else []
     flag = typer.Option(
         *flags, metavar=option.metavar, help=option.help, rich_help_panel=option.panel
     )
     kind = list[str] if option.repeats else str if option.metavar else bool
-    annotation = Annotated[kind | None, flag]  # type: ignore[valid-type]
-    return Parameter(option.name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+    return Annotated[kind | None, flag]
 
 
-@with_parameters([_parameter(option) for option in OPTIONS.values()])
+@with_parameters({option.name: _annotation(option) for option in OPTIONS.values()})
 def submit(
     command: Annotated[
         list[str],
@@ -49,10 +54,8 @@ def submit(
     flags: Fields = {}
     for name, option in OPTIONS.items():
         if (value := given.get(name)) is not None:
-            try:
-                flags |= option.read(",".join(value) if option.repeats else str(value))
-            except ValueError as error:
-                raise InputError(f"{option.flag}: {error}") from None
+            text = ",".join(value) if option.repeats else str(value)
+            flags |= parsed(option.flag, option.read, text)
     fields = assemble(command, flags, on or [], env or [], warn)
     with service() as client:
         if dry_run:
@@ -68,6 +71,106 @@ def _receipt(receipt: Answer) -> str:
 
 
 def _advice(answer: Answer) -> str:
-    return "\n".join(
-        map(as_text, ["It would be accepted; nothing was submitted.", *answer["advice"]])
-    )
+    lines = ["It would be accepted; nothing was submitted.", *answer["advice"]]
+    return "\n".join(map(as_text, lines))
+
+
+def assemble(
+    command: list[str],
+    flags: Fields,
+    commands: list[str],
+    variables: list[str],
+    warn: Callable[[str], None],
+) -> Fields:
+    if is_image := "image" in flags:
+        if flags.keys() & {"workdir", "output"} or flags.get("signal", "TERM") != "TERM":
+            raise InputError("--image goes with none of --chdir, --output and --signal")
+        # An image has its own files and variables.
+        script, environment = Script({"workdir": "/"}, [], []), {}
+    else:
+        command, script = _find_script(command, Path(flags.get("workdir", ".")))
+        environment = _environment(warn)
+    for warning in script.warnings:
+        warn(warning)
+    fields: Fields = script.fields | flags | {"command": command, "env": environment}
+    workdir = Path(fields.get("workdir", ".")).absolute()
+    if "output" in fields:
+        # The service fills in the job's id and index.
+        name = fields.get("name", Path(command[0]).name).replace("/", "_")
+        output = fields["output"].replace("%x", name).replace("%u", os.environ.get("USER", ""))
+        fields["output"] = str(workdir / output)
+    for text in commands:
+        kind, _, words = text.partition("=")
+        _alternative(fields, kind, "on")["command"] = parsed("--on", split_command, words)
+    for text in variables:
+        place, has_value, value = text.partition("=")
+        kind, _, name = place.rpartition(":")
+        if not (has_value and name):
+            raise InputError(f"--env: {quoted(text)} is not NAME=VALUE")
+        own = _alternative(fields, kind, "env") if kind else fields
+        place = "env" if kind else "extra_env"
+        own.setdefault(place, {})[parsed("--env", parse_variable, name)] = value
+    is_here = not (is_image or os.environ.get("SHUNTER_URL"))
+    if is_here and (absent := _first_absent(fields, workdir)):
+        # No refusal, because an earlier job may yet make it.
+        warn(f"{absent}; the job fails if that is still so when it starts")
+    return fields
+
+
+def _first_absent(fields: Fields, workdir: Path) -> str:
+    """Its owner would otherwise learn of it only after the wait."""
+    log_folder = os.path.dirname(fields.get("output", "/"))  # noqa: PTH120
+    for folder in (str(workdir), "/" if "%" in log_folder else log_folder):
+        if not os.path.isdir(folder):  # noqa: PTH112
+            return f"there is no folder {folder}"
+    for own in fields.get("kinds", {}).values() or [{}]:
+        program = own.get("command", fields["command"])[0]
+        path = (fields["env"] | fields.get("extra_env", {}) | own.get("env", {})).get(
+            "PATH", os.defpath
+        )
+        places = os.pathsep.join(str(workdir / place) for place in path.split(os.pathsep))
+        if not shutil.which(str(workdir / program) if "/" in program else program, path=places):
+            advice = " (give a command's words unquoted, or use sh -c)" * (" " in program)
+            return f"there is no command {quoted(program)}{advice}"
+    return ""
+
+
+def _find_script(command: list[str], folder: Path) -> tuple[list[str], Script]:
+    """As with sbatch, a script need not be executable, nor be written with `./`."""
+    program, *arguments = command
+    by_shell = Path(program).name in _SHELLS and bool(arguments)
+    path = folder / (arguments[0] if by_shell else program)
+    on_path = "/" not in program and not by_shell and shutil.which(program)
+    # Unlike Path.is_file, this is only false for a name that is too long, as `sh -c` may give.
+    if on_path or not os.path.isfile(path) or not os.access(path, os.R_OK):  # noqa: PTH113
+        return command, Script({}, [], [])
+    script = read_script(path)
+    # Its own --chdir must not hide it.
+    found = str(path.absolute())
+    if by_shell:
+        return [program, found, *arguments[1:]] if "workdir" in script.fields else command, script
+    if os.access(path, os.X_OK):
+        return [found, *arguments], script
+    if not script.interpreter:
+        raise InputError("it is not executable, and has no #! line", path)
+    named = script._replace(fields={"name": path.name} | script.fields)
+    return [*script.interpreter, found, *arguments], named
+
+
+def _environment(warn: Callable[[str], None]) -> dict[str, str]:
+    passed = {}
+    for name, value in os.environ.items():
+        try:
+            (name + value).encode()
+        except UnicodeEncodeError:
+            warn(f"the variable {name} is not UTF-8, and is left out")
+        else:
+            passed[name] = value
+    return passed
+
+
+def _alternative(fields: Fields, kind: str, flag: str) -> Fields:
+    if kind.lower() not in fields.get("kinds", ()):
+        raise InputError(f"--{flag}: {quoted(kind)} is not among the kinds of --gpus")
+    alternative: Fields = fields["kinds"][kind.lower()]
+    return alternative

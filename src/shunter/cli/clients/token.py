@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from shunter.cli.clients.connection import service, show, warn
-from shunter.cli.options import AsJson, duration
+from shunter.cli.options import AsJson, time_option
 from shunter.report.queue_tables import tokens_table
 
 token = typer.Typer(help="Manage tokens for reaching the service over TCP.", no_args_is_help=True)
@@ -17,10 +17,7 @@ def create(
         str | None, typer.Option(metavar="NAME|UID", help="For another user; root only.")
     ] = None,
     label: Annotated[str, typer.Option(metavar="TEXT", help="What it is for.")] = "",
-    expires: Annotated[
-        float | None,
-        typer.Option(parser=duration, metavar="TIME", help="How long it lasts, such as 90d."),
-    ] = None,
+    expires: Annotated[float | None, time_option(help="How long it lasts, such as 90d.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Make a token and print it, this once."""

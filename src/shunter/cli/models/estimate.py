@@ -1,6 +1,5 @@
 """`shunter estimate MODEL` and `shunter estimate evaluate`."""
 
-import json
 import os
 import sys
 from collections.abc import Sequence
@@ -12,12 +11,18 @@ import typer
 from typer.core import TyperGroup
 
 from shunter.cli.models.profiles import TablesArgument, stored_references
-from shunter.cli.options import AsJson, DatabaseOption
+from shunter.cli.options import AsJson, DatabaseOption, print_json
+from shunter.cli.replays.progress import progress_bar
+from shunter.formats.references.built_in import built_in_references
+from shunter.formats.references.merging import merge
+from shunter.formats.traces.results import write_csv
 from shunter.model.errors import InputError
+from shunter.model.references import Estimate, References, Shape
+from shunter.report import references as report
+from shunter.report.tables import show
 
 if TYPE_CHECKING:
     from shunter.estimate.similar.evaluation import Prediction
-    from shunter.model.references import Estimate, References
 
 _DEVICES_A_NODE = 8
 _LARGEST_COUNT = 10**9
@@ -72,9 +77,6 @@ def estimate_model(
 ) -> None:
     """Show a model's speed and memory, with spread and origin. The word `model` may be left out."""
     from shunter.estimate.similar.model import Similarity
-    from shunter.formats.references.tables import merge
-    from shunter.model.references import Shape
-    from shunter.report import references as report
 
     nodes = nodes or -(-gpus // _DEVICES_A_NODE)
     if nodes > gpus:
@@ -96,10 +98,10 @@ def estimate_model(
             "memory_mib": memory and _plain(memory),
             "nearest": [{"model": name, "distance": distance} for name, distance in nearest],
         }
-        print(json.dumps(answer, indent=2))
+        print_json(answer)
         return
     shown = {f"samples/s on {each}": speed for each, speed in speeds.items()}
-    report.show(
+    show(
         f"Training {model}. Batch size: {batch_size:,} a GPU. GPUs: {gpus:,}. Nodes: {nodes:,}.",
         report.characteristics_line(characteristics),
         report.estimates_table(shown | ({"MiB on each GPU": memory} if memory else {})),
@@ -116,11 +118,7 @@ def evaluate(
     """Predict every speed in the tables, with the model's whole family left out."""
     # The matrices are small, and NumPy's threads would only spin. It reads this on import.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from shunter.cli.replays.progress import progress_bar
     from shunter.estimate.similar.evaluation import accuracy, accuracy_by_table, predict_left_out
-    from shunter.formats.references.built_in import built_in_references
-    from shunter.formats.references.tables import merge
-    from shunter.report.references import accuracy_tables, show
 
     tables = _read(paths)
     if not tables.measurements:
@@ -137,28 +135,26 @@ def evaluate(
     if as_json:
         details = {name: asdict(each) for name, each in by_table.items()}
         skipped = {"skipped": tables.skipped}
-        print(json.dumps(asdict(pooled) | skipped | {"tables": details}, indent=2))
+        print_json(asdict(pooled) | skipped | {"tables": details})
     else:
-        show(*accuracy_tables(pooled, by_table))
+        show(*report.accuracy_tables(pooled, by_table))
 
 
-def _read(paths: Sequence[Path]) -> "References":
+def _read(paths: Sequence[Path]) -> References:
     from shunter.formats.references.tables import read_references
-    from shunter.report.references import skipped_lines
 
     found = read_references(paths)
-    for line in skipped_lines(found.skipped):
+    for line in report.skipped_lines(found):
         print(line, file=sys.stderr)
     return found
 
 
-def _plain(found: "Estimate") -> dict[str, object]:
+def _plain(found: Estimate) -> dict[str, object]:
     return found._asdict() | {"origin": found.origin.name.lower()}
 
 
 def _write(predictions: "Sequence[Prediction]", path: Path) -> None:
     from shunter.estimate.similar.evaluation import table_name
-    from shunter.formats.traces.results import write_csv
 
     write_csv(
         path,

@@ -1,19 +1,15 @@
 """`shunter profile`."""
 
-import json
 import sys
 from contextlib import redirect_stdout
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from shunter.cli.options import AsJson, DatabaseOption, finite
+from shunter.cli.options import AsJson, DatabaseOption, finite, print_json
+from shunter.formats.references.database import add, default_path
 from shunter.model.errors import InputError
-
-if TYPE_CHECKING:
-    from shunter.model.references import Characteristics, Measurement
-    from shunter.profiler.measure import FailedShape
+from shunter.model.references import Characteristics, Measurement, References
 
 _BATCH_SIZE = 8
 
@@ -64,7 +60,6 @@ def profile(
     if name is not None and not name.strip():
         raise InputError("--name is blank")
     _require_torch()
-    from shunter.model.references import Measurement
     from shunter.profiler.count import count
     from shunter.profiler.devices import choose_devices
     from shunter.profiler.find import find_subject
@@ -84,13 +79,24 @@ def profile(
     measurements = [result for result in results if isinstance(result, Measurement)]
     failures = [result for result in results if isinstance(result, FailedShape)]
     if as_json:
-        _print_json(subject.name, counted, measurements, failures)
+        answer: dict[str, object] = {"model": subject.name, "characteristics": counted._asdict()}
+        for key, rows in (("measurements", measurements), ("failures", failures)):
+            answer[key] = [row._asdict() | {"shape": row.shape._asdict()} for row in rows]
+        print_json(answer)
     else:
-        _print_text(subject.name, counted, measurements, failures)
+        _print_counts(subject.name, counted)
+        for row in measurements:
+            memory = f", {row.memory_mib:,.0f} MiB" if row.memory_mib else ""
+            speed = f"{row.samples_per_s:,.2f} samples/s{memory} (measured)"
+            print(f"{row.shape.kind}, batch {row.shape.batch_size}: {speed}")
+        for shape, cause in failures:
+            print(f"{shape.kind}, batch {shape.batch_size}: {cause}")
     if not measurements and not all(failure.out_of_memory for failure in failures):
         raise InputError("no training step ran, so nothing is saved; --no-measure only counts")
     if save:
-        _save(database, subject.name, counted, measurements)
+        path = database or default_path()
+        add(path, References(models={subject.name: counted}, measurements=measurements))
+        print(f"Saved to {path}", file=sys.stderr)
 
 
 def _require_torch() -> None:
@@ -103,27 +109,7 @@ def _require_torch() -> None:
         ) from None
 
 
-def _print_json(
-    name: str,
-    counted: "Characteristics",
-    measurements: "list[Measurement]",
-    failures: "list[FailedShape]",
-) -> None:
-    report = {
-        "model": name,
-        "characteristics": counted._asdict(),
-        "measurements": [row._asdict() | {"shape": row.shape._asdict()} for row in measurements],
-        "failures": [row._asdict() | {"shape": row.shape._asdict()} for row in failures],
-    }
-    print(json.dumps(report, indent=2))
-
-
-def _print_text(
-    name: str,
-    counted: "Characteristics",
-    measurements: "list[Measurement]",
-    failures: "list[FailedShape]",
-) -> None:
+def _print_counts(name: str, counted: Characteristics) -> None:
     print(name)
     for label, number in (
         ("parameters", counted.parameters),
@@ -134,22 +120,3 @@ def _print_text(
         print(f"  {label:<24}{'unknown' if number is None else f'{number:,.0f}':>18}")
     layers = ", ".join(f"{count} {kind}" for kind, count in (counted.layers or {}).items())
     print(f"  layers: {layers or 'none'}")
-    for row in measurements:
-        memory = f", {row.memory_mib:,.0f} MiB" if row.memory_mib else ""
-        print(
-            f"{row.shape.kind}, batch {row.shape.batch_size}: "
-            f"{row.samples_per_s:,.2f} samples/s{memory} (measured)"
-        )
-    for shape, cause in failures:
-        print(f"{shape.kind}, batch {shape.batch_size}: {cause}")
-
-
-def _save(
-    path: Path | None, name: str, counted: "Characteristics", measurements: "list[Measurement]"
-) -> None:
-    from shunter.formats.references.database import add, default_path
-    from shunter.model.references import References
-
-    path = path or default_path()
-    add(path, References(models={name: counted}, measurements=measurements))
-    print(f"Saved to {path}", file=sys.stderr)

@@ -1,16 +1,22 @@
 """`shunter profiles`: the user's reference database."""
 
-import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from shunter.cli.options import AsJson, DatabaseOption
+from shunter.cli.options import AsJson, DatabaseOption, print_json
+from shunter.estimate.similar.names import name_key, without_variant
+from shunter.formats.references import export
+from shunter.formats.references.built_in import built_in_references
+from shunter.formats.references.database import add, default_path, is_database, load
+from shunter.formats.references.merging import merge
+from shunter.formats.references.records import records_of
 from shunter.model.errors import InputError
-
-if TYPE_CHECKING:
-    from shunter.model.references import References
+from shunter.model.references import References
+from shunter.model.spelling import closest
+from shunter.report import references as report
+from shunter.report.tables import show
 
 profiles = typer.Typer(help="Keep measured speeds of models as references.", no_args_is_help=True)
 
@@ -27,20 +33,14 @@ def import_tables(
     paths: TablesArgument, database: DatabaseOption = None, as_json: AsJson = False
 ) -> None:
     """Add published tables, an exported file or another database. All or nothing."""
-    from shunter.formats.references.database import add, default_path
     from shunter.formats.references.tables import read_references
-    from shunter.report.references import contents, contents_line, show, skipped_lines
 
     found, path = read_references(paths), database or default_path()
     add(path, found)
     if as_json:
-        print(
-            json.dumps(
-                {"database": str(path), **contents(found), "skipped": found.skipped}, indent=2
-            )
-        )
+        print_json({"database": str(path), **report.contents(found), "skipped": found.skipped})
     else:
-        show(f"Imported into {path}", contents_line(found), *skipped_lines(found.skipped))
+        show(f"Imported into {path}", report.contents_line(found), *report.skipped_lines(found))
 
 
 @profiles.command("list")
@@ -48,13 +48,11 @@ def list_models(
     built_in: BuiltInOption = True, database: DatabaseOption = None, as_json: AsJson = False
 ) -> None:
     """List the models that have references."""
-    from shunter.report.references import contents_line, listing, listing_table, show
-
     found = stored_references(database, built_in)
     if as_json:
-        print(json.dumps({"models": listing(found), "datasheets": list(found.devices)}, indent=2))
+        print_json({"models": report.listing(found), "datasheets": list(found.devices)})
     else:
-        show(listing_table(listing(found)), contents_line(found))
+        show(report.listing_table(report.listing(found)), report.contents_line(found))
 
 
 @profiles.command("show")
@@ -64,11 +62,6 @@ def show_model(
     as_json: AsJson = False,
 ) -> None:
     """Show every number that is stored for a model, with its origin."""
-    from shunter.estimate.similar.names import name_key, without_variant
-    from shunter.formats.references.records import records_of
-    from shunter.model.spelling import closest
-    from shunter.report.references import record_tables, show
-
     records = list(records_of(stored_references(database, built_in=True)))
     subjects = [record.get("model") or record["kind"] for record in records]
     shown = [
@@ -81,9 +74,9 @@ def show_model(
         hint = f"did you mean {like!r}?" if like else "see `shunter profiles list`"
         raise InputError(f"there is no reference for {name!r}; {hint}")
     if as_json:
-        print(json.dumps({"records": shown}, indent=2))
+        print_json({"records": shown})
     else:
-        show(*record_tables(shown))
+        show(*report.record_tables(shown))
 
 
 @profiles.command("export")
@@ -94,25 +87,17 @@ def export_table(
     as_json: AsJson = False,
 ) -> None:
     """Write the database as one CSV file, which `import` reads back."""
-    from shunter.formats.references import export
-    from shunter.formats.references.database import is_database
-    from shunter.report.references import contents, contents_line, show
-
     if is_database(out):
         raise InputError("this is a database; name a CSV file to write", out)
     found = stored_references(database, built_in)
     export.write(found, out)
     if as_json:
-        print(json.dumps({"file": str(out), **contents(found)}, indent=2))
+        print_json({"file": str(out), **report.contents(found)})
     else:
-        show(f"Exported to {out}", contents_line(found))
+        show(f"Exported to {out}", report.contents_line(found))
 
 
-def stored_references(database: Path | None, built_in: bool) -> "References":
-    from shunter.formats.references.built_in import built_in_references
-    from shunter.formats.references.database import default_path, load
-    from shunter.formats.references.tables import merge
-
+def stored_references(database: Path | None, built_in: bool) -> References:
     if database and not database.exists():
         raise InputError("no such database", database)
     own = load(database or default_path())

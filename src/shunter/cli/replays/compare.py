@@ -1,74 +1,86 @@
-"""`shunter simulate` and `shunter compare`."""
+"""`shunter simulate`, `shunter compare` and `shunter plan`."""
 
 import gc
-import json
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from shunter.cli.flags import read_flags, with_flags
-from shunter.cli.options import AsJson
-from shunter.cli.replays.options import (
-    Out,
-    Report,
-    SitePolicy,
-    TraceArgument,
-    Workers,
-)
+from shunter.cli.options import AsJson, print_json, time_option
 from shunter.cli.replays.progress import progress_bar
-from shunter.model.errors import InputError
+from shunter.model.errors import InputError, quoted
 from shunter.report.text import as_text
-from shunter.study.options import COMPARED, SEEDS_IN_A_STUDY, Options
+from shunter.study.options import COMPARED, REPLAYS_IN_A_PLAN, SEEDS_IN_A_STUDY, Options
 
 if TYPE_CHECKING:
-    from shunter.study.pool import TrialPool
+    from shunter.study.purchase.hardware import Offer
     from shunter.study.replays import Replays
-    from shunter.study.study import Study
-    from shunter.study.trials import Result
+    from shunter.study.trials import Result, TrialPool
 
-CLUSTER_HELP = "A cluster file, slurm.conf, or KIND=NODESxDEVICES,... such as v100=3x4,k80=2x8."
-POLICY_NAMES = (
+_CLUSTER_HELP = "A cluster file, slurm.conf, or KIND=NODESxDEVICES,... such as v100=3x4,k80=2x8."
+_POLICY_NAMES = (
     "shunter, fifo, backfill, fairshare, tiresias, srpt, allox, similarity, es, drff, drfs, drfa"
     " or an installed plug-in"
 )
+
+TraceArgument = Annotated[Path, typer.Argument(help="A job log: native CSV or a public format.")]
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Write CSV files here.")]
+Report = Annotated[
+    Path | None, typer.Option(metavar="FILE.html", help="Write a page that opens offline.")
+]
+SitePolicy = Annotated[
+    str | None,
+    typer.Option(
+        help="The policy most like the site's own, which the others are held against.",
+        show_default="fairshare for a Slurm log, else backfill",
+    ),
+]
+Workers = Annotated[
+    int | None, typer.Option(help="How many replays run at once.", show_default="one a core")
+]
+
+_OFFER = re.compile(r"\s*([^=\s,]+)\s*=\s*(\d{1,9})\s*@(.*)")
+_AMOUNT = re.compile(r"\s*(\d{1,18}(?:\.\d{1,2})?)\s*([km]?)\s*", re.IGNORECASE)
+_MULTIPLES = {"": 1, "k": 1000, "m": 1_000_000}
 
 
 @with_flags(Options)
 def simulate(
     trace: TraceArgument,
-    cluster: Annotated[str, typer.Option(help=CLUSTER_HELP)],
-    policy: Annotated[str, typer.Option(help=f"One of {POLICY_NAMES}.")] = "shunter",
+    cluster: Annotated[str, typer.Option(help=_CLUSTER_HELP)],
+    policy: Annotated[str, typer.Option(help=f"One of {_POLICY_NAMES}.")] = "shunter",
     as_json: AsJson = False,
     out: Out = None,
     **given: Any,
 ) -> None:
     """Replay a job log under one policy."""
-    flags = read_flags(Options, given)
     from shunter.study.replays import checked_policies, read_clusters, replay_all, trials_for
 
-    options = Options(**flags)
+    options = Options(**read_flags(Options, given))
     policies, clusters = checked_policies([policy]), read_clusters([cluster], options)
-    [(case, trial)] = trials_for(clusters, policies, options).items()
-    with replaying(trace, options, 1, out) as pool:
+    [(case, trial)] = trials_for(clusters, policies, options, None).items()
+    with _replaying(trace, options, 1, out) as pool:
         replays = replay_all(pool, {case: trial._replace(out=out)})
     _print_tables(trace, replays, as_json)
     if as_json and replays.results:
-        print(json.dumps(replays.results[case].summary.as_json(), indent=2))
+        print_json(replays.results[case].summary.as_json())
     _exit_if_failed(replays)
 
 
 @with_flags(Options)
 def compare(
     trace: TraceArgument,
-    cluster: Annotated[list[str], typer.Option(help=f"{CLUSTER_HELP} Repeatable.")],
+    cluster: Annotated[list[str], typer.Option(help=f"{_CLUSTER_HELP} Repeatable.")],
     policy: Annotated[
         list[str] | None,
-        typer.Option(help=f"One of {POLICY_NAMES}. Repeatable.", show_default=" ".join(COMPARED)),
+        typer.Option(help=f"One of {_POLICY_NAMES}. Repeatable.", show_default=" ".join(COMPARED)),
     ] = None,
     seeds: Annotated[
         int | None,
@@ -88,7 +100,6 @@ def compare(
     **given: Any,
 ) -> None:
     """Replay a job log under several policies, on one cluster or several."""
-    flags = read_flags(Options, given)
     from shunter.study.replays import (
         checked_policies,
         checked_policy,
@@ -97,49 +108,94 @@ def compare(
         trials_for,
     )
 
-    options = Options(**flags)
+    options = Options(**read_flags(Options, given))
     if not report and (site_policy or thorough):
         raise InputError(f"{'--thorough' if thorough else '--site-policy'} needs --report")
     policies, clusters = checked_policies(policy or COMPARED), read_clusters(cluster, options)
-    site_policy, study = site_policy and checked_policy(site_policy), None
+    site_policy, said = site_policy and checked_policy(site_policy), []
     if seeds is None:
         seeds = SEEDS_IN_A_STUDY if report else 1
-    with replaying(trace, options, workers, out, report) as pool:
+    with _replaying(trace, options, workers, out, report) as pool:
         if report:
+            from shunter.study.finding import cautions, finding
             from shunter.study.pages.comparison_page import write_comparison
             from shunter.study.study import run_study
 
-            study = run_study(
-                pool,
-                clusters,
-                policies,
-                options,
-                site_policy=site_policy,
-                seeds=seeds,
-                out=out,
-                record_links=True,
-            )
+            study = run_study(pool, clusters, policies, options, site_policy, seeds, out)
             study.retest(pool, thorough)
             write_comparison(study, report)
-            replays = study.replays
+            replays, said = study.replays, [finding(study), *cautions(study)]
         else:
             replays = replay_all(pool, trials_for(clusters, policies, options, out), seeds)
     _print_tables(trace, replays, as_json)
     if as_json:
-        finding = {"finding": study.finding} if study else {}
-        print(json.dumps(finding | replays.as_json(), indent=2))
-    elif study:
-        _print_finding(study)
+        print_json(({"finding": said[0]} if said else {}) | replays.as_json())
+    elif said:
+        print(*map(as_text, said), sep="\n  ")
     _exit_if_failed(replays)
 
 
+@with_flags(Options)
+def plan(
+    trace: TraceArgument,
+    cluster: Annotated[str, typer.Option(help=f"Today's. {_CLUSTER_HELP}")],
+    buy: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KIND=DEVICES@PRICE", help="A node on offer, such as h100=8@250k. Repeatable."
+        ),
+    ] = None,
+    budget: Annotated[
+        str | None, typer.Option(metavar="PRICE", help="Find the least mean wait for this much.")
+    ] = None,
+    wait: Annotated[float | None, time_option(help="Find the cheapest way to this mean.")] = None,
+    policy: Annotated[
+        str, typer.Option(help=f"What purchases are replayed under: {_POLICY_NAMES}.")
+    ] = "shunter",
+    site_policy: SitePolicy = None,
+    replays: Annotated[int, typer.Option(help="The most purchases to try.")] = REPLAYS_IN_A_PLAN,
+    workers: Workers = None,
+    as_json: AsJson = False,
+    out: Out = None,
+    report: Report = None,
+    **given: Any,
+) -> None:
+    """Find which hardware to buy, and how much a better policy would spare."""
+    from shunter.formats.traces.results import write_csv
+    from shunter.report.tables import show
+    from shunter.study.purchase import wording
+    from shunter.study.purchase.planner import PlanRequest, make_plan
+    from shunter.study.replays import checked_policy, read_clusters
+
+    options = Options(**read_flags(Options, given))
+    offers = list(map(_offer, buy or ()))
+    request = PlanRequest(offers, None if budget is None else _amount(budget), wait, replays)
+    policy, site_policy = checked_policy(policy), site_policy and checked_policy(site_policy)
+    clusters = read_clusters([cluster], options, [offer.kind for offer in offers])
+    with _replaying(trace, options, workers, out, report) as pool:
+        planning = make_plan(pool, clusters, policy, site_policy, request, options)
+    _print_account(trace, cluster, planning.today.replays.results.values(), as_json)
+    if out:
+        rows = wording.purchase_rows(planning)
+        names = [name for name in rows[0] if name != "nodes"]
+        write_csv(out / "purchases.csv", ",".join(names), map(itemgetter(*names), rows))
+    if report:
+        from shunter.study.pages.plan_page import write_plan
+
+        write_plan(planning, report)
+    if as_json:
+        print_json(wording.as_json(planning))
+    else:
+        show(wording.frontier_table(planning) if offers else "")
+        show(*wording.sentences(planning), wrap=True)
+
+
 @contextmanager
-def replaying(
+def _replaying(
     trace: Path, options: Options, workers: int | None, out: Path | None, report: Path | None = None
 ) -> Iterator["TrialPool"]:
     from shunter.study.inputs import read_inputs
-    from shunter.study.pages.destination import check_writable
-    from shunter.study.pool import TrialPool
+    from shunter.study.trials import TrialPool
 
     # A replay keeps millions of objects, and the default collector would visit them often.
     gc.set_threshold(200_000, 50, 100)
@@ -151,37 +207,29 @@ def replaying(
         if out:
             out.mkdir(parents=True, exist_ok=True)
         if report:
+            from shunter.study.pages.document import check_writable
+
             check_writable(report)
         yield pool
 
 
-def print_account(trace: Path, cluster: str, results: Iterable["Result"], as_json: bool) -> None:
+def _print_account(trace: Path, cluster: str, results: Iterable["Result"], as_json: bool) -> None:
     """How many rows were used and skipped, and what was guessed."""
     account = dict.fromkeys(as_text(line) for result in results for line in result.account)
-    print(
-        f"{trace.name} on {cluster}", *account, sep="\n", file=sys.stderr if as_json else sys.stdout
-    )
+    file = sys.stderr if as_json else sys.stdout
+    print(f"{trace.name} on {cluster}", *account, sep="\n", file=file)
 
 
 def _print_tables(trace: Path, replays: "Replays", as_json: bool) -> None:
-    from rich.console import Console
+    from shunter.report.tables import seed_spread, show, summary_tables
 
-    from shunter.report.tables import seed_spread, summary_tables
-
-    console = Console(markup=False, highlight=False, emoji=False)
     for name in dict.fromkeys(case.cluster for case in replays.results):
         results = {case: each for case, each in replays.results.items() if case.cluster == name}
-        print_account(trace, name, results.values(), as_json)
+        _print_account(trace, name, results.values(), as_json)
         if not as_json:
-            console.print(*summary_tables([result.summary for result in results.values()]))
+            show(*summary_tables([result.summary for result in results.values()]))
             for case in filter(replays.by_seed.__contains__, results):
-                console.print(seed_spread(list(replays.by_seed[case].values())), soft_wrap=True)
-
-
-def _print_finding(study: "Study") -> None:
-    from shunter.study.cautions import cautions
-
-    print(as_text(study.finding), *(f"  {as_text(each)}" for each in cautions(study)), sep="\n")
+                show(seed_spread(list(replays.by_seed[case].values())))
 
 
 def _exit_if_failed(replays: "Replays") -> None:
@@ -189,3 +237,19 @@ def _exit_if_failed(replays: "Replays") -> None:
         print(f"shunter: {case.policy} failed on {case.cluster}: {message}", file=sys.stderr)
     if replays.failures:
         raise typer.Exit(1)
+
+
+def _offer(text: str) -> "Offer":
+    from shunter.study.purchase.hardware import Offer
+
+    if not (match := _OFFER.fullmatch(text)):
+        raise InputError(f"--buy has {quoted(text)}, and not KIND=DEVICES@PRICE, as in h100=8@250k")
+    return Offer(match[1], int(match[2]), _amount(match[3]))
+
+
+def _amount(text: str) -> float:
+    """250.000 and 250,000 mean different things in different places, so both are refused."""
+    if not (match := _AMOUNT.fullmatch(text)):
+        cause = "write it without a currency or grouped digits, as 250000, 250k or 1.5m"
+        raise InputError(f"{quoted(text)} is not a price; {cause}")
+    return round(float(match[1]) * _MULTIPLES[match[2].lower()], 2)

@@ -7,7 +7,9 @@ from typing import Annotated
 import typer
 
 from shunter.cli.options import finite
+from shunter.formats.traces.native import write_native
 from shunter.model.errors import InputError
+from shunter.sim import generate as workloads
 
 
 def generate(
@@ -33,14 +35,9 @@ def generate(
     ] = None,
 ) -> None:
     """Write a synthetic job log in the native CSV format."""
-    from shunter.formats.traces.native import write_native
-    from shunter.sim import generate as workloads
-
-    chosen = workloads.PRESETS.get(preset)
-    if chosen is None:
-        raise InputError(
-            f"there is no preset {preset!r}; choose from {', '.join(workloads.PRESETS)}"
-        )
+    if (chosen := workloads.PRESETS.get(preset)) is None:
+        known = ", ".join(workloads.PRESETS)
+        raise InputError(f"there is no preset {preset!r}; choose from {known}")
     rows = workloads.generate(chosen, jobs or chosen.jobs, users or chosen.users, load, seed)
     if out:
         with out.open("w", encoding="utf-8", newline="") as file:

@@ -8,8 +8,12 @@ from typing import Annotated
 
 import typer
 
+from shunter.cli.replays.progress import progress_bar
+from shunter.formats.text.durations import parse_duration
 from shunter.model.errors import InputError, quoted
+from shunter.report.text import as_text
 
+_DEFAULT_OUT = Path("slurm-import")
 _DEFAULT_SINCE = "90d"
 _LONGEST_PERIOD_S = 20 * 366 * 86400
 
@@ -18,9 +22,7 @@ import_ = typer.Typer(help="Gather a site's history and cluster.", no_args_is_he
 
 @import_.command()
 def slurm(
-    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")] = Path(
-        "slurm-import"
-    ),
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")] = _DEFAULT_OUT,
     since: Annotated[
         str | None,
         typer.Option(metavar="WHEN", help="A date, or how long ago.", show_default=_DEFAULT_SINCE),
@@ -45,8 +47,6 @@ def slurm(
     from shunter.backends.slurm.importing.importer import CLUSTER, JOBS, Importer
     from shunter.backends.slurm.importing.new_folder import new_folder
     from shunter.backends.slurm.importing.pseudonyms import Pseudonyms
-    from shunter.cli.replays.progress import progress_bar
-    from shunter.report.text import as_text
 
     if sacct and (since or until):
         raise InputError("--since and --until choose what Slurm is asked, so not with --sacct")
@@ -87,8 +87,6 @@ def _period(since: str, until: str) -> tuple[int, int]:
 
 def _instant_s(option: str, text: str, now_s: int) -> int:
     """A date without a zone is local, as it is for sacct."""
-    from shunter.formats.text.durations import parse_duration
-
     try:
         if text[4:5] == "-" and text[7:8] == "-":
             return int(datetime.fromisoformat(text).timestamp())

@@ -1,12 +1,11 @@
 """`shunter interleave`."""
 
-import json
 from math import isfinite
 from typing import Annotated
 
 import typer
 
-from shunter.cli.options import AsJson
+from shunter.cli.options import AsJson, print_json
 from shunter.model.errors import InputError
 from shunter.model.traffic import Phase, Traffic
 
@@ -34,8 +33,7 @@ def interleave(
     jobs = [_traffic(profile) for profile in profiles]
     best, unshifted, exact = circle.best_rotation(jobs), circle.score(jobs), circle.is_exact(jobs)
     if as_json:
-        answer = {**best._asdict(), "unshifted_score": unshifted, "exact": exact}
-        print(json.dumps(answer, indent=2))
+        print_json({**best._asdict(), "unshifted_score": unshifted, "exact": exact})
         return
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for heading in ("job", "period (ms)", "Up (ms)", "shift (ms)"):

@@ -24,6 +24,8 @@ _TICKS_S = {"1 s": 1, "1 min": 60, "10 min": 600, "1 h": 3600, "1 day": 86400, "
 
 
 class Unit(NamedTuple):
+    """The unit of time on an axis."""
+
     name: str
     seconds: float
 

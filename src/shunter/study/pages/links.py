@@ -33,12 +33,16 @@ _JOB_COLOURS = [each for each in COLOURS if each != RED]
 
 
 class Circle(NamedTuple):
+    """A chart of jobs' bursts around one period that they share."""
+
     chart: Spec
     overloaded: float
     """The share of the circle in which the jobs ask for more than the link has."""
 
 
 class Circles(NamedTuple):
+    """The jobs that met on a link, drawn without their shifts and with them."""
+
     meeting: Meeting
     perimeter_ms: float
     unshifted: Circle
@@ -46,6 +50,8 @@ class Circles(NamedTuple):
 
 
 class LinkCharts(NamedTuple):
+    """One replay's charts of the network."""
+
     log: LinkLog
     load: Spec
     crowded: Spec

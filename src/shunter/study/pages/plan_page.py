@@ -4,11 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from shunter.report.tables import readable_time
-from shunter.study.cautions import cautions
 from shunter.study.pages.charts import BLUE, GREY, RED, Spec, Unit, axis, figure, line, plain
 from shunter.study.pages.document import write_page
-from shunter.study.pages.method import method_of
-from shunter.study.pages.waits import recorded_charts
 from shunter.study.purchase import wording
 from shunter.study.purchase.hardware import worded
 from shunter.study.purchase.planner import Planning, Tried
@@ -19,19 +16,15 @@ _UNFIT = {"symbol": "x", "size": 10, "color": "#1f2328"}
 
 def write_plan(planning: Planning, path: Path) -> None:
     finding, *notes = wording.sentences(planning)
-    today = planning.today
     write_page(
         path,
         "plan.html",
         ["page.js"],
+        planning.today,
         planning=planning,
-        study=today,
-        method=method_of(today),
         finding=finding,
         notes=notes,
-        cautions=cautions(today),
-        recorded=recorded_charts(today),
-        purchases=wording.as_json(planning)["purchases"],
+        purchases=wording.purchase_rows(planning),
         costs=_costs_chart(planning),
         fewer=_fewer_chart(planning),
     )

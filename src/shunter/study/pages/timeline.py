@@ -1,4 +1,4 @@
-"""Every job's stays, packed small for timeline.js."""
+"""Every job's runs, packed small for timeline.js."""
 
 import base64
 import json
@@ -10,7 +10,6 @@ import numpy as np
 from shunter.report.text import as_text
 from shunter.study.details import Floats, Indexes
 from shunter.study.pages.charts import COLOURS, Spec
-from shunter.study.pages.use import end_of
 from shunter.study.replays import Case
 from shunter.study.study import Study
 
@@ -19,6 +18,8 @@ _MOST_BYTES = 4_000_000
 
 
 class Timeline(NamedTuple):
+    """The runs that a page carries, and the cases that they belong to."""
+
     cases: list[Case]
     """Always the baseline and the challenger, and as many others as fit."""
     data: Spec
@@ -41,13 +42,13 @@ def timeline(study: Study) -> Timeline:
         if size > _MOST_BYTES and case not in (study.baseline, study.challenger):
             break
         cases[case] = packed
-    shared = {"end": end_of(study), "ownerWord": study.facts.owner_word, "colours": COLOURS}
+    shared = {"end": study.end_s, "ownerWord": study.facts.owner_word, "colours": COLOURS}
     return Timeline(list(cases), shared | {"jobs": jobs, "cases": list(cases.values())})
 
 
 def _runs(study: Study, case: Case, submit_ms: Indexes, alone_ms: Indexes) -> Spec:
     """In order of job, and as differences from the job's own times, which are mostly zero."""
-    runs, nodes = study.details(case).runs, study.replays.trials[case].cluster.nodes
+    runs, nodes = study.details(case).runs, study.cluster(case).nodes
     order = np.argsort(runs.job, kind="stable")
     devices = runs.devices[np.argsort(runs.job.repeat(runs.counts), kind="stable")]
     job = runs.job[order]

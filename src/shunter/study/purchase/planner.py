@@ -13,12 +13,11 @@ from shunter.model.errors import InputError
 from shunter.model.limits import MAX_DEVICES, MAX_NODES, MAX_SECONDS
 from shunter.report.metrics import Summary
 from shunter.study.options import Options
-from shunter.study.pool import TrialPool
 from shunter.study.purchase.hardware import Offer, Purchase, enlarged, reduced, retirements
 from shunter.study.purchase.search import Effect, Goal, Search
 from shunter.study.replays import Case
 from shunter.study.study import Study, run_study, usual_policy
-from shunter.study.trials import PolicyFailure, Trial
+from shunter.study.trials import PolicyFailure, Trial, TrialPool
 
 _MOST_OFFERS = 16
 _MOST_REPLAYS = 100_000
@@ -26,13 +25,16 @@ _MOST_GROWTH = 16
 """Of one offer: in devices, over today's cluster."""
 
 
-class PlanRequest(NamedTuple):
+@dataclass(frozen=True)
+class PlanRequest:
+    """What is on offer, and what the buyer wants of it."""
+
     offers: Sequence[Offer]
     budget: float | None
     wait_s: float | None
     replays: int
 
-    def check(self) -> None:
+    def __post_init__(self) -> None:
         has_goal = self.budget is not None or self.wait_s is not None
         if self.offers and not has_goal:
             raise InputError("--buy needs a --budget, a --wait to reach, or both")
@@ -45,6 +47,8 @@ class PlanRequest(NamedTuple):
 
 
 class Tried(NamedTuple):
+    """A purchase that was replayed."""
+
     purchase: Purchase
     price: float
     summary: Summary
@@ -52,6 +56,8 @@ class Tried(NamedTuple):
 
 @dataclass
 class Planning:
+    """The answer to a request, with all the replays that led to it."""
+
     today: Study
     """Today's cluster, under the site's policy and under `policy`."""
     policy: str
@@ -66,7 +72,7 @@ class Planning:
 
     @property
     def cluster(self) -> Cluster:
-        return self.today.replays.trials[self.today.baseline].cluster
+        return self.today.cluster(self.today.baseline)
 
     @property
     def site(self) -> Summary:
@@ -97,7 +103,7 @@ def make_plan(
 ) -> Planning:
     [(name, cluster)] = clusters.items()
     site_policy = site_policy or usual_policy(pool.inputs.trace)
-    today = run_study(pool, clusters, [policy], options, site_policy=site_policy, seeds=1)
+    today = run_study(pool, clusters, [policy], options, site_policy, seeds=1, record_links=False)
     for case, message in today.replays.failures.items():
         raise InputError(f"{case.policy} failed on today's cluster: {message}")
     replayer, own = _Replayer(pool, policy, options), today.summary(Case(name, policy))
@@ -130,6 +136,8 @@ def make_plan(
 
 
 class _Replayer(NamedTuple):
+    """Replays the log on other clusters, under one policy."""
+
     pool: TrialPool
     policy: str
     options: Options

@@ -1,15 +1,16 @@
 """A plan in sentences, as a table, and as JSON."""
 
+from typing import Any
+
 import rich.box
 import rich.table
 
 from shunter.report.tables import readable_time
 from shunter.study.purchase.hardware import worded
 from shunter.study.purchase.planner import Planning, Tried
-from shunter.study.tables import Table, table_of
 
 _SOONER = 0.95
-_FIGURES = ("mean_wait_s", "max_wait_s", "mean_jct_s", "utilisation", "jobs_unrunnable")
+FIGURES = ("mean_wait_s", "max_wait_s", "mean_jct_s", "utilisation", "jobs_unrunnable")
 
 
 def money(amount: float) -> str:
@@ -97,16 +98,8 @@ def frontier_table(planning: Planning) -> rich.table.Table:
     return table
 
 
-def purchases_table(planning: Planning) -> Table:
-    return table_of(_row(planning, each) for each in planning.tried)
-
-
-def smaller_table(planning: Planning) -> Table:
-    rows = (
-        {"fewer_devices": fewer} | {key: getattr(summary, key) for key in _FIGURES}
-        for fewer, summary in planning.smaller.items()
-    )
-    return table_of(rows, ["fewer_devices", *_FIGURES])
+def purchase_rows(planning: Planning) -> list[dict[str, Any]]:
+    return [_row(planning, each) for each in planning.tried]
 
 
 def as_json(planning: Planning) -> dict[str, object]:
@@ -118,7 +111,7 @@ def as_json(planning: Planning) -> dict[str, object]:
         "meets_target": None if planning.request.wait_s is None else planning.meets_target,
         "exhaustive": planning.is_exhaustive,
         "spare_devices": planning.spare_devices,
-        "purchases": [_row(planning, each) for each in planning.tried],
+        "purchases": purchase_rows(planning),
     }
 
 
@@ -127,6 +120,6 @@ def _row(planning: Planning, tried: Tried) -> dict[str, object]:
         "purchase": worded(planning.request.offers, tried.purchase),
         "nodes": list(tried.purchase),
         "price": tried.price,
-        **{key: getattr(tried.summary, key) for key in _FIGURES},
+        **{key: getattr(tried.summary, key) for key in FIGURES},
         "on_frontier": any(each is tried for each in planning.frontier),
     }

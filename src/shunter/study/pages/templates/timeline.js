@@ -27,7 +27,7 @@ function multiples(step, low, high) {
 class Timeline {
   constructor(section, packed, jobs) {
     Object.assign(this, { packed, jobs, cases: [], found: -1, drawing: Promise.resolve() });
-    this.chart = section.querySelector(".stays");
+    this.chart = section.querySelector(".runs");
     this.status = section.querySelector("[role=status]");
     this.form = section.querySelector("form");
     const counts = jobs.owners.map(() => 0);
@@ -61,8 +61,8 @@ class Timeline {
   async choose() {
     const at = this.form.querySelector("select").selectedIndex;
     if (!this.cases[at]) {
-      const stays = await unpack(this.packed.cases[at]);
-      this.cases[at] = { names: stays.names, kinds: stays.kinds, blocks: blocksOf(stays, this.jobs) };
+      const runs = await unpack(this.packed.cases[at]);
+      this.cases[at] = { names: runs.names, kinds: runs.kinds, blocks: blocksOf(runs, this.jobs) };
     }
     this.case = this.cases[at];
     this.whole = { from: 0, to: this.packed.end, top: -0.5, bottom: Math.max(this.case.names.length, 1) - 0.5 };

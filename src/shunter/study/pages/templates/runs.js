@@ -28,16 +28,16 @@ async function unpack(packed) {
   return columns;
 }
 
-// A block is one stay on neighbouring devices, from `first` to `last`.
-function blocksOf(stays, jobs) {
+// A block is one run on neighbouring devices, from `first` to `last`.
+function blocksOf(runs, jobs) {
   const blocks = [];
   let next = 0;
-  stays.job.forEach((job, at) => {
-    const startMs = jobs.submit[job] + stays.delay[at];
-    const [start, end] = [startMs / 1000, (startMs + jobs.alone[job] + stays.extra[at]) / 1000];
-    const count = stays.count[at];
+  runs.job.forEach((job, at) => {
+    const startMs = jobs.submit[job] + runs.delay[at];
+    const [start, end] = [startMs / 1000, (startMs + jobs.alone[job] + runs.extra[at]) / 1000];
+    const count = runs.count[at];
     let block = null;
-    for (const device of stays.devices.subarray(next, (next += count)).sort()) {
+    for (const device of runs.devices.subarray(next, (next += count)).sort()) {
       if (block && device === block.last + 1) block.last = device;
       else blocks.push((block = { job, start, end, count, first: device, last: device }));
     }

@@ -1,16 +1,18 @@
-"""What each team holds and has used, against what its weight makes it due."""
+"""What the dashboard works out for itself: each team's share, and the jobs on each link."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from shunter.model.fabric import Fabric
 from shunter.model.teams import Team, Teams
 from shunter.service.answers import JobPhase, UsageView
+from shunter.service.queries.overview import Crossing
 
 
 @dataclass
 class Share:
-    """Its figures count the teams below it."""
+    """What a team and those below it hold and have used, against what its weight makes it due."""
 
     team: Team
     depth: int
@@ -65,3 +67,41 @@ def _divide(siblings: list[Share], devices: float) -> Iterator[Share]:
             share.due = devices * share.team.weight / weight
         yield share
         yield from _divide(share.below, share.due)
+
+
+@dataclass
+class Uplink:
+    """A link from a leaf to a spine, and the jobs that are routed over it."""
+
+    jobs: list[str] = field(default_factory=list)
+    is_reserved: bool = False
+
+    @property
+    def state(self) -> str:
+        return "reserved" if self.is_reserved else "shared" if self.jobs[1:] else "routed"
+
+
+@dataclass
+class Leaf:
+    """A leaf switch, and the jobs that cross it."""
+
+    name: str
+    nodes: int
+    links: dict[int, Uplink] = field(default_factory=dict)
+    """By uplink, and only those on some route."""
+    jobs: list[str] = field(default_factory=list)
+    """Those that also have ranks under another leaf, with a route or without."""
+
+
+def leaves_of(fabric: Fabric, crossings: list[Crossing]) -> list[Leaf]:
+    nodes = Counter(fabric.leaf_of)
+    leaves = [Leaf(name, nodes[index]) for index, name in enumerate(fabric.leaf_names)]
+    for job, spanned, route in crossings:
+        for index in spanned:
+            leaves[index].jobs.append(job)
+        if route:
+            for index, uplink in dict.fromkeys(route.links):
+                link = leaves[index].links.setdefault(uplink, Uplink())
+                link.jobs.append(job)
+                link.is_reserved = route.exclusive
+    return leaves
