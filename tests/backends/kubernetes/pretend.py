@@ -9,7 +9,7 @@ from threading import RLock
 from urllib.parse import parse_qs, urlsplit
 from uuid import uuid4
 
-from shunter.backends.kubernetes.client.api import ApiError
+from shunter.backends.kubernetes.client.api import Api, ApiError
 
 GPU = "nvidia.com/gpu"
 NOW = "2026-01-01T00:00:00Z"
@@ -20,7 +20,7 @@ def gang(name, size):
     return {f"kueue.x-k8s.io/{key}": value for key, value in marks.items()}
 
 
-class PretendApi:
+class PretendApi(Api):
     """`before` and `after` see each write's path, and may raise ApiError."""
 
     def __init__(self):
@@ -79,12 +79,6 @@ class PretendApi:
 
     def close(self):
         self._end_watches(None)
-
-    def get(self, path):
-        return self.json("GET", path)
-
-    def json(self, method, path, body=None):
-        return json.loads(self.call(method, path, body))
 
     def call(self, method, path, body=None):
         words = urlsplit(path).path.split("/")

@@ -1,9 +1,12 @@
 """The adapter, the Lease and the reports, each by itself."""
 
 import json
+import shutil
 import ssl
+import subprocess
 import sys
 import time
+from base64 import b64encode
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from threading import Thread
@@ -26,34 +29,117 @@ from shunter.model.job import Config
 
 class Picky(BaseHTTPRequestHandler):
     def do_GET(self):
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
         is_known = self.headers["Authorization"] == "Bearer new"
         self.send_response(200 if is_known else 401)
         self.end_headers()
         self.wfile.write(b'{"n": 1}\n' if is_known else b'{"message": "who?"}')
 
+    do_POST = do_GET
+
     def log_message(self, *_): ...
 
 
-def test_a_rotated_token_is_read_again(tmp_path, monkeypatch):
+@pytest.fixture(scope="module")
+def keys(tmp_path_factory):
+    """One certificate, which is the server's, the client's and their authority."""
+    folder = tmp_path_factory.mktemp("keys")
+    words = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    words += " -keyout key -out ca.crt -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(["openssl", *words.split()], cwd=folder, check=True, capture_output=True)
+    return folder
+
+
+@pytest.fixture
+def server(keys):
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=keys / "ca.crt")
+    tls.load_cert_chain(keys / "ca.crt", keys / "key")
     with HTTPServer(("127.0.0.1", 0), Picky) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
         Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
-        monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(server.server_port))
-        monkeypatch.setattr(
-            "shunter.backends.kubernetes.client.credentials.verify_cluster",
-            lambda *_: ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
-        )
-        (tmp_path / "token").write_text("old")
-        (tmp_path / "namespace").write_text("ours\n")
-        credentials = Credentials(None, account=tmp_path)
-        credentials.server = credentials.server.replace("https", "http")
-        api = Api(credentials, 100)
-        with pytest.raises(ApiError, match="who"):
-            api.get("/")
-        (tmp_path / "token").write_text("new")
-        assert (api.get("/"), credentials.namespace) == ({"n": 1}, "ours")
-        assert list(api.stream("/", 5)) == [{}, {"n": 1}]
+        yield server
         server.shutdown()
+
+
+@pytest.fixture
+def account(server, keys, tmp_path, monkeypatch):
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(server.server_port))
+    shutil.copy(keys / "ca.crt", tmp_path)
+    (tmp_path / "token").write_text("old")
+    (tmp_path / "namespace").write_text("ours\n")
+    return tmp_path
+
+
+def kubeconfig(folder, server, user, cluster):
+    address = {"server": f"https://127.0.0.1:{server.server_port}"}
+    config = {
+        "current-context": "c",
+        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}],
+        "clusters": [{"name": "c", "cluster": address | cluster}],
+        "users": [{"name": "c", "user": user}],
+    }
+    (folder / "config").write_text(json.dumps(config))
+    return folder / "config"
+
+
+@pytest.mark.parametrize("asked", [("GET", "/"), ("POST", "/pods/p/binding", {})])
+def test_a_rotated_token_is_read_again(account, asked):
+    credentials = Credentials(None, account)
+    api = Api(credentials, 100)
+    with pytest.raises(ApiError, match="who"):
+        api.call(*asked)
+    (account / "token").write_text("new")
+    assert api.call(*asked) == b'{"n": 1}\n'
+    assert (api.get("/"), credentials.namespace) == ({"n": 1}, "ours")
+    assert list(api.stream("/", 5)) == [{}, {"n": 1}]
+
+
+def test_a_programs_token_is_renewed_and_no_proxy_is_used(account, server, monkeypatch):
+    # The server is no proxy, and would refuse to be used as one.
+    monkeypatch.setenv("HTTPS_PROXY", f"http://127.0.0.1:{server.server_port}")
+    monkeypatch.setenv("https_proxy", f"http://127.0.0.1:{server.server_port}")
+    monkeypatch.setenv("no_proxy", "")
+    said = account / "said"
+    version = "client.authentication.k8s.io/v1beta1"
+    user = {"exec": {"apiVersion": version, "command": "cat", "args": [str(said)]}}
+    said.write_text('{"status": {"token": "old"}}')
+    path = kubeconfig(account, server, user, {"certificate-authority": "ca.crt"})
+    api = Api(Credentials(path), 100)
+    said.write_text("no JSON")
+    with pytest.raises(ApiError, match="the token cannot be renewed: it is malformed"):
+        api.get("/")
+    said.write_text('{"status": {"token": "new"}}')
+    assert list(api.stream("/", 5)) == [{}, api.get("/")]
+
+
+def test_a_token_that_no_header_can_hold_is_not_quoted(account, server):
+    api = Api(Credentials(None, account), 100)
+    (account / "token").write_text("secret\nsecret")
+    with pytest.raises(ApiError, match="its token has a character") as renewed:
+        api.get("/")
+    with pytest.raises(InputError, match="its token has a character") as read:
+        Credentials(kubeconfig(account, server, {"token": "secret\nsecret"}, {}))
+    assert "secret" not in f"{renewed.value} {read.value}"
+
+
+@pytest.mark.parametrize("form", ["", "-data"])
+def test_certificates_come_from_files_or_from_the_kubeconfig(tmp_path, server, keys, form):
+    def given(field, name):
+        text = b64encode((keys / name).read_bytes()).decode() if form else str(keys / name)
+        return {field + form: text}
+
+    def answer(user, cluster):
+        path = kubeconfig(tmp_path, server, user | {"token": "new"}, cluster)
+        return Api(Credentials(path), 100).get("/")
+
+    server.socket.context.verify_mode = ssl.CERT_REQUIRED
+    user = given("client-certificate", "ca.crt") | given("client-key", "key")
+    cluster = given("certificate-authority", "ca.crt")
+    assert answer(user, cluster) == answer(user, {"insecure-skip-tls-verify": True}) == {"n": 1}
+    for lacking in ((user, {}), ({}, cluster)):
+        with pytest.raises(ApiError, match="no answer"):
+            answer(*lacking)
 
 
 @pytest.mark.parametrize("text", ["", "[]", "users: [{token: secret", "\0", json.dumps({"a": 1})])

@@ -12,7 +12,6 @@ from shunter.backends.kubernetes.client.api import Api
 from shunter.backends.kubernetes.client.connection import Connection
 from shunter.backends.kubernetes.client.lease import Lease
 from shunter.backends.kubernetes.client.shadow_writes import ShadowWrites
-from shunter.backends.kubernetes.client.watch import pages
 from shunter.backends.kubernetes.client.writes import Writes
 from shunter.backends.kubernetes.explainer import Explainer
 from shunter.backends.kubernetes.gang_sizes import GangSizes
@@ -47,7 +46,7 @@ class KubernetesAccess(NamedTuple):
 
 def present_cluster(api: Api) -> Cluster:
     """Raises ApiError."""
-    listed = (each for page in pages(api, "/api/v1/nodes") for each in page["items"] or ())
+    listed = (each for page in api.pages("/api/v1/nodes") for each in page["items"] or ())
     return NodeIndex([view_node(each) for each in listed]).cluster
 
 

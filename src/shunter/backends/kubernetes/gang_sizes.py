@@ -2,7 +2,6 @@
 
 import time
 from functools import partial
-from http import HTTPStatus
 from urllib.parse import quote
 
 from shunter.backends.kubernetes.cache import ClusterCache
@@ -54,15 +53,13 @@ class GangSizes:
     def _read(self, namespace: str, gang: Gang) -> int | str:
         assert gang.source
         version, kind, plural = gang.source
-        source = None
+        name = gang.name[:253]
+        path = f"/apis/{version}/namespaces/{namespace}/{plural}/{quote(name, safe='')}"
+        self._link.api.await_turn()
         try:
-            name = quote(gang.name[:253], safe="")
-            source = self._link.api.get(f"/apis/{version}/namespaces/{namespace}/{plural}/{name}")
+            return gang_size(gang, self._link.api.find(path))
         except ApiError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
-                return f"the {kind} {gang.name[:253]} cannot be read: {error}"
-        try:
-            return gang_size(gang, source)
+            return f"the {kind} {name} cannot be read: {error}"
         except ValueError as error:
             return str(error)
 

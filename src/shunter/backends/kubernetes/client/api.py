@@ -1,6 +1,7 @@
-"""Requests to the API server, in plain JSON and within a rate limit. Any thread may call.
+"""Requests to the API server, in plain JSON and within a rate limit.
 
-They go through `http.client`: a typed client spends more on a binding than the server does.
+lightkube's client cannot make them. Its deletions take no precondition, its watches have no
+timeout, and its models drop the fields of newer releases, which may be constraints.
 """
 
 import random
@@ -8,27 +9,30 @@ import socket
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from http import HTTPStatus
-from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from threading import Lock
-from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
+from urllib.parse import quote
 
+import httpx2
 import msgspec
 
+from shunter.backends.kubernetes.client.credentials import Credentials
 from shunter.formats.kubernetes import Json
 
-if TYPE_CHECKING:
-    from shunter.backends.kubernetes.client.credentials import Credentials
-
 NO_ANSWER = 0
-TIMEOUT_S = 15.0
+_TIMEOUT_S = 15.0
+_PAGE = 500
+_HEADERS = {"User-Agent": "shunter", "Accept-Encoding": "identity"}
 _LONGEST_MESSAGE = 500
 _LONGEST_BACK_OFF_S = 5.0
-_BROKEN = (OSError, HTTPException, msgspec.DecodeError)
+_BROKEN = (OSError, HTTPException, httpx2.HTTPError, httpx2.InvalidURL, msgspec.DecodeError)
 
 
 class ApiError(Exception):
+    """A request that the API server refused, or did not answer."""
+
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message[:_LONGEST_MESSAGE])
         self.status = status
@@ -57,10 +61,12 @@ class RateLimit:
 
 
 class Api:
-    def __init__(self, credentials: "Credentials", per_s: float) -> None:
-        self.credentials = credentials
-        self._address = urlsplit(credentials.server)
-        self._limit = RateLimit(per_s)
+    """A client of one API server. Any thread may call, and a failure raises ApiError."""
+
+    def __init__(self, credentials: Credentials, per_s: float) -> None:
+        self._credentials, self._limit = credentials, RateLimit(per_s)
+        self._pool = httpx2.HTTPTransport(credentials.tls)
+        self._client = self._connect(_TIMEOUT_S, self._pool)
         self._idle: list[HTTPConnection] = []
         self._streams: set[socket.socket] = set()
 
@@ -70,87 +76,113 @@ class Api:
             time.sleep(delay_s)
 
     def get(self, path: str) -> Json:
-        self.await_turn()
-        return self.json("GET", path)
-
-    def json(self, method: str, path: str, body: Json | None = None) -> Json:
         try:
-            return msgspec.json.decode(self.call(method, path, body), type=dict)
+            return msgspec.json.decode(self.call("GET", path), type=dict)
         except msgspec.DecodeError:
             raise ApiError(NO_ANSWER, "its answer is not a JSON object") from None
 
+    def find(self, path: str) -> Json | None:
+        """None for an object that does not exist."""
+        try:
+            return self.get(path)
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            return None
+
+    def pages(self, path: str) -> Iterator[Json]:
+        token = ""
+        while True:
+            self.await_turn()
+            yield (page := self.get(f"{path}?limit={_PAGE}&continue={quote(token)}"))
+            if not (token := page["metadata"].get("continue")):
+                return
+
     def call(self, method: str, path: str, body: Json | None = None) -> bytes:
-        """Raises ApiError."""
+        form = "strategic-merge-patch+json" if method == "PATCH" else "json"
+        headers = {"Content-Type": f"application/{form}"}
+        data = None if body is None else msgspec.json.encode(body)
         try:
-            connection = self._idle.pop()
-        except IndexError:
-            connection = self._connect(TIMEOUT_S)
-        try:
-            reply = self._ask(connection, method, path, body)
-            data = reply.read()
+            is_binding = method == "POST" and path.partition("?")[0].endswith("/binding")
+            answer = self._post_binding(path, data, headers) if is_binding else None
+            if not answer:
+                reply = self._client.request(method, path, content=data, headers=headers)
+                answer = reply.status_code, reply.content
         except _BROKEN as error:
-            connection.close()
-            # The others are as old, and would each fail in turn.
-            self._drop_idle()
             raise ApiError(NO_ANSWER, f"no answer from the API server: {error}") from None
-        self._idle.append(connection)
-        if reply.status >= HTTPStatus.MULTIPLE_CHOICES:
-            raise _refusal(reply.status, data)
-        return data
+        if answer[0] >= HTTPStatus.MULTIPLE_CHOICES:
+            raise _refusal(*answer)
+        return answer[1]
 
     def stream(self, path: str, silence_s: float) -> Iterator[Json]:
         """A watch's events, after an empty one that says it is open."""
-        connection, link = self._connect(silence_s), None
+        link = None
         try:
-            reply = self._ask(connection, "GET", path, None)
-            if reply.status != HTTPStatus.OK:
-                raise _refusal(reply.status, reply.read())
-            if link := connection.sock:
+            with self._connect(silence_s) as client, client.stream("GET", path) as reply:
+                if reply.status_code != HTTPStatus.OK:
+                    raise _refusal(reply.status_code, reply.read())
+                link = reply.extensions["network_stream"].get_extra_info("socket")
                 self._streams.add(link)
-            yield {}
-            rest = b""
-            while chunk := reply.read1(1 << 16):
-                *lines, rest = (rest + chunk).split(b"\n")
-                yield from map(msgspec.json.decode, filter(None, lines))
+                yield {}
+                rest = b""
+                # `iter_lines` also splits at U+0085, which the server's JSON does not escape.
+                for chunk in reply.iter_bytes():
+                    *lines, rest = (rest + chunk).split(b"\n")
+                    yield from map(msgspec.json.decode, filter(None, lines))
         except _BROKEN as error:
             raise ApiError(NO_ANSWER, f"the watch broke: {error}") from None
         finally:
             self._streams.discard(link)
-            connection.close()
 
     def close(self) -> None:
+        self._pool.close()
         self._drop_idle()
         for link in list(self._streams):
             with suppress(OSError):
                 # TLS's own shutdown would take the connection from under its reader.
                 socket.socket.shutdown(link, socket.SHUT_RDWR)
 
+    def _post_binding(
+        self, path: str, data: bytes | None, headers: dict[str, str]
+    ) -> tuple[int, bytes] | None:
+        """The status and the body, or None if httpx2 must first renew the token."""
+        # A binding takes 0.31 ms of CPU here, 0.78 in httpx2 and 0.95 in lightkube. Through
+        # httpx2, the service needed a third more CPU time to bind 2,000 pods.
+        server = self._client.base_url
+        try:
+            link = self._idle.pop()
+        except IndexError:
+            secure = partial(HTTPSConnection, context=self._credentials.tls)
+            connect = HTTPConnection if server.scheme == "http" else secure
+            link = connect(server.netloc.decode(), timeout=_TIMEOUT_S)
+        try:
+            headers = _HEADERS | headers | self._credentials.authorization
+            link.request("POST", server.raw_path.decode().rstrip("/") + path, data, headers)
+            reply = link.getresponse()
+            answer = reply.status, reply.read()
+        except _BROKEN:
+            link.close()
+            # The others are as old, and would each fail in turn.
+            self._drop_idle()
+            raise
+        self._idle.append(link)
+        return None if reply.status == HTTPStatus.UNAUTHORIZED else answer
+
     def _drop_idle(self) -> None:
         with suppress(IndexError):
             while True:
                 self._idle.pop().close()
 
-    def _connect(self, timeout_s: float) -> HTTPConnection:
-        host, port = self._address.hostname or "", self._address.port
-        if self._address.scheme == "http":
-            return HTTPConnection(host, port, timeout=timeout_s)
-        return HTTPSConnection(host, port, timeout=timeout_s, context=self.credentials.tls)
-
-    def _ask(self, link: HTTPConnection, method: str, path: str, body: Json | None) -> HTTPResponse:
-        form = "strategic-merge-patch+json" if method == "PATCH" else "json"
-        headers = {"User-Agent": "shunter", "Content-Type": f"application/{form}"}
-        data = None if body is None else msgspec.json.encode(body)
-        for may_refresh in (True, False):
-            if token := self.credentials.authorization:
-                headers["Authorization"] = token
-            link.request(method, self._address.path.rstrip("/") + path, data, headers)
-            reply = link.getresponse()
-            if reply.status == HTTPStatus.UNAUTHORIZED and may_refresh:
-                reply.read()
-                self.credentials.refresh(token)
-            else:
-                break
-        return reply
+    def _connect(self, timeout_s: float, pool: httpx2.HTTPTransport | None = None) -> httpx2.Client:
+        return httpx2.Client(
+            base_url=self._credentials.server,
+            verify=self._credentials.tls,
+            auth=self._credentials,
+            headers=_HEADERS,
+            timeout=timeout_s,
+            transport=pool,
+            trust_env=False,
+        )
 
 
 def _refusal(status: int, data: bytes) -> ApiError:

@@ -1,27 +1,29 @@
-"""Where the API server is, and how to prove who asks. The only module that knows lightkube."""
+"""Reads a kubeconfig or a pod's account. The only module that knows lightkube."""
 
 import ssl
+from base64 import b64decode
 from collections.abc import Generator
+from contextlib import ExitStack
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from threading import Lock
 from urllib.parse import urlsplit
 
 import httpx2
-from lightkube import KubeConfig
-from lightkube.config.client_adapter import user_auth, verify_cluster
-from lightkube.config.kubeconfig import SERVICE_ACCOUNT
-from lightkube.core.exceptions import ConfigError
+from lightkube import Client, ConfigError, KubeConfig, SingleConfig
+from lightkube.resources.core_v1 import Namespace
 from yaml import MarkedYAMLError, YAMLError
 
 from shunter.model.errors import InputError
 
+_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _MALFORMED = (ConfigError, YAMLError, OSError, ValueError, LookupError, TypeError, AttributeError)
 
 
-class Credentials:
-    """From the named kubeconfig or else the pod's account, and never from a user's default."""
+class Credentials(httpx2.Auth):
+    """Where the API server is, and how to prove who asks. A user's defaults are never read."""
 
-    def __init__(self, kubeconfig: Path | None, account: Path = Path(SERVICE_ACCOUNT)) -> None:
+    def __init__(self, kubeconfig: Path | None, account: Path = _ACCOUNT) -> None:
         try:
             if kubeconfig:
                 config = KubeConfig.from_file(kubeconfig).get()
@@ -32,37 +34,74 @@ class Credentials:
             self.server, self.namespace = config.cluster.server, config.namespace.strip()
             if not _is_address(self.server):
                 raise ConfigError("its server is not an address such as https://HOST:6443")
-            self.tls: ssl.SSLContext = verify_cluster(config.cluster, config.user, config.abs_file)
-            self._auth = user_auth(config.user)
-            self._request = httpx2.Request("GET", self.server)
-            self._lock = Lock()
-            self.authorization = ""
-            self.refresh("")
+            self.tls, self.authorization = _tls(config), _authorization(config)
+            self._config, self._lock = config, Lock()
         except (*_MALFORMED, httpx2.InvalidURL) as error:
             if not kubeconfig:
                 raise InputError("this is not a pod with an account; give --kubeconfig") from None
-            # A parser's message may quote the line that holds the token.
-            cause = str(error) if isinstance(error, ConfigError | OSError) else "it is malformed"
             mark = error.problem_mark if isinstance(error, MarkedYAMLError) else None
             line = mark.line + 1 if mark else None
-            raise InputError(f"not a usable kubeconfig: {cause}", kubeconfig, line) from None
+            cause = f"not a usable kubeconfig: {_cause(error)}"
+            raise InputError(cause, kubeconfig, line) from None
 
-    def refresh(self, refused: str) -> None:
+    def auth_flow(
+        self, request: httpx2.Request
+    ) -> Generator[httpx2.Request, httpx2.Response, None]:
         """Tokens in files, and those that a program gives, expire. Raises OSError."""
-        with self._lock:
-            if not self._auth or self.authorization != refused:
-                return
-            flow: Generator[httpx2.Request, httpx2.Response, None]
-            flow = self._auth.sync_auth_flow(self._request)
+        request.headers.update(sent := self.authorization)
+        if (yield request).status_code == httpx2.codes.UNAUTHORIZED:
             try:
-                next(flow)
-                if refused:
-                    flow.send(httpx2.Response(401))
-            except StopIteration:
-                pass
-            except ConfigError as error:
-                raise OSError(str(error)) from None
-            self.authorization = self._request.headers["Authorization"]
+                with self._lock:
+                    # Of the many threads that are refused at once, one asks for the new token.
+                    if self.authorization is sent:
+                        self.authorization = _authorization(self._config)
+            except _MALFORMED as error:
+                raise OSError(f"the token cannot be renewed: {_cause(error)}") from None
+            request.headers.update(self.authorization)
+            yield request
+
+
+def _authorization(config: SingleConfig) -> dict[str, str]:
+    """The header, if any. lightkube shows it only on a request, so one is made and not sent."""
+    seen = httpx2.Headers()
+
+    def catch(request: httpx2.Request) -> httpx2.Response:
+        seen.update(request.headers)
+        return httpx2.Response(200, json={})
+
+    Client(config, transport=httpx2.MockTransport(catch), trust_env=False).get(Namespace, "default")
+    text = seen.get("Authorization", "").strip()
+    if not (text.isascii() and text.isprintable()):
+        # The error about such a header would quote it.
+        raise ConfigError("its token has a character that no header may have")
+    return {"Authorization": text} if text else {}
+
+
+def _tls(config: SingleConfig) -> ssl.SSLContext:
+    cluster, user = config.cluster, config.user
+    with ExitStack() as stack:
+
+        def file(name: str | None, data: str | None) -> str:
+            """`ssl` reads keys only from files."""
+            if not data:
+                return str(config.abs_file(name)) if name else ""
+            copy = stack.enter_context(NamedTemporaryFile(buffering=0))
+            copy.write(b64decode(data))
+            return copy.name
+
+        named = file(cluster.certificate_auth, None)
+        if authority := named or file(None, cluster.certificate_auth_data):
+            tls = ssl.create_default_context(cafile=authority)
+        else:
+            tls = httpx2.create_ssl_context(verify=not cluster.insecure)
+        if user and (certificate := file(user.client_cert, user.client_cert_data)):
+            tls.load_cert_chain(certificate, file(user.client_key, user.client_key_data))
+        return tls
+
+
+def _cause(error: Exception) -> str:
+    """A parser's message may quote the line that holds the token."""
+    return str(error) if isinstance(error, ConfigError | OSError) else "it is malformed"
 
 
 def _is_address(server: str) -> bool:

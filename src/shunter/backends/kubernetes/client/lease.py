@@ -6,7 +6,6 @@ import secrets
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
-from http import HTTPStatus
 from math import inf
 from threading import Event
 
@@ -82,12 +81,7 @@ class Lease:
                 self._store(lease, lease["spec"] | {"holderIdentity": ""})
 
     def _fetch(self) -> Json:
-        try:
-            return self._api.json("GET", f"{self._path}/{self._name}")
-        except ApiError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
-                raise
-            return {}
+        return self._api.find(f"{self._path}/{self._name}") or {}
 
     def _store(self, lease: Json, spec: Json) -> None:
         """Of two who try at once one is refused, as the lease carries its version."""

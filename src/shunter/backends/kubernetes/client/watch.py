@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from http import HTTPStatus
 from threading import Event
 from typing import Generic, NamedTuple, TypeVar
@@ -13,7 +13,6 @@ from shunter.formats.kubernetes import Json
 
 Thing = TypeVar("Thing")
 
-_PAGE = 500
 _WATCH_S = 60
 """The server ends each watch after this, so a longer silence means a dead connection."""
 _CATCH_UP_S = 0.5
@@ -27,14 +26,6 @@ class WatchUpdate(NamedTuple, Generic[Thing]):
     """By uid, with None for one that was deleted."""
     is_whole: bool = False
     """Whether all that it leaves out is gone."""
-
-
-def pages(api: Api, path: str) -> Iterator[Json]:
-    token = ""
-    while True:
-        yield (page := api.get(f"{path}?limit={_PAGE}&continue={quote(token)}"))
-        if not (token := page["metadata"].get("continue")):
-            return
 
 
 class Watch(Generic[Thing]):
@@ -77,7 +68,7 @@ class Watch(Generic[Thing]):
 
     def _list(self) -> str:
         things: dict[str, Thing | None] = {}
-        for page in pages(self._api, self._path):
+        for page in self._api.pages(self._path):
             things |= {each["metadata"]["uid"]: self._read(each) for each in page["items"] or ()}
         self._tell(WatchUpdate(things, is_whole=True))
         return str(page["metadata"]["resourceVersion"])

@@ -179,13 +179,9 @@ class Writes:
         return True
 
     def _fetch(self, pod: Pod) -> Json | None:
-        try:
-            found = self._link.api.get(pod.path)
-        except ApiError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
-                raise
-            return None
-        return found if found["metadata"]["uid"] == pod.info.uid else None
+        self._link.api.await_turn()
+        found = self._link.api.find(pod.path)
+        return found if found and found["metadata"]["uid"] == pod.info.uid else None
 
     def _node_of(self, pod: Pod) -> str | None:
         """Asks until it knows, as the pod's room may not be given away before."""
