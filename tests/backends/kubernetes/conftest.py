@@ -2,10 +2,8 @@ from functools import partial
 
 import pytest
 
-from shunter.backends.kubernetes import backend, explainer, reporter
-from shunter.backends.kubernetes import pending as offers
-from shunter.backends.kubernetes.client import connection as link
-from shunter.backends.kubernetes.client import lease
+from shunter.backends.kubernetes import backend, explainer, pending, reporter
+from shunter.backends.kubernetes.client import connection, lease
 from shunter.backends.kubernetes.runs import gangs
 from shunter.model.settings import Settings
 from shunter.policy.registry import POLICIES
@@ -17,11 +15,11 @@ from tests.backends.processes import eventually
 
 HASTE = [
     (backend, "_TICK_S", 0.01),
-    (link, "_GATHER_S", 0.002),
+    (connection, "_GATHER_S", 0.002),
     (gangs, "PATIENCE_S", 0.3),
     (lease, "_RETRY_S", 0.02),
-    (reporter, "_SURVEY_GAP_S", 0.01),
-    (offers, "_RECONSIDER_EVERY_S", 0.01),
+    (reporter, "_RESYNC_GAP_S", 0.01),
+    (pending, "_RECONSIDER_EVERY_S", 0.01),
     (explainer, "_FIRST_WAIT_S", 0.0),
     (explainer, "_LOOK_AGAIN_S", 0.02),
 ]

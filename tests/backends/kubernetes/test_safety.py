@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from shunter.backends.kubernetes.cache import ClusterCache, view_node
+from shunter.backends.kubernetes.client.connection import WatchUpdate
 from shunter.backends.kubernetes.client.credentials import Credentials
-from shunter.backends.kubernetes.client.watch import WatchUpdate
 from shunter.backends.kubernetes.client.writes import Writes
 from shunter.backends.kubernetes.pending import PendingPods
 from shunter.backends.kubernetes.pod_view import view_pod
@@ -53,10 +53,10 @@ def test_alike_pods_do_not_share_what_anti_affinity_closes_to_one():
         WatchUpdate({each["metadata"]["uid"]: view_pod("shunter", each) for each in pods})
     )
     cache.renew_fleet()
-    offers, obstacles = PendingPods(cache, Alone()), {}
+    pending, obstacles = PendingPods(cache, Alone()), {}
     for name, waiting in cache.pods.items():
-        offers.note_crowding(waiting.origin, (waiting.info.demand,))
-        obstacles[name] = offers.describe(waiting.origin, None).obstacle
+        pending.note_crowding(waiting.origin, (waiting.info.demand,))
+        obstacles[name] = pending.describe(waiting.origin, None).obstacle
     assert "anti-affinity" in obstacles["x"]
     assert obstacles["y"] == ""
 
@@ -169,6 +169,6 @@ def test_only_a_wait_for_room_calls_for_more_nodes(api, serve):
 @pytest.mark.parametrize("limit", [OverLimit("vision", "", 2, 0, 1), OverLimit("a", "t4", 1, 2, 2)])
 def test_a_teams_limit_calls_for_no_more_nodes(api, limit):
     api.add_pod("p")
-    writes = Writes(SimpleNamespace(api=api, may_write=lambda: True), "shunter")
+    writes = Writes(SimpleNamespace(api=api, ask=None, may_write=lambda: True), "shunter")
     assert writes.mark_waiting(view_pod("shunter", api.things["pods"]["p"]), describe(limit, 0))
     assert condition_reason(api, "p") == "NotAdmitted"

@@ -7,7 +7,7 @@ import pytest
 from shunter.backends.kubernetes.client.api import ApiError
 from shunter.backends.kubernetes.client.connection import Connection
 from shunter.backends.kubernetes.pod_view import WHOLE
-from shunter.backends.kubernetes.runs import gang_marks, gangs
+from shunter.backends.kubernetes.runs import gangs, upkeep
 from tests.backends.kubernetes.pretend import gang
 from tests.backends.kubernetes.test_scheduling import states
 from tests.backends.processes import eventually
@@ -75,7 +75,7 @@ def test_a_mark_that_was_copied_from_another_pod_is_void(api, serve):
 
 
 def test_a_refused_mark_is_sent_again(api, serve, monkeypatch):
-    monkeypatch.setattr(gang_marks, "_TRY_AGAIN_S", 0.01)
+    monkeypatch.setattr(upkeep, "_TRY_AGAIN_S", 0.01)
     refused = set()
 
     def refuse_once(path):

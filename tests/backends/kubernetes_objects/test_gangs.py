@@ -28,10 +28,10 @@ VOLCANO = {"scheduling.k8s.io/group-name": "g"}
 TWO_NODES = fleet(node("a"), node("b"))
 
 
-def seats(nodes, *pods):
+def assign(nodes, *pods):
     planned = shape(nodes, *pods)
     (config,) = planned.configs
-    return planned.seat(config.kind, Capacity(nodes.cluster).find(config), nodes, Occupancy())
+    return planned.assign(config.kind, Capacity(nodes.cluster).find(config), nodes, Occupancy())
 
 
 def workers(count, **changes):
@@ -101,27 +101,27 @@ def test_the_leader_ranks_first_and_indexes_are_numbers():
 
 
 def test_members_share_nodes_in_rank_order():
-    assert seats(TWO_NODES, *workers(4, gpus=2)) == ["a", "a", "b", "b"]
-    assert seats(TWO_NODES, *workers(2)) == ["a", "a"]
-    assert seats(TWO_NODES, *workers(2, ports=[{"hostPort": 80}])) == ["a", "b"]
-    assert seats(TWO_NODES, *workers(2, annotations={"shunter/pods-per-node": "1"})) == ["a", "b"]
-    assert seats(TWO_NODES, *workers(4, gpus=0, wants={"cpu": "8"})) == ["a", "a", "b", "b"]
+    assert assign(TWO_NODES, *workers(4, gpus=2)) == ["a", "a", "b", "b"]
+    assert assign(TWO_NODES, *workers(2)) == ["a", "a"]
+    assert assign(TWO_NODES, *workers(2, ports=[{"hostPort": 80}])) == ["a", "b"]
+    assert assign(TWO_NODES, *workers(2, annotations={"shunter/pods-per-node": "1"})) == ["a", "b"]
+    assert assign(TWO_NODES, *workers(4, gpus=0, wants={"cpu": "8"})) == ["a", "a", "b", "b"]
     assert "5 pods" in shape(TWO_NODES, *workers(5, gpus=2)).cause
 
 
 def test_members_of_unequal_size_fill_the_nodes():
     sizes = [3, 3, 1, 1]
-    names = seats(TWO_NODES, *(pod(f"w-{at}", gpus) for at, gpus in enumerate(sizes)))
+    names = assign(TWO_NODES, *(pod(f"w-{at}", gpus) for at, gpus in enumerate(sizes)))
     assert names[0] != names[1] and names[2] != names[3]
-    assert Counter(seats(fleet(node("a"), node("b", 8)), *workers(12))) == {"a": 4, "b": 8}
+    assert Counter(assign(fleet(node("a"), node("b", 8)), *workers(12))) == {"a": 4, "b": 8}
 
 
 def test_a_launcher_rides_with_the_workers_or_goes_where_it_may():
     launcher = pod("l", gpus=0, labels={f"{KUBEFLOW}job-role": "launcher"})
     team = workers(2, gpus=4, tolerations=[{"operator": "Exists"}])
-    assert seats(TWO_NODES, launcher, *team) == ["a", "a", "b"]
+    assert assign(TWO_NODES, launcher, *team) == ["a", "a", "b"]
     tainted = [node(name, taints=[taint(GPU)]) for name in "ab"]
-    assert seats(fleet(*tainted, node("cpu", 0)), launcher, *team) == ["cpu", "a", "b"]
+    assert assign(fleet(*tainted, node("cpu", 0)), launcher, *team) == ["cpu", "a", "b"]
     assert "taint nvidia.com/gpu" in shape(fleet(*tainted), launcher, *team).cause
 
 
@@ -136,7 +136,7 @@ def test_whatever_the_core_places_fits_every_node():
         for config in planned.configs:
             placement, gpus, cpus = Capacity(nodes.cluster).find(config), Counter(), Counter()
             try:
-                names = planned.seat(config.kind, placement, nodes, Occupancy())
+                names = planned.assign(config.kind, placement, nodes, Occupancy())
             except ValueError:
                 assert planned.layout(config.kind).apart
                 continue

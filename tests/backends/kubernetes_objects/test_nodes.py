@@ -5,7 +5,7 @@ import pytest
 
 from shunter.formats.clusters.reader import read_cluster
 from shunter.formats.kubernetes.nodes import read_node
-from shunter.formats.kubernetes.quantities import parse_quantity, read_amounts
+from shunter.formats.kubernetes.resources import parse_quantity, read_amounts
 from shunter.model.errors import InputError
 from tests.backends.kubernetes_objects.made import GPU, PRODUCT, fleet, node, taint
 

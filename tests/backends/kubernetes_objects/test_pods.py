@@ -4,7 +4,7 @@ from shunter.backends.binding import job_of
 from shunter.formats.kubernetes.constraints import Requirement
 from shunter.formats.kubernetes.occupancy import Occupancy
 from shunter.formats.kubernetes.pods import read_pod, with_volumes
-from shunter.formats.kubernetes.requests import effective_requests
+from shunter.formats.kubernetes.resources import effective_requests
 from shunter.formats.kubernetes.shapes import describe_pods, shape_of
 from shunter.model.cluster import Slot
 from shunter.model.job import ANY_NODE, NO_DEVICE
@@ -159,8 +159,8 @@ def test_volumes_narrow_the_nodes_or_say_why_not():
     def mounted(volume, phase="Bound"):
         claim = {"metadata": {}, "spec": {"volumeName": "pv"}, "status": {"phase": phase}}
         read = read_pod(pod(volumes=[{"name": "v", "persistentVolumeClaim": {"claimName": "c"}}]))
-        claims = {("vision", "c"): claim}
-        return shape_of([with_volumes(read, lambda *key: claims[key], lambda _: volume)], ZONES)
+        claims = {"vision/c": claim}
+        return shape_of([with_volumes(read, claims, {"pv": volume})], ZONES)
 
     affinity = {"required": {"nodeSelectorTerms": [term(ZONE, "In", "west")]}}
     (config,) = mounted({"metadata": {}, "spec": {"nodeAffinity": affinity}}).configs
@@ -187,23 +187,23 @@ PORT = {"hostPort": 80}
 )
 def test_bound_pods_close_a_node_until_they_leave(holder, comer, cause):
     nodes = fleet(node("a", labels={ZONE: "east"}, has={"rdma/ib": "1"}))
-    books, read, slots = Occupancy(), read_pod(pod(**comer)), (Slot(0, (0,)),)
-    books.hold("h", "a", read_pod(pod("h", **holder)).demand)
+    occupancy, read, slots = Occupancy(), read_pod(pod(**comer)), (Slot(0, (0,)),)
+    occupancy.hold("h", "a", read_pod(pod("h", **holder)).demand)
     planned = shape_of([read], nodes)
     if cause:
-        assert cause in shape_of([read], nodes, books.closures(nodes, [read.demand])).cause
+        assert cause in shape_of([read], nodes, occupancy.closures(nodes, [read.demand])).cause
         with pytest.raises(ValueError, match=cause):
-            planned.seat("a100", slots, nodes, books)
-        books.release("h")
-    assert planned.seat("a100", slots, nodes, books) == ["a"]
+            planned.assign("a100", slots, nodes, occupancy)
+        occupancy.release("h")
+    assert planned.assign("a100", slots, nodes, occupancy) == ["a"]
 
 
 def test_a_node_takes_only_so_many_pods():
-    nodes, books = fleet(node("a", has={"pods": "1"})), Occupancy()
+    nodes, occupancy = fleet(node("a", has={"pods": "1"})), Occupancy()
     demand = read_pod(pod(gpus=0)).demand
-    books.hold("h", "a", demand)
-    assert books.closures(nodes, [demand]) == ((1, "with no room for its pods"),)
-    assert books.used["a"][GPU] == 0
+    occupancy.hold("h", "a", demand)
+    assert occupancy.closures(nodes, [demand]) == ((1, "with no room for its pods"),)
+    assert occupancy.used["a"][GPU] == 0
 
 
 def test_annotations_reach_the_job():

@@ -8,8 +8,7 @@ import yaml
 
 from shunter.formats.config.service_file import read_service_config
 from shunter.formats.config.teams_file import read_teams
-from shunter.formats.kubernetes.pods import read_pod
-from shunter.formats.kubernetes.unsupported import unsupported
+from shunter.formats.kubernetes.pods import read_pod, unsupported
 from tests.backends.kubernetes_objects.test_manifests import GANG, NODES, ON_CPUS, made
 from tests.backends.processes import eventually
 from tests.engines.kubernetes.cluster import CHART, LIVE, PODS, chart_kubeconfig

@@ -1,4 +1,4 @@
-"""A Kubernetes cluster as a site of the service."""
+"""Puts the parts together, and takes the service's commands to them."""
 
 import time
 from collections.abc import Container, Iterable, Mapping
@@ -7,22 +7,23 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from shunter.backends.base import DeviceUse, Exit
-from shunter.backends.kubernetes.cache import ClusterCache, view_node, view_storage
+from shunter.backends.kubernetes.cache import CLAIMS, VOLUMES, ClusterCache, view_node, view_storage
 from shunter.backends.kubernetes.client.api import Api
 from shunter.backends.kubernetes.client.connection import Connection
 from shunter.backends.kubernetes.client.lease import Lease
-from shunter.backends.kubernetes.client.shadow_writes import ShadowWrites
-from shunter.backends.kubernetes.client.writes import Writes
+from shunter.backends.kubernetes.client.writes import ShadowWrites, Writes
 from shunter.backends.kubernetes.explainer import Explainer
-from shunter.backends.kubernetes.gang_sizes import GangSizes
-from shunter.backends.kubernetes.pending import PendingPods
+from shunter.backends.kubernetes.pending import GangSizes, PendingPods
 from shunter.backends.kubernetes.pod_view import view_pod
 from shunter.backends.kubernetes.reporter import PodReporter
 from shunter.backends.kubernetes.runs.gangs import Gangs
 from shunter.backends.kubernetes.runs.pod_run import PodRun
-from shunter.backends.kubernetes.runs.sweeper import Sweeper
-from shunter.backends.kubernetes.submitted.image_jobs import ImageJobs, bind_image, origin_of
-from shunter.backends.kubernetes.submitted.pod_logs import PodLogs
+from shunter.backends.kubernetes.submitted.image_jobs import (
+    ImageJobs,
+    PodLogs,
+    bind_image,
+    origin_of,
+)
 from shunter.backends.launch import Launches, User
 from shunter.backends.site import NodeState, SiteReport
 from shunter.formats.jobs.description import JobDescription
@@ -37,6 +38,8 @@ _TICK_S = 0.25
 
 
 class KubernetesAccess(NamedTuple):
+    """A cluster's API server, and what this scheduler may do there."""
+
     api: Api
     scheduler_name: str
     lease_namespace: str
@@ -51,53 +54,54 @@ def present_cluster(api: Api) -> Cluster:
 
 
 class KubernetesBackend:
+    """A Kubernetes cluster as a site of the service."""
+
     def __init__(self, access: KubernetesAccess, logs: Path, launches: Launches) -> None:
         api, name, namespace, is_shadow, allowed = access
-        link = self._link = Connection(api, None if is_shadow else Lease(api, namespace, name))
+        lease = None if is_shadow else Lease(api, namespace, name)
+        connection = self._connection = Connection(api, lease)
         cache = self._cache = ClusterCache(is_shadow)
-        self._writes = (ShadowWrites if is_shadow else Writes)(link, name)
-        self._explainer = Explainer(link, cache, self._writes)
-        self._gangs = Gangs(link, cache, self._writes, self._explainer)
-        self._sizes = GangSizes(link, cache)
-        self._offers = PendingPods(cache, self._sizes)
-        self._reporter = PodReporter(cache, self._gangs, self._offers, self._sizes, self._explainer)
+        writes = (ShadowWrites if is_shadow else Writes)(connection, name)
+        self._explainer = Explainer(cache, writes)
+        self._gangs = Gangs(cache, writes, self._explainer)
+        self._pending = PendingPods(cache, GangSizes(connection, cache))
+        self._reporter = PodReporter(cache, self._gangs, self._pending, self._explainer)
         self._origins: dict[str, str] = {}
         self._stored: list[PodRun] = []
-        self._sweeper = Sweeper(link, cache, self._writes, self._gangs.runs)
-        parts = link, cache, self._gangs, self._writes, self._sweeper
-        self._images = ImageJobs(*parts, PodLogs(api, logs), launches, name, allowed)
+        pod_logs = PodLogs(api, logs)
+        self._images = ImageJobs(cache, self._gangs, writes, pod_logs, launches, name, allowed)
         self._is_current = False
-        link.watch("nodes", view_node, cache.hear_nodes)
-        link.watch("pods", partial(view_pod, name), cache.hear_pods)
-        link.watch("persistentvolumeclaims", view_storage, partial(cache.hear_storage, True))
-        link.watch("persistentvolumes", view_storage, partial(cache.hear_storage, False))
+        connection.watch("nodes", view_node, cache.hear_nodes)
+        connection.watch("pods", partial(view_pod, name), cache.hear_pods)
+        for plural in (CLAIMS, VOLUMES):
+            connection.watch(plural, view_storage, partial(cache.hear_storage, plural))
 
     def wait(self, timeout_s: float) -> list[Event]:
         gangs, cache = self._gangs, self._cache
-        is_due = self._is_current and (gangs.events or self._offers.retries)
-        self._link.sleep(0.0 if is_due else min(timeout_s, _TICK_S))
+        is_due = self._is_current and (gangs.events or self._pending.retries)
+        self._connection.sleep(0.0 if is_due else min(timeout_s, _TICK_S))
         # Asked first, as a watch is current only once it has posted what it had missed.
-        self._is_current = not self._link.trouble()
-        self._link.deliver()
+        self._is_current = not self._connection.trouble()
+        self._connection.deliver()
         if self._is_current:
             self._resume_stored()
             self._images.tend()
-            stirred = (gangs.runs[each] for each in cache.stirred if each in gangs.runs)
-            due = gangs.runs.values() if cache.fleet_is_stale else {*stirred, *gangs.unsettled}
+            changed = (gangs.runs[each] for each in cache.changed if each in gangs.runs)
+            due = gangs.runs.values() if cache.fleet_is_stale else {*changed, *gangs.unsettled}
             for run in list(due):
-                # A stored run's size is not known before the first survey.
+                # A stored run's size is not known before the first resync.
                 gangs.count_members(run)
-                if self._reporter.has_surveyed or not run.seats:
+                if self._reporter.has_synced or not run.assigned:
                     gangs.review(run)
             cache.last_seen = {
                 uid: pod
                 for uid, pod in cache.last_seen.items()
-                if pod.origin in gangs.runs and uid in gangs.runs[pod.origin].seats
+                if pod.origin in gangs.runs and uid in gangs.runs[pod.origin].assigned
             }
             gangs.binder.dispatch()
             if not gangs.binder.is_busy:
                 gangs.marks.send()
-            self._sweeper.sweep()
+            gangs.sweeper.sweep()
         events, gangs.events = gangs.events, []
         return events
 
@@ -114,9 +118,9 @@ class KubernetesBackend:
                 gangs.stop(run)
             elif isinstance(command, SetPhase) and (run := gangs.by_id.get(command.run_id)):
                 self._images.set_phase(run, command.cadence)
-        if gangs.binder.is_busy and not self._link.trouble():
+        if gangs.binder.is_busy and not self._connection.trouble():
             # The pass took time, in which other schedulers may have bound pods.
-            self._link.deliver()
+            self._connection.deliver()
             gangs.binder.dispatch()
 
     def recover(self, live: Iterable[Start], stopping: Container[int] = ()) -> list[Event]:
@@ -148,13 +152,13 @@ class KubernetesBackend:
         return origin
 
     def delist(self, job_id: str) -> None:
-        origin = self._origins.pop(job_id)
-        self._reporter.forget(origin)
+        self._reporter.forget(self._origins.pop(job_id))
 
     def dismiss(self, job_id: str) -> None:
         origin = self._origins[job_id]
         self._gangs.disposable.add(origin)
-        self._sweeper.discard(pod for pod in self._cache.members(origin) if not pod.info.has_ended)
+        members = self._cache.members(origin)
+        self._gangs.sweeper.discard(pod for pod in members if not pod.info.has_ended)
 
     def wants_reasons(self) -> Iterable[str]:
         return self._explainer.due() if self._is_current and not self._gangs.binder.is_busy else ()
@@ -165,7 +169,7 @@ class KubernetesBackend:
             self._explainer.send_events()
 
     def trouble(self) -> str:
-        return self._link.trouble()
+        return self._connection.trouble()
 
     def exit_of(self, run_id: int) -> Exit:
         return self._gangs.exits[run_id]
@@ -183,10 +187,10 @@ class KubernetesBackend:
         return self._images.open_log(job_id)
 
     def wake(self) -> None:
-        self._link.wake()
+        self._connection.wake()
 
     def close(self) -> None:
-        self._link.close()
+        self._connection.close()
 
     def _start(self, start: Start) -> None:
         cache, gangs, origin = self._cache, self._gangs, self._origins[start.job_id]
@@ -195,35 +199,33 @@ class KubernetesBackend:
         if origin in self._reporter.submitted:
             self._images.start(run)
             return
-        pods, shape = self._offers.gang(origin) or ([], None)
-        kind = start.config.kind
+        pods, shape = self._pending.gang(origin) or ([], None)
+        if not shape or start.config not in shape.configs:
+            gangs.finish(run, Outcome.NOT_STARTED, error="its pods have changed")
+            return
+        layout, fleet = shape.layout(run.kind), cache.fleet
+        closed = mask_of(bool(cache.closure(n.name)) for n in fleet.nodes) if layout.apart else 0
         try:
-            if not shape or start.config not in shape.configs:
-                raise ValueError("its pods have changed")
-            names = (node.name for node in cache.fleet.nodes)
-            shut = mask_of(map(bool, map(cache.closure, names))) if shape.layout(kind).apart else 0
-            nodes = shape.seat(kind, start.placement, cache.fleet, cache.books, shut)
+            nodes = shape.assign(run.kind, start.placement, fleet, cache.occupancy, closed)
         except ValueError as error:
-            run.error = str(error)
-            is_full = any(cache.closure(cache.fleet.nodes[n].name) for n, _ in start.placement)
-            if shape and start.config in shape.configs and not is_full:
-                part = max(shape.layout(kind).parts, key=len)
-                self._offers.note_crowding(origin, tuple(shape.demands[each] for each in part))
-            gangs.finish(run, Outcome.NOT_STARTED)
+            if not any(cache.closure(fleet.nodes[node].name) for node, _ in start.placement):
+                part = max(layout.parts, key=len)
+                self._pending.note_crowding(origin, tuple(shape.demands[each] for each in part))
+            gangs.finish(run, Outcome.NOT_STARTED, error=str(error))
             return
         run.size = len(pods)
-        self._offers.started(origin)
+        self._pending.started(origin)
         gangs.binder.bind(run, list(zip(pods, nodes, strict=True)))
 
     def _resume_stored(self) -> None:
         """The store says only which job each run is. The pods say the rest."""
         for run in self._stored:
-            bound = [pod for pod in self._cache.members(run.origin) if pod.info.node]
+            bound = self._cache.bound(run.origin)
             run.ending = run.ending or (None if bound else Outcome.NOT_STARTED)
             if all(pod.info.has_ended for pod in bound):
                 run.ended_s = max(filter(None, (pod.ended_s for pod in bound)), default=None)
             run.began_s = min([run.began_s, *(pod.started_s for pod in bound)])
-            run.seats = {pod.info.uid: pod.info.node for pod in bound}
+            run.assigned = {pod.info.uid: pod.info.node for pod in bound}
             run.size, run.was_whole = len(bound) or 1, bool(bound)
             self._gangs.unsettled.add(run)
         self._stored.clear()

@@ -1,4 +1,4 @@
-"""Tells `kubectl describe` why pods wait and what became of them, when bindings leave time."""
+"""Pods' conditions and events, which are written only when bindings leave time."""
 
 import time
 from collections import deque
@@ -9,7 +9,6 @@ from typing import NamedTuple
 from sortedcontainers import SortedList
 
 from shunter.backends.kubernetes.cache import ClusterCache
-from shunter.backends.kubernetes.client.connection import Connection
 from shunter.backends.kubernetes.client.writes import Writes
 from shunter.backends.kubernetes.pod_view import Pod
 
@@ -23,14 +22,18 @@ _LONGEST_MESSAGE = 1000
 
 
 class _Said(NamedTuple):
+    """What a job's pods were last told, and when to look again."""
+
     due_s: float
     message: str = ""
     times: int = 0
 
 
 class Explainer:
-    def __init__(self, link: Connection, cache: ClusterCache, writes: Writes) -> None:
-        self._link, self._cache, self._writes = link, cache, writes
+    """Tells `kubectl describe` why pods wait and what became of them."""
+
+    def __init__(self, cache: ClusterCache, writes: Writes) -> None:
+        self._cache, self._writes = cache, writes
         self._said: dict[str, _Said] = {}
         self._pending: SortedList[tuple[float, str]] = SortedList()
         self._events: deque[tuple[Pod, str, str]] = deque(maxlen=_MOST_EVENTS_KEPT)
@@ -72,14 +75,14 @@ class Explainer:
                     told.add(pod.info.uid)
                     self._allowance -= 1
                     work = partial(self._writes.mark_waiting, pod, message)
-                    self._link.ask(work, partial(_unless_told, told, pod.info.uid))
+                    self._writes.ask(work, partial(_unless_told, told, pod.info.uid))
             self._plan(origin, _Said(time.monotonic() + gap_s, message, times))
 
     def send_events(self) -> None:
         """With what the reasons have left of the allowance."""
         while self._events and self._allowance >= _PODS_A_SECOND / 2:
             self._allowance -= 1
-            self._link.ask(partial(self._writes.record, *self._events.pop()), lambda _: None)
+            self._writes.ask(partial(self._writes.record, *self._events.pop()))
 
     def _plan(self, origin: str, said: _Said) -> None:
         if before := self._said.get(origin):

@@ -1,35 +1,101 @@
-"""Describes each group of pods to the service as a job, and again whenever that changes."""
+"""The pods that wait, as jobs."""
 
 import time
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from math import ceil
+from urllib.parse import quote
 
 from shunter.backends.binding import job_of
 from shunter.backends.kubernetes.cache import ClusterCache
-from shunter.backends.kubernetes.gang_sizes import UNREAD, GangSizes
+from shunter.backends.kubernetes.client.api import ApiError
+from shunter.backends.kubernetes.client.connection import Connection
 from shunter.backends.kubernetes.pod_view import Pod
 from shunter.backends.kubernetes.runs.pod_run import PodRun
 from shunter.backends.site import ExternalJob
-from shunter.formats.kubernetes.layouts import GangLayout
+from shunter.formats.kubernetes.gang_markers import Gang, gang_size
 from shunter.formats.kubernetes.pods import Demand, PodInfo
-from shunter.formats.kubernetes.shapes import GangShape, describe_pods, shape_of
+from shunter.formats.kubernetes.shapes import GangLayout, GangShape, describe_pods, shape_of
 from shunter.model.job import NO_DEVICE, Config
 from shunter.model.masks import Closure
 from shunter.state.bits import members
 
+UNREAD = "its gang's size is being read"
+
+_ASK_AGAIN_S = 5.0
 _RETRIES_A_PASS = 100
 """The engine does not count pods, and would put any number of tiny ones on the next node too."""
 _QUICK_RETRIES = 50
 _RECONSIDER_EVERY_S = 1.0
 
 
+class GangSizes:
+    """How many pods each gang needs, from its marker or from the object that the marker names.
+
+    Those objects are read and not watched, as a cluster may lack their very kinds.
+    """
+
+    def __init__(self, connection: Connection, cache: ClusterCache) -> None:
+        self.asking: set[str] = set()
+        self._connection, self._cache = connection, cache
+        self._known: dict[str, int | str] = {}
+        self._ask_again_s = 0.0
+
+    def of(self, pod: Pod) -> int | str:
+        """Or why it is not known."""
+        gang = pod.info.gang
+        if not gang or gang.size:
+            return (gang and gang.size) or pod.stated_size or 1
+        if pod.origin not in self._known:
+            self._known[pod.origin] = UNREAD
+            self._ask(pod.origin, pod.info.namespace, gang)
+        return self._known[pod.origin]
+
+    def forget(self, origin: str) -> None:
+        self._known.pop(origin, None)
+
+    def refresh(self, held_back: dict[str, None]) -> None:
+        """For the gangs that wait for their object, or for more members."""
+        if time.monotonic() >= self._ask_again_s:
+            self._ask_again_s = time.monotonic() + _ASK_AGAIN_S
+            for origin in (held_back.keys() & self._known.keys()) - self.asking:
+                for pod in self._cache.members(origin)[:1]:
+                    if pod.info.gang:
+                        self._ask(origin, pod.info.namespace, pod.info.gang)
+
+    def _ask(self, origin: str, namespace: str, gang: Gang) -> None:
+        self.asking.add(origin)
+        self._connection.ask(partial(self._read, namespace, gang), partial(self._hear, origin))
+
+    def _read(self, namespace: str, gang: Gang) -> int | str:
+        assert gang.source
+        version, kind, plural = gang.source
+        name = gang.name[:253]
+        path = f"/apis/{version}/namespaces/{namespace}/{plural}/{quote(name, safe='')}"
+        self._connection.api.await_turn()
+        try:
+            return gang_size(gang, self._connection.api.find(path))
+        except ApiError as error:
+            return f"the {kind} {name} cannot be read: {error}"
+        except ValueError as error:
+            return str(error)
+
+    def _hear(self, origin: str, size: int | str) -> None:
+        self.asking.discard(origin)
+        if self._known.get(origin, size) != size:
+            self._known[origin] = size
+            self._cache.changed[origin] = None
+
+
 class PendingPods:
+    """Describes each group of pods to the service as a job, and again whenever that changes."""
+
     def __init__(self, cache: ClusterCache, sizes: GangSizes) -> None:
         self.told: dict[str, ExternalJob] = {}
         self.held_back: dict[str, None] = {}
         self.retries: dict[str, None] = {}
-        self._cache, self._sizes = cache, sizes
+        self._cache, self.sizes = cache, sizes
         self._shapes: dict[str, tuple[list[str], GangShape]] = {}
         self._tries: dict[str, int] = {}
         self._crowded: dict[str, tuple[Demand, ...]] = {}
@@ -38,7 +104,7 @@ class PendingPods:
         self._gangs: dict[str, None] = {}
         """Those that wait, and could be dealt to their nodes in several ways."""
         self._roomy: dict[tuple[tuple[Demand, ...], Config], int] = {}
-        self._has_moved, self._looked_s = False, 0.0
+        self.has_moved, self._looked_s = False, 0.0
 
     def gang(self, origin: str) -> tuple[list[Pod], GangShape] | None:
         """The pods that the job's configurations were made for, if they all still wait."""
@@ -63,16 +129,13 @@ class PendingPods:
             del self.retries[origin]
         return taken
 
-    def note_movement(self) -> None:
-        self._has_moved = True
-
     def reconsidered(self) -> list[str]:
-        """The jobs whose offers depend on the books, if those have changed. It begins a pass."""
+        """The jobs whose shapes depend on the occupancy, if that has changed. It begins a pass."""
         self._closures.clear()
         self._roomy.clear()
-        if not self._has_moved or time.monotonic() < self._looked_s + _RECONSIDER_EVERY_S:
+        if not self.has_moved or time.monotonic() < self._looked_s + _RECONSIDER_EVERY_S:
             return []
-        self._has_moved, self._looked_s = False, time.monotonic()
+        self.has_moved, self._looked_s = False, time.monotonic()
         return [*self._crowded, *self._gangs]
 
     def describe(self, origin: str, run: PodRun | None) -> ExternalJob | None:
@@ -84,7 +147,7 @@ class PendingPods:
             return self._describe_running(run)
         if not (pods := cache.waiting(origin)):
             return None
-        size, cause = self._sizes.of(pods[0]), ""
+        size, cause = self.sizes.of(pods[0]), ""
         if isinstance(size, str):
             cause = size
         elif len(pods) < (needed := max(size - self._finished(pods[0]), 1)):
@@ -104,9 +167,6 @@ class PendingPods:
             self._shapes[origin] = [info.uid for info in infos], shape
         return _external_job(pods, shape, shape.cause or cause)
 
-    def awaits_size(self, job: ExternalJob | None) -> bool:
-        return job is not None and job.obstacle == UNREAD
-
     def started(self, origin: str) -> None:
         self._crowded.pop(origin, None)
         self._gangs.pop(origin, None)
@@ -114,11 +174,11 @@ class PendingPods:
     def forget(self, origin: str) -> None:
         for each in (self.told, self.retries, self._tries, self._crowded, self.held_back):
             each.pop(origin, None)
-        self._sizes.forget(origin)
+        self.sizes.forget(origin)
 
     def _describe_running(self, run: PodRun) -> ExternalJob | None:
-        seated = (self._cache.pods[uid] for uid in run.seats if uid in self._cache.pods)
-        pods = sorted(seated, key=lambda pod: pod.info.rank)
+        assigned = (self._cache.pods[uid] for uid in run.assigned if uid in self._cache.pods)
+        pods = sorted(assigned, key=lambda pod: pod.info.rank)
         if not pods:
             return self.told.get(run.origin)
         infos = [self._cache.resolved(pod) for pod in pods]
@@ -143,7 +203,7 @@ class PendingPods:
         if (demands, config) not in self._roomy:
             hosts = members(cache.fleet.cluster.hosts(config, config.parts[0]))
             self._roomy[demands, config] = sum(
-                not (cache.closure(node.name) or cache.books.lack(node, demands))
+                not (cache.closure(node.name) or cache.occupancy.lack(node, demands))
                 for node in map(cache.fleet.nodes.__getitem__, hosts)
             )
         return self._roomy[demands, config] >= len(layout.parts)
@@ -159,11 +219,11 @@ class PendingPods:
     def _closed_to(self, origin: str) -> tuple[Closure, ...]:
         if not (demands := self._crowded.get(origin)):
             return ()
-        books, fleet = self._cache.books, self._cache.fleet
+        occupancy, fleet = self._cache.occupancy, self._cache.fleet
         # Equal demands may have other labels, and so be repelled from other nodes.
-        key = demands, books.repelled(fleet, demands)
+        key = demands, occupancy.repelled(fleet, demands)
         if key not in self._closures:
-            self._closures[key] = books.closures(fleet, demands)
+            self._closures[key] = occupancy.closures(fleet, demands)
         return self._closures[key]
 
 

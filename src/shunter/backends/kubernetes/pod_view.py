@@ -22,7 +22,7 @@ TIMED_OUT = "exceeded its time limit"
 _NOT_FOUND = re.compile(r'exec: "(.{1,200}?)": (executable file not found|stat .*no such file)')
 
 
-class Tenant(NamedTuple):
+class ForeignPod(NamedTuple):
     """Another scheduler's pod, while it holds part of a node."""
 
     node: str
@@ -30,7 +30,7 @@ class Tenant(NamedTuple):
 
 
 class Pod(NamedTuple):
-    """One of ours."""
+    """What is kept of a pod that names this scheduler."""
 
     info: PodInfo
     origin: str
@@ -40,7 +40,7 @@ class Pod(NamedTuple):
     ended_s: float | None
     controller: str
     """The uid of what would make it again. A bare pod has none."""
-    is_leaving: bool
+    is_terminating: bool
     exit_code: int
     """Once it has ended."""
     error: str
@@ -52,6 +52,10 @@ class Pod(NamedTuple):
     def path(self) -> str:
         return f"/api/v1/namespaces/{self.info.namespace}/pods/{self.info.name}"
 
+    @property
+    def is_active(self) -> bool:
+        return not (self.info.has_ended or self.is_terminating)
+
     def error_among(self, pods: int) -> str:
         return f"pod {self.info.name}: {self.error}" if self.error and pods > 1 else self.error
 
@@ -60,14 +64,14 @@ class Pod(NamedTuple):
         return f"{self.info.namespace}/{self.info.name}"
 
 
-def view_pod(scheduler_name: str, pod: Json) -> Pod | Tenant | None:
+def view_pod(scheduler_name: str, pod: Json) -> Pod | ForeignPod | None:
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status") or {}
     is_ours = spec.get("schedulerName") == scheduler_name
     if not (is_ours or spec.get("nodeName")):
         return None
     info = read_pod(pod)
     if not is_ours:
-        return None if info.has_ended else Tenant(info.node, info.demand)
+        return None if info.has_ended else ForeignPod(info.node, info.demand)
     notes, owners = metadata.get("annotations") or {}, metadata.get("ownerReferences") or ()
     if SUBMISSION in notes:
         origin = submission_origin(info.namespace, notes[SUBMISSION])

@@ -1,148 +1,187 @@
 """Tells the service what has changed in the cluster."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 
 from shunter.backends.kubernetes.cache import ClusterCache
 from shunter.backends.kubernetes.explainer import Explainer
-from shunter.backends.kubernetes.gang_sizes import GangSizes
-from shunter.backends.kubernetes.pending import PendingPods
-from shunter.backends.kubernetes.runs.assignment import held_outside, locate
+from shunter.backends.kubernetes.pending import UNREAD, PendingPods
 from shunter.backends.kubernetes.runs.gangs import Gangs
 from shunter.backends.kubernetes.runs.pod_run import PodRun
-from shunter.backends.site import NodeState, SiteReport
+from shunter.backends.site import NodeState, SiteReport, SiteRun
+from shunter.formats.kubernetes.resources import CPU, MEMORY, MIB
 from shunter.model.events import HeldOutside
+from shunter.model.job import NO_DEVICE, Config
 
-_SURVEY_GAP_S = 0.5
-_SURVEY_GAP_A_JOB_S = 0.0005
-"""A survey's cost grows with the jobs, and nodes that join one by one must not stall binding."""
+_RESYNC_GAP_S = 0.5
+_RESYNC_GAP_A_JOB_S = 0.0005
+"""A resync's cost grows with the jobs, and nodes that join one by one must not stall binding."""
 
 
+@dataclass
 class PodReporter:
-    """Makes reports from the pods and nodes that the watches have stirred."""
+    """Makes reports from the pods and nodes that have changed, or from all of them in a resync."""
 
-    def __init__(
-        self,
-        cache: ClusterCache,
-        gangs: Gangs,
-        offers: PendingPods,
-        sizes: GangSizes,
-        explainer: Explainer,
-    ) -> None:
-        self.submitted: set[str] = set()
-        """The origins of the jobs that the service knows better than the cluster does."""
-        self._cache, self._gangs, self._offers = cache, gangs, offers
-        self._sizes, self._explainer = sizes, explainer
-        self._protected: list[PodRun] = []
-        self._survey_s: float | None = None
+    cache: ClusterCache
+    gangs: Gangs
+    pending: PendingPods
+    explainer: Explainer
+    submitted: set[str] = field(default_factory=set)
+    """The origins of the jobs that the service knows better than the cluster does."""
+    _protected: list[PodRun] = field(default_factory=list)
+    _resync_s: float | None = None
 
     @property
-    def has_surveyed(self) -> bool:
-        return self._survey_s is not None
+    def has_synced(self) -> bool:
+        return self._resync_s is not None
 
     def report(self) -> SiteReport | None:
-        cache, gangs, offers, now_s = self._cache, self._gangs, self._offers, time.monotonic()
-        self._sizes.refresh(offers.held_back)
-        if not self.has_surveyed and not self._knows_sizes():
+        cache, gangs, pending, now_s = self.cache, self.gangs, self.pending, time.monotonic()
+        pending.sizes.refresh(pending.held_back)
+        if not self.has_synced and not self._knows_sizes():
             return None
         over, gangs.over = gangs.over, {}
         for origin, run in over.items():
             if run.was_whole or not run.failures:
-                offers.retry(origin, run.was_whole)
-        origins, cache.stirred = (
-            cache.stirred | dict.fromkeys([*over, *offers.reconsidered()]),
-            {},
-        )
+                pending.retry(origin, run.was_whole)
+        origins = cache.changed | dict.fromkeys([*over, *pending.reconsidered()])
+        cache.changed = {}
         strays = {each for each in origins if each not in gangs.runs and self._is_running(each)}
-        gangs.needs_survey |= bool(strays) or cache.fleet_is_stale
-        gangs.needs_survey |= any(now_s >= run.protected_until_s for run in self._protected)
-        if gangs.needs_survey and now_s >= (self._survey_s or 0.0):
-            return self._survey()
-        report = SiteReport(retries=offers.take_retries())
+        gangs.needs_resync |= bool(strays) or cache.fleet_is_stale
+        gangs.needs_resync |= any(now_s >= run.protected_until_s for run in self._protected)
+        if gangs.needs_resync and now_s >= (self._resync_s or 0.0):
+            return self._resync()
+        report = SiteReport(retries=pending.take_retries())
         for origin in {**origins, **dict.fromkeys(report.retries)}:
             if origin not in gangs.runs and origin not in strays:
                 self._describe(origin, report)
         return report
 
     def nodes(self, known: Mapping[int, NodeState]) -> Iterator[NodeState]:
-        cache = self._cache
-        names, cache.stirred_nodes = cache.stirred_nodes, set()
-        if names:
-            self._offers.note_movement()
+        cache = self.cache
+        names, cache.changed_nodes = cache.changed_nodes, set()
+        self.pending.has_moved |= bool(names)
         for name in names & cache.fleet.index.keys():
             index = cache.fleet.index[name]
             before = known[index].held if index in known else HeldOutside(index)
-            held = held_outside(cache, index, self._gangs.on_node[index], before)
+            held = _held_outside(cache, index, self.gangs.on_node[index], before)
             yield NodeState(held, cache.closure(name))
 
     def forget(self, origin: str) -> None:
         """Its job has ended. Any pod that still waits under that name is a new job."""
-        self._offers.forget(origin)
-        self._explainer.forget(origin)
-        self._gangs.disposable.discard(origin)
+        self.pending.forget(origin)
+        self.explainer.forget(origin)
+        self.gangs.disposable.discard(origin)
         self.submitted.discard(origin)
-        if origin in self._cache.groups:
-            self._cache.stirred[origin] = None
+        if origin in self.cache.groups:
+            self.cache.changed[origin] = None
 
-    def _describe(self, origin: str, report: SiteReport, is_survey: bool = False) -> None:
+    def _describe(self, origin: str, report: SiteReport, is_resync: bool = False) -> None:
         if origin in self.submitted:
             return
-        offers, run = self._offers, self._gangs.runs.get(origin)
-        job = offers.describe(origin, run)
+        pending, run = self.pending, self.gangs.runs.get(origin)
+        job = pending.describe(origin, run)
         if job and not run:
-            self._explainer.follow(origin)
-        if offers.awaits_size(job) and origin not in offers.told and not is_survey:
-            return
+            self.explainer.follow(origin)
         if not job:
             report.jobs[origin] = None
-            offers.forget(origin)
-            self._explainer.forget(origin)
-        else:
-            report.jobs[origin] = offers.told[origin] = job
+            pending.forget(origin)
+            self.explainer.forget(origin)
+        elif job.obstacle != UNREAD or origin in pending.told or is_resync:
+            report.jobs[origin] = pending.told[origin] = job
 
     def _is_running(self, origin: str) -> bool:
-        members = self._cache.members(origin)
-        return any(pod.info.node and not (pod.info.has_ended or pod.is_leaving) for pod in members)
+        return any(pod.is_active for pod in self.cache.bound(origin))
 
     def _knows_sizes(self) -> bool:
         """A gang that was left half bound gets the first pick of the free nodes."""
-        for group in self._cache.groups.values():
+        for group in self.cache.groups.values():
             if pod := next((pod for pod in group.values() if not pod.info.has_ended), None):
-                self._sizes.of(pod)
-        return not self._sizes.asking
+                self.pending.sizes.of(pod)
+        return not self.pending.sizes.asking
 
-    def _survey(self) -> SiteReport:
-        cache, gangs, now_s = self._cache, self._gangs, time.monotonic()
-        is_first = not self.has_surveyed
-        self._survey_s = now_s + _SURVEY_GAP_S + _SURVEY_GAP_A_JOB_S * len(cache.groups)
-        report = SiteReport(has_all_jobs=True, retries=self._offers.take_retries())
+    def _resync(self) -> SiteReport:
+        cache, gangs, now_s = self.cache, self.gangs, time.monotonic()
+        is_first = not self.has_synced
+        self._resync_s = now_s + _RESYNC_GAP_S + _RESYNC_GAP_A_JOB_S * len(cache.groups)
+        report = SiteReport(has_all_jobs=True, retries=self.pending.take_retries())
         if cache.fleet_is_stale:
             cache.renew_fleet()
             report.cluster = cache.fleet.cluster
         for origin in list(cache.groups):
             if (is_first or origin not in gangs.runs) and self._is_running(origin):
                 self._take_over(origin)
-        gangs.needs_survey = False
+        gangs.needs_resync = False
         runs = gangs.runs.values()
         self._protected = [run for run in runs if now_s < run.protected_until_s]
         for origin in {**cache.groups, **gangs.runs}:
-            self._describe(origin, report, is_survey=True)
-        cache.stirred_nodes |= cache.nodes.keys()
-        report.runs = {run.origin: locate(cache, run) for run in runs}
+            self._describe(origin, report, is_resync=True)
+        cache.changed_nodes |= cache.nodes.keys()
+        report.runs = {run.origin: _locate(cache, run) for run in runs}
         return report
 
     def _take_over(self, origin: str) -> None:
-        gangs = self._gangs
-        bound = [pod for pod in self._cache.members(origin) if pod.info.node]
+        gangs = self.gangs
+        bound = self.cache.bound(origin)
         live = [pod for pod in bound if not pod.info.has_ended]
         began_s = min(time.time(), *(pod.started_s for pod in live))
         run = gangs.runs.get(origin) or gangs.open(PodRun(origin, 1, began_s))
-        size = self._sizes.of(live[0])
+        size = self.pending.sizes.of(live[0])
         run.size, run.began_s = size if isinstance(size, int) else len(live), began_s
-        run.seats |= {pod.info.uid: pod.info.node for pod in bound}
+        run.assigned |= {pod.info.uid: pod.info.node for pod in bound}
         gangs.unsettled.add(run)
         gangs.count_members(run)
         if any(pod.gang_was_whole for pod in live):
             run.was_whole, run.unseen = True, max(run.size - len(bound), 0)
         if not (run.ending or run.requests):
             gangs.make_whole(run)
+
+
+def _held_outside(
+    cache: ClusterCache, index: int, runs: Iterable[PodRun], before: HeldOutside
+) -> HeldOutside:
+    """All that pods hold on a node, less what the engine has booked for these runs there."""
+    node = cache.fleet.nodes[index]
+    rest, ours = dict(cache.occupancy.used[node.name]), set[int]()
+    for run in runs:
+        assert run.start
+        config, devices = run.start.config, dict(run.start.placement)[index]
+        ours.update(devices)
+        booked = {CPU: config.cpu_milli, MEMORY: config.memory_mib * MIB}
+        for pool in node.pools if devices else ():
+            if devices[0] in node.indexes(pool.resource):
+                booked[pool.resource] = len(devices)
+        for uid, name in run.assigned.items():
+            if name == node.name == cache.node_of.get(uid):
+                for resource, amount in cache.pods[uid].info.demand.amounts:
+                    if covered := min(amount, booked.get(resource, 0)):
+                        booked[resource] -= covered
+                        rest[resource] -= covered
+    taken: list[int] = []
+    for pool in node.pools:
+        if count := rest.get(pool.resource):
+            # Pods name no device, so any will do that the engine has not given out.
+            free = (each for each in reversed(node.indexes(pool.resource)) if each not in ours)
+            taken += sorted(free, key=lambda each: each not in before.devices)[:count]
+    return HeldOutside(index, frozenset(taken), rest.get(CPU, 0), -(-rest.get(MEMORY, 0) // MIB))
+
+
+def _locate(cache: ClusterCache, run: PodRun) -> SiteRun:
+    """As one configuration. What does not fit that form is held outside."""
+    fleet, parts = cache.fleet, defaultdict[int, Counter[str]](Counter)
+    for uid, name in run.assigned.items():
+        if name in fleet.index and uid in cache.pods:
+            parts[fleet.index[name]].update(dict(cache.pods[uid].info.demand.amounts))
+    by_kind: dict[str, dict[int, int]] = defaultdict(dict)
+    for index, amounts in parts.items():
+        pool = next((each for each in fleet.nodes[index].pools if amounts[each.resource]), None)
+        by_kind[pool.kind if pool else NO_DEVICE][index] = amounts[pool.resource] if pool else 0
+    kind = max(by_kind, key=lambda each: (each != NO_DEVICE, len(by_kind[each])), default=NO_DEVICE)
+    cpu_milli, memory = (
+        min((parts[node][each] for node in by_kind[kind]), default=0) for each in (CPU, MEMORY)
+    )
+    config = Config(kind, (0,), cpu_milli=cpu_milli, memory_mib=-(-memory // MIB))
+    is_protected = time.monotonic() < run.protected_until_s
+    return SiteRun(config, by_kind[kind], run.began_s, run.is_stopping, is_protected)

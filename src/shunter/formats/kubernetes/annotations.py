@@ -16,7 +16,7 @@ _MOST_CHARACTERS = 200
 
 
 class Annotations(NamedTuple):
-    """Each is the annotation of its name, with dashes."""
+    """A pod's `shunter/` annotations. Each field is the one of its name, with dashes."""
 
     preemptible: bool = False
     time_limit: float | None = None
@@ -33,7 +33,7 @@ class Annotations(NamedTuple):
     """The fraction that is done, which a running pod may keep up to date."""
 
 
-def read_declared(annotations: Mapping[str, str]) -> tuple[Annotations, list[str]]:
+def read_annotations(annotations: Mapping[str, str]) -> tuple[Annotations, list[str]]:
     """With a message for each one that is malformed."""
     values, faults = {}, []
     for key, text in annotations.items():

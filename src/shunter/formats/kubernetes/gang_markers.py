@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from shunter.formats.kubernetes import Json
+from shunter.formats.kubernetes import Json, first_set
 from shunter.formats.kubernetes.annotations import Annotations
-from shunter.formats.kubernetes.labels import first_set
 from shunter.formats.text.values import parse_positive_count
 
 _KUEUE, _JOBSET = "kueue.x-k8s.io/", "jobset.sigs.k8s.io/"
@@ -32,6 +31,8 @@ Rank = tuple[int, str, int, int, str]
 
 
 class Gang(NamedTuple):
+    """The group that a pod says it belongs to."""
+
     key: str
     """The same for all its members, and for no other pod in the cluster."""
     name: str

@@ -1,21 +1,31 @@
-"""The nodes as one cluster, and the masks of those that a pod's rules leave to it."""
+"""The nodes as one cluster with a fabric, and masks of those that a pod's rules leave to it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 
 from shunter.formats.kubernetes.constraints import Constraints, Requirement, Selector
-from shunter.formats.kubernetes.devices import DevicePool
-from shunter.formats.kubernetes.nodes import NodeInfo, Taint
-from shunter.formats.kubernetes.topology import read_fabric
+from shunter.formats.kubernetes.nodes import DevicePool, NodeInfo, Taint
 from shunter.model.cluster import Cluster
+from shunter.model.fabric import Fabric
 from shunter.model.masks import Closure, mask_of
 
 _REMEMBERED = 4096
+_LEAF_LABELS = (
+    "shunter/leaf",
+    "fabric.topograph.run/tier-0",
+    "network.topology.nvidia.com/leaf",
+    "network.topology.nvidia.com/block",
+    "cloud.google.com/gce-topology-subblock",
+    "topology.k8s.aws/network-node-layer-4",
+    "topology.k8s.aws/network-node-layer-3",
+)
+_ASSUMED_GBPS = 100.0
+_MOST_SPINES = 1024
 
 
 class NodeIndex:
-    """Make a new one when nodes' labels, taints or allocatable change, but not for a cordon."""
+    """A fixed list of nodes, which outlasts a cordon but no change of labels, taints or size."""
 
     def __init__(self, nodes: Sequence[NodeInfo]) -> None:
         """Masks and the cluster keep this order."""
@@ -36,9 +46,9 @@ class NodeIndex:
                 self.offering[pool.resource, pool.kind] |= 1 << index
                 if mib := pool.memory_mib:
                     memory_mib[pool.kind] = min(mib, memory_mib.get(pool.kind, mib))
-        self.cluster = Cluster(tuple(node.node for node in nodes), memory_mib, read_fabric(nodes))
+        self.cluster = Cluster(tuple(node.node for node in nodes), memory_mib, _read_fabric(nodes))
         self.closures = lru_cache(_REMEMBERED)(self._closures)
-        self.having = lru_cache(_REMEMBERED)(self._having)
+        self.too_small = lru_cache(_REMEMBERED)(self._too_small)
         self._meeting = lru_cache(_REMEMBERED)(self._find_meeting)
 
     def _closures(self, constraints: Constraints) -> tuple[Closure, ...]:
@@ -53,9 +63,10 @@ class NodeIndex:
         ]
         return tuple(closure for closure in (*unmatched, *tainted) if closure[0])
 
-    def _having(self, resource: str, amount: int) -> int:
-        """The nodes that could give so much, were they idle."""
-        return mask_of(node.allocatable.get(resource, 0) >= amount for node in self.nodes)
+    def _too_small(self, resource: str, amount: int) -> Closure:
+        """The nodes that could not give so much, even were they idle."""
+        having = mask_of(node.allocatable.get(resource, 0) >= amount for node in self.nodes)
+        return ~having, f"with too little allocatable {resource}"
 
     def _matching(self, selector: Selector) -> int:
         nodes = 0
@@ -68,3 +79,25 @@ class NodeIndex:
 
     def _find_meeting(self, requirement: Requirement) -> int:
         return mask_of(map(requirement.holds, self.nodes))
+
+
+def _read_fabric(nodes: Sequence[NodeInfo]) -> Fabric | None:
+    """None unless one label puts every node with devices on a leaf, and there are several.
+
+    Labels tell nothing of spines or rates, so the fabric is taken to have full bisection. That is
+    enough to keep a gang under few leaves.
+    """
+    hosts = [node for node in nodes if node.pools]
+    label = next((key for key in _LEAF_LABELS if all(n.labels.get(key) for n in hosts)), None)
+    if label is None:
+        return None
+    nics: Counter[str] = Counter()
+    for node in hosts:
+        nics[node.labels[label]] += sum(pool.count_advertised for pool in node.pools)
+    if len(nics) < 2:
+        return None
+    leaves = {name: index for index, name in enumerate(sorted(nics))}
+    # A node without devices has no NIC in this model, so its leaf does not matter.
+    leaf_of = tuple(leaves.get(node.labels.get(label, ""), 0) for node in nodes)
+    spines = min(max(nics.values()), _MOST_SPINES)
+    return Fabric(leaf_of, tuple(leaves), spines, _ASSUMED_GBPS, _ASSUMED_GBPS)

@@ -1,20 +1,141 @@
-"""What scheduling needs of a Node."""
+"""Reads Nodes. Their kinds of device come from the labels that sites already have."""
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from shunter.formats.kubernetes import Json
-from shunter.formats.kubernetes.devices import DevicePool, read_pools
-from shunter.formats.kubernetes.quantities import CPU, MEMORY, MIB, Amounts, read_amounts
+from shunter.formats.kubernetes import Json, first_set
+from shunter.formats.kubernetes.resources import CPU, MEMORY, MIB, Amounts, read_amounts
 from shunter.model.cluster import Node
 
+NVIDIA = "nvidia.com/gpu"
+KIND_LABEL = "shunter/kind"
+"""On a node, in place of the name that the other labels would give."""
+
+_MIG, _SHARED = "nvidia.com/mig-", ".shared"
+_OTHER_MAKERS = {
+    "amd.com/gpu": "amd-gpu",
+    "gpu.intel.com/i915": "intel-gpu",
+    "gpu.intel.com/xe": "intel-gpu",
+    "habana.ai/gaudi": "gaudi",
+    "aws.amazon.com/neuron": "neuron",
+    "google.com/tpu": "tpu",
+}
+_GKE = "cloud.google.com/gke-"
+_CLOUD_NAMES = (
+    f"{_GKE}accelerator",
+    "eks.amazonaws.com/instance-gpu-name",
+    "karpenter.k8s.aws/instance-gpu-name",
+    "k8s.amazonaws.com/accelerator",
+)
+_CLOUD_MEMORY = ("eks.amazonaws.com/instance-gpu-memory", "karpenter.k8s.aws/instance-gpu-memory")
+_INSTANCE_TYPES = {
+    r"p2\.": "k80",
+    r"p3\.|standard_nc\d+r?s_v3": "v100",
+    r"p3dn\.|standard_nd40rs_v2": "v100-32gb",
+    r"p4d\.|a2-(high|mega)gpu|standard_nd96asr_v4": "a100",
+    r"p4de\.|a2-ultragpu|standard_n.*_a100_v4": "a100-80gb",
+    r"p5\.|a3-(high|mega|edge)gpu|standard_n.*_h100_v5": "h100",
+    r"p5en?\.|a3-ultragpu|standard_n.*_h200_v5": "h200",
+    r"p6-b200\.|a4-highgpu": "b200",
+    r"g4dn\.|standard_nc.*_t4_v3": "t4",
+    r"g5\.": "a10g",
+    r"gr?6\.|g2-standard": "l4",
+    r"g6e\.": "l40s",
+}
+_FILLER = re.compile(r"nvidia|tesla|geforce|quadro|generation|sxm\d?|pcie|hbm\de?|mega|\d+gb")
+_USUAL_GB = {"a100": 40, "v100": 16}
+"""Of the models that come in two sizes. The other size is a kind of its own."""
 MAX_DEVICES_A_NODE = 4096
 
 _CORDON = "node.kubernetes.io/unschedulable"
 _UNREADY = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
+class DevicePool(NamedTuple):
+    """A node's devices of one resource."""
+
+    resource: str
+    kind: str
+    count_advertised: int
+    replicas: int = 1
+    """How many of those take turns on one real device."""
+    is_partition: bool = False
+    memory_mib: int | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        return self.replicas == 1 and not self.is_partition
+
+
+def is_device(resource: str) -> bool:
+    return resource in (NVIDIA, NVIDIA + _SHARED, *_OTHER_MAKERS) or resource.startswith(_MIG)
+
+
+def _read_pools(labels: Mapping[str, str], allocatable: Amounts) -> tuple[DevicePool, ...]:
+    return tuple(
+        _pool(resource, count, labels, allocatable)
+        for resource, count in sorted(allocatable.items())
+        if count and is_device(resource)
+    )
+
+
+def _pool(resource: str, count: int, labels: Mapping[str, str], allocatable: Amounts) -> DevicePool:
+    if resource in _OTHER_MAKERS:
+        named = (KIND_LABEL, f"{resource}.product-name", f"{_GKE}tpu-accelerator")
+        return DevicePool(
+            resource, _kind_name(first_set(labels, *named) or _OTHER_MAKERS[resource]), count
+        )
+    plain = resource.removesuffix(_SHARED)
+    own_product = labels.get(f"{plain}.product", "")
+    product = (labels.get(f"{NVIDIA}.product") or own_product).removesuffix("-SHARED")
+    product, _, profile = product.partition("-MIG-")
+    if plain.startswith(_MIG):
+        profile = plain.removeprefix(_MIG)
+    profile = profile or labels.get(f"{_GKE}gpu-partition-size", "")
+    replicas = _number(labels, f"{plain}.replicas", f"{_GKE}max-shared-clients-per-gpu") or 1
+    if resource == plain and allocatable.get(plain + _SHARED):
+        replicas = 1  # The labels speak of the devices that were renamed.
+    elif replicas == 1:
+        # Without a label for it, sharing still shows in a count above that of the real devices.
+        is_marked = resource != plain or own_product.endswith("-SHARED")
+        replicas = max(count // (_number(labels, f"{plain}.count") or count), 1 + is_marked)
+    memory_mib = _number(labels, f"{plain}.memory", *([] if profile else _CLOUD_MEMORY))
+    model = labels.get(KIND_LABEL) or _model(product, labels, None if profile else memory_mib)
+    kind = model + (f"-mig-{profile}" if profile else "") + ("-shared" if replicas > 1 else "")
+    return DevicePool(resource, _kind_name(kind), count, replicas, bool(profile), memory_mib)
+
+
+def _model(product: str, labels: Mapping[str, str], memory_mib: int | None) -> str:
+    """`Tesla-V100-SXM2-16GB`, `nvidia-tesla-v100` and `p3.2xlarge` are all `v100`."""
+    name = (product or first_set(labels, *_CLOUD_NAMES) or _by_instance_type(labels)).lower()
+    words = [word for word in re.split(r"[-_ ]", name) if word and not _FILLER.fullmatch(word)]
+    model = "-".join(words).replace("rtx-", "rtx") or "nvidia-gpu"
+    stated = re.search(r"(\d+)gb", name)
+    gb = int(stated[1]) if stated else round((memory_mib or 0) / 8192) * 8
+    return f"{model}-{gb}gb" if gb and gb != _USUAL_GB.get(model, gb) else model
+
+
+def _by_instance_type(labels: Mapping[str, str]) -> str:
+    named = ("node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type")
+    instance = first_set(labels, *named).lower()
+    return next((gpu for types, gpu in _INSTANCE_TYPES.items() if re.match(types, instance)), "")
+
+
+def _kind_name(text: str) -> str:
+    name = re.sub(r"[^a-z0-9_.]+", "-", text.lower())
+    # These mean something else wherever a kind is named.
+    return f"{name}-device" if name in ("none", "cpu", "gpu") else name
+
+
+def _number(labels: Mapping[str, str], *names: str) -> int | None:
+    text = first_set(labels, *names)
+    return int(text) or None if text.isdecimal() else None
+
+
 class Taint(NamedTuple):
+    """A mark on a node that keeps out the pods that do not tolerate it."""
+
     key: str
     value: str
     effect: str
@@ -24,7 +145,7 @@ class Taint(NamedTuple):
 
 
 class NodeInfo(NamedTuple):
-    """Heartbeats leave it equal, so comparing two tells whether anything has changed."""
+    """What scheduling needs of a Node. Heartbeats leave it equal, so any difference is a change."""
 
     name: str
     labels: Mapping[str, str]
@@ -57,7 +178,7 @@ def read_node(node: Json) -> NodeInfo:
     spec, status = node.get("spec") or {}, node.get("status") or {}
     labels = node["metadata"].get("labels") or {}
     allocatable = read_amounts(status.get("allocatable") or status.get("capacity"))
-    pools = read_pools(labels, allocatable)
+    pools = _read_pools(labels, allocatable)
     if sum(pool.count_advertised for pool in pools) > MAX_DEVICES_A_NODE:
         raise ValueError(f"it is above the limit of {MAX_DEVICES_A_NODE:,} devices on a node")
     taints = [

@@ -1,17 +1,15 @@
-"""Exact books of what pods hold on each node, whoever scheduled them."""
+"""The use of nodes, with what the core does not count: pods, host ports and further resources."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from shunter.formats.kubernetes.devices import is_device
 from shunter.formats.kubernetes.node_index import NodeIndex
-from shunter.formats.kubernetes.nodes import NodeInfo
+from shunter.formats.kubernetes.nodes import NodeInfo, is_device
 from shunter.formats.kubernetes.pods import Demand
-from shunter.formats.kubernetes.quantities import CPU, MEMORY
-from shunter.formats.kubernetes.requests import HostPort
+from shunter.formats.kubernetes.resources import CPU, MEMORY, HostPort
 from shunter.model.masks import Closure, mask_of
 
-REPELLED = "closed by another pod's anti-affinity"
+_REPELLED = "closed by another pod's anti-affinity"
 
 
 def core_counts(resource: str) -> bool:
@@ -19,6 +17,8 @@ def core_counts(resource: str) -> bool:
 
 
 class Occupancy:
+    """Exactly what pods hold on each node, whoever scheduled them."""
+
     def __init__(self) -> None:
         self.used: dict[str, Counter[str]] = defaultdict(Counter)
         """By node and resource."""
@@ -32,7 +32,7 @@ class Occupancy:
         self._held[uid] = node, demand
         self.used[node].update(dict(demand.amounts))
         self._ports[node] += demand.ports
-        if demand.repulsions:
+        if demand.anti_affinities:
             self._repelling.add(uid)
 
     def release(self, uid: str) -> None:
@@ -42,6 +42,11 @@ class Occupancy:
             self.used[node].subtract(dict(demand.amounts))
             for port in demand.ports:
                 self._ports[node].remove(port)
+
+    def obstacle(self, fleet: NodeIndex, node: NodeInfo, demands: Sequence[Demand]) -> str:
+        """As `lack`, but with other pods' anti-affinity."""
+        is_repelled = self.repelled(fleet, demands) >> fleet.index[node.name] & 1
+        return _REPELLED if is_repelled else self.lack(node, demands)
 
     def lack(self, node: NodeInfo, demands: Iterable[Demand], counted_too: bool = True) -> str:
         """Empty if these pods fit there now. Otherwise as in "with too few free pods"."""
@@ -66,7 +71,7 @@ class Occupancy:
         It visits every node. Call it after a refusal, and again when pods have left.
         """
         together = tuple(demands)
-        closed = defaultdict(int, {REPELLED: self.repelled(fleet, together)})
+        closed = defaultdict(int, {_REPELLED: self.repelled(fleet, together)})
         for index, node in enumerate(fleet.nodes):
             if cause := self.lack(node, together, counted_too=False):
                 closed[cause] |= 1 << index
@@ -77,7 +82,7 @@ class Occupancy:
         domains = {
             (rule.topology_key, value)
             for node, holder in map(self._held.__getitem__, self._repelling)
-            for rule in holder.repulsions
+            for rule in holder.anti_affinities
             if node in fleet.index
             and any(rule.repels(each.namespace, each.labels) for each in demands)
             and (value := fleet.nodes[fleet.index[node]].labels.get(rule.topology_key)) is not None

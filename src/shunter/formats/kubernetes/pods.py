@@ -1,19 +1,40 @@
-"""What scheduling needs of a Pod, ours or another scheduler's."""
+"""Reads Pods, and finds what Shunter does not support in them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from shunter.formats.kubernetes import Json
-from shunter.formats.kubernetes.annotations import Annotations, read_declared
-from shunter.formats.kubernetes.anti_affinity import Repulsion, read_repulsions
-from shunter.formats.kubernetes.constraints import Constraints, read_constraints
-from shunter.formats.kubernetes.devices import is_device
+from shunter.formats.kubernetes.annotations import Annotations, read_annotations
+from shunter.formats.kubernetes.constraints import (
+    REQUIRED,
+    AntiAffinity,
+    Constraints,
+    claim_names,
+    read_anti_affinities,
+    read_constraints,
+    volume_selectors,
+)
 from shunter.formats.kubernetes.gang_markers import Gang, Rank, read_gang, read_rank
-from shunter.formats.kubernetes.quantities import Amounts
-from shunter.formats.kubernetes.requests import HostPort, effective_requests, host_ports
-from shunter.formats.kubernetes.unsupported import unsupported
-from shunter.formats.kubernetes.volumes import claim_names, volume_selectors
+from shunter.formats.kubernetes.nodes import is_device
+from shunter.formats.kubernetes.resources import Amounts, HostPort, effective_requests, host_ports
+
+# fmt: off
+_KNOWN_FIELDS = frozenset({
+    "activeDeadlineSeconds", "affinity", "automountServiceAccountToken", "containers", "dnsConfig",
+    "dnsPolicy", "enableServiceLinks", "ephemeralContainers", "hostAliases", "hostIPC",
+    "hostNetwork", "hostPID", "hostUsers", "hostname", "hostnameOverride", "imagePullSecrets",
+    "initContainers", "nodeName", "nodeSelector", "os", "overhead", "preemptionPolicy", "priority",
+    "priorityClassName", "readinessGates", "resourceClaims", "resources", "restartPolicy",
+    "runtimeClassName", "schedulerName", "schedulingGates", "securityContext", "serviceAccount",
+    "serviceAccountName", "setHostnameAsFQDN", "shareProcessNamespace", "subdomain",
+    "terminationGracePeriodSeconds", "tolerations", "topologySpreadConstraints", "volumes",
+})
+"""Those of Kubernetes 1.34. One that a later release adds may well be a constraint."""
+# fmt: on
+
+_EXCLUSIVE_DISKS = ("awsElasticBlockStore", "gcePersistentDisk", "iscsi", "rbd")
+"""Named in the pod itself, these forbid a node on which another pod has the same disk."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +44,7 @@ class Demand:
     amounts: tuple[tuple[str, int], ...]
     ports: frozenset[HostPort]
     constraints: Constraints
-    repulsions: tuple[Repulsion, ...] = ()
+    anti_affinities: tuple[AntiAffinity, ...] = ()
     namespace: str = field(default="", compare=False)
     labels: Mapping[str, str] = field(default_factory=dict, compare=False)
     """With the namespace, only for other pods' anti-affinity. They differ among alike pods."""
@@ -37,6 +58,8 @@ class Demand:
 
 
 class PodInfo(NamedTuple):
+    """What scheduling needs of a Pod, ours or another scheduler's."""
+
     uid: str
     namespace: str
     """Its team."""
@@ -62,7 +85,7 @@ class PodInfo(NamedTuple):
 def read_pod(pod: Json) -> PodInfo:
     """It never raises for a pod that the API server has accepted."""
     metadata, spec = pod["metadata"], pod["spec"]
-    declared, faults = read_declared(metadata.get("annotations") or {})
+    declared, faults = read_annotations(metadata.get("annotations") or {})
     if not declared.time_limit and (deadline_s := spec.get("activeDeadlineSeconds")):
         declared = declared._replace(time_limit=deadline_s)
     faults += [f"Shunter does not support {each}" for each in unsupported(spec)]
@@ -77,7 +100,7 @@ def read_pod(pod: Json) -> PodInfo:
         tuple(sorted(amounts.items())),
         host_ports(spec),
         read_constraints(spec),
-        read_repulsions(pod),
+        read_anti_affinities(pod),
         namespace,
         metadata.get("labels") or {},
     )
@@ -99,18 +122,33 @@ def read_pod(pod: Json) -> PodInfo:
     )
 
 
-def with_volumes(
-    pod: PodInfo,
-    find_claim: Callable[[str, str], Json | None],
-    find_volume: Callable[[str], Json | None],
-) -> PodInfo:
-    """Adds its volumes' constraints, or faults. `find_claim` takes a namespace and a name."""
+def with_volumes(pod: PodInfo, claims: Mapping[str, Json], volumes: Mapping[str, Json]) -> PodInfo:
+    """Adds its volumes' constraints, or faults. Claims go by `NAMESPACE/NAME`."""
     selectors, faults = list(pod.demand.constraints.selectors), list(pod.faults)
     for name in pod.claims:
         try:
-            selectors += volume_selectors(name, find_claim(pod.namespace, name), find_volume)
+            selectors += volume_selectors(name, claims.get(f"{pod.namespace}/{name}"), volumes)
         except ValueError as error:
             faults.append(str(error))
     constraints = pod.demand.constraints._replace(selectors=tuple(selectors))
     demand = replace(pod.demand, constraints=constraints)
     return pod._replace(demand=demand, claims=(), faults=tuple(faults))
+
+
+def unsupported(spec: Json) -> Iterator[str]:
+    """The hard constraints that Shunter cannot keep, and so will not ignore."""
+    affinity = spec.get("affinity") or {}
+    for name in ("podAffinity", "podAntiAffinity"):
+        if (affinity.get(name) or {}).get(REQUIRED):
+            yield f"required {name}"
+    for spread in spec.get("topologySpreadConstraints") or ():
+        if spread.get("whenUnsatisfiable") != "ScheduleAnyway":
+            yield f"topologySpreadConstraints with DoNotSchedule (on {spread.get('topologyKey')})"
+    if spec.get("resourceClaims"):
+        yield "resourceClaims (dynamic resource allocation)"
+    for volume in spec.get("volumes") or ():
+        for disk in filter(volume.__contains__, _EXCLUSIVE_DISKS):
+            yield f"the inline {disk} volume {volume['name']}"
+    for name in sorted(spec.keys() - _KNOWN_FIELDS):
+        if spec[name]:
+            yield f"the field spec.{name}"

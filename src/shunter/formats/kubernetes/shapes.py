@@ -1,21 +1,45 @@
-"""How a gang of pods becomes a job, and a placement becomes a node for each pod."""
+"""How a gang of pods becomes a job, and a placement becomes a node for each pod.
 
-from collections.abc import Sequence
+A configuration is one part for each of several nodes. Members are dealt to the parts in rank order,
+and each part is charged the CPUs and memory of the heaviest. A member without devices, such as a
+launcher, rides with the first part if it may go wherever the workers may. Otherwise it is `apart`:
+it gets a node of its own when the gang starts, and the core hears of it as held outside.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, combinations
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from shunter.formats.jobs.description import JobDescription
-from shunter.formats.kubernetes.layouts import GangLayout, closures_of, devices_of, lay_out
 from shunter.formats.kubernetes.node_index import NodeIndex
-from shunter.formats.kubernetes.occupancy import REPELLED, Occupancy
+from shunter.formats.kubernetes.nodes import is_device
+from shunter.formats.kubernetes.occupancy import Occupancy, core_counts
 from shunter.formats.kubernetes.pods import Demand, PodInfo
+from shunter.formats.kubernetes.resources import CPU, MEMORY, MIB
 from shunter.model.cluster import Placement
-from shunter.model.job import NO_DEVICE, Config
+from shunter.model.job import ANY_NODE, NO_DEVICE, Config, Eligibility
 from shunter.model.masks import Closure, narrow
 from shunter.state.bits import members
 
+_REMEMBERED = 1024
+_LEFT_BY_DAEMONS = 0.9
+"""Of a node's CPUs and memory. A part that needs more might wait for ever for an idle node."""
+
+
+class GangLayout(NamedTuple):
+    """How a gang's members, as indexes in rank order, are dealt to one configuration's nodes."""
+
+    config: Config
+    parts: tuple[tuple[int, ...], ...]
+    """The members on each node."""
+    apart: tuple[int, ...] = ()
+
 
 class GangShape(NamedTuple):
+    """What a gang's members ask for, and its layout on each kind of device that could run it."""
+
     demands: tuple[Demand, ...]
     layouts: tuple[GangLayout, ...]
     """At most one for each kind. None if the gang could not run even on an idle cluster."""
@@ -29,40 +53,43 @@ class GangShape(NamedTuple):
     def layout(self, kind: str) -> GangLayout:
         return next(layout for layout in self.layouts if layout.config.kind == kind)
 
-    def seat(
-        self, kind: str, placement: Placement, fleet: NodeIndex, books: Occupancy, shut: int = 0
+    def assign(
+        self,
+        kind: str,
+        placement: Placement,
+        fleet: NodeIndex,
+        occupancy: Occupancy,
+        closed: int = 0,
     ) -> list[str]:
         """A node's name for each member. Raises ValueError with the cause if one does not fit.
 
-        `shut` is a mask of the nodes that are cordoned or not ready.
+        `closed` is a mask of the nodes that are cordoned or not ready.
         """
-        layout, guests = self.layout(kind), dict[int, list[int]]()
+        layout, on_node = self.layout(kind), dict[int, list[int]]()
         waiting = list(layout.parts)
         for node, devices in placement:
-            part = next(each for each in waiting if devices_of(self.demands, each) == len(devices))
+            part = next(each for each in waiting if _devices_of(self.demands, each) == len(devices))
             waiting.remove(part)
-            guests[node] = list(part)
+            on_node[node] = list(part)
             demands = [self.demands[each] for each in part]
-            is_repelled = books.repelled(fleet, demands) >> node & 1
-            if lack := REPELLED if is_repelled else books.lack(fleet.nodes[node], demands):
+            if lack := occupancy.obstacle(fleet, fleet.nodes[node], demands):
                 raise ValueError(f"{fleet.nodes[node].name} is a node {lack}")
         for member in layout.apart:
             demands = [self.demands[member]]
-            allowed = narrow(fleet.everywhere & ~shut, closures_of(fleet, demands))[0]
-            allowed &= ~books.repelled(fleet, demands)
+            allowed = narrow(fleet.everywhere & ~closed, _closures_of(fleet, demands))[0]
+            allowed &= ~occupancy.repelled(fleet, demands)
             # The core may have promised any node's CPUs in this pass, so spare those with devices.
             for node in sorted(members(allowed), key=lambda each: bool(fleet.nodes[each].pools)):
-                together = [*guests.get(node, ()), member]
-                if not books.lack(fleet.nodes[node], (self.demands[each] for each in together)):
-                    guests[node] = together
+                together = [*on_node.get(node, ()), member]
+                if not occupancy.lack(fleet.nodes[node], (self.demands[each] for each in together)):
+                    on_node[node] = together
                     break
             else:
                 raise ValueError("no node has room for the gang's member that needs no device")
-        names = {each: fleet.nodes[node].name for node, part in guests.items() for each in part}
+        names = {each: fleet.nodes[node].name for node, part in on_node.items() for each in part}
         return [names[member] for member in range(len(self.demands))]
 
 
-_REMEMBERED = 1024
 _SHAPES: WeakKeyDictionary[NodeIndex, dict[object, GangShape]] = WeakKeyDictionary()
 
 
@@ -92,7 +119,7 @@ def describe_pods(name: str, pods: Sequence[PodInfo], shape: GangShape) -> JobDe
     declared = [pod.declared for pod in pods]
     return JobDescription.of_external(
         name,
-        devices_of(shape.demands, range(len(pods))),
+        _devices_of(shape.demands, range(len(pods))),
         priority=min(pod.priority for pod in pods),
         time_limit_s=next((each.time_limit for each in declared if each.time_limit), None),
         preemptible=all(each.preemptible for each in declared),
@@ -116,16 +143,16 @@ def _shape(
     workers = [at for at, demand in enumerate(demands) if demand.devices or not resources]
     others = [at for at, demand in enumerate(demands) if resources and not demand.devices]
     for demand in {demands[at] for at in others}:
-        nodes, cause = narrow(fleet.everywhere, closures_of(fleet, [demand]))
+        nodes, cause = narrow(fleet.everywhere, _closures_of(fleet, [demand]))
         if not nodes:
             return GangShape(demands, (), f"no node will take the member without devices: {cause}")
-    closures = list(closures_of(fleet, (demands[at] for at in workers)))
+    closures = list(_closures_of(fleet, (demands[at] for at in workers)))
     offers, slices = {NO_DEVICE: fleet.everywhere}, set()
     if resources:
         pools = fleet.kinds.get(resources[0], {})
         offers = {kind: fleet.offering[resources[0], kind] for kind in pools}
         slices = {kind for kind, pool in pools.items() if not pool.is_whole}
-        if any(devices_of(demands, [at]) > 1 for at in workers):
+        if any(_devices_of(demands, [at]) > 1 for at in workers):
             why = "with time-sliced GPUs, of which two shares may be one GPU"
             closures += [(offers[kind], why) for kind, pool in pools.items() if pool.replicas > 1]
         if kinds is not None:
@@ -138,7 +165,7 @@ def _shape(
     layouts = tuple(
         layout
         for kind, nodes in offers.items()
-        if (layout := lay_out(fleet, demands, workers, others, kind, nodes, closures, most_a_node))
+        if (layout := _lay_out(fleet, demands, workers, others, kind, nodes, closures, most_a_node))
     )
     if layouts:
         return GangShape(demands, layouts)
@@ -149,3 +176,105 @@ def _shape(
         few = f"{nodes.bit_count():,} open to it cannot hold its {len(demands):,} pods on one kind"
         cause = f"{cause}; the {few}" if cause else f"the nodes are too few or small: the {few}"
     return GangShape(demands, (), f"no node will take it: {cause or 'the cluster has no nodes'}")
+
+
+def _closures_of(fleet: NodeIndex, demands: Iterable[Demand]) -> Iterator[Closure]:
+    for demand in dict.fromkeys(demands):
+        yield from fleet.closures(demand.constraints)
+        for name, amount in demand.amounts:
+            yield fleet.too_small(name, amount)
+
+
+def _lay_out(
+    fleet: NodeIndex,
+    demands: tuple[Demand, ...],
+    workers: list[int],
+    others: list[int],
+    kind: str,
+    offering: int,
+    closures: list[Closure],
+    most_a_node: int,
+) -> GangLayout | None:
+    """On as few nodes as will do. A gang without devices would rather take half of each."""
+    nodes = narrow(offering, closures)[0]
+    if not nodes:
+        return None
+    counts = sorted({-(-len(workers) // each) for each in range(1, most_a_node + 1)})
+    sizes = [fleet.cluster.nodes[node].devices.count(kind) for node in members(nodes)]
+    if (needed := _devices_of(demands, workers)) > sum(sizes):
+        return None
+    largest = max(sizes)
+    counts = [each for each in counts if each <= len(sizes) and each * largest >= needed]
+    may_ride = narrow(nodes, _closures_of(fleet, (demands[at] for at in others)))[0] == nodes
+    for share in [0.5] * (kind == NO_DEVICE) + [_LEFT_BY_DAEMONS, 1.0]:
+        evenly = (_deal(workers, count) for count in counts)
+        for first, *rest in chain(evenly, _fill(demands, workers, sizes, most_a_node)):
+            for riders in (others, []) if others and may_ride else ([],):
+                dealt = [tuple(sorted(part)) for part in (first + riders, *rest)]
+                parts = tuple(sorted(dealt, key=lambda part: -_devices_of(demands, part)))
+                config = _config(fleet, demands, parts, kind, offering, closures)
+                if config and fleet.cluster.can_host(_with_margin(config, share)):
+                    return GangLayout(config, parts, () if riders else tuple(others))
+    return None
+
+
+def _deal(workers: list[int], count: int) -> list[list[int]]:
+    """Neighbours in rank stay together."""
+    each, extra = divmod(len(workers), count)
+    starts = [part * each + min(part, extra) for part in range(count + 1)]
+    return [workers[starts[part] : starts[part + 1]] for part in range(count)]
+
+
+def _fill(
+    demands: tuple[Demand, ...], workers: list[int], sizes: list[int], most_a_node: int
+) -> Iterator[list[list[int]]]:
+    """First fit, largest first, for members or nodes of unequal size. Nothing if that fails."""
+    room = sorted(sizes, reverse=True)[: len(workers)]
+    parts: list[list[int]] = [[] for _ in room]
+    for worker in sorted(workers, key=lambda at: -_devices_of(demands, [at])):
+        needed = _devices_of(demands, [worker])
+        for at, part in enumerate(parts):
+            if room[at] >= needed and len(part) < most_a_node:
+                room[at] -= needed
+                part.append(worker)
+                break
+        else:
+            return
+    yield list(filter(None, parts))
+
+
+def _config(
+    fleet: NodeIndex,
+    demands: tuple[Demand, ...],
+    parts: tuple[tuple[int, ...], ...],
+    kind: str,
+    offering: int,
+    closures: list[Closure],
+) -> Config | None:
+    heaviest: Counter[str] = Counter()
+    for part in parts:
+        ports = [port for at in part for port in demands[at].ports]
+        if part[1:] and any(one.clashes(other) for one, other in combinations(ports, 2)):
+            return None
+        heaviest |= sum((Counter(dict(demands[at].amounts)) for at in part), Counter())
+    small = [fleet.too_small(name, heaviest[name]) for name in heaviest if not core_counts(name)]
+    nodes, cause = narrow(offering, chain(closures, small))
+    # One kind may come under two resources, so the other's nodes are closed too.
+    resources = sum(kind in kinds for kinds in fleet.kinds.values())
+    is_everywhere = not cause and (kind == NO_DEVICE or resources == 1)
+    return Config(
+        kind,
+        tuple(_devices_of(demands, part) for part in parts),
+        cpu_milli=heaviest[CPU],
+        memory_mib=-(-heaviest[MEMORY] // MIB),
+        eligible=ANY_NODE if is_everywhere else Eligibility(nodes, cause),
+    )
+
+
+def _with_margin(config: Config, share: float) -> Config:
+    cpu_milli, memory_mib = int(config.cpu_milli / share), int(config.memory_mib / share)
+    return config._replace(cpu_milli=cpu_milli, memory_mib=memory_mib)
+
+
+def _devices_of(demands: Sequence[Demand], part: Iterable[int]) -> int:
+    return sum(amount for at in part for name, amount in demands[at].amounts if is_device(name))

@@ -65,7 +65,7 @@ class Api:
 
     def __init__(self, credentials: Credentials, per_s: float) -> None:
         self._credentials, self._limit = credentials, RateLimit(per_s)
-        self._pool = httpx2.HTTPTransport(credentials.tls)
+        self._pool = httpx2.HTTPTransport(verify=credentials.tls)
         self._client = self._connect(_TIMEOUT_S, self._pool)
         self._idle: list[HTTPConnection] = []
         self._streams: set[socket.socket] = set()
@@ -116,13 +116,13 @@ class Api:
 
     def stream(self, path: str, silence_s: float) -> Iterator[Json]:
         """A watch's events, after an empty one that says it is open."""
-        link = None
+        connection = None
         try:
             with self._connect(silence_s) as client, client.stream("GET", path) as reply:
                 if reply.status_code != HTTPStatus.OK:
                     raise _refusal(reply.status_code, reply.read())
-                link = reply.extensions["network_stream"].get_extra_info("socket")
-                self._streams.add(link)
+                connection = reply.extensions["network_stream"].get_extra_info("socket")
+                self._streams.add(connection)
                 yield {}
                 rest = b""
                 # `iter_lines` also splits at U+0085, which the server's JSON does not escape.
@@ -132,15 +132,15 @@ class Api:
         except _BROKEN as error:
             raise ApiError(NO_ANSWER, f"the watch broke: {error}") from None
         finally:
-            self._streams.discard(link)
+            self._streams.discard(connection)
 
     def close(self) -> None:
         self._pool.close()
         self._drop_idle()
-        for link in list(self._streams):
+        for connection in list(self._streams):
             with suppress(OSError):
                 # TLS's own shutdown would take the connection from under its reader.
-                socket.socket.shutdown(link, socket.SHUT_RDWR)
+                socket.socket.shutdown(connection, socket.SHUT_RDWR)
 
     def _post_binding(
         self, path: str, data: bytes | None, headers: dict[str, str]
@@ -150,22 +150,22 @@ class Api:
         # httpx2, the service needed a third more CPU time to bind 2,000 pods.
         server = self._client.base_url
         try:
-            link = self._idle.pop()
+            connection = self._idle.pop()
         except IndexError:
             secure = partial(HTTPSConnection, context=self._credentials.tls)
             connect = HTTPConnection if server.scheme == "http" else secure
-            link = connect(server.netloc.decode(), timeout=_TIMEOUT_S)
+            connection = connect(server.netloc.decode(), timeout=_TIMEOUT_S)
         try:
             headers = _HEADERS | headers | self._credentials.authorization
-            link.request("POST", server.raw_path.decode().rstrip("/") + path, data, headers)
-            reply = link.getresponse()
+            connection.request("POST", server.raw_path.decode().rstrip("/") + path, data, headers)
+            reply = connection.getresponse()
             answer = reply.status, reply.read()
         except _BROKEN:
-            link.close()
+            connection.close()
             # The others are as old, and would each fail in turn.
             self._drop_idle()
             raise
-        self._idle.append(link)
+        self._idle.append(connection)
         return None if reply.status == HTTPStatus.UNAUTHORIZED else answer
 
     def _drop_idle(self) -> None:

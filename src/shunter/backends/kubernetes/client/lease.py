@@ -21,6 +21,8 @@ _log = logging.getLogger(__name__)
 
 
 class Lease:
+    """This process's claim to lead, which it takes and then keeps renewing."""
+
     def __init__(self, api: Api, namespace: str, name: str) -> None:
         self.identity = f"{os.uname().nodename}_{secrets.token_hex(4)}"
         self.won = Event()

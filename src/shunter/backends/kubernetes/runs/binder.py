@@ -1,16 +1,18 @@
-"""Sends bindings, a few at a time, and checks each gang against the books at the last moment."""
+"""Chooses and checks pods' nodes, and binds them there."""
 
-from collections import deque
-from collections.abc import Callable
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 
 from shunter.backends.kubernetes.cache import ClusterCache
-from shunter.backends.kubernetes.client.connection import WORKERS, Connection
+from shunter.backends.kubernetes.client.connection import WORKERS
 from shunter.backends.kubernetes.client.writes import WriteFailure, Writes
 from shunter.backends.kubernetes.pod_view import Pod
-from shunter.backends.kubernetes.runs.assignment import obstacle
 from shunter.backends.kubernetes.runs.pod_run import PodRun
+from shunter.model.job import NO_DEVICE
+from shunter.model.masks import narrow
 
 _MOST_UNDER_WAY = 4 * WORKERS
 """Enough to keep the workers busy through a pass. Their own queue is not checked again."""
@@ -18,38 +20,37 @@ _MOST_UNDER_WAY = 4 * WORKERS
 
 @dataclass(slots=True)
 class _Batch:
+    """The bindings of one run that are sent together."""
+
     run: PodRun
-    seats: list[tuple[Pod, str]]
-    is_trial: bool
+    assigned: list[tuple[Pod, str]]
+    is_dry_run: bool
     unanswered: int = 0
     failures: dict[str, WriteFailure] = field(default_factory=dict)
 
 
+@dataclass
 class Binder:
-    """`answered` hears of each batch once, after the pods that failed have lost their seats."""
+    """Sends bindings, a few at a time, and checks each gang's nodes at the last moment."""
 
-    def __init__(
-        self,
-        link: Connection,
-        cache: ClusterCache,
-        writes: Writes,
-        answered: Callable[[PodRun, list[tuple[Pod, str]], WriteFailure | None], None],
-    ) -> None:
-        self._link, self._cache, self._writes, self._answered = link, cache, writes, answered
-        self._queue: deque[_Batch] = deque()
-        self._under_way = 0
+    cache: ClusterCache
+    writes: Writes
+    answered: Callable[[PodRun, list[tuple[Pod, str]], WriteFailure | None], None]
+    """Hears of each batch once, after the pods that failed have lost their nodes."""
+    _queue: deque[_Batch] = field(default_factory=deque)
+    _under_way: int = 0
 
     @property
     def is_busy(self) -> bool:
         return bool(self._under_way or self._queue)
 
-    def bind(self, run: PodRun, seats: list[tuple[Pod, str]]) -> None:
+    def bind(self, run: PodRun, assigned: list[tuple[Pod, str]]) -> None:
         """Several are first bound as a dry run, so that most refusals leave nothing to undo."""
-        for pod, node in seats:
-            self._cache.claim(pod, node)
-            run.seats[pod.info.uid] = node
+        for pod, node in assigned:
+            self.cache.claim(pod, node)
+            run.assigned[pod.info.uid] = node
         run.requests += 1
-        self._queue.append(_Batch(run, seats, is_trial=len(seats) > 1))
+        self._queue.append(_Batch(run, assigned, is_dry_run=len(assigned) > 1))
 
     def dispatch(self) -> None:
         while self._queue and self._under_way < _MOST_UNDER_WAY:
@@ -57,20 +58,20 @@ class Binder:
             if cause := "it was stopped" if batch.run.ending else self._recheck(batch):
                 self._give_up(batch, WriteFailure(cause, may_pass=True))
                 continue
-            batch.unanswered = len(batch.seats)
-            self._under_way += len(batch.seats)
-            for pod, node in batch.seats:
-                work = partial(self._writes.bind, pod, node, batch.is_trial)
-                self._link.ask(work, partial(self._hear, batch, pod.info.uid))
+            batch.unanswered = len(batch.assigned)
+            self._under_way += len(batch.assigned)
+            for pod, node in batch.assigned:
+                work = partial(self.writes.bind, pod, node, batch.is_dry_run)
+                self.writes.ask(work, partial(self._hear, batch, pod.info.uid))
 
     def _recheck(self, batch: _Batch) -> str:
-        cache = self._cache
-        for seated, node in batch.seats:
-            pod = cache.pods.get(seated.info.uid)
+        cache = self.cache
+        for queued, node in batch.assigned:
+            pod = cache.pods.get(queued.info.uid)
             if not pod or pod.info.node or pod.info.has_ended:
-                return f"the pod {seated.info.name} no longer waits"
+                return f"the pod {queued.info.name} no longer waits"
             cache.release(pod.info.uid)
-            if cause := obstacle(cache, pod, node):
+            if cause := _obstacle(cache, pod, node):
                 return cause
             cache.claim(pod, node)
         return ""
@@ -83,25 +84,77 @@ class Binder:
         if batch.unanswered:
             return
         first = next(iter(batch.failures.values()), None)
-        if not batch.is_trial:
+        if not batch.is_dry_run:
             self._conclude(batch, first)
         elif first:
             self._give_up(batch, first)
         else:
-            batch.is_trial = False
+            batch.is_dry_run = False
             self._queue.appendleft(batch)
 
     def _give_up(self, batch: _Batch, failure: WriteFailure) -> None:
-        batch.failures = {pod.info.uid: failure for pod, _ in batch.seats}
+        batch.failures = {pod.info.uid: failure for pod, _ in batch.assigned}
         self._conclude(batch, failure)
 
     def _conclude(self, batch: _Batch, failure: WriteFailure | None) -> None:
         run = batch.run
         for uid in batch.failures:
-            pod = self._cache.pods.get(uid)
+            pod = self.cache.pods.get(uid)
             if not (pod and pod.info.node):
-                self._cache.release(uid)
-                run.vacated.append(run.seats.pop(uid))
+                self.cache.release(uid)
+                run.vacated.append(run.assigned.pop(uid))
         run.requests -= 1
-        bound = [seat for seat in batch.seats if seat[0].info.uid not in batch.failures]
-        self._answered(run, bound, failure)
+        bound = [(pod, node) for pod, node in batch.assigned if pod.info.uid not in batch.failures]
+        self.answered(run, bound, failure)
+
+
+def _obstacle(cache: ClusterCache, pod: Pod, name: str) -> str:
+    """Why a pod that holds no room may not go to a node, as the watches know it this instant."""
+    if closure := cache.closure(name, counts_pods=False):
+        return f"{name} is {closure}"
+    node, fleet, info = cache.nodes[name], cache.fleet, cache.resolved(pod)
+    if info.faults or info.gates or pod.is_terminating:
+        return f"the pod {info.name} has changed"
+    index = fleet.index.get(name)
+    known = None if index is None else fleet.nodes[index]
+    if index is None or not known or (known.labels, known.taints) != (node.labels, node.taints):
+        return f"{name} has changed"
+    is_open, cause = narrow(1 << index, fleet.closures(info.demand.constraints))
+    if not is_open:
+        return f"{name} is {cause.replace('1 node', 'a node', 1)}"
+    lack = cache.occupancy.obstacle(fleet, node, [info.demand])
+    return lack and f"{name} is a node {lack}"
+
+
+def assign_late(cache: ClusterCache, run: PodRun, pods: Sequence[Pod]) -> list[str] | None:
+    """Claims a node for each of a running gang's late members, or else for none."""
+    chosen: list[str] = []
+    kinds = {run.kind} - {"", NO_DEVICE} or {
+        pool.kind
+        for uid, name in run.assigned.items()
+        for pool in (cache.nodes[name].pools if name in cache.nodes else ())
+        if cache.pods[uid].info.demand.amount(pool.resource)
+    }
+    infos = [each.info for each in (*map(cache.pods.__getitem__, run.assigned), *pods)]
+    most = min(each.declared.pods_per_node or len(infos) for each in infos)
+    workers = {each.uid for each in infos if each.demand.devices} or {each.uid for each in infos}
+    crowd = Counter(name for uid, name in run.assigned.items() if uid in workers)
+    for at, pod in enumerate(pods):
+        demand, is_worker = pod.info.demand, pod.info.uid in workers
+        for name in chain(run.vacated[at:], run.vacated, run.assigned.values(), cache.nodes):
+            if is_worker and crowd[name] >= most:
+                continue
+            if not _obstacle(cache, pod, name) and all(
+                pool.kind in (kinds or pod.info.declared.kinds or {pool.kind})
+                for pool in cache.nodes[name].pools
+                if demand.amount(pool.resource)
+            ):
+                cache.claim(pod, name)
+                chosen.append(name)
+                crowd[name] += is_worker
+                break
+        else:
+            for each in pods:
+                cache.release(each.info.uid)
+            return None
+    return chosen

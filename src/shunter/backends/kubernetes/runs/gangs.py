@@ -1,4 +1,4 @@
-"""Follows each run to its end. A gang that is short of pods is completed or rolled back."""
+"""A gang that is short of pods is completed or rolled back."""
 
 import time
 from collections import defaultdict
@@ -7,15 +7,12 @@ from functools import partial
 from shunter.backends.base import Exit
 from shunter.backends.kubernetes.cache import ClusterCache
 from shunter.backends.kubernetes.client.api import back_off_s
-from shunter.backends.kubernetes.client.connection import Connection
 from shunter.backends.kubernetes.client.writes import WriteFailure, Writes
 from shunter.backends.kubernetes.explainer import Explainer
 from shunter.backends.kubernetes.pod_view import Pod
-from shunter.backends.kubernetes.runs.assignment import find_seats
-from shunter.backends.kubernetes.runs.binder import Binder
-from shunter.backends.kubernetes.runs.gang_marks import GangMarks
-from shunter.backends.kubernetes.runs.pod_run import PodRun
-from shunter.backends.kubernetes.runs.progress import hear_fraction
+from shunter.backends.kubernetes.runs.binder import Binder, assign_late
+from shunter.backends.kubernetes.runs.pod_run import PodRun, hear_fraction
+from shunter.backends.kubernetes.runs.upkeep import GangMarks, Sweeper
 from shunter.model.commands import Start
 from shunter.model.events import Event, Outcome, RunEnded
 
@@ -27,9 +24,9 @@ _REFUSALS_BORNE = 4
 
 
 class Gangs:
-    def __init__(
-        self, link: Connection, cache: ClusterCache, writes: Writes, explainer: Explainer
-    ) -> None:
+    """All live runs, each of which it follows to its end."""
+
+    def __init__(self, cache: ClusterCache, writes: Writes, explainer: Explainer) -> None:
         self.runs: dict[str, PodRun] = {}
         """By origin."""
         self.by_id: dict[int, PodRun] = {}
@@ -43,10 +40,11 @@ class Gangs:
         """The origins whose pods are not copied, as the service makes them."""
         self.over: dict[str, PodRun] = {}
         """The runs that have ended, until the service has had the news of their jobs."""
-        self.needs_survey = False
-        self.marks = GangMarks(link, cache, writes)
-        self.binder = Binder(link, cache, writes, self._hear_bindings)
-        self._link, self._cache, self._writes, self._explainer = link, cache, writes, explainer
+        self.needs_resync = False
+        self.marks = GangMarks(cache, writes)
+        self.sweeper = Sweeper(cache, writes, self.runs)
+        self.binder = Binder(cache, writes, self._hear_bindings)
+        self._cache, self._writes, self._explainer = cache, writes, explainer
 
     def open(self, run: PodRun) -> PodRun:
         self.runs[run.origin] = run
@@ -59,10 +57,10 @@ class Gangs:
         run.start, self.by_id[start.run_id] = start, run
         for slot in start.placement:
             self.on_node[slot.node].add(run)
-            self._cache.stirred_nodes.add(self._cache.fleet.nodes[slot.node].name)
+            self._cache.changed_nodes.add(self._cache.fleet.nodes[slot.node].name)
 
     def stop(self, run: PodRun) -> None:
-        run.ending, run.was_told = Outcome.STOPPED, True
+        run.ending, run.is_stopping = Outcome.STOPPED, True
         self.unsettled.add(run)
 
     def review(self, run: PodRun) -> None:
@@ -73,7 +71,7 @@ class Gangs:
         self.count_members(run)
         if run.requests or not run.start:
             return
-        if not run.seats and not self._is_forming(run):
+        if not run.assigned and not self._is_forming(run):
             self._conclude(run)
         elif run.ending:
             self._remove(run)
@@ -85,22 +83,22 @@ class Gangs:
         cache = self._cache
         for pod in cache.members(run.origin):
             if pod.info.node and not pod.info.has_ended:
-                run.seats[pod.info.uid] = pod.info.node
-        for uid in () if run.requests else list(run.seats):
+                run.assigned[pod.info.uid] = pod.info.node
+        for uid in () if run.requests else list(run.assigned):
             member = cache.last_seen.pop(uid, None) or cache.pods.get(uid)
             if member and uid not in cache.pods and not member.info.has_ended:
-                run.vacated.append(run.seats.pop(uid))
+                run.vacated.append(run.assigned.pop(uid))
                 run.unseen += run.was_whole and not run.ending
             elif not member or member.info.has_ended or member.origin != run.origin:
-                run.vacated.append(run.seats.pop(uid))
-                if member and not member.is_leaving:
+                run.vacated.append(run.assigned.pop(uid))
+                if member and not member.is_terminating:
                     run.ended[uid] = member.exit_code, member.error_among(run.size)
 
     def make_whole(self, run: PodRun) -> None:
         cache, now_s = self._cache, time.monotonic()
         staying = sum(
-            node in cache.nodes and not cache.pods[uid].is_leaving
-            for uid, node in run.seats.items()
+            node in cache.nodes and not cache.pods[uid].is_terminating
+            for uid, node in run.assigned.items()
         )
         waiting = cache.waiting(run.origin)
         if run.unseen:
@@ -108,14 +106,14 @@ class Gangs:
             succeeded = sum(not code for code, _ in run.ended.values())
             run.unseen = min(run.unseen, max(run.size - staying - succeeded - len(waiting), 0))
         missing = run.size - staying - len(run.ended) - run.unseen
-        newcomers = waiting[: max(run.size - len(run.seats), 0)]
+        newcomers = waiting[: max(run.size - len(run.assigned), 0)]
         if newcomers and len(newcomers) >= missing and now_s >= run.retry_s:
-            if nodes := find_seats(cache, run, newcomers):
+            if nodes := assign_late(cache, run, newcomers):
                 for uid in [uid for uid, (code, _) in run.ended.items() if code][: len(nodes)]:
                     del run.ended[uid]
                 run.vacated.clear()
                 indexes = (cache.fleet.index[name] for name in nodes)
-                self.needs_survey |= any(run not in self.on_node[each] for each in indexes)
+                self.needs_resync |= any(run not in self.on_node[each] for each in indexes)
                 self.binder.bind(run, list(zip(newcomers, nodes, strict=True)))
                 return
             run.retry_s, run.error = now_s + 1, "no node has room for the rest of its gang"
@@ -127,7 +125,9 @@ class Gangs:
             if not newcomers:
                 self.unsettled.discard(run)
         elif (
-            staying or any(node not in cache.nodes for node in run.seats.values()) or not run.seats
+            staying
+            or any(node not in cache.nodes for node in run.assigned.values())
+            or not run.assigned
         ):
             run.short_since_s = run.short_since_s or now_s
             is_hopeless = run.failures >= _REFUSALS_BORNE or now_s > run.short_since_s + PATIENCE_S
@@ -136,14 +136,17 @@ class Gangs:
                 run.ending = Outcome.STOPPED if run.was_whole else Outcome.NOT_STARTED
                 run.retry_s = 0.0
 
-    def finish(self, run: PodRun, outcome: Outcome, code: int | None = None) -> None:
+    def finish(
+        self, run: PodRun, outcome: Outcome, code: int | None = None, error: str = ""
+    ) -> None:
         assert run.start
+        run.error = error or run.error
         del self.runs[run.origin], self.by_id[run.start.run_id]
         self.unsettled.discard(run)
         for slot in run.start.placement:
             if run in self.on_node[slot.node]:
                 self.on_node[slot.node].remove(run)
-                self._cache.stirred_nodes.add(self._cache.fleet.nodes[slot.node].name)
+                self._cache.changed_nodes.add(self._cache.fleet.nodes[slot.node].name)
         now_s, done = run.ended_s or time.time(), run.meter.done if run.meter else None
         ran_s = 0.0 if outcome is Outcome.NOT_STARTED else max(now_s - run.began_s, 0.0)
         measured_s = ran_s if run.start.sample is not None else None
@@ -152,7 +155,7 @@ class Gangs:
         self.over[run.origin] = run
 
     def _hear_progress(self, run: PodRun) -> None:
-        told = (self._cache.pods[uid].info.declared.progress for uid in run.seats)
+        told = (self._cache.pods[uid].info.declared.progress for uid in run.assigned)
         if (done := max((each for each in told if each is not None), default=None)) is not None:
             self.events += hear_fraction(run, done)
 
@@ -175,17 +178,17 @@ class Gangs:
 
     def _remove(self, run: PodRun) -> None:
         cache = self._cache
-        pods = [cache.pods[uid] for uid in run.seats if uid not in run.evicted]
-        stranded = [pod for pod in pods if run.seats[pod.info.uid] not in cache.nodes]
-        placed = [pod for pod in pods if not (pod.is_leaving or pod in stranded)]
+        pods = [cache.pods[uid] for uid in run.assigned if uid not in run.evicted]
+        stranded = [pod for pod in pods if run.assigned[pod.info.uid] not in cache.nodes]
+        placed = [pod for pod in pods if not (pod.is_terminating or pod in stranded)]
         if (placed or stranded) and time.monotonic() >= run.retry_s:
             run.requests += 1
             work = partial(self._writes.evict, placed, stranded, run.origin not in self.disposable)
-            self._link.ask(work, partial(self._hear_evictions, run, placed + stranded))
+            self._writes.ask(work, partial(self._hear_evictions, run, placed + stranded))
 
     def _hear_evictions(self, run: PodRun, pods: list[Pod], failure: WriteFailure | None) -> None:
         run.requests -= 1
-        now_s, reason = time.monotonic(), "Preempted" if run.was_told else "RolledBack"
+        now_s, reason = time.monotonic(), "Preempted" if run.is_stopping else "RolledBack"
         if not failure:
             run.evicted |= {pod.info.uid for pod in pods}
             for pod in pods:
@@ -195,9 +198,9 @@ class Gangs:
         self._explainer.record(pods[0], "EvictionRefused", failure.cause)
         if not failure.may_pass and run.ending is not Outcome.FAILED:
             # The engine must take the run back, so that whoever awaits its devices looks elsewhere.
-            self.needs_survey |= run.was_told
-            run.ending, run.was_told, run.protected_until_s = None, False, now_s + PROTECTED_S
-            self._cache.stirred[run.origin] = None
+            self.needs_resync |= run.is_stopping
+            run.ending, run.is_stopping, run.protected_until_s = None, False, now_s + PROTECTED_S
+            self._cache.changed[run.origin] = None
 
     def _hear_bindings(
         self, run: PodRun, bound: list[tuple[Pod, str]], failure: WriteFailure | None
@@ -207,6 +210,6 @@ class Gangs:
         if failure:
             run.error, run.failures = failure.cause, run.failures + (not failure.may_pass)
             run.retry_s = time.monotonic() + back_off_s(run.failures + 2)
-        elif len(run.seats) >= run.size:
+        elif len(run.assigned) >= run.size:
             run.was_whole = True
         self.unsettled.add(run)

@@ -1,14 +1,19 @@
-"""One run of a job: its pods, their nodes, and what is being done about them."""
+"""A run, and what its pods say of their progress in their logs or in an annotation."""
 
+import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 
-from shunter.backends.progress import Meter
+from shunter.backends.progress import CHECKPOINT, Meter, ProgressMark, parse_mark
+from shunter.backends.traffic_report import WORD, parse_traffic_report
 from shunter.model.commands import Start
-from shunter.model.events import Outcome
+from shunter.model.events import Event, Outcome, RunCheckpointed, TrafficObserved
 
 
 @dataclass(eq=False, slots=True)
 class PodRun:
+    """One run of a job: its pods, their nodes, and what is being done about them."""
+
     origin: str
     size: int
     """How many pods it needs."""
@@ -17,7 +22,7 @@ class PodRun:
     """None for one that was found running, until the service has given it an id."""
     kind: str = ""
     """The one that was chosen, if it was this scheduler that chose."""
-    seats: dict[str, str] = field(default_factory=dict)
+    assigned: dict[str, str] = field(default_factory=dict)
     """By uid, the node of each member that holds room."""
     vacated: list[str] = field(default_factory=list)
     """Nodes on which the engine keeps room for a member that is missing."""
@@ -34,7 +39,7 @@ class PodRun:
     error: str = ""
     ending: Outcome | None = None
     """Once its pods are to go."""
-    was_told: bool = False
+    is_stopping: bool = False
     """Whether that is the engine's wish."""
     evicted: set[str] = field(default_factory=set)
     protected_until_s: float = 0.0
@@ -45,3 +50,44 @@ class PodRun:
     ended_s: float | None = None
     """If it ended while no scheduler was there to see."""
     timed_out: bool = False
+
+
+def hear_lines(run: PodRun, tail: list[str]) -> list[Event]:
+    """`tail` is the end of its log, and may overlap the last one."""
+    assert run.start
+    lines = [line for line in tail if line.startswith(("progress ", f"{WORD} ", CHECKPOINT))]
+    seen = max(
+        (at + 1 for at in range(len(lines)) if _ends_alike(lines[: at + 1], run.lines)), default=0
+    )
+    run.lines = lines or run.lines
+    marks, events = [], dict[str, Event]()
+    for line in lines[seen:]:
+        # The rest of the log is the job's own, and may begin with the same words.
+        with suppress(ValueError):
+            if line.strip() == CHECKPOINT:
+                events[CHECKPOINT] = RunCheckpointed(run.start.run_id)
+            elif line.startswith(WORD):
+                events[WORD] = TrafficObserved(run.start.run_id, parse_traffic_report(line))
+            else:
+                marks.append(parse_mark(line))
+    return [*_measure(run, marks), *events.values()]
+
+
+def hear_fraction(run: PodRun, done: float) -> list[Event]:
+    return [] if run.meter and run.meter.done == done else _measure(run, [ProgressMark(done)])
+
+
+def _ends_alike(lines: list[str], earlier: list[str]) -> bool:
+    count = min(len(lines), len(earlier))
+    return count > 0 and lines[-count:] == earlier[-count:]
+
+
+def _measure(run: PodRun, marks: list[ProgressMark]) -> list[Event]:
+    assert run.start
+    if not marks:
+        return []
+    if marks[-1].time_s is None:
+        marks[-1] = marks[-1]._replace(time_s=time.time())
+    run.meter = run.meter or Meter(run.start.run_id, None)
+    report = run.meter.read(marks)
+    return [report] if report else []

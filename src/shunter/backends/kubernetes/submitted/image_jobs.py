@@ -3,26 +3,27 @@
 They are made unbound, and then bound as any others are: admission may add to what they ask for.
 """
 
+import io
 import time
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import BinaryIO
 
 from shunter.backends.binding import bind_to_hosts
 from shunter.backends.kubernetes.cache import ClusterCache
-from shunter.backends.kubernetes.client.connection import Connection
+from shunter.backends.kubernetes.client.api import Api, ApiError
 from shunter.backends.kubernetes.client.writes import WriteFailure, Writes
 from shunter.backends.kubernetes.pod_view import SIZE, SUBMISSION, TIMED_OUT, Pod, submission_origin
 from shunter.backends.kubernetes.runs.gangs import PATIENCE_S, Gangs
-from shunter.backends.kubernetes.runs.pod_run import PodRun
-from shunter.backends.kubernetes.runs.progress import hear_lines
-from shunter.backends.kubernetes.runs.sweeper import Sweeper
+from shunter.backends.kubernetes.runs.pod_run import PodRun, hear_lines
 from shunter.backends.kubernetes.submitted.manifests import (
     cadence_patch,
     image_eligibility,
     image_pods,
 )
-from shunter.backends.kubernetes.submitted.pod_logs import PodLogs
 from shunter.backends.launch import Launches
 from shunter.backends.site import submission_token
 from shunter.formats.jobs.description import JobDescription
@@ -36,6 +37,10 @@ _UNSTORED = "0"
 """The id of a job while its submission is being checked."""
 _LOOK_EVERY_S = 2.0
 _LOOK_WHILE_STOPPING_S = 0.25
+_MOST_BYTES = 16 * 2**20
+"""Of one run's log."""
+
+_LINES_A_LOOK = 200
 
 
 def bind_image(
@@ -62,6 +67,8 @@ def origin_of(job_id: str, job: Job) -> str:
 
 @dataclass(slots=True)
 class _Watched:
+    """A run whose pods the service made, and how far its log has been read."""
+
     run: PodRun
     job_id: str
     run_id: int
@@ -81,20 +88,56 @@ class _Watched:
         return f"/api/v1/namespaces/{self.run.origin.partition('/')[0]}/pods/{self.name}-0"
 
 
+class PodLogs:
+    """Copies of the logs that would go with their pods. Any thread may call, and calls block."""
+
+    def __init__(self, api: Api, folder: Path) -> None:
+        self._api, self._folder = api, folder
+
+    def tail(self, pod_path: str) -> list[str]:
+        text = self._fetch(pod_path, f"tailLines={_LINES_A_LOOK}&")
+        return text.decode(errors="replace").split("\n")[:-1]
+
+    def keep(self, job_id: str, run_id: int, pod_path: str) -> None:
+        """As much as there is by now."""
+        folder = self._folder / job_id
+        if text := self._fetch(pod_path, ""):
+            with suppress(OSError):
+                folder.mkdir(0o700, parents=True, exist_ok=True)
+                with NamedTemporaryFile(dir=folder, delete=False) as file:
+                    file.write(text)
+                path = folder / f"{run_id:012}.log"
+                if not path.exists() or path.stat().st_size < len(text):
+                    Path(file.name).replace(path)
+                else:
+                    Path(file.name).unlink()
+
+    def open(self, job_id: str) -> BinaryIO:
+        """Its runs' logs, one after another."""
+        paths = sorted((self._folder / job_id).glob("*.log"))
+        return io.BytesIO(b"".join(path.read_bytes() for path in paths))
+
+    def _fetch(self, pod_path: str, options: str) -> bytes:
+        self._api.await_turn()
+        try:
+            return self._api.call("GET", f"{pod_path}/log?{options}limitBytes={_MOST_BYTES}")
+        except ApiError:
+            # Its container has not begun, or has gone.
+            return b""
+
+
 @dataclass
 class ImageJobs:
-    link: Connection
+    """Makes the pods of these jobs' runs, reads their logs, and removes them."""
+
     cache: ClusterCache
     gangs: Gangs
     writes: Writes
-    sweeper: Sweeper
     logs: PodLogs
     launches: Launches
     scheduler_name: str
     namespaces: frozenset[str]
-
-    def __post_init__(self) -> None:
-        self._watched: dict[str, _Watched] = {}
+    _watched: dict[str, _Watched] = field(default_factory=dict)
 
     def follow(self, run: PodRun) -> _Watched:
         assert run.start
@@ -106,8 +149,7 @@ class ImageJobs:
         assert run.start
         namespace, _, token = run.origin.split("/")
         if bar := _bar(namespace, self.namespaces):
-            run.error = bar
-            self.gangs.finish(run, Outcome.FAILED)
+            self.gangs.finish(run, Outcome.FAILED, error=bar)
             return
         start, watched = run.start, self.follow(run)
         launch = self.launches(start)
@@ -122,15 +164,17 @@ class ImageJobs:
             annotations={SUBMISSION: token, SIZE: str(run.size)},
         )
         run.vacated = [each["spec"].pop("nodeName") for each in manifests]
-        self.sweeper.discard(self.cache.members(run.origin))
+        self.gangs.sweeper.discard(self.cache.members(run.origin))
         run.requests += 1
-        self.link.ask(partial(self.writes.create, manifests), partial(self._hear_creation, watched))
+        self.writes.ask(
+            partial(self.writes.create, manifests), partial(self._hear_creation, watched)
+        )
 
     def set_phase(self, run: PodRun, cadence: Cadence | None) -> None:
-        pods = [self.cache.pods[uid] for uid in run.seats if uid in self.cache.pods]
+        pods = [self.cache.pods[uid] for uid in run.assigned if uid in self.cache.pods]
         if run.meter:
             run.meter.restart()
-        self.link.ask(partial(self.writes.patch, pods, cadence_patch(cadence)), lambda _: None)
+        self.writes.ask(partial(self.writes.patch, pods, cadence_patch(cadence)))
 
     def tend(self) -> None:
         """Before the runs are reviewed, as a log must be kept before its run's end is told."""
@@ -139,10 +183,10 @@ class ImageJobs:
             if self.gangs.runs.get(run.origin) is not run:
                 del self._watched[watched.job_id]
                 # A pod that has failed is left to be looked at, until the job is tried again.
-                self.sweeper.discard(pod for pod in members if not pod.exit_code)
+                self.gangs.sweeper.discard(pod for pod in members if not pod.exit_code)
                 continue
             own = [pod for pod in members if pod.info.name.startswith(f"{watched.name}-")]
-            self.sweeper.discard(pod for pod in members if pod not in own)
+            self.gangs.sweeper.discard(pod for pod in members if pod not in own)
             until_s = watched.unseen_until_s
             if until_s and (len(own) >= run.size or time.monotonic() > until_s):
                 watched.unseen_until_s, run.requests = None, run.requests - 1
@@ -165,7 +209,7 @@ class ImageJobs:
 
     def _end_if_failed(self, run: PodRun, own: list[Pod]) -> None:
         """Nothing will replace a rank, so the others would wait for it for ever."""
-        failed = [pod for pod in own if pod.exit_code and not pod.is_leaving]
+        failed = [pod for pod in own if pod.exit_code and not pod.is_terminating]
         if failed and not run.ending:
             run.ending, run.error = Outcome.FAILED, failed[0].error_among(run.size)
             run.timed_out = any(pod.error == TIMED_OUT for pod in failed)
@@ -182,7 +226,7 @@ class ImageJobs:
         watched.is_kept, watched.was_ending = first.info.has_ended, bool(run.ending)
         watched.look_s = now_s + (_LOOK_WHILE_STOPPING_S if run.ending else _LOOK_EVERY_S)
         watched.is_looking, run.requests = True, run.requests + is_last
-        keeps = _is_whole_run(run) and bool(is_last or run.ending or first.is_leaving)
+        keeps = _is_whole_run(run) and bool(is_last or run.ending or first.is_terminating)
 
         def read() -> list[str]:
             if keeps:
@@ -195,7 +239,7 @@ class ImageJobs:
             if is_last:
                 self.gangs.unsettled.add(run)
 
-        self.link.ask(read, hear)
+        self.writes.ask(read, hear)
 
 
 def _is_whole_run(run: PodRun) -> bool:

@@ -1,6 +1,6 @@
 """The pods of a job from `submit --image`, made once its kind and nodes are chosen.
 
-The cadence reaches each through a file that mirrors an annotation, and its reports come back as
+The cadence reaches each through a file that holds an annotation, and its reports come back as
 lines of its log.
 """
 
@@ -25,6 +25,7 @@ SUBDOMAIN = "shunter-jobs"
 
 _PORT = 29500
 _FOLDER = "/var/run/shunter"
+_CADENCE_FILE = {"path": "cadence", "fieldRef": {"fieldPath": f"metadata.annotations['{CADENCE}']"}}
 
 
 def image_eligibility(fleet: NodeIndex, kind: str) -> Eligibility:
@@ -64,10 +65,6 @@ def image_pods(
             "securityContext": {"allowPrivilegeEscalation": False},
             "volumeMounts": [{"name": "shunter", "mountPath": _FOLDER, "readOnly": True}],
         }
-        cache = {
-            "path": "cadence",
-            "fieldRef": {"fieldPath": f"metadata.annotations['{CADENCE}']"},
-        }
         spec = {
             "schedulerName": scheduler_name,
             "nodeName": fleet.nodes[node].name,
@@ -82,7 +79,7 @@ def image_pods(
             "terminationGracePeriodSeconds": ceil(launch.job.grace_s),
             "tolerations": _tolerations(list(limits)),
             "containers": [container],
-            "volumes": [{"name": "shunter", "downwardAPI": {"items": [cache]}}],
+            "volumes": [{"name": "shunter", "downwardAPI": {"items": [_CADENCE_FILE]}}],
         }
         if (left_s := launch.time_left_s(start)) is not None:
             spec["activeDeadlineSeconds"] = max(ceil(left_s), 1)
