@@ -1,6 +1,7 @@
 """What-if studies for scripts and notebooks. Tables go into pandas or Polars as they are."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import product
 from math import isnan
 from os import PathLike
@@ -140,53 +141,27 @@ def compare(
     return Comparison(study, pool, thorough)
 
 
+@dataclass(frozen=True, eq=False)
 class Plan:
     """What `plan` gives. Every figure is simulated."""
 
-    def __init__(self, planning: Planning) -> None:
-        self._planning = planning
+    finding: str
+    nodes: list[int]
+    """How many to buy of each offer."""
+    price: float
+    meets_target: bool
+    exhaustive: bool
+    """Whether every purchase that could have been the answer was replayed."""
+    spare_devices: int | None
+    """How many fewer give today's waits. None if the policy is the site's, or waits longer."""
+    purchases: Table
+    """All that were replayed, cheapest first."""
+    smaller: Table
+    """The replays of today's cluster with devices taken away."""
+    _planning: Planning
 
     def __repr__(self) -> str:
         return f"<Plan: {self.finding}>"
-
-    @property
-    def finding(self) -> str:
-        return " ".join(wording.sentences(self._planning))
-
-    @property
-    def nodes(self) -> list[int]:
-        """How many to buy of each offer."""
-        return list(self._planning.answer.purchase)
-
-    @property
-    def price(self) -> float:
-        return self._planning.answer.price
-
-    @property
-    def meets_target(self) -> bool:
-        return self._planning.meets_target
-
-    @property
-    def exhaustive(self) -> bool:
-        """Whether every purchase that could have been the answer was replayed."""
-        return self._planning.is_exhaustive
-
-    @property
-    def spare_devices(self) -> int | None:
-        """How many fewer give today's waits. None if the policy is the site's, or waits longer."""
-        return self._planning.spare_devices
-
-    @property
-    def purchases(self) -> Table:
-        """All that were replayed, cheapest first."""
-        return _table_of(wording.purchase_rows(self._planning))
-
-    @property
-    def smaller(self) -> Table:
-        """The replays of today's cluster with devices taken away."""
-        cuts = self._planning.smaller
-        figures = {key: [getattr(each, key) for each in cuts.values()] for key in wording.FIGURES}
-        return {"fewer_devices": list(cuts)} | figures
 
     def write_report(self, path: FilePath) -> None:
         """The page of `--report`."""
@@ -215,7 +190,20 @@ def plan(
     policy, site_policy = checked_policy(policy), site_policy and checked_policy(site_policy)
     clusters = read_clusters([cluster], options, [offer.kind for offer in buy])
     pool = TrialPool(read_inputs(trace, options), workers)
-    return Plan(make_plan(pool, clusters, policy, site_policy, request, options))
+    planning = make_plan(pool, clusters, policy, site_policy, request, options)
+    cuts = planning.smaller
+    figures = {key: [getattr(each, key) for each in cuts.values()] for key in wording.FIGURES}
+    return Plan(
+        " ".join(wording.sentences(planning)),
+        list(planning.answer.purchase),
+        planning.answer.price,
+        planning.meets_target,
+        planning.is_exhaustive,
+        planning.spare_devices,
+        _table_of(wording.purchase_rows(planning)),
+        {"fewer_devices": list(cuts)} | figures,
+        planning,
+    )
 
 
 def _table_of(rows: Iterable[Mapping[str, object]], columns: Sequence[str] = ()) -> Table:
