@@ -6,7 +6,8 @@ from statistics import fmean, median
 from benchmarks.harness import DATA, table, timed
 from shunter.estimate.similar.model import Similarity
 from shunter.formats.references.built_in import built_in_references
-from shunter.formats.references.tables import merge, read_references
+from shunter.formats.references.merging import merge
+from shunter.formats.references.tables import read_references
 
 _FOLDERS = ("timm", "gavel", "pollux", "zeus", "elasticflow-a100", "cpu-vs-gpu")
 _HEADER = ["Table", "Rows", "Families", "Error", "NN", "In 1, 2 spreads"]

@@ -27,7 +27,8 @@ def _mean_us(work: Callable[..., object], cases: Sequence[tuple] = ((),)) -> flo
 def _measure() -> dict[str, float]:
     from shunter.estimate.similar.model import Similarity
     from shunter.formats.references.built_in import built_in_references
-    from shunter.formats.references.tables import merge, read_references
+    from shunter.formats.references.merging import merge
+    from shunter.formats.references.tables import read_references
     from shunter.model.references import Shape
 
     built_in, gavel = built_in_references(), read_references([DATA / "gavel"])

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def prose(page):
@@ -37,3 +37,9 @@ def test_every_page_is_linked_to():
 def test_every_benchmark_has_its_table():
     for page in PAGES:
         assert not re.search(r"-->\s*<!-- end -->", prose(page)), page.name
+
+
+def test_the_architecture_page_names_only_files_that_exist():
+    named = re.findall(r"`([\w/]+\.py)`", prose(ROOT / "docs/architecture.md"))
+    missing = [name for name in named if not (ROOT / "src/shunter" / name).exists()]
+    assert named and missing == []

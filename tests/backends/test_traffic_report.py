@@ -1,6 +1,6 @@
 import pytest
 
-from shunter.backends.traffic_report import is_news, parse_traffic_report
+from shunter.backends.progress import is_news, parse_traffic_report
 
 
 @pytest.mark.parametrize(

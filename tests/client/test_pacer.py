@@ -3,7 +3,7 @@
 import pytest
 
 from shunter.backends.local.reports import write_cadence
-from shunter.backends.traffic_report import parse_traffic_report
+from shunter.backends.progress import parse_traffic_report
 from shunter.client import _pacer
 from shunter.client._pacer import Pacer, UpPhase
 from shunter.model import traffic

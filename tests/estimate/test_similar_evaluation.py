@@ -5,7 +5,8 @@ import pytest
 from shunter.estimate.similar.evaluation import accuracy, predict_left_out
 from shunter.estimate.similar.model import Similarity
 from shunter.formats.references.built_in import built_in_references
-from shunter.formats.references.tables import merge, read_references
+from shunter.formats.references.merging import merge
+from shunter.formats.references.tables import read_references
 from shunter.model.references import Measurement, References, Shape, family
 from tests.data import data_path
 from tests.estimate.fleet import SHEETS, fleet

@@ -1,6 +1,6 @@
 import pytest
 
-from shunter.formats.traces.pollux import read_curve
+from shunter.formats.references.pollux import read_curve
 from shunter.model.errors import InputError
 
 

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from shunter.formats.references.tables import merge, read_references
+from shunter.formats.references.merging import merge
+from shunter.formats.references.tables import read_references
 from shunter.model.errors import InputError
 from shunter.model.references import Characteristics, References, Shape
 from tests.data import data_path

@@ -14,7 +14,7 @@ from shunter.model.fabric import Routing
 from shunter.model.host_lists import compress_host_list, expand_host_list
 from shunter.model.settings import Settings
 from shunter.model.trace import Trace, TraceRow
-from shunter.sim.guessed_fabric import without_needless_guess
+from shunter.sim.replay import without_needless_guess
 from shunter.sim.scenario import Scenario
 from tests.data import data_path
 

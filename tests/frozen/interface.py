@@ -1,10 +1,12 @@
-"""Lists the public interface. `python -m tests.frozen.interface` adds what is new to the record."""
+"""Lists what the manual shows of the interface. As a program, it adds what is new to the record."""
 
 import inspect
 import json
+import re
 import subprocess
 import sys
 import tempfile
+from functools import cache
 from pathlib import Path
 
 from typer.main import get_command
@@ -13,6 +15,7 @@ from shunter import client, plugin, remote, whatif
 from shunter.cli import app
 from tests.api.served import serving
 
+ROOT = Path(__file__).parents[2]
 RECORD = Path(__file__).with_name("interface.txt")
 _LOG = "id,submit,duration,gpus,iteration_ms,comm_ms\na,0,100,4,100,40\nb,0,100,2,100,40\n"
 _CLUSTER = """
@@ -79,7 +82,7 @@ def routes():
 
 
 def names():
-    """With parameters and members, except the plug-in classes', which are also the core's own."""
+    """With parameters and members. The plug-in classes are the core's own, and list none."""
     found = {f"name shunter.plugin.{name}" for name in plugin.__all__}
     for module in (client, remote, whatif):
         for name in module.__all__:
@@ -99,6 +102,19 @@ def _parts(path, thing):
                 yield from _parts(f"{path}.{name}", getattr(thing, name, None))
 
 
+def is_shown(line):
+    """Whether its last word is among the manual's code."""
+    word = re.split(r"[ ./]", re.sub(r"/\{\w+\}$", "", line))[-1]
+    return bool(re.search(rf"(?<![\w-]){re.escape(word)}(?![\w-])", _manual()))
+
+
+@cache
+def _manual():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    text = "\n".join(page.read_text(encoding="utf-8") for page in pages)
+    return "\n".join(re.findall(r"```.*?```|`[^`\n]+`", text, re.DOTALL))
+
+
 LISTS = {"flag": flags, "key": keys, "route": routes, "name": names}
 
 
@@ -107,5 +123,5 @@ def recorded():
 
 
 if __name__ == "__main__":
-    lines = recorded().union(*(listed() for listed in LISTS.values()))
+    lines = recorded().union(*(filter(is_shown, listed()) for listed in LISTS.values()))
     RECORD.write_text("".join(f"{line}\n" for line in sorted(lines)))

@@ -1,8 +1,8 @@
 import pytest
 
 from shunter.formats.clusters.reader import read_cluster
+from shunter.formats.references.pollux import read_curve
 from shunter.formats.references.profiles import read_profiles
-from shunter.formats.traces.pollux import read_curve
 from shunter.formats.traces.reader import read_trace
 from shunter.model.errors import InputError
 from shunter.report.metrics import summarise

@@ -1,6 +1,6 @@
 """Sets of nodes as bit masks, and the words for those that are closed to a job."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 Closure = tuple[int, str]
 """A mask of nodes that are closed to a job, and why, as in "with the taint a=b:NoSchedule"."""
@@ -22,3 +22,10 @@ def narrow(nodes: int, closures: Iterable[Closure]) -> tuple[int, str]:
     if more := len(causes[_CAUSES_NAMED:]):
         causes[_CAUSES_NAMED:] = [f"and {more} more"]
     return nodes, "; ".join(causes)
+
+
+def members(bits: int) -> Iterator[int]:
+    while bits:
+        lowest = bits & -bits
+        yield lowest.bit_length() - 1
+        bits ^= lowest

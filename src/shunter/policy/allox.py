@@ -69,7 +69,7 @@ class SamplingPolicy(QueueingPolicy):
                 if draft.over_quota(state, (config,)):
                     passed += 1
                     continue
-                end_s = draft.now_s + fraction * self.run_s(state, config)
+                end_s = draft.now_s + fraction * self.stay_s(state, config)
                 beside = reserved if reserved and reserved.state is not state else None
                 beside = beside if beside and end_s > beside.start_s else None
                 placement = draft.capacity.find(config, beside.beside(config) if beside else None)
@@ -217,7 +217,7 @@ class Allox(SamplingPolicy):
         reserved = self.reservation
         if not reserved or reserved.start_s == inf:
             return _UNKNOWN_HOLD_UP_S
-        run_s = self.run_s(reserved.state, next(iter(reserved.options)))
+        run_s = self.stay_s(reserved.state, next(iter(reserved.options)))
         return reserved.start_s - self.ledger.now_s + run_s
 
     def _wait_for_faster(self, draft: Draft, matching: Matching) -> None:

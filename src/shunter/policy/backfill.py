@@ -61,7 +61,7 @@ class Backfill(QueueingPolicy):
     def length_s(self, state: JobState, config: Config) -> float:
         limit_s = state.job.time_limit_s
         if limit_s is None:
-            return self.run_s(state, config)
+            return self.stay_s(state, config)
         return max(limit_s - state.served_by(self.ledger.now_s), 0.0)
 
 

@@ -70,14 +70,11 @@ class Policy(Listener, ABC):
     def batch_size(self, state: JobState, config: Config) -> int | None:
         return state.job.batch_size
 
-    def run_s(self, state: JobState, config: Config) -> float:
+    def stay_s(self, state: JobState, config: Config) -> float:
         """How long the job would hold its devices if it started now."""
         total = self.estimator.total(state.job, RunOption(config, self.batch_size(state, config)))
         restart_s = self.settings.restart_cost if state.runs else 0.0
         return restart_s + self.estimator.left(state, self.ledger.now_s) * total.value
-
-    stay_s = run_s
-    """The name under which plug-ins know it."""
 
 
 def start_if_free(draft: Draft, state: JobState, options: Options) -> bool:

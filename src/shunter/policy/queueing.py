@@ -36,7 +36,7 @@ class QueueingPolicy(Policy):
 
     def length_s(self, state: JobState, config: Config) -> float:
         """The time for which the job is assumed to hold its devices."""
-        return self.run_s(state, config)
+        return self.stay_s(state, config)
 
     def head(self, group: BacklogGroup) -> JobState:
         return group.oldest

@@ -17,9 +17,9 @@ from shunter.model.trace import Trace
 from shunter.policy.preemptive import PreemptivePolicy
 from shunter.policy.registry import policy_named
 from shunter.sim.event_queue import EventQueue
-from shunter.sim.guessed_fabric import without_needless_guess
 from shunter.sim.oracle import Oracle
 from shunter.sim.scenario import Estimates, Scenario
+from shunter.sim.true_traffic import traffic_of
 from shunter.sim.workload import Workload, build_workload
 from shunter.sim.world import World
 
@@ -158,3 +158,14 @@ def _failure_horizon_s(workload: Workload, cluster: Cluster) -> float:
     longest_s = max((alone_s for _, alone_s in runnable), default=0.0)
     spread_s = work_s / (sum(cluster.devices.values()) or 1)
     return workload.jobs[-1].job.submit_s + 5 * max(spread_s, longest_s)
+
+
+def without_needless_guess(cluster: Cluster, trace: Trace, scenario: Scenario) -> Cluster:
+    """Jobs that send nothing would be placed, and might wait, for links that nobody has seen."""
+    fabric = cluster.fabric
+    if not (fabric and fabric.is_guessed) or scenario.settings.routing is not Routing.AUTO:
+        return cluster
+    if any(traffic_of(row, scenario.speeds, fabric.nic_gbps) for row in trace.rows):
+        return cluster
+    note = "the log has no traffic, so the guessed fabric is not used unless --routing is given"
+    return replace(cluster, fabric=None, notes=(*cluster.notes, note))

@@ -10,8 +10,8 @@ from sortedcontainers import SortedList
 from shunter.model.cluster import Cluster, Placement, Slot
 from shunter.model.fabric import Route
 from shunter.model.job import ANY_NODE, NO_DEVICE, WHOLE, Config
+from shunter.model.masks import members
 from shunter.model.reasons import Fragmented, NoFreeDevices, NoHostRoom, Reason
-from shunter.state.bits import members
 
 _STEPS_A_DOUBLING = 4
 _TOP_LEVEL = 128

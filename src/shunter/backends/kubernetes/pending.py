@@ -18,8 +18,7 @@ from shunter.formats.kubernetes.gang_markers import Gang, gang_size
 from shunter.formats.kubernetes.pods import Demand, PodInfo
 from shunter.formats.kubernetes.shapes import GangLayout, GangShape, describe_pods, shape_of
 from shunter.model.job import NO_DEVICE, Config
-from shunter.model.masks import Closure
-from shunter.state.bits import members
+from shunter.model.masks import Closure, members
 
 UNREAD = "its gang's size is being read"
 

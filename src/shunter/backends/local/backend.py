@@ -122,6 +122,8 @@ class LocalBackend:
     def acknowledge(self, run_id: int) -> None:
         if self._exits.pop(run_id, None):
             self._acknowledged.append(run_id)
+            if self._lasting:  # Otherwise a summary is still to come.
+                self._switches.routed.discard(run_id)
             with suppress(OSError):
                 self._folders.of(run_id).remove()
 

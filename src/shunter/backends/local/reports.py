@@ -12,8 +12,15 @@ from pathlib import Path
 
 from shunter.backends.launch import Launch, User
 from shunter.backends.local.logs import LogFolder, open_for
-from shunter.backends.progress import CHECKPOINT, Meter, ProgressMark, parse_mark
-from shunter.backends.traffic_report import WORD, is_news, parse_traffic_report
+from shunter.backends.progress import (
+    CHECKPOINT,
+    TRAFFIC,
+    Meter,
+    ProgressMark,
+    is_news,
+    parse_mark,
+    parse_traffic_report,
+)
 from shunter.model.commands import Start
 from shunter.model.events import Event, RunCheckpointed, TrafficObserved
 from shunter.model.traffic import Cadence, Traffic
@@ -47,7 +54,7 @@ class ReportFile:
         marks = []
         for line in filter(str.strip, lines):
             try:
-                if line.split()[0] == WORD:
+                if line.split()[0] == TRAFFIC:
                     self.traffic = parse_traffic_report(line)
                 elif line.split() == [CHECKPOINT]:
                     self.has_new_checkpoint, self.saved = True, self._done

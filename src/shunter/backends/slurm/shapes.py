@@ -12,8 +12,7 @@ from shunter.backends.slurm.queue import SlurmRequest
 from shunter.formats.slurm.gres import parse_gres
 from shunter.model.errors import quoted
 from shunter.model.job import Config, Eligibility
-from shunter.model.masks import Closure, narrow
-from shunter.state.bits import members
+from shunter.model.masks import Closure, members, narrow
 
 _GPU = re.compile(r"(?<![^,])(?:gres[:/])?gpu(?:[:=][^,]*)?(?![^,])")
 _MEMORY = re.compile(r"(?<![^,])mem=([0-9.]+)([KMGTP]?)")

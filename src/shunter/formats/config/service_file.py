@@ -37,6 +37,8 @@ _File = Annotated[_Place, AfterValidator(_existing)]
 
 
 class _TlsSection(Section):
+    """The `tls` key."""
+
     certificate: _File
     key: _File
 
@@ -60,6 +62,8 @@ _FORMS: dict[object, object] = {
 
 
 class _Keys(Section):
+    """The base of the file's model, with the rule that spans two keys."""
+
     @model_validator(mode="after")
     def _check_tls(self) -> Self:
         if "tls" in self.model_fields_set and "listen" not in self.model_fields_set:

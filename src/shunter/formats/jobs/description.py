@@ -91,6 +91,8 @@ class Recipient(StrEnum):
 
 
 class _Part(BaseModel):
+    """A piece of a description. It never changes, and refuses unknown fields."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 

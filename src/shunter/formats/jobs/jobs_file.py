@@ -201,6 +201,8 @@ else:
 
 
 class _Slot(Section):
+    """An entry under `slots`."""
+
     name: _Kind
     cores: _Cores = 1
     count: _Cores = 1
@@ -208,6 +210,8 @@ class _Slot(Section):
 
 
 class _File(Section):
+    """The file's top level."""
+
     jobs: list[_Listed]
     slots: list[_Slot] = Field(default=[])
     sample_fractions: list[Annotated[float, parsed_by(values.parse_number)]] = Field(

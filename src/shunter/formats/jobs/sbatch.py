@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from shunter.formats.jobs.options import OPTIONS, Fields
 from shunter.formats.slurm.gres import parse_gres
-from shunter.formats.text.values import parse_count, parse_memory_mib, parse_positive_count, quoted
-from shunter.model.errors import InputError
+from shunter.formats.text.values import parse_count, parse_memory_mib, parse_positive_count
+from shunter.model.errors import InputError, quoted
 from shunter.model.spelling import likely
 
 MAX_SCRIPT_BYTES = 4 * 2**20

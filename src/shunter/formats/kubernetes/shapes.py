@@ -20,8 +20,7 @@ from shunter.formats.kubernetes.pods import Demand, PodInfo
 from shunter.formats.kubernetes.resources import CPU, MEMORY, MIB
 from shunter.model.cluster import Placement
 from shunter.model.job import ANY_NODE, NO_DEVICE, Config, Eligibility
-from shunter.model.masks import Closure, narrow
-from shunter.state.bits import members
+from shunter.model.masks import Closure, members, narrow
 
 _REMEMBERED = 1024
 _LEFT_BY_DAEMONS = 0.9

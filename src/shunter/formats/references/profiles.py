@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from shunter.formats.references import pollux
 from shunter.formats.references.database import is_database
 from shunter.formats.references.gavel import is_json, read_speed_tables
 from shunter.formats.references.published import stem
 from shunter.formats.references.tables import files_at, read_references
 from shunter.formats.text.text_file import read_text
-from shunter.formats.traces import aicb, pollux
+from shunter.formats.traces import aicb
 from shunter.model.references import References
 from shunter.model.speeds import SpeedTable, TrafficProfile, TrainingSetup
 

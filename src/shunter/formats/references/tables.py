@@ -3,15 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from shunter.formats.references import database, export, gavel, published
+from shunter.formats.references import database, export, gavel, pollux, published
 from shunter.formats.references.merging import merge
 from shunter.formats.text.table import Table, find_header, find_table, incomplete_header
 from shunter.formats.text.text_file import read_rows_text
-from shunter.formats.traces import aicb, pollux
+from shunter.formats.traces import aicb
 from shunter.model.errors import InputError
 from shunter.model.references import References
-
-__all__ = ["files_at", "merge", "read_references"]
 
 _ZEUS = ("dataset", "network", "batch_size")
 _READERS: dict[tuple[str, ...], Callable[[Table], References]] = {

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 from shunter.formats.limits import MAX_NUMBER
-from shunter.model.errors import quoted as quoted
+from shunter.model.errors import quoted
 from shunter.model.limits import MAX_NODES
 
 T = TypeVar("T")

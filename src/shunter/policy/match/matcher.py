@@ -83,7 +83,7 @@ class Matcher(Listener):
 
     def _times(self, state: JobState) -> dict[str, float]:
         if state not in self._times_s:
-            run_s = self._policy.run_s
+            run_s = self._policy.stay_s
             # Of two jobs that look alike, the older one goes first.
             age = 1 + 1e-10 * state.order
             self._times_s[state] = {each.kind: age * run_s(state, each) for each in state.configs}

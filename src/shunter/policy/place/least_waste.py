@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from shunter.model.cluster import Placement, Slot
 from shunter.model.job import NO_DEVICE, WHOLE, Config
+from shunter.model.masks import members
 from shunter.policy.base import Options
-from shunter.state.bits import members
 from shunter.state.capacity import Capacity, NodeFilter
 from shunter.state.draft import Draft
 from shunter.state.entries import JobState

@@ -6,8 +6,8 @@ from itertools import islice
 from shunter.model.cluster import Cluster, Placement, devices_by_leaf
 from shunter.model.fabric import Fabric, Route, Routing
 from shunter.model.job import WHOLE, Config
+from shunter.model.masks import members
 from shunter.model.reasons import Fragmented, NoIsolatedPath, Reason
-from shunter.state.bits import members
 from shunter.state.capacity import Capacity, NodeFilter
 from shunter.state.network import spreads
 from shunter.state.network.links import FreeLinks, LinkLoads

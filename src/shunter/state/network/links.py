@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from shunter.model.fabric import Fabric, Route
-from shunter.state.bits import members
+from shunter.model.masks import members
 
 
 class FreeLinks:

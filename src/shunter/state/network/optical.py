@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from shunter.model.fabric import Circuit, Fabric, Route
-from shunter.state.bits import members
+from shunter.model.masks import members
 from shunter.state.network.optical_layout import FreePorts, OpticalLayout, Wiring
 
 _SINGLE_SPINES_TRIED = 3

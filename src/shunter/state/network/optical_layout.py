@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from shunter.model.fabric import Circuit, Route
-from shunter.state.bits import members
+from shunter.model.masks import members
 
 _LONGEST_CHAIN = 48
 

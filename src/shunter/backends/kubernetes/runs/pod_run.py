@@ -4,8 +4,14 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from shunter.backends.progress import CHECKPOINT, Meter, ProgressMark, parse_mark
-from shunter.backends.traffic_report import WORD, parse_traffic_report
+from shunter.backends.progress import (
+    CHECKPOINT,
+    TRAFFIC,
+    Meter,
+    ProgressMark,
+    parse_mark,
+    parse_traffic_report,
+)
 from shunter.model.commands import Start
 from shunter.model.events import Event, Outcome, RunCheckpointed, TrafficObserved
 
@@ -55,7 +61,7 @@ class PodRun:
 def hear_lines(run: PodRun, tail: list[str]) -> list[Event]:
     """`tail` is the end of its log, and may overlap the last one."""
     assert run.start
-    lines = [line for line in tail if line.startswith(("progress ", f"{WORD} ", CHECKPOINT))]
+    lines = [line for line in tail if line.startswith(("progress ", f"{TRAFFIC} ", CHECKPOINT))]
     seen = max(
         (at + 1 for at in range(len(lines)) if _ends_alike(lines[: at + 1], run.lines)), default=0
     )
@@ -66,8 +72,8 @@ def hear_lines(run: PodRun, tail: list[str]) -> list[Event]:
         with suppress(ValueError):
             if line.strip() == CHECKPOINT:
                 events[CHECKPOINT] = RunCheckpointed(run.start.run_id)
-            elif line.startswith(WORD):
-                events[WORD] = TrafficObserved(run.start.run_id, parse_traffic_report(line))
+            elif line.startswith(TRAFFIC):
+                events[TRAFFIC] = TrafficObserved(run.start.run_id, parse_traffic_report(line))
             else:
                 marks.append(parse_mark(line))
     return [*_measure(run, marks), *events.values()]

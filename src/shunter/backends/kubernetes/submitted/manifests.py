@@ -115,8 +115,6 @@ def _variables(
         "NVIDIA_VISIBLE_DEVICES": None if has_devices else "void",
     }
     ranks = Rendezvous(first, _PORT).variables(start, rank)
-    if not start.placement[rank].devices:
-        ranks["PET_NPROC_PER_NODE"] = "1"
     variables = {
         "PYTHONUNBUFFERED": "1",
         **ranks,
