@@ -2,10 +2,10 @@
 
 import math
 import re
-from dataclasses import fields
 
 import pytest
 
+from shunter.model.declaration import declarations
 from shunter.model.errors import InputError
 from shunter.study.options import Options
 from tests.formats.capped import READERS
@@ -87,7 +87,7 @@ def test_sacct_json_where_negative_means_unset(save):
 @pytest.mark.parametrize("value", [-2, math.nan, math.inf, 10**400], ids=lambda _: "")
 @pytest.mark.parametrize(
     "name",
-    [each.name for each in fields(Options) if each.type in (int, float, int | None, float | None)],
+    [each.name for each in declarations(Options) if each.base in (int, float)],
 )
 def test_every_numeric_option_of_a_replay_is_checked(name, value):
     with pytest.raises(InputError, match=name.replace("_", "-")):
