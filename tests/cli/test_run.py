@@ -50,6 +50,18 @@ def test_failed_and_unrunnable_jobs_block_nobody(launch):
         ("finished", None),
     ]
     assert "lacks 2 v100" in err
+    assert "s  huge: unrunnable: needs 3 v100" in err.splitlines()[1]
+
+
+def test_a_policy_that_raises_ends_the_run_with_a_summary(launch, tmp_path):
+    (tmp_path / "bad.py").write_text(
+        "from shunter.plugin import Policy\nclass Bad(Policy):\n    plan = lambda *_: 1 / 0"
+    )
+    (package := tmp_path / "bad-1.dist-info").mkdir()
+    (package / "METADATA").write_text("Name: bad\nVersion: 1\n")
+    (package / "entry_points.txt").write_text("[shunter.policies]\nbad = bad:Bad\n")
+    status, out, err = finish(launch([{"name": "a", "command": "true"}], "--policy", "bad"))
+    assert (status, "ZeroDivisionError" in err, "1 interrupted" in out) == (1, True, True)
 
 
 def test_only_kinds_with_a_sample_command_are_sampled(launch, tmp_path):
@@ -108,7 +120,7 @@ def test_a_second_ctrl_c_cuts_the_grace_short(launch, tmp_path):
 def test_killing_the_scheduler_leaves_no_orphans(launch, tmp_path):
     process = launch([{"name": "a", "command": with_detached_worker(obeys_term=True)}])
     worker = worker_in(tmp_path)
-    assert list(tmp_path.glob("tmp/*/store"))
+    assert list(tmp_path.glob("tmp/*/runs"))
     process.kill()
     eventually(lambda: is_gone(worker))
     assert (tmp_path / "warned").exists()

@@ -182,6 +182,8 @@ def test_a_string_is_split_as_a_shell_would_quote_it(read, command, words):
         (["command: a", "device_memory: 0"], 4, "device_memory: should be greater"),
         (["command: a", "time_limit: 30"], 4, "time_limit: '30' needs a unit"),
         (["command: a", "time_limit: 1:30"], 4, "could be hours or minutes"),
+        (["command: a", "time_limit: n/a"], 4, "is not a duration"),
+        (["command: a", "gpus: 200000"], 4, "gpus: should be less"),
         (["command: a", "grace: 2.5"], 4, "needs a unit"),
         (["command: a\nrestart_cost: 30"], 4, "needs a unit"),
         (["command: a", "gpus: a100:2", "kinds: t4"], 4, "only a count"),
@@ -210,3 +212,15 @@ def test_a_job_chooses_its_stop_signal_and_who_gets_it(job, name):
 def test_an_unusable_signal_or_recipient_is_refused(read, keys, cause):
     with pytest.raises(InputError, match=cause):
         read(f"jobs: [{{name: a, command: x, {keys}}}]")
+
+
+@pytest.mark.parametrize(
+    "declared",
+    [
+        {"name": "\0\udcff" * 500, "devices": 10**18, "batch_size": 1},
+        {"name": "", "devices": 0, "time_limit_s": 1e18, "model": "\u0958" * 300},
+    ],
+)
+def test_whatever_a_site_has_accepted_can_be_described_and_stored(declared):
+    described = JobDescription.of_external(**declared)
+    assert JobDescription.model_validate_json(described.model_dump_json()) == described

@@ -94,3 +94,14 @@ def test_a_crash_still_closes_the_back_end(lab, monkeypatch):
     assert lab.service.has_crashed
     lab.service.close()
     lab.service = None
+
+
+def test_an_exit_that_comes_with_the_interrupt_is_kept(lab):
+    jobs = watch(lab, a={}, b={})
+    run_id = lab.backend.running["a"].run_id
+    lab.service._writer.change(
+        lambda: lab.backend.end("a") or lab.service._controls.cancel(ME, "a")
+    )
+    lab.service.cancel_all(ME)
+    eventually(lambda: jobs["a"].state is State.FINISHED)
+    assert [run.start.run_id for run in jobs["a"].runs] == [run_id]

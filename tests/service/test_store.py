@@ -205,3 +205,14 @@ def test_a_gang_keeps_its_links_over_a_restart(lab, tmp_path):
     following = lab.submit(devices=8)
     lab.end(gang)
     assert lab.running == [following]
+
+
+@pytest.mark.parametrize("fabric", ["fabric: {leaves: 4, spines: 4, link_gbps: 100}", ""])
+def test_a_gang_whose_leaves_have_changed_goes_on_without_its_route(lab, tmp_path, fabric):
+    nodes, path = "nodes: [{{names: '{}', kind: gpu, devices: 1}}]\n", tmp_path / "cluster.yaml"
+    path.write_text(nodes.format("a,b") + "fabric: {leaves: 2, spines: 4, link_gbps: 100}")
+    gang = lab.start(str(path), routing=Routing.VCLOS).submit(devices=2)
+    assert lab.backend.running.pop(gang).route
+    path.write_text(nodes.format("x,y,a,b") + fabric)
+    adopted = lab.start(str(path)).backend.running[gang]
+    assert ([node for node, _ in adopted.placement], adopted.route) == ([2, 3], None)

@@ -156,6 +156,8 @@ class Lifecycle:
                 self.dispatcher.stop(run)
             self._unqueue(state)
             self._remove(state)
+        for run in [run for run in self.unplaced.values() if run.state.job.id == job_id]:
+            self.dispatcher.stop(self.unplaced.pop(run.id))
 
     def disregard(self, job_id: str, run_id: int) -> None:
         """Drop a job and its run without a word to either, as they are about to be told anew."""

@@ -15,6 +15,7 @@ from typing import Self
 from shunter.formats.jobs.description import JobDescription
 from shunter.formats.traces.native import write_native
 from shunter.model.cluster import Cluster
+from shunter.model.records import JobFailed
 from shunter.service.access import Caller
 from shunter.service.answers import (
     Health,
@@ -25,18 +26,19 @@ from shunter.service.answers import (
     Receipt,
     UsageView,
 )
-from shunter.service.errors import Conflict, Declined, Forbidden
+from shunter.service.errors import NEVER, Conflict, Declined, Forbidden, Unrunnable
 from shunter.service.forecast.capture import inputs_of, still_true
 from shunter.service.forecast.figures import Advice, Forecast
 from shunter.service.forecast.forecaster import Forecaster
 from shunter.service.jobs.controls import Controls
+from shunter.service.jobs.register import Notice
 from shunter.service.jobs.tasks import log_of, user_of
 from shunter.service.loop.scheduler import Scheduler
 from shunter.service.loop.writer import Writer
 from shunter.service.queries.overview import Overview
 from shunter.service.queries.views import Views, trace_rows, view_of
 from shunter.service.setup import Setup
-from shunter.service.store.database import Database
+from shunter.service.store.database import Database, MemoryDatabase
 from shunter.service.store.reads import Reads
 
 LOG_CHUNK_BYTES = 1 << 20
@@ -48,13 +50,16 @@ _SOLVER = "scipy.optimize"
 class Service:
     """The live loop on its own thread, with its store and its forecasts."""
 
-    def __init__(self, setup: Setup, state: Path) -> None:
-        """Takes the state's lock, adopts the runs that it finds, and begins to schedule."""
+    def __init__(self, setup: Setup, state: Path | None) -> None:
+        """Takes the state's lock, adopts the runs that it finds, and begins to schedule.
+
+        Without a state, the store is kept in memory.
+        """
         self._setup = setup
         self._needs_solver = len(setup.cluster.devices) > 1
         self._loader = ThreadPoolExecutor(1, "loader")
         with ExitStack() as stack:
-            self._database = Database(state)
+            self._database = Database(state) if state else MemoryDatabase()
             stack.callback(self._database.close)
             scheduler = self._scheduler = Scheduler(setup, self._database)
             self._controls, self._views = Controls(scheduler), Views(scheduler)
@@ -106,14 +111,21 @@ class Service:
 
         return self._loader.submit(load_and_submit)
 
-    def submit_together(
-        self, jobs: Sequence[tuple[Caller, JobDescription]]
-    ) -> list[Receipt | Declined]:
-        """The policy sees them all at once."""
+    def submit_together(self, jobs: Sequence[tuple[Caller, JobDescription]]) -> None:
+        """The policy sees them all at once. The watcher is told of those that can never run."""
         if self._needs_solver and any(each.model or each.may_sample for _, each in jobs):
             import_module(_SOLVER)
-        intake, scheduler = self._writer.intake, self._scheduler
-        return self._writer.change(lambda: intake.accept(jobs, scheduler.trouble()))
+
+        def submit() -> None:
+            answers = self._writer.intake.accept(jobs, self._scheduler.trouble())
+            for (_, job), answer in zip(jobs, answers, strict=True):
+                if isinstance(answer, Unrunnable):
+                    failure = JobFailed(job.name, str(answer).removeprefix(NEVER))
+                    self._scheduler.register.outbox.notices.append(Notice(None, failure))
+                elif isinstance(answer, Declined):
+                    raise answer
+
+        self._writer.change(submit)
 
     def cancel_all(self, caller: Caller) -> None:
         def cancel() -> None:

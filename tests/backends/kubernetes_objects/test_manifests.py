@@ -47,7 +47,7 @@ def test_only_the_gpu_form_tolerates_the_gpu_taint():
     assert image_eligibility(NODES, NO_DEVICE).nodes == 0b010
 
 
-def test_users_text_is_not_expanded_and_our_shell_stays_at_home(monkeypatch):
+def test_users_text_is_not_expanded_and_the_services_variables_stay_at_home(monkeypatch):
     monkeypatch.setenv("SECRET", "x")
     env = {"A": "$(HOME)", "SHUNTER_JOB_ID": "9"}
     (pod,) = made(ON_CPUS, "echo", "$(A) $$; ls", extra_env=env)

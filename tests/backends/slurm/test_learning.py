@@ -41,3 +41,14 @@ def test_each_job_that_ends_teaches_its_duration_to_the_same_engine(slurm, serve
     # It is submitted and ends between two reads.
     slurm.submit("", "gpu:1", parked=False, Name="c", **ended(400))
     await_lessons(4000, 700, 400)
+
+
+def test_a_job_that_ended_while_the_service_was_away_teaches_too(slurm, serve):
+    job, start_s = slurm.submit("", "gpu:1", parked=False), int(time.time()) - 5000
+    slurm.schedule()
+    job["StartTime"] = str(start_s)
+    await_view(serve(steers=False), job, "running")
+    serve(None)
+    job.update(State="COMPLETED", EndTime=str(start_s + 4000))
+    history = serve(steers=False)._scheduler.estimator.history
+    assert list(history._groups[None].recent_s) == [4000]

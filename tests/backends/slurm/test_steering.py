@@ -197,3 +197,24 @@ def test_a_submitted_job_runs_once_whenever_the_service_dies(slurm, serve, tmp_p
     slurm.jobs["1"]["State"] = "COMPLETED"
     assert await_end(service).state == "finished"
     assert len(slurm.jobs) == 1
+
+
+@pytest.mark.parametrize(("action", "state"), [("cancel", "cancelled"), ("hold", "held")])
+def test_a_run_that_was_pending_at_a_restart_can_be_stopped(slurm, serve, tmp_path, action, state):
+    service, slurm.starts_jobs = serve(), False
+    job = service.submit(ADMIN, JobDescription(command=["x"], workdir=str(tmp_path), grace_s=0)).id
+    eventually(lambda: slurm.jobs and slurm.jobs["1"]["EligibleTime"] == "0")
+    service, slurm.starts_jobs = serve(), True
+    await_running(slurm.jobs["1"])
+    getattr(service, action)(ADMIN, job)
+    eventually(lambda: service.status(ADMIN, job)[0].state == state)
+    assert slurm.jobs["1"]["State"] != "RUNNING"
+
+
+def test_jobs_that_arrive_in_slurm_amid_submissions_get_ids_of_their_own(slurm, serve):
+    service, held = serve(), JobDescription(command=["true"], workdir="/", hold=True)
+    for count in range(600):
+        if count % 20 == 0:
+            slurm.submit()
+        service.submit(ADMIN, held)
+    eventually(lambda: len({job.id for job in service.queue(ADMIN)}) == 630)

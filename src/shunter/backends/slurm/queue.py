@@ -9,7 +9,7 @@ from typing import Annotated, NamedTuple
 
 from shunter.backends.slurm.comments import SUBMITTED, Comment, SteeringStage, read_comment
 from shunter.backends.slurm.programs import Programs, SlurmError
-from shunter.formats.text.durations import parse_slurm_duration
+from shunter.formats.text.durations import parse_listed_duration
 
 PARKED_UNTIL = "2099-01-01"
 """Shunter's hold is this begin time. Slurm's own hold thus stays its owner's or an admin's."""
@@ -190,7 +190,7 @@ def _entry(row: Mapping[str, str]) -> SlurmJob:
         _instant(row["SubmitTime"]) or 0.0,
         _instant(row["EligibleTime"]) or 0.0,
         _instant(row["StartTime"]),
-        parse_slurm_duration(row["TimeLimit"] or "0") or None,
+        parse_listed_duration(row["TimeLimit"]) or None,
         row["NodeList"],
         row["Dependency"],
         row["Requeue"] == "1" and row["BatchFlag"] != "0",

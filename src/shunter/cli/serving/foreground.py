@@ -1,4 +1,4 @@
-"""The work of `shunter run`: a service in this process, on a store that ends with it."""
+"""The work of `shunter run`: a service in this process, with its store in memory."""
 
 import json
 import os
@@ -25,13 +25,13 @@ from shunter.cli.serving.setup import (
     make_setup,
 )
 from shunter.formats.config.service_options import LiveOptions
-from shunter.formats.jobs.jobs_file import JobsFile, read_jobs_file
+from shunter.formats.jobs.jobs_file import read_jobs_file
 from shunter.report.foreground.progress import REFRESH_S, watching
 from shunter.report.foreground.summary import summary_data, summary_text
 from shunter.report.foreground.view import JobStatus, RunView, State
-from shunter.report.text import as_text, outliving
+from shunter.report.text import outliving
 from shunter.service.access import Caller
-from shunter.service.errors import NEVER, Declined, Unrunnable
+from shunter.service.errors import Unavailable
 from shunter.service.jobs.register import Notice
 from shunter.service.loop.scheduler import Scheduler
 from shunter.service.service import Service
@@ -66,8 +66,11 @@ def run_file(path: Path, flags: Flags, logs: Path, as_json: bool) -> int:
                     has_news.set()
 
             setup.watcher, setup.names_are_ids = watch, True
-            with Service(setup, Path(folder)) as service:
-                _submit(service, file, view)
+            with Service(setup, None) as service, _unless_crashed(service):
+                owned = [
+                    (Caller(os.geteuid(), user, is_admin=True), job) for user, job in file.jobs
+                ]
+                service.submit_together(owned)
                 _see_through(service, has_news, caught)
         view.close(now_s := time.time())
         _print_summary(view, now_s, options.policy, as_json)
@@ -75,15 +78,14 @@ def run_file(path: Path, flags: Flags, logs: Path, as_json: bool) -> int:
     return 128 + caught[0] if caught else int(has_failed or bool(switches.left_behind))
 
 
-def _submit(service: Service, file: JobsFile, view: RunView) -> None:
-    jobs = [(Caller(os.geteuid(), user, is_admin=True), each) for user, each in file.jobs]
-    for (_, job), answer in zip(jobs, service.submit_together(jobs), strict=True):
-        if isinstance(answer, Unrunnable):
-            view.jobs[job.name].refusal = cause = str(answer).removeprefix(NEVER)
-            with outliving(sys.stderr):
-                print(as_text(f"{job.name}: unrunnable: {cause}"), file=sys.stderr)
-        elif isinstance(answer, Declined):
-            raise answer
+@contextmanager
+def _unless_crashed(service: Service) -> Iterator[None]:
+    """It has logged why, and its jobs count as interrupted."""
+    try:
+        yield
+    except Unavailable:
+        if not service.has_crashed:
+            raise
 
 
 def _see_through(service: Service, has_news: Event, caught: list[int]) -> None:

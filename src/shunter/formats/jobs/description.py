@@ -27,6 +27,7 @@ MAX_DEPENDENCIES = 1000
 MAX_KINDS = 32
 MAX_RETRIES = 100
 JOB_ID = r"^[1-9][0-9]{0,14}(_(0|[1-9][0-9]{0,8}))?$"
+_MAX_DEVICES = 100_000
 _EXTRA = "*"
 
 
@@ -57,6 +58,10 @@ def _variables(env: dict[str, str]) -> dict[str, str]:
     return env
 
 
+def _as_name(text: str) -> str:
+    return text.replace("\0", "").encode(errors="replace").decode()[:MAX_NAME_CHARACTERS]
+
+
 def _absolute(path: str) -> str:
     if not path.startswith("/"):
         raise ValueError("must be an absolute path")
@@ -71,7 +76,7 @@ Environment = Annotated[dict[str, str], Field(max_length=MAX_VARIABLES), AfterVa
 Kind = Annotated[str, Field(pattern=r"^\w[\w.-]*$", max_length=MAX_NAME_CHARACTERS)]
 JobId = Annotated[str, Field(pattern=JOB_ID)]
 """`71`, or `71_3` for a task of an array. An array's own id stands for all its tasks."""
-Devices = Annotated[int, Field(ge=1, le=100_000)]
+Devices = Annotated[int, Field(ge=1, le=_MAX_DEVICES)]
 Count = Annotated[int, Field(ge=1, le=10**15)]
 Cpus = Annotated[float, Field(ge=0, le=10**6)]
 Mebibytes = Annotated[int, Field(ge=0, le=2**40)]
@@ -172,10 +177,13 @@ class JobDescription(_Part):
     def of_external(cls, name: str, devices: int, **declared: Any) -> Self:
         """For a job that arrived at a site. The site has accepted it, so nothing is refused."""
         for field, text in {"name": name, "model": declared.get("model")}.items():
-            declared[field] = text and text.replace("\0", "")[:MAX_NAME_CHARACTERS]
+            declared[field] = text and _as_name(text)
+        devices = min(max(devices, 1), _MAX_DEVICES)
         if declared.get("batch_size"):
             declared["batch_size"] = max(declared["batch_size"], devices)
-        return cls(command=["-"], workdir="/", devices=max(devices, 1), **declared)
+        if limit_s := declared.get("time_limit_s"):
+            declared["time_limit_s"] = min(limit_s, MAX_SECONDS)
+        return cls(command=["-"], workdir="/", devices=devices, **declared)
 
     @property
     def shown_name(self) -> str:

@@ -176,15 +176,17 @@ def _describe(job: _JobKeys, info: ValidationInfo) -> ListedJob:
     try:
         return ListedJob(job.user, JobDescription(name=job.name, **fields))
     except ValidationError as failure:
-        raise _blaming_a_key(failure) from None
+        raise _blaming_a_key(failure, "gpus" if gpus else "devices") from None
 
 
-def _blaming_a_key(failure: ValidationError) -> PartError:
+def _blaming_a_key(failure: ValidationError, size_key: str) -> PartError:
     error = failure.errors()[0]
     if isinstance(cause := error.get("ctx", {}).get("error"), PartError):
         return cause
     keys: dict[str | int, str] = {each.field: each.name for each in OPTIONS.values()}
-    location = [(keys | {"extra_env": "env"}).get(step, step) for step in error["loc"]]
+    keys |= {"extra_env": "env", "max_devices": size_key, "max_batch_size": "batch_size"}
+    first, *rest = error["loc"]
+    location = [size_key if first == "devices" else keys.get(first, first), *rest]
     return PartError(str(cause or error["msg"].replace("Input should", "should")), *location)
 
 

@@ -21,7 +21,8 @@ _TERMS = re.compile(rf"(?:{_TERM.pattern})+")
 _CLOCK = re.compile(r"(?:(\d+)(?:-| days?,? ))?(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)")
 _SLURM_DAYS = re.compile(r"([0-9]+)-([0-9]+)(?::([0-9]+))?(?::([0-9]+))?")
 _SLURM_CLOCK = re.compile(r"(?:([0-9]+):(?=.*:))?([0-9]+)(?::([0-9]+(?:\.[0-9]+)?))?")
-_SLURM_NO_TIME = ("unlimited", "infinite", "-1", "invalid", "partition_limit", "not_set", "n/a")
+_NO_LIMIT = ("unlimited", "infinite", "-1")
+_NOT_KNOWN = ("", "invalid", "partition_limit", "not_set", "n/a")
 
 
 def parse_duration(text: str) -> float:
@@ -45,7 +46,12 @@ def parse_slurm_duration(text: str) -> float | None:
     text = text.strip()
     if match := _SLURM_DAYS.fullmatch(text) or _SLURM_CLOCK.fullmatch(text):
         return in_range(_from_clock(match), MAX_SECONDS, text)
-    return None if text.lower() in _SLURM_NO_TIME else parse_duration_with_unit(text)
+    return None if text.lower() in _NO_LIMIT else parse_duration_with_unit(text)
+
+
+def parse_listed_duration(text: str) -> float | None:
+    """As squeue and sacct print it. They also have words for one that they do not know."""
+    return None if text.strip().lower() in _NOT_KNOWN else parse_slurm_duration(text)
 
 
 def parse_recorded_wait(text: str) -> float | None:

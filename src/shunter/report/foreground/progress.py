@@ -13,7 +13,7 @@ from rich.text import Text
 
 from shunter.model.commands import SetPhase, Start
 from shunter.model.events import JobSubmitted, Outcome, RunEnded, RunProgressed, TrafficObserved
-from shunter.model.records import PlanRejected
+from shunter.model.records import JobFailed, PlanRejected
 from shunter.model.traffic import Cadence
 from shunter.report.foreground.view import (
     JobStatus,
@@ -94,7 +94,9 @@ class _Lines:
 def _is_warning(notice: Notice) -> bool:
     """Trouble that leaves no mark in the table."""
     failed = isinstance(notice.cause, RunEnded) and notice.cause.outcome is Outcome.FAILED
-    return notice.task is None or bool(failed and notice.run and notice.run.start.sample)
+    return isinstance(notice.cause, PlanRejected) or bool(
+        failed and notice.run and notice.run.start.sample
+    )
 
 
 class _LiveTable:
@@ -178,6 +180,8 @@ def notice_line(view: RunView, notice: Notice) -> str:
     task, cause, run = notice
     if isinstance(cause, PlanRejected):
         return as_text(f"the policy's plan was rejected, and FIFO took this pass: {cause.cause}")
+    if isinstance(cause, JobFailed):
+        return as_text(f"{cause.job_id}: unrunnable: {cause.error}")
     assert task and run
     status, start = view.jobs[task.id], run.start
     estimate = status.estimates.get(start.config.kind)

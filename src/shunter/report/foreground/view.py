@@ -14,6 +14,7 @@ from shunter.formats.jobs.description import JobDescription
 from shunter.model.cluster import Cluster
 from shunter.model.commands import Start
 from shunter.model.job import RunOption
+from shunter.model.records import JobFailed
 from shunter.model.references import Estimate, Origin
 from shunter.report.reasons import duration
 from shunter.service.answers import JobPhase
@@ -67,10 +68,11 @@ class JobStatus:
 
     @property
     def state(self) -> State:
-        if not (task := self.task):
-            return State.UNRUNNABLE if self.refusal else State.WAITING
-        if task.phase is JobPhase.CANCELLED or self.is_killed:
+        task = self.task
+        if self.is_killed or (task and task.phase is JobPhase.CANCELLED):
             return State.INTERRUPTED
+        if not task:
+            return State.UNRUNNABLE if self.refusal else State.WAITING
         is_sampling = task.run and task.run.start.sample and not task.run.stopping
         return State.SAMPLING if is_sampling else State(task.phase)
 
@@ -124,7 +126,9 @@ class RunView:
 
     def note(self, notices: Iterable[Notice], estimator: Estimator) -> None:
         for task, cause, run in notices:
-            if task:
+            if isinstance(cause, JobFailed):
+                self.jobs[cause.job_id].refusal = cause.error
+            elif task:
                 status = self.jobs[task.id]
                 status.task, is_new = task, isinstance(cause, Start) and cause.sample is None
                 status.runs += [run] if run and is_new else []
@@ -136,7 +140,7 @@ class RunView:
     def close(self, now_s: float) -> None:
         """The service has gone, and has killed what was left."""
         for status in self.jobs.values():
-            status.is_killed = bool(status.task and status.task.end_s is None)
+            status.is_killed = not (status.refusal or (status.task and status.task.end_s))
             if run := status.present_run:
                 run.ran_s = now_s - run.start_s
 

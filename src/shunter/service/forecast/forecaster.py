@@ -54,7 +54,7 @@ class Forecaster:
         self._questions: dict[Hashable, _Question] = {}
 
     def forecasts(self, job_ids: Iterable[str], wait_s: float) -> dict[str, Forecast]:
-        answers, missing = self._ask(None, _survey, partial(self._capture, ()), wait_s)
+        answers, missing = self._ask(None, _forecast_everyone, partial(self._capture, ()), wait_s)
         return {each: answers.get(each, missing).forecast for each in job_ids}
 
     def advice(self, job_id: str, wait_s: float) -> Advice:
@@ -130,7 +130,7 @@ def advise(job_id: str, inputs: ForecastInput) -> Answers:
     return {job_id: Advice(forecast, suggest(inputs, job_id) if job_id in inputs.slowdowns else ())}
 
 
-def _survey(inputs: ForecastInput) -> Answers:
+def _forecast_everyone(inputs: ForecastInput) -> Answers:
     forecasts = forecast_all(inputs)
     # Thousands of jobs beyond the horizon share one answer, which is then quick to unpickle.
     advice = {forecast: Advice(forecast) for forecast in set(forecasts.values())}

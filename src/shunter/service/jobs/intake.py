@@ -118,8 +118,10 @@ class Intake:
         submission = self.check(caller, description)
         if len(self._register.tasks) + len(added) + submission.size > MAX_LIVE_JOBS:
             raise Unavailable(f"the queue is full: it holds at most {MAX_LIVE_JOBS:,} jobs")
-        number = writes.add_submission(db, submission, description.environments(), key, digest)
-        submission.number, body = number, submission.description
+        submission.number = self._register.next_number(self._reads.last_number())
+        writes.add_submission(db, submission, key, digest)
+        writes.add_environments(db, submission.number, description.environments())
+        body = submission.description
         fate = Fate.HELD if body.hold else None
         eligible_s = None if fate or body.dependencies or body.throttle else submission.submit_s
         indexes = sorted(description.array) or [NO_TASK]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from shunter.model.commands import Command
 from shunter.model.events import Event, JobWithdrawn
-from shunter.model.records import PlanRejected
+from shunter.model.records import JobFailed, PlanRejected
 from shunter.model.references import References
 from shunter.service.answers import Counters
 from shunter.service.jobs.gates import Gates
@@ -21,10 +21,10 @@ _RECENT_ENTRIES = 10_000
 
 
 class Notice(NamedTuple):
-    """Something that has happened to a job. A rejected plan concerns none."""
+    """Something that has happened to a job. One that was refused has no task, nor has a plan."""
 
     task: Task | None
-    cause: Command | Event | PlanRejected
+    cause: Command | Event | JobFailed | PlanRejected
     run: TaskRun | None = None
 
 
@@ -69,6 +69,10 @@ class Register:
             return list(submission.live.values())
         return [self.tasks[job_id]] if job_id in self.tasks else []
 
+    def next_number(self, last_stored: int) -> int:
+        """For a new submission. Those that arrived at a site may not be stored yet."""
+        return max([last_stored, *(each.number for each in self.changes.submissions)]) + 1
+
     def log(self, event: str, **facts: object) -> None:
         self.outbox.log.append({"time": round(self.now_s, 3), "event": event, **facts})
         self.recent.append(self.outbox.log[-1])
@@ -105,7 +109,7 @@ class Register:
 
     def take_back(self, task: Task) -> None:
         """From the engine, which stops its run."""
-        if task.offered:
+        if task.offered or (task.run and not task.run.stopping):
             task.offered = False
             self.events.append(JobWithdrawn(task.id))
 

@@ -154,8 +154,8 @@ class Reconciler:
     def _admit(self, arrivals: list[tuple[str, ExternalJob]]) -> None:
         register, reads, tasks = self._register, self._scheduler.reads, []
         # They are stored in the same commit as their starts, and so get their numbers here.
-        last = max([reads.last_number(), *(each.number for each in register.changes.submissions)])
-        for number, (origin, external) in enumerate(arrivals, last + 1):
+        first = register.next_number(reads.last_number())
+        for number, (origin, external) in enumerate(arrivals, first):
             job, description = external.job, external.description
             team = job.team or self._setup.settings.teams.team_of_user.get(job.user, "")
             # The site's clock may be ahead.

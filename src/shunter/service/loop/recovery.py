@@ -11,6 +11,7 @@ from shunter.model.cluster import Cluster, Slot
 from shunter.model.commands import Start
 from shunter.model.errors import InputError
 from shunter.model.events import FoundRun, Outcome, RunEnded, RunsFound
+from shunter.model.fabric import Fabric, Route
 from shunter.model.job import Job
 from shunter.service.jobs.tasks import Fate, Task, TaskRun
 from shunter.service.store.reads import Reads, StoredRun
@@ -28,10 +29,8 @@ def recover(scheduler: "Scheduler") -> None:
     setup, reads, register = scheduler.setup, scheduler.reads, scheduler.register
     tasks = {task.id: task for task in reads.live()}
     for submission in {task.submission for task in tasks.values()}:
-        submission.job, submission.all_finished = (
-            setup.bind(submission),
-            bool(reads.finished_well(submission.id)),
-        )
+        submission.job = setup.bind(submission)
+        submission.all_finished = bool(reads.finished_well(submission.id))
     for task in tasks.values():
         task.left_s = register.now_s if task.runs else 0.0
     runs, misplaced = _attach_runs(scheduler, tasks)
@@ -43,8 +42,7 @@ def recover(scheduler: "Scheduler") -> None:
     stopping = {run.start.run_id for run in runs if run.stopping}
     events = scheduler.backend.recover([run.start for run in runs], stopping)
     ended = {event.run_id for event in events if isinstance(event, RunEnded)}
-    if not scheduler.reconciler:
-        register.events.append(RunsFound(tuple(found(tasks[run.start.job_id]) for run in runs)))
+    register.events.append(RunsFound(tuple(found(tasks[run.start.job_id]) for run in runs)))
     for start in misplaced:
         lost = RunEnded(start.run_id, Outcome.LOST, error="its devices have left the cluster")
         scheduler.runs.end(lost, Exit(None, 0.0, register.now_s))
@@ -124,7 +122,16 @@ def _on_cluster(stored: StoredRun, cluster: Cluster) -> Start | None:
         if not kinds or any(kinds[each : each + 1] != (start.config.kind,) for each in devices):
             return None
         placement.append(Slot(indexes[name], devices))
-    return replace(start, placement=tuple(placement))
+    route, fabric = start.route, cluster.fabric
+    leaves = dict.fromkeys(fabric.leaf_of[node] for node, _ in placement) if fabric else {}
+    if route and not (fabric and route.leaves == (*leaves,) and _has_links(fabric, route)):
+        # The wiring has changed, so its rules would name other leaves' links.
+        route = None
+    return replace(start, placement=tuple(placement), route=route)
+
+
+def _has_links(fabric: Fabric, route: Route) -> bool:
+    return all(uplink < fabric.uplinks for _, uplink in route.links)
 
 
 def _recall_durations(scheduler: "Scheduler") -> None:

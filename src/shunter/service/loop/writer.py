@@ -37,7 +37,7 @@ class Writer:
         self.has_crashed = False
         self._scheduler = scheduler
         self._submissions: deque[tuple[tuple[Caller, JobDescription], Future[Receipt]]] = deque()
-        self._changes: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
+        self._changes: deque[tuple[Callable[[], None], Future[None]]] = deque()
         self._reads: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
         self._unanswered: set[Future[Any]] = set()
         self._waiters: dict[str, list[Future[None]]] = {}
@@ -51,10 +51,9 @@ class Writer:
     def submit(self, caller: Caller, description: JobDescription) -> Future[Receipt]:
         return self._post(self._submissions, (caller, description))
 
-    def change(self, work: Callable[[], Answer]) -> Answer:
+    def change(self, work: Callable[[], None]) -> None:
         """Returns once the change, and what the engine made of it, is stored."""
-        answer: Answer = self._post(self._changes, work).result()
-        return answer
+        self._post(self._changes, work).result()
 
     def read(self, work: Callable[[], Answer]) -> Answer:
         answer: Answer = self._post(self._reads, work).result()
@@ -114,7 +113,7 @@ class Writer:
         except Exception:
             # Memory may be half changed. The store is whole, and the next service starts from it.
             self.has_crashed = True
-            _log.exception("the scheduler failed, and its jobs run on")
+            _log.exception("the scheduler failed")
         finally:
             with self._lock:
                 self.is_alive = False
@@ -128,15 +127,16 @@ class Writer:
         made = []
         for work, future in _drained(self._changes):
             try:
-                made.append((future, work()))
+                work()
+                made.append(future)
             except Declined as error:
                 future.set_exception(error)
         self._advance()
-        for future, answer in made:
+        for future in made:
             if cause := self._scheduler.unsaved:
                 future.set_exception(Unavailable(f"{cause}; the change waits until that is mended"))
             else:
-                future.set_result(answer)
+                future.set_result(None)
 
     def _take_submissions(self) -> None:
         batch = _drained(self._submissions)

@@ -78,7 +78,7 @@ class Overview:
         )
 
     def network(self) -> tuple[Fabric | None, list[Crossing]]:
-        """Together, as a site's next survey may number the leaves anew."""
+        """Together, as a site's next report may number the leaves anew."""
 
         def read() -> tuple[Fabric | None, list[Crossing]]:
             if not (fabric := self._scheduler.setup.cluster.fabric):

@@ -75,6 +75,21 @@ class Database:
             self._reserve.unlink()
 
 
+class MemoryDatabase(Database):
+    """A store that ends with its process, and so needs no disk."""
+
+    def __init__(self) -> None:
+        self.path = Path(":memory:")
+        self.connection = sqlite3.connect(self.path, check_same_thread=False)
+        self.close = self.connection.close
+        migrate(self.connection, self.path)
+
+    def keep_reserve(self) -> bool:
+        return True
+
+    def spend_reserve(self) -> None: ...
+
+
 def _private_folder(state: Path) -> Path:
     with suppress(FileExistsError):
         state.mkdir(0o700, parents=True)

@@ -86,7 +86,8 @@ class Reads:
         ]
 
     def last_number(self) -> int:
-        return int(self._db.execute("SELECT coalesce(max(id), 0) FROM submissions").fetchone()[0])
+        """Of all submissions ever stored, even if that one has been pruned."""
+        return int(self._db.execute("SELECT total(seq) FROM sqlite_sequence").fetchone()[0])
 
     def next_run_id(self) -> int:
         return int(self._db.execute("SELECT id FROM next_run").fetchone()[0])

@@ -38,7 +38,7 @@ _PUT_JOB = (
     f"REPLACE INTO jobs (submission, task, {', '.join(JOB_FIELDS)})"
     f" VALUES (?, ?{', ?' * len(JOB_FIELDS)})"
 )
-_ADD_ARRIVAL = "INSERT INTO submissions VALUES (?, ?, ?, ?, ?, 1, ?, NULL, NULL, ?, ?)"
+_ADD_SUBMISSION = "INSERT INTO submissions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 _ADD_USE = """INSERT INTO usage VALUES (?, ?, ?, ?, ?)
     ON CONFLICT (day, user, team, kind) DO UPDATE SET device_s = device_s + excluded.device_s"""
 
@@ -69,30 +69,15 @@ class UnsavedChanges:
 
 
 def add_submission(
-    db: Connection,
-    submission: Submission,
-    environments: Environments,
-    key: str | None,
-    digest: bytes | None,
-) -> int:
-    """Gives its number."""
-    body = submission.description.model_dump_json(exclude_defaults=True)
-    row = (
-        submission.uid,
-        submission.user,
-        submission.team,
-        submission.submit_s,
-        submission.size,
-        body,
-        key,
-        digest,
-    )
-    number = db.execute(
-        "INSERT INTO submissions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL)", row
-    ).lastrowid
-    assert number
+    db: Connection, new: Submission, key: str | None = None, digest: bytes | None = None
+) -> None:
+    body = new.description.model_dump_json(exclude_defaults=True)
+    own = new.number, new.uid, new.user, new.team, new.submit_s, new.size, body, key, digest
+    db.execute(_ADD_SUBMISSION, (*own, new.origin, new.origin and new.request))
+
+
+def add_environments(db: Connection, number: int, environments: Environments) -> None:
     db.execute("INSERT INTO environments VALUES (?, ?)", (number, json.dumps(environments)))
-    return number
 
 
 def put_jobs(db: Connection, tasks: Iterable[Task]) -> None:
@@ -100,7 +85,8 @@ def put_jobs(db: Connection, tasks: Iterable[Task]) -> None:
 
 
 def save(db: Connection, changes: UnsavedChanges, cluster: Cluster) -> None:
-    db.executemany(_ADD_ARRIVAL, map(_arrival_row, changes.submissions))
+    for arrival in changes.submissions:
+        add_submission(db, arrival)
     put_jobs(db, changes.tasks)
     over = {(task.submission.number,) for task in changes.tasks if not task.submission.live}
     db.executemany("DELETE FROM environments WHERE submission = ?", over)
@@ -125,14 +111,6 @@ def save(db: Connection, changes: UnsavedChanges, cluster: Cluster) -> None:
             db.execute("DELETE FROM drained WHERE node = ?", (node,))
         else:
             db.execute("REPLACE INTO drained VALUES (?, ?)", (node, note))
-
-
-def _arrival_row(submission: Submission) -> tuple[object, ...]:
-    who, body = (
-        (submission.uid, submission.user, submission.team),
-        submission.description.model_dump_json(exclude_defaults=True),
-    )
-    return submission.number, *who, submission.submit_s, body, submission.origin, submission.request
 
 
 def _by_day(start_s: float, end_s: float) -> Iterator[tuple[int, float]]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from shunter.formats.slurm.sacct.fields import Cells
 from shunter.formats.slurm.sacct.resources import read_resources
-from shunter.formats.text.durations import parse_slurm_duration
+from shunter.formats.text.durations import parse_listed_duration
 from shunter.formats.text.instants import InstantParser
 from shunter.formats.text.notation import DAY_NUMBERS, Notation, with_remedy
 from shunter.formats.text.values import parse_field, plain_name
@@ -137,4 +137,4 @@ def _is_plain(text: str) -> bool:
 
 
 def _duration(field: str, text: str) -> float | None:
-    return parse_field(field, parse_slurm_duration, text) if text else None
+    return parse_field(field, parse_listed_duration, text)
