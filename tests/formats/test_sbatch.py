@@ -124,3 +124,14 @@ def test_errors_name_the_line(script):
         script("#SBATCH -c 1", "#SBATCH -t soon")
     with pytest.raises(InputError, match="line 1: the lines end as on Windows"):
         script("#SBATCH -c 1", end="\r\n")
+
+
+@pytest.mark.parametrize(
+    ("gres", "size", "warnings"),
+    [("gpu:1-4", (1, 4), 0), ("gpu:2,scratch:ssd:1.5G", (2, None), 1), ("gpu:", (None, None), 1)],
+)
+def test_gres_takes_what_gpus_takes_and_only_warns_of_the_rest(tmp_path, gres, size, warnings):
+    (path := tmp_path / "job.sh").write_text(f"#!/bin/sh\n#SBATCH --gres={gres}\ntrue\n")
+    script = read_script(path)
+    assert (script.fields.get("devices"), script.fields.get("max_devices")) == size
+    assert len(script.warnings) == warnings

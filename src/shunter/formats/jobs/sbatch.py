@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from shunter.formats.jobs.options import OPTIONS, Fields
-from shunter.formats.slurm.gres import parse_gres
+from shunter.formats.slurm.gres import split_gres
 from shunter.formats.text.values import parse_count, parse_memory_mib, parse_positive_count
 from shunter.model.errors import InputError, quoted
 from shunter.model.spelling import likely
@@ -48,8 +48,14 @@ def _gpus(text: str) -> Fields:
     return OPTIONS["gpus"].read(text)
 
 
+def _gpus_in(entry: str) -> str | None:
+    """`gpu:a100:2` as `--gpus` has it. Any other resource is ignored, and so is not checked."""
+    name, *rest = split_gres(entry)
+    return (":".join(rest) or "1") if name.lower() == "gpu" and all(rest) else None
+
+
 def _gres_fields(text: str) -> Fields:
-    wanted = [f"{each.type}:{each.amount}" for each in parse_gres(text) if each.is_gpu]
+    wanted = [gpus for entry in text.split(",") if (gpus := _gpus_in(entry))]
     return {"gpus_per_node": _gpus(",".join(wanted))} if wanted else {}
 
 
@@ -114,7 +120,7 @@ def read_script(path: Path) -> Script:
             fields |= found
             if not found:
                 warnings.append(f"{place}: ignored {quoted(written)}{_hint(name)}")
-            elif name == "gres" and not all(each.is_gpu for each in parse_gres(value)):
+            elif name == "gres" and not all(map(_gpus_in, value.split(","))):
                 warnings.append(f"{place}: ignored all but the GPUs of {quoted(written)}")
     if (
         fields.get("nodes", 1) > 1

@@ -48,8 +48,13 @@ def parse_gres_count(text: str) -> int:
     return int(match[1]) * MULTIPLES[match[2].upper()]
 
 
+def split_gres(entry: str) -> list[str]:
+    """One resource's name, and then its type and count as far as they are given."""
+    return re.split("[:=]", _DECORATION.sub("", entry.strip()))
+
+
 def _one(entry: str) -> Gres:
-    name, *rest = re.split("[:=]", _DECORATION.sub("", entry.strip()))
+    name, *rest = split_gres(entry)
     counted = bool(rest) and (len(rest) > 1 or bool(_COUNT.fullmatch(rest[-1])))
     types = rest[:-1] if counted else rest
     if len(types) > 1 or not all(re.fullmatch(r"\w[^()]*", each) for each in (name, *types)):
