@@ -100,7 +100,7 @@ class Service:
 
     def submit_soon(self, caller: Caller, description: JobDescription) -> Future[Receipt]:
         """Does not block."""
-        if not (self._needs_solver and (description.model or description.may_sample)):
+        if not (self._needs_solver and description.has_estimates):
             return self._writer.submit(caller, description)
 
         def load_and_submit() -> Receipt:
@@ -113,7 +113,7 @@ class Service:
 
     def submit_together(self, jobs: Sequence[tuple[Caller, JobDescription]]) -> None:
         """The policy sees them all at once. The watcher is told of those that can never run."""
-        if self._needs_solver and any(each.model or each.may_sample for _, each in jobs):
+        if self._needs_solver and any(each.has_estimates for _, each in jobs):
             import_module(_SOLVER)
 
         def submit() -> None:

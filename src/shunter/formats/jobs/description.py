@@ -6,6 +6,7 @@ from enum import StrEnum
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from weakref import WeakValueDictionary
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
@@ -29,6 +30,8 @@ MAX_RETRIES = 100
 JOB_ID = r"^[1-9][0-9]{0,14}(_(0|[1-9][0-9]{0,8}))?$"
 _MAX_DEVICES = 100_000
 _EXTRA = "*"
+_EXTERNAL: "WeakValueDictionary[object, JobDescription]" = WeakValueDictionary()
+"""Those of live jobs. Slurm reports every job at each read, and checking one again is slow."""
 
 
 def _passable(text: str) -> str:
@@ -173,9 +176,11 @@ class JobDescription(_Part):
     hold: bool = False
     key: Name | None = Field(None, description="A repeat with the same key adds no job.")
 
-    @classmethod
-    def of_external(cls, name: str, devices: int, **declared: Any) -> Self:
+    @staticmethod
+    def of_external(name: str, devices: int, **declared: Any) -> "JobDescription":
         """For a job that arrived at a site. The site has accepted it, so nothing is refused."""
+        if known := _EXTERNAL.get(key := (name, devices, *declared.items())):
+            return known
         for field, text in {"name": name, "model": declared.get("model")}.items():
             declared[field] = text and _as_name(text)
         devices = min(max(devices, 1), _MAX_DEVICES)
@@ -183,7 +188,10 @@ class JobDescription(_Part):
             declared["batch_size"] = max(declared["batch_size"], devices)
         if limit_s := declared.get("time_limit_s"):
             declared["time_limit_s"] = min(limit_s, MAX_SECONDS)
-        return cls(command=["-"], workdir="/", devices=devices, **declared)
+        new = _EXTERNAL[key] = JobDescription(
+            command=["-"], workdir="/", devices=devices, **declared
+        )
+        return new
 
     @property
     def shown_name(self) -> str:
@@ -212,8 +220,9 @@ class JobDescription(_Part):
         return Elastic(self.devices, devices, self.batch_size, size, 1, self.max_batch_per_device)
 
     @property
-    def may_sample(self) -> bool:
-        return bool(self.sample or any(own.sample for own in self.kinds.values()))
+    def has_estimates(self) -> bool:
+        """Whether a model or a sample can tell its speed on each kind before it runs."""
+        return bool(self.model or self.sample or any(own.sample for own in self.kinds.values()))
 
     @property
     def samples(self) -> int | None:

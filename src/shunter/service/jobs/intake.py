@@ -29,12 +29,8 @@ class Intake:
     def __init__(
         self, setup: Setup, database: Database, register: Register, engine: Callable[[], Engine]
     ) -> None:
-        self._setup, self._database, self._register, self._engine = (
-            setup,
-            database,
-            register,
-            engine,
-        )
+        self._setup, self._database = setup, database
+        self._register, self._engine = register, engine
         self._reads = Reads(database.connection)
 
     def check(self, caller: Caller, description: JobDescription) -> Submission:

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 def adopt_runs(scheduler: "Scheduler", runs: Mapping[Task, SiteRun]) -> set[int]:
     """Gives the nodes of those that the engine had otherwise, or not at all."""
     engine, register, changed = scheduler.engine, scheduler.register, []
-    last_ids = engine.ledger.next_run_id - 1, scheduler.reads.next_run_id() - 1
-    run_ids = count(max(*last_ids, *register.changes.runs, *scheduler.runs.tasks) + 1)
+    untold = *register.changes.runs, *scheduler.runs.tasks
+    run_ids = count(max([engine.ledger.next_run_id - 1, *untold]) + 1)
     for task, placement in _assign_devices(scheduler.setup.cluster, runs).items():
         reported, config = runs[task], _config_of(task, runs[task].config, placement)
         if not task.submission.job.configs:
@@ -53,19 +53,26 @@ def adopt_runs(scheduler: "Scheduler", runs: Mapping[Task, SiteRun]) -> set[int]
 def _assign_devices(cluster: Cluster, runs: Mapping[Task, SiteRun]) -> dict[Task, Placement]:
     """A run that is where it was keeps its numbers. Devices that its node lacks are left out."""
     placements, taken = dict[Task, Placement](), defaultdict[int, set[int]](set)
-    for task in sorted(runs, key=lambda task: not _has_stayed(task, runs[task])):
-        kind, slots = runs[task].config.kind, []
-        if task.run and _has_stayed(task, runs[task]):
+    stayed = {task for task in runs if _has_stayed(task, runs[task])}
+    for task in sorted(runs, key=lambda task: task not in stayed):
+        if task.run and task in stayed:
             slots = list(task.run.start.placement)
-        for node, amount in () if slots else runs[task].devices.items():
-            kinds = enumerate(cluster.nodes[node].devices)
-            free = (at for at, each in kinds if each == kind and at not in taken[node])
-            if (devices := tuple(islice(free, amount))) or kind == NO_DEVICE:
-                slots.append(Slot(node, devices))
+        else:
+            slots = _free_slots(cluster, runs[task], taken)
         for node, devices in slots:
             taken[node].update(devices)
         placements[task] = tuple(slots)
     return placements
+
+
+def _free_slots(cluster: Cluster, run: SiteRun, taken: Mapping[int, set[int]]) -> list[Slot]:
+    slots, kind = [], run.config.kind
+    for node, amount in run.devices.items():
+        kinds = enumerate(cluster.nodes[node].devices)
+        free = (at for at, each in kinds if each == kind and at not in taken[node])
+        if (devices := tuple(islice(free, amount))) or kind == NO_DEVICE:
+            slots.append(Slot(node, devices))
+    return slots
 
 
 def _has_stayed(task: Task, reported: SiteRun) -> bool:

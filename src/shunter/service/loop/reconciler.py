@@ -99,10 +99,9 @@ class Reconciler:
             self._nodes, self.has_heard = {}, True
         self._applied.clear()
         for submission in list(register.submissions.values()):
-            before, submission.job = (
-                submission.job,
-                submission.job if submission.origin else self._setup.bind(submission),
-            )
+            before = submission.job
+            if not submission.origin:
+                submission.job = self._setup.bind(submission)
             for task in list(submission.live.values()):
                 if task.run:
                     if is_new:
