@@ -32,8 +32,6 @@ OFF: dict[str, dict[str, float]] = {
     "AlloX's matching": {"JOBS_MATCHED": 0},
     "Waiting for a faster kind": {"ALIKE": inf},
     "Samples": {"UNFAMILIAR_SPREAD": inf, "UNFAMILIAR_SPREAD_IF_MOVABLE": inf},
-    "The charge for changing kind": {"RESTARTS_TO_CHANGE_KIND": 0},
-    "Optimism in rounds": {"OPTIMISM": 0.0},
 }
 SITES = sites.SEEDS[:30]
 Figures = tuple[float, ...]

@@ -115,7 +115,7 @@ def test_no_trick_takes_another_users_half(arena, trick):
     assert contest(ARENAS[arena], trick, "shunter", seed=0, tasks=20)["honest"].share > 0.44
 
 
-def test_many_new_jobs_do_not_outbid_measured_ones_on_optimism():
+def test_many_new_jobs_do_not_outbid_measured_ones():
     fates = contest(ARENAS["two kinds"], "splits in time", "shunter", seed=0, tasks=30)
     assert fates["honest"].share > 0.48
 

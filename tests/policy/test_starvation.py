@@ -121,3 +121,13 @@ def test_a_script_that_has_only_crashed_is_taken_to_use_its_whole_limit(outcome)
     site.submit(101, job("gang", 4, user="bob", time_limit_s=HOUR_S))
     site.submit(102, job("second", **script))
     assert ("second" in site.running) == (outcome is Outcome.COMPLETED)
+
+
+def test_a_short_job_backfills_from_behind_its_users_many_long_ones():
+    site = Floor("gpu=1x4", "shunter")
+    site.submit(0, job("in the way", 3, time_limit_s=2 * HOUR_S))
+    site.submit(1, job("gang", 4, user="bob", time_limit_s=HOUR_S))
+    site.submit(2, *(job(f"long {n}", user="ann", time_limit_s=DAY_S + n) for n in range(40)))
+    assert {site.reason(f"long {n}").job_id for n in range(40)} == {"gang"}
+    site.submit(3, job("short", user="ann", time_limit_s=600))
+    assert set(site.running) == {"in the way", "short"}

@@ -43,19 +43,12 @@ JOBS_MATCHED = 24
 SAMPLE_S = 120.0
 UNFAMILIAR_SPREAD = 0.5
 UNFAMILIAR_SPREAD_IF_MOVABLE = 0.3
-"""Its samples count as work done. Unsampled, optimism would let a new job outbid known ones."""
+"""Its samples count as work done, so they cost it little."""
 
 # Rounds.
 LEAST_GAIN = 0.05
 """A move must gain this much even if restarts are free, or drifting estimates would cause churn."""
 LEAST_RESTARTS_A_RUN = 12
-RESTARTS_TO_CHANGE_KIND = 100
-"""A better kind is soon wanted by another job, so a move there is charged for many."""
-PART_ON_A_KIND = 0.1
-"""Of a job's time left, over which that charge is spread at least."""
-MOST_TO_CHANGE_KIND = 0.4
-OPTIMISM = 1.0
-"""In spreads. A kind that looks slow only by guess would otherwise never be tried."""
 ROUND_PATIENCE = 0.5
 """Of a job's time left, for which a round that concerns it may wait for more news."""
 ROUND_PATIENCE_IF_ELASTIC = 0.01
@@ -88,6 +81,8 @@ MOST_RESERVATIONS = 4
 """For each kind."""
 MOST_TRIED = 128
 """Jobs that fail to start, like Slurm's bf_max_job_test."""
+MOST_BARRED = 8
+"""Of one group, by reservations. Its later jobs cost less to delay, and nearly never get in."""
 MOST_RUNS_WEIGHED = 1024
 """As victims of the same priority."""
 VICTIMS_A_DEVICE = 32

@@ -3,12 +3,14 @@
 Turns go by priority, the overdue, owners within their share, and then the cost of delay.
 """
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from heapq import heapify, heappop, heappush
 from math import inf
 from typing import NamedTuple
 
 from shunter.model.job import Config
+from shunter.model.reasons import BehindReservation
 from shunter.policy import tuning
 from shunter.policy.cycle import Cycle
 from shunter.policy.order.claims import Claim, PricedOption
@@ -59,7 +61,7 @@ def order(
 
     heap, ahead, tried = [entry(group, 0, 0) for group in groups], _ahead(cycle), set[JobState]()
     heapify(heap)
-    failures = 0
+    failures, barred, reason = 0, Counter[JobGroup](), cycle.draft.reason
     while heap or ahead:
         if ahead and not (heap and ahead[-1].state.job.priority < -heap[0][0]):
             if (turn := ahead.pop()).state not in tried:
@@ -79,12 +81,14 @@ def order(
         if not (state := alike.jobs[place]).run and state not in tried:
             yield Turn(state, alike.claim, is_sample=is_sample)
             failures += not state.run
+            barred[group] += not state.run and isinstance(reason(state), BehindReservation)
             if state.run or not is_sample:
                 tried.add(state)
+        may_fail = failures < tuning.MOST_TRIED and barred[group] < tuning.MOST_BARRED
         if state.run and place + 1 < len(alike.jobs):
             heappush(heap, entry(group, at, place + 1))
         elif at + 1 < len(ranked[group]) and (
-            state.run or (failures < tuning.MOST_TRIED and cycle.has_room(group.shape))
+            state.run or (may_fail and cycle.has_room(group.shape))
         ):
             heappush(heap, entry(group, at + 1, 0))
 

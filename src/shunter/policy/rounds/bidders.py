@@ -1,7 +1,6 @@
 """What each run option is worth to a job, net of the restart that a change would cost."""
 
 from dataclasses import dataclass
-from math import exp
 
 from shunter.estimate.estimator import Estimator
 from shunter.model.cluster import Cluster
@@ -67,22 +66,16 @@ class Bids:
             # Its declared size is only where it starts from.
             weight /= state.configs[0].size ** (1 / tuning.SPEED_POWER)
         run, running_at, restart_s = state.run, menu.present, self._estimator.settings.restart_cost
-        own, kept, elsewhere = -1, best_s / (best_s + restart_s), 1.0
+        kept = best_s / (best_s + restart_s)
         if run and run.launched and running_at is not None:
             # A gain is counted over twice the time that the present run has lasted, or to its end.
-            own, left_s = menu.speeds[running_at][0], best_s / menu.speeds[running_at][2]
+            left_s = best_s / menu.speeds[running_at][2]
             span_s = max(2 * (now_s - run.start_s), tuning.LEAST_RESTARTS_A_RUN * restart_s, 1.0)
             kept = max(1 - restart_s / min(left_s, span_s), 0.0)
-            span_s = max(span_s, tuning.PART_ON_A_KIND * left_s)
-            charge_s = tuning.RESTARTS_TO_CHANGE_KIND * restart_s
-            elsewhere = max(span_s / (span_s + charge_s), 1 - tuning.MOST_TO_CHANGE_KIND)
         else:
             running_at = None
         moving = weight * kept * (1 - tuning.LEAST_GAIN)
-        offers = [
-            (kind, size, moving * speed * (1 if kind == own else elsewhere))
-            for kind, size, speed in menu.speeds
-        ]
+        offers = [(kind, size, moving * speed) for kind, size, speed in menu.speeds]
         if running_at is not None:
             kind, size, speed = menu.speeds[running_at]
             offers[running_at] = kind, size, weight * speed
@@ -101,9 +94,6 @@ class Bids:
             best_s = min([estimator.total_s(job, config.kind) for config in state.configs])
         else:
             best_s = min(totals_s.values())
-            # Only for a job whose reports would soon put a wrong guess right.
-            for option, total in totals.items() if job.sample_kinds or state.done else ():
-                totals_s[option] *= exp(-tuning.OPTIMISM * total.spread)
         if not settings.choose_kind:
             blind_s = {option.config.parts: time_s for option, time_s in totals_s.items()}
             totals_s = {option: blind_s[option.config.parts] for option in totals_s}
