@@ -74,3 +74,13 @@ def test_a_job_with_a_choice_of_kinds_does_not_stop_others_from_preempting():
     site.submit(1, Job("free", 1, (Config("a"), Config("b")), preemptible=True))
     site.submit(1000, job("small", kind="a", submit_s=1000, time_limit_s=60))
     assert (site.stopped, set(site.running)) == (["long"], {"free", "small"})
+
+
+def test_a_round_does_not_give_back_what_the_last_one_took_for_fairness():
+    def days(name, submit, devices, user, **times):
+        times_s = {kind: time * 86400 for kind, time in times.items()}
+        return row(name, submit * 86400, times_s, devices, user=user, preemptible=True)
+
+    rows = [days("wide", 0, 2, "bob", a100=7, t4=28), days("small", 0, 1, "bob", a100=14, t4=21)]
+    rows.append(days("other", 1, 1, "ann", a100=30))
+    assert replay(rows, "a100=1x2,t4=1x2", "shunter", restart=30).preemptions < 10

@@ -3,6 +3,7 @@ import pytest
 from benchmarks.contests import ARENAS, HOUR_S, gangs_among_small_jobs, worst_gang
 from shunter.model.cluster import Cluster, Node
 from shunter.model.events import Outcome
+from shunter.model.reasons import NoFreeDevices
 from shunter.sim.scenario import Estimates
 from tests.builders import job, replay, row, starts
 from tests.policy.floor import Floor
@@ -131,3 +132,32 @@ def test_a_short_job_backfills_from_behind_its_users_many_long_ones():
     assert {site.reason(f"long {n}").job_id for n in range(40)} == {"gang"}
     site.submit(3, job("short", user="ann", time_limit_s=600))
     assert set(site.running) == {"in the way", "short"}
+
+
+def test_so_does_one_that_can_be_preempted():
+    site, long = Floor("gpu=1x4", "shunter"), {"user": "ann", "time_limit_s": 2 * DAY_S}
+    site.submit(0, job("in the way", 3, time_limit_s=2 * HOUR_S))
+    site.submit(1, job("gang", 4, user="bob", time_limit_s=HOUR_S))
+    site.submit(2, *(job(f"long {n}", user="ann", time_limit_s=DAY_S + n) for n in range(40)))
+    site.submit(3, job("resumes", preemptible=True, **long))
+    assert set(site.running) == {"in the way", "resumes"}
+
+
+def test_no_gpu_idles_for_a_gang_that_an_overdue_job_would_pass_in_the_end():
+    def limited(name, submit_s, run_s, gpus, user):
+        return row(name, submit_s, run_s, gpus, user=user, time_limit_s=run_s)
+
+    rows = [limited("in the way", 0, 10 * DAY_S, 3, "cy"), limited("brief", 0, HOUR_S, 1, "cy")]
+    rows += [limited("long", 60, 12 * DAY_S, 1, "ann"), limited("gang", 120, HOUR_S, 4, "bob")]
+    began = starts(replay(rows, "gpu=1x4", "shunter", estimates=Estimates.ORACLE))
+    assert (began["long"], began["gang"]) == (HOUR_S, HOUR_S + 12 * DAY_S)
+
+
+def test_a_job_that_was_kept_off_idle_gpus_lacks_room_once_another_has_taken_them():
+    site = Floor("gpu=1x4", "shunter")
+    site.submit(0, job("in the way", 3, time_limit_s=2 * HOUR_S))
+    site.submit(1, job("gang", 4, user="bob", time_limit_s=HOUR_S))
+    kept = job("kept", user="ann", time_limit_s=DAY_S)
+    site.submit(2, kept, job("resumes", user="di", preemptible=True, time_limit_s=2 * DAY_S))
+    assert "resumes" in site.running
+    assert isinstance(site.reason("kept"), NoFreeDevices)

@@ -1,8 +1,10 @@
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from heapq import merge
+from math import inf
 
 from shunter.model.job import Config
+from shunter.model.reasons import BehindReservation, WaitingForFaster
 from shunter.policy import tuning
 from shunter.policy.cache import Cache
 from shunter.policy.memory import LastRound
@@ -54,6 +56,13 @@ class Cycle:
         searches = (self.tries_all or is_new) and self.runs_weighed < tuning.MOST_RUNS_WEIGHED
         return searches or group.priority > min(resumable)[0]
 
+    def overdue_at_s(self, state: JobState) -> float:
+        """When it becomes overdue, if it is its owner's oldest by then."""
+        cache = self.cache
+        patience_s = tuning.OVERDUE_S + self.queue.work_s / (cache.accounts.devices or 1)
+        next_s = cache.memory.next_overdue_s.get(owner_of(state), -inf)
+        return max(state.waiting_since_s + patience_s, next_s)
+
     def note_start(self, run: Run, run_s: float, is_overdue: bool) -> None:
         self.leaving_s[run], self._room = self.draft.now_s + run_s, {}
         self.reserved_for = {k: id for k, id in self.reserved_for.items() if id != run.state.job.id}
@@ -79,8 +88,13 @@ class Cycle:
                 self.end_s[run] = max(end_s, self.draft.now_s)
                 yield run
 
-    def decline_the_rest(self) -> None:
-        shortage = self.draft.capacity.shortage
+    def decline_the_rest(self, passed_over: Iterable[JobState]) -> None:
+        """Those that were kept from idle devices lack room, once later jobs have taken them."""
+        shortage, find = self.draft.capacity.shortage, self.draft.capacity.find
+        for state in passed_over if self.draft.actions else ():
+            is_kept = isinstance(self.draft.reason(state), BehindReservation | WaitingForFaster)
+            if is_kept and not any(map(find, self.queue.claim(state).options)):
+                self.draft.decline(state, state.configs[0], shortage(state.configs[0]))
         for shape in self.queue.shapes:
             if not (shape.is_sample or self.has_room(shape)):
                 self.draft.decline_shape(shape.asked, shortage(shape.options[0]))

@@ -50,13 +50,15 @@ class Shunter(Policy):
     def plan(self, draft: Draft) -> None:
         cycle = Cycle(self.cache, draft)
         held = Backfilling(cycle, self.settings.safe_s)
-        groups = list(filter(cycle.may_start, cycle.queue.groups))
+        groups, passed_over = list(filter(cycle.may_start, cycle.queue.groups)), []
         for turn in order(cycle, groups, cycle.may_start) if groups or self._is_round_due else ():
             offers = nominate(cycle, turn, self.estimator, self._waste)
             run = place(cycle, turn, offers, held) or self._preempt(cycle, turn, offers, held)
             if isinstance(run, Run):
                 cycle.note_start(run, offers[run.config].run_s, turn.is_overdue)
-        cycle.decline_the_rest()
+            else:
+                passed_over.append(turn.state)
+        cycle.decline_the_rest(passed_over)
         self._rebalance(cycle, held)
         draft.memo = cycle
 

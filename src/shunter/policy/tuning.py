@@ -81,8 +81,6 @@ MOST_RESERVATIONS = 4
 """For each kind."""
 MOST_TRIED = 128
 """Jobs that fail to start, like Slurm's bf_max_job_test."""
-MOST_BARRED = 8
-"""Of one group, by reservations. Its later jobs cost less to delay, and nearly never get in."""
 MOST_RUNS_WEIGHED = 1024
 """As victims of the same priority."""
 VICTIMS_A_DEVICE = 32

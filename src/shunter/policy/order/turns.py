@@ -3,14 +3,12 @@
 Turns go by priority, the overdue, owners within their share, and then the cost of delay.
 """
 
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from heapq import heapify, heappop, heappush
 from math import inf
 from typing import NamedTuple
 
 from shunter.model.job import Config
-from shunter.model.reasons import BehindReservation
 from shunter.policy import tuning
 from shunter.policy.cycle import Cycle
 from shunter.policy.order.claims import Claim, PricedOption
@@ -61,7 +59,7 @@ def order(
 
     heap, ahead, tried = [entry(group, 0, 0) for group in groups], _ahead(cycle), set[JobState]()
     heapify(heap)
-    failures, barred, reason = 0, Counter[JobGroup](), cycle.draft.reason
+    failures = 0
     while heap or ahead:
         if ahead and not (heap and ahead[-1].state.job.priority < -heap[0][0]):
             if (turn := ahead.pop()).state not in tried:
@@ -81,14 +79,12 @@ def order(
         if not (state := alike.jobs[place]).run and state not in tried:
             yield Turn(state, alike.claim, is_sample=is_sample)
             failures += not state.run
-            barred[group] += not state.run and isinstance(reason(state), BehindReservation)
             if state.run or not is_sample:
                 tried.add(state)
-        may_fail = failures < tuning.MOST_TRIED and barred[group] < tuning.MOST_BARRED
         if state.run and place + 1 < len(alike.jobs):
             heappush(heap, entry(group, at, place + 1))
         elif at + 1 < len(ranked[group]) and (
-            state.run or (may_fail and cycle.has_room(group.shape))
+            state.run or (failures < tuning.MOST_TRIED and cycle.has_room(group.shape))
         ):
             heappush(heap, entry(group, at + 1, 0))
 
@@ -99,11 +95,9 @@ def _ahead(cycle: Cycle) -> list[Turn]:
     The first to go comes last.
     """
     cache, now_s, found, next_s = cycle.cache, cycle.draft.now_s, [], inf
-    patience_s = tuning.OVERDUE_S + cycle.queue.work_s / (cache.accounts.devices or 1)
-    for (priority, owner), ranked in cycle.queue.by_wait.items():
+    for (priority, _), ranked in cycle.queue.by_wait.items():
         since_s, age, alike = ranked[0]
-        due_s = max(since_s + patience_s, cache.memory.next_overdue_s.get(owner, -inf))
-        if due_s <= now_s:
+        if (due_s := cycle.overdue_at_s(alike.jobs[0])) <= now_s:
             found.append((priority, -since_s, -age, Turn(alike.jobs[0], alike.claim, True)))
         elif due_s < next_s:
             next_s = due_s

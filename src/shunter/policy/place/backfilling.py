@@ -98,6 +98,10 @@ class Backfilling:
         start_s, booked, _, leavers = reservation.booking
         if not booked:
             return True
+        is_older = turn.state.waiting_since_s < held.state.waiting_since_s
+        if may_overrun and is_older and self._cycle.overdue_at_s(turn.state) < start_s:
+            # It would go first in the end, so the devices would have idled for nothing.
+            return True
         gap_s, theirs = start_s - self._now_s, held.claim.options[booked]
         can_resume = job.preemptible and self._safe_s <= gap_s
         if can_resume and held.outranks(theirs, job.priority, option):

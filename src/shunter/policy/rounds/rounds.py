@@ -62,10 +62,13 @@ def hold_round(cycle: Cycle, held: Backfilling, estimator: Estimator) -> LastRou
 
 
 def _bidders(cycle: Cycle, states: list[JobState], estimator: Estimator) -> list[Bidder]:
-    """An owner's jobs fill its share, running ones first. While others wait, the rest bid less."""
+    """An owner's jobs fill its share, running ones first, and the rest bid less.
+
+    That holds even if nobody waits, or the next round would give back what this one has taken.
+    """
     accounts, queue, handicaps = cycle.cache.accounts, cycle.queue, dict.fromkeys(states, 1.0)
     claims = {s: queue.fresh_claim(s) if s.run or s.job.elastic else queue.claim(s) for s in states}
-    if accounts.strength and queue.groups and len(set(map(owner_of, states))) > 1:
+    if accounts.strength and len(set(map(owner_of, states))) > 1:
         # Those who could lose devices are rivals too, or else a stop would reverse its own reason.
         wants = {state: (owner_of(state), kinds_of(state.configs)) for state in states}
         shares = cycle.shares_with(wants.values())
