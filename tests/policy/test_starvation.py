@@ -124,23 +124,24 @@ def test_a_script_that_has_only_crashed_is_taken_to_use_its_whole_limit(outcome)
     assert ("second" in site.running) == (outcome is Outcome.COMPLETED)
 
 
-def test_a_short_job_backfills_from_behind_its_users_many_long_ones():
+def one_gpu_held_for_a_gang():
     site = Floor("gpu=1x4", "shunter")
     site.submit(0, job("in the way", 3, time_limit_s=2 * HOUR_S))
     site.submit(1, job("gang", 4, user="bob", time_limit_s=HOUR_S))
+    return site
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"time_limit_s": 600}, {"time_limit_s": 2 * DAY_S, "preemptible": True}],
+    ids=["short", "resumes"],
+)
+def test_a_job_backfills_from_behind_its_users_many_long_ones(fields):
+    site = one_gpu_held_for_a_gang()
     site.submit(2, *(job(f"long {n}", user="ann", time_limit_s=DAY_S + n) for n in range(40)))
     assert {site.reason(f"long {n}").job_id for n in range(40)} == {"gang"}
-    site.submit(3, job("short", user="ann", time_limit_s=600))
-    assert set(site.running) == {"in the way", "short"}
-
-
-def test_so_does_one_that_can_be_preempted():
-    site, long = Floor("gpu=1x4", "shunter"), {"user": "ann", "time_limit_s": 2 * DAY_S}
-    site.submit(0, job("in the way", 3, time_limit_s=2 * HOUR_S))
-    site.submit(1, job("gang", 4, user="bob", time_limit_s=HOUR_S))
-    site.submit(2, *(job(f"long {n}", user="ann", time_limit_s=DAY_S + n) for n in range(40)))
-    site.submit(3, job("resumes", preemptible=True, **long))
-    assert set(site.running) == {"in the way", "resumes"}
+    site.submit(3, job("last", user="ann", **fields))
+    assert set(site.running) == {"in the way", "last"}
 
 
 def test_no_gpu_idles_for_a_gang_that_an_overdue_job_would_pass_in_the_end():
@@ -154,9 +155,7 @@ def test_no_gpu_idles_for_a_gang_that_an_overdue_job_would_pass_in_the_end():
 
 
 def test_a_job_that_was_kept_off_idle_gpus_lacks_room_once_another_has_taken_them():
-    site = Floor("gpu=1x4", "shunter")
-    site.submit(0, job("in the way", 3, time_limit_s=2 * HOUR_S))
-    site.submit(1, job("gang", 4, user="bob", time_limit_s=HOUR_S))
+    site = one_gpu_held_for_a_gang()
     kept = job("kept", user="ann", time_limit_s=DAY_S)
     site.submit(2, kept, job("resumes", user="di", preemptible=True, time_limit_s=2 * DAY_S))
     assert "resumes" in site.running
