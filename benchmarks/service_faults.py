@@ -1,37 +1,35 @@
-"""Kills a real service at random moments under load, and judges it by the marks that jobs leave."""
+"""Drives a real service with several users through faults, and judges it by its jobs' own marks."""
 
-import itertools
-import multiprocessing
+import json
 import os
 import random
+import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from multiprocessing.process import BaseProcess
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from threading import Event
 from typing import Any, NamedTuple
 
+from benchmarks.faulty_service import PATIENCE_S, FaultyService
 from benchmarks.harness import table
-from shunter.cli.app import main
-from shunter.remote.client import Client
-from shunter.remote.errors import Unreachable
+from shunter.remote import Refused
 
-ROUNDS = 200
-_CLUSTER = "gpu=1x4"
-_LOADED = ["shunter.api.app", "shunter.api.server", "shunter.backends.local.backend"]
-_SUBMITTERS = 2
+FAULTS = 1000
+_USERS = (54321, 54322, 54323)
 _LONGEST_QUEUE = 16
-_PATIENCE_S = 120.0
+_STEPS_A_FAULT = 5
+_DAY_S = 86400
 
 # The kernel frees a lock when its last holder is gone, so a job that cannot lock has company.
-_JOB = """
-job="$1/$SHUNTER_ARRAY_TASK_ID"
-mark() { echo "$1 $job $SHUNTER_RESTART_COUNT" >> marks; }
-exec 7> "locks/$1-$SHUNTER_ARRAY_TASK_ID" 8> "locks/${CUDA_VISIBLE_DEVICES%%,*}"
+_JOB = """#!/bin/sh
+job="$NAME/$SHUNTER_ARRAY_TASK_ID"
+mark() { echo "$1 $job" >> marks; }
+umask 0
+exec 7> "locks/$NAME-$SHUNTER_ARRAY_TASK_ID" 8> "locks/${CUDA_VISIBLE_DEVICES%%,*}"
 flock -n 7 || mark twin
 flock -n 8 || mark shared
 case $CUDA_VISIBLE_DEVICES in *,*)
@@ -39,19 +37,33 @@ case $CUDA_VISIBLE_DEVICES in *,*)
     flock -n 9 || mark shared
 esac
 mark began
-sleep "$2"
+echo "secret of $NAME."
+case $3 in
+    detach) (env -i setsid sleep 60 &) ;;
+    flood) head -c 40M /dev/zero ;;
+esac
+sleep "$1"
+trap '' TERM
 mark ended
-exit "$3"
+echo "progress 1" >> "$SHUNTER_REPORTS" || mark unreported
+exit "$2"
 """
+_EDITED = '#!/bin/sh\necho "edited $NAME/$SHUNTER_ARRAY_TASK_ID" >> marks\n'
 
 
-class Promise(NamedTuple):
-    """A job whose submission was acknowledged."""
+@dataclass
+class Promise:
+    """A job whose submission was acknowledged, and what was done to it."""
 
     name: str
     id: str
-    exit_code: int
-    preemptible: bool
+    uid: int = 0
+    exit_code: int = 0
+    preemptible: bool = False
+    is_cancelled: bool = False
+    lost_supervisor: bool = False
+    discards: int = 0
+    """How often its owner has asked for it to start from the beginning."""
 
 
 class Verdict(NamedTuple):
@@ -60,131 +72,243 @@ class Verdict(NamedTuple):
     lost: int
     run_twice: int
     shared_devices: int
-    wrong_exit_codes: int
+    wrong_readers: int
+    wrong_results: int
 
 
-def judge(promises: list[Promise], marks: Iterable[str], exit_codes: dict[str, int]) -> Verdict:
-    """Only a preemptible job may begin again, and then with a higher count of restarts."""
-    seen = Counter(tuple(line.split()) for line in marks)
-    beginnings = Counter(job for what, job, _ in seen.elements() if what == "began")
-    ended = {job for what, job, _ in seen if what == "ended"}
-    may_resume = {each.name for each in promises if each.preemptible}
-    twice = {job for (what, job, _), count in seen.items() if count > 1 or what == "twin"}
-    twice |= {job for job, count in beginnings.items() if count > 1} - may_resume
-    return Verdict(
-        jobs=len(promises),
-        resumed=sum(beginnings[job] > 1 for job in may_resume),
-        lost=sum(each.name not in ended for each in promises),
-        run_twice=len(twice),
-        shared_devices=sum(what == "shared" for what, _, _ in seen),
-        wrong_exit_codes=sum(exit_codes.get(each.id) != each.exit_code for each in promises),
-    )
+def judge(
+    promises: list[Promise], marks: Iterable[str], ends: dict[str, Any], wrong_readers: int = 0
+) -> Verdict:
+    """`ends` has each job's last status. The mark `over` says that the service called it ended."""
+    seen: dict[str, list[str]] = {each.name: [] for each in promises}
+    for what, job in map(str.split, marks):
+        seen.setdefault(job, []).append(what)
+    # A job that ran without being acknowledged, or an id that was given twice.
+    found = Counter(twice=len(seen) - len({each.id for each in promises}))
+    for each in promises:
+        own, end, before = seen[each.name], ends.get(each.id, {}), found.copy()
+        state, began = end.get("state"), own.count("began")
+        is_excused = each.lost_supervisor or "unreported" in own or each.exit_code
+        last_marks = ["over"] + ["ended"] * (not is_excused)
+        is_late = any("began" in own[own.index(it) :] for it in last_marks if it in own)
+        is_again = began > 1 + each.discards and not each.preemptible
+        found["twice"] += "twin" in own or is_late or is_again
+        found["resumed"] += each.preemptible and began > 1
+        found["shared"] += own.count("shared")
+        was_ended = {"cancelled": each.is_cancelled, "failed": each.lost_supervisor}.get(state)
+        found["lost"] += not (was_ended or ("ended" in own and end.get("exit_code") is not None))
+        instants = [end[key] for key in ("submit_s", "start_s", "end_s") if end.get(key)]
+        is_right = was_ended or end.get("exit_code") == each.exit_code
+        found["wrong"] += "edited" in own or not is_right or instants != sorted(instants)
+        if any(found[key] > before[key] for key in found if key != "resumed"):
+            print(f"{each}: {own}, {end}", file=sys.stderr)
+    resumed, lost, twice, shared = (found[key] for key in ("resumed", "lost", "twice", "shared"))
+    return Verdict(len(promises), resumed, lost, twice, shared, wrong_readers, found["wrong"])
 
 
-def trial(rounds: int, folder: Path, seed: int = 0) -> Verdict:
-    (folder / "locks").mkdir()
-    chance, enough, start_up_s = random.Random(seed), Event(), 0.2
-    service = _serve(folder)
-    with ThreadPoolExecutor(_SUBMITTERS) as pool:
-        loads = [pool.submit(_load, folder, f"{seed}.{n}", enough) for n in range(_SUBMITTERS)]
+class _Trial:
+    """The users' steps and the faults, all drawn from one seed."""
+
+    def __init__(self, folder: Path, seed: int) -> None:
+        self.faults: Counter[str] = Counter()
+        self._folder, self._chance = folder, random.Random(seed)
+        self._service = FaultyService(folder, folder / "disk")
+        self._promises: list[Promise] = []
+        self._backups: list[Path] = []
+        self._wrong_readers = self._submissions = 0
+        # In a user namespace there is only one id.
+        self._users = _USERS if "4294967295" in Path("/proc/self/uid_map").read_text() else (0,)
+
+    def run(self, faults: int) -> Verdict:
+        kinds = [
+            self._kill,
+            self._kill_supervisor,
+            self._step_clock,
+            self._fill_disk,
+            self._restore,
+        ]
         try:
-            for _ in range(rounds):
-                # One kill in four comes while the service is still starting or recovering.
-                if chance.random() < 0.25:
-                    time.sleep(chance.uniform(0, start_up_s))
-                else:
-                    began_s = time.monotonic()
-                    _insist(folder, "nodes")
-                    start_up_s = min(time.monotonic() - began_s, 1.0)
-                    time.sleep(chance.uniform(0, 0.6))
-                service.kill()
-                service.join()
-                service = _serve(folder)
-            enough.set()
-            promises = [each for load in loads for each in load.result()]
-            deadline_s = time.monotonic() + _PATIENCE_S
-            while (
-                _insist(folder, "queue", forecast=False)["jobs"] and time.monotonic() < deadline_s
-            ):
-                time.sleep(0.1)
-            with Client(folder / "state") as client:
-                jobs = [client.status(each.id) for each in promises]
+            self._service.call(0, "nodes")
+            while self.faults.total() < faults:
+                for fault in self._chance.sample(kinds, len(kinds)):
+                    self._act()
+                    self.faults[fault.__name__] += fault()
+            ends = self._drain()
+            for each in self._promises:
+                self._read_log(each)
         finally:
-            enough.set()
-            service.terminate()
-            service.join()
-    marks = (folder / "marks").read_text().splitlines()
-    return judge(promises, marks, {job["id"]: job["exit_code"] for job in jobs})
+            self._service.stop(kill=False)
+        marks = (self._folder / "marks").read_text().splitlines()
+        verdict = judge(self._promises, marks, ends, self._wrong_readers)
+        return verdict._replace(wrong_results=verdict.wrong_results + self._service.crashes)
+
+    def _act(self) -> None:
+        """A refusal is no fault: the job may have ended, or the disk be full."""
+        chance = self._chance
+        for _ in range(_STEPS_A_FAULT):
+            queue = self._service.call(0, "queue", forecast=False)["jobs"]
+            job = chance.choice(self._promises[-_LONGEST_QUEUE:] or [None])
+            with suppress(Refused):
+                if not job or (chance.random() < 0.5 and len(queue) < _LONGEST_QUEUE):
+                    self._submit()
+                else:
+                    chance.choice([self._hold, self._hold, self._cancel, *[self._look] * 4])(job)
+                self._release([each for each in queue if chance.random() < 0.3])
+            time.sleep(chance.uniform(0, 0.06))
+
+    def _submit(self) -> None:
+        chance, self._submissions = self._chance, self._submissions + 1
+        name, preemptible = f"job{self._submissions}", chance.random() < 0.4
+        is_urgent = not preemptible and chance.random() < 0.3
+        uid, code = 0 if is_urgent else chance.choice(self._users), chance.choice([0, 0, 0, 3])
+        fields: dict[str, Any] = {"devices": chance.choice([1, 1, 2]), "preemptible": preemptible}
+        if chance.random() < 0.15:
+            fields |= {"array": [0, 1, 2], "throttle": 2}
+        if self._promises and chance.random() < 0.15:
+            fields["dependencies"] = [{"condition": "afterany", "job": self._promises[-1].id}]
+        habit = chance.choices(["none", "detach", "flood"], [16, 3, 1])[0]
+        words = [str(chance.choice([0, 0.02, 0.1, 0.3, 1.5])), str(code), habit]
+        fields |= {"workdir": self._folder, "env": {"PATH": os.defpath, "NAME": name}, "key": name}
+        (script := self._folder / "job.sh").write_text(_JOB)
+        job = self._service.call(
+            uid, "submit", [script, *words], priority=int(is_urgent), **fields
+        )["id"]
+        script.write_text(_EDITED)
+        for index in fields.get("array", [""]):
+            task = f"{job}_{index}".rstrip("_")
+            self._promises.append(Promise(f"{name}/{index}", task, uid, code, preemptible))
+
+    def _hold(self, job: Promise) -> None:
+        job.discards += (discard := self._chance.random() < 0.3)
+        self._service.call(job.uid, "hold", job.id, discard_work=discard)
+
+    def _cancel(self, job: Promise) -> None:
+        job.is_cancelled = True
+        self._service.call(job.uid, "cancel", job.id)
+        self._look(job)
+
+    def _release(self, jobs: list[Any]) -> None:
+        """Only holds that were asked for. One that the service made itself counts as a loss."""
+        for job in jobs:
+            if job["state"] == "held" and not job["error"]:
+                self._service.call(0, "release", job["id"])
+
+    def _look(self, job: Promise) -> None:
+        with suppress(TimeoutError):
+            self._service.call(job.uid, "wait", job.id, 0)
+            with (self._folder / "marks").open("a") as marks:
+                marks.write(f"over {job.name}\n")
+        self._read_log(job)
+
+    def _read_log(self, job: Promise) -> None:
+        name = job.name.partition("/")[0]
+        with suppress(Refused):
+            log = self._service.call(job.uid, "logs", job.id)
+            self._wrong_readers += log.count(b"secret of ") != log.count(
+                f"secret of {name}.".encode()
+            )
+        for uid in {*self._users} - {job.uid, 0}:
+            with suppress(Refused):
+                self._wrong_readers += b"secret" in self._service.call(uid, "logs", job.id)
+            if self._service.call(uid, "status", job.id)["command"]:
+                self._wrong_readers += 1
+
+    def _kill(self) -> bool:
+        """One kill in four is followed by another, while the service is still starting."""
+        timer = self._service.kill_in(self._chance.uniform(0, 0.3))
+        self._act()
+        timer.join()
+        if self._chance.random() < 0.25:
+            self._service.stop()
+            self._service.start()
+            self._service.kill_in(self._chance.uniform(0, 0.3)).join()
+        return True
+
+    def _kill_supervisor(self) -> bool:
+        name = self._service.kill_a_supervisor(self._chance.choice)
+        for each in self._promises:
+            each.lost_supervisor |= each.name == name
+        return bool(name)
+
+    def _step_clock(self) -> bool:
+        if is_away := self._chance.random() < 0.5:
+            self._service.stop()
+        self._service.set_clock(self._chance.choice([-10, -1, -0.01, 0, 0.01, 1, 10]) * _DAY_S)
+        if is_away:
+            self._service.start()
+        return True
+
+    def _fill_disk(self) -> bool:
+        self._service.fill_disk()
+        if self._chance.random() < 0.3:
+            self._kill()
+        self._act()
+        self._service.free_disk()
+        self._service.trim_logs()
+        return True
+
+    def _restore(self) -> bool:
+        """Any of the last few backups, now and then onto the files that a crash has left."""
+        chance = self._chance
+        self._backups = [
+            *self._backups[-4:],
+            self._service.back_up(f"{self.faults.total() % 97}.db"),
+        ]
+        self._act()
+        self._service.stop(kill=chance.random() < 0.5)
+        self._service.restore(chance.choice(self._backups), by_hand=chance.random() < 0.5)
+        self._service.start()
+        return True
+
+    def _drain(self) -> dict[str, Any]:
+        deadline_s, ends = time.monotonic() + PATIENCE_S, {}
+        while jobs := self._service.call(0, "queue", forecast=False)["jobs"]:
+            if time.monotonic() > deadline_s:
+                break
+            with suppress(Refused):
+                self._release(jobs)
+            time.sleep(0.1)
+        for each in self._promises:
+            with suppress(Refused):
+                ends[each.id] = self._service.call(each.uid, "status", each.id)
+        return ends
+
+
+def trial(
+    faults: int, seed: int = 0, keep_in: Path | None = None
+) -> tuple[dict[str, int], Verdict]:
+    """In a mount namespace of its own, where the state has a disk of 64 MiB."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = keep_in or Path(name)
+        for each in (folder, folder / "locks", folder / "disk"):
+            each.mkdir(exist_ok=True)
+            each.chmod(0o777)
+        (folder / "marks").touch()
+        (folder / "marks").chmod(0o666)
+        unshare = ["unshare", "--mount", *["--map-root-user"] * (os.geteuid() != 0)]
+        mount = ["sh", "-c", 'mount -t tmpfs -o size=64m tmpfs "$0/disk" && exec "$@"', folder]
+        words = [*unshare, *mount, sys.executable, "-m", __spec__.name, folder, faults, seed]
+        printed = subprocess.check_output([*map(str, words)], cwd=Path(__file__).parents[1])
+    counts, verdict = json.loads(printed)
+    return counts, Verdict(*verdict)
 
 
 def report() -> str:
-    with tempfile.TemporaryDirectory() as folder:
-        verdict = trial(ROUNDS, Path(folder))
-    header = ["Kills", "Jobs acknowledged", "Preempted and resumed", "Lost", "Run twice"]
-    return table([*header, "Two owners of a device", "Wrong exit code"], [(ROUNDS, *verdict)])
+    faults, verdict = trial(FAULTS)
+    kinds = {
+        "_kill": "Service killed",
+        "_kill_supervisor": "Supervisor killed",
+        "_step_clock": "Clock set",
+        "_fill_disk": "Disk filled",
+        "_restore": "Backup restored",
+    }
+    header = ["Jobs acknowledged", "Stopped and resumed", "Lost", "Run twice"]
+    header += ["Two owners of a device", "Read by the wrong user", "Wrong results"]
+    done = table([*kinds.values()], [[faults[kind] for kind in kinds]])
+    return f"{done}\n\n{table(header, [verdict])}"
 
 
-def _serve(folder: Path) -> BaseProcess:
-    """Forked with its modules loaded, so that it is back while its jobs still run."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, *_LOADED])
-    service = context.Process(target=_be_the_service, args=(folder,))
-    service.start()
-    return service
-
-
-def _be_the_service(folder: Path) -> None:
-    os.environ["SHUNTER_PROFILES"] = str(folder / "profiles.db")
-    os.dup2(os.open(folder / "service.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND), 2)
-    options = ["--state", str(folder / "state"), "--cluster", _CLUSTER, "--min-run", "0s"]
-    sys.argv = ["shunter", "serve", *options]
-    main()
-
-
-def _insist(folder: Path, call: str, *arguments: object, **fields: object) -> Any:
-    deadline_s = time.monotonic() + _PATIENCE_S
-    while True:
-        try:
-            with Client(folder / "state", patience_s=0) as client:
-                return getattr(client, call)(*arguments, **fields)
-        except Unreachable:
-            if time.monotonic() > deadline_s:
-                raise
-            time.sleep(0.02)
-
-
-def _load(folder: Path, seed: str, enough: Event) -> list[Promise]:
-    chance, promises = random.Random(seed), list[Promise]()
-    for number in itertools.count():
-        if enough.is_set():
-            break
-        if len(_insist(folder, "queue", forecast=False)["jobs"]) < _LONGEST_QUEUE:
-            promises += _submit(folder, f"{seed}.{number}", chance, promises)
-        else:
-            time.sleep(0.02)
-    return promises
-
-
-def _submit(
-    folder: Path, key: str, chance: random.Random, earlier: list[Promise]
-) -> Iterator[Promise]:
-    code, preemptible = chance.choice([0, 0, 0, 3]), chance.random() < 0.4
-    fields: dict[str, Any] = {"devices": chance.choice([1, 1, 2]), "preemptible": preemptible}
-    fields["priority"] = int(not preemptible and chance.random() < 0.4)
-    if chance.random() < 0.15:
-        fields |= {"array": [0, 1, 2], "throttle": 2}
-    if earlier and chance.random() < 0.15:
-        fields["dependencies"] = [{"condition": "afterany", "job": earlier[-1].id}]
-    command = [
-        "sh",
-        "-c",
-        _JOB,
-        "job",
-        key,
-        str(chance.choice([0, 0.02, 0.1, 0.3, 1.5])),
-        str(code),
-    ]
-    env = {"PATH": os.environ["PATH"]}
-    job_id = _insist(folder, "submit", command, workdir=folder, env=env, key=key, **fields)["id"]
-    for index in fields.get("array", [""]):
-        yield Promise(f"{key}/{index}", f"{job_id}_{index}".rstrip("_"), code, preemptible)
+if __name__ == "__main__":
+    _trial = _Trial(Path(sys.argv[1]), int(sys.argv[3]))
+    _verdict = _trial.run(int(sys.argv[2]))
+    print(json.dumps([_trial.faults, _verdict]))

@@ -19,6 +19,7 @@ AS_USER = str(Path(__file__).with_name("as_user.py"))
 class Served:
     def __init__(self, folder, owner, settings):
         self.folder, self.owner = folder, owner
+        self._launcher = settings.pop("launcher", [])
         self.state = folder / "state"
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
@@ -44,7 +45,12 @@ class Served:
         uid = self.owner if uid is None else uid
         program = ["-m", "shunter"] if uid is None else [AS_USER, str(uid)]
         return subprocess.Popen(
-            [sys.executable, *program, *map(str, words)],
+            [
+                *self._launcher * (words[:1] == ("serve",)),
+                sys.executable,
+                *program,
+                *map(str, words),
+            ],
             cwd=self.folder,
             env=self.env | (env or {}),
             stdout=stdout,

@@ -207,3 +207,12 @@ def test_a_configuration_is_checked_without_starting(served):
     assert "is in order" in served.ok("check-config", "shunter.yaml")
     (served.folder / "bad.yaml").write_text("policy: fofi\n")
     assert "fofi" in served.run("check-config", "bad.yaml")[2]
+
+
+def test_a_log_past_its_limit_keeps_its_beginning_and_its_end():
+    with serving(log_limit="1M") as served:
+        job = served.ok("submit", "--id-only", "sh", "-c", "seq 1000000 >/dev/stdout")
+        served.ok("wait", job)
+        lines = served.ok("logs", job).splitlines()
+    assert (lines[1], lines[-2], len(lines) < 200_000) == ("1", "1000000", True)
+    assert "[shunter] this log is cut here, because it has reached the limit for a log" in lines

@@ -63,8 +63,8 @@ class Rig:
 class LocalRig(Rig):
     """Its devices are two pretended GPUs, and then one real core."""
 
-    def __init__(self, folder: Path, state: Path | None = None) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, state: Path | None = None, cgroups=None) -> None:
+        self.folder, self._cgroups = folder, cgroups
         self.core = max(os.sched_getaffinity(0))
         self.logs = LogFolder(folder / "logs")
         hardware = Hardware([Gpu("h100", "GPU-a"), Gpu("h100", "GPU-b")], [self.core], 1024)
@@ -82,6 +82,7 @@ class LocalRig(Rig):
             self._state or self.folder / "scratch",
             self.launch,
             lasting=bool(self._state),
+            cgroups=self._cgroups,
         )
 
     def end_all(self) -> None:
@@ -99,8 +100,8 @@ class LocalRig(Rig):
 
 
 class LastingRig(LocalRig):
-    def __init__(self, folder: Path, state: Path | None = None) -> None:
-        super().__init__(folder, state or folder)
+    def __init__(self, folder: Path, state: Path | None = None, cgroups=None) -> None:
+        super().__init__(folder, state or folder, cgroups)
 
     def end_all(self) -> None:
         """A back end kills the runs that nobody asks for."""

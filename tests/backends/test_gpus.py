@@ -1,7 +1,9 @@
 import pytest
 
 from shunter.backends.local.hardware.gpus import Gpu, find_gpus, kind_of
-from tests.backends.nvml import NVMLError, install_nvml
+from shunter.model.errors import InputError
+from tests.backends import nvml as codes
+from tests.backends.nvml import failing, install_nvml
 
 
 @pytest.fixture
@@ -11,8 +13,11 @@ def nvml(monkeypatch):
         ("NVIDIA H100 PCIe", "GPU-aa1", 81559),
         ("NVIDIA H100 PCIe", "GPU-aa2", 81559),
         ("Tesla T4", "GPU-b", 15360),
+        ("Tesla T4", "GPU-c", 15360),
     ]
-    return install_nvml(monkeypatch, cards)
+    nvml = install_nvml(monkeypatch, cards)
+    nvml.cards[3].error = codes.NO_PERMISSION
+    return nvml
 
 
 def test_finds_the_gpus_that_it_may_open(nvml):
@@ -21,20 +26,39 @@ def test_finds_the_gpus_that_it_may_open(nvml):
 
 
 def test_a_gpu_that_states_no_memory_is_still_found(nvml):
-    def fail(_):
-        raise NVMLError("Not Supported")
-
-    nvml.nvmlDeviceGetMemoryInfo = fail
+    nvml.nvmlDeviceGetMemoryInfo = failing(codes.NOT_SUPPORTED)
     assert [gpu.memory_mib for gpu in find_gpus()] == [None] * 3
 
 
 def test_no_driver_is_no_gpus_and_no_noise(nvml, capsys):
-    def fail():
-        raise NVMLError("NVML Shared Library Not Found")
-
-    nvml.nvmlInit = fail
+    nvml.nvmlInit = failing(codes.LIBRARY_NOT_FOUND)
     assert find_gpus() == []
     assert capsys.readouterr() == ("", "")
+
+
+def test_a_driver_that_does_not_work_is_refused_unless_no_gpu_is_wanted(nvml, monkeypatch):
+    nvml.nvmlInit = failing(codes.VERSION_MISMATCH)
+    with pytest.raises(InputError, match=r"version mismatch.*without their GPUs"):
+        find_gpus()
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert find_gpus() == []
+
+
+def test_a_driver_that_is_not_loaded_matters_only_where_there_is_a_gpu(nvml, tmp_path):
+    nvml.nvmlInit = failing(codes.DRIVER_NOT_LOADED)
+    assert find_gpus(tmp_path) == []
+    (card := tmp_path / "0000:3b:00.0").mkdir()
+    (card / "vendor").write_text("0x10de\n")
+    (card / "class").write_text("0x030200\n")
+    with pytest.raises(InputError, match="does not work"):
+        find_gpus(tmp_path)
+
+
+def test_a_lost_gpu_keeps_its_place_so_that_running_jobs_keep_theirs(nvml):
+    nvml.cards[0].error = codes.GPU_IS_LOST
+    lost, *others = find_gpus()
+    assert (lost.kind, lost.fault) == ("h100", "it has fallen off the bus")
+    assert [gpu.uuid for gpu in others] == ["GPU-aa2", "GPU-b"]
 
 
 def test_a_garbled_name_does_not_lose_the_gpu(nvml):

@@ -43,7 +43,7 @@ def test_an_exit_while_no_service_runs_is_repeated_until_it_is_acknowledged(rig)
     for _ in range(2):
         rig.backend.close()
         assert rig.recover([start]) == [RunEnded(1, Outcome.FAILED, error="exit status 7")]
-        code, ran_s, ended_at, timed_out, _ = rig.backend.exit_of(1)
+        code, ran_s, ended_at, timed_out, *_ = rig.backend.exit_of(1)
         assert (code, ran_s >= 0.1, ended_at <= ended_by, timed_out) == (7, True, True, False)
     rig.backend.acknowledge(1)
     assert rig.output(start) == "ran\n"

@@ -35,7 +35,7 @@ def test_a_gpu_run_sees_its_own_gpus_and_nothing_of_an_outer_run(rig, monkeypatc
     start = rig.start(SHOW, job="a b", devices=(1, 0), batch_size=64, extra_env={"OWN": "1"})
     rig.end()
     env, cores = json.loads(rig.output(start))
-    assert env["CUDA_VISIBLE_DEVICES"] == "GPU-b,GPU-a"
+    assert env["SHUNTER_GPU_UUIDS"] == "GPU-b,GPU-a"
     assert [env[f"SHUNTER_{name}"] for name in ("JOB_ID", "KIND", "DEVICES", "BATCH_SIZE")] == [
         "a b",
         "h100",

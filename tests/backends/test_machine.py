@@ -68,12 +68,15 @@ def test_a_job_takes_enough_slots_for_its_cpus():
     assert job.configs == (Config("pair", (2,), cpu_milli=3000),)
 
 
-def test_a_kind_holds_what_its_smallest_gpu_holds_and_a_larger_job_avoids_it():
-    gpus = [Gpu("a100", "GPU-a", 80_000), Gpu("a100", "GPU-b", 40_000), Gpu("h100", "GPU-c")]
+def test_gpus_of_one_product_and_two_sizes_are_two_kinds_that_its_name_accepts():
+    sizes = [81_251, 40_536, 40_960]
+    gpus = [Gpu("a100", f"GPU-{size}", size) for size in sizes] + [Gpu("h100", "GPU-c")]
     machine = build_machine(LAPTOP._replace(gpus=gpus))
-    assert machine.cluster.device_memory_mib == {"a100": 40_000}
+    assert machine.cluster.device_memory_mib == {"a100-80gb": 81_251, "a100-40gb": 40_536}
     job, _ = bound(machine, device_memory_mib=50_000, pack=True)
-    assert (job.configs, job.pack_kinds) == ((Config("h100"),), {"h100"})
+    assert job.configs == (Config("a100-80gb"), Config("h100"))
+    job, _ = bound(machine, kinds={"a100": {}})
+    assert job.configs == (Config("a100-80gb"), Config("a100-40gb"))
 
 
 @pytest.mark.parametrize(

@@ -115,7 +115,22 @@ def test_two_jobs_that_fit_run_at_once_on_one_gpu(run, tmp_path, one_gpu):
     ]
     jobs, _ = run(jobs)
     assert [job["stays"][0]["shared_with"] for job in jobs.values()] == [["b"], ["a"]]
-    assert [(tmp_path / name).read_text() for name in jobs] == ["GPU-only\n"] * 2
+    assert [(tmp_path / name).read_text() for name in jobs] == ["0\n"] * 2
+
+
+def test_a_run_waits_for_a_gpu_that_another_program_uses(run, tmp_path):
+    busy_at_first = """
+import itertools, pathlib
+looks = itertools.count()
+def nvmlDeviceGetComputeRunningProcesses(_):
+    if not next(looks):
+        return [SimpleNamespace(pid=4242)]
+    pathlib.Path("left").touch()
+    return []
+"""
+    (tmp_path / "pynvml.py").write_text(ONE_16_GIB_GPU + busy_at_first)
+    jobs, _ = run([shell("patient", "test -e left")])
+    assert len(jobs["patient"]["stays"]) == 1
 
 
 @pytest.mark.parametrize(("memory", "switch"), [("9G", "--packing"), ("1G", "--no-packing")])

@@ -10,13 +10,18 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
+from shunter.formats.references.built_in import built_in_references
 from shunter.formats.references.database import FORMAT_VERSION
+from shunter.model.job import RunOption
 from shunter.service.access import Caller
 from shunter.service.store.schema import STEPS
 from tests.api.served import serving
 from tests.backends.kubernetes.conftest import api, serve  # noqa: F401
 from tests.backends.processes import PATIENCE_S, eventually
 from tests.cli.conftest import shunter  # noqa: F401
+from tests.service.scripted import ME, Lab
 
 STORED = Path(__file__).with_name("stored")
 
@@ -50,6 +55,26 @@ def test_a_service_carries_on_from_a_store_a_run_folder_and_tokens():
         _, queue = served.http("GET", "/v1/jobs", token="shunter_example")
         states = {job["id"]: job["state"] for job in json.loads(queue)["jobs"]}
         assert states == {"3_0": "held", "3_1": "held"}
+
+
+@pytest.mark.parametrize("has_store", [True, False])
+def test_a_service_carries_on_from_a_store_of_version_3_or_from_its_journal(tmp_path, has_store):
+    lab = Lab(tmp_path)
+    shutil.copytree(STORED / "journal-v1", tmp_path / "journal")
+    if has_store:
+        restore("store-v3.sql", tmp_path)
+    try:
+        lab.start("a100=1x1,v100=1x1", setup={"references": built_in_references})
+        assert [lab.job(job).state for job in ("1", "2", "3_1")] == ["finished", "running", "held"]
+        assert [step.event for step in lab.service.overview.steps(ME, "1")][-1] == "finished"
+        ((start, launch),) = lab.backend.launched
+        assert (launch.script(None).base64, launch.job.umask) == ("IyEvYmluL3NoCg==", 0o77)
+        scheduler = lab.service._scheduler
+        job = scheduler.register.tasks["2"].job()
+        total = scheduler.estimator.total(job, RunOption(start.config, job.batch_size))
+        assert (total.value == 800) is has_store
+    finally:
+        lab.stop()
 
 
 def test_stored_pods_keep_their_ids(api, serve, tmp_path):  # noqa: F811

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import psutil
@@ -35,17 +36,41 @@ def ended(service, job_id):
     return service.status(ME, job_id)[0]
 
 
-def test_kills_at_random_moments_lose_nothing_and_double_nothing(tmp_path):
-    verdict = trial(5, tmp_path)
-    assert verdict.jobs > 0
-    assert verdict[2:] == (0, 0, 0, 0)
+def needs_a_mount_namespace():
+    words = ["unshare", "--map-root-user", "--mount", "true"]
+    if not shutil.which("unshare") or subprocess.run(words).returncode:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs a mount namespace")
 
 
-def test_the_judge_of_those_kills_sees_each_fault():
-    promises = [Promise(name, name, 0, name == "c") for name in "abcd"]
-    marks = ["began b 0", "began b 1", "ended b 1", "began c 0", "began c 1", "ended c 1"]
-    marks += ["shared d 0", "began d 0", "ended d 0"]
-    assert judge(promises, marks, {"a": 0, "b": 0, "c": 0, "d": 3}) == (4, 1, 1, 1, 1, 1)
+def test_faults_at_random_lose_nothing_repeat_nothing_and_leak_nothing():
+    needs_a_mount_namespace()
+    faults, verdict = trial(20)
+    assert len(+Counter(faults)) == 5 and verdict.jobs > 0
+    assert verdict[2:] == (0, 0, 0, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("marks", "end", "promise", "finding"),
+    [
+        ("began ended", {}, {}, None),
+        ("began began ended", {}, {"preemptible": True}, "resumed"),
+        ("began began ended", {}, {"discards": 1}, None),
+        ("began began ended", {}, {}, "run_twice"),
+        ("began ended began", {}, {"preemptible": True}, "run_twice"),
+        ("over began", {"state": "cancelled"}, {"is_cancelled": True}, "run_twice"),
+        ("began", {}, {}, "lost"),
+        ("began", {"state": "failed"}, {"lost_supervisor": True}, None),
+        ("shared began ended", {}, {}, "shared_devices"),
+        ("began ended", {"exit_code": 3}, {}, "wrong_results"),
+        ("began ended edited", {}, {}, "wrong_results"),
+        ("began ended", {"submit_s": 9, "end_s": 8}, {}, "wrong_results"),
+    ],
+)
+def test_the_judge_of_those_faults_sees_each_violation(marks, end, promise, finding):
+    lines, ends = [f"{mark} a" for mark in marks.split()], {"1": {"exit_code": 0} | end}
+    verdict = judge([Promise("a", "1", **promise)], lines, ends)._asdict()
+    found = {name for name, count in verdict.items() if count} - {"jobs", "resumed"}
+    assert found == {finding} - {None, "resumed"} and verdict.get(finding, 1)
 
 
 def test_an_exit_code_and_a_time_limit_outlast_the_service(tmp_path):
@@ -74,6 +99,12 @@ def test_orphans_are_gone_before_a_cancelled_jobs_devices_are_given_away(tmp_pat
         assert ended(service, first).state == "cancelled"
 
 
+def test_a_job_that_says_it_is_done_as_its_time_runs_out_has_finished(tmp_path):
+    script = "trap 'echo progress 1 >>$SHUNTER_REPORTS; exit 0' TERM; sleep 60 & wait"
+    with serve(tmp_path / "state") as service:
+        assert ended(service, submit(service, tmp_path, script, time_limit_s=2)).state == "finished"
+
+
 def test_a_clean_exit_after_preemption_is_not_taken_for_success(tmp_path):
     saver = """if [ -e saved ]; then echo resumed >> story; exit 0; fi
         trap 'echo saving >> story; touch saved; exit 0' USR1
@@ -99,7 +130,7 @@ def fill_the_disk(disk):
         with pytest.raises(Unavailable, match=r"not accepted.*full"):
             while True:
                 accepted.append(submit(service, disk.parent, script))
-        assert ended(service, service.cancel(ME, accepted.pop(2))[0].id).state == "cancelled"
+        assert ended(service, service.cancel(ME, accepted.pop(2)).changed[0]).state == "cancelled"
     with serve(state) as service:
         with pytest.raises(Unavailable, match="full"):
             submit(service, disk.parent, script)
@@ -110,20 +141,32 @@ def fill_the_disk(disk):
     assert sorted(marks.read_text().split()) == sorted(accepted)
 
 
-def test_a_full_disk_refuses_new_work_and_finishes_the_old(tmp_path):
+def flood_the_log(disk):
+    """Likewise."""
+    with serve(disk / "state") as service:
+        endless = "yes | head -c 100M; touch flooded; echo last words; exec yes last words"
+        flood = submit(service, disk.parent, endless)
+        eventually((disk.parent / "flooded").exists)
+        other = ended(service, submit(service, disk.parent, "seq 100000"))
+        assert (other.state, service.health().ready) == ("finished", True)
+        assert b"\n99999\n100000\n[shunter] finished" in service.read_log(ME, other.id).data
+        service.cancel(ME, flood)
+        assert ended(service, flood).state == "cancelled"
+    log = (disk / "state" / "logs" / f"{flood}.log").read_bytes()
+    assert b"[shunter] this log is cut here, because its disk is too full" in log
+    assert b"bytes are left out" in log and b"last words" in log[-100:]
+
+
+@pytest.mark.parametrize(("story", "mib"), [("fill_the_disk", 16), ("flood_the_log", 32)])
+def test_on_a_small_disk(tmp_path, story, mib):
     (disk := tmp_path / "disk").mkdir()
-    script = 'mount -t tmpfs -o size=16m tmpfs "$0" && exec "$@"'
+    script = f'mount -t tmpfs -o size={mib}m tmpfs "$0" && exec "$@"'
     on_small_disk = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, disk]
-    if not shutil.which("unshare") or subprocess.run([*on_small_disk, "true"]).returncode:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs a mount namespace")
-    command = [sys.executable, "-m", "tests.service.test_real_jobs", disk]
+    needs_a_mount_namespace()
+    command = [sys.executable, "-m", "tests.service.test_real_jobs", story, disk]
     subprocess.run(
         [*on_small_disk, *command], check=True, timeout=100, cwd=Path(__file__).parents[2]
     )
-
-
-if __name__ == "__main__":
-    fill_the_disk(Path(sys.argv[1]))
 
 
 def test_a_jobs_own_variables_win_over_shunters_and_inherited_ones_do_not(tmp_path):
@@ -155,3 +198,7 @@ def test_the_service_applies_and_withdraws_the_routes_of_a_job_that_declares_tra
     applied = ["leaf0 del", "leaf0 add", "leaf1 del", "leaf1 add"]
     assert (tmp_path / "seen").read_text().splitlines() == applied
     assert (tmp_path / "rules").read_text().splitlines() == [*applied, "leaf1 del", "leaf0 del"]
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](Path(sys.argv[2]))

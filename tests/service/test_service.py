@@ -155,7 +155,7 @@ def test_retries_are_counted_and_a_time_out_gets_none(lab):
 
 def test_a_held_job_keeps_its_device_until_it_has_left_and_never_runs_beside_itself(lab):
     job = lab.start("gpu=1x2").submit()
-    lab.service.hold(ME, job)
+    lab.service.hold(ME, job, discard_work=True)
     assert lab.backend.stopped == {job}
     wide = lab.submit(devices=2)
     assert lab.job(wide).reason == reasons.WaitingForExit(job)
@@ -241,7 +241,7 @@ def test_users_see_each_others_jobs_but_cannot_touch_or_read_them(as_root):
     (seen,) = service.status(BOB, job)
     assert (seen.team, seen.command, seen.workdir) == ("red", None, None)
     assert service.read_log(ANN, job).data == service.read_log(ME, job).data == b"output of 1"
-    service.hold(ME, job)
+    service.hold(ME, job, discard_work=True)
     service.hold(ANN, job)
     with pytest.raises(Forbidden, match="an admin has held"):
         service.release(ANN, job)

@@ -1,5 +1,6 @@
 import sqlite3
 import stat
+import subprocess
 from contextlib import closing
 from pathlib import Path
 
@@ -38,6 +39,16 @@ def test_a_released_store_is_carried_on_with_its_keys(lab):
     assert lab.submit(key=key, **again) == "2"
 
 
+def test_a_released_job_keeps_the_name_of_its_log(lab):
+    with connect(lab) as db:
+        db.executescript(f"{RELEASED.read_text()} UPDATE submissions SET uid = {ME.uid};")
+        with db:
+            db.execute(
+                "UPDATE submissions SET body = json_set(body, '$.output', '/%N.%4j%%j%%%a.%j')"
+            )
+    assert lab.start("a100=1x2").job("3_1").log == "/%N.%4j%j%1.3_1"
+
+
 def test_later_steps_apply_in_order_and_wholly_or_not_at_all(lab):
     with connect(lab) as db:
         db.executescript(RELEASED.read_text())
@@ -74,8 +85,13 @@ def test_environments_are_private_and_go_when_their_job_ends(lab):
     folder = lab.state / "store"
     assert {stat.S_IMODE(each.stat().st_mode) & 0o77 for each in [folder, *folder.iterdir()]} == {0}
     lab.end(job)
-    lab.stop()
-    assert not any(b"hunter" in each.read_bytes() for each in folder.iterdir())
+    lab.settle()
+    assert not [each for each in lab.state.rglob("*") if each.is_file() and holds_secret(each)]
+
+
+def holds_secret(path):
+    """By another process, as closing a file here would drop SQLite's locks on it."""
+    return not subprocess.run(["grep", "-q", "hunter", path]).returncode
 
 
 def pragma(lab, setting):
@@ -118,27 +134,6 @@ def test_exits_missed_while_away_free_the_nodes_for_a_waiting_gang(lab):
     assert (lab.start("gpu=2x2").running, lab.job(small).exit_code) == ([gang], 9)
 
 
-def test_the_manuals_way_to_trim_the_history_spares_what_is_still_needed(lab):
-    lab.start("gpu=1x4")
-    old, awaited, recent = (lab.submit() for _ in range(3))
-    for job in (old, awaited, recent):
-        lab.end(job)
-    running = lab.submit()
-    waiting = lab.submit(after=f"afterok:{awaited},afterok:{running}")
-    lab.end(newest := lab.submit())
-    lab.stop()
-    manual = (Path(__file__).parents[2] / "docs" / "service.md").read_text()
-    with connect(lab) as db:
-        db.execute("UPDATE jobs SET end_s = end_s - 366 * 86400 WHERE submission != ?", (recent,))
-        db.commit()
-        db.executescript(manual.split("```sql")[1].split("```")[0])
-        for query in ("SELECT id FROM submissions", "SELECT submission FROM jobs"):
-            left = {str(number) for (number,) in db.execute(query)}
-            assert left == {awaited, recent, running, waiting, newest}
-    lab.start("gpu=1x4").end(running)
-    assert lab.running == [waiting]
-
-
 def forecast_s(lab, job):
     scheduler = lab.service._scheduler
     return scheduler.estimator.history.forecast(scheduler.engine.ledger.jobs[job].job).value
@@ -155,8 +150,7 @@ def test_learned_durations_and_usage_outlive_the_service(lab):
 @pytest.mark.parametrize("restarts", [False, True])
 def test_a_job_that_failed_counts_in_its_scripts_forecast(lab, restarts):
     lab.end(lab.start().submit(), Outcome.FAILED, code=1, ran_s=500.0)
-    # The store times a run by the run's clock. By the engine's, this one crashed at once.
-    expected = pytest.approx(500 if restarts else 3600, abs=20)
+    expected = pytest.approx(500)
     assert forecast_s(lab, (lab.start() if restarts else lab).submit()) == expected
 
 

@@ -49,6 +49,8 @@ class Authenticate:
         path, uid = scope["path"], self._uid(scope)
         if uid is not None and os.geteuid() in (0, uid):
             scope["state"]["caller"] = Caller(uid, name_of(uid), uid in self._admins)
+            if connection := scope["state"].get("connection"):
+                answer = connection.count_against(uid) or answer
         elif scope["method"] in ("GET", "HEAD") and (
             path in self._open_paths or path.startswith(f"{STATIC_PATH}/")
         ):

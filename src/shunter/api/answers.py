@@ -85,6 +85,13 @@ class Changed:
 
 
 @dataclass
+class Held(Changed):
+    """Also the ids of those that a hold has left running."""
+
+    spared: list[str]
+
+
+@dataclass
 class History:
     """Jobs that have ended."""
 

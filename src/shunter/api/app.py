@@ -12,7 +12,7 @@ from shunter.api.access import STATIC_PATH, Authenticate
 from shunter.api.cluster_routes import cluster_routes, token_routes
 from shunter.api.dashboard.routes import dashboard_routes
 from shunter.api.job_routes import job_routes
-from shunter.api.limits import BoundedBody, Refusal, refusal
+from shunter.api.limits import BoundedBody, Refusal, TakeTurns, refusal
 from shunter.api.tokens import Tokens
 from shunter.formats.config.service_options import ServiceConfig
 from shunter.formats.config.teams_file import read_teams
@@ -51,6 +51,7 @@ def create_app(service: Service, config: ServiceConfig, state: Path) -> FastAPI:
     app.include_router(dashboard_routes(service, teams, tokens))
     _add_error_answers(app, service)
     # The last one added is the first to see a request.
+    app.add_middleware(TakeTurns)
     app.add_middleware(BoundedBody)
     app.add_middleware(Authenticate, tokens, config.admins, config.open_metrics)
     return app

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import Callable
 from typing import Annotated
 
 from anyio import CapacityLimiter, move_on_after
@@ -15,8 +14,7 @@ from shunter.api.access import Calling
 from shunter.api.answers import answer
 from shunter.api.limits import MAX_WAIT_S
 from shunter.formats.jobs.description import JobDescription, JobId, Name
-from shunter.service.access import Caller
-from shunter.service.answers import JobPhase, JobView, Receipt
+from shunter.service.answers import JobPhase, Receipt
 from shunter.service.forecast.figures import Withheld
 from shunter.service.service import Service
 
@@ -131,16 +129,21 @@ def job_routes(service: Service) -> APIRouter:
         }
         return Response(chunk.data, headers=headers, media_type="application/octet-stream")
 
-    def add_change(change: Callable[[Caller, str], list[JobView]]) -> None:
-        @routes.post(f"/jobs/{{job}}/{change.__name__}", name=change.__name__)
-        def route(caller: Calling, job: JobId) -> answers.Changed:
-            """`changed` lists the jobs under this id that had not ended."""
-            asked_s = time.time()
-            ids = [each.id for each in change(caller, job) if (each.end_s or asked_s) >= asked_s]
-            return answers.Changed(ids)
+    @routes.post("/jobs/{job}/cancel")
+    def cancel(caller: Calling, job: JobId) -> answers.Changed:
+        """`changed` lists the jobs under this id that had not ended."""
+        return answers.Changed(service.cancel(caller, job).changed)
 
-    for change in (service.cancel, service.hold, service.release):
-        add_change(change)
+    @routes.post("/jobs/{job}/hold")
+    def hold(caller: Calling, job: JobId, discard_work: bool = False) -> answers.Held:
+        """A running job that cannot resume is `spared`, unless its work may be discarded."""
+        changes = service.hold(caller, job, discard_work=discard_work)
+        return answers.Held(changes.changed, changes.spared)
+
+    @routes.post("/jobs/{job}/release")
+    def release(caller: Calling, job: JobId) -> answers.Changed:
+        return answers.Changed(service.release(caller, job).changed)
+
     return routes
 
 

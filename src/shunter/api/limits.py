@@ -1,6 +1,8 @@
 """How much a request may send, and for how long."""
 
 import asyncio
+import re
+from collections import defaultdict
 from dataclasses import dataclass
 
 from starlette.datastructures import Headers
@@ -11,6 +13,9 @@ MAX_HEAD_BYTES = 16 * 2**10
 MAX_BODY_BYTES = 2 * 2**20
 MAX_ARRIVAL_S = 10.0
 MAX_WAIT_S = 60.0
+
+_LISTS = re.compile(r"/v1/(jobs|history)(\.\w+)?|/metrics|/dashboard/.*")
+_LISTS_AT_ONCE = 4
 
 _TOO_LARGE = (413, "too_large", f"the body is above the limit of {MAX_BODY_BYTES // 2**20} MiB")
 _TOO_SLOW = (408, "too_slow", f"the body took more than {MAX_ARRIVAL_S:g} s to arrive")
@@ -27,6 +32,23 @@ class Refusal:
 def refusal(status: int, code: str, message: str) -> JSONResponse:
     headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
     return JSONResponse(vars(Refusal(code, message)), status, headers)
+
+
+class TakeTurns:
+    """Middleware that lets a user ask for a few lists at once, as each holds up the scheduler."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+        self._turns = defaultdict[int | None, asyncio.Semaphore](
+            lambda: asyncio.Semaphore(_LISTS_AT_ONCE)
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["method"] != "GET" or not _LISTS.fullmatch(scope["path"]):
+            return await self._app(scope, receive, send)
+        caller = scope["state"].get("caller")
+        async with self._turns[caller and caller.uid]:
+            return await self._app(scope, receive, send)
 
 
 class BoundedBody:

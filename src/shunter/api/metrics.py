@@ -85,7 +85,7 @@ def device_state(node: NodeView, device: DeviceView) -> str:
         return "idle" if (device.idle_s or 0) >= _IDLE_AFTER_S else "busy"
     if device.held_outside:
         return "outside"
-    return "free" if node.state == "up" else "closed"
+    return "free" if node.state == "up" and not device.fault else "closed"
 
 
 def _teams(metrics: Metrics, teams: Teams) -> Iterator[Metric]:

@@ -5,53 +5,20 @@ import os
 import signal
 import socket
 import ssl
-import struct
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import uvicorn
 from fastapi import FastAPI
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from shunter.api.limits import MAX_ARRIVAL_S, MAX_HEAD_BYTES
+from shunter.api.connections import Connection, Connections
 from shunter.formats.config.service_options import Address, ServiceConfig, Tls
 from shunter.model.errors import InputError
 from shunter.remote.places import SOCKET_NAME, socket_address
 
-_CREDENTIALS = struct.Struct("iII")
-
-
-class _PeerProtocol(HttpToolsProtocol):
-    """HTTP that says who is calling, and bounds heads and trailers, as the parser does not."""
-
-    _pending_bytes = 0
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        link = transport.get_extra_info("socket")
-        if link.family == socket.AF_UNIX:
-            packed = link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-            self.app_state = {**self.app_state, "peer_uid": _CREDENTIALS.unpack(packed)[1]}
-        self.loop.call_later(MAX_ARRIVAL_S, self._close_if_silent)
-
-    def data_received(self, data: bytes) -> None:
-        self._pending_bytes += len(data)
-        super().data_received(data)
-        if self._pending_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
-            self.send_400_response(f"the head is above the limit of {MAX_HEAD_BYTES // 1024} KiB")
-
-    def on_headers_complete(self) -> None:
-        self._pending_bytes = 0
-        super().on_headers_complete()
-
-    def on_body(self, body: bytes) -> None:
-        self._pending_bytes = 0
-        super().on_body(body)
-
-    def _close_if_silent(self) -> None:
-        if self.cycle is None:
-            self.transport.close()
+_BACKLOG = 2048
 
 
 def serve_http(
@@ -89,12 +56,16 @@ def check_tls(tls: Tls) -> None:
 class _Server(uvicorn.Server):
     """A server that leaves signals to the caller, who stops all servers together."""
 
-    async def serve(self, sockets: list[socket.socket] | None = None) -> None:
+    async def serve_on(self, listener: socket.socket, connections: Connections) -> None:
         self.config.load()
         self.lifespan = self.config.lifespan_class(self.config)
-        await self.startup(sockets)
+        await self.startup([])
+        new = partial(Connection, self.config, self.server_state, {})
+        accepting = asyncio.create_task(connections.accept(listener, self.config.ssl, new))
         await self.main_loop()
-        await self.shutdown(sockets)
+        accepting.cancel()
+        await asyncio.wait([accepting])
+        await self.shutdown([listener])
 
 
 async def _serve(
@@ -109,7 +80,10 @@ async def _serve(
 
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop)
-    serving = asyncio.gather(*(server.serve([link]) for link, server in servers.items()))
+    connections = Connections()
+    serving = asyncio.gather(
+        *(server.serve_on(link, connections) for link, server in servers.items())
+    )
     on_ready()
     while not serving.done():
         await asyncio.wait([serving], timeout=0.5)
@@ -124,7 +98,7 @@ def _server(app: FastAPI, tls: Tls | None) -> _Server:
     return _Server(
         uvicorn.Config(
             app,
-            http=_PeerProtocol,
+            http=Connection,
             ws="none",
             lifespan="off",
             log_config=None,
@@ -146,14 +120,14 @@ def _unix_socket(state: Path) -> socket.socket:
     with socket_address(state) as address:
         link.bind(address)
     path.chmod(0o666 if os.geteuid() == 0 else 0o600)
-    link.listen()
+    link.listen(_BACKLOG)
     return link
 
 
 def _tcp_socket(address: Address) -> socket.socket:
     family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
     try:
-        link = socket.create_server(address, family=family)
+        link = socket.create_server(address, family=family, backlog=_BACKLOG)
     except OSError as error:
         cause = f"cannot listen on {address.host}:{address.port}: {error.strerror}"
         raise InputError(cause) from None

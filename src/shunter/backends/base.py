@@ -20,6 +20,8 @@ class Exit(NamedTuple):
     timed_out: bool = False
     cancelled: bool = False
     """Whether somebody ended it in the site, behind the service's back."""
+    held_s: float = 0.0
+    """If its processes held the devices for longer than its command ran."""
 
 
 class DeviceUse(NamedTuple):
@@ -32,6 +34,8 @@ class DeviceUse(NamedTuple):
     """Compute processes on a GPU that no run holds. While there are any, start nothing here."""
     idle_s: float
     """For how long a run has held it without using it."""
+    fault: str = ""
+    """Why no job can use it, if so."""
 
 
 class Backend(Protocol):

@@ -6,6 +6,7 @@ from math import ceil
 from pathlib import Path
 from signal import Signals
 from typing import NamedTuple
+from zlib import crc32
 
 from shunter.formats.jobs.description import JobDescription
 from shunter.formats.jobs.values import FRACTION, parse_signal
@@ -32,6 +33,19 @@ class ArrayTask(NamedTuple):
     array_id: str
     task_id: int
     tasks: int
+
+
+class KeptScript(NamedTuple):
+    """A script as it was submitted."""
+
+    position: int
+    """Among the command's words."""
+    original: Path
+    base64: str
+
+    def copy_name(self, run: str) -> str:
+        """It is the same for each run of a job, as a script may name its output after itself."""
+        return f".shunter-{crc32(run.encode()):08x}-{self.original.name}"
 
 
 class Batch(NamedTuple):
@@ -65,6 +79,10 @@ class Launch:
     """The job's earlier runs."""
     used_s: float = 0.0
     """What those took of the time limit."""
+    error_log: Path | None = None
+    input: Path | None = None
+    may_begin: bool = True
+    """If not, it is only adopted: after a restore, it may have run already."""
 
     @property
     def workdir(self) -> Path:
@@ -78,6 +96,33 @@ class Launch:
         if sample is None:
             return list(self.job.command)
         return [word.replace(FRACTION, fraction_text(sample)) for word in self.job.sample or ()]
+
+    def script(self, sample: float | None) -> KeptScript | None:
+        for position, word in enumerate(self.arguments(sample)):
+            if word in self.job.scripts:
+                return KeptScript(position, self.workdir / word, self.job.scripts[word])
+        return None
+
+    def defaults(self) -> dict[str, str]:
+        """The variables that the job's own overrule."""
+        return {
+            # Python would otherwise hold back its output, and lose it if killed.
+            "PYTHONUNBUFFERED": "1",
+            # torchrun would otherwise kill its workers 30 s after it was told to stop.
+            "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": str(max(ceil(self.job.effective_grace_s), 30)),
+        }
+
+    def slurm_variables(self) -> dict[str, object]:
+        """For a Slurm script: those that do not depend on where it runs."""
+        if self.job.slurm_env is None:
+            return {}
+        return self.job.slurm_env | {
+            "SLURM_ARRAY_JOB_ID": self.array and self.array.array_id,
+            "SLURM_ARRAY_TASK_COUNT": self.array and self.array.tasks,
+            "SLURM_ARRAY_TASK_ID": self.array and self.array.task_id,
+            "SLURM_JOB_NAME": self.job.shown_name,
+            "SLURM_RESTART_COUNT": self.restarts or None,
+        }
 
     def time_left_s(self, start: Start) -> float | None:
         """The limit is for all of the job's runs together, and for each sample by itself."""

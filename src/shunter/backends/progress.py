@@ -1,6 +1,8 @@
 """The lines in which a job reports its progress and its traffic, and what they add up to."""
 
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 from math import isfinite
 from typing import NamedTuple
 
@@ -9,6 +11,8 @@ from shunter.model.traffic import Phase, Traffic
 
 CHECKPOINT = "checkpoint"
 """The line that says that a job has saved its state."""
+
+MOST_BYTES_A_LOOK = 16_384
 
 _SHORTEST_WINDOW_S = 1.0
 _LONGEST_WINDOW_S = 60.0
@@ -36,6 +40,17 @@ def parse_mark(line: str) -> ProgressMark:
     texts = dict(pair.split("=") for pair in pairs)
     numbers = {name: float(texts[name]) for name in ProgressMark._fields[1:] if name in texts}
     return ProgressMark(float(done), **{name: it for name, it in numbers.items() if isfinite(it)})
+
+
+def says_finished(reports: str | None) -> bool:
+    """Whether the last progress in a run's report file is 1."""
+    if reports:
+        with suppress(OSError), open(reports, "rb") as file:  # noqa: PTH123
+            file.seek(max(file.seek(0, os.SEEK_END) - MOST_BYTES_A_LOOK, 0))
+            for line in reversed(file.read(MOST_BYTES_A_LOOK).split(b"\n")[:-1]):
+                with suppress(ValueError):
+                    return parse_mark(line.decode()).done == 1
+    return False
 
 
 class Meter:

@@ -22,7 +22,10 @@ _MODULES = {
         **{f"replays.{name}": name for name in ("generate", "interleave")},
         **{f"models.{name}": name for name in ("profile", "profiles", "estimate")},
     },
-    "Run jobs": {f"serving.{name}": name for name in ("run", "serve", "check_config", "hand_back")},
+    "Run jobs": {
+        **{f"serving.{name}": name for name in ("run", "serve", "check_config", "hand_back")},
+        "serving.upkeep": "backup restore prune",
+    },
     _CLIENTS: {
         "clients.submit": "submit",
         "clients.jobs": "queue status why logs wait cancel hold release history",

@@ -25,7 +25,7 @@ class Checkpoint:
         """`every_s` asks for a save that often too, against a crash or a reboot."""
         import signal
 
-        self.path = os.path.abspath(path)  # noqa: PTH100
+        self._path = os.path.abspath(path)  # noqa: PTH100
         self._every_s = float("inf") if every_s is None else every_s
         self._saved_s = monotonic()
         self._signalled = self._stopping = False
@@ -33,9 +33,18 @@ class Checkpoint:
         if self._signal != signal.SIGKILL:
             signal.signal(self._signal, self._notice)
 
+    @property
+    def path(self) -> str:
+        """The file to load. Of a sharded model, it is this rank's own."""
+        if not self.exists():
+            return self._path
+        from shunter.client._shards import own_file
+
+        return own_file(self._path, *_rank_and_size())
+
     def exists(self) -> bool:
         """Whether there is something to resume from."""
-        return os.path.exists(self.path)  # noqa: PTH110
+        return os.path.exists(self._path)  # noqa: PTH110
 
     def due(self) -> bool:
         """Whether to save now. Call it on every rank after each step; all get the same answer."""
@@ -48,16 +57,20 @@ class Checkpoint:
         return any(wishes)
 
     def save(self, write: "Callable[[BinaryIO], object]") -> None:
-        """Call on every rank; the first is given a file to write. After a stop signal it exits."""
-        if _is_distributed():
-            from shunter.client._ranks import is_first, on_any_rank
+        """Call on every rank. The first is given a file to write; all are, if a model is sharded.
 
-            if is_first():
-                self._replace(write)
-            # A launcher ends all ranks once one has exited.
-            on_any_rank([False])
+        After a stop signal it exits.
+        """
+        from shunter.client._files import replace
+
+        if _is_distributed():
+            from shunter.client._ranks import save_together
+
+            save_together(self._path, write)
         elif IS_FIRST_RANK:
-            self._replace(write)
+            replace(self._path, write)
+        if IS_FIRST_RANK:
+            this_process.checkpointed()
         self._saved_s = monotonic()
         if self._stopping:
             # Not 0, or a script that goes on after this one would take the training for done.
@@ -66,30 +79,14 @@ class Checkpoint:
     def _notice(self, *_: object) -> None:
         self._signalled = True
 
-    def _replace(self, write: "Callable[[BinaryIO], object]") -> None:
-        from pathlib import Path
-
-        draft = Path(f"{self.path}.draft")
-        draft.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with draft.open("wb") as file:
-                write(file)
-            _sync(str(draft))
-            draft.replace(self.path)
-        finally:
-            draft.unlink(missing_ok=True)
-        _sync(str(draft.parent))
-        this_process.checkpointed()
-
 
 def _is_distributed() -> bool:
     module = sys.modules.get("torch.distributed")
     return bool(module and module.is_available() and module.is_initialized())
 
 
-def _sync(path: str) -> None:
-    file = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(file)
-    finally:
-        os.close(file)
+def _rank_and_size() -> tuple[int, int]:
+    if _is_distributed():
+        module = sys.modules["torch.distributed"]
+        return module.get_rank(), module.get_world_size()
+    return int(os.environ.get("RANK") or 0), int(os.environ.get("WORLD_SIZE") or 0)

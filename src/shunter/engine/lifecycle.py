@@ -219,7 +219,7 @@ class Lifecycle:
         """The delay of the news is no part of a duration."""
         if event.ran_s and run.launched and run.keeps_work:
             state, kind = run.state, run.config.kind
-            late_s = max(self._ledger.now_s - run.start_s - event.ran_s, 0.0)
+            late_s = self._ledger.now_s - run.start_s - event.ran_s
             state.served_s -= late_s
             if kind in state.served_on:
                 state.served_on = {**state.served_on, kind: state.served_on[kind] - late_s}

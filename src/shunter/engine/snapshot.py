@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from shunter.model.commands import Start
@@ -67,3 +68,31 @@ class Snapshot(NamedTuple):
     """The policy's."""
     past_use: tuple[PastUse, ...] = ()
     """From whoever keeps the history. It overrules the policy's memory."""
+
+    def shifted(self, step_s: float) -> "Snapshot":
+        """For a clock that has been set. The policy's memory has instants too, and is left out."""
+
+        def moved(instant_s: float | None) -> float | None:
+            return instant_s and instant_s + step_s
+
+        def job(saved: SavedJob) -> SavedJob:
+            pause = saved.backing_off
+            return saved._replace(
+                job=replace(saved.job, submit_s=saved.job.submit_s + step_s),
+                waiting_since_s=saved.waiting_since_s + step_s,
+                checkpointed_s=moved(saved.checkpointed_s),
+                backing_off=pause and replace(pause, retry_s=pause.retry_s + step_s),
+            )
+
+        def run(saved: SavedRun) -> SavedRun:
+            return saved._replace(
+                start_s=saved.start_s + step_s, reported_s=moved(saved.reported_s)
+            )
+
+        return self._replace(
+            now_s=self.now_s + step_s,
+            jobs=tuple(map(job, self.jobs)),
+            runs=tuple(map(run, self.runs)),
+            reserved=tuple(map(run, self.reserved)),
+            memory=None,
+        )

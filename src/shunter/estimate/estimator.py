@@ -2,11 +2,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
 from math import exp, inf
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from shunter.estimate.history import DurationHistory
-from shunter.estimate.kinds import KindSpeeds
-from shunter.estimate.pairs import Pairs
+from shunter.estimate.history import DurationHistory, DurationLesson
+from shunter.estimate.kinds import KindsLesson, KindSpeeds
+from shunter.estimate.lessons import JobLesson, TrainingLesson
+from shunter.estimate.news import News, Subject
+from shunter.estimate.pairs import Pairs, PairsLesson
 from shunter.estimate.sampling import TRUSTED_SPREAD, Sample, extrapolate
 from shunter.estimate.sizing import run_options
 from shunter.estimate.time_left import Durations, TimeLeft
@@ -23,11 +25,22 @@ from shunter.model.events import RunProgressed
 from shunter.model.job import Config, Job, RunOption
 from shunter.model.references import Estimate, Origin, References, Shape
 from shunter.model.settings import Settings
+from shunter.model.traffic import Traffic
 from shunter.state.entries import JobState, Run
 
 if TYPE_CHECKING:
     from shunter.estimate.similar.model import Similarity
     from shunter.estimate.training import Trainings
+
+LESSONS: dict[str, type] = {
+    "durations": DurationLesson,
+    "kinds": KindsLesson,
+    "training": TrainingLesson,
+    "pairs": PairsLesson,
+    "traffic": Traffic,
+    "job": JobLesson,
+}
+"""By the first word of their subjects. The service stores these, so their fields are a format."""
 
 _OBSERVED_SPREAD = 0.05
 _PAIR_SPREAD = 0.4
@@ -52,7 +65,7 @@ class _Evidence:
 class Estimator:
     """Answers what policies ask about time, and learns the answers from the engine's reports.
 
-    In rising order of trust: the owner's history, similar models, other jobs of the same model,
+    In rising order of trust: the owner's history, similar models, the owner's jobs of that model,
     the job's own samples, and its own progress.
     """
 
@@ -69,7 +82,9 @@ class Estimator:
         self._cluster = cluster
         self._references = references
         self._hide_own_family = hide_own_family
-        self.history = DurationHistory()
+        self._news = News()
+        self._recalled: set[Subject] = set()
+        self.history = DurationHistory(self._news)
         self._elastic_options = lru_cache(maxsize=1024)(partial(run_options, cluster))
         self._evidence: dict[str, _Evidence] = {}
         self._cached: dict[str | None, dict[str, dict[RunOption, Estimate]]] = {}
@@ -86,7 +101,7 @@ class Estimator:
 
     @cached_property
     def pairs(self) -> Pairs:
-        return Pairs(self._cluster, self._similarity)
+        return Pairs(self._cluster, self._similarity, self._news)
 
     @cached_property
     def traffic(self) -> TrafficBeliefs:
@@ -95,6 +110,7 @@ class Estimator:
             fabric.nic_gbps if fabric else inf,
             lambda model: self._similarity.characteristics(model).parameters,
             self.total_s,
+            self._news,
         )
 
     def total(self, job: Job, option: RunOption) -> Estimate:
@@ -212,6 +228,7 @@ class Estimator:
 
     def sample_failed(self, job: Job, kind: str) -> None:
         self._evidence.setdefault(job.id, _Evidence()).failed_samples.add(kind)
+        self._news.note("job", job.id)
 
     def observed(self, run: Run, report: RunProgressed) -> bool:
         """Learn from a report, and say whether it was news."""
@@ -243,7 +260,8 @@ class Estimator:
         if self.history.by_script and len(served_on) == 1 and is_plain:
             [kind] = served_on
             if last := self.history.ratio_to_last_run(job, kind, served_s):
-                self.kinds.compare_runs(kind, *last)
+                self.kinds.compare_runs(kind, *last, job.user)
+                self._news.note("kinds", None)
 
     def ended(
         self, job: Job, served_s: float, has_finished: bool, served_on: Mapping[str, float] = {}
@@ -254,11 +272,73 @@ class Estimator:
         self.history.record(job, served_s, has_finished)
 
     def forget(self, job: Job) -> None:
-        self._evidence.pop(job.id, None)
+        if self._evidence.pop(job.id, None):
+            self._news.note("job", job.id)
         self.traffic.forget(job)
         self._revise_job(job)
         if job.elastic:
             self._trainings.forget(job)
+
+    def keep_news(self) -> None:
+        self._news.subjects = set()
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self._news.subjects)
+
+    def take_news(self) -> dict[Subject, Any]:
+        """The lessons that have changed, with None for one that is forgotten."""
+        news = {subject: self._lesson(subject) for subject in self._news.subjects or ()}
+        self._recalled |= {each for each, lesson in news.items() if lesson}
+        self._recalled -= {each for each, lesson in news.items() if not lesson}
+        self.keep_news()
+        return news
+
+    def recall(self, subject: Subject, lesson: Any) -> None:
+        """Before it is asked anything."""
+        self._recalled.add(subject)
+        match subject:
+            case ("durations", self.history.by_script, key):
+                self.history.recall(key, lesson)
+            case ("kinds", user):
+                self.kinds.recall(user, lesson)
+            case ("training", name):
+                self._trainings.recall(name, lesson)
+            case ("pairs", own):
+                self.pairs.recall(own, lesson)
+            case ("traffic", key):
+                self.traffic.by_model[key] = lesson
+            case ("job", job_id):
+                samples, failed, totals, convergence = lesson
+                self._evidence[job_id] = _Evidence(samples, failed, dict(totals))
+                if convergence:
+                    self._trainings.by_job[job_id] = convergence
+
+    def on(self, cluster: Cluster) -> "Estimator":
+        """A new one, for a cluster that has changed, which knows all that this one does."""
+        new = Estimator(cluster, self.settings, self._references)
+        new._news, new.history = self._news, self.history
+        for subject in self._recalled | (self._news.subjects or set()):
+            if subject[0] != "durations" and (lesson := self._lesson(subject)):
+                new.recall(subject, lesson)
+        return new
+
+    def _lesson(self, subject: Subject) -> Any:
+        match subject:
+            case ("durations", _, key):
+                return self.history.lesson(key)
+            case ("kinds", user):
+                return self.kinds.lessons[user]
+            case ("training", name):
+                return self._trainings.lesson(name)
+            case ("pairs", own):
+                return self.pairs.lesson(own)
+            case ("traffic", key):
+                return self.traffic.by_model[key]
+        if not (own := self._evidence.get(job_id := subject[1])):
+            return None
+        convergence = self._trainings.by_job.get(job_id) if "_trainings" in vars(self) else None
+        return JobLesson(own.samples, own.failed_samples, [*own.totals.items()], convergence)
 
     @cached_property
     def _similarity(self) -> "Similarity":
@@ -270,10 +350,10 @@ class Estimator:
     def _trainings(self) -> "Trainings":
         from shunter.estimate.training import Trainings
 
-        return Trainings(self._similarity, self.settings.rounds)
+        return Trainings(self._similarity, self.settings.rounds, self._news)
 
     def _on_fastest_s(self, job: Job, served_s: float, served_on: Mapping[str, float]) -> float:
-        speed = self.kinds.speed
+        speed = partial(self.kinds.speed, user=job.user)
         fastest = max([speed(config.kind) for config in job.configs])
         return served_s - sum([s * (1 - speed(kind) / fastest) for kind, s in served_on.items()])
 
@@ -283,7 +363,10 @@ class Estimator:
             total = totals[option] = positive(*total)
             first, first_total = next(iter(totals.items()))
             if first.config.kind != option.config.kind and total.spread <= TRUSTED_SPREAD:
-                self.kinds.compare(option.config.kind, first.config.kind, total[0] / first_total[0])
+                ratio = total.value / first_total.value
+                self.kinds.compare(option.config.kind, first.config.kind, ratio, job.user)
+                self._news.note("kinds", job.user)
+        self._news.note("job", job.id)
         self._revise_job(job)
 
     def _revise_job(self, job: Job) -> None:
@@ -301,7 +384,7 @@ class Estimator:
             relative_times = partial(self._trainings.seconds_per_sample, job)
             return scaled_totals(job, options, relative_times, own, samples, self.history)
         if own:
-            relative_times = partial(times_by_kind, self.kinds)
+            relative_times = partial(times_by_kind, self.kinds, job.user)
             return scaled_totals(job, options, relative_times, own, None, self.history)
         if len(job.configs) == 1:
             return [positive(*self.history.forecast(job))] * len(options)

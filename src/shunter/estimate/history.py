@@ -1,7 +1,9 @@
 from collections import OrderedDict, deque
 from collections.abc import Hashable
 from itertools import islice
+from typing import NamedTuple
 
+from shunter.estimate.news import News
 from shunter.estimate.time_left import Durations
 from shunter.model.job import Job
 from shunter.model.references import Estimate, Origin
@@ -17,6 +19,15 @@ _GROUPS_KEPT = 100_000
 
 _SHORTEST_TO_COMPARE_S = 300.0
 """Shorter runs are mostly crashes and start-up, which say nothing of a kind's speed."""
+
+
+class DurationLesson(NamedTuple):
+    """One group, as it is kept."""
+
+    recent_s: list[float]
+    typical_s: list[float]
+    has_finished: bool
+    last_on: tuple[str, float] | None
 
 
 class _Group:
@@ -41,7 +52,8 @@ class DurationHistory:
     By default as Tsafrir, Etsion and Feitelson (2007) keep it, for the baselines.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, news: News | None = None) -> None:
+        self._news = news or News()
         self.by_script = False
         """Whether names tell jobs apart, and enough runs are kept to give distributions."""
         self._groups: OrderedDict[Hashable, _Group] = OrderedDict()
@@ -53,14 +65,31 @@ class DurationHistory:
                 groups.move_to_end(key)
                 group.durations.clear()
             else:
-                kept = _RUNS_OF_EVERYONE if key is None else _RUNS_KEPT if self.by_script else 2
-                group = groups[key] = _Group(kept)
+                group = self._new_group(key)
+            self._news.note("durations", self.by_script, key)
             group.recent_s.append(duration_s)
             group.has_finished |= has_finished
             if has_finished or duration_s >= _SHORTEST_TO_COMPARE_S:
                 group.typical_s.append(duration_s)
         while len(groups) > _GROUPS_KEPT:
-            groups.popitem(last=False)
+            self._news.note("durations", self.by_script, groups.popitem(last=False)[0])
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._groups
+
+    def lesson(self, key: Hashable) -> DurationLesson | None:
+        if not (group := self._groups.get(key)):
+            return None
+        return DurationLesson(
+            [*group.recent_s], [*group.typical_s], group.has_finished, group.last_on
+        )
+
+    def recall(self, key: Hashable, lesson: DurationLesson) -> None:
+        group = self._new_group(key)
+        group.recent_s += lesson.recent_s
+        group.typical_s += lesson.typical_s
+        group.has_finished, group.last_on = lesson.has_finished, lesson.last_on
 
     def ratio_to_last_run(self, job: Job, kind: str, took_s: float) -> tuple[str, float] | None:
         """Note a run just recorded. If the last like one was on another kind, compare the two."""
@@ -94,6 +123,11 @@ class DurationHistory:
             is_familiar = spread == _LIKE and group.has_finished
             durations = group.durations[limit_s] = Durations(group.recent_s, limit_s, is_familiar)
         return durations
+
+    def _new_group(self, key: Hashable) -> _Group:
+        kept = _RUNS_OF_EVERYONE if key is None else _RUNS_KEPT if self.by_script else 2
+        group = self._groups[key] = _Group(kept)
+        return group
 
     def _nearest(self, job: Job, is_typical: bool = False) -> tuple[_Group | None, float]:
         for key, spread in self._keys(job):

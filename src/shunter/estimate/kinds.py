@@ -1,4 +1,6 @@
 from math import exp, log
+from statistics import median
+from typing import NamedTuple
 
 from shunter.model.cluster import Cluster
 from shunter.model.job import NO_DEVICE
@@ -11,26 +13,42 @@ _WEIGHT_OF_TWO_RUNS = 0.1
 _MOST_SURPRISE = 3.0
 
 
+class KindsLesson(NamedTuple):
+    """By kind: how far comparisons have moved the logarithm of its speed, and their weight."""
+
+    shifts: dict[str, float]
+    weights: dict[str, float]
+
+
+_NOTHING = KindsLesson({}, {})
+
+
 class KindSpeeds:
     """How fast each kind is for jobs in general.
 
-    It starts from datasheets, or else the cluster's order, and follows what jobs then measure.
+    It starts from datasheets, or else the cluster's order, and follows the times of whole runs.
+    What a job's samples and reports add is in its owner's hands, and so counts only for that user.
     """
 
     def __init__(self, cluster: Cluster, rated_speeds: dict[str, float], unrated: set[str]) -> None:
         self._unrated = unrated
         slowest = min(rated_speeds.values(), default=1.0)
-        self._log_speeds = {NO_DEVICE: -log(_CPU_SLOWDOWN)}
+        self._rated = {NO_DEVICE: -log(_CPU_SLOWDOWN)}
         for place, kind in enumerate(cluster.devices):
             rated = rated_speeds.get(kind, slowest) / slowest / _NEXT_KIND_SLOWDOWN**place
-            self._log_speeds[kind] = -log(_CPU_SLOWDOWN) if kind.lower() == "cpu" else log(rated)
-        self._comparisons = dict.fromkeys(self._log_speeds, 1.0)
+            self._rated[kind] = -log(_CPU_SLOWDOWN) if kind.lower() == "cpu" else log(rated)
+        self.lessons: dict[str | None, KindsLesson] = {}
+        """By user, and under None that of whole runs."""
+        self._speeds: dict[tuple[str, str | None], float] = {}
         self.version = 0
         """It rises whenever a speed changes."""
 
-    def speed(self, kind: str) -> float:
-        """Only ratios between kinds mean anything."""
-        return exp(self._log_speeds[kind]) if kind in self._log_speeds else 1e-9
+    def speed(self, kind: str, user: str | None = None) -> float:
+        """For one user's jobs, or else for the median user's. Only ratios mean anything."""
+        if (known := self._speeds.get((kind, user))) is None:
+            known = exp(self._log_speed(kind, user)) if kind in self._rated else 1e-9
+            self._speeds[kind, user] = known
+        return known
 
     def is_rated(self, kind: str) -> bool:
         """Whether a datasheet or jobs say anything of its speed."""
@@ -38,19 +56,40 @@ class KindSpeeds:
 
     def is_checked(self, kind: str) -> bool:
         """Whether jobs have had a say in its speed, beside the datasheet."""
-        return self._comparisons[kind] > 1 + 2.5 * _WEIGHT_OF_TWO_RUNS
+        weight = sum(lesson.weights.get(kind, 0.0) for lesson in self.lessons.values())
+        return weight > 2.5 * _WEIGHT_OF_TWO_RUNS
 
-    def compare(self, kind: str, other: str, time_ratio: float, weight: float = 1.0) -> None:
+    def compare(self, kind: str, other: str, time_ratio: float, user: str = "") -> None:
         """Move two kinds' running means towards one job's ratio of times on them."""
-        surprise = -log(time_ratio) - (self._log_speeds[kind] - self._log_speeds[other])
-        self.version += 1
-        for moved, sign in ((kind, 1), (other, -1)):
-            self._comparisons[moved] += weight
-            self._log_speeds[moved] += sign * weight * surprise / self._comparisons[moved]
+        self._move(user, user, kind, other, time_ratio, 1.0)
 
-    def compare_runs(self, kind: str, other: str, time_ratio: float) -> None:
+    def compare_runs(self, kind: str, other: str, time_ratio: float, user: str) -> None:
         """The same from two runs of one script, which differ by much more than their kinds."""
-        if kind in self._log_speeds and other in self._log_speeds:
-            expected = self.speed(other) / self.speed(kind)
+        if kind in self._rated and other in self._rated:
+            expected = self.speed(other, user) / self.speed(kind, user)
             likely = min(max(time_ratio, expected / _MOST_SURPRISE), expected * _MOST_SURPRISE)
-            self.compare(kind, other, likely, _WEIGHT_OF_TWO_RUNS)
+            self._move(None, user, kind, other, likely, _WEIGHT_OF_TWO_RUNS)
+
+    def recall(self, user: str | None, lesson: KindsLesson) -> None:
+        self.lessons[user] = lesson
+        self._speeds.clear()
+
+    def _move(
+        self, whose: str | None, user: str, kind: str, other: str, time_ratio: float, weight: float
+    ) -> None:
+        surprise = -log(time_ratio) - (self._log_speed(kind, user) - self._log_speed(other, user))
+        shifts, weights = self.lessons.setdefault(whose, KindsLesson({}, {}))
+        for moved, sign in ((kind, 1), (other, -1)):
+            weights[moved] = weights.get(moved, 0.0) + weight
+            seen = (
+                self.lessons.get(each, _NOTHING).weights.get(moved, 0.0) for each in (None, user)
+            )
+            shifts[moved] = shifts.get(moved, 0.0) + sign * weight * surprise / (1 + sum(seen))
+        self._speeds.clear()
+        self.version += 1
+
+    def _log_speed(self, kind: str, user: str | None) -> float:
+        users = [each for each in self.lessons if each is not None] if user is None else [user]
+        own = [self.lessons.get(each, _NOTHING).shifts.get(kind, 0.0) for each in users]
+        runs = self.lessons.get(None, _NOTHING).shifts.get(kind, 0.0)
+        return self._rated.get(kind, 0.0) + runs + median(own or [0.0])

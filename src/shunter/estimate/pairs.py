@@ -1,6 +1,7 @@
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
+from shunter.estimate.news import News
 from shunter.model.cluster import Cluster
 from shunter.model.job import Job
 
@@ -16,21 +17,34 @@ _DOUBT = 0.15
 
 _MOST_HOPES = 1024
 
+_Type = tuple[str, str, int | None] | str
 
-def type_of(job: Job) -> Hashable:
-    """Jobs of one type are expected to pack alike."""
-    return (job.model, job.batch_size) if job.model else job.id
+
+def type_of(job: Job) -> _Type:
+    """Jobs of one type are expected to pack alike. One user's reports say nothing of another's."""
+    return (job.user, job.model, job.batch_size) if job.model else job.id
+
+
+class PairsLesson(NamedTuple):
+    """What is known of one type."""
+
+    seen: list[tuple[_Type, str, float]]
+    """The share of its speed that it kept, with each partner on each kind."""
+    surprises: dict[str, tuple[float, int]]
 
 
 class Pairs:
     """How two jobs fare on one device: guessed from similar pairs, then learned by trying."""
 
-    def __init__(self, cluster: Cluster, similarity: "Similarity | None") -> None:
+    def __init__(
+        self, cluster: Cluster, similarity: "Similarity | None", news: News | None = None
+    ) -> None:
+        self._news = news or News()
         self._memory_mib = cluster.device_memory_mib
         self._similarity = similarity
         self._doubt = _DOUBT if similarity else 0.0
         self._priors: dict[Hashable, float] = {}
-        self._seen: dict[Hashable, float] = {}
+        self._seen: dict[tuple[_Type, _Type, str], float] = {}
         self._surprises: dict[Hashable, tuple[float, int]] = {}
         self._hopes: dict[tuple[Hashable, str], dict[Hashable, float]] = {}
 
@@ -70,23 +84,40 @@ class Pairs:
         own, other = type_of(job), type_of(partner)
         if (own, other, kind) not in self._seen:
             self._revise_hopes(own, other)
-            surprise = kept - self._prior(job, partner, kind)
+            surprise = min(kept, 1.0) - self._prior(job, partner, kind)
             for role in ((own, "suffers"), (other, "hurts")):
                 total, count = self._surprises.get(role, (0.0, 0))
                 self._surprises[role] = total + surprise, count + 1
         self._seen[own, other, kind] = min(kept, 1.0)
         self._hopes.get((own, kind), {}).pop(other, None)
+        self._note(own, other)
 
     def failed(self, job: Job, partner: Job, kind: str) -> None:
         own, other = type_of(job), type_of(partner)
         self._seen[own, other, kind] = self._seen[other, own, kind] = 0.0
         self._revise_hopes(own, other)
         self._revise_hopes(other, own)
+        self._note(own, other)
+
+    def lesson(self, own: _Type) -> PairsLesson:
+        seen = [
+            (other, kind, kept) for (one, other, kind), kept in self._seen.items() if one == own
+        ]
+        roles = {role: self._surprises.get((own, role)) for role in ("suffers", "hurts")}
+        return PairsLesson(seen, {role: each for role, each in roles.items() if each})
+
+    def recall(self, own: _Type, lesson: PairsLesson) -> None:
+        self._seen |= {(own, other, kind): kept for other, kind, kept in lesson.seen}
+        self._surprises |= {(own, role): each for role, each in lesson.surprises.items()}
 
     def fit_together(self, job: Job, partner: Job, kind: str) -> bool:
         """Whether their memory fits, as far as it is known."""
         held_mib = self._memory_mib.get(kind)
         return held_mib is None or self._needs_mib(job) + self._needs_mib(partner) <= held_mib
+
+    def _note(self, *types: _Type) -> None:
+        for each in types:
+            self._news.note("pairs", each)
 
     def _hope(self, job: Job, partner: Job, kind: str) -> float:
         kept = self.kept(job, partner, kind)

@@ -20,10 +20,10 @@ def positive(time_s: float, spread: float, origin: Origin) -> Estimate:
     return Estimate(max(time_s, SHORTEST_S), spread, origin)
 
 
-def times_by_kind(kinds: KindSpeeds, options: Sequence[RunOption]) -> list[Estimate]:
+def times_by_kind(kinds: KindSpeeds, user: str, options: Sequence[RunOption]) -> list[Estimate]:
     """Relative times for a job that names no model."""
     return [
-        Estimate(1 / kinds.speed(option[0].kind), _KIND_RATIO_SPREAD, Origin.GUESS)
+        Estimate(1 / kinds.speed(option[0].kind, user), _KIND_RATIO_SPREAD, Origin.GUESS)
         for option in options
     ]
 
@@ -32,11 +32,13 @@ def forecast_by_kind(
     job: Job, options: Sequence[RunOption], history: DurationHistory, kinds: KindSpeeds
 ) -> list[Estimate]:
     """`scaled_totals` in short, for the commonest job: only its owner's history tells of it."""
-    speed, forecast = kinds.speed, history.forecast(job)
+    speed, forecast, user = kinds.speed, history.forecast(job), job.user
     power = 1 if job.sample_kinds or job.steps or history.by_script else _TIE
-    best = max([speed(config.kind) for config in job.configs])
+    best = max([speed(config.kind, user) for config in job.configs])
     spread = hypot(forecast.spread, _KIND_RATIO_SPREAD)
-    times_s = [forecast.value * (best / speed(option.config.kind)) ** power for option in options]
+    times_s = [
+        forecast.value * (best / speed(option.config.kind, user)) ** power for option in options
+    ]
     return [positive(time_s, spread, forecast.origin) for time_s in times_s]
 
 

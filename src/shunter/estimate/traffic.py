@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from shunter.estimate.news import News, Subject
 from shunter.model.job import Config, Job
 from shunter.model.traffic import Collective, Phase, Traffic
 
@@ -20,12 +21,13 @@ class TrafficBeliefs:
     nic_gbps: float
     parameters: Callable[[str], float | None]
     total_s: Callable[[Job, str], float]
+    news: News = field(default_factory=News)
     _by_job: dict[str, Traffic] = field(default_factory=dict)
-    _by_model: dict[tuple[str | None, int | None, int], Traffic] = field(default_factory=dict)
+    by_model: dict[Subject, Traffic] = field(default_factory=dict)
     _usual_duty: float = _UNKNOWN_DUTY
 
     def of(self, job: Job, config: Config) -> Traffic | None:
-        alike = self._by_model.get((job.model, job.batch_size, config.devices))
+        alike = self.by_model.get((job.user, job.model, job.batch_size, config.devices))
         if known := self._by_job.get(job.id) or job.traffic or alike:
             return known
         if job.model and job.steps and (parameters := self.parameters(job.model)):
@@ -40,7 +42,8 @@ class TrafficBeliefs:
     def observed(self, job: Job, config: Config, traffic: Traffic) -> None:
         self._by_job[job.id] = traffic
         if job.model:
-            self._by_model[job.model, job.batch_size, config.devices] = traffic
+            self.by_model[key := (job.user, job.model, job.batch_size, config.devices)] = traffic
+            self.news.note("traffic", key)
         self._usual_duty += _DUTY_MEMORY * (traffic.duty - self._usual_duty)
 
     def forget(self, job: Job) -> None:

@@ -1,13 +1,13 @@
-"""Times for jobs that name their model. What one such job measures is lent to the others."""
+"""Times for jobs that name their model. What one measures is lent to its owner's others."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import lru_cache, partial
-from math import inf, log, log2
-from typing import NamedTuple
+from math import exp, inf, log, log2
 
 import numpy as np
 
+from shunter.estimate.lessons import Convergence, TrainingLesson, TrainingStep
+from shunter.estimate.news import News
 from shunter.estimate.similar.model import Similarity
 from shunter.estimate.sizing import extra_samples
 from shunter.model.events import RunProgressed
@@ -28,13 +28,8 @@ _STAGES = 20
 
 _LOOK_AHEAD = 4
 
-
-class TrainingStep(NamedTuple):
-    """How one step of training is run."""
-
-    shape: Shape
-    passes: int = 1
-    """Above 1 when gradients are accumulated."""
+_Name = tuple[str, str, str]
+"""A user, and a model or else a job's id."""
 
 
 class LearnedSpeeds:
@@ -75,6 +70,13 @@ class LearnedSpeeds:
             return False
         self._posterior, self._fitted = [], {}
         return True
+
+    def measurements(self) -> list[tuple[TrainingStep, list[float]]]:
+        steps = list(self._rows)
+        return [
+            (steps[row], [self._priors[row].value * exp(error) for error in errors])
+            for row, errors in self._errors.items()
+        ]
 
     def _row(self, step: TrainingStep) -> int:
         if step not in self._rows:
@@ -119,30 +121,22 @@ def _covariance(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     return np.asarray(0.6 * one[..., 1] * other[..., 1] + doubt * details)
 
 
-@dataclass(slots=True)
-class _Convergence:
-    """How far a training has to go, and how large a batch it can use on the way."""
-
-    noise_scales: dict[int, float]
-    samples: float | None = None
-    """To its end, at its smallest batch size."""
-    stage: int = 0
-
-
 class Trainings:
     """The speed of each model in training, and how many samples each job has to go."""
 
-    def __init__(self, similarity: Similarity, revisits: bool) -> None:
+    def __init__(self, similarity: Similarity, revisits: bool, news: News) -> None:
         """`revisits` says whether a job that can resume may be resized later."""
-        self._revisits = revisits
+        self._revisits, self._news = revisits, news
         self._similarity = similarity
-        self._speeds: dict[str, LearnedSpeeds] = {}
-        self._by_model: dict[str, _Convergence] = {}
-        self._by_job: dict[str, _Convergence] = {}
+        self._speeds: dict[_Name, LearnedSpeeds] = {}
+        self._by_model: dict[_Name, Convergence] = {}
+        self.by_job: dict[str, Convergence] = {}
 
     def seconds_per_sample(self, job: Job, options: Sequence[RunOption]) -> list[Estimate]:
         """Counted to the same quality: a sample in a wasteful batch is worth less than one."""
-        speeds = self._model_speeds(job).speeds([_step(job.elastic, option) for option in options])
+        speeds = self._speeds_of(_name(job)).speeds(
+            [_step(job.elastic, option) for option in options]
+        )
         smallest = job.elastic.min_batch_size if job.elastic else None
         scale = self._noise_scale(job, smallest) if smallest else 0.0
         times = []
@@ -153,23 +147,25 @@ class Trainings:
 
     def samples(self, job: Job) -> float | None:
         """The job's whole work, if it was declared or can be told from reports."""
-        known = job.elastic and (self._by_job.get(job.id) or self._by_model.get(_name(job)))
-        if known and (job.id in self._by_job or job.steps is None):
+        known = job.elastic and (self.by_job.get(job.id) or self._by_model.get(_name(job)))
+        if known and (job.id in self.by_job or job.steps is None):
             return known.samples
         return job.steps and job.steps * (job.batch_size or 1)
 
     def measured(self, job: Job, option: RunOption, total_s: float) -> bool:
         """Says whether it changed what is believed of other jobs, as `reported` does."""
         if samples := None if job.elastic else self.samples(job):
-            return self._model_speeds(job).measured(_step(None, option), samples / total_s)
+            self._news.note("training", _name(job))
+            return self._speeds_of(_name(job)).measured(_step(None, option), samples / total_s)
         return False
 
     def reported(self, job: Job, option: RunOption, report: RunProgressed) -> bool:
         if not (job.elastic and report.samples_per_s):
             return self.measured(job, option, 1 / report.done_per_s)
-        self._model_speeds(job).measured(_step(job.elastic, option), report.samples_per_s)
-        own = self._by_job.setdefault(job.id, _Convergence({}))
-        shared = self._by_model.setdefault(_name(job), _Convergence({}))
+        self._speeds_of(_name(job)).measured(_step(job.elastic, option), report.samples_per_s)
+        self._news.note("training", _name(job))
+        own = self.by_job.setdefault(job.id, Convergence({}))
+        shared = self._by_model.setdefault(_name(job), Convergence({}))
         own.stage = int(report.done * _STAGES)
         if report.noise_scale:
             own.noise_scales[own.stage] = shared.noise_scales[own.stage] = report.noise_scale
@@ -181,14 +177,27 @@ class Trainings:
         return True
 
     def forget(self, job: Job) -> None:
-        self._by_job.pop(job.id, None)
+        self.by_job.pop(job.id, None)
         if not job.model:
             self._speeds.pop(_name(job), None)
             self._by_model.pop(_name(job), None)
+            self._news.note("training", _name(job))
+
+    def lesson(self, name: _Name) -> TrainingLesson | None:
+        if not (speeds := self._speeds.get(name)):
+            return None
+        return TrainingLesson(speeds.measurements(), self._by_model.get(name))
+
+    def recall(self, name: _Name, lesson: TrainingLesson) -> None:
+        for step, speeds in lesson.speeds:
+            for samples_per_s in speeds:
+                self._speeds_of(name).measured(step, samples_per_s)
+        if lesson.convergence:
+            self._by_model[name] = lesson.convergence
 
     def _noise_scale(self, job: Job, smallest: int) -> float:
         """Over the stretch for which a batch size chosen now will hold."""
-        own, shared = self._by_job.get(job.id), self._by_model.get(_name(job))
+        own, shared = self.by_job.get(job.id), self._by_model.get(_name(job))
         if not shared or not shared.noise_scales:
             return self._similarity.noise_scale(job.model or "", smallest).value
         first, scales = own.stage if own else 0, shared.noise_scales
@@ -200,15 +209,14 @@ class Trainings:
             ahead.append(smallest + scales[known] * (stage + 0.5) / (known + 0.5))
         return len(ahead) / sum(1 / each for each in ahead) - smallest
 
-    def _model_speeds(self, job: Job) -> LearnedSpeeds:
-        if _name(job) not in self._speeds:
-            prior = partial(self._similarity.speed, job.model or "")
-            self._speeds[_name(job)] = LearnedSpeeds(prior)
-        return self._speeds[_name(job)]
+    def _speeds_of(self, name: _Name) -> LearnedSpeeds:
+        if name not in self._speeds:
+            self._speeds[name] = LearnedSpeeds(partial(self._similarity.speed, name[1]))
+        return self._speeds[name]
 
 
-def _name(job: Job) -> str:
-    return job.model or f"job {job.id}"
+def _name(job: Job) -> _Name:
+    return job.user, job.model or "", "" if job.model else job.id
 
 
 @lru_cache(maxsize=65_536)

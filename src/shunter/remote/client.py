@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
 
-from shunter.remote.errors import NoService, Unreachable
+from shunter.remote.errors import NoService, Refused, Unreachable
+from shunter.remote.scripts import scripts_of
 from shunter.remote.transport import Transport
 
 Answer = dict[str, Any]
@@ -111,8 +112,10 @@ class Client:
     def cancel(self, job: str) -> Answer:
         return self._post(f"{_job(job)}/cancel")
 
-    def hold(self, job: str) -> Answer:
-        return self._post(f"{_job(job)}/hold")
+    def hold(self, job: str, *, discard_work: bool = False) -> Answer:
+        """A running job that cannot resume runs on, unless `discard_work` is set."""
+        query = {"discard_work": discard_work or None}
+        return _json(self._transport.call("POST", f"{_job(job)}/hold", query, None))
 
     def release(self, job: str) -> Answer:
         return self._post(f"{_job(job)}/release")
@@ -200,7 +203,20 @@ def _submission(command: Sequence[str], fields: Answer) -> Answer:
     env = fields.get("env", {} if fields.get("image") else os.environ)
     # The token would let the job act as its owner from anywhere, and would be stored in the clear.
     passed = {name: value for name, value in env.items() if name != "SHUNTER_TOKEN"}
-    return fields | {"command": [*map(os.fspath, command)], "workdir": str(workdir), "env": passed}
+    job: Answer = fields | {
+        "command": [*map(os.fspath, command)],
+        "workdir": str(workdir),
+        "env": passed,
+    }
+    if fields.get("image"):
+        return job
+    try:
+        scripts = scripts_of(job, workdir) | job.get("scripts", {})
+    except ValueError as error:
+        raise Refused(413, "too_large", str(error)) from None
+    # The mask can only be read by setting it. Another thread then makes a private file, at worst.
+    os.umask(umask := os.umask(0o077))
+    return {"umask": umask} | job | {"scripts": scripts}
 
 
 def _job(job: str) -> str:

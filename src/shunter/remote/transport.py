@@ -113,7 +113,7 @@ def _over_tcp(url: str, timeout_s: float) -> tuple[HTTPConnection, str]:
 def _failure(response: HTTPResponse, content: bytes) -> ServiceError:
     try:
         answer = json.loads(content)
-        if answer["error"] == "stopping":
+        if answer["error"] in ("stopping", "too_many"):
             return Unreachable(answer["message"])
         return Refused(response.status, answer["error"], answer["message"])
     except (ValueError, KeyError, TypeError):

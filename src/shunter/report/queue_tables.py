@@ -170,6 +170,8 @@ def _own_note(job: Answer) -> str:
 
 
 def _device_note(device: Answer) -> str:
+    if device.get("fault"):
+        return f"{device['index']} is out of use: {device['fault']}"
     if device["held_outside"]:
         return f"{device['index']} is used outside Shunter"
     return f"{device['index']} idle for {_brief(device['idle_s'])}" if device["idle_s"] else ""

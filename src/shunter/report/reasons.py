@@ -10,7 +10,12 @@ from shunter.model import reasons
 from shunter.model.cluster import Cluster
 from shunter.model.job import Config, Job
 
-_AWAITED = {"afterok": "succeed", "afternotok": "fail", "afterany": "end"}
+_AWAITED = {
+    "singleton": "end, as it has the same name",
+    "afterok": "succeed",
+    "afternotok": "fail",
+    "afterany": "end",
+}
 
 
 def describe(reason: reasons.Reason, now_s: float) -> str:

@@ -34,7 +34,7 @@ def team_for(caller: Caller, description: JobDescription, teams: Teams) -> str:
     own = teams.team_of_user.get(caller.name, "")
     if description.priority > 0:
         caller.must_be_admin("ask for a priority above 0")
-    if description.grace_s > _LONGEST_GRACE_S:
+    if description.effective_grace_s > _LONGEST_GRACE_S:
         caller.must_be_admin("ask for a grace of more than an hour")
     if (description.time_limit_s or 0) > _LONGEST_LIMIT_S:
         caller.must_be_admin("ask for a time limit of more than 366 days")

@@ -101,6 +101,8 @@ class DeviceView:
     held_outside: bool = False
     idle_s: float | None = None
     """For how long a job has held it without using it."""
+    fault: str = ""
+    """Why it is out of use, if so."""
 
 
 @dataclass(slots=True)

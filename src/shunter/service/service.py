@@ -30,7 +30,7 @@ from shunter.service.errors import NEVER, Conflict, Declined, Forbidden, Unrunna
 from shunter.service.forecast.capture import inputs_of, still_true
 from shunter.service.forecast.figures import Advice, Forecast
 from shunter.service.forecast.forecaster import Forecaster
-from shunter.service.jobs.controls import Controls
+from shunter.service.jobs.controls import Changes, Controls
 from shunter.service.jobs.register import Notice
 from shunter.service.jobs.tasks import log_of, user_of
 from shunter.service.loop.scheduler import Scheduler
@@ -202,17 +202,14 @@ class Service:
             raise Forbidden(f"cannot read the log of job {job_id}: {error.strerror}") from None
         return LogChunk(data, offset + len(data), has_ended and len(data) < LOG_CHUNK_BYTES)
 
-    def cancel(self, caller: Caller, job_id: str) -> list[JobView]:
-        self._writer.change(partial(self._controls.cancel, caller, job_id))
-        return self.status(caller, job_id)
+    def cancel(self, caller: Caller, job_id: str) -> Changes:
+        return self._writer.change(partial(self._controls.cancel, caller, job_id))
 
-    def hold(self, caller: Caller, job_id: str) -> list[JobView]:
-        self._writer.change(partial(self._controls.hold, caller, job_id))
-        return self.status(caller, job_id)
+    def hold(self, caller: Caller, job_id: str, *, discard_work: bool = False) -> Changes:
+        return self._writer.change(partial(self._controls.hold, caller, job_id, discard_work))
 
-    def release(self, caller: Caller, job_id: str) -> list[JobView]:
-        self._writer.change(partial(self._controls.release, caller, job_id))
-        return self.status(caller, job_id)
+    def release(self, caller: Caller, job_id: str) -> Changes:
+        return self._writer.change(partial(self._controls.release, caller, job_id))
 
     def history(
         self,

@@ -20,6 +20,8 @@ from shunter.service.jobs.tasks import Submission
 if TYPE_CHECKING:
     from shunter.service.loop.scheduler import Scheduler
 
+SERVICE_ORIGIN = "shunter serve"
+
 
 @dataclass
 class Setup:
@@ -39,8 +41,11 @@ class Setup:
     references: Callable[[], References] = References
     remember: Callable[[References], object] | None = None
     """Keeps what jobs have measured. It is called on a thread of its own."""
+    measured_by: str = SERVICE_ORIGIN
+    """How the origin of each such measurement begins."""
     abandon_runs: bool = False
     """Whether to kill stored runs whose devices this cluster lacks, or else refuse to start."""
+    jobs_per_user: int | None = None
     describe_reason: Callable[[Reason, float], str] = lambda reason, _: type(reason).__name__
     """For a site to publish, given the time."""
     names_are_ids: bool = False

@@ -226,7 +226,7 @@ def test_cancel_deletes_and_hold_keeps(api, serve):
     service = serve()
     await_bound(api, "", 2)
     service.cancel(ADMIN, "1")
-    service.hold(ADMIN, "2")
+    service.hold(ADMIN, "2", discard_work=True)
     eventually(lambda: states(service) == {"cancelled": "cancelled", "held": "held"})
     assert list(api.placed().values()) == [None]
     service.release(ADMIN, "2")

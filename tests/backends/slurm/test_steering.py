@@ -206,7 +206,7 @@ def test_a_run_that_was_pending_at_a_restart_can_be_stopped(slurm, serve, tmp_pa
     eventually(lambda: slurm.jobs and slurm.jobs["1"]["EligibleTime"] == "0")
     service, slurm.starts_jobs = serve(), True
     await_running(slurm.jobs["1"])
-    getattr(service, action)(ADMIN, job)
+    getattr(service, action)(ADMIN, job, **({"discard_work": True} if action == "hold" else {}))
     eventually(lambda: service.status(ADMIN, job)[0].state == state)
     assert slurm.jobs["1"]["State"] != "RUNNING"
 

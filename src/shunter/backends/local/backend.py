@@ -18,10 +18,11 @@ from uuid import uuid4
 
 from shunter.backends.base import DeviceUse, Exit
 from shunter.backends.launch import Launches, User
+from shunter.backends.local.confinement.cgroups import Cgroups
 from shunter.backends.local.hardware.gpu_watch import GpuWatch, Place, places
 from shunter.backends.local.hardware.machine import Machine
 from shunter.backends.local.logs import LogFolder
-from shunter.backends.local.orders import launch_order
+from shunter.backends.local.orders import Orders
 from shunter.backends.local.rendezvous import free_port
 from shunter.backends.local.reports import ReportWatcher, write_cadence
 from shunter.backends.local.routes.route_process import RouteProcess
@@ -52,17 +53,18 @@ class LocalBackend:
         launches: Launches,
         *,
         lasting: bool = True,
+        cgroups: Cgroups | None = None,
     ) -> None:
         """Unless it is `lasting`, it serves one person at a terminal.
 
-        Runs then inherit this process's environment, use a GPU whoever else does, and end with
-        this process, as does the whole of `state`.
+        Runs then inherit this process's environment, and end with it, as does the whole of `state`.
         """
         self._machine, self._logs, self._switches = machine, logs, switches
         self._launches, self._lasting = launches, lasting
         self._folders = RunFolders(state / "runs")
         self._forker = Forker(scratch=None if lasting else state)
         self._gpus = GpuWatch(machine)
+        self._orders = Orders(machine, self._gpus, switches.access, logs, cgroups)
         self._runs: dict[int, LocalRun] = {}
         self._exits: dict[int, Exit] = {}
         self._acknowledged: deque[int] = deque(maxlen=_ENDS_REMEMBERED)
@@ -128,7 +130,7 @@ class LocalBackend:
                 self._folders.of(run_id).remove()
 
     def observe(self) -> list[DeviceUse]:
-        return self._gpus.observe(self._held()) if self._lasting else []
+        return self._gpus.observe(self._held())
 
     def open_log(self, job_id: str, log: Path | None, user: User | None) -> BinaryIO:
         return self._logs.open(job_id, log, user)
@@ -182,6 +184,9 @@ class LocalBackend:
             elif any(member.channel for member in run.members):
                 # Its rules were withdrawn when the last scheduler ended.
                 self._route(run)
+                for member in run.members:
+                    if member.channel and "cgroup" in (folder.record(member.rank) or {}):
+                        self._orders.confine(run, member)
         except OSError as error:
             if run.unstarted:
                 run.give_up_starting(error.errno, f"cannot start: {error}")
@@ -193,8 +198,9 @@ class LocalBackend:
 
     def _prepare_first_start(self, run: LocalRun, held: set[Place]) -> None:
         start, need_mib = run.start, run.launch.job.device_memory_mib
-        outsider = self._lasting and self._gpus.outsider(start, held)
-        if obstacle := outsider or self._gpus.lack_of_memory(start, need_mib):
+        if not run.launch.may_begin:
+            run.end_early(Outcome.LOST, "the store was restored from a backup")
+        elif obstacle := self._gpus.obstacle(start, held, need_mib):
             run.end_early(Outcome.NOT_STARTED, obstacle)
         elif not run.told_to_stop:
             self._logs.note(start, run.launch, self._switches.shown(start))
@@ -211,8 +217,7 @@ class LocalBackend:
             run.end_early(Outcome.STOPPED)
         try:
             for member in () if run.early_end else unstarted:
-                order = launch_order(run, member, self._machine, self._switches.access, self._logs)
-                member.start(order, self._forker)
+                member.start(self._orders.of(run, member), self._forker)
                 self._add(run, member)
         except OSError as error:
             run.give_up_starting(error.errno, f"cannot start: {error}")
@@ -264,10 +269,12 @@ class LocalBackend:
         if run.routes:
             run.routes.withdraw()
             return
-        start, launch = run.start, run.launch
+        start = run.start
         del self._runs[start.run_id]
         self._gpus.release(start.placement)
         event, self._exits[start.run_id] = run.result()
         last_reports, done = self._reports.end(start, lost=event.outcome is Outcome.LOST)
         self._events += last_reports
-        self._events.append(replace(event, done=done) if launch.job.preemptible else event)
+        self._events.append(
+            replace(event, done=done) if run.launch.job.preemptible or done == 1 else event
+        )

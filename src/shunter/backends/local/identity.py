@@ -12,6 +12,8 @@ import stat
 import subprocess
 import sys
 from collections.abc import Sequence
+from functools import partial
+from threading import Thread
 from typing import Any, BinaryIO
 
 _PATIENCE_S = 10.0
@@ -61,6 +63,14 @@ def open_as(user: Sequence[Any] | None, path: str, flags: int) -> int:
 
 def read_as(user: Sequence[Any] | None, path: os.PathLike[str]) -> BinaryIO:
     return os.fdopen(open_as(user, os.fspath(path), os.O_RDONLY), "rb")
+
+
+def remove_as(user: Sequence[Any] | None, path: os.PathLike[str]) -> None:
+    """It does not wait, as the file may lie on a server that hangs."""
+    rights = {"user": user[0], "group": user[1], "extra_groups": []} if user else {}
+    words = ["rm", "-f", "--", os.fspath(path)]
+    remove = partial(subprocess.run, words, stderr=subprocess.DEVNULL, check=False, **rights)
+    Thread(target=remove, daemon=True).start()
 
 
 def _open_regular(path: str, flags: int) -> int:

@@ -15,7 +15,7 @@ from typing import BinaryIO
 
 from shunter.backends.launch import Launch, User, fraction_text
 from shunter.backends.local.identity import is_another, open_as, read_as
-from shunter.backends.local.supervision.spawn import as_notes
+from shunter.backends.local.supervision.output import as_note
 from shunter.model.commands import Start
 from shunter.model.errors import InputError
 
@@ -27,6 +27,8 @@ class LogFolder:
     """The folder of the jobs' logs, and of each run's report and cadence files."""
 
     path: Path
+    limit_bytes: int | None = None
+    """On each log. With one, logs also leave room on their disk."""
 
     def of_job(self, job_id: str) -> Path:
         return self.path / f"{_file_name(job_id)}.log"
@@ -62,7 +64,8 @@ class LogFolder:
         """Add Shunter's own lines to a run's log, if it can be written."""
         if not lines:
             return
-        append = partial(_append, launch.user, self.of_launch(start, launch), as_notes(lines))
+        notes = b"".join(map(as_note, lines))
+        append = partial(_append, launch.user, self.of_launch(start, launch), notes)
         if is_another(launch.user):
             # That takes a process of the user's, who could suspend it to hold up the scheduler.
             Thread(target=append, daemon=True).start()
@@ -84,7 +87,7 @@ def _append(user: User | None, path: Path, notes: bytes) -> None:
 
 def open_for(user: User | None, path: Path, mode: int) -> int:
     """Open or make a file in the log folder, and give it to the user. Raises OSError."""
-    file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, mode)
+    file = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, mode)
     try:
         if user and is_another(user):
             os.fchown(file, user.uid, user.gid)

@@ -7,6 +7,7 @@ from collections.abc import Container, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
+from shunter.formats.jobs.slurm_variables import describes_a_job
 from shunter.formats.jobs.values import RESERVED
 from shunter.model.commands import Start
 
@@ -49,7 +50,11 @@ class Rendezvous(NamedTuple):
 
 def inheritable(base: Mapping[str, str]) -> dict[str, str]:
     dropped = _OUTER_RANKS | RESERVED
-    return {name: value for name, value in base.items() if name not in dropped}
+    return {
+        name: value
+        for name, value in base.items()
+        if not (name in dropped or describes_a_job(name))
+    }
 
 
 def free_port(taken: Container[int]) -> int:

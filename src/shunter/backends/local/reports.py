@@ -14,6 +14,7 @@ from shunter.backends.launch import Launch, User
 from shunter.backends.local.logs import LogFolder, open_for
 from shunter.backends.progress import (
     CHECKPOINT,
+    MOST_BYTES_A_LOOK,
     TRAFFIC,
     Meter,
     ProgressMark,
@@ -26,7 +27,7 @@ from shunter.model.events import Event, RunCheckpointed, TrafficObserved
 from shunter.model.traffic import Cadence, Traffic
 
 _LOOK_EVERY_S = 0.25
-_MOST_BYTES_A_LOOK = 16_384
+_LONGEST_FILE_BYTES = 1 << 20
 _QUOTED_CHARACTERS = 80
 
 
@@ -75,12 +76,16 @@ class ReportFile:
         status = os.fstat(self._file)
         if status.st_size < self._read_bytes:
             self._read_bytes = 0
-        start = max(self._read_bytes, status.st_size - _MOST_BYTES_A_LOOK)
+        start = max(self._read_bytes, status.st_size - MOST_BYTES_A_LOOK)
         data = os.pread(self._file, status.st_size - start, start)
         *lines, unfinished = data.split(b"\n")
         if lines:
             del lines[: start > self._read_bytes]  # Skipping has cut off its beginning.
             self._read_bytes = start + len(data) - len(unfinished)
+        if status.st_size > _LONGEST_FILE_BYTES:
+            # It shares its disk with the store. The last lines are kept, for its supervisor.
+            os.ftruncate(self._file, 0)
+            self._read_bytes = os.write(self._file, b"".join(line + b"\n" for line in lines[-16:]))
         return [line.decode(errors="replace") for line in lines], status.st_mtime
 
 

@@ -89,4 +89,7 @@ class LocalRun:
             measured_s = None if self.start.sample is None else took_s
             event, decisive = RunEnded(run_id, Outcome.COMPLETED, measured_s=measured_s), exits[0]
         code, timed_out = (decisive["code"], decisive["timed_out"]) if decisive else (None, False)
-        return event, Exit(code, took_s, ended_at, timed_out)
+        if code == 0:
+            code = next((each["code"] for each in exits if each["code"] != 0), 0)
+        held_s = max((each.get("held_s", 0.0) for each in exits), default=0.0)
+        return event, Exit(code, took_s, ended_at, timed_out, held_s=held_s)

@@ -1,6 +1,7 @@
 """The sbatch call, and its script, for one run of a job that was submitted to the service."""
 
 import os
+import re
 from math import ceil
 from pathlib import Path
 from zlib import crc32
@@ -17,7 +18,17 @@ from shunter.model.commands import Start
 
 NOT_FOUND = "shunter: command not found"
 
-_HEAD = f"""#!/bin/sh
+_NOT_SLURMS_TO_SET = re.compile(r"SLURM_(ARRAY_[A-Z_]+|SUBMIT_(DIR|HOST)|JOB_NAME|RESTART_COUNT)")
+
+# The copy lies beside the original, so that it finds its neighbours. The service removes it.
+_COPY_SCRIPT = """\
+(umask 077; base64 -d >"$SHUNTER_COPY" && chmod 700 "$SHUNTER_COPY") 2>/dev/null <<. &&
+{base64}
+.
+SHUNTER_WORD_{position}=$SHUNTER_COPY
+"""
+
+_FIND_COMMAND = f"""\
 command -v -- "$SHUNTER_WORD_0" >/dev/null || {{ echo '{NOT_FOUND}' >&2; exit 127; }}
 """
 
@@ -55,6 +66,8 @@ def log_path(start: Start, launch: Launch) -> Path:
 def sbatch(start: Start, launch: Launch, nodes: list[str], partition: str, run_name: str) -> Call:
     """The job is submitted parked, so a second copy after an unanswered call never runs."""
     config, env = start.config, _environment(start, launch, run_name)
+    is_whole, tasks = start.sample is None, 1 if nodes[1:] else launch.job.slurm_tasks
+    truncates = launch.job.truncate and is_whole and not launch.restarts
     options: dict[str, object] = {
         "--job-name": f"shunter-{start.job_id}",
         "--comment": f"{SUBMITTED} {run_name}",
@@ -62,11 +75,14 @@ def sbatch(start: Start, launch: Launch, nodes: list[str], partition: str, run_n
         "--partition": partition,
         "--nodes": len(nodes),
         "--nodelist": ",".join(nodes),
-        "--cpus-per-task": max(ceil(config.cpu_milli / 1000), 1),
+        "--ntasks": tasks > 1 and tasks,
+        "--cpus-per-task": max(ceil(config.cpu_milli / 1000) // tasks, 1),
         "--mem": config.memory_mib and f"{config.memory_mib}M",
         "--chdir": launch.workdir,
         "--output": _literal(str(log_path(start, launch))),
-        "--open-mode": "append",
+        "--error": is_whole and launch.error_log and _literal(str(launch.error_log)),
+        "--input": launch.input and _literal(str(launch.input)),
+        "--open-mode": "truncate" if truncates else "append",
         "--account": env.get("SBATCH_ACCOUNT"),
         "--qos": env.get("SBATCH_QOS"),
     }
@@ -76,14 +92,36 @@ def sbatch(start: Start, launch: Launch, nodes: list[str], partition: str, run_n
     elif config.devices:
         options["--gres"] = f"gpu:{kind}{config.parts[0]}"
     if (left_s := launch.time_left_s(start)) is not None:
-        options["--time"] = max(ceil((left_s + launch.job.grace_s) / 60), 1)
+        options["--time"] = max(ceil((left_s + launch.job.effective_grace_s) / 60), 1)
     given = [f"{option}={value}" for option, value in options.items() if value]
     if launch.user and launch.user.uid != os.geteuid():
         given += [f"--uid={launch.user.uid}", f"--gid={launch.user.gid}"]
     # The command's words travel in variables, so no shell parses one.
     words = {f"SHUNTER_WORD_{at}": word for at, word in enumerate(launch.arguments(start.sample))}
-    script = _HEAD + _body(" ".join(f'"${name}"' for name in words), launch, len(nodes))
-    return Call(("sbatch", "--no-requeue", *given), script, env | words)
+    head, own = _head(start, launch, run_name)
+    script = head + _body(" ".join(f'"${name}"' for name in words), launch, len(nodes))
+    return Call(("sbatch", "--no-requeue", *given), script, env | words | own)
+
+
+def script_copy(start: Start, launch: Launch, run_name: str) -> Path | None:
+    script = launch.script(start.sample)
+    return script and script.original.with_name(script.copy_name(run_name))
+
+
+def _head(start: Start, launch: Launch, run_name: str) -> tuple[str, dict[str, str]]:
+    """With the variables that it reads."""
+    head, variables = "#!/bin/sh\n", {}
+    if launch.job.umask is not None:
+        head += f"umask {launch.job.umask:03o}\n"
+    # Slurm sees each task as a job by itself, and would overwrite these.
+    for name, value in launch.slurm_variables().items():
+        if value is not None and _NOT_SLURMS_TO_SET.fullmatch(name):
+            head += f'export {name}="$SHUNTER_{name}"\n'
+            variables[f"SHUNTER_{name}"] = str(value)
+    if script := launch.script(start.sample):
+        head += _COPY_SCRIPT.format(base64=script.base64, position=script.position)
+        variables["SHUNTER_COPY"] = str(script_copy(start, launch, run_name))
+    return head + _FIND_COMMAND, variables
 
 
 def _body(command: str, launch: Launch, nodes: int) -> str:
@@ -91,7 +129,7 @@ def _body(command: str, launch: Launch, nodes: int) -> str:
         return _ON_EACH_NODE.format(command=command)
     if launch.job.recipient is Recipient.COMMAND:
         return f"exec {command}\n"
-    tenths = ceil(launch.job.grace_s * 10)
+    tenths = ceil(launch.job.effective_grace_s * 10)
     return _THEN_SWEEP.format(token=RUN_TOKEN, command=command, tenths=tenths)
 
 
@@ -106,7 +144,7 @@ def _environment(start: Start, launch: Launch, run_name: str) -> dict[str, str]:
         "SHUNTER_RUN_NAME": run_name,
         "SLURM_CONF": os.getenv("SLURM_CONF"),
     }
-    env = {"PYTHONUNBUFFERED": "1", **own, **ranks, **launch.job.extra_env, **given}
+    env = {**launch.defaults(), **own, **ranks, **launch.job.extra_env, **given}
     return {name: str(value) for name, value in env.items() if value is not None}
 
 

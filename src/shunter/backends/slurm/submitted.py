@@ -11,13 +11,13 @@ from typing import BinaryIO
 
 from shunter.backends.binding import bind_to_hosts
 from shunter.backends.launch import Launch, User
-from shunter.backends.local.identity import read_as
+from shunter.backends.local.identity import read_as, remove_as
 from shunter.backends.slurm import changes
 from shunter.backends.slurm.nodes import SlurmNodes, names_in
 from shunter.backends.slurm.poller import PendingChanges, SlurmState
 from shunter.backends.slurm.queue import Ending, SlurmJob
 from shunter.backends.slurm.runs import FORGOTTEN, TIMED_OUT, SlurmRun, SlurmRuns, verdict
-from shunter.backends.slurm.sbatch import NOT_FOUND, log_path, sbatch
+from shunter.backends.slurm.sbatch import NOT_FOUND, log_path, sbatch, script_copy
 from shunter.formats.jobs.description import JobDescription, Recipient
 from shunter.model.events import Outcome
 from shunter.model.job import Config, Eligibility, Job
@@ -109,7 +109,7 @@ class SubmittedJobs:
             self._end(run, ending)
         elif run.was_told:
             runs.finish(run, Outcome.STOPPED)
-        elif run.slurm_id and (run.began_s or not is_dropped):
+        elif (run.slurm_id and (run.began_s or not is_dropped)) or not run.launch.may_begin:
             runs.finish(run, Outcome.LOST, FORGOTTEN)
         elif run.slurm_id or run.is_recovered:
             runs.finish(run, Outcome.NOT_STARTED, "the service or Slurm was restarted")
@@ -162,7 +162,7 @@ class SubmittedJobs:
         is_sent = tries >= _SIGNAL_TRIES or self._pending.has_worked(entry.id, warning)
         if run.signalled_s is None and not is_sent:
             return warning
-        return changes.cancel(entry) if run.has_had_grace(job.grace_s) else []
+        return changes.cancel(entry) if run.has_had_grace(job.effective_grace_s) else []
 
     def _end(self, run: SubmittedRun, ending: Ending) -> None:
         outcome, error = verdict(ending)
@@ -175,6 +175,8 @@ class SubmittedJobs:
             outcome, error = Outcome.NOT_STARTED, run.error
         elif ending.code == _MISSING and _says_not_found(run):
             error = f"command not found: {run.launch.arguments(run.start.sample)[0]}"
+        if copy := script_copy(run.start, run.launch, run.name):
+            remove_as(run.launch.user, copy)
         self._runs.finish(run, outcome, error, ending)
 
     def _record(self, run: SubmittedRun, entry: SlurmJob) -> None:

@@ -112,9 +112,22 @@ def cancel(jobs: Jobs, as_json: AsJson = False) -> None:
     _change(Client.cancel, "Cancelled", jobs, as_json)
 
 
-def hold(jobs: Jobs, as_json: AsJson = False) -> None:
-    """Keep jobs from running until `release`. One that runs is stopped, preemptible or not."""
-    _change(Client.hold, "Held", jobs, as_json)
+def hold(
+    jobs: Jobs,
+    discard_work: Annotated[
+        bool, typer.Option("--discard-work", help="Also stop running jobs that cannot resume.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Keep jobs from running until `release`. One that runs is stopped only if it can resume."""
+
+    def hold_one(client: Client, job: str) -> Answer:
+        answer = client.hold(job, discard_work=discard_work)
+        if spared := answer.get("spared"):
+            warn(f"left running, as a stop would lose their work: {_listed(spared)}")
+        return answer
+
+    _change(hold_one, "Held", jobs, as_json)
 
 
 def release(jobs: Jobs, as_json: AsJson = False) -> None:
@@ -154,6 +167,10 @@ def _own_id(client: Client, job: str) -> str:
     raise InputError(f"the service follows no job {as_text(job[:80])}")
 
 
+def _listed(jobs: list[str]) -> str:
+    return " ".join(jobs) if len(jobs) <= 20 else f"{len(jobs):,} jobs"
+
+
 def _outcome(job: Answer) -> str:
     error = f": {job['error']}" if job["error"] else ""
     return as_text(f"Job {job['id']} {job['state']}{error}")
@@ -172,7 +189,7 @@ def _change(
                 warn(str(error))
                 refused.append(job)
     if as_json or changed:
-        named = " ".join(changed) if len(changed) <= 20 else f"{len(changed):,} jobs"
+        named = _listed(changed)
         show({"changed": changed, "refused": refused}, as_json, lambda _: f"{verb} {named}")
     if refused:
         sys.exit(2)

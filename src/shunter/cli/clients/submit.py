@@ -10,14 +10,16 @@ import typer
 
 from shunter.cli.clients.connection import service, show, warn
 from shunter.cli.options import AsJson, parsed, with_parameters
+from shunter.formats.jobs.file_patterns import literal
 from shunter.formats.jobs.options import OPTIONS, JobOption
 from shunter.formats.jobs.sbatch import Script, read_script
 from shunter.formats.jobs.values import Fields, parse_variable, split_command
 from shunter.model.errors import InputError, quoted
 from shunter.remote.client import Answer
+from shunter.remote.scripts import is_readable, keep, script_word
 from shunter.report.text import as_text
 
-_SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
+_FILES = ("output", "error_output", "input")
 
 
 def _annotation(option: JobOption) -> object:
@@ -88,17 +90,16 @@ def assemble(
         # An image has its own files and variables.
         script, environment = Script({"workdir": "/"}, [], []), {}
     else:
-        command, script = _find_script(command, Path(flags.get("workdir", ".")))
         environment = _environment(warn)
+        command, script = _find_script(command, flags, environment)
     for warning in script.warnings:
         warn(warning)
-    fields: Fields = script.fields | flags | {"command": command, "env": environment}
+    fields: Fields = {"env": environment} | script.fields | flags | {"command": command}
     workdir = Path(fields.get("workdir", ".")).absolute()
-    if "output" in fields:
-        # The service fills in the job's id and index.
-        name = fields.get("name", Path(command[0]).name).replace("/", "_")
-        output = fields["output"].replace("%x", name).replace("%u", os.environ.get("USER", ""))
-        fields["output"] = str(workdir / output)
+    if "slurm_env" in fields:
+        _add_slurm_defaults(fields, workdir)
+    for field in fields.keys() & _FILES:
+        fields[field] = str(Path(literal(str(workdir)), fields[field]))
     for text in commands:
         kind, _, words = text.partition("=")
         _alternative(fields, kind, "on")["command"] = parsed("--on", split_command, words)
@@ -117,10 +118,17 @@ def assemble(
     return fields
 
 
+def _add_slurm_defaults(fields: Fields, workdir: Path) -> None:
+    fields.setdefault("truncate", True)
+    # Where sbatch's job would fail for want of a log, this one has the service's.
+    if os.access(workdir, os.W_OK) and not os.environ.get("SHUNTER_URL"):
+        fields.setdefault("output", "slurm-%A_%a.out" if fields.get("array") else "slurm-%j.out")
+
+
 def _first_absent(fields: Fields, workdir: Path) -> str:
     """Its owner would otherwise learn of it only after the wait."""
-    log_folder = os.path.dirname(fields.get("output", "/"))  # noqa: PTH120
-    for folder in (str(workdir), "/" if "%" in log_folder else log_folder):
+    folders = [os.path.dirname(fields[field]) for field in _FILES if field in fields]  # noqa: PTH120
+    for folder in (str(workdir), *(each for each in folders if "%" not in each)):
         if not os.path.isdir(folder):  # noqa: PTH112
             return f"there is no folder {folder}"
     for own in fields.get("kinds", {}).values() or [{}]:
@@ -135,26 +143,26 @@ def _first_absent(fields: Fields, workdir: Path) -> str:
     return ""
 
 
-def _find_script(command: list[str], folder: Path) -> tuple[list[str], Script]:
+def _find_script(
+    command: list[str], flags: Fields, environment: dict[str, str]
+) -> tuple[list[str], Script]:
     """As with sbatch, a script need not be executable, nor be written with `./`."""
-    program, *arguments = command
-    by_shell = Path(program).name in _SHELLS and bool(arguments)
-    path = folder / (arguments[0] if by_shell else program)
-    on_path = "/" not in program and not by_shell and shutil.which(program)
-    # Unlike Path.is_file, this is only false for a name that is too long, as `sh -c` may give.
-    if on_path or not os.path.isfile(path) or not os.access(path, os.R_OK):  # noqa: PTH113
+    folder, program = Path(flags.get("workdir", ".")), command[0]
+    is_file = ("/" in program or not shutil.which(program)) and is_readable(folder / program)
+    if not (word := script_word(command, folder) or (is_file and program)):
         return command, Script({}, [], [])
-    script = read_script(path)
+    path, at = folder / word, command.index(word)
+    script = read_script(path, flags, environment)
+    fields = ({"name": path.name} if script.fields else {}) | script.fields
     # Its own --chdir must not hide it.
-    found = str(path.absolute())
-    if by_shell:
-        return [program, found, *arguments[1:]] if "workdir" in script.fields else command, script
-    if os.access(path, os.X_OK):
-        return [found, *arguments], script
-    if not script.interpreter:
-        raise InputError("it is not executable, and has no #! line", path)
-    named = script._replace(fields={"name": path.name} | script.fields)
-    return [*script.interpreter, found, *arguments], named
+    words = [str(path.absolute()) if not at or "workdir" in fields else word]
+    if not (at or os.access(path, os.X_OK)):
+        if not script.interpreter:
+            raise InputError("it is not executable, and has no #! line", path)
+        fields |= {"name": fields.get("name", path.name)}
+        fields["scripts"] = parsed("the script", lambda word: keep([word], folder), words[0])
+        words = [*script.interpreter, *words]
+    return [*command[:at], *words, *command[at + 1 :]], script._replace(fields=fields)
 
 
 def _environment(warn: Callable[[str], None]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """From the settings of `serve` or `run` to what a service is built of."""
 
+import logging
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from pathlib import Path
 from shunter.backends.base import Backend
 from shunter.backends.launch import Launches
 from shunter.backends.local.backend import LocalBackend
+from shunter.backends.local.confinement.cgroups import SUBJECTS, Cgroups, delegated_cgroup
 from shunter.backends.local.hardware.machine import Machine, build_machine, find_hardware
 from shunter.backends.local.logs import LogFolder
 from shunter.backends.network.switches import Switches
@@ -31,7 +33,7 @@ from shunter.policy.base import Policy
 from shunter.policy.registry import policy_named
 from shunter.report.reasons import describe, describe_refusal
 from shunter.report.text import outliving
-from shunter.service.setup import Setup
+from shunter.service.setup import SERVICE_ORIGIN, Setup
 
 _BACKENDS = ("local", "kubernetes", "slurm")
 
@@ -54,10 +56,25 @@ def setup_of(config: ServiceConfig, state: Path, abandon_runs: bool = False) -> 
         raise InputError(": ".join([*map(str, error.location), str(error)])) from None
     machine = find_machine([], declared)
     cluster, switches = machine.cluster, Switches(machine.cluster, network)
-    backend = partial(LocalBackend, machine, LogFolder(state / "logs"), switches, state)
-    setup = make_setup(config, live_settings(config, cluster), cluster, backend, machine)
+    logs = LogFolder(state / "logs", config.log_limit << 20)
+
+    def backend_on_machine(launches: Launches) -> Backend:
+        cgroups = _take_cgroups(config.cgroup)
+        return LocalBackend(machine, logs, switches, state, launches, cgroups=cgroups)
+
+    setup = make_setup(config, live_settings(config, cluster), cluster, backend_on_machine, machine)
     setup.abandon_runs = abandon_runs
     return setup
+
+
+def _take_cgroups(named: Path | None) -> Cgroups | None:
+    """It logs what is enforced, and what is not."""
+    cgroups = Cgroups(root) if (root := named or delegated_cgroup()) else None
+    gaps = cgroups.gaps if cgroups else dict.fromkeys(SUBJECTS, "no cgroup is delegated to it")
+    entry = {"event": "confinement", "cgroup": root and str(root)}
+    enforced = [subject for subject in SUBJECTS if subject not in gaps]
+    logging.getLogger(__name__).info(entry | {"enforced": enforced, "not_enforced": gaps})
+    return cgroups
 
 
 def make_setup(
@@ -68,6 +85,7 @@ def make_setup(
     machine: Machine | None = None,
 ) -> Setup:
     names = machine.hardware_names if machine else {kind: kind for kind in cluster.devices}
+    is_service = isinstance(options, ServiceConfig)
     setup: Setup = Setup(
         cluster,
         live_policy(options),
@@ -76,8 +94,9 @@ def make_setup(
         lambda job, kinds, quota: describe_refusal(setup.cluster, job, kinds, quota),
         machine.slot_cores if machine else {},
         names,
-        partial(consult, names),
+        partial(consult, names, for_service=is_service),
         remember,
+        SERVICE_ORIGIN if is_service else "shunter run",
         describe_reason=describe,
     )
     return setup
@@ -134,11 +153,16 @@ def _check_backend_options(config: ServiceConfig, abandon_runs: bool) -> None:
             raise InputError(f"{each.label} needs --backend {' or '.join(takers)}")
 
 
-def consult(hardware_names: Mapping[str, str]) -> References:
+def consult(hardware_names: Mapping[str, str], *, for_service: bool = False) -> References:
     """The built-in references and the user's, under the names that this run gives its kinds."""
     references = built_in_references()
     with _warning("going on with the built-in references only"):
         references = merge(references, database.load(database.default_path()))
+    if for_service:
+        # Its store has these by user, and reading them back would change its estimates.
+        rows, scales = references.measurements, references.noise_scales
+        rows[:] = [row for row in rows if not row.origin.startswith(SERVICE_ORIGIN)]
+        scales[:] = [row for row in scales if not row.origin.startswith(SERVICE_ORIGIN)]
     renamed = {name: kind.lower() for kind, name in hardware_names.items()}
     references.measurements = [
         row._replace(shape=row.shape._replace(kind=renamed[row.shape.kind]))

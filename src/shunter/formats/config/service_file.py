@@ -53,6 +53,7 @@ _FORMS: dict[object, object] = {
     Path: _File,
     list[str]: list[Text],
     "state": _Place,
+    "cgroup": _Place,
     "cluster": Annotated[Text, AfterValidator(_find_cluster)],
     "admins": list[Annotated[int, parsed_by(uid_of)]],
     "network": Network,

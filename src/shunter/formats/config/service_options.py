@@ -7,6 +7,7 @@ from typing import Annotated, Any, NamedTuple
 
 from shunter.formats.config.network_access import NetworkAccess
 from shunter.formats.limits import MAX_NUMBER
+from shunter.formats.text.values import parse_memory_mib
 from shunter.model.declaration import Setting, time_setting
 from shunter.model.errors import quoted
 from shunter.model.settings import TEAMS_FILE, SchedulerOptions
@@ -97,6 +98,29 @@ class ServiceConfig(LiveOptions):
     open_metrics: Annotated[bool, Setting("Serve /metrics without a token.", has_flag=False)] = (
         False
     )
+    log_limit: Annotated[
+        int,
+        Setting(
+            "The most that a job's log holds in the state folder.",
+            metavar="SIZE",
+            shown_default="4G",
+            bounds=(1, 2**40),
+            parse=parse_memory_mib,
+            backends=("local",),
+        ),
+    ] = 4096
+    jobs_per_user: Annotated[
+        int, Setting("The most jobs that one user may have queued.", None, "N", bounds=(1, 200_000))
+    ] = 50_000
+    cgroup: Annotated[
+        Path | None,
+        Setting(
+            "A cgroup v2 folder that is delegated to the service, in which it confines jobs.",
+            metavar="DIR",
+            shown_default="its own, if systemd has delegated that",
+            backends=("local",),
+        ),
+    ] = None
     network: Annotated[
         NetworkAccess | None,
         Setting("How nodes and switches are reached.", has_flag=False, backends=("local",)),

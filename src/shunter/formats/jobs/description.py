@@ -1,5 +1,7 @@
 """The one description of a job, and the limits on it."""
 
+import re
+from base64 import b64decode
 from collections.abc import Iterator
 from contextlib import suppress
 from enum import StrEnum
@@ -10,12 +12,13 @@ from weakref import WeakValueDictionary
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from shunter.formats.jobs.values import DEFAULT_GRACE_S, parse_signal
+from shunter.formats.jobs.values import DEFAULT_GRACE_S, parse_signal, product_of
 from shunter.formats.traffic import check_groups, parse_traffic
 from shunter.model.errors import PartError
 from shunter.model.job import Elastic
 from shunter.model.limits import MAX_NAME_CHARACTERS, MAX_SECONDS
 from shunter.model.traffic import Collective, Traffic
+from shunter.remote.scripts import MAX_SCRIPT_BYTES
 
 MAX_ARGUMENTS = 4096
 MAX_VARIABLES = 2048
@@ -29,7 +32,9 @@ MAX_KINDS = 32
 MAX_RETRIES = 100
 JOB_ID = r"^[1-9][0-9]{0,14}(_(0|[1-9][0-9]{0,8}))?$"
 _MAX_DEVICES = 100_000
-_EXTRA = "*"
+_EXTRA, _SCRIPTS = "*", "#!"
+_RESUMING_GRACE_S = 120.0
+"""A large model takes far longer to save than a process takes to exit."""
 _EXTERNAL: "WeakValueDictionary[object, JobDescription]" = WeakValueDictionary()
 """Those of live jobs. Slurm reports every job at each read, and checking one again is slow."""
 
@@ -61,6 +66,12 @@ def _variables(env: dict[str, str]) -> dict[str, str]:
     return env
 
 
+def _base64(text: str) -> str:
+    if len(b64decode(text, validate=True)) > MAX_SCRIPT_BYTES:
+        raise ValueError(f"is over {MAX_SCRIPT_BYTES:,} bytes")
+    return text
+
+
 def _as_name(text: str) -> str:
     return text.replace("\0", "").encode(errors="replace").decode()[:MAX_NAME_CHARACTERS]
 
@@ -83,11 +94,12 @@ Devices = Annotated[int, Field(ge=1, le=_MAX_DEVICES)]
 Count = Annotated[int, Field(ge=1, le=10**15)]
 Cpus = Annotated[float, Field(ge=0, le=10**6)]
 Mebibytes = Annotated[int, Field(ge=0, le=2**40)]
+Base64 = Annotated[str, AfterValidator(_base64)]
 Condition = Literal["afterok", "afterany", "afternotok"]
 
 
 Environments = dict[str, dict[str, str]]
-"""A job's variables, which may be secret and so are stored apart."""
+"""A job's variables and scripts, which may be secret and so are stored apart."""
 
 
 class Recipient(StrEnum):
@@ -131,6 +143,15 @@ class JobDescription(_Part):
     extra_env: Environment = Field(
         {}, description="Variables on top of that, which also win over Shunter's defaults."
     )
+    scripts: dict[Word, Base64] = Field(
+        {},
+        max_length=2 * (MAX_KINDS + 1),
+        description="Files as they were submitted, by the words that name them in commands.",
+    )
+    slurm_env: Environment | None = Field(
+        None, description="For a Slurm script: the variables that its options give it."
+    )
+    umask: int | None = Field(None, ge=0, le=0o777)
     image: Annotated[str, Field(pattern=r"^[!-~]{1,512}$")] | None = Field(
         None, description="Under Kubernetes, where the command runs. It keeps its own variables."
     )
@@ -151,7 +172,12 @@ class JobDescription(_Part):
     preemptible: bool = False
     signal: Annotated[Name, AfterValidator(lambda name: parse_signal(name).name[3:])] = "TERM"
     recipient: Recipient = Field(Recipient.TREE, description="Who gets the signal.")
-    grace_s: float = Field(DEFAULT_GRACE_S, ge=0, le=MAX_SECONDS)
+    grace_s: float | None = Field(
+        None, ge=0, le=MAX_SECONDS, description="By default 10 s, or 120 s if it is preemptible."
+    )
+    warn_ahead_s: float | None = Field(
+        None, ge=0, le=MAX_SECONDS, description="Send the signal this long before the time limit."
+    )
     pack: bool = False
     sample: Command | None = None
     model: Name | None = None
@@ -167,11 +193,15 @@ class JobDescription(_Part):
     output: AbsolutePath | None = Field(
         None, description="The log file. %j is the job's id, %A its array's, %a its index."
     )
+    error_output: AbsolutePath | None = Field(None, description="If errors go apart from the log.")
+    input: AbsolutePath | None = Field(None, description="The file on its standard input.")
+    truncate: bool = Field(False, description="Whether its first run empties the output files.")
     array: list[Annotated[int, Field(ge=0, lt=10**9)]] = Field(
         [], max_length=MAX_ARRAY_TASKS, description="The tasks' indexes."
     )
     throttle: Count | None = Field(None, description="The most tasks under way at once.")
     dependencies: list[Dependency] = Field([], max_length=MAX_DEPENDENCIES)
+    singleton: bool = Field(False, description="It waits for its owner's jobs of the same name.")
     retries: int = Field(0, ge=0, le=MAX_RETRIES)
     hold: bool = False
     key: Name | None = Field(None, description="A repeat with the same key adds no job.")
@@ -196,6 +226,16 @@ class JobDescription(_Part):
     @property
     def shown_name(self) -> str:
         return self.name or Path(self.command[0]).name[:MAX_NAME_CHARACTERS]
+
+    @property
+    def effective_grace_s(self) -> float:
+        default_s = _RESUMING_GRACE_S if self.preemptible else DEFAULT_GRACE_S
+        return default_s if self.grace_s is None else self.grace_s
+
+    @property
+    def slurm_tasks(self) -> int:
+        tasks = (self.slurm_env or {}).get("SLURM_NTASKS", "")
+        return int(tasks) if re.fullmatch(r"[1-9][0-9]{0,8}", tasks) else 1
 
     @property
     def script(self) -> str:
@@ -236,11 +276,12 @@ class JobDescription(_Part):
         return parse_traffic(self.iteration_ms or 0.0, self.comm_ms, self.collective)
 
     def on(self, kind: str, family: str) -> Self | None:
-        """The job as it runs on a kind, whose own name overrides `gpu` or `cpu`."""
+        """The job on a kind: by its own name, else `a100` for `a100-80gb`, else `gpu`."""
         if not self.kinds:
             return self
         named = {name.lower(): own for name, own in self.kinds.items()}
-        if not (own := named.get(kind.lower()) or named.get(family)):
+        names = kind.lower(), product_of(kind), family
+        if not (own := next(filter(None, map(named.get, names)), None)):
             return None
         changes = {name: value for name, value in own if value is not None}
         changes["extra_env"] = self.extra_env | changes.pop("env")
@@ -251,14 +292,15 @@ class JobDescription(_Part):
 
     def environments(self) -> Environments:
         kinds = {kind.lower(): own.env for kind, own in self.kinds.items()}
-        return {"": self.env, _EXTRA: self.extra_env} | kinds
+        return {"": self.env, _EXTRA: self.extra_env, _SCRIPTS: self.scripts} | kinds
 
     def with_environments(self, variables: Environments) -> Self:
         kinds = {
             kind: own.model_copy(update={"env": variables.get(kind.lower(), {})})
             for kind, own in self.kinds.items()
         }
-        own = {"env": variables.get("", {}), "extra_env": variables.get(_EXTRA, {})}
+        places = {"env": "", "extra_env": _EXTRA, "scripts": _SCRIPTS}
+        own = {field: variables.get(place, {}) for field, place in places.items()}
         return self.model_copy(update={**own, "kinds": kinds})
 
     @model_validator(mode="after")
@@ -306,7 +348,7 @@ class JobDescription(_Part):
             yield PartError(str(error), "comm_ms")
 
     def _words(self) -> list[str]:
-        words = [*self.extra_env, *self.extra_env.values()]
+        words = [*self.extra_env, *self.extra_env.values(), *(self.slurm_env or {}).values()]
         parts: list[JobDescription | Alternative] = [self, *self.kinds.values()]
         for part in parts:
             words += (*(part.command or ()), *(part.sample or ()), *part.env, *part.env.values())

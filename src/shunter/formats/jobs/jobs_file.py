@@ -28,6 +28,7 @@ from shunter.formats.text.yaml_file import Command, Section, Text, parsed_by, re
 from shunter.model.cluster import Cluster
 from shunter.model.errors import PartError, quoted
 from shunter.model.settings import Settings
+from shunter.remote.scripts import scripts_of
 
 _MOST_CORES = 4096
 
@@ -173,6 +174,7 @@ def _describe(job: _JobKeys, info: ValidationInfo) -> ListedJob:
     workdir = os.path.expanduser(fields.get("workdir", "."))  # noqa: PTH111
     fields["workdir"] = str(source_of(info).absolute().parent / workdir)
     fields["extra_env"] = fields.pop("env")
+    fields["scripts"] = scripts_of(fields, Path(fields["workdir"]))
     try:
         return ListedJob(job.user, JobDescription(name=job.name, **fields))
     except ValidationError as failure:

@@ -1,36 +1,31 @@
-"""The `#SBATCH` lines of a script, as fields of a job's description."""
+"""What a Slurm script asks for, as fields of a job's description."""
 
+import os
 import re
-import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from shunter.formats.jobs import file_patterns, slurm_variables
 from shunter.formats.jobs.options import OPTIONS, Fields
+from shunter.formats.jobs.sbatch_lines import Given, options_in, options_of
 from shunter.formats.slurm.gres import split_gres
-from shunter.formats.text.values import parse_count, parse_memory_mib, parse_positive_count
+from shunter.formats.text.values import parse_integer, parse_memory_mib, parse_positive_count
 from shunter.model.errors import InputError, quoted
 from shunter.model.spelling import likely
+from shunter.remote.scripts import MAX_SCRIPT_BYTES
 
-MAX_SCRIPT_BYTES = 4 * 2**20
-"""Lines beyond this are not looked at."""
-MAX_DIRECTIVES = 1000
-MAX_DIRECTIVE_CHARACTERS = 10_000
-
-_MARK = re.compile(r"\s*#SBATCH(?=\s|$)")
-_SHORT = {
-    "D": "chdir",
-    "G": "gpus",
-    "H": "hold",
-    "J": "job-name",
-    "N": "nodes",
-    "a": "array",
-    "c": "cpus-per-task",
-    "d": "dependency",
-    "n": "ntasks",
-    "o": "output",
-    "t": "time",
-}
+_WARN_AHEAD_S = 60
+_LONGEST_LINE = 1000
+_LOGIN_VARIABLES = ("HOME", "USER", "LOGNAME", "SHELL", "LANG")
+_LOGIN_PATH = "/usr/local/bin:/usr/bin:/bin"
+_COMMAND = r"(?<![\w./-])"
+_SLURM_PROGRAM = re.compile(
+    rf"{_COMMAND}(sbatch|scancel|squeue|sacct|sinfo|sstat|sbcast|scontrol(?! +show +hostnames?))\s"
+)
+_SRUN_OPTION = re.compile(
+    rf"{_COMMAND}srun +(?:(?:-n *|--ntasks[= ])\S+ +|-u +)?(?!-[nu]|--ntasks[= ])(-\S+)"
+)
 
 
 class Script(NamedTuple):
@@ -51,6 +46,8 @@ def _gpus(text: str) -> Fields:
 def _gpus_in(entry: str) -> str | None:
     """`gpu:a100:2` as `--gpus` has it. Any other resource is ignored, and so is not checked."""
     name, *rest = split_gres(entry)
+    if name.lower() == "none":
+        return "0"
     return (":".join(rest) or "1") if name.lower() == "gpu" and all(rest) else None
 
 
@@ -59,17 +56,52 @@ def _gres_fields(text: str) -> Fields:
     return {"gpus_per_node": _gpus(",".join(wanted))} if wanted else {}
 
 
+def _signal(text: str) -> Fields:
+    fields = OPTIONS["signal"].read(text)
+    return fields | {"warn_ahead_s": fields.get("grace_s", _WARN_AHEAD_S)}
+
+
+def _pattern(field: str) -> Callable[[str], Fields]:
+    def read(text: str) -> Fields:
+        return {field: file_patterns.literal(text.replace("\\", "")) if "\\" in text else text}
+
+    return read
+
+
+def _open_mode(text: str) -> Fields:
+    if text[0].lower() not in "at":
+        raise ValueError("it is append or truncate")
+    return {"truncate": text[0].lower() == "t"}
+
+
+def _refuse(cause: str) -> Callable[[str], Fields]:
+    def refuse(_: str) -> Fields:
+        raise ValueError(cause)
+
+    return refuse
+
+
 _PARSERS: dict[str, Callable[[str], Fields]] = {
     "job-name": OPTIONS["name"].read,
     "time": OPTIONS["time_limit"].read,
     "chdir": OPTIONS["workdir"].read,
-    **{name: OPTIONS[name].read for name in ("array", "dependency", "signal", "output")},
-    "nice": lambda text: {"priority": -parse_count(text)},
-    "gpus": _gpus,
+    **{name: OPTIONS[name].read for name in ("array", "dependency")},
+    "signal": _signal,
+    "output": _pattern("output"),
+    "error": _pattern("error_output"),
+    "input": _pattern("input"),
+    "open-mode": _open_mode,
+    "export": lambda text: {"export": text},
+    "nice": lambda text: {"priority": -parse_integer(text)},
+    "hold": lambda _: {"hold": True},
+    "requeue": lambda _: {"preemptible": True},
+    "no-requeue": lambda _: {"preemptible": False},
+    "test-only": _refuse("use `shunter submit --dry-run`"),
+    "gpus": lambda text: _gpus(text) | {"SLURM_GPUS": text},
     # The rest count for each node, task, GPU or CPU, and `_totals` adds them up.
     "gres": _gres_fields,
-    "gpus-per-node": lambda text: {"gpus_per_node": _gpus(text)},
-    "gpus-per-task": lambda text: {"gpus_per_task": _gpus(text)},
+    "gpus-per-node": lambda text: {"gpus_per_node": _gpus(text), "SLURM_GPUS_PER_NODE": text},
+    "gpus-per-task": lambda text: {"gpus_per_task": _gpus(text), "SLURM_GPUS_PER_TASK": text},
     "nodes": lambda text: {"nodes": parse_positive_count(text.partition("-")[0])},
     "ntasks": lambda text: {"tasks": parse_positive_count(text)},
     "ntasks-per-node": lambda text: {"tasks_per_node": parse_positive_count(text)},
@@ -79,116 +111,76 @@ _PARSERS: dict[str, Callable[[str], Fields]] = {
     "mem-per-cpu": lambda text: {"mib_per_cpu": parse_memory_mib(text)},
     "mem-per-gpu": lambda text: {"mib_per_gpu": parse_memory_mib(text)},
 }
-_FLAGS: dict[str, Fields] = {
-    "hold": {"hold": True},
-    "requeue": {"preemptible": True},
-    "no-requeue": {"preemptible": False},
-}
-_LOOK_ALIKES = re.compile(r"(?:ntasks|gpus|cores|threads)-per-(?:core|socket|gpu)|tres-per-task")
+_DEFAULTS = {"nice": "100"} | dict.fromkeys(("hold", "requeue", "no-requeue", "test-only"), "on")
+_LOOK_ALIKES = re.compile(
+    r"(?:ntasks|gpus|cores|threads)-per-(?:core|socket|gpu)|tres-per-task|export-file|time-min"
+)
 """sbatch's own options, which are no misspellings of those above."""
 
 
-def read_script(path: Path) -> Script:
-    """A program that is not a script has no fields."""
+def read_script(path: Path, flags: Fields = {}, environment: Mapping[str, str] = {}) -> Script:  # noqa: B006
+    """Without `#SBATCH` lines it has no fields. `flags` are those that will overrule them."""
     with path.open("rb") as file:
         data = file.read(MAX_SCRIPT_BYTES)
     text = data.decode("utf-8-sig", "replace")
     lines = [] if data.startswith(b"\x7fELF") else text.split("\n")
     interpreter = lines[0][2:].strip().split(None, 1) if text.startswith("#!") else []
-    if interpreter and lines[0].endswith("\r") and "#SBATCH" in text:
+    if not (options := list(options_in(lines, path))):
+        return Script({}, [], interpreter)
+    if interpreter and lines[0].endswith("\r"):
         raise InputError("the lines end as on Windows, which a shell misreads", path, 1)
+    if interpreter and not data.startswith(b"#!"):
+        raise InputError("a byte-order mark hides its #! line; save it without one", path, 1)
+    given, warnings = _read_options([*options, *options_of(environment)], path)
+    fields, tasks = _totals(given)
+    variables = fields["slurm_env"] = slurm_variables.from_options(given, tasks, flags)
+    variables |= {"SLURM_SUBMIT_DIR": str(Path.cwd()), "SLURM_SUBMIT_HOST": os.uname().nodename}
+    if exported := fields.pop("export", None):
+        fields["env"] = _exported(exported, environment)
+    differences = _differences(text, given, fields | flags)
+    return Script(fields, warnings + [f"{path}: {each}" for each in differences], interpreter)
+
+
+def _read_options(options: list[Given], path: Path) -> tuple[Fields, list[str]]:
     fields: Fields = {}
-    warnings = []
-    directives = [
-        (n, None if words is None else list(_options(words)))
-        for n, words in _directives(lines, path)
-    ]
-    arrays = [each for _, options in directives for each in options or () if each[0] == "array"]
-    for number, options in directives:
-        place = f"{path}, line {number}"
-        if options is None:
-            warnings.append(f"{place}: ignored; #SBATCH must start a line, above the first command")
-            continue
-        for option in options:
-            name, value, written = option
-            if name == "array" and option is not arrays[-1]:
-                continue  # The last one holds, and each may take long to expand.
-            try:
-                found = _fields_of(name, value)
-            except ValueError as error:
-                raise InputError(f"--{name}: {error}", path, number) from None
-            fields |= found
-            if not found:
-                warnings.append(f"{place}: ignored {quoted(written)}{_hint(name)}")
-            elif name == "gres" and not all(map(_gpus_in, value.split(","))):
-                warnings.append(f"{place}: ignored all but the GPUs of {quoted(written)}")
-    if (
-        fields.get("nodes", 1) > 1
-        or max(fields.get("tasks", 1), fields.get("tasks_per_node", 1)) > 1
-    ):
-        warnings.append(f"{path}: nodes and tasks count only towards the totals; there is no srun")
-    if fields and (used := sorted(set(re.findall(r"\$\{?(SLURM_\w+)", text)))):
-        warnings.append(f"{path}: Slurm's variables are not set: {', '.join(used[:8])}")
-    return Script(_totals(fields), warnings, interpreter)
+    warnings, arrays = [], [each for each in options if each.name == "array"]
+    for option in options:
+        name, value, written, line, remark = option
+        if name == "array" and option is not arrays[-1]:
+            continue  # The last one holds, and each may take long to expand.
+        try:
+            found = _fields_of(name, value)
+        except ValueError as error:
+            raise InputError(f"{f'--{name}' if line else written}: {error}", path, line) from None
+        if name.startswith("mem") and found:
+            fields = {key: each for key, each in fields.items() if not key.startswith("mib_per")}
+        fields |= found
+        place = f"{path}, line {line}" if line else str(path)
+        if not found:
+            warnings.append(f"{place}: ignored {quoted(written)}{remark or _hint(name)}")
+        elif name == "gres" and not all(map(_gpus_in, value.split(","))):
+            warnings.append(f"{place}: ignored all but the GPUs of {quoted(written)}")
+    return fields, warnings
 
 
 def _hint(name: str) -> str:
-    is_known = name in _PARSERS or _LOOK_ALIKES.fullmatch(name)
-    return "" if is_known else likely(name, [*_PARSERS, *_FLAGS])
+    return "" if name in _PARSERS or _LOOK_ALIKES.fullmatch(name) else likely(name, _PARSERS)
 
 
 def _fields_of(name: str, value: str) -> Fields:
     if name not in _PARSERS:
-        return _FLAGS.get(name, {})
-    if not value and name != "nice":
+        return {}
+    if not (value := value or _DEFAULTS.get(name, "")):
         raise ValueError("a value is needed")
-    return _PARSERS[name](value or "100")
+    return _PARSERS[name](value)
 
 
-def _directives(lines: list[str], path: Path) -> Iterator[tuple[int, list[str] | None]]:
-    """Each line's words, or None for a line that sbatch too would pass over."""
-    in_head, count = True, 0
-    for number, line in enumerate(lines, 1):
-        if not (mark := _MARK.match(line)):
-            in_head = in_head and line.lstrip()[:1] in ("", "#")
-            continue
-        count += 1
-        if count > MAX_DIRECTIVES or len(line) > MAX_DIRECTIVE_CHARACTERS:
-            limit = f"{MAX_DIRECTIVES:,} lines of {MAX_DIRECTIVE_CHARACTERS:,} characters"
-            raise InputError(f"#SBATCH is limited to {limit}", path, number)
-        if not (in_head and line.startswith("#")):
-            yield number, None
-            continue
-        try:
-            words = shlex.split(line[mark.end() :], comments=True)
-        except ValueError as error:
-            raise InputError(str(error).lower(), path, number) from None
-        if words[:1] in (["hetjob"], ["packjob"]):
-            raise InputError("a job of unlike parts is not supported", path, number)
-        yield number, words
-
-
-def _options(words: list[str]) -> Iterator[tuple[str, str, str]]:
-    """Each option's long name and value, and how it was written."""
-    rest = words[::-1]
-    while rest:
-        written = rest.pop()
-        if written.startswith("--"):
-            name, has_value, value = written[2:].partition("=")
-        elif written.startswith("-"):
-            name, has_value, value = _SHORT.get(written[1:2], ""), written[2:], written[2:]
-        else:
-            name = has_value = value = ""
-        if not has_value and name not in _FLAGS and rest and not rest[-1].startswith("-"):
-            value = rest.pop()
-            written += f" {value}"
-        yield name, value, written
-
-
-def _totals(given: Fields) -> Fields:
-    fields = dict(given)
-    nodes = fields.pop("nodes", 1)
-    tasks = fields.pop("tasks", nodes * fields.pop("tasks_per_node", 1))
+def _totals(given: Fields) -> tuple[Fields, int | None]:
+    """With the count of tasks, if it was asked for."""
+    fields = {key: value for key, value in given.items() if not key.startswith("SLURM")}
+    nodes, per_node = fields.pop("nodes", 1), fields.pop("tasks_per_node", None)
+    asked = fields.pop("tasks", per_node and nodes * per_node)
+    tasks = asked or nodes
     for key, times in (("gpus_per_node", nodes), ("gpus_per_task", tasks)):
         if (each := fields.pop(key, None)) and "devices" not in fields:
             fields |= each | {"devices": each["devices"] * times}
@@ -199,4 +191,42 @@ def _totals(given: Fields) -> Fields:
     for key, times in (("mib_per_cpu", cpus or 1), ("mib_per_gpu", gpus), ("mib_per_node", nodes)):
         if key in fields:
             fields["memory_mib"] = fields.pop(key) * times
-    return fields
+    return fields, asked
+
+
+def _exported(text: str, environment: Mapping[str, str]) -> dict[str, str]:
+    """Where sbatch would load a login environment, the job gets a plain one."""
+    words = [word for word in text.split(",") if word]
+    modes = {word.upper() for word in words} & {"ALL", "NONE", "NIL"}
+    passed = {name: environment[name] for name in _LOGIN_VARIABLES if name in environment}
+    passed = dict(environment) if "ALL" in modes else passed | {"PATH": _LOGIN_PATH}
+    if "NIL" in modes:
+        return {}
+    for name, has_value, value in (word.partition("=") for word in words):
+        if has_value or name in environment:
+            passed[name] = value if has_value else environment[name]
+    return passed
+
+
+def _differences(text: str, given: Fields, job: Fields) -> Iterator[str]:
+    """What is followed, but not as by Slurm."""
+    if "kinds" not in job:
+        yield "it asks for no GPU, and gets one if there are any; `--gpus 0` asks for none"
+    if given.get("nodes", 1) > 1:
+        yield "--nodes only multiplies what it asks for; the script sees one node"
+    if given.get("mib_per_node") == 0:
+        yield "--mem=0 books no memory, and not all of a node's"
+    if "gpus_per_task" in given and job["slurm_env"].get("SLURM_NTASKS", "1") != "1":
+        yield "--gpus-per-task binds no task to its GPUs; each sees all of the job's"
+    if "export" in given and "ALL" not in given["export"].upper().split(","):
+        yield "--export does not load a login environment; use `#!/bin/bash -l` for that"
+    for field in ("output", "error_output", "input"):
+        if unknown := file_patterns.unknown_symbols(job.get(field, "")):
+            yield f"{', '.join(unknown[:8])} in a file's name is left as it is"
+    code = "\n".join(line[:_LONGEST_LINE] for line in text.split("\n") if line.lstrip()[:1] != "#")
+    if options := sorted(set(_SRUN_OPTION.findall(code))):
+        yield f"without Slurm, srun ignores every option but --ntasks, such as {quoted(options[0])}"
+    if programs := sorted(set(_SLURM_PROGRAM.findall(code))):
+        yield f"it calls {', '.join(programs)}, which Shunter's jobs are unknown to"
+    if unset := slurm_variables.unset_in(code, job["slurm_env"], is_array=bool(job.get("array"))):
+        yield f"these variables are not set: {', '.join(unset[:8])}"

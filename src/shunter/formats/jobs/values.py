@@ -28,6 +28,7 @@ RESERVED = frozenset(
         "SHUNTER_BATCH_SIZE",
         "SHUNTER_CADENCE",
         "SHUNTER_DEVICES",
+        "SHUNTER_GPU_UUIDS",
         "SHUNTER_JOB_ID",
         "SHUNTER_KIND",
         "SHUNTER_PASSES",
@@ -82,6 +83,11 @@ def parse_kind(text: str) -> str:
         advice = "list several as [a100, cpu]" if "," in text else "use letters, digits and . _ -"
         raise ValueError(f"{quoted(text)} cannot name a kind; {advice}")
     return text.strip().lower()
+
+
+def product_of(kind: str) -> str:
+    """`a100` for `a100-80gb`."""
+    return re.sub(r"-[0-9]+gb$", "", kind.lower())
 
 
 def parse_kind_list(text: str) -> frozenset[str]:
@@ -171,16 +177,22 @@ def parse_array(text: str) -> Fields:
     return {"array": list(dict.fromkeys(indexes)), "throttle": most}
 
 
-def parse_dependencies(text: str) -> list[Fields]:
-    """`afterok:7:8,afterany:9`. A bare id is `afterany`, as in sbatch."""
-    dependencies = []
-    for part in text.split(","):
-        condition, *jobs = part.strip().split(":")
+def parse_dependencies(text: str) -> Fields:
+    """`afterok:7:8,afterany:9,singleton`. A bare id is `afterany`, as in sbatch."""
+    fields: Fields = {"dependencies": [], "singleton": False}
+    if "?" in text:
+        raise ValueError("`?` is not supported: a dependency must list jobs that are all awaited")
+    for part in map(str.strip, text.split(",")):
+        condition, *jobs = part.split(":")
         if condition[:1].isdigit():
             condition, jobs = "afterany", [condition, *jobs]
-        if condition not in _CONDITIONS:
-            raise ValueError(f"{quoted(condition)} is not one of {', '.join(_CONDITIONS)}")
-        if not jobs or not all(re.fullmatch(r"[0-9]+(_[0-9]+)?", job) for job in jobs):
+        if part == "singleton":
+            fields["singleton"] = True
+        elif condition not in _CONDITIONS:
+            raise ValueError(
+                f"{quoted(condition)} is not one of {', '.join(_CONDITIONS)}, singleton"
+            )
+        elif not jobs or not all(re.fullmatch(r"[0-9]+(_[0-9]+)?", job) for job in jobs):
             raise ValueError(f"{quoted(part)} must list jobs' ids, as in {condition}:7:8")
-        dependencies += [{"condition": condition, "job": job} for job in jobs]
-    return dependencies
+        fields["dependencies"] += [{"condition": condition, "job": job} for job in jobs]
+    return fields

@@ -34,9 +34,7 @@ def inputs_of(
     deferred, throttles = [], dict[str, Throttle]()
     for submission, tasks, kept_back, after, withheld in entries:
         if submission.description.array and submission is not trial:
-            throttle = Throttle(
-                submission.id, submission.description.throttle or submission.size, len(tasks)
-            )
+            throttle = Throttle(submission.id, submission.throttle, len(tasks))
             throttles |= dict.fromkeys((task.id for task in tasks), throttle)
         for task in kept_back:
             saved = SavedJob(task.job(), task.runs, task.served_s, task.done)
@@ -74,11 +72,12 @@ def _entry(register: Register, submission: Submission, tasks: list[Task]) -> _En
         for each in submission.description.dependencies
         if any(task.fate is not Fate.CANCELLED for task in register.live(each.job))
     ]
+    namesake = register.gates.namesake_ahead(submission)
     needs_failure = any(each.condition == "afternotok" for each in awaited)
     return _Entry(
         submission,
         tasks,
         [task for task in tasks if not task.offered],
-        [each.job for each in awaited],
+        [each.job for each in awaited] + ([namesake.id] if namesake else []),
         Withheld.AWAITS_FAILURE if needs_failure else None,
     )

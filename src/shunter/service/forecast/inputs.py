@@ -163,7 +163,7 @@ def _slowdowns(state: JobState, cluster: Cluster, estimator: Estimator) -> dict[
     others = [kind for kind in gpus if kind not in asked] if own.kind in gpus else []
     if not (job.model and others):
         speed = estimator.kinds.speed
-        return {kind: speed(own.kind) / speed(kind) for kind in others}
+        return {kind: speed(own.kind, job.user) / speed(kind, job.user) for kind in others}
     configs = (own, *(own._replace(kind=kind) for kind in others))
     # With steps the estimator commits to a ratio between kinds. Their number cancels out.
     probe = replace(job, id=f"{job.id}?", configs=configs, steps=job.steps or 1.0)

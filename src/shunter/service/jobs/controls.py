@@ -1,10 +1,27 @@
 """What users and admins change: holds, cancellations and drains. For the writer's thread."""
 
+from collections.abc import Sequence
+from itertools import filterfalse
+from typing import NamedTuple
+
 from shunter.model.events import NodeDrained, NodeUndrained
 from shunter.service.access import Caller
 from shunter.service.errors import Conflict, NotFound, no_such_job
 from shunter.service.jobs.tasks import Fate, Task
 from shunter.service.loop.scheduler import Scheduler
+
+
+class Changes(NamedTuple):
+    """The ids of the jobs that a request has changed, and of those that it has left running."""
+
+    changed: list[str]
+    spared: list[str]
+    are_all_stops: bool
+
+    @staticmethod
+    def of(tasks: Sequence[Task], spared: Sequence[Task] = ()) -> "Changes":
+        are_all_stops = all(task.run for task in tasks)
+        return Changes([task.id for task in tasks], [task.id for task in spared], are_all_stops)
 
 
 class Controls:
@@ -14,24 +31,41 @@ class Controls:
         self._scheduler = scheduler
         self._register = scheduler.register
 
-    def cancel(self, caller: Caller, job_id: str) -> None:
+    def cancel(self, caller: Caller, job_id: str) -> Changes:
         """Cancelling what has ended is no error, as its end may only just have come."""
-        for task in self._owned(caller, job_id, "cancel"):
-            self._register.set_fate(task, Fate.CANCELLED, f"cancelled by {caller.name}")
-            self._register.outbox.cancelled.append(task.id)
+        changes = Changes.of(tasks := self._owned(caller, job_id, "cancel"))
+        self._register.log("cancel", job=job_id, by=caller.name)
+        for task in tasks:
+            if task.fate is not Fate.CANCELLED:
+                self._register.set_fate(task, Fate.CANCELLED, f"cancelled by {caller.name}")
+                self._register.outbox.cancelled.append(task.id)
+        return changes
 
-    def hold(self, caller: Caller, job_id: str) -> None:
-        for task in self._unended(caller, job_id, "hold"):
+    def hold(self, caller: Caller, job_id: str, discard_work: bool = False) -> Changes:
+        tasks = self._unended(caller, job_id, "hold")
+        spared = [] if discard_work else [task for task in tasks if _would_lose_work(task)]
+        if len(spared) == len(tasks):
+            raise Conflict(
+                f"job {job_id} is running and cannot resume; with --discard-work it is stopped,"
+                " and starts from the beginning once it is released"
+            )
+        changes = Changes.of(held := [*filterfalse(set(spared).__contains__, tasks)], spared)
+        self._register.log("hold", job=job_id, by=caller.name)
+        for task in held:
             if task.fate is not Fate.HELD_BY_ADMIN:
                 own = caller.uid == task.submission.uid
                 self._register.set_fate(task, Fate.HELD if own else Fate.HELD_BY_ADMIN)
+        return changes
 
-    def release(self, caller: Caller, job_id: str) -> None:
-        held = [task for task in self._unended(caller, job_id, "release") if task.is_held]
-        if any(task.fate is Fate.HELD_BY_ADMIN for task in held):
+    def release(self, caller: Caller, job_id: str) -> Changes:
+        tasks = self._unended(caller, job_id, "release")
+        if any(task.fate is Fate.HELD_BY_ADMIN for task in tasks):
             caller.must_be_admin("release a job that an admin has held")
-        for task in held:
-            self._register.set_fate(task, None)
+        self._register.log("release", job=job_id, by=caller.name)
+        for task in tasks:
+            if task.is_held:
+                self._register.set_fate(task, None)
+        return Changes([task.id for task in tasks], [], are_all_stops=False)
 
     def drain(self, caller: Caller, node: str, note: str | None) -> None:
         """Without a note, undrain."""
@@ -51,7 +85,7 @@ class Controls:
         register.log(action, node=node, by=caller.name, note=note)
 
     def _owned(self, caller: Caller, job_id: str, action: str) -> list[Task]:
-        """Those under this id that have not ended, nor been cancelled."""
+        """Those under this id that have not ended."""
         live = self._register.live(job_id)
         any_task = live[0] if live else next(self._scheduler.reads.named(job_id), None)
         if not any_task:
@@ -60,10 +94,15 @@ class Controls:
             program = "scancel" if action == "cancel" else f"scontrol {action}"
             raise Conflict(f"job {job_id} is Slurm's; use `{program} {any_task.submission.origin}`")
         caller.must_own(any_task.submission.uid, job_id)
-        self._register.log(action, job=job_id, by=caller.name)
-        return [task for task in live if task.fate is not Fate.CANCELLED]
+        return live
 
     def _unended(self, caller: Caller, job_id: str, action: str) -> list[Task]:
-        if tasks := self._owned(caller, job_id, action):
+        owned = self._owned(caller, job_id, action)
+        if tasks := [task for task in owned if task.fate is not Fate.CANCELLED]:
             return tasks
         raise Conflict(f"cannot {action} job {job_id}: it has ended")
+
+
+def _would_lose_work(task: Task) -> bool:
+    run = task.run
+    return bool(run and not (run.stopping or run.start.sample or task.submission.job.preemptible))

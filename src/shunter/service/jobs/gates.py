@@ -26,9 +26,12 @@ class Gates:
         self._gates: dict[Submission, _Gate] = {}
         self._dependants: dict[str, dict[Submission, None]] = {}
         self._changed: dict[Submission, None] = {}
+        self._namesakes: dict[tuple[int, str], OrderedDict[Submission, None]] = {}
+        """Each owner's submissions of one name, the oldest first."""
 
     def open(self, submission: Submission) -> None:
         gate = self._gates[submission] = _Gate()
+        self._namesakes.setdefault(_name(submission), OrderedDict())[submission] = None
         for each in submission.description.dependencies:
             gate.unmet.setdefault(each.job, []).append(each.condition)
             self._dependants.setdefault(each.job, {})[submission] = None
@@ -39,6 +42,12 @@ class Gates:
             if not self._dependants[job_id]:
                 del self._dependants[job_id]
         self._changed.pop(submission, None)
+        namesakes = self._namesakes[_name(submission)]
+        del namesakes[submission]
+        if namesakes:
+            self._changed[next(iter(namesakes))] = None
+        else:
+            del self._namesakes[_name(submission)]
 
     def join(self, task: Task) -> None:
         gate = self._gates[task.submission]
@@ -67,8 +76,9 @@ class Gates:
     def let_through(self) -> Iterator[Task]:
         changed, self._changed = self._changed, {}
         for submission in changed:
-            gate, most = self._gates[submission], submission.description.throttle or submission.size
-            while gate.line and not gate.unmet and len(gate.under_way) < most:
+            gate = self._gates[submission]
+            is_open = not (gate.unmet or self.namesake_ahead(submission))
+            while is_open and gate.line and len(gate.under_way) < submission.throttle:
                 task, _ = gate.line.popitem(last=False)
                 gate.under_way.add(task)
                 yield task
@@ -79,4 +89,18 @@ class Gates:
     def reason(self, submission: Submission) -> AwaitsJob | Throttled:
         for job_id, conditions in self._gates[submission].unmet.items():
             return AwaitsJob(job_id, conditions[0])
-        return Throttled(submission.description.throttle or submission.size)
+        if namesake := self.namesake_ahead(submission):
+            return AwaitsJob(namesake.id, "singleton")
+        return Throttled(submission.throttle)
+
+    def namesake_ahead(self, submission: Submission) -> Submission | None:
+        """What a singleton waits for."""
+        if not submission.description.singleton:
+            return None
+        first = next(iter(self._namesakes.get(_name(submission), ())), submission)
+        return None if first is submission else first
+
+
+def _name(submission: Submission) -> tuple[int, str]:
+    """A site may rename its own jobs, and none of them is a singleton."""
+    return submission.uid, "" if submission.origin else submission.name

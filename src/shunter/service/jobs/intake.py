@@ -2,36 +2,34 @@
 
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from hashlib import sha256
-from sqlite3 import Connection
 
-from shunter.engine.engine import Engine
 from shunter.formats.jobs.description import JobDescription
 from shunter.model.errors import InputError
 from shunter.model.events import JobSubmitted
 from shunter.service.access import Caller, team_for
 from shunter.service.answers import Receipt
 from shunter.service.errors import NEVER, Conflict, Declined, Forbidden, Unavailable, Unrunnable
-from shunter.service.jobs.register import Notice, Register
+from shunter.service.jobs.register import Notice
 from shunter.service.jobs.tasks import NO_TASK, Fate, Submission, Task
-from shunter.service.setup import Setup
+from shunter.service.loop.scheduler import Scheduler
 from shunter.service.store import writes
-from shunter.service.store.database import Database
-from shunter.service.store.reads import Reads
+from shunter.service.store.writes import Commit
 
 MAX_LIVE_JOBS = 200_000
+_SURE_JOBS = 100
+"""Each user may queue this many, however full others have made the queue."""
+_MOST_BYTES_A_USER = 1 << 30
+_DIGESTED_APART = {"extra_env", "scripts", "slurm_env", "truncate", "warn_ahead_s"}
 
 
 class Intake:
     """Where a description becomes a submission."""
 
-    def __init__(
-        self, setup: Setup, database: Database, register: Register, engine: Callable[[], Engine]
-    ) -> None:
-        self._setup, self._database = setup, database
-        self._register, self._engine = register, engine
-        self._reads = Reads(database.connection)
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler, self._setup = scheduler, scheduler.setup
+        self._register, self._reads = scheduler.register, scheduler.reads
 
     def check(self, caller: Caller, description: JobDescription) -> Submission:
         """Raises unless it could run here. The result has no number yet."""
@@ -54,7 +52,7 @@ class Intake:
             submission.job = self._setup.bind(submission)
         except InputError as error:
             raise Unrunnable(str(error)) from None
-        if refusal := self._engine().refusal(submission.job):
+        if refusal := self._scheduler.engine.refusal(submission.job):
             kinds = [kind.lower() for kind in body.kinds]
             cause = self._setup.describe_refusal(submission.job, kinds, refusal.quota)
             raise Unrunnable(NEVER + cause)
@@ -70,10 +68,10 @@ class Intake:
         register, tasks = self._register, list[Task]()
         answers: list[Receipt | Declined] = []
         try:
-            with self._database.transaction() as db:
+            with self._scheduler.transaction() as commit:
                 for caller, description in batch:
                     try:
-                        answers.append(self._add(db, caller, description, tasks, trouble))
+                        answers.append(self._add(commit, caller, description, tasks, trouble))
                     except Declined as error:
                         answers.append(error)
         except Unavailable as error:
@@ -96,7 +94,7 @@ class Intake:
 
     def _add(
         self,
-        db: Connection,
+        commit: Commit,
         caller: Caller,
         description: JobDescription,
         added: list[Task],
@@ -106,30 +104,50 @@ class Intake:
         digest = _digest(description) if key else None
         if key and (earlier := self._reads.by_key(caller.uid, key)):
             number, size, stored_digest = earlier
-            if digest != stored_digest:
+            if not (digest or "").startswith(stored_digest):
                 raise Conflict(f"this key was used for job {number}, which is a different one")
             return Receipt(str(number), size, repeated=True)
         if trouble:
             raise Unavailable(f"the job is not accepted: {trouble}")
         submission = self.check(caller, description)
-        if len(self._register.tasks) + len(added) + submission.size > MAX_LIVE_JOBS:
-            raise Unavailable(f"the queue is full: it holds at most {MAX_LIVE_JOBS:,} jobs")
-        submission.number = self._register.next_number(self._reads.last_number())
-        writes.add_submission(db, submission, key, digest)
-        writes.add_environments(db, submission.number, description.environments())
+        environments = json.dumps(description.environments())
         body = submission.description
+        submission.stored_bytes = len(environments) + len(
+            body.model_dump_json(exclude_defaults=True)
+        )
+        self._check_room(submission, added)
+        submission.number = self._register.next_number(self._reads.last_number())
+        writes.add_submission(commit, submission, key, digest)
+        writes.add_environments(commit, submission.number, environments)
         fate = Fate.HELD if body.hold else None
-        eligible_s = None if fate or body.dependencies or body.throttle else submission.submit_s
+        is_gated = fate or body.dependencies or body.throttle or body.singleton
+        eligible_s = None if is_gated else submission.submit_s
         indexes = sorted(description.array) or [NO_TASK]
         tasks = [Task(submission, index, fate, eligible_s) for index in indexes]
-        writes.put_jobs(db, tasks)
+        writes.put_jobs(commit, tasks)
         added += tasks
         return Receipt(submission.id, submission.size)
 
+    def _check_room(self, submission: Submission, added: list[Task]) -> None:
+        register, uid, most = self._register, submission.uid, self._setup.jobs_per_user
+        own = [task.submission for task in added if task.submission.uid == uid]
+        jobs = register.jobs_by_uid[uid] + len(own) + submission.size
+        size = register.bytes_by_uid[uid] + sum(each.stored_bytes for each in {*own, submission})
+        if most and jobs > most:
+            raise Unavailable(f"your queue is full: a user may have at most {most:,} jobs")
+        if most and size > _MOST_BYTES_A_USER:
+            raise Unavailable("your queue is full: its commands and environments come to 1 GiB")
+        if jobs > _SURE_JOBS and len(register.tasks) + len(added) + submission.size > MAX_LIVE_JOBS:
+            raise Unavailable(f"the queue is full: it holds at most {MAX_LIVE_JOBS:,} jobs")
 
-def _digest(description: JobDescription) -> bytes:
-    """A retry from another shell is the same job, though its environment differs a little."""
-    fields = description.model_dump(
-        mode="json", exclude_defaults=True, exclude={"env", "extra_env"}
-    )
-    return sha256(json.dumps(fields, sort_keys=True).encode()).digest()
+
+def _digest(description: JobDescription) -> str:
+    """A retry from another shell is the same job, though what it inherits differs a little.
+
+    It has two halves, because a digest that an earlier release stored is only the first.
+    """
+    fields = description.model_dump(mode="json", exclude_defaults=True, exclude={"env", "umask"})
+    apart = {name: fields.pop(name) for name in _DIGESTED_APART & fields.keys()}
+    apart.get("slurm_env", {}).pop("SLURM_SUBMIT_HOST", None)
+    halves = (json.dumps(half, sort_keys=True).encode() for half in (fields, apart))
+    return "".join(sha256(half).hexdigest() for half in halves)

@@ -12,7 +12,7 @@ _SHORTEST_TIMED_S = 1.0
 
 
 def measured_references(
-    job: JobDescription, run: TaskRun, kind: str | None, host: str
+    job: JobDescription, run: TaskRun, kind: str | None, host: str, by: str = "shunter run"
 ) -> References:
     """`kind` is None for a pretended device, whose speed would mislead."""
     found, devices, batch = References(), run.start.config.devices, batch_of(job, run.start)
@@ -22,11 +22,11 @@ def measured_references(
     # A row has no place for passes, and they thin out what a gang spends in step.
     if speed and kind and not (batch and batch.passes > 1 and devices > 1):
         shape = Shape(kind, batch.on_device if batch else None, devices)
-        origin = f"shunter run: {speed[1]} on {host}"
+        origin = f"{by}: {speed[1]} on {host}"
         found.measurements.append(Measurement(job.model, shape, speed[0], origin=origin))
     scales = [each.noise_scale for each in run.reports_alone if each.noise_scale]
     if scales and job.batch_size:
-        origin = f"shunter run: reported on {host}"
+        origin = f"{by}: reported on {host}"
         found.noise_scales.append(NoiseScale(job.model, median(scales), job.batch_size, origin))
     return found
 

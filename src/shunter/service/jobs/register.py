@@ -1,8 +1,8 @@
 """The jobs that have not ended, and every change of their state. It does no I/O."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from shunter.model.commands import Command
@@ -12,12 +12,10 @@ from shunter.model.references import References
 from shunter.service.answers import Counters
 from shunter.service.jobs.gates import Gates
 from shunter.service.jobs.tasks import Fate, Submission, Task, TaskRun
-from shunter.service.store.writes import UnsavedChanges
+from shunter.service.store.writes import JobStep, UnsavedChanges
 
 NOT_RUN_CODE = 1
 """The exit code of a job that did not finish, and has no failing code of its own."""
-
-_RECENT_ENTRIES = 10_000
 
 
 class Notice(NamedTuple):
@@ -61,8 +59,8 @@ class Register:
         self.outbox = Outbox()
         self.events: list[Event] = []
         """Not yet told to the engine."""
-        self.recent = deque[dict[str, object]](maxlen=_RECENT_ENTRIES)
-        """The last entries of the log."""
+        self.jobs_by_uid = Counter[int]()
+        self.bytes_by_uid = Counter[int]()
 
     def live(self, job_id: str) -> list[Task]:
         if submission := self.submissions.get(job_id):
@@ -75,7 +73,15 @@ class Register:
 
     def log(self, event: str, **facts: object) -> None:
         self.outbox.log.append({"time": round(self.now_s, 3), "event": event, **facts})
-        self.recent.append(self.outbox.log[-1])
+        job_id = str(facts.get("job"))
+        task = self.tasks.get(job_id)
+        # A job's submission is told by its own row.
+        if event != "submitted" and (
+            whole := task.submission if task else self.submissions.get(job_id)
+        ):
+            details = (facts.get(key) or None for key in ("devices", "outcome", "cause"))
+            index = task.index if task else None
+            self.changes.steps.append(JobStep(whole.number, index, self.now_s, event, *details))
 
     def enter(self, tasks: Iterable[Task], finished_well: Callable[[str], bool | None]) -> None:
         """Take in stored jobs. `finished_well` tells of dependencies that have ended already."""
@@ -84,9 +90,11 @@ class Register:
             submission = task.submission
             if submission.id not in self.submissions:
                 self.submissions[submission.id] = submission
+                self.bytes_by_uid[submission.uid] += submission.stored_bytes
                 self.gates.open(submission)
                 awaited |= dict.fromkeys(self.gates.unmet(submission))
             self.tasks[task.id] = submission.live[task.id] = task
+            self.jobs_by_uid[submission.uid] += 1
             if task.run or not task.fate:
                 self.gates.join(task)
         over = [
@@ -103,6 +111,22 @@ class Register:
             self.events.append(task.resubmitted())
         events, self.events = self.events, []
         return events
+
+    def shift_instants(self, step_s: float) -> None:
+        """As the store's were, when the clock was set."""
+        self.now_s += step_s
+        for submission in self.submissions.values():
+            submission.submit_s += step_s
+            submission.job = replace(submission.job, submit_s=submission.job.submit_s + step_s)
+        for task in self.tasks.values():
+            task.eligible_s = task.eligible_s and task.eligible_s + step_s
+            task.start_s = task.start_s and task.start_s + step_s
+            task.left_s = task.left_s and task.left_s + step_s
+            if run := task.run:
+                run.start_s, run.saved_s = (
+                    run.start_s + step_s,
+                    run.saved_s and run.saved_s + step_s,
+                )
 
     def touch(self, task: Task) -> None:
         self.changes.tasks[task] = None
@@ -152,10 +176,12 @@ class Register:
         self.log(task.fate, job=task.id, exit_code=task.exit_code, cause=task.error)
         ended[task.fate.value] = ended.get(task.fate, 0) + 1
         del self.tasks[task.id], submission.live[task.id]
+        self.jobs_by_uid[submission.uid] -= 1
         submission.all_finished &= finished
         news = {task.id: finished}
         if not submission.live:
             del self.submissions[submission.id]
+            self.bytes_by_uid[submission.uid] -= submission.stored_bytes
             self.gates.close(submission)
             news[submission.id] = submission.all_finished
         self.outbox.ended += news

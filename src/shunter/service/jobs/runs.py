@@ -21,12 +21,13 @@ from shunter.model.job import RunOption
 from shunter.model.records import JobRefused, PlanRejected
 from shunter.service.jobs.measurements import measured_references
 from shunter.service.jobs.register import Notice, Register
-from shunter.service.jobs.tasks import Fate, Task, TaskRun
+from shunter.service.jobs.tasks import NO_ENVIRONMENT, RESTORED, Fate, Task, TaskRun
 from shunter.service.setup import Setup
 
 _KILLED = 128 + SIGKILL
 _REPORTS_KEPT = 100
 _LONGEST_ERROR = 1000
+_UNEXPLAINED = "it was stopped while the store could not be written, perhaps to cancel it"
 MISFIT = "the cluster or its team's quotas have changed, and no longer have room for it"
 
 
@@ -79,7 +80,17 @@ class Runs:
         register, task = self._register, self.tasks.pop(event.run_id)
         assert task.run
         run, task.run, body = task.run, None, task.description
-        if event.outcome is Outcome.LOST and not (body.preemptible or run.stopping):
+        if (
+            exit.code == 0
+            and event.done == 1
+            and (event.outcome is Outcome.STOPPED or exit.timed_out)
+        ):
+            # It says that it is done, so the stop came too late to matter.
+            event = replace(event, outcome=Outcome.COMPLETED, error="")
+        elif event.outcome is Outcome.STOPPED and run.is_recovered and not run.stopping:
+            task.error = task.error or ("" if self._setup.site else _UNEXPLAINED)
+        may_wait_again = body.preemptible or run.stopping or task.error == RESTORED
+        if event.outcome is Outcome.LOST and not may_wait_again:
             # Only its owner knows whether it is safe to run again, and says so with retries.
             error = f"lost: {event.error or 'its machine restarted, or its supervisor was killed'}"
             event = replace(event, outcome=Outcome.FAILED, error=error)
@@ -90,7 +101,7 @@ class Runs:
         if whole and event.outcome in (Outcome.COMPLETED, Outcome.FAILED):
             # It may have ended by itself just before a stop reached it, and must not run again.
             register.take_back(task)
-            self._conclude(task, event, exit)
+            self._conclude(task, run, event, exit)
         elif event.outcome is Outcome.STOPPED and not task.fate:
             task.preemptions += 1
             register.counters.preemptions += 1
@@ -98,6 +109,7 @@ class Runs:
             task.exit_code = exit.code
         if run.start.sample is None:
             self._count(task, run, event.outcome, exit)
+        self._keep_from_running_again(task)
         if not task.offered:
             register.set_aside(task)
 
@@ -150,6 +162,7 @@ class Runs:
     def _progress(self, task: Task, report: RunProgressed) -> None:
         if task.run and task.run.start.sample is None:
             task.done = report.done
+            self._register.changes.progress[task] = None
             task.run.shared_report = report if self.partner(task) else None
             if task.description.model and not task.run.shared_report:
                 reports = task.run.reports_alone
@@ -160,7 +173,8 @@ class Runs:
         task.left_s = register.now_s
         register.touch(task)
         register.changes.runs[event.run_id] = None
-        register.changes.charge(task.submission, run.start, run.start_s, run.start_s + exit.ran_s)
+        end_s = run.start_s + max(exit.ran_s, exit.held_s)
+        register.changes.charge(task.submission, run.start, run.start_s, end_s)
         facts = {"outcome": event.outcome.value, "exit_code": exit.code, "cause": event.error}
         register.log("exit", job=task.id, run=event.run_id, **facts)
         if event.done is not None:
@@ -175,8 +189,11 @@ class Runs:
         elif event.outcome in (Outcome.STOPPED, Outcome.LOST) and not task.description.preemptible:
             task.served_s, task.done = 0.0, None
         kind = self._setup.hardware_names.get(run.start.config.kind)
-        if task.description.model and not task.submission.origin:
-            found = measured_references(task.description, run, kind, os.uname().nodename)
+        # Everything of this user's reads the references, so other users' claims stay out of them.
+        is_trusted = task.submission.uid == os.geteuid() and event.outcome is not Outcome.FAILED
+        if task.description.model and is_trusted:
+            host, by = os.uname().nodename, self._setup.measured_by
+            found = measured_references(task.description, run, kind, host, by)
             register.outbox.measured.append(found)
 
     def _count(self, task: Task, run: TaskRun, outcome: Outcome, exit: Exit) -> None:
@@ -192,7 +209,7 @@ class Runs:
             lost = counters.lost_device_s
             lost[config.kind] = lost.get(config.kind, 0) + config.size * max(exit.ran_s - kept_s, 0)
 
-    def _conclude(self, task: Task, event: RunEnded, exit: Exit) -> None:
+    def _conclude(self, task: Task, run: TaskRun, event: RunEnded, exit: Exit) -> None:
         # A command's name, and so its error, may hold bytes that are not text.
         error = event.error.encode(errors="replace").decode()[:_LONGEST_ERROR]
         may_retry = task.retries_used < task.description.retries and not exit.timed_out
@@ -208,4 +225,16 @@ class Runs:
             return
         elif task.fate is not Fate.CANCELLED:
             task.fate, task.error = Fate.FAILED, error
-        task.exit_code, task.end_s = exit.code, min(exit.ended_at, self._register.now_s)
+        task.exit_code, now_s = exit.code, self._register.now_s
+        # The clock may have been set since the back end read it.
+        is_likely = run.start_s <= exit.ended_at <= now_s
+        task.end_s = exit.ended_at if is_likely else min(run.start_s + exit.ran_s, now_s)
+
+    def _keep_from_running_again(self, task: Task) -> None:
+        """If a restore has left it in doubt, or without its environment."""
+        if not (task.phase.has_ended or task.submission.has_environment):
+            task.fate, task.error = Fate.FAILED, NO_ENVIRONMENT
+        elif not task.fate and task.error in (RESTORED, _UNEXPLAINED):
+            task.fate = Fate.HELD
+        if task.fate:
+            self._register.take_back(task)

@@ -2,14 +2,15 @@
 
 import os
 import pwd
-import re
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
 
 from shunter.backends.launch import ArrayTask, Launch, User
+from shunter.backends.local.slurm_setting import short_host_name
 from shunter.formats.jobs.description import JobDescription
+from shunter.formats.jobs.file_patterns import expand
 from shunter.model.commands import Start
 from shunter.model.events import JobResubmitted, Outcome, RunProgressed
 from shunter.model.job import Job
@@ -18,6 +19,8 @@ from shunter.service.answers import JobPhase
 
 NO_TASK = -1
 """The index of a job that is not part of an array."""
+RESTORED = "the store was restored from a backup, and this job may have run since that was made"
+NO_ENVIRONMENT = "its environment was lost when the store was restored; submit it again"
 _NO_GROUP = 65534
 
 
@@ -51,10 +54,16 @@ class Submission:
     live: dict[str, "Task"] = field(default_factory=dict)
     all_finished: bool = True
     """Of those that have ended."""
+    stored_bytes: int = 0
+    has_environment: bool = True
 
     @property
     def id(self) -> str:
         return self.name if self.goes_by_name else str(self.number)
+
+    @property
+    def throttle(self) -> int:
+        return 1 if self.description.singleton else self.description.throttle or self.size
 
     @cached_property
     def name(self) -> str:
@@ -72,6 +81,8 @@ class TaskRun:
     start: Start
     start_s: float
     stopping: bool = False
+    is_recovered: bool = False
+    """Whether an earlier service began it."""
     saved_s: float = 0.0
     """When it last reported a checkpoint."""
     ran_s: float = 0.0
@@ -153,7 +164,17 @@ def launch_of(task: Task, description: JobDescription) -> Launch:
     submission = task.submission
     array = None if task.index == NO_TASK else ArrayTask(submission.id, task.index, submission.size)
     restarts = max(task.runs - 1, 0)
-    return Launch(description, user_of(submission), log_of(task), array, restarts, task.served_s)
+    return Launch(
+        description,
+        user_of(submission),
+        log_of(task),
+        array,
+        restarts,
+        task.served_s,
+        _file_of(task, description.error_output),
+        _file_of(task, description.input),
+        may_begin=submission.has_environment and task.error != RESTORED,
+    )
 
 
 def user_of(submission: Submission) -> User | None:
@@ -167,7 +188,13 @@ def user_of(submission: Submission) -> User | None:
 
 
 def log_of(task: Task) -> Path | None:
-    if (pattern := task.description.output) is None:
+    return _file_of(task, task.description.output)
+
+
+def _file_of(task: Task, pattern: str | None) -> Path | None:
+    if pattern is None:
         return None
-    parts = {"j": task.id, "A": task.submission.id, "a": str(max(task.index, 0)), "%": "%"}
-    return Path(re.sub("%([jAa%])", lambda match: parts[match[1]], pattern))
+    submission, index = task.submission, max(task.index, 0)
+    values = {"j": task.id, "J": task.id, "A": submission.id, "a": str(index), "b": str(index % 10)}
+    names = {"N": short_host_name(), "u": submission.user, "x": submission.name.replace("/", "_")}
+    return Path(expand(pattern, values | names))

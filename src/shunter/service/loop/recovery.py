@@ -7,15 +7,19 @@ from typing import TYPE_CHECKING
 
 from shunter.backends.base import Exit
 from shunter.engine.snapshot import PastUse, Snapshot
+from shunter.formats.jobs.values import product_of
 from shunter.model.cluster import Cluster, Slot
 from shunter.model.commands import Start
 from shunter.model.errors import InputError
 from shunter.model.events import FoundRun, Outcome, RunEnded, RunsFound
 from shunter.model.fabric import Fabric, Route
 from shunter.model.job import Job
-from shunter.service.jobs.tasks import Fate, Task, TaskRun
+from shunter.service.clock import read_clock
+from shunter.service.jobs.runs import MISFIT
+from shunter.service.jobs.tasks import NO_ENVIRONMENT, RESTORED, Fate, Task, TaskRun
+from shunter.service.store.lessons import recall_lessons
 from shunter.service.store.reads import Reads, StoredRun
-from shunter.service.store.writes import DAY_S
+from shunter.service.store.writes import DAY_S, shift_instants
 
 if TYPE_CHECKING:
     from shunter.service.loop.scheduler import Scheduler
@@ -27,28 +31,38 @@ _JOBS_RECALLED = 2000
 def recover(scheduler: "Scheduler") -> None:
     """Jobs keep their ids. Under a site, its first report will say where their runs are."""
     setup, reads, register = scheduler.setup, scheduler.reads, scheduler.register
-    tasks = {task.id: task for task in reads.live()}
+    _follow_clock(scheduler)
+    tasks, sizes = {task.id: task for task in reads.live()}, reads.stored_bytes()
     for submission in {task.submission for task in tasks.values()}:
         submission.job = setup.bind(submission)
         submission.all_finished = bool(reads.finished_well(submission.id))
+        submission.stored_bytes = sizes.get(submission.number, 0)
+        submission.has_environment = bool(submission.origin or submission.stored_bytes)
     for task in tasks.values():
         task.left_s = register.now_s if task.runs else 0.0
     runs, misplaced = _attach_runs(scheduler, tasks)
     register.drained = reads.drained()
     register.enter(tasks.values(), reads.finished_well)
-    _recall_durations(scheduler)
+    _recall_lessons(scheduler)
     if scheduler.reconciler:
         scheduler.reconciler.recall(tasks.values())
+    _review_waiting(scheduler)
     stopping = {run.start.run_id for run in runs if run.stopping}
     events = scheduler.backend.recover([run.start for run in runs], stopping)
     ended = {event.run_id for event in events if isinstance(event, RunEnded)}
-    register.events.append(RunsFound(tuple(found(tasks[run.start.job_id]) for run in runs)))
+    # A run that only a backup remembers may share its devices with one that is real.
+    owners = (tasks[run.start.job_id] for run in runs)
+    real = (
+        t for t in owners if not (t.run and t.error == RESTORED and t.run.start.run_id in ended)
+    )
+    register.events.append(RunsFound(tuple(map(found, real))))
     for start in misplaced:
         lost = RunEnded(start.run_id, Outcome.LOST, error="its devices have left the cluster")
         scheduler.runs.end(lost, Exit(None, 0.0, register.now_s))
     scheduler.runs.hear(events, scheduler.backend.exit_of)
     recall_history(scheduler)
-    register.log("recovered", jobs=len(tasks), runs=len(runs), ended_meanwhile=len(ended))
+    counts = {"jobs": len(tasks), "runs": len(runs), "ended_meanwhile": len(ended)}
+    register.log("recovered", **counts, restored=scheduler.database.was_restored)
 
 
 def found(task: Task, job: Job | None = None) -> FoundRun:
@@ -97,11 +111,12 @@ def _attach_runs(
         task = scheduler.runs.tasks[stored.start.run_id] = tasks[stored.start.job_id]
         start: Start | None = replace(stored.start, placement=(), route=None)
         if not setup.site:
-            is_allowed = any(
-                each.kind == stored.start.config.kind for each in task.submission.job.configs
-            )
-            start = _on_cluster(stored, setup.cluster) if is_allowed else None
-        task.run = TaskRun(start or stored.start, stored.start_s, stored.stopping)
+            start = _on_cluster(stored, setup.cluster)
+            kinds = {each.kind for each in task.submission.job.configs}
+            start = start if start and start.config.kind in kinds else None
+        task.run = TaskRun(
+            start or stored.start, stored.start_s, stored.stopping, is_recovered=True
+        )
         if start:
             adopted.append(task.run)
         else:
@@ -119,8 +134,13 @@ def _on_cluster(stored: StoredRun, cluster: Cluster) -> Start | None:
     indexes = {node.name: index for index, node in enumerate(cluster.nodes)}
     for name, (_, devices) in zip(stored.nodes, start.placement, strict=True):
         kinds = cluster.nodes[indexes[name]].devices if name in indexes else ()
-        if not kinds or any(kinds[each : each + 1] != (start.config.kind,) for each in devices):
+        if not kinds or max(devices, default=0) >= len(kinds):
             return None
+        # Its kind has another name if a GPU of another size has come or gone.
+        kind, *others = {kinds[each] for each in devices} or {start.config.kind}
+        if others or product_of(kind) != product_of(start.config.kind):
+            return None
+        start = replace(start, config=start.config._replace(kind=kind))
         placement.append(Slot(indexes[name], devices))
     route, fabric = start.route, cluster.fabric
     leaves = dict.fromkeys(fabric.leaf_of[node] for node, _ in placement) if fabric else {}
@@ -134,9 +154,37 @@ def _has_links(fabric: Fabric, route: Route) -> bool:
     return all(uplink < fabric.uplinks for _, uplink in route.links)
 
 
-def _recall_durations(scheduler: "Scheduler") -> None:
-    """Of the jobs that ran until they finished or failed."""
+def _follow_clock(scheduler: "Scheduler") -> None:
+    """It may have been set while no service ran. Nothing that is stored lies in the future."""
+    now_s, last = scheduler.register.now_s, scheduler.database.last_commit
+    step_s = read_clock().step_since(last.clock) if last else 0.0
+    if step_s := min(step_s, now_s - scheduler.reads.latest_instant_s()):
+        with scheduler.transaction() as commit:
+            shift_instants(commit, step_s, now_s)
+        scheduler.register.log("clock_set", by_s=round(step_s, 3))
+
+
+def _review_waiting(scheduler: "Scheduler") -> None:
+    register = scheduler.register
+    for task in list(register.tasks.values()):
+        if task.run or task.id not in register.tasks:
+            continue
+        if not task.submission.has_environment:
+            register.set_fate(task, Fate.FAILED, NO_ENVIRONMENT)
+        elif task.error == MISFIT and not (
+            scheduler.setup.site or scheduler.engine.refusal(task.job())
+        ):
+            register.set_fate(task, None)
+            register.log("release", job=task.id, cause="it fits again")
+
+
+def _recall_lessons(scheduler: "Scheduler") -> None:
+    estimator = scheduler.estimator
+    recall_lessons(estimator, scheduler.reads.lessons(), scheduler.register.tasks)
+    if not estimator.history.is_empty:
+        return
+    # A store that another policy or an earlier release has filled.
     for task in scheduler.reads.latest(_JOBS_RECALLED):
         has_run = task.fate is Fate.FINISHED or (task.fate is Fate.FAILED and task.served_s)
         if has_run and (job := scheduler.setup.bind(task.submission)).configs:
-            scheduler.estimator.ended(job, task.served_s, task.fate is Fate.FINISHED)
+            estimator.ended(job, task.served_s, task.fate is Fate.FINISHED)

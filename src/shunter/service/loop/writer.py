@@ -15,6 +15,7 @@ from shunter.formats.jobs.description import JobDescription
 from shunter.service.access import Caller
 from shunter.service.answers import Receipt
 from shunter.service.errors import Declined, Unavailable
+from shunter.service.jobs.controls import Changes
 from shunter.service.jobs.intake import Intake
 from shunter.service.loop.scheduler import Scheduler
 
@@ -30,14 +31,12 @@ class Writer:
     """Runs the live loop: listen, take the calls that have come, advance."""
 
     def __init__(self, scheduler: Scheduler) -> None:
-        self.intake = Intake(
-            scheduler.setup, scheduler.database, scheduler.register, lambda: scheduler.engine
-        )
+        self.intake = Intake(scheduler)
         self.is_alive = True
         self.has_crashed = False
         self._scheduler = scheduler
         self._submissions: deque[tuple[tuple[Caller, JobDescription], Future[Receipt]]] = deque()
-        self._changes: deque[tuple[Callable[[], None], Future[None]]] = deque()
+        self._changes: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
         self._reads: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
         self._unanswered: set[Future[Any]] = set()
         self._waiters: dict[str, list[Future[None]]] = {}
@@ -51,9 +50,10 @@ class Writer:
     def submit(self, caller: Caller, description: JobDescription) -> Future[Receipt]:
         return self._post(self._submissions, (caller, description))
 
-    def change(self, work: Callable[[], None]) -> None:
+    def change(self, work: Callable[[], Answer]) -> Answer:
         """Returns once the change, and what the engine made of it, is stored."""
-        self._post(self._changes, work).result()
+        answer: Answer = self._post(self._changes, work).result()
+        return answer
 
     def read(self, work: Callable[[], Answer]) -> Answer:
         answer: Answer = self._post(self._reads, work).result()
@@ -121,22 +121,23 @@ class Writer:
             for future in [*self._unanswered, *waiters]:
                 with suppress(InvalidStateError):
                     future.set_exception(Unavailable(_STOPPED))
-            self._scheduler.close()
+            self._scheduler.close(is_whole=not self.has_crashed)
 
     def _make_changes(self) -> None:
         made = []
         for work, future in _drained(self._changes):
             try:
-                work()
-                made.append(future)
+                made.append((future, work()))
             except Declined as error:
                 future.set_exception(error)
         self._advance()
-        for future in made:
-            if cause := self._scheduler.unsaved:
+        for future, answer in made:
+            # A stop has been sent all the same, and a job that it ends is not started again.
+            is_done = isinstance(answer, Changes) and answer.are_all_stops
+            if (cause := self._scheduler.unsaved) and not is_done:
                 future.set_exception(Unavailable(f"{cause}; the change waits until that is mended"))
             else:
-                future.set_result(None)
+                future.set_result(answer)
 
     def _take_submissions(self) -> None:
         batch = _drained(self._submissions)

@@ -13,6 +13,9 @@ from shunter.service.jobs.tasks import Submission
 from shunter.service.loop.scheduler import Scheduler
 from shunter.service.loop.writer import Writer
 from shunter.service.queries.views import Views
+from shunter.service.store.writes import JobStep
+
+_STEPS = 500
 
 
 @dataclass
@@ -95,20 +98,22 @@ class Overview:
         return self._writer.read(read)
 
     def steps(self, caller: Caller, job_id: str) -> list[LogEntry]:
-        """The recent ones. Why a run failed may quote the command, so that is for the owner."""
+        """The latest. Why a run failed may quote the command, so that is for the owner."""
 
         def read() -> list[LogEntry]:
-            is_own = caller.owns(self._views.tasks(job_id)[0].submission.uid)
-            ids = (job_id, job_id.partition("_")[0])
-            return [
-                _step(entry, is_own) for entry in self._register.recent if entry.get("job") in ids
+            task = self._views.tasks(job_id)[0]
+            steps, is_own = (
+                self._scheduler.reads.steps(task, _STEPS),
+                caller.owns(task.submission.uid),
+            )
+            shown = [
+                _entry(step, is_own) for step in steps if task.id == job_id or step.task is None
             ]
+            return [LogEntry(task.submission.submit_s, "submitted", []), *shown]
 
         return self._writer.read(read)
 
 
-def _step(entry: dict[str, object], is_own: bool) -> LogEntry:
-    time_s, event = entry["time"], str(entry["event"])
-    assert isinstance(time_s, float)
-    shown = ("devices", "outcome", *["cause"] * (is_own or event == "stop"))
-    return LogEntry(time_s, event, [str(entry[key]) for key in shown if entry.get(key)])
+def _entry(step: JobStep, is_own: bool) -> LogEntry:
+    details = step.devices, step.outcome, (is_own or step.event == "stop") and step.cause
+    return LogEntry(step.time_s, step.event, [str(each) for each in details if each])

@@ -111,6 +111,7 @@ class Views:
         for (index, device), use in scheduler.device_use.items():
             shown = views[index].devices[device]
             shown.idle_s = use.idle_s if shown.jobs and use.idle_s else None
+            shown.fault, shown.held_outside = use.fault, shown.held_outside and not use.fault
         return views
 
     def usage(self) -> list[UsageView]:

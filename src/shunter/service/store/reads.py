@@ -9,7 +9,8 @@ from typing import NamedTuple
 from shunter.formats.jobs.description import JOB_ID, Environments, JobDescription
 from shunter.model.commands import Start
 from shunter.service.jobs.tasks import Fate, Submission, Task
-from shunter.service.store.writes import DAY_S, JOB_FIELDS, STARTS
+from shunter.service.store.journal import Entry
+from shunter.service.store.writes import DAY_S, JOB_FIELDS, STARTS, JobStep
 
 _JOBS = f"""SELECT id, uid, user, team, submit_s, tasks, body, origin, request, task,
     {", ".join(JOB_FIELDS)} FROM jobs JOIN submissions ON id = submission"""
@@ -65,18 +66,45 @@ class Reads:
         values = since_s or 0.0, user, -1 if limit is None else limit
         return self._tasks(f"SELECT * FROM ({_JOBS} {chosen}) ORDER BY end_s, id, task", *values)
 
-    def by_key(self, uid: int, key: str) -> tuple[int, int, bytes] | None:
+    def by_key(self, uid: int, key: str) -> tuple[int, int, str] | None:
         """A submission's number, size and digest."""
         query = "SELECT id, tasks, digest FROM submissions WHERE uid = ? AND key = ?"
-        found: tuple[int, int, bytes] | None = self._db.execute(query, (uid, key)).fetchone()
+        found: tuple[int, int, str] | None = self._db.execute(query, (uid, key)).fetchone()
         return found
 
     def environments(self, submission: Submission) -> Environments:
         query = "SELECT by_kind FROM environments WHERE submission = ?"
-        found: Environments = json.loads(
-            self._db.execute(query, (submission.number,)).fetchone()[0]
-        )
+        row = self._db.execute(query, (submission.number,)).fetchone()
+        found: Environments = json.loads(row[0]) if row else {}
         return found
+
+    def stored_bytes(self) -> dict[int, int]:
+        """For each submission that has its environments."""
+        query = """SELECT id, length(by_kind) + length(body)
+            FROM environments JOIN submissions ON id = submission"""
+        return dict(self._db.execute(query))
+
+    def steps(self, task: Task, limit: int) -> list[JobStep]:
+        """The latest, the oldest first."""
+        query = """SELECT * FROM steps WHERE submission = ? AND (task = ? OR task IS NULL)
+            ORDER BY rowid DESC LIMIT ?"""
+        rows = self._db.execute(query, (task.submission.number, task.index, limit)).fetchall()
+        return [JobStep(*row) for row in reversed(rows)]
+
+    def last_commit(self) -> Entry | None:
+        has_table = self._db.execute("SELECT 1 FROM sqlite_master WHERE name = 'last_commit'")
+        row = has_table.fetchall() and self._db.execute("SELECT entry FROM last_commit").fetchone()
+        return Entry.model_validate_json(row[0]) if row else None
+
+    def lessons(self) -> dict[str, str]:
+        return dict(self._db.execute("SELECT subject, lesson FROM learned"))
+
+    def latest_instant_s(self) -> float:
+        query = """SELECT max(instant) FROM (
+            SELECT max(end_s) AS instant FROM jobs UNION ALL SELECT max(start_s) FROM runs
+            UNION ALL SELECT max(submit_s, coalesce(eligible_s, 0), coalesce(start_s, 0))
+            FROM jobs JOIN submissions ON id = submission WHERE end_s IS NULL)"""
+        return self._db.execute(query).fetchone()[0] or 0.0
 
     def runs(self) -> list[StoredRun]:
         rows = self._db.execute("SELECT start, nodes, start_s, stopping FROM runs ORDER BY id")

@@ -66,16 +66,42 @@ STEPS = (
     ) WITHOUT ROWID;
     CREATE TABLE drained (node TEXT PRIMARY KEY, note TEXT NOT NULL);
     """,
+    # The last update keeps the names of existing logs, as %j, %A and %a were the only symbols.
+    """
+    CREATE TABLE last_commit (entry TEXT NOT NULL);
+    CREATE TABLE steps (
+        submission INTEGER NOT NULL,
+        task INTEGER,
+        time_s REAL NOT NULL,
+        event TEXT NOT NULL,
+        devices TEXT,
+        outcome TEXT,
+        cause TEXT
+    );
+    CREATE INDEX steps_of_jobs ON steps (submission, task);
+    CREATE TABLE learned (subject TEXT PRIMARY KEY, lesson TEXT NOT NULL);
+    UPDATE submissions SET digest = lower(hex(digest)) WHERE digest IS NOT NULL;
+    UPDATE submissions SET body = json_set(body, '$.output', replace(replace(replace(replace(
+        replace(replace(json_extract(body, '$.output'), '%%', '%' || char(1)), '%', '%%'),
+        '%%j', '%j'), '%%A', '%A'), '%%a', '%a'), char(1), ''))
+    WHERE json_extract(body, '$.output') IS NOT NULL;
+    """,
 )
+
+
+def version_of(connection: sqlite3.Connection) -> int | None:
+    """None unless it is a store."""
+    (version,) = connection.execute("PRAGMA user_version").fetchone()
+    (owner,) = connection.execute("PRAGMA application_id").fetchone()
+    return version if owner == _APPLICATION_ID and version >= _FIRST_VERSION else None
 
 
 def migrate(connection: sqlite3.Connection, path: Path, steps: Sequence[str] = STEPS) -> None:
     """Bring a store up to date, wholly or not at all. Each step after the first adds a version."""
-    (version,) = connection.execute("PRAGMA user_version").fetchone()
-    (owner,) = connection.execute("PRAGMA application_id").fetchone()
+    version = version_of(connection) or 0
     tables = connection.execute("SELECT 1 FROM sqlite_master").fetchone()
     latest, is_empty = _FIRST_VERSION + len(steps) - 1, not tables
-    if not is_empty and (owner != _APPLICATION_ID or version < _FIRST_VERSION):
+    if not is_empty and not version:
         raise InputError("this database is not a store of Shunter's", path)
     if version > latest:
         cause = f"its format is {version}, and this release knows up to {latest}"

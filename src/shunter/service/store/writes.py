@@ -2,17 +2,18 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from operator import attrgetter
 from sqlite3 import Connection
+from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
-from shunter.formats.jobs.description import Environments
 from shunter.model.cluster import Cluster
 from shunter.model.commands import Start
 from shunter.service.jobs.tasks import Submission, Task, TaskRun
+from shunter.service.store.journal import Rows
 
 DAY_S = 86400
 JOB_FIELDS = (
@@ -34,13 +35,56 @@ JOB_FIELDS = (
 STARTS = TypeAdapter(Start)
 
 _job_row = attrgetter("submission.number", "index", *JOB_FIELDS)
-_PUT_JOB = (
-    f"REPLACE INTO jobs (submission, task, {', '.join(JOB_FIELDS)})"
-    f" VALUES (?, ?{', ?' * len(JOB_FIELDS)})"
+_SUBMISSION_COLUMNS = (
+    *("id", "uid", "user", "team", "submit_s", "tasks"),
+    *("body", "key", "digest", "origin", "request"),
 )
-_ADD_SUBMISSION = "INSERT INTO submissions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
-_ADD_USE = """INSERT INTO usage VALUES (?, ?, ?, ?, ?)
-    ON CONFLICT (day, user, team, kind) DO UPDATE SET device_s = device_s + excluded.device_s"""
+_USE_KEY = ("day", "user", "team", "kind")
+_USE_SO_FAR = "SELECT total(device_s) FROM usage WHERE (day, user, team, kind) = (?, ?, ?, ?)"
+
+
+class JobStep(NamedTuple):
+    """An entry of the service's log about one job, as it is kept."""
+
+    submission: int
+    task: int | None
+    """None if it is about all of an array."""
+    time_s: float
+    event: str
+    devices: object = None
+    outcome: object = None
+    cause: object = None
+
+
+class Commit:
+    """A transaction. What goes through `put` and `delete` goes into the journal too."""
+
+    def __init__(self, db: Connection) -> None:
+        self.db = db
+        self.changes: list[Rows] = []
+        self.clock_step_s = 0.0
+        self.environments: dict[int, str | None] = {}
+        """By submission, with None for one that is deleted."""
+
+    def put(self, table: str, columns: tuple[str, ...], rows: Iterable[tuple[Any, ...]]) -> None:
+        self._make(Rows.model_construct(table=table, columns=columns, rows=list(rows)))
+
+    def delete(self, table: str, column: str, keys: Iterable[object]) -> None:
+        rows = [(key,) for key in keys]
+        self._make(Rows.model_construct(table=table, columns=(column,), rows=rows, deleted=True))
+
+    def _make(self, change: Rows) -> None:
+        if change.rows:
+            apply(self.db, change)
+            self.changes.append(change)
+
+
+def apply(db: Connection, change: Rows) -> None:
+    columns, marks = ", ".join(change.columns), ", ".join("?" * len(change.columns))
+    if change.deleted:
+        db.executemany(f"DELETE FROM {change.table} WHERE ({columns}) = ({marks})", change.rows)
+    else:
+        db.executemany(f"REPLACE INTO {change.table} ({columns}) VALUES ({marks})", change.rows)
 
 
 @dataclass
@@ -57,6 +101,11 @@ class UnsavedChanges:
     usage: defaultdict[tuple[int, str, str, str], float] = field(
         default_factory=lambda: defaultdict(float)
     )
+    steps: list[JobStep] = field(default_factory=list)
+    progress: dict[Task, None] = field(default_factory=dict)
+    """This and the next are worth no commit of their own until a few seconds have passed."""
+    lessons: dict[str, str | None] = field(default_factory=dict)
+    """By subject, with None for one that is forgotten."""
 
     def __bool__(self) -> bool:
         return bool(self.tasks or self.runs or self.drained)
@@ -69,48 +118,83 @@ class UnsavedChanges:
 
 
 def add_submission(
-    db: Connection, new: Submission, key: str | None = None, digest: bytes | None = None
+    commit: Commit, new: Submission, key: str | None = None, digest: str | None = None
 ) -> None:
     body = new.description.model_dump_json(exclude_defaults=True)
     own = new.number, new.uid, new.user, new.team, new.submit_s, new.size, body, key, digest
-    db.execute(_ADD_SUBMISSION, (*own, new.origin, new.origin and new.request))
+    commit.put("submissions", _SUBMISSION_COLUMNS, [(*own, new.origin, new.origin and new.request)])
 
 
-def add_environments(db: Connection, number: int, environments: Environments) -> None:
-    db.execute("INSERT INTO environments VALUES (?, ?)", (number, json.dumps(environments)))
+def add_environments(commit: Commit, number: int, environments: str) -> None:
+    commit.db.execute("INSERT INTO environments VALUES (?, ?)", (number, environments))
+    commit.environments[number] = environments
 
 
-def put_jobs(db: Connection, tasks: Iterable[Task]) -> None:
-    db.executemany(_PUT_JOB, map(_job_row, tasks))
+def put_jobs(commit: Commit, tasks: Iterable[Task]) -> None:
+    commit.put("jobs", ("submission", "task", *JOB_FIELDS), map(_job_row, tasks))
 
 
-def save(db: Connection, changes: UnsavedChanges, cluster: Cluster) -> None:
+def save(commit: Commit, changes: UnsavedChanges, cluster: Cluster) -> None:
+    db = commit.db
     for arrival in changes.submissions:
-        add_submission(db, arrival)
-    put_jobs(db, changes.tasks)
-    over = {(task.submission.number,) for task in changes.tasks if not task.submission.live}
-    db.executemany("DELETE FROM environments WHERE submission = ?", over)
-    for run_id, run in changes.runs.items():
-        if run:
-            nodes = json.dumps([cluster.nodes[slot.node].name for slot in run.start.placement])
-            row = (
-                run_id,
-                STARTS.dump_json(run.start).decode(),
-                nodes,
-                run.start_s,
-                run.stopping,
-            )
-            db.execute("REPLACE INTO runs VALUES (?, ?, ?, ?, ?)", row)
-        else:
-            db.execute("DELETE FROM runs WHERE id = ?", (run_id,))
-    if changes.runs:
-        db.execute("UPDATE next_run SET id = :id WHERE id < :id", {"id": max(changes.runs) + 1})
-    db.executemany(_ADD_USE, [(*key, used_s) for key, used_s in changes.usage.items()])
-    for node, note in changes.drained.items():
-        if note is None:
-            db.execute("DELETE FROM drained WHERE node = ?", (node,))
-        else:
-            db.execute("REPLACE INTO drained VALUES (?, ?)", (node, note))
+        add_submission(commit, arrival)
+    put_jobs(commit, changes.tasks)
+    over = {task.submission for task in changes.tasks if not task.submission.live}
+    commit.environments = {each.number: None for each in over if not each.origin}
+    db.executemany("DELETE FROM environments WHERE submission = ?", zip(commit.environments))
+    _save_runs(commit, changes.runs, cluster)
+    totals = [
+        (*key, used_s + db.execute(_USE_SO_FAR, key).fetchone()[0])
+        for key, used_s in changes.usage.items()
+    ]
+    commit.put("usage", (*_USE_KEY, "device_s"), totals)
+    drained = changes.drained.items()
+    commit.put("drained", ("node", "note"), (each for each in drained if each[1] is not None))
+    commit.delete("drained", "node", (node for node, note in drained if note is None))
+    commit.put("steps", JobStep._fields, map(tuple, changes.steps))
+    progress = [(task.done, task.submission.number, task.index) for task in changes.progress]
+    db.executemany("UPDATE jobs SET done = ? WHERE submission = ? AND task = ?", progress)
+    lessons = changes.lessons.items()
+    db.executemany("REPLACE INTO learned VALUES (?, ?)", [each for each in lessons if each[1]])
+    db.executemany("DELETE FROM learned WHERE subject = ?", [(k,) for k, v in lessons if not v])
+
+
+def shift_instants(commit: Commit, step_s: float, now_s: float) -> None:
+    """The clock has been set. Jobs under way keep their ages, and none ends in the future."""
+    commit.clock_step_s = step_s
+    db, values = commit.db, {"step": step_s, "now": now_s, "today": now_s // DAY_S}
+    chosen = "SELECT DISTINCT submission FROM jobs WHERE end_s IS NULL OR end_s > :now"
+    numbers = [(step_s, number) for (number,) in db.execute(chosen, values)]
+    instants = ", ".join(f"{name} = {name} + ?1" for name in ("eligible_s", "start_s", "end_s"))
+    db.executemany(f"UPDATE jobs SET {instants} WHERE submission = ?2", numbers)
+    db.executemany("UPDATE submissions SET submit_s = submit_s + ? WHERE id = ?", numbers)
+    db.executemany("UPDATE steps SET time_s = time_s + ? WHERE submission = ?", numbers)
+    db.execute("UPDATE runs SET start_s = start_s + :step", values)
+    db.execute(
+        """INSERT INTO usage SELECT :today, user, team, kind, device_s FROM usage WHERE day > :today
+        ON CONFLICT (day, user, team, kind)
+        DO UPDATE SET device_s = device_s + excluded.device_s""",
+        values,
+    )
+    db.execute("DELETE FROM usage WHERE day > :today", values)
+
+
+def _save_runs(commit: Commit, runs: Mapping[int, TaskRun | None], cluster: Cluster) -> None:
+    rows = [
+        (
+            run_id,
+            STARTS.dump_json(run.start).decode(),
+            json.dumps([cluster.nodes[slot.node].name for slot in run.start.placement]),
+            run.start_s,
+            run.stopping,
+        )
+        for run_id, run in runs.items()
+        if run
+    ]
+    commit.put("runs", ("id", "start", "nodes", "start_s", "stopping"), rows)
+    commit.delete("runs", "id", (run_id for run_id, run in runs.items() if not run))
+    if runs:
+        commit.db.execute("UPDATE next_run SET id = :id WHERE id < :id", {"id": max(runs) + 1})
 
 
 def _by_day(start_s: float, end_s: float) -> Iterator[tuple[int, float]]:

@@ -76,7 +76,7 @@ def image_pods(
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,
             "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
-            "terminationGracePeriodSeconds": ceil(launch.job.grace_s),
+            "terminationGracePeriodSeconds": ceil(launch.job.effective_grace_s),
             "tolerations": _tolerations(list(limits)),
             "containers": [container],
             "volumes": [{"name": "shunter", "downwardAPI": {"items": [_CADENCE_FILE]}}],
@@ -116,7 +116,7 @@ def _variables(
     }
     ranks = Rendezvous(first, _PORT).variables(start, rank)
     variables = {
-        "PYTHONUNBUFFERED": "1",
+        **launch.defaults(),
         **ranks,
         **launch.job.env,
         **launch.job.extra_env,

@@ -4,15 +4,20 @@ import time
 from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from shunter.backends.base import DeviceUse
+from shunter.backends.local.hardware import nvml
 from shunter.backends.local.hardware.machine import Machine
-from shunter.model.cluster import Placement
+from shunter.model.cluster import Placement, Slot
 from shunter.model.commands import Start
 
 Place = tuple[int, int]
 """A node and a device."""
+
+_FIRST_PRETENDED = 1000
+"""No real GPU has such an index."""
+_UPGRADED = "its driver has been upgraded; reboot, and if that is done, restart Shunter"
 
 
 class _Reading(NamedTuple):
@@ -22,6 +27,7 @@ class _Reading(NamedTuple):
     used_mib: int | None
     total_mib: int | None
     busy_percent: int | None
+    fault: str
 
 
 def places(placement: Placement) -> list[Place]:
@@ -41,7 +47,7 @@ class GpuWatch:
 
     def observe(self, held: Collection[Place]) -> list[DeviceUse]:
         now_s, uses = time.monotonic(), []
-        for place in self._handles:
+        for place in self._uuids:
             reading = self._read(place)
             if place in held:
                 self._peak_mib[place] = max(self._peak_mib.get(place, 0), reading.used_mib or 0)
@@ -51,7 +57,7 @@ class GpuWatch:
                 self._idle_since_s.setdefault(place, now_s)
             idle_s = now_s - self._idle_since_s.get(place, now_s)
             outside = () if place in held else reading.pids
-            uses.append(DeviceUse(*place, reading.used_mib, outside, idle_s))
+            uses.append(DeviceUse(*place, reading.used_mib, outside, idle_s, reading.fault))
         return uses
 
     def release(self, placement: Placement) -> None:
@@ -59,51 +65,76 @@ class GpuWatch:
             self._idle_since_s.pop(place, None)
             self._peak_mib.pop(place, None)
 
-    def outsider(self, start: Start, held: Collection[Place]) -> str:
-        """Why it must not start, if a process has come since the last look."""
-        for place in places(start.placement):
-            if place in self._handles and place not in held and (pids := self._read(place).pids):
-                return f"GPU {place[1]} is used by process {pids[0]}, which Shunter did not start"
+    def obstacle(self, start: Start, held: Collection[Place], need_mib: int | None) -> str:
+        """Why it must not start, by what has happened since the last look."""
+        for place in filter(self._uuids.__contains__, places(start.placement)):
+            reading = self._read(place)
+            if reading.fault:
+                return f"GPU {place[1]} is out of use: {reading.fault}"
+            if place not in held and reading.pids:
+                pid = reading.pids[0]
+                return f"GPU {place[1]} is used by process {pid}, which Shunter did not start"
+            if start.packed:
+                return self._obstacle_to_packing(place, reading, need_mib)
         return ""
 
-    def lack_of_memory(self, start: Start, need_mib: int | None) -> str:
-        """Why it must not join the run on its GPU. An unstated need is taken to be that run's."""
-        if not start.packed or (place := places(start.placement)[0]) not in self._handles:
+    def indexes(self, slot: Slot, *, sees_only_these: bool) -> list[int]:
+        """Of a run's GPUs on one node, as CUDA numbers them in the order of the bus."""
+        import pynvml
+
+        own = {at: self._uuids.get((slot.node, at)) for at in slot.devices}
+        order = []
+        with suppress(pynvml.NVMLError):
+            seen = nvml.cards() if any(own.values()) else []
+            order = [card.get("UUID") for card in seen if not nvml.is_withheld(card)]
+        order = [uuid for uuid in order if uuid in own.values() or not sees_only_these]
+        before = _FIRST_PRETENDED + sum(map(len, self._machine.devices[: slot.node]))
+        return [
+            order.index(uuid) if uuid and uuid in order else before + at
+            for at, uuid in own.items()
+            if self._machine.devices[slot.node][at].gpu_uuid
+        ]
+
+    def minors(self, slot: Slot) -> list[int] | None:
+        """The numbers of the real ones' device files. None if the driver has no such files."""
+        uuids = filter(None, map(self._uuids.get, places((slot,))))
+        minors = [nvml.Card("UUID", uuid).get("MinorNumber") for uuid in uuids]
+        return None if None in minors else minors
+
+    def _obstacle_to_packing(self, place: Place, reading: _Reading, need_mib: int | None) -> str:
+        """An unstated need is taken to be that of the run that is there."""
+        if nvml.Card("UUID", self._uuids[place]).is_exclusive():
+            return f"GPU {place[1]} is in exclusive mode, and so takes one job at a time"
+        if reading.used_mib is None or reading.total_mib is None:
             return ""
-        _, used_mib, total_mib, _ = self._read(place)
-        if used_mib is None or total_mib is None:
+        used_mib = max(reading.used_mib, self._peak_mib.get(place, 0))
+        if used_mib + (need_mib or used_mib) <= reading.total_mib:
             return ""
-        used_mib = max(used_mib, self._peak_mib.get(place, 0))
-        if used_mib + (need_mib or used_mib) <= total_mib:
-            return ""
-        return f"the job that it would join uses {used_mib} of the GPU's {total_mib} MiB"
+        return f"the job that it would join uses {used_mib} of the GPU's {reading.total_mib} MiB"
 
     @cached_property
-    def _handles(self) -> dict[Place, Any]:
-        """NVML stays open from here on, as opening it can take seconds."""
+    def _uuids(self) -> dict[Place, str]:
+        """Of the GPUs that are not pretended. NVML stays open, as opening it can take seconds."""
         import pynvml
 
-        handles = {}
+        gpus = {
+            (node, index): device
+            for node, devices in enumerate(self._machine.devices)
+            for index, device in enumerate(devices)
+            if device.gpu_uuid and not device.is_pretended
+        }
         with suppress(pynvml.NVMLError):
-            pynvml.nvmlInit()
-            for node, devices in enumerate(self._machine.devices):
-                for index, device in enumerate(devices):
-                    if device.gpu_uuid:
-                        # A declared GPU that the machine lacks is not found.
-                        with suppress(pynvml.NVMLError):
-                            handles[node, index] = pynvml.nvmlDeviceGetHandleByUUID(device.gpu_uuid)
-        return handles
+            if gpus:
+                pynvml.nvmlInit()
+            return {place: str(device.gpu_uuid) for place, device in gpus.items()}
+        return {}
 
     def _read(self, place: Place) -> _Reading:
-        import pynvml
-
-        handle, used_mib, total_mib, busy_percent = self._handles[place], None, None, None
-        pids: tuple[int, ...] = ()
-        with suppress(pynvml.NVMLError):
-            pids = tuple(each.pid for each in pynvml.nvmlDeviceGetComputeRunningProcesses(handle))
-        with suppress(pynvml.NVMLError):
-            memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
-            used_mib, total_mib = memory.used >> 20, memory.total >> 20
-        with suppress(pynvml.NVMLError):
-            busy_percent = pynvml.nvmlDeviceGetUtilizationRates(handle).gpu
-        return _Reading(pids, used_mib, total_mib, busy_percent)
+        card = nvml.Card("UUID", self._uuids[place])
+        pids = tuple(each.pid for each in card.get("ComputeRunningProcesses") or ())
+        memory, rates = card.get("MemoryInfo"), card.get("UtilizationRates")
+        fault = card.obstacle() or _UPGRADED * nvml.is_library_replaced()
+        if card.handle is None and not fault:
+            fault = self._machine.devices[place[0]][place[1]].fault or f"NVML says: {card.error}"
+        used_mib, total_mib = memory and memory.used >> 20, memory and memory.total >> 20
+        return _Reading(pids, used_mib, total_mib, rates and rates.gpu, fault)

@@ -2,13 +2,20 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from math import ceil, isclose
+from pathlib import Path
 from typing import NamedTuple
 
+from shunter.backends.local.hardware import nvml
 from shunter.formats.jobs.values import ANY_GPU
+from shunter.model.errors import InputError
 
 _BRANDS = frozenset({"nvidia", "geforce", "tesla", "quadro"})
 _VARIANTS = frozenset({"ti", "super", "ada"})
+_NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
+_ECC_SHARE = 0.15
+"""Of its memory, which the same product states less of with error correction on."""
 
 
 class Gpu(NamedTuple):
@@ -17,25 +24,47 @@ class Gpu(NamedTuple):
     kind: str
     uuid: str
     memory_mib: int | None = None
+    fault: str = ""
+    """Why it did not answer. It keeps its place, so that the others keep their numbers."""
 
 
-def find_gpus() -> list[Gpu]:
-    """Empty on a machine without a driver."""
+def find_gpus(bus: Path = Path("/sys/bus/pci/devices")) -> list[Gpu]:
+    """Empty on a machine without a driver. One that is there but fails is refused."""
     import pynvml
 
+    if (inherited := os.environ.get("CUDA_VISIBLE_DEVICES")) == "":
+        return []
     try:
         pynvml.nvmlInit()
-    except pynvml.NVMLError:
-        return []
-    try:
-        by_index = [_describe(index) for index in range(pynvml.nvmlDeviceGetCount())]
-    except pynvml.NVMLError:
-        return []
-    finally:
-        pynvml.nvmlShutdown()
-    inherited = os.environ.get("CUDA_VISIBLE_DEVICES")
+        try:
+            by_index = [_describe(index, card) for index, card in enumerate(nvml.cards())]
+        finally:
+            pynvml.nvmlShutdown()
+    except pynvml.NVMLError as error:
+        code = nvml.code_of(error)
+        is_absent = code == nvml.DRIVER_NOT_LOADED and not _has_nvidia_gpu(bus)
+        if is_absent or code in (0, nvml.LIBRARY_NOT_FOUND):
+            return []
+        raise InputError(
+            f"the NVIDIA driver does not work ({error}), so jobs would run without their GPUs;"
+            " a reboot often mends that. To do without GPUs, set CUDA_VISIBLE_DEVICES to nothing"
+        ) from None
     visible = by_index if inherited is None else _select(by_index, inherited)
-    return [gpu for gpu in dict.fromkeys(visible) if gpu]
+    gpus = [gpu for gpu in dict.fromkeys(visible) if gpu]
+    usual = next((gpu for gpu in gpus if not gpu.fault), Gpu(ANY_GPU, ""))
+    return [gpu if gpu.kind else usual._replace(uuid=gpu.uuid, fault=gpu.fault) for gpu in gpus]
+
+
+def kinds_of(gpus: Sequence[Gpu]) -> list[str]:
+    """Those of one product but unlike memory are kinds of their own: `a100-40gb`, `a100-80gb`."""
+
+    def named(gpu: Gpu) -> str:
+        sizes = [each.memory_mib or 0 for each in gpus if each.kind == gpu.kind]
+        alike = [size for size in sizes if isclose(size, gpu.memory_mib or 0, rel_tol=_ECC_SHARE)]
+        is_plain = len(alike) == len(sizes) or not all(sizes)
+        return gpu.kind if is_plain else f"{gpu.kind}-{ceil(max(alike) / 1024)}gb"
+
+    return [named(gpu) for gpu in gpus]
 
 
 def kind_of(product: str) -> str:
@@ -47,25 +76,25 @@ def kind_of(product: str) -> str:
     return "".join(words) or ANY_GPU
 
 
-def _describe(index: int) -> Gpu | None:
-    """None for a GPU that is lost, or that a container or cgroup withholds."""
-    import pynvml
-
-    try:
-        handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-        uuid = pynvml.nvmlDeviceGetUUID(handle)
-        try:
-            kind = kind_of(pynvml.nvmlDeviceGetName(handle))
-        except UnicodeDecodeError:
-            # Some drivers under WSL garble the name of a GPU that works.
-            kind = ANY_GPU
-    except pynvml.NVMLError:
+def _describe(index: int, card: nvml.Card) -> Gpu | None:
+    if nvml.is_withheld(card):
         return None
-    try:
-        return Gpu(kind, uuid, pynvml.nvmlDeviceGetMemoryInfo(handle).total >> 20)
-    except pynvml.NVMLError:
-        # A GPU that shares the host's memory states none of its own.
-        return Gpu(kind, uuid)
+    uuid, product, memory = card.get("UUID"), card.get("Name"), card.get("MemoryInfo")
+    kind = kind_of(product) if product else ""
+    if not uuid:
+        return Gpu(kind, f"GPU-unknown-{index}", fault=card.fault or f"NVML says: {card.error}")
+    # A GPU that shares the host's memory states none of its own.
+    return Gpu(
+        kind or ("" if card.fault else ANY_GPU), uuid, memory and memory.total >> 20, card.fault
+    )
+
+
+def _has_nvidia_gpu(bus: Path) -> bool:
+    return any(
+        (device / "vendor").read_text().strip() == _NVIDIA
+        and (device / "class").read_text().startswith(_DISPLAY_CLASS)
+        for device in bus.glob("*")
+    )
 
 
 def _select(by_index: list[Gpu | None], names: str) -> Iterator[Gpu | None]:

@@ -11,7 +11,7 @@ from uuid import UUID
 
 import psutil
 
-from shunter.backends.local.hardware.gpus import Gpu, find_gpus
+from shunter.backends.local.hardware.gpus import Gpu, find_gpus, kinds_of
 from shunter.formats.jobs.jobs_file import SlotKind
 from shunter.formats.jobs.values import ANY_CPU, ANY_GPU
 from shunter.model.cluster import Cluster, Node, Slot
@@ -30,6 +30,8 @@ class LocalDevice(NamedTuple):
 
     gpu_uuid: str | None = None
     cores: tuple[int, ...] = ()
+    fault: str = ""
+    is_pretended: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +99,7 @@ def build_machine(
 
 def _hardware_names(stock: "_Stock", slot_kinds: Mapping[str, SlotKind]) -> dict[str, str]:
     names = {
-        kind: gpus[0].kind
+        kind: kind if kind.startswith(f"{gpus[0].kind}-") else gpus[0].kind
         for kind, gpus in stock.gpus_taken.items()
         if kind not in stock.lacking and len({gpu.kind for gpu in gpus}) == 1
     }
@@ -110,7 +112,7 @@ def _hardware_names(stock: "_Stock", slot_kinds: Mapping[str, SlotKind]) -> dict
 
 
 def _cluster_of(hardware: Hardware, slots: Sequence[SlotKind]) -> Cluster:
-    kinds = [gpu.kind for gpu in hardware.gpus]
+    kinds = kinds_of(hardware.gpus)
     kinds += [slot.name for slot in slots for _ in range(slot.count)]
     return Cluster((Node("local", tuple(kinds), len(hardware.cores) * 1000, hardware.memory_mib),))
 
@@ -121,7 +123,7 @@ class _Stock:
     def __init__(self, hardware: Hardware, cluster: Cluster) -> None:
         self.lacking: Counter[str] = Counter()
         self.gpus_taken: defaultdict[str, list[Gpu]] = defaultdict(list)
-        self._gpus = list(hardware.gpus)
+        self._gpus = dict(zip(hardware.gpus, kinds_of(hardware.gpus), strict=True))
         self._named_kinds = {kind.lower() for kind in cluster.devices}
         self._cores: Iterator[int] = cycle(hardware.cores)
         self._cores_left = len(hardware.cores)
@@ -133,12 +135,12 @@ class _Stock:
         return LocalDevice(cores=tuple(islice(self._cores, count)))
 
     def take_gpu(self, kind: str) -> LocalDevice:
-        for gpu in self._gpus:
-            unclaimed = gpu.kind not in self._named_kinds
-            if gpu.kind == kind.lower() or (kind.lower() == ANY_GPU and unclaimed):
-                self._gpus.remove(gpu)
+        for gpu, own_kind in self._gpus.items():
+            names = {own_kind} | ({gpu.kind} if own_kind not in self._named_kinds else set())
+            if kind.lower() in names or (kind.lower() == ANY_GPU and not names & self._named_kinds):
+                del self._gpus[gpu]
                 self.gpus_taken[kind].append(gpu)
-                return LocalDevice(gpu.uuid)
+                return LocalDevice(gpu.uuid, fault=gpu.fault)
         self.lacking[kind] += 1
-        # No GPU has this UUID, so the job sees none. An index could expose another job's GPU.
-        return LocalDevice(f"GPU-{UUID(int=self.lacking.total())}")
+        # No GPU has this UUID, so the job sees none.
+        return LocalDevice(f"GPU-{UUID(int=self.lacking.total())}", is_pretended=True)

@@ -7,20 +7,18 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
+from shunter.backends.local.confinement.cgroups import remove_cgroup
 from shunter.backends.local.supervision.forker import Forker
 from shunter.backends.local.supervision.run_folder import (
     ExitReport,
     Record,
     RunFolder,
-    fingerprint,
     new_report,
     write_record,
 )
 from shunter.backends.local.supervision.spawn import LaunchOrder
-from shunter.backends.local.supervision.supervisor import HURRY
-from shunter.formats.jobs.values import RUN_TOKEN
+from shunter.backends.local.supervision.strays import kill_strays
+from shunter.backends.local.supervision.supervisor import HEARTBEAT_S, HURRY
 
 _PATIENCE_S = 10.0
 
@@ -85,7 +83,7 @@ class Member:
             self._received += data
             if data and not data.endswith(b"\n"):
                 return True
-        self._last_seen_at = time.time()
+        self._note_alive()
         if self._received.endswith(b"\n"):
             self.record = Record(began_at=0.0, report=json.loads(self._received))
         else:
@@ -101,23 +99,15 @@ class Member:
             self.channel = None
 
     def kill_strays(self) -> bool:
-        """The last resort, if its supervisor was killed and so no longer holds its tree.
-
-        It kills the command, and whatever inherited the random token. Says whether there were any.
-        """
+        """The last resort, if its supervisor was killed. Says whether there were any."""
         if not self.record or "report" in self.record:
             return False
-        found, command = False, self.record.get("command", "")
-        for process in psutil.process_iter():
-            with suppress(psutil.Error, OSError):
-                pid = process.pid
-                is_command = command.startswith(f"{pid} ") and fingerprint(pid) == command
-                if is_command or process.environ().get(RUN_TOKEN) == self.token:
-                    for stray in [*process.children(recursive=True), process]:
-                        with suppress(psutil.NoSuchProcess):
-                            stray.kill()
-                    found = True
-        return found
+        if kill_strays(self.record, self.token):
+            self._note_alive()
+            return True
+        if "cgroup" in self.record:
+            remove_cgroup(self.record["cgroup"])
+        return False
 
     def last_known(self) -> ExitReport:
         """In place of the report that its supervisor did not live to make."""
@@ -125,6 +115,13 @@ class Member:
         if began_at := self.record and self.record["began_at"]:
             report["took_s"] = max(self._last_seen_at - began_at, 0.0)
         return report
+
+    def _note_alive(self) -> None:
+        """Within reach of its last heartbeat, as the clock may have been set since it began."""
+        self._last_seen_at = time.time()
+        with suppress(OSError):
+            beat_at = self.folder.record_path(self.rank).stat().st_mtime
+            self._last_seen_at = min(max(self._last_seen_at, beat_at), beat_at + HEARTBEAT_S)
 
     def _connect(self) -> None:
         with self.folder.socket_address(self.rank) as address:

@@ -39,6 +39,8 @@ class ExitReport(TypedDict):
     timed_out: bool
     took_s: float
     """Until the command itself exited."""
+    held_s: NotRequired[float]
+    """Until its last process did."""
     ended_at: float
 
 
@@ -48,6 +50,7 @@ class Record(TypedDict):
     began_at: float
     command: NotRequired[str]
     """Its process, as `fingerprint` names it."""
+    cgroup: NotRequired[str]
     report: NotRequired[ExitReport]
 
 

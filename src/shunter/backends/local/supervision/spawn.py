@@ -5,18 +5,22 @@ import os
 import select
 import signal
 import warnings  # noqa: F401 (execvpe wants it, and the job's user may be unable to read it)
-from collections.abc import Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple, NoReturn, TypedDict
 
+from shunter.backends.local.confinement.cgroups import join
 from shunter.backends.local.identity import become, is_another
+from shunter.backends.local.supervision.output import as_note
+from shunter.backends.local.supervision.script_copy import ScriptOrder, place_script
+from shunter.backends.local.supervision.strays import mark_process
 
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOCTTY | os.O_NONBLOCK
 _HANDLED = frozenset(
-    {signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGPIPE, signal.SIGXFSZ}
+    {signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGPIPE, signal.SIGXFSZ}
 )
-"""Caught by the supervisor, or ignored by Python."""
-_NOTE_PATIENCE_S = 1.0
+"""Caught by the supervisor, or ignored by Python or by the shell that started the scheduler."""
+_PATIENCE_S = 1.0
 _NOT_FOUND, _CANNOT_RUN = 127, 126
 
 
@@ -26,11 +30,23 @@ class LaunchOrder(TypedDict):
     arguments: list[str]
     workdir: str
     env: dict[str, str]
+    script: ScriptOrder | None
     cores: list[int]
+    cgroup: str | None
+    token: str
     user: tuple[int, int, tuple[int, ...] | None] | None
+    umask: int | None
     log: str
+    log_limit_bytes: int | None
+    """For a log in the state folder. Any other is the job's own file, and is written directly."""
+    error_log: str | None
+    input: str | None
+    truncate: bool
     heading: str
+    reports: str | None
     time_limit_s: float | None
+    warn_ahead_s: float | None
+    """How long before its time limit it gets its signal, if not at the limit."""
     grace_s: float
     stop_signal: int
     whole_tree: bool
@@ -52,23 +68,23 @@ class CommandProcess(NamedTuple):
         return "", 0
 
 
-def start_command(order: LaunchOrder, record: int) -> CommandProcess:
+def start_command(order: LaunchOrder, record: int, output: int | None) -> CommandProcess:
     """It does not wait, so a folder that hangs holds up only this job. Raises OSError."""
     reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     # A stop that comes at once must not meet the supervisor's handlers in the child.
     signal.pthread_sigmask(signal.SIG_BLOCK, _HANDLED)
     try:
         if not (pid := os.fork()):
-            _execute(order, record, writer)
+            _execute(order, record, output, writer)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         os.close(writer)
     return CommandProcess(pid, reader)
 
 
-def _execute(order: LaunchOrder, record: int, error_pipe: int) -> NoReturn:
-    program, status = order["arguments"][0], _CANNOT_RUN
-    doing = "cannot start"
+def _execute(order: LaunchOrder, record: int, output: int | None, error_pipe: int) -> NoReturn:
+    arguments, status = order["arguments"], _CANNOT_RUN
+    program, doing = arguments[0], "cannot start"
     try:
         os.close(record)
         signal.set_wakeup_fd(-1)
@@ -77,21 +93,32 @@ def _execute(order: LaunchOrder, record: int, error_pipe: int) -> NoReturn:
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         # A script that signals its own process group must not hit its supervisor.
         os.setsid()
+        mark_process(order["token"])
+        if order["cgroup"]:
+            join(order["cgroup"])
         if order["cores"]:
             os.sched_setaffinity(0, order["cores"])
         doing = "cannot run as its user"
         become(order["user"])
+        if order["umask"] is not None:
+            os.umask(order["umask"])
         doing = f"cannot enter {order['workdir']}"
         os.chdir(order["workdir"])
+        flags = _APPEND | os.O_TRUNC * order["truncate"]
         doing = f"cannot write its log {order['log']}"
-        log = os.open(order["log"], _APPEND, 0o666)
-        os.set_blocking(log, True)
+        os.dup2(_open(order["log"], flags) if output is None else output, 1)
         with suppress(OSError):
-            os.write(log, as_notes([order["heading"]]))
-        os.dup2(log, 1)
-        os.dup2(log, 2)
+            os.write(1, as_note(order["heading"]))
+        doing = f"cannot write its errors to {order['error_log']}"
+        os.dup2(_open(order["error_log"], flags) if order["error_log"] else 1, 2)
+        if order["input"]:
+            doing = f"cannot read its input {order['input']}"
+            os.dup2(_open(order["input"], os.O_RDONLY | os.O_NOCTTY), 0)
+        if script := order["script"]:
+            doing = "cannot make a copy of its script"
+            arguments[script["position"]] = place_script(script)
         doing = ""
-        os.execvpe(program, order["arguments"], order["env"])
+        os.execvpe(arguments[0], arguments, order["env"])
     except (OSError, ValueError) as error:
         text = f"{doing or f'cannot run {program}'}: {getattr(error, 'strerror', error)}"
         if not doing and isinstance(error, FileNotFoundError):
@@ -101,15 +128,26 @@ def _execute(order: LaunchOrder, record: int, error_pipe: int) -> NoReturn:
         os._exit(status)
 
 
-def as_notes(lines: Iterable[str]) -> bytes:
-    return "".join(f"[shunter] {line}\n" for line in lines).encode(errors="replace")
+def _open(path: str, flags: int) -> int:
+    file = os.open(path, flags, 0o666)
+    os.set_blocking(file, True)
+    return file
 
 
-def note(order: LaunchOrder, text: str) -> None:
-    """Add a line to the log. A full disk must not keep the tree from being ended."""
+def append_note(order: LaunchOrder, text: str) -> None:
+    """To a log that is the job's own file. Raises OSError."""
+    log = os.open(order["log"], _APPEND & ~os.O_CREAT)
+    try:
+        os.write(log, as_note(text))
+    finally:
+        os.close(log)
+
+
+def as_user(order: LaunchOrder, action: Callable[[], None]) -> None:
+    """Its failure is passed over: a full disk must not keep the tree from being ended."""
     with suppress(OSError):
         if not is_another(order["user"]):
-            _append(order["log"], text)
+            action()
         elif pid := os.fork():
             _await_briefly(pid)
         else:
@@ -117,22 +155,14 @@ def note(order: LaunchOrder, text: str) -> None:
                 signal.set_wakeup_fd(-1)
                 os.closerange(3, os.sysconf("SC_OPEN_MAX"))
                 become(order["user"])
-                _append(order["log"], text)
+                action()
             finally:
                 os._exit(0)
 
 
-def _append(path: str, text: str) -> None:
-    log = os.open(path, _APPEND, 0o666)
-    try:
-        os.write(log, as_notes([text]))
-    finally:
-        os.close(log)
-
-
 def _await_briefly(pid: int) -> None:
     """Its user can suspend it."""
-    for _ in range(int(_NOTE_PATIENCE_S * 1000)):
+    for _ in range(int(_PATIENCE_S * 1000)):
         if os.waitpid(pid, os.WNOHANG)[0]:
             return
         select.select([], [], [], 0.001)

@@ -14,24 +14,33 @@ import signal
 import socket
 import time
 from contextlib import suppress
+from functools import partial
 from math import inf
 
 import psutil
 
+from shunter.backends.local.confinement.cgroups import has_run_out_of_memory, remove_cgroup
 from shunter.backends.local.supervision import run_folder
+from shunter.backends.local.supervision.output import LogPipe
+from shunter.backends.local.supervision.script_copy import remove_script
+from shunter.backends.local.supervision.shutdown import Shutdown, warn_ahead
 from shunter.backends.local.supervision.spawn import (
     CommandProcess,
     LaunchOrder,
-    note,
+    append_note,
+    as_user,
     start_command,
 )
+from shunter.backends.progress import says_finished
 
 STOP, HURRY = b"s", b"k"
 """HURRY skips the grace period."""
 
+HEARTBEAT_S = 60.0
+
 _PR_SET_CHILD_SUBREAPER = 36
-_HEARTBEAT_S = 60.0
-_KILL_AGAIN_S = 0.1
+_LOOK_AGAIN_S = 0.02
+_TIMED_OUT = "exceeded its time limit"
 _WRITE_AGAIN_S = 1.0
 _LEFT_BEHIND = "the command has exited; ending the processes that it left behind"
 _prctl = ctypes.CDLL(None, use_errno=True).prctl
@@ -49,33 +58,46 @@ class Supervisor:
         self._record = run_folder.Record(began_at=time.time())
         self._report = run_folder.new_report(0.0)
         self._started_s = time.monotonic()
-        self._kill_at_s = inf
-        self._warned: set[int] = set()
+        self._output: LogPipe | None = None
+        self._shutdown: Shutdown | None = None
+        self._is_warned_ahead = False
 
     def run(self) -> None:
-        report = self._report
+        report, order = self._report, self._order
         try:
             command = self._begin()
         except OSError as error:
             report["error"], report["errno"] = f"cannot start: {error.strerror}", error.errno or 0
         else:
             self._watch(command)
-        note(self._order, "stopped" if report["stopped"] else report["error"] or "finished")
+        report["held_s"] = time.monotonic() - self._started_s
+        self._tidy_up()
+        has_finished = report["code"] == 0 and says_finished(order["reports"])
+        ending = "stopped" if report["stopped"] else report["error"]
+        self._note("finished" if has_finished or not ending else ending)
+        if self._output:
+            self._output.finish()
         report["error"] = report["error"][: run_folder.LONGEST_ERROR]
         report["ended_at"] = time.time()
         self._record["report"] = report
         self._hand_over()
 
     def _begin(self) -> CommandProcess:
+        order = self._order
         if _prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))):
             raise OSError(ctypes.get_errno(), "this kernel cannot track detached processes")
+        if order["cgroup"]:
+            self._record["cgroup"] = order["cgroup"]
         # From here on, no scheduler will start this run again, even after a power cut.
         self._store()
-        if folder := self._order["folder"]:
+        if folder := order["folder"]:
             _sync_folder(folder)
             _sync_folder(f"{folder}/..")
+        if limit_bytes := order["log_limit_bytes"]:
+            owner = order["user"][0] if order["user"] else None
+            self._output = LogPipe(order["log"], owner, limit_bytes)
         self._started_s = time.monotonic()
-        command = start_command(self._order, self._file)
+        command = start_command(order, self._file, self._output.writer if self._output else None)
         with suppress(OSError):
             self._record["command"] = run_folder.fingerprint(command.pid)
             run_folder.write_record(self._file, self._record)
@@ -87,43 +109,51 @@ class Supervisor:
             os.fsync(self._file)
 
     def _watch(self, command: CommandProcess) -> None:
-        limit_s, report = self._order["time_limit_s"], self._report
-        limit_at_s = inf if limit_s is None else self._started_s + limit_s
         while self._reap(command):
-            now_s, has_exited = time.monotonic(), report["code"] is not None
-            if now_s >= self._kill_at_s:
-                for process in _descendants():
-                    with suppress(psutil.Error):
-                        process.kill()
-            elif self._kill_at_s < inf:
-                if has_exited:
-                    # These were not among the recipients, or were just detaching.
-                    self._warn(signal.SIGTERM, psutil.Process().children())
-            elif has_exited:
-                self._kill_at_s = now_s + self._order["grace_s"]
-                self._warn(signal.SIGTERM, _descendants())
-                note(self._order, _LEFT_BEHIND)
-            elif now_s >= limit_at_s:
-                report["error"], report["timed_out"] = "exceeded its time limit", True
-                self._begin_grace(command)
-            due_s = limit_at_s if self._kill_at_s == inf else self._kill_at_s
-            timeout_s = min(due_s - now_s, _HEARTBEAT_S) if due_s > now_s else _KILL_AGAIN_S
-            self._obey(command, timeout_s)
+            if self._shutdown:
+                self._shutdown.advance()
+                if self._report["code"] is not None:
+                    self._shutdown.note_exit()
+            elif self._report["code"] is not None:
+                self._new_shutdown().end_leftovers()
+                self._note(_LEFT_BEHIND)
+            timeout_s = _LOOK_AGAIN_S if self._shutdown else self._keep_time_limit(command)
+            self._obey(command, min(timeout_s, HEARTBEAT_S))
             with suppress(OSError):
                 # After a reboot, this is how long the run is known to have lasted.
-                os.utime(self._file)
+                beat_at = self._record["began_at"] + time.monotonic() - self._started_s
+                os.utime(self._file, (beat_at, beat_at))
+
+    def _keep_time_limit(self, command: CommandProcess) -> float:
+        """Says when to look again."""
+        order, report = self._order, self._report
+        if order["time_limit_s"] is None:
+            return inf
+        left_s = self._started_s + order["time_limit_s"] - time.monotonic()
+        if left_s <= 0:
+            report["error"], report["timed_out"] = _TIMED_OUT, True
+            self._stop(command, signal.SIGTERM if self._is_warned_ahead else order["stop_signal"])
+            return 0.0
+        if self._is_warned_ahead or not (ahead_s := order["warn_ahead_s"]):
+            return left_s
+        if left_s <= ahead_s:
+            self._is_warned_ahead = True
+            only = None if order["whole_tree"] else psutil.Process(command.pid)
+            warn_ahead(order["stop_signal"], only)
+        return max(left_s - ahead_s, 0.0)
 
     def _reap(self, command: CommandProcess) -> bool:
         """Collect the children that have exited, and say whether any is left."""
         report = self._report
         try:
             while (child := os.waitpid(-1, os.WNOHANG))[0]:
-                self._warned.discard(child[0])
                 if child[0] == command.pid and report["code"] is None:
                     status = os.waitstatus_to_exitcode(child[1])
                     report["code"] = status if status >= 0 else 128 - status
                     report["took_s"] = time.monotonic() - self._started_s
                     cause, report["errno"] = command.why_not_started()
+                    if status and self._is_warned_ahead and not report["stopped"]:
+                        cause, report["timed_out"] = _TIMED_OUT, True
                     report["error"] = report["error"] or cause or _error_of(status)
         except ChildProcessError:
             return False
@@ -133,19 +163,22 @@ class Supervisor:
         told, signalled = self._listen(timeout_s)
         # A command that has just ended keeps its result, unless a shutdown signalled it with us.
         if signalled or (told and self._reap(command)):
-            if self._kill_at_s == inf and (signalled or self._report["code"] is None):
+            if not self._shutdown and (signalled or self._report["code"] is None):
                 self._report["stopped"], self._report["told"] = True, bool(told)
-                self._begin_grace(command)
+                self._stop(command, self._order["stop_signal"])
             if HURRY in told:
-                self._kill_at_s = 0.0
+                (self._shutdown or self._new_shutdown()).kill_at_s = 0.0
 
     def _listen(self, timeout_s: float) -> tuple[bytes, bool]:
         """What a scheduler said, and whether someone sent TERM or INT."""
         told, signalled = b"", False
-        watched: list[int | socket.socket] = [self._signals, self._listener, *self._clients]
+        watched: list[int | socket.socket | LogPipe] = [self._signals, self._listener]
+        watched += [*self._clients, *filter(None, [self._output])]
         for ready in select.select(watched, [], [], timeout_s)[0]:
             if isinstance(ready, int):
                 signalled = set(os.read(ready, 4096)) != {signal.SIGCHLD}
+            elif isinstance(ready, LogPipe):
+                ready.copy()
             elif ready is self._listener:
                 with suppress(OSError):
                     self._clients.append(self._listener.accept()[0])
@@ -161,21 +194,30 @@ class Supervisor:
         client.close()
         return b"" if self._order["folder"] else STOP
 
-    def _begin_grace(self, command: CommandProcess) -> None:
-        self._kill_at_s = time.monotonic() + self._order["grace_s"]
-        if self._order["whole_tree"]:
-            self._warn(self._order["stop_signal"], _descendants())
-        elif self._report["code"] is None:
-            self._warn(self._order["stop_signal"], [psutil.Process(command.pid)])
+    def _stop(self, command: CommandProcess, number: int) -> None:
+        """The command has not been reaped, so its id is still its own."""
+        process, whole_tree = psutil.Process(command.pid), self._order["whole_tree"]
+        self._new_shutdown().warn(number, process, whole_tree=whole_tree)
 
-    def _warn(self, number: int, processes: list[psutil.Process]) -> None:
-        """Send each process one signal: many programs take a second as an order not to save."""
-        for process in processes:
-            if process.pid not in self._warned:
-                self._warned.add(process.pid)
-                with suppress(psutil.Error):
-                    process.send_signal(number)
-                    process.resume()
+    def _new_shutdown(self) -> Shutdown:
+        has_finished = partial(says_finished, self._order["reports"])
+        self._shutdown = Shutdown(self._order["grace_s"], has_finished)
+        return self._shutdown
+
+    def _tidy_up(self) -> None:
+        order, report = self._order, self._report
+        if script := order["script"]:
+            as_user(order, partial(remove_script, script))
+        if cgroup := order["cgroup"]:
+            if report["error"] and has_run_out_of_memory(cgroup):
+                report["error"] += ", after it ran out of memory"
+            remove_cgroup(cgroup)
+
+    def _note(self, text: str) -> None:
+        if self._output:
+            self._output.note(text)
+        else:
+            as_user(self._order, partial(append_note, self._order, text))
 
     def _hand_over(self) -> None:
         """The scheduler need not wait for the disk. If that refuses, the report stays on offer."""
@@ -189,10 +231,6 @@ class Supervisor:
                     self._store()
                 return
             self._listen(_WRITE_AGAIN_S)
-
-
-def _descendants() -> list[psutil.Process]:
-    return psutil.Process().children(recursive=True)
 
 
 def _error_of(status: int) -> str:

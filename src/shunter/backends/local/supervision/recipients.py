@@ -1,0 +1,116 @@
+"""Which of a run's processes a warning is for.
+
+It is for the topmost program that catches the signal. Its workers and the other end of its pipe
+would die of it, and so would the shell or launcher above it, or they would pass it on to them all.
+"""
+
+import signal
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+_SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "ksh93", "tcsh", "csh", "busybox"})
+_WRAPPERS = frozenset(
+    {"timeout", "make", "uv", "pixi", "mamba", "micromamba", "tini", "dumb-init", "starter"}
+    | {"starter-suid", "orterun", "prterun", "prte", "mpiexec.hydra", "hydra_pmi_proxy"}
+)
+"""Programs that catch signals only for the sake of what they have started."""
+
+
+class Recipients(NamedTuple):
+    """Those to warn, and what stands above them."""
+
+    warned: list[psutil.Process]
+    shells: list[psutil.Process]
+    """These would go on to their next command once the warned have exited."""
+    launchers: list[psutil.Process]
+
+
+@dataclass
+class _Branch:
+    """A process and its descendants, as they were at one look."""
+
+    process: psutil.Process
+    program: str = ""
+    caught: int = 0
+    ignored: int = 0
+    rank: tuple[str | None, str | None] = (None, None)
+    children: list["_Branch"] = field(default_factory=list)
+
+    def catches(self, number: int) -> bool:
+        return bool(self.caught >> number - 1 & 1)
+
+    @property
+    def is_in_background(self) -> bool:
+        """POSIX has a script's shell start such commands with these two ignored."""
+        return all(self.ignored >> each - 1 & 1 for each in (signal.SIGINT, signal.SIGQUIT))
+
+    @property
+    def starts_ranks(self) -> bool:
+        """As torchrun, Accelerate and DeepSpeed do. Lightning's first rank starts only the rest."""
+        return any(
+            (child.rank[0] == "0" and child.rank != self.rank) or child.starts_ranks
+            for child in self.children
+        )
+
+    def foreground(self) -> Iterator[psutil.Process]:
+        yield self.process
+        for child in self.children:
+            if self.is_in_background or not child.is_in_background:
+                yield from child.foreground()
+
+
+def find_recipients(descendants: list[psutil.Process], number: int) -> Recipients:
+    """None are warned if none catches the signal."""
+    branches, tops, found = _branches(descendants), list[_Branch](), Recipients([], [], [])
+    for branch in branches.values():
+        with suppress(psutil.Error):
+            parent = branches.get(branch.process.ppid())
+            (parent.children if parent else tops).append(branch)
+    for top in tops:
+        _search(top, number, found)
+    return found
+
+
+def catches(process: psutil.Process, number: int) -> bool:
+    return any(branch.catches(number) for branch in _branches([process]).values())
+
+
+def _search(branch: _Branch, number: int, found: Recipients) -> bool:
+    """Says whether any is warned."""
+    is_shell, is_catcher = branch.program in _SHELLS, branch.catches(number)
+    if is_catcher and not (is_shell or branch.program in _WRAPPERS or branch.starts_ranks):
+        found.warned.append(branch.process)
+        return True
+    if not sum(_search(child, number, found) for child in branch.children):
+        if is_catcher:
+            # A shell runs its trap only once the command in its foreground has ended.
+            found.warned.extend(branch.foreground() if is_shell else [branch.process])
+        return is_catcher
+    # For the sake of a trap on EXIT, bash catches every fatal signal, and then dies of it.
+    if is_shell and is_catcher and not branch.catches(signal.SIGSYS):
+        found.warned.append(branch.process)
+    else:
+        (found.shells if is_shell else found.launchers).append(branch.process)
+    return True
+
+
+def _branches(processes: list[psutil.Process]) -> dict[int, _Branch]:
+    branches = {}
+    for process in processes:
+        with suppress(psutil.Error, OSError):
+            lines = Path(f"/proc/{process.pid}/status").read_bytes().splitlines()
+            status = dict(line.split(b":", 1) for line in lines)
+            if status[b"State"].split()[0] == b"Z":
+                continue
+            branch = branches[process.pid] = _Branch(process)
+            branch.caught, branch.ignored = int(status[b"SigCgt"], 16), int(status[b"SigIgn"], 16)
+            # Without the right to trace it, only the words of its command can be read.
+            branch.program = Path(process.exe()).name
+            env = process.environ()
+            branch.rank = env.get("LOCAL_RANK"), env.get("TORCHELASTIC_RUN_ID")
+    return branches

@@ -1,0 +1,92 @@
+"""The steps by which a run's processes are ended: a warning, then TERM, and at last KILL."""
+
+import signal
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from math import inf
+
+import psutil
+
+from shunter.backends.local.supervision.recipients import Recipients, catches, find_recipients
+
+_FLUSH_S = 0.5
+"""For a program such as tee to write out the last words of those that were warned."""
+
+
+def descendants() -> list[psutil.Process]:
+    return psutil.Process().children(recursive=True)
+
+
+def warn_ahead(number: int, only: psutil.Process | None) -> None:
+    """A warning after which the run goes on."""
+    for process in [only] if only else find_recipients(descendants(), number).warned:
+        with suppress(psutil.Error):
+            process.send_signal(number)
+
+
+class Shutdown:
+    """One that has begun. Call `advance` often, until no process is left."""
+
+    def __init__(self, grace_s: float, has_finished: Callable[[], bool]) -> None:
+        self.kill_at_s = time.monotonic() + grace_s
+        self._has_finished = has_finished
+        self._number: int = signal.SIGTERM
+        self._awaited: Recipients | None = None
+        self._term_at_s = 0.0
+        self._signalled: set[psutil.Process] = set()
+
+    def warn(self, number: int, command: psutil.Process, *, whole_tree: bool) -> None:
+        self._number, self._awaited = number, Recipients([command], [], [])
+        tree = descendants() if whole_tree else [command]
+        if whole_tree and (found := find_recipients(tree, number)).warned:
+            self._awaited, tree = found, found.warned
+            _each(psutil.Process.suspend, found.shells)
+        self._signal(number, tree)
+        self._term_at_s = inf
+
+    def end_leftovers(self) -> None:
+        """In place of a warning, once the command has exited by itself."""
+        self._signal(signal.SIGTERM, descendants())
+
+    def advance(self) -> None:
+        now_s, awaited = time.monotonic(), self._awaited
+        if now_s >= self.kill_at_s:
+            _each(psutil.Process.kill, descendants())
+        elif awaited and not any(map(is_alive, awaited.warned)):
+            self._awaited = None
+            if self._has_finished():
+                _each(psutil.Process.resume, awaited.shells)
+            else:
+                self._signal(self._number, [s for s in awaited.shells if catches(s, self._number)])
+                self._signal(signal.SIGTERM, awaited.shells + awaited.launchers)
+                self._term_at_s = now_s + _FLUSH_S
+        elif now_s >= self._term_at_s:
+            # Not their children, which may be doing what a trap asks for.
+            self._signal(signal.SIGTERM, psutil.Process().children())
+
+    def note_exit(self) -> None:
+        """Of the command. Once the warned have gone too, nothing is left to wait for."""
+        if not self._awaited:
+            self._term_at_s = min(self._term_at_s, time.monotonic() + _FLUSH_S)
+
+    def _signal(self, number: int, processes: Iterable[psutil.Process]) -> None:
+        """Each process gets one: many programs take a second as an order not to save."""
+        new = [process for process in processes if process not in self._signalled]
+        self._signalled.update(new)
+        _each(lambda process: process.send_signal(number), new)
+        _each(psutil.Process.resume, new)
+
+
+def is_alive(process: psutil.Process) -> bool:
+    """A process shows as a zombie once its first thread has ended, though others may run."""
+    with suppress(psutil.Error):
+        is_zombie = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
+        return bool(process.is_running()) and not is_zombie
+    return False
+
+
+def _each(action: Callable[[psutil.Process], object], processes: list[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            action(process)

@@ -1,0 +1,32 @@
+"""Writes that a crash cannot leave half done."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import BinaryIO
+
+Write = Callable[[BinaryIO], object]
+
+
+def replace(path: str | Path, write: Write) -> None:
+    draft = Path(f"{path}.draft")
+    draft.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with draft.open("wb") as file:
+            write(file)
+        _sync(draft)
+        move(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def move(source: Path, target: str | Path) -> None:
+    _sync(source.replace(target).parent)
+
+
+def _sync(path: Path) -> None:
+    file = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(file)
+    finally:
+        os.close(file)

@@ -1,0 +1,65 @@
+"""The variables that sbatch(1) gives a script. None is set unless it is true of the job."""
+
+import re
+from collections.abc import Mapping
+from itertools import pairwise
+
+from shunter.formats.jobs.values import Fields
+
+AT_LAUNCH = frozenset(
+    f"SLURM{name}"
+    for name in """
+    _ARRAY_JOB_ID _ARRAY_TASK_COUNT _ARRAY_TASK_ID _CPUS_ON_NODE _GPUS_ON_NODE _JOBID
+    _JOB_CPUS_PER_NODE _JOB_END_TIME _JOB_GPUS _JOB_ID _JOB_NAME _JOB_NODELIST _JOB_NUM_NODES
+    _JOB_START_TIME _JOB_UID _JOB_USER _LOCALID _NNODES _NODEID _NODELIST _PROCID _RESTART_COUNT
+    D_NODENAME
+    """.split()  # noqa: SIM905
+)
+"""Those that the back end adds."""
+
+_SETTINGS = ("SLURM_CONF", "SLURM_TIME_FORMAT")
+_BY_OPTION = {
+    "cpus_per_gpu": "SLURM_CPUS_PER_GPU",
+    "cpus_per_task": "SLURM_CPUS_PER_TASK",
+    "mib_per_cpu": "SLURM_MEM_PER_CPU",
+    "mib_per_gpu": "SLURM_MEM_PER_GPU",
+    "mib_per_node": "SLURM_MEM_PER_NODE",
+    "SLURM_GPUS": "SLURM_GPUS",
+    "SLURM_GPUS_PER_NODE": "SLURM_GPUS_PER_NODE",
+    "SLURM_GPUS_PER_TASK": "SLURM_GPUS_PER_TASK",
+}
+
+
+def describes_a_job(name: str) -> bool:
+    """A job that is submitted from within another must not inherit such a variable."""
+    return name.startswith(("SLURM_", "SLURMD_")) and name not in _SETTINGS
+
+
+def from_options(given: Fields, tasks: int | None, flags: Fields) -> dict[str, str]:
+    """`given` has what each option said, and `flags` what has overruled them."""
+    variables = {name: given[key] for key, name in _BY_OPTION.items() if key in given}
+    for field, prefix in (("cpus", "CPUS"), ("memory_mib", "MEM"), ("devices", "GPUS")):
+        if field in flags:
+            variables = {k: v for k, v in variables.items() if not k.startswith(f"SLURM_{prefix}")}
+    if flags.get("cpus"):
+        variables["SLURM_CPUS_PER_TASK"] = max(int(flags["cpus"]) // (tasks or 1), 1)
+    if flags.get("memory_mib"):
+        variables["SLURM_MEM_PER_NODE"] = flags["memory_mib"]
+    if tasks:
+        variables |= dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS"), tasks)
+    if "tasks_per_node" in given:
+        variables["SLURM_NTASKS_PER_NODE"] = tasks
+    variables["SLURM_TASKS_PER_NODE"] = tasks or 1
+    if indexes := sorted(flags.get("array") or given.get("array") or ()):
+        steps = {after - before for before, after in pairwise(indexes)}
+        variables["SLURM_ARRAY_TASK_STEP"] = steps.pop() if len(steps) == 1 else 1
+        variables |= {"SLURM_ARRAY_TASK_MIN": indexes[0], "SLURM_ARRAY_TASK_MAX": indexes[-1]}
+    return {name: str(value) for name, value in variables.items()}
+
+
+def unset_in(text: str, variables: Mapping[str, str], *, is_array: bool) -> list[str]:
+    """Those that a script reads without a default, and that neither it nor Shunter sets."""
+    read = set(re.findall(r"\$\{?(SLURMD?_\w+)\b(?!:?[-=+])", text))
+    own = set(re.findall(r"\b(SLURMD?_\w+)=", text))
+    later = {name for name in AT_LAUNCH if is_array or "ARRAY" not in name}
+    return sorted(read - own - later - variables.keys())

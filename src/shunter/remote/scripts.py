@@ -1,0 +1,70 @@
+"""Finds the script that a command runs, so that the job can keep it as it is now."""
+
+import os
+from base64 import b64encode
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+MAX_SCRIPT_BYTES = 1 << 20
+
+_SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
+
+
+def script_word(command: Sequence[str], workdir: Path) -> str | None:
+    """The file that a shell is given, or a program that begins with `#!` and is not installed."""
+    program, *words = command
+    if Path(program).name in _SHELLS:
+        word = _operand(words)
+        return word if word and is_readable(workdir / word) else None
+    if "/" not in program or not is_readable(path := workdir / program):
+        return None
+    # An installed one, such as a shim of pyenv's, may act on its own name.
+    if not path.suffix and str(path.parent) in os.get_exec_path():
+        return None
+    with path.open("rb") as file:
+        return program if file.read(2) == b"#!" else None
+
+
+def keep(words: Iterable[str | None], workdir: Path) -> dict[str, str]:
+    """The `scripts` of a job's description. Raises ValueError for one that is too long."""
+    scripts = {}
+    for word in filter(None, words):
+        with (workdir / word).open("rb") as file:
+            content = file.read(MAX_SCRIPT_BYTES + 1)
+        if len(content) > MAX_SCRIPT_BYTES:
+            raise ValueError(
+                f"{word} is over the {MAX_SCRIPT_BYTES >> 20} MiB that is kept of a script;"
+                " put `env` before the command to run the file as it is when the job starts"
+            )
+        scripts[word] = b64encode(content).decode()
+    return scripts
+
+
+def scripts_of(job: dict[str, object], workdir: Path) -> dict[str, str]:
+    """Of all the commands in a description's fields."""
+    kinds = job.get("kinds")
+    parts = [job, *(kinds.values() if isinstance(kinds, dict) else ())]
+    commands = [
+        part.get(key) for part in parts if isinstance(part, dict) for key in ("command", "sample")
+    ]
+    usable = (each for each in commands if isinstance(each, list) and each)
+    return keep((script_word([*map(str, each)], workdir) for each in usable), workdir)
+
+
+def is_readable(path: Path) -> bool:
+    # Unlike Path.is_file, this is only false for a name that is too long.
+    return os.path.isfile(path) and os.access(path, os.R_OK)  # noqa: PTH113
+
+
+def _operand(words: list[str]) -> str | None:
+    """A shell's first, unless it is given its commands in another way."""
+    rest = iter(words)
+    for word in rest:
+        if word[:1] not in ("-", "+"):
+            return word
+        letters = "" if word.startswith("--") else word[1:]
+        if "c" in letters or "s" in letters:
+            break
+        if "o" in letters.lower():
+            next(rest, None)
+    return None

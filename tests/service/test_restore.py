@@ -1,0 +1,171 @@
+"""Backing up, restoring and pruning, with real jobs."""
+
+import json
+import shutil
+import sqlite3
+import stat
+import time
+from contextlib import closing
+
+import pytest
+
+from shunter.model.errors import InputError
+from shunter.remote import Refused
+from shunter.service.errors import NotFound
+from shunter.service.jobs.tasks import NO_ENVIRONMENT, RESTORED
+from shunter.service.store import upkeep
+from tests.api.served import serving
+from tests.backends.processes import PATIENCE_S, eventually
+from tests.service.scripted import ME, Lab
+
+JOB = 'echo $0 >>marks; echo "output of $0"; until [ -e "$0.go" ]; do sleep 0.02; done'
+
+
+class Story:
+    """At the backup, `early` runs and `next` waits. In the end `late` runs and `last` waits."""
+
+    def __init__(self, served):
+        self.served, self.store = served, served.state / "store" / "shunter.db"
+        self.ids = {}
+        for name in ("early", "next"):
+            self.submit(name)
+        eventually(lambda: self.marks() == ["early"])
+        self.backup = served.folder / "backup.db"
+        served.ok("backup", self.backup)
+        self.finish("early"), self.finish("next")
+        self.submit("late"), self.submit("last")
+        eventually(lambda: "late" in self.marks())
+
+    def submit(self, name):
+        receipt = self.served.client.submit(
+            ["sh", "-c", JOB, name], workdir=self.served.folder, key=name
+        )
+        return self.ids.setdefault(name, receipt["id"]), receipt
+
+    def marks(self):
+        marks = self.served.folder / "marks"
+        return marks.read_text().split() if marks.exists() else []
+
+    def finish(self, name):
+        (self.served.folder / f"{name}.go").touch()
+        return self.served.client.wait(self.ids[name], PATIENCE_S)["state"]
+
+    def stop(self, how="terminate"):
+        getattr(self.served.process, how)()
+        self.served.process.wait(PATIENCE_S)
+
+
+@pytest.fixture
+def story():
+    with serving(cluster="gpu=1x1", policy="fifo") as served:
+        yield Story(served)
+
+
+@pytest.mark.parametrize("way", ["command", "by hand", "by hand after a crash", "store is gone"])
+def test_a_restored_backup_catches_up_and_nothing_runs_twice(story, way):
+    served = story.served
+    assert stat.S_IMODE(story.backup.stat().st_mode) == 0o600
+    story.stop("kill" if "crash" in way else "terminate")
+    if way == "store is gone":
+        shutil.rmtree(story.store.parent)
+    if "by hand" in way:
+        shutil.copy(story.backup, story.store)
+    else:
+        assert json.loads(served.ok("restore", "--json", story.backup))["held"] == 0
+    served.start()
+    assert story.submit("next")[1]["repeated"]
+    assert story.submit("new")[0] == "5"
+    assert [story.finish(name) for name in story.ids] == ["finished"] * 5
+    assert story.marks() == ["early", "next", "late", "last", "new"]
+    assert all(f"output of {name}" in served.ok("logs", job) for name, job in story.ids.items())
+
+
+def test_without_the_journal_what_may_have_run_is_held_and_ids_skip_ahead(story):
+    served = story.served
+    story.finish("late"), story.finish("last"), story.stop()
+    shutil.rmtree(served.state)
+    assert "2 jobs may have run since" in served.ok("restore", story.backup)
+    served.start()
+    for name in ("early", "next"):
+        eventually(lambda name=name: served.client.status(story.ids[name])["state"] == "held")
+        assert served.client.status(story.ids[name])["error"] == RESTORED
+    assert int(story.submit("new")[0]) > 1_000_000
+    assert (story.finish("new"), story.marks()[4:]) == ("finished", ["new"])
+    with pytest.raises(Refused, match="no job 3"):
+        served.client.status("3")
+    served.ok("release", story.ids["next"])
+    assert story.finish("next") == "finished"
+
+
+def backed_up(lab):
+    upkeep.back_up(lab.state, backup := lab.state.with_name("backup.db"))
+    return backup
+
+
+def test_a_backup_from_before_a_gap_in_the_journal_holds_only_what_is_in_doubt(lab, monkeypatch):
+    monkeypatch.setattr("shunter.service.store.journal._FILE_BYTES", 1)
+    unknown, known = lab.start().submit(hold=True), lab.submit(hold=True)
+    backup = backed_up(lab)
+    lab.service.release(ME, unknown), lab.settle(), lab.end(unknown)
+    lost = list((lab.state / "journal").glob("[0-9]*"))
+    lab.service.release(ME, known), lab.stop()
+    for file in lost:
+        file.unlink()
+    assert upkeep.restore(lab.state, backup).held == 1
+    assert (lab.start().job(unknown).error, lab.job(known).state) == (RESTORED, "running")
+
+
+def test_a_job_whose_environment_is_lost_fails_and_can_be_submitted_again(lab):
+    lab.start().submit()
+    backup, job = backed_up(lab), lab.submit(key="once")
+    lab.stop()
+    (lab.state / "journal/environments" / job).write_text("")
+    assert upkeep.restore(lab.state, backup).without_environment == 1
+    assert (lab.start().job(job).error, lab.submit(key="once")) == (NO_ENVIRONMENT, "3")
+
+
+def test_the_store_that_is_replaced_is_kept_without_its_secrets(lab):
+    lab.start().submit(env={"TOKEN": "hunter2"})
+    backup = backed_up(lab)
+    with pytest.raises(InputError, match="another service"):
+        upkeep.restore(lab.state, backup)
+    lab.stop()
+    with closing(sqlite3.connect(upkeep.restore(lab.state, backup).replaced)) as db:
+        assert db.execute("SELECT id FROM submissions").fetchall() == [(1,)]
+        assert b"hunter" not in db.serialize()
+
+
+def test_a_wrong_file_is_neither_restored_nor_overwritten(lab, tmp_path):
+    job, other = lab.start().submit(), Lab(tmp_path / "other" / "state")
+    other.start().submit(), other.stop(), lab.stop()
+    (thesis := tmp_path / "thesis.tex").write_text("words")
+    (torn := tmp_path / "torn.db").write_bytes(backed_up(lab).read_bytes()[:9000])
+    for file, cause in [
+        (thesis, "not a backup"),
+        (torn, "backup|malformed"),
+        (backed_up(other), "another"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            upkeep.restore(lab.state, file)
+    for file in (thesis, lab.state / "store" / "shunter.db"):
+        with pytest.raises(InputError, match="not overwritten"):
+            upkeep.back_up(lab.state, file)
+    assert (thesis.read_text(), lab.start().job(job).state) == ("words", "running")
+
+
+def test_pruning_spares_what_is_still_needed_and_reuses_no_id(lab):
+    old, awaited, running = (lab.start("gpu=1x4").submit() for _ in range(3))
+    waiting = lab.submit(after=f"afterok:{awaited},afterok:{running}")
+    newest = lab.submit()
+    (logs := lab.state / "logs").mkdir()
+    for job in (old, awaited, newest):
+        lab.end(job)
+        (logs / f"{job}.log").write_text("words")
+    assert upkeep.prune(lab.state, time.time() - 60, dry_run=False) == (0, 0, 0)
+    assert upkeep.prune(lab.state, time.time(), dry_run=True) == (2, 2, 10)
+    assert upkeep.prune(lab.state, time.time(), dry_run=False) == (2, 2, 10)
+    assert [each.stem for each in logs.iterdir()] == [awaited]
+    with pytest.raises(NotFound):
+        lab.job(old)
+    lab.start("gpu=1x4").end(running)
+    assert (lab.running, lab.submit()) == ([waiting], "6")
