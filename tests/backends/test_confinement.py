@@ -47,6 +47,12 @@ def test_a_confined_run_counts_its_gpus_from_zero(tree, tmp_path, monkeypatch):
     assert (rig.output(start), allowed[next(tree.glob("job-*"))]) == ("0\n", [6])
 
 
+def test_the_service_moves_only_itself_out_of_the_way(tree):
+    (tree / "cgroup.procs").write_text(f"1\n{os.getpid()}\n")
+    Cgroups(tree)
+    assert (tree / "service/cgroup.procs").read_text() == str(os.getpid())
+
+
 def test_a_controller_that_was_not_delegated_is_named(tree):
     (tree / "cgroup.controllers").write_text("pids\n")
     assert "not delegated" in Cgroups(tree).gaps["memory"]

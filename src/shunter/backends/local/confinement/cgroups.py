@@ -11,7 +11,7 @@ SUBJECTS = DEVICES, MEMORY, PROCESSES = "devices", "memory", "processes"
 
 _MOUNT = Path("/sys/fs/cgroup")
 _LEAF = "service"
-"""A cgroup that shares out controllers may hold no processes itself, so they move here."""
+"""A cgroup that shares out controllers may hold no processes itself, so the service moves here."""
 _DELEGATION_MARKS = ("trusted.delegate", "user.delegate")
 _MOST_TASKS = 65_536
 
@@ -25,10 +25,11 @@ class Cgroups:
         """Why not, for each thing that is not enforced."""
         try:
             (root / "cgroup.controllers").stat()
-            (root / _LEAF).mkdir(exist_ok=True)
-            for pid in members_of(root):
-                with suppress(ProcessLookupError):
-                    (root / _LEAF / "cgroup.procs").write_text(str(pid))
+            if root.is_mount() and not (root / "cgroup.type").exists():
+                raise OSError(0, "it is the whole machine's")
+            if os.getpid() in members_of(root):
+                (root / _LEAF).mkdir(exist_ok=True)
+                join(str(root / _LEAF))
         except OSError as error:
             raise InputError(f"cannot use this cgroup: {error.strerror}", root) from None
         for controller, subject in (("memory", MEMORY), ("pids", PROCESSES)):
