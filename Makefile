@@ -25,10 +25,10 @@ test-install: .venv/.dev
 	$(BIN)/pytest -q tests/install
 
 # Real packets, a real Kubernetes control plane and a real Slurm, in network namespaces of their own.
-# Also the pages, in Chromium. It needs root, iproute2, openssl and chromium, and micromamba and
-# Debian's apt to install the engines.
+# Also torchrun, and the pages in Chromium. It needs root, iproute2, openssl and chromium, and
+# micromamba and Debian's apt to install the engines.
 test-engines: .venv/.torch .engines/kubernetes/.installed .engines/slurm/.installed
-	$(BIN)/pytest -q tests/engines/test_real_packets.py
+	$(BIN)/pytest -q tests/engines/test_real_packets.py tests/engines/test_torchrun.py
 	$(MAKE) --jobs --keep-going --output-sync $(SIDE_BY_SIDE)
 
 # These mostly wait, each for its own servers.

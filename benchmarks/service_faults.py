@@ -10,7 +10,8 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +24,8 @@ _USERS = (54321, 54322, 54323)
 _LONGEST_QUEUE = 16
 _STEPS_A_FAULT = 5
 _DAY_S = 86400
+_SLACK_S = 30
+"""For a submission whose answer came only from the next service."""
 
 # The kernel frees a lock when its last holder is gone, so a job that cannot lock has company.
 _JOB = """#!/bin/sh
@@ -40,12 +43,13 @@ mark began
 echo "secret of $NAME."
 case $3 in
     detach) (env -i setsid sleep 60 &) ;;
-    flood) head -c 40M /dev/zero ;;
+    flood) head -c 70M /dev/zero ;;
 esac
 sleep "$1"
 trap '' TERM
 mark ended
 echo "progress 1" >> "$SHUNTER_REPORTS" || mark unreported
+sleep 0.1
 exit "$2"
 """
 _EDITED = '#!/bin/sh\necho "edited $NAME/$SHUNTER_ARRAY_TASK_ID" >> marks\n'
@@ -64,6 +68,7 @@ class Promise:
     lost_supervisor: bool = False
     discards: int = 0
     """How often its owner has asked for it to start from the beginning."""
+    submitted_s: float = field(default_factory=time.monotonic)
 
 
 class Verdict(NamedTuple):
@@ -79,7 +84,10 @@ class Verdict(NamedTuple):
 def judge(
     promises: list[Promise], marks: Iterable[str], ends: dict[str, Any], wrong_readers: int = 0
 ) -> Verdict:
-    """`ends` has each job's last status. The mark `over` says that the service called it ended."""
+    """`ends` has each job's last status.
+
+    Its users add marks: `over` and `held` when the service has called it so, and `released`.
+    """
     seen: dict[str, list[str]] = {each.name: [] for each in promises}
     for what, job in map(str.split, marks):
         seen.setdefault(job, []).append(what)
@@ -91,6 +99,8 @@ def judge(
         is_excused = each.lost_supervisor or "unreported" in own or each.exit_code
         last_marks = ["over"] + ["ended"] * (not is_excused)
         is_late = any("began" in own[own.index(it) :] for it in last_marks if it in own)
+        turns = [mark for mark in own if mark in ("held", "released", "began")]
+        is_late |= ("held", "began") in pairwise(turns)
         is_again = began > 1 + each.discards and not each.preemptible
         found["twice"] += "twin" in own or is_late or is_again
         found["resumed"] += each.preemptible and began > 1
@@ -115,7 +125,8 @@ class _Trial:
         self._service = FaultyService(folder, folder / "disk")
         self._promises: list[Promise] = []
         self._backups: list[Path] = []
-        self._wrong_readers = self._submissions = 0
+        self._wrong_readers = self._wrong_answers = self._submissions = 0
+        self._is_full = False
         # In a user namespace there is only one id.
         self._users = _USERS if "4294967295" in Path("/proc/self/uid_map").read_text() else (0,)
 
@@ -133,28 +144,43 @@ class _Trial:
                 for fault in self._chance.sample(kinds, len(kinds)):
                     self._act()
                     self.faults[fault.__name__] += fault()
+                self._service.trim_logs()
             ends = self._drain()
             for each in self._promises:
-                self._read_log(each)
+                self._look(each)
         finally:
             self._service.stop(kill=False)
         marks = (self._folder / "marks").read_text().splitlines()
         verdict = judge(self._promises, marks, ends, self._wrong_readers)
-        return verdict._replace(wrong_results=verdict.wrong_results + self._service.crashes)
+        wrong = verdict.wrong_results + self._wrong_answers + self._service.crashes
+        return verdict._replace(wrong_results=wrong)
 
     def _act(self) -> None:
-        """A refusal is no fault: the job may have ended, or the disk be full."""
         chance = self._chance
         for _ in range(_STEPS_A_FAULT):
             queue = self._service.call(0, "queue", forecast=False)["jobs"]
             job = chance.choice(self._promises[-_LONGEST_QUEUE:] or [None])
-            with suppress(Refused):
+            try:
                 if not job or (chance.random() < 0.5 and len(queue) < _LONGEST_QUEUE):
                     self._submit()
                 else:
                     chance.choice([self._hold, self._hold, self._cancel, *[self._look] * 4])(job)
                 self._release([each for each in queue if chance.random() < 0.3])
+            except Refused as refusal:
+                # The job may have ended, or would lose its work.
+                is_due = refusal.code == "conflict" or (self._is_full and refusal.status == 503)
+                self._expect(is_due, refusal)
             time.sleep(chance.uniform(0, 0.06))
+
+    def _expect(self, is_right: bool, answer: object) -> None:
+        if not is_right:
+            self._wrong_answers += 1
+            print(f"a wrong answer: {answer}", file=sys.stderr)
+
+    def _mark(self, what: str, job_id: str) -> None:
+        names = [each.name for each in self._promises if each.id == job_id]
+        with (self._folder / "marks").open("a") as marks:
+            marks.writelines(f"{what} {name}\n" for name in names)
 
     def _submit(self) -> None:
         chance, self._submissions = self._chance, self._submissions + 1
@@ -166,7 +192,7 @@ class _Trial:
             fields |= {"array": [0, 1, 2], "throttle": 2}
         if self._promises and chance.random() < 0.15:
             fields["dependencies"] = [{"condition": "afterany", "job": self._promises[-1].id}]
-        habit = chance.choices(["none", "detach", "flood"], [16, 3, 1])[0]
+        habit = chance.choices(["none", "detach", "flood"], [15, 3, 2])[0]
         words = [str(chance.choice([0, 0.02, 0.1, 0.3, 1.5])), str(code), habit]
         fields |= {"workdir": self._folder, "env": {"PATH": os.defpath, "NAME": name}, "key": name}
         (script := self._folder / "job.sh").write_text(_JOB)
@@ -179,25 +205,32 @@ class _Trial:
             self._promises.append(Promise(f"{name}/{index}", task, uid, code, preemptible))
 
     def _hold(self, job: Promise) -> None:
-        job.discards += (discard := self._chance.random() < 0.3)
+        discard, before = self._chance.random() < 0.3, self._service.call(0, "status", job.id)
+        job.discards += discard and before["state"] in ("waiting", "running")
         self._service.call(job.uid, "hold", job.id, discard_work=discard)
+        self._look(job, has_stopped=True)
 
     def _cancel(self, job: Promise) -> None:
         job.is_cancelled = True
         self._service.call(job.uid, "cancel", job.id)
-        self._look(job)
+        self._look(job, has_stopped=True)
 
     def _release(self, jobs: list[Any]) -> None:
         """Only holds that were asked for. One that the service made itself counts as a loss."""
         for job in jobs:
             if job["state"] == "held" and not job["error"]:
+                self._mark("released", job["id"])
                 self._service.call(0, "release", job["id"])
 
-    def _look(self, job: Promise) -> None:
-        with suppress(TimeoutError):
-            self._service.call(job.uid, "wait", job.id, 0)
-            with (self._folder / "marks").open("a") as marks:
-                marks.write(f"over {job.name}\n")
+    def _look(self, job: Promise, *, has_stopped: bool = False) -> None:
+        status = self._service.call(job.uid, "status", job.id)
+        self._expect(not (has_stopped and status["state"] in ("waiting", "running")), status)
+        lasted_s = (status["end_s"] or status["submit_s"]) - status["submit_s"]
+        most_s = time.monotonic() - job.submitted_s + _SLACK_S
+        self._expect(all(0 <= each <= most_s for each in (lasted_s, status["ran_s"])), status)
+        # On a full disk, what the service shows may not be stored yet.
+        if not self._is_full and (status["end_s"] or status["state"] == "held"):
+            self._mark("over" if status["end_s"] else "held", job.id)
         self._read_log(job)
 
     def _read_log(self, job: Promise) -> None:
@@ -240,11 +273,12 @@ class _Trial:
 
     def _fill_disk(self) -> bool:
         self._service.fill_disk()
+        self._is_full = True
         if self._chance.random() < 0.3:
             self._kill()
         self._act()
         self._service.free_disk()
-        self._service.trim_logs()
+        self._is_full = False
         return True
 
     def _restore(self) -> bool:

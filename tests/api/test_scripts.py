@@ -89,7 +89,7 @@ def test_a_slurm_array_gets_its_variables_and_its_files(served, folder):
     save(
         folder / "job.sh",
         "#!/bin/bash",
-        "#SBATCH --array=0-4:2 -G1 -c2 -J a%j --error=%x-%3a.err",
+        "#SBATCH --array=0-4:2 -G1 -c2 -J a%j -o %A_%a.out --error=%x-%3a.err",
         "echo $SLURM_ARRAY_TASK_ID $SLURM_ARRAY_TASK_STEP $SLURM_CPUS_PER_TASK $SLURM_GPUS_ON_NODE",
         "echo $((SLURM_JOB_ID + 0)) >&2",
     )
@@ -97,7 +97,7 @@ def test_a_slurm_array_gets_its_variables_and_its_files(served, folder):
     assert [output(served, f"{job}_{at}") for at in (0, 2, 4)] == [
         [f"{at} 2 2 1"] for at in (0, 2, 4)
     ]
-    assert (folder / f"slurm-{job}_2.out").exists()
+    assert (folder / f"{job}_2.out").exists()
     assert len({(folder / f"a%j-00{at}.err").read_text() for at in (0, 2, 4)}) == 3
 
 
@@ -115,6 +115,45 @@ def test_srun_starts_each_task_and_passes_on_the_worst_status(served, folder):
     host, *tasks = output(served, job)
     assert (os.uname().nodename.startswith(host), sorted(tasks)) == (True, ["0/3", "1/3", "2/3"])
     assert served.client.status(job)["exit_code"] == 2
+
+
+def test_srun_passes_on_signals_and_variables_even_in_a_login_shell(served, folder):
+    task = "trap 'sleep 0.2; echo saved $task; exit' USR1; touch $SLURM_PROCID; sleep 60 & wait"
+    lines = "export task=mnli", "trap 'kill -USR1 $!; wait; exit' USR1", 'srun sh -c "$1" & wait'
+    save(folder / "job.sh", "#!/bin/bash -l", "#SBATCH -G1 -n2 --signal=B:USR1", *lines)
+    job = submit(served, folder, "job.sh", task)
+    eventually(lambda: (folder / "0").exists() and (folder / "1").exists())
+    served.ok("cancel", job)
+    assert output(served, job)[-2:] == ["saved mnli"] * 2
+
+
+def test_a_script_that_submits_itself_keeps_its_name(served, folder):
+    again = f'[ -e done ] || {{ touch done; {sys.executable} -m shunter submit --id-only "$0"; }}'
+    save(folder / "chain.sh", "#!/bin/sh", "#SBATCH -G1 -o %j.out -e errors -d singleton", again)
+    (second,) = output(served, submit(served, folder, "chain.sh"))
+    status = served.client.wait(second, PATIENCE_S)
+    assert (status["name"], status["exit_code"]) == ("chain.sh", 0)
+
+
+def test_a_script_without_directives_is_told_that_it_lacks_slurms_variables(served, folder):
+    script = save(folder / "job.sh", "#!/bin/sh", "echo $SLURM_ARRAY_TASK_ID", mode=0o755)
+    options = "submit", "--dry-run", "--chdir", folder, "--array", "0-2", script.name
+    assert "SLURM_ARRAY_TASK_ID" in served.run(*options, env={"PATH": f"{folder}:/bin"})[2]
+
+
+def test_a_job_that_saves_ahead_of_its_limit_has_not_finished_though_its_pipe_exits_0(
+    served, folder
+):
+    saver = "trap 'echo progress 0.1 >>$SHUNTER_REPORTS; kill $!; exit 1' USR1; sleep 50 & wait"
+    save(folder / "job.sh", "#!/bin/sh", "#SBATCH -G1 -t 1 --signal=USR1@58", 'sh -c "$1" | cat')
+    status = served.client.wait(submit(served, folder, "job.sh", saver), PATIENCE_S)
+    assert (status["state"], status["error"]) == ("failed", "exceeded its time limit")
+
+
+def test_a_trap_on_exit_does_not_draw_the_warning(served, folder):
+    lines = "#SBATCH -G1 -t 1 --signal=USR1@59", "trap true EXIT", "sleep 1.5", "echo went on"
+    save(folder / "job.sh", "#!/bin/bash", *lines)
+    assert output(served, submit(served, folder, "job.sh")) == ["went on"]
 
 
 def test_output_is_emptied_first_and_input_is_read(served, folder):
@@ -155,6 +194,9 @@ def test_a_key_with_another_variable_or_script_is_a_conflict(served, folder):
     assert json.loads(submit_with(0.1)[1])["repeated"]
     for code, _, error in (submit_with(0.2), submit_with(0.1, "false")):
         assert (code, "a different one" in error) == (2, True)
+    served.client.submit(["true"], key="python", env={"LR": "0.1"})
+    with pytest.raises(Refused, match="a different one"):
+        served.client.submit(["true"], key="python", env={"LR": "0.2"})
 
 
 def test_a_job_makes_files_with_its_submitters_mask(served, folder):

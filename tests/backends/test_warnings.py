@@ -80,6 +80,52 @@ def test_a_script_whose_training_is_done_may_finish_its_last_lines(rig):
     assert (words, end.done, rig.backend.exit_of(1).code) == (["saved", "copied"], 1, 0)
 
 
+@pytest.mark.parametrize(
+    "second_stage",
+    [
+        "signal.signal(15, lambda *_: os._exit(0)); open('ready', 'w'); time.sleep(60)",
+        "saves = client.Checkpoint('state'); saves.save(id); open('ready', 'w')\n"
+        "while not saves.due(): time.sleep(0.01)\nsaves.save(id)",
+    ],
+    ids=["own handler", "client"],
+)
+def test_an_earlier_stages_end_does_not_pass_for_the_jobs(rig, second_stage):
+    (rig.folder / "two.py").write_text(
+        f"import os, signal, time\nfrom shunter import client\n{second_stage}"
+    )
+    script = f"echo progress 1 >>$SHUNTER_REPORTS; sleep 0.1; {PYTHON} two.py | cat; echo went on"
+    end, words = stopped(rig, script)
+    assert (end.done, "went" in words) == (None, False)
+
+
+HELPER = """
+import signal, sys, time
+for name in sys.argv[1:]:
+    signal.signal(signal.Signals[f"SIG{name}"], lambda *_: None)
+open("ready", "w")
+time.sleep(120)
+"""
+
+
+@pytest.mark.parametrize("caught", ["TERM SYS", "TERM BUS FPE SEGV"], ids=["go", "data loader"])
+def test_a_helper_that_catches_signals_for_no_purpose_shields_nobody(rig, caught):
+    (rig.folder / "helper.py").write_text(HELPER)
+    parent = "import subprocess, sys; subprocess.run([sys.executable, *sys.argv[1:]])"
+    stopped(rig, f"exec {PYTHON} -c '{parent}' helper.py {caught}", grace_s=1)
+    assert rig.backend.exit_of(1).code == 143
+
+
+def test_a_trap_is_not_kept_waiting_by_its_foreground_beside_a_helper(rig):
+    (rig.folder / "helper.py").write_text(HELPER)
+    script = f"{PYTHON} helper.py TERM & trap 'echo saved; kill -9 $!; exit' TERM; sleep 120"
+    assert stopped(rig, script)[1].count("saved") == 1
+
+
+def test_int_reaches_the_workers_of_a_parent_that_only_waits(rig):
+    parent = "import os, sys; os.spawnv(os.P_WAIT, sys.executable, [sys.executable, *sys.argv[1:]])"
+    assert stopped(rig, f"{PYTHON} -c '{parent}' saver.py 0.5", signal="INT")[0].done == 0.5
+
+
 def test_torchrun_is_told_the_grace(rig):
     start = rig.start(["printenv", "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"], grace_s=300)
     rig.end()

@@ -72,6 +72,7 @@ def test_bad_values_name_their_cause(parse, text, cause):
 
 def test_a_script_as_people_write_it(script):
     found = script(
+        "#SBATCH -o %j.out",
         '#SBATCH -J "my run"  # shown in the queue',
         "",
         "##SBATCH --time=1",
@@ -103,13 +104,15 @@ def test_a_script_as_people_write_it(script):
         "recipient": "command",
         "grace_s": 90,
         "warn_ahead_s": 90,
+        "output": "%j.out",
+        "truncate": True,
         "singleton": False,
         "dependencies": [{"condition": "afterok", "job": job} for job in ("7", "8_1")],
     }
 
 
 def test_counts_for_each_node_and_task_are_added_up(script):
-    found = script("#SBATCH -N 2 --ntasks-per-node=4 --gpus-per-node=4 -c 3 --mem=1G")
+    found = script("#SBATCH -o out -N 2 --ntasks-per-node=4 --gpus-per-node=4 -c 3 --mem=1G")
     assert [found.fields[key] for key in ("devices", "cpus", "memory_mib")] == [8, 24, 2048]
     assert "--nodes" in found.warnings[0]
 
@@ -120,12 +123,13 @@ def test_whatever_is_ignored_gets_a_warning(script):
         "echo $SLURM_JOB_ID $SLURM_JOB_QOS ${SLURM_NTASKS:-1}",
         "#SBATCH --time=5",
     )
-    assert found.fields.keys() == {"kinds", "devices", "max_devices", "slurm_env"}
+    assert found.fields.keys() == {"kinds", "devices", "max_devices", "slurm_env", "truncate"}
     parts = [
         "2: ignored '-p short'",
         "'--exclusive'",
         "but the GPUs",
         "4: ignored",
+        "no --output",
         "set: SLURM_JOB_QOS",
     ]
     assert all(part in warning for part, warning in zip(parts, found.warnings, strict=True))
@@ -143,7 +147,7 @@ def test_errors_name_the_line(script):
     [("gpu:1-4", (1, 4), 0), ("gpu:2,scratch:ssd:1.5G", (2, None), 1), ("gpu:", (None, None), 2)],
 )
 def test_gres_takes_what_gpus_takes_and_only_warns_of_the_rest(tmp_path, gres, size, warnings):
-    (path := tmp_path / "job.sh").write_text(f"#!/bin/sh\n#SBATCH --gres={gres}\ntrue\n")
+    (path := tmp_path / "job.sh").write_text(f"#!/bin/sh\n#SBATCH --gres={gres} -o out\ntrue\n")
     script = read_script(path)
     assert (script.fields.get("devices"), script.fields.get("max_devices")) == size
     assert len(script.warnings) == warnings
@@ -188,12 +192,15 @@ def test_every_option_of_sbatch_is_followed_or_named(script):
         ("#SBATCH --export=NONE", "login"),
         ("#PBS -l walltime=1:00:00", "#PBS"),
         ("srun -n2 --exclusive train &", "--exclusive"),
+        ("srun --ntasks=1 -u \\\n  --gres=gpu:1 train", "--gres"),
         ("scontrol requeue $SLURM_JOB_ID", "scontrol"),
         ("train --shard $SLURM_ARRAY_TASK_ID", "SLURM_ARRAY_TASK_ID"),
     ],
 )
 def test_what_would_differ_from_slurm_is_named(script, line, named):
-    (warning,) = script("#SBATCH -G1", line, "srun -n 2 train; scontrol show hostnames").warnings
+    (warning,) = script(
+        "#SBATCH -G1 -o out", line, "srun -n 2 train; scontrol show hostnames"
+    ).warnings
     assert named in warning
 
 

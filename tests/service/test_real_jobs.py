@@ -58,6 +58,8 @@ def test_faults_at_random_lose_nothing_repeat_nothing_and_leak_nothing():
         ("began began ended", {}, {}, "run_twice"),
         ("began ended began", {}, {"preemptible": True}, "run_twice"),
         ("over began", {"state": "cancelled"}, {"is_cancelled": True}, "run_twice"),
+        ("held began ended", {}, {}, "run_twice"),
+        ("held released began ended", {}, {}, None),
         ("began", {}, {}, "lost"),
         ("began", {"state": "failed"}, {"lost_supervisor": True}, None),
         ("shared began ended", {}, {}, "shared_devices"),
@@ -157,7 +159,18 @@ def flood_the_log(disk):
     assert b"bytes are left out" in log and b"last words" in log[-100:]
 
 
-@pytest.mark.parametrize(("story", "mib"), [("fill_the_disk", 16), ("flood_the_log", 32)])
+def flood_many_logs(disk):
+    """Likewise."""
+    with serve(disk / "state") as service:
+        service.wait(submit(service, disk.parent, "yes | head -c 1M", array=[*range(200)])).result()
+        other = ended(service, submit(service, disk.parent, "seq 100"))
+        assert b"\n100\n[shunter] finished" in service.read_log(ME, other.id).data
+    assert shutil.disk_usage(disk).free > 8 << 20
+
+
+@pytest.mark.parametrize(
+    ("story", "mib"), [("fill_the_disk", 16), ("flood_the_log", 32), ("flood_many_logs", 32)]
+)
 def test_on_a_small_disk(tmp_path, story, mib):
     (disk := tmp_path / "disk").mkdir()
     script = f'mount -t tmpfs -o size={mib}m tmpfs "$0" && exec "$@"'

@@ -14,9 +14,12 @@ from shunter.remote import Refused
 from shunter.service.errors import NotFound
 from shunter.service.jobs.tasks import NO_ENVIRONMENT, RESTORED
 from shunter.service.store import upkeep
+from shunter.service.store.database import store_path
 from tests.api.served import serving
 from tests.backends.processes import PATIENCE_S, eventually
+from tests.cli.conftest import shunter  # noqa: F401
 from tests.service.scripted import ME, Lab
+from tests.service.test_store import RELEASED
 
 JOB = 'echo $0 >>marks; echo "output of $0"; until [ -e "$0.go" ]; do sleep 0.02; done'
 
@@ -143,7 +146,7 @@ def test_a_wrong_file_is_neither_restored_nor_overwritten(lab, tmp_path):
     for file, cause in [
         (thesis, "not a backup"),
         (torn, "backup|malformed"),
-        (backed_up(other), "another"),
+        (backed_up(other), "not the one"),
     ]:
         with pytest.raises(InputError, match=cause):
             upkeep.restore(lab.state, file)
@@ -151,6 +154,69 @@ def test_a_wrong_file_is_neither_restored_nor_overwritten(lab, tmp_path):
         with pytest.raises(InputError, match="not overwritten"):
             upkeep.back_up(lab.state, file)
     assert (thesis.read_text(), lab.start().job(job).state) == ("words", "running")
+
+
+def released_store(path, *changes):
+    """Job 1 runs, 2 waits for it, and 3 is a held array."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    with closing(sqlite3.connect(path)) as db:
+        db.executescript(
+            ";".join([RELEASED.read_text(), f"UPDATE submissions SET uid = {ME.uid}", *changes])
+        )
+    return path
+
+
+@pytest.mark.parametrize("way", ["command", "by hand"])
+def test_a_backup_of_the_last_release_is_in_doubt_too(lab, tmp_path, way):
+    if way == "command":
+        upkeep.restore(lab.state, released_store(tmp_path / "backup.db"))
+    else:
+        released_store(store_path(lab.state))
+        (lab.state / "logs").mkdir()
+        (lab.state / "logs/2.log").write_text("it has run since")
+    assert (lab.start("a100=1x2").job("2").state, lab.backend.launched[0][1].may_begin) == (
+        "held",
+        False,
+    )
+    assert (int(lab.submit()) > 1_000_000) is (way == "command")
+
+
+def test_a_backup_from_before_an_upgrade_does_not_forget_what_runs(lab, tmp_path):
+    older = ["DELETE FROM runs", "DELETE FROM jobs", "DELETE FROM submissions"]
+    released_store(store_path(lab.state))
+    upkeep.restore(lab.state, released_store(tmp_path / "backup.db", *older))
+    assert (lab.start("a100=1x2").job("1").state, lab.job("2").state) == ("running", "waiting")
+
+
+def test_a_journal_is_not_replayed_over_what_an_earlier_release_has_done_since(lab):
+    released_store(store_path(lab.state))
+    assert lab.start("a100=1x2").submit(name="before", env={"TOKEN": "mine"}) == "4"
+    lab.stop()
+    another = [
+        "INSERT INTO submissions SELECT 4, uid, 'bob', team, submit_s, 1, body,"
+        " NULL, NULL, NULL, NULL FROM submissions WHERE id = 2",
+        "INSERT INTO environments VALUES (4, '{}')",
+        "INSERT INTO jobs VALUES (4, -1, 'held', NULL, NULL, NULL, 0, 0, NULL, 0, 0, 0,"
+        " NULL, '', NULL, '')",
+    ]
+    released_store(store_path(lab.state), *another)
+    assert (lab.start("a100=1x2").job("4").user, lab.job("4").name) == ("bob", "rescue")
+
+
+def test_after_one_backup_another_is_not_restored_as_if_nothing_were_in_doubt(lab, tmp_path):
+    lab.start().submit()
+    monday = backed_up(lab).rename(tmp_path / "monday.db")
+    lab.submit(), lab.submit()
+    tuesday = backed_up(lab)
+    lab.stop(), shutil.rmtree(lab.state), upkeep.restore(lab.state, monday)
+    with pytest.raises(InputError, match="empty folder"):
+        upkeep.restore(lab.state, tuesday)
+
+
+def test_pruning_needs_a_unit(shunter):  # noqa: F811
+    code, _, error = shunter("prune", "--older-than", "90", "--state", "none")
+    assert (code, "needs a unit" in error) == (2, True)
 
 
 def test_pruning_spares_what_is_still_needed_and_reuses_no_id(lab):

@@ -93,6 +93,7 @@ def test_one_users_reports_leave_anothers_estimates_alone_and_a_restart_changes_
         for job in (resnet, {"name": "plain"})
     ]
     before = [estimates(lab, job).expected for job in jobs]
+    shared = lab.service._scheduler.estimator.kinds.speed("v100")
     for job in (resnet, {}):
         wild = lab.submit(ANN, preemptible=True, **job)
         report(lab, wild, 1 / 8)
@@ -112,6 +113,8 @@ def test_one_users_reports_leave_anothers_estimates_alone_and_a_restart_changes_
         False,
         False,
     ]
+    # Fair shares price a kind by this.
+    assert lab.service._scheduler.estimator.kinds.speed("v100") == shared
     lab.start("a100=1x1,v100=1x1", setup=setup)
     assert [estimates(lab, job).expected for job in [*jobs, live]] == after
     assert (lab.job(live).done, kept) == (0.5, [])

@@ -12,7 +12,7 @@ from fastapi.responses import PlainTextResponse
 from shunter.api import answers
 from shunter.api.access import Calling
 from shunter.api.answers import answer
-from shunter.api.limits import MAX_WAIT_S
+from shunter.api.limits import MAX_WAIT_S, out_of_turn
 from shunter.formats.jobs.description import JobDescription, JobId, Name
 from shunter.service.answers import JobPhase, Receipt
 from shunter.service.forecast.figures import Withheld
@@ -104,8 +104,9 @@ def job_routes(service: Service) -> APIRouter:
         if wait_s:
             ended = asyncio.wrap_future(await run_sync(service.wait, job))
             try:
-                while not ended.done() and (left_s := _left_s(request, end_s)):
-                    await asyncio.wait([ended], timeout=min(left_s, _LONGEST_PAUSE_S))
+                async with out_of_turn(request):
+                    while not ended.done() and (left_s := _left_s(request, end_s)):
+                        await asyncio.wait([ended], timeout=min(left_s, _LONGEST_PAUSE_S))
             finally:
                 ended.cancel()
         return answer(answers.status_of(job, await run_sync(service.status, caller, job), caller))
@@ -121,7 +122,8 @@ def job_routes(service: Service) -> APIRouter:
             if chunk.data or chunk.has_ended or not (left_s := _left_s(request, end_s)):
                 break
             pause_s = min(2 * pause_s, _LONGEST_PAUSE_S, left_s)
-            await asyncio.sleep(pause_s)
+            async with out_of_turn(request):
+                await asyncio.sleep(pause_s)
         headers = {
             "Shunter-Offset": str(chunk.offset),
             "Shunter-Ended": str(chunk.has_ended).lower(),

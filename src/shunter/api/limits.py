@@ -1,11 +1,13 @@
 """How much a request may send, and for how long."""
 
 import asyncio
-import re
 from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from starlette.datastructures import Headers
+from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -14,8 +16,9 @@ MAX_BODY_BYTES = 2 * 2**20
 MAX_ARRIVAL_S = 10.0
 MAX_WAIT_S = 60.0
 
-_LISTS = re.compile(r"/v1/(jobs|history)(\.\w+)?|/metrics|/dashboard/.*")
-_LISTS_AT_ONCE = 4
+_REQUESTS_AT_ONCE = 4
+_FORECASTS = ("/why", "/dry-run")
+"""These wait for another process, and so take turns apart."""
 
 _TOO_LARGE = (413, "too_large", f"the body is above the limit of {MAX_BODY_BYTES // 2**20} MiB")
 _TOO_SLOW = (408, "too_slow", f"the body took more than {MAX_ARRIVAL_S:g} s to arrive")
@@ -35,20 +38,32 @@ def refusal(status: int, code: str, message: str) -> JSONResponse:
 
 
 class TakeTurns:
-    """Middleware that lets a user ask for a few lists at once, as each holds up the scheduler."""
+    """Middleware that serves a few of a user's requests at once, as each may hold up the rest."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
-        self._turns = defaultdict[int | None, asyncio.Semaphore](
-            lambda: asyncio.Semaphore(_LISTS_AT_ONCE)
+        self._turns = defaultdict[tuple[int, bool], asyncio.Semaphore](
+            lambda: asyncio.Semaphore(_REQUESTS_AT_ONCE)
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["method"] != "GET" or not _LISTS.fullmatch(scope["path"]):
+        caller, path = scope["state"].get("caller"), scope["path"]
+        # Submissions that arrive together share one commit.
+        if not caller or (scope["method"], path) == ("POST", "/v1/jobs"):
             return await self._app(scope, receive, send)
-        caller = scope["state"].get("caller")
-        async with self._turns[caller and caller.uid]:
+        turn = scope["state"]["turn"] = self._turns[caller.uid, path.endswith(_FORECASTS)]
+        async with turn:
             return await self._app(scope, receive, send)
+
+
+@asynccontextmanager
+async def out_of_turn(request: Request) -> AsyncIterator[None]:
+    """For a request that only waits."""
+    request.state.turn.release()
+    try:
+        yield
+    finally:
+        await request.state.turn.acquire()
 
 
 class BoundedBody:

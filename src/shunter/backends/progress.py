@@ -11,6 +11,8 @@ from shunter.model.traffic import Phase, Traffic
 
 CHECKPOINT = "checkpoint"
 """The line that says that a job has saved its state."""
+STOPPING = "stopping"
+"""Alone or after that word: it leaves unfinished, whatever an earlier program of its has said."""
 
 MOST_BYTES_A_LOOK = 16_384
 
@@ -42,15 +44,20 @@ def parse_mark(line: str) -> ProgressMark:
     return ProgressMark(float(done), **{name: it for name, it in numbers.items() if isfinite(it)})
 
 
-def says_finished(reports: str | None) -> bool:
-    """Whether the last progress in a run's report file is 1."""
+def is_stopping(line: str) -> bool:
+    return line.split() in ([STOPPING], [CHECKPOINT, STOPPING])
+
+
+def says_finished(reports: str | None) -> bool | None:
+    """By the last progress in a run's report file. None if there is none."""
     if reports:
         with suppress(OSError), open(reports, "rb") as file:  # noqa: PTH123
             file.seek(max(file.seek(0, os.SEEK_END) - MOST_BYTES_A_LOOK, 0))
-            for line in reversed(file.read(MOST_BYTES_A_LOOK).split(b"\n")[:-1]):
+            lines = file.read(MOST_BYTES_A_LOOK).decode(errors="replace").split("\n")[:-1]
+            for line in reversed(lines):
                 with suppress(ValueError):
-                    return parse_mark(line.decode()).done == 1
-    return False
+                    return not is_stopping(line) and parse_mark(line).done == 1
+    return None
 
 
 class Meter:

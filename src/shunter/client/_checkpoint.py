@@ -56,21 +56,22 @@ class Checkpoint:
         self._stopping = wishes[0]
         return any(wishes)
 
-    def save(self, write: "Callable[[BinaryIO], object]") -> None:
-        """Call on every rank. The first is given a file to write; all are, if a model is sharded.
+    def save(self, write: "Callable[[BinaryIO], object]", *, sharded: bool = False) -> None:
+        """Call on every rank. After a stop signal it exits.
 
-        After a stop signal it exits.
+        The first rank is given a file to write, and if it saves sharded tensors so are the others.
+        With `sharded`, all are given theirs at once.
         """
         from shunter.client._files import replace
 
         if _is_distributed():
             from shunter.client._ranks import save_together
 
-            save_together(self._path, write)
+            save_together(self._path, write, sharded)
         elif IS_FIRST_RANK:
             replace(self._path, write)
         if IS_FIRST_RANK:
-            this_process.checkpointed()
+            this_process.checkpointed(is_stopping=self._stopping)
         self._saved_s = monotonic()
         if self._stopping:
             # Not 0, or a script that goes on after this one would take the training for done.

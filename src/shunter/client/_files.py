@@ -21,6 +21,7 @@ def replace(path: str | Path, write: Write) -> None:
 
 
 def move(source: Path, target: str | Path) -> None:
+    Path(target).parent.mkdir(exist_ok=True)
     _sync(source.replace(target).parent)
 
 

@@ -40,10 +40,10 @@ class ProgressReporter:
             self._due_s = now_s + min(max(gap_s, _SHORTEST_GAP_S), _LONGEST_GAP_S)
             self.flush()
 
-    def checkpointed(self) -> None:
+    def checkpointed(self, *, is_stopping: bool) -> None:
         if self._path:
             self.flush()
-            append_line(self._path, "checkpoint")
+            append_line(self._path, "checkpoint stopping" if is_stopping else "checkpoint")
 
     def flush(self) -> None:
         if not (self._path and self._unsent):

@@ -135,6 +135,7 @@ class Lifecycle:
                 setattr(earlier, name, getattr(state, name))
             state = earlier
         self._ledger.jobs[job.id] = state
+        self._estimator.users.add(job.user)
         return state
 
     def offer(self, state: JobState) -> None:

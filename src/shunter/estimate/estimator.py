@@ -82,6 +82,8 @@ class Estimator:
         self._cluster = cluster
         self._references = references
         self._hide_own_family = hide_own_family
+        self.users: set[str] = set()
+        """Those who have had jobs."""
         self._news = News()
         self._recalled: set[Subject] = set()
         self.history = DurationHistory(self._news)
@@ -97,7 +99,7 @@ class Estimator:
         rated = gpus if len(gpus) > 1 else []
         speeds = {kind: self._similarity.speed("", Shape(kind.lower())).value for kind in rated}
         unrated = {kind for kind in rated if not self._similarity.has_datasheet(kind.lower())}
-        return KindSpeeds(self._cluster, speeds, unrated)
+        return KindSpeeds(self._cluster, speeds, unrated, self.users)
 
     @cached_property
     def pairs(self) -> Pairs:
@@ -181,7 +183,7 @@ class Estimator:
 
     def knows_speed(self, state: JobState, kind: str) -> bool:
         """Whether more than a datasheet says how fast it runs there. No device idles on less."""
-        return self.is_measured(state) or self.kinds.is_checked(kind)
+        return self.is_measured(state) or self.kinds.is_checked(kind, state.job.user)
 
     def durations(self, job: Job) -> Durations:
         return self.history.durations(job)
@@ -317,7 +319,7 @@ class Estimator:
     def on(self, cluster: Cluster) -> "Estimator":
         """A new one, for a cluster that has changed, which knows all that this one does."""
         new = Estimator(cluster, self.settings, self._references)
-        new._news, new.history = self._news, self.history
+        new._news, new.history, new.users = self._news, self.history, self.users
         for subject in self._recalled | (self._news.subjects or set()):
             if subject[0] != "durations" and (lesson := self._lesson(subject)):
                 new.recall(subject, lesson)

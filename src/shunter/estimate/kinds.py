@@ -1,5 +1,6 @@
+from collections.abc import Collection
 from math import exp, log
-from statistics import median
+from statistics import median_high, median_low
 from typing import NamedTuple
 
 from shunter.model.cluster import Cluster
@@ -30,8 +31,15 @@ class KindSpeeds:
     What a job's samples and reports add is in its owner's hands, and so counts only for that user.
     """
 
-    def __init__(self, cluster: Cluster, rated_speeds: dict[str, float], unrated: set[str]) -> None:
-        self._unrated = unrated
+    def __init__(
+        self,
+        cluster: Cluster,
+        rated_speeds: dict[str, float],
+        unrated: set[str],
+        users: Collection[str] = (),
+    ) -> None:
+        """`users` are those who have had jobs. The caller adds to them."""
+        self._unrated, self._users = unrated, users
         slowest = min(rated_speeds.values(), default=1.0)
         self._rated = {NO_DEVICE: -log(_CPU_SLOWDOWN)}
         for place, kind in enumerate(cluster.devices):
@@ -40,24 +48,29 @@ class KindSpeeds:
         self.lessons: dict[str | None, KindsLesson] = {}
         """By user, and under None that of whole runs."""
         self._speeds: dict[tuple[str, str | None], float] = {}
-        self.version = 0
-        """It rises whenever a speed changes."""
+        self._moves = self._speeds_version = 0
+
+    @property
+    def version(self) -> int:
+        """It rises whenever a speed may have changed."""
+        return self._moves + len(self._users) * (len(self.lessons) > (None in self.lessons))
 
     def speed(self, kind: str, user: str | None = None) -> float:
         """For one user's jobs, or else for the median user's. Only ratios mean anything."""
+        if user is None and self._speeds_version != self.version:
+            self._speeds, self._speeds_version = {}, self.version
         if (known := self._speeds.get((kind, user))) is None:
             known = exp(self._log_speed(kind, user)) if kind in self._rated else 1e-9
             self._speeds[kind, user] = known
         return known
 
-    def is_rated(self, kind: str) -> bool:
+    def is_rated(self, kind: str, user: str) -> bool:
         """Whether a datasheet or jobs say anything of its speed."""
-        return kind not in self._unrated or self.is_checked(kind)
+        return kind not in self._unrated or self.is_checked(kind, user)
 
-    def is_checked(self, kind: str) -> bool:
+    def is_checked(self, kind: str, user: str) -> bool:
         """Whether jobs have had a say in its speed, beside the datasheet."""
-        weight = sum(lesson.weights.get(kind, 0.0) for lesson in self.lessons.values())
-        return weight > 2.5 * _WEIGHT_OF_TWO_RUNS
+        return self._weight(kind, user) > 2.5 * _WEIGHT_OF_TWO_RUNS
 
     def compare(self, kind: str, other: str, time_ratio: float, user: str = "") -> None:
         """Move two kinds' running means towards one job's ratio of times on them."""
@@ -81,15 +94,19 @@ class KindSpeeds:
         shifts, weights = self.lessons.setdefault(whose, KindsLesson({}, {}))
         for moved, sign in ((kind, 1), (other, -1)):
             weights[moved] = weights.get(moved, 0.0) + weight
-            seen = (
-                self.lessons.get(each, _NOTHING).weights.get(moved, 0.0) for each in (None, user)
+            shifts[moved] = shifts.get(moved, 0.0) + sign * weight * surprise / (
+                1 + self._weight(moved, user)
             )
-            shifts[moved] = shifts.get(moved, 0.0) + sign * weight * surprise / (1 + sum(seen))
         self._speeds.clear()
-        self.version += 1
+        self._moves += 1
+
+    def _weight(self, kind: str, user: str) -> float:
+        return sum(self.lessons.get(each, _NOTHING).weights.get(kind, 0.0) for each in (None, user))
 
     def _log_speed(self, kind: str, user: str | None) -> float:
-        users = [each for each in self.lessons if each is not None] if user is None else [user]
-        own = [self.lessons.get(each, _NOTHING).shifts.get(kind, 0.0) for each in users]
+        users = {*self._users, *self.lessons} - {None} if user is None else {user}
+        own = [self.lessons.get(each, _NOTHING).shifts.get(kind, 0.0) for each in users] or [0.0]
         runs = self.lessons.get(None, _NOTHING).shifts.get(kind, 0.0)
-        return self._rated.get(kind, 0.0) + runs + median(own or [0.0])
+        # Of two users, neither can move it alone.
+        middle = min(max(median_low(own), 0.0), median_high(own))
+        return self._rated.get(kind, 0.0) + runs + middle

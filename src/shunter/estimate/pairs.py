@@ -85,7 +85,8 @@ class Pairs:
         if (own, other, kind) not in self._seen:
             self._revise_hopes(own, other)
             surprise = min(kept, 1.0) - self._prior(job, partner, kind)
-            for role in ((own, "suffers"), (other, "hurts")):
+            # That the partner hurts is this job's word, and counts only among its owner's jobs.
+            for role in ((own, "suffers"), (other, "hurts"))[: 1 + (job.user == partner.user)]:
                 total, count = self._surprises.get(role, (0.0, 0))
                 self._surprises[role] = total + surprise, count + 1
         self._seen[own, other, kind] = min(kept, 1.0)

@@ -216,7 +216,7 @@ def _submission(command: Sequence[str], fields: Answer) -> Answer:
         raise Refused(413, "too_large", str(error)) from None
     # The mask can only be read by setting it. Another thread then makes a private file, at worst.
     os.umask(umask := os.umask(0o077))
-    return {"umask": umask} | job | {"scripts": scripts}
+    return {"umask": umask, "env_is_chosen": "env" in fields} | job | {"scripts": scripts}
 
 
 def _job(job: str) -> str:

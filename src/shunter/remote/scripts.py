@@ -1,11 +1,14 @@
 """Finds the script that a command runs, so that the job can keep it as it is now."""
 
 import os
+import re
 from base64 import b64encode
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 MAX_SCRIPT_BYTES = 1 << 20
+COPY_PREFIX = re.compile(r"^\.shunter-[0-9a-f]{8}-")
+"""Of the copy that a run executes."""
 
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 
@@ -25,19 +28,16 @@ def script_word(command: Sequence[str], workdir: Path) -> str | None:
         return program if file.read(2) == b"#!" else None
 
 
-def keep(words: Iterable[str | None], workdir: Path) -> dict[str, str]:
-    """The `scripts` of a job's description. Raises ValueError for one that is too long."""
-    scripts = {}
-    for word in filter(None, words):
-        with (workdir / word).open("rb") as file:
-            content = file.read(MAX_SCRIPT_BYTES + 1)
-        if len(content) > MAX_SCRIPT_BYTES:
-            raise ValueError(
-                f"{word} is over the {MAX_SCRIPT_BYTES >> 20} MiB that is kept of a script;"
-                " put `env` before the command to run the file as it is when the job starts"
-            )
-        scripts[word] = b64encode(content).decode()
-    return scripts
+def read_kept(workdir: Path, word: str) -> str:
+    """As a job's description holds it. Raises ValueError for a script that is too long."""
+    with (workdir / word).open("rb") as file:
+        content = file.read(MAX_SCRIPT_BYTES + 1)
+    if len(content) > MAX_SCRIPT_BYTES:
+        raise ValueError(
+            f"{word} is over the {MAX_SCRIPT_BYTES >> 20} MiB that is kept of a script;"
+            " put `env` before the command to run the file as it is when the job starts"
+        )
+    return b64encode(content).decode()
 
 
 def scripts_of(job: dict[str, object], workdir: Path) -> dict[str, str]:
@@ -48,7 +48,8 @@ def scripts_of(job: dict[str, object], workdir: Path) -> dict[str, str]:
         part.get(key) for part in parts if isinstance(part, dict) for key in ("command", "sample")
     ]
     usable = (each for each in commands if isinstance(each, list) and each)
-    return keep((script_word([*map(str, each)], workdir) for each in usable), workdir)
+    words = filter(None, (script_word([*map(str, each)], workdir) for each in usable))
+    return {word: read_kept(workdir, word) for word in words}
 
 
 def is_readable(path: Path) -> bool:

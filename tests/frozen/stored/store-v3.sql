@@ -26,22 +26,22 @@ CREATE TABLE jobs (
         devices TEXT NOT NULL,
         PRIMARY KEY (submission, task)
     ) WITHOUT ROWID;
-INSERT INTO "jobs" VALUES(1,-1,'finished',1.79862969060024547578e+09,1.79862969060024547578e+09,1.79862969061851882927e+09,900.0,900.0,NULL,1,0,0,0,'','a100','a100-0:0');
-INSERT INTO "jobs" VALUES(2,-1,NULL,1.79862969102429556844e+09,1.79862969102429556844e+09,NULL,1.0,1.0,0.5,2,0,0,NULL,'','v100','v100-0:0');
+INSERT INTO "jobs" VALUES(1,-1,'finished',1.79863155074729824068e+09,1.79863155074729824068e+09,1.79863155076306128503e+09,900.0,900.0,NULL,1,0,0,0,'','a100','a100-0:0');
+INSERT INTO "jobs" VALUES(2,-1,NULL,1.79863155113336968416e+09,1.79863155113336968416e+09,NULL,1.0,1.0,0.5,2,0,0,NULL,'','v100','v100-0:0');
 INSERT INTO "jobs" VALUES(3,0,'held',NULL,NULL,NULL,0.0,0.0,NULL,0,0,0,NULL,'',NULL,'');
 INSERT INTO "jobs" VALUES(3,1,'held',NULL,NULL,NULL,0.0,0.0,NULL,0,0,0,NULL,'',NULL,'');
 CREATE TABLE last_commit (entry TEXT NOT NULL);
-INSERT INTO "last_commit" VALUES('{"version":1,"store":"0c3fce3f0f194a2cb18504c726652822","number":8,"checkpointed":3,"clock":[1798629691.037118,23670.423365178,"00000000-0000-0000-0000-000000000000"],"last_job":3,"next_run":4,"changes":[{"table":"submissions","columns":["id","uid","user","team","submit_s","tasks","body","key","digest","origin","request"],"rows":[[3,0,"me","",1798629691.037118,2,"{\"command\":[\"true\"],\"workdir\":\"/\",\"slurm_env\":{\"SLURM_ARRAY_TASK_MAX\":\"1\"},\"array\":[0],\"singleton\":true,\"hold\":true}",null,null,null,null]],"deleted":false},{"table":"jobs","columns":["submission","task","fate","eligible_s","start_s","end_s","ran_s","served_s","done","runs","preemptions","retries_used","exit_code","error","kind","devices"],"rows":[[3,0,"held",null,null,null,0.0,0.0,null,0,0,0,null,"",null,""],[3,1,"held",null,null,null,0.0,0.0,null,0,0,0,null,"",null,""]],"deleted":false}],"clock_step_s":0.0}');
+INSERT INTO "last_commit" VALUES('{"version":1,"store":{"name":"0df93c1cd0dd425e805354afbd47bd0b","last_job":0,"next_run":1},"number":8,"checkpointed":3,"clock":[1798631551.1449797,25530.531227385,"00000000-0000-0000-0000-000000000000"],"last_job":3,"next_run":4,"changes":[{"table":"submissions","columns":["id","uid","user","team","submit_s","tasks","body","key","digest","origin","request"],"rows":[[3,0,"me","",1798631551.1449797,2,"{\"command\":[\"true\"],\"workdir\":\"/\",\"slurm_env\":{\"SLURM_ARRAY_TASK_MAX\":\"1\"},\"array\":[0],\"singleton\":true,\"hold\":true}",null,null,null,null]],"deleted":false},{"table":"jobs","columns":["submission","task","fate","eligible_s","start_s","end_s","ran_s","served_s","done","runs","preemptions","retries_used","exit_code","error","kind","devices"],"rows":[[3,0,"held",null,null,null,0.0,0.0,null,0,0,0,null,"",null,""],[3,1,"held",null,null,null,0.0,0.0,null,0,0,0,null,"",null,""]],"deleted":false}],"clock_step_s":0.0}');
 CREATE TABLE learned (subject TEXT PRIMARY KEY, lesson TEXT NOT NULL);
-INSERT INTO "learned" VALUES('["durations", true, ["me", null, null, [1], "plain"]]','[[900.0],[900.0],true,["a100",900.0]]');
 INSERT INTO "learned" VALUES('["durations", true, ["me", null, null, [1]]]','[[900.0],[900.0],true,null]');
+INSERT INTO "learned" VALUES('["durations", true, null]','[[900.0],[900.0],true,null]');
+INSERT INTO "learned" VALUES('["durations", true, ["me", null, null, [1], "plain"]]','[[900.0],[900.0],true,["a100",900.0]]');
 INSERT INTO "learned" VALUES('["durations", true, ["me", "plain"]]','[[900.0],[900.0],true,null]');
 INSERT INTO "learned" VALUES('["durations", true, "me"]','[[900.0],[900.0],true,null]');
-INSERT INTO "learned" VALUES('["durations", true, null]','[[900.0],[900.0],true,null]');
-INSERT INTO "learned" VALUES('["kinds", "me"]','[{"v100":-0.18579893789870924,"a100":0.18579893789870924},{"v100":1.0,"a100":1.0}]');
 INSERT INTO "learned" VALUES('["job", "2"]','[{},[],[[[["a100",[1],1000,0,0,[-1,""]],64],[400.0,0.05,5]],[[["v100",[1],1000,0,0,[-1,""]],64],[800.0,0.05,5]]],null]');
-INSERT INTO "learned" VALUES('["pairs", ["me", "resnet50", 64]]','[[[["me","resnet50",64],"a100",0.7]],{"suffers":[0.1499999999999999,1],"hurts":[0.1499999999999999,1]}]');
 INSERT INTO "learned" VALUES('["traffic", ["me", "resnet50", 64, 1]]','[100.0,[[60.0,40.0,1.0,"ring",1,null]]]');
+INSERT INTO "learned" VALUES('["kinds", "me"]','[{"v100":-0.18579893789870924,"a100":0.18579893789870924},{"v100":1.0,"a100":1.0}]');
+INSERT INTO "learned" VALUES('["pairs", ["me", "resnet50", 64]]','[[[["me","resnet50",64],"a100",0.7]],{"suffers":[0.1499999999999999,1],"hurts":[0.1499999999999999,1]}]');
 INSERT INTO "learned" VALUES('["training", ["me", "resnet50", ""]]','[[[[["a100",64,1,1],1],[160.0]],[[["v100",64,1,1],1],[79.99999999999999]]],null]');
 CREATE TABLE next_run (id INTEGER NOT NULL);
 INSERT INTO "next_run" VALUES(4);
@@ -52,7 +52,7 @@ CREATE TABLE runs (
         start_s REAL NOT NULL,
         stopping INTEGER NOT NULL
     );
-INSERT INTO "runs" VALUES(3,'{"run_id":3,"job_id":"2","config":["v100",[1],1000,0,0,[-1,""]],"placement":[[1,[0]]],"batch_size":64,"sample":null,"packed":false,"route":null}','["v100-0"]',1.79862969103422403339e+09,0);
+INSERT INTO "runs" VALUES(3,'{"run_id":3,"job_id":"2","config":["v100",[1],1000,0,0,[-1,""]],"placement":[[1,[0]]],"batch_size":64,"sample":null,"packed":false,"route":null}','["v100-0"]',1.7986315511421840191e+09,0);
 CREATE TABLE steps (
         submission INTEGER NOT NULL,
         task INTEGER,
@@ -62,12 +62,12 @@ CREATE TABLE steps (
         outcome TEXT,
         cause TEXT
     );
-INSERT INTO "steps" VALUES(1,-1,1.79862969060024547578e+09,'start','a100-0:0',NULL,NULL);
-INSERT INTO "steps" VALUES(1,-1,1.79862969061854028707e+09,'exit',NULL,'completed',NULL);
-INSERT INTO "steps" VALUES(1,-1,1.79862969061854028707e+09,'finished',NULL,NULL,NULL);
-INSERT INTO "steps" VALUES(2,-1,1.79862969102429556844e+09,'start','a100-0:0',NULL,NULL);
-INSERT INTO "steps" VALUES(2,-1,1.79862969103422403339e+09,'exit',NULL,'lost',NULL);
-INSERT INTO "steps" VALUES(2,-1,1.79862969103422403339e+09,'start','v100-0:0',NULL,NULL);
+INSERT INTO "steps" VALUES(1,-1,1.79863155074729824068e+09,'start','a100-0:0',NULL,NULL);
+INSERT INTO "steps" VALUES(1,-1,1.79863155076309370991e+09,'exit',NULL,'completed',NULL);
+INSERT INTO "steps" VALUES(1,-1,1.79863155076309370991e+09,'finished',NULL,NULL,NULL);
+INSERT INTO "steps" VALUES(2,-1,1.79863155113336968416e+09,'start','a100-0:0',NULL,NULL);
+INSERT INTO "steps" VALUES(2,-1,1.7986315511421840191e+09,'exit',NULL,'lost',NULL);
+INSERT INTO "steps" VALUES(2,-1,1.7986315511421840191e+09,'start','v100-0:0',NULL,NULL);
 CREATE TABLE submissions (
         id INTEGER PRIMARY KEY AUTOINCREMENT,
         uid INTEGER NOT NULL,
@@ -81,9 +81,9 @@ CREATE TABLE submissions (
         origin TEXT,
         request TEXT
     );
-INSERT INTO "submissions" VALUES(1,0,'me','',1.79862969060024547578e+09,1,'{"command":["true"],"workdir":"/","name":"plain"}','first','0a08f3a781d0f6f92133cd75a211db13086fe2bec8166e912248d831899ef53944136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a',NULL,NULL);
-INSERT INTO "submissions" VALUES(2,0,'me','',1.79862969102429556844e+09,1,'{"command":["./job.sh"],"workdir":"/","umask":63,"preemptible":true,"model":"resnet50","batch_size":64,"steps":1000}',NULL,NULL,NULL,NULL);
-INSERT INTO "submissions" VALUES(3,0,'me','',1.79862969103711795807e+09,2,'{"command":["true"],"workdir":"/","slurm_env":{"SLURM_ARRAY_TASK_MAX":"1"},"array":[0],"singleton":true,"hold":true}',NULL,NULL,NULL,NULL);
+INSERT INTO "submissions" VALUES(1,0,'me','',1.79863155074729824068e+09,1,'{"command":["true"],"workdir":"/","name":"plain"}','first','0a08f3a781d0f6f92133cd75a211db13086fe2bec8166e912248d831899ef53944136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a',NULL,NULL);
+INSERT INTO "submissions" VALUES(2,0,'me','',1.79863155113336968416e+09,1,'{"command":["./job.sh"],"workdir":"/","umask":63,"preemptible":true,"model":"resnet50","batch_size":64,"steps":1000}',NULL,NULL,NULL,NULL);
+INSERT INTO "submissions" VALUES(3,0,'me','',1.79863155114497971537e+09,2,'{"command":["true"],"workdir":"/","slurm_env":{"SLURM_ARRAY_TASK_MAX":"1"},"array":[0],"singleton":true,"hold":true}',NULL,NULL,NULL,NULL);
 CREATE TABLE usage (
         day INTEGER NOT NULL,
         user TEXT NOT NULL,

@@ -109,6 +109,7 @@ class LocalBackend:
         for run, member in [pair for pair in self._unsupervised if not pair[1].kill_strays()]:
             self._unsupervised.remove((run, member))
             node = self._machine.cluster.nodes[run.start.placement[member.rank].node]
+            self._orders.note_end(run, member)
             run.member_ended(member, node.name)
             self._conclude_if_gone(run)
         events, self._events = self._events, []

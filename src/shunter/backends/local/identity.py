@@ -16,7 +16,7 @@ from functools import partial
 from threading import Thread
 from typing import Any, BinaryIO
 
-_PATIENCE_S = 10.0
+_PATIENCE_S, _BRIEFLY_S = 10.0, 0.2
 
 
 def become(user: Sequence[Any] | None) -> None:
@@ -66,11 +66,12 @@ def read_as(user: Sequence[Any] | None, path: os.PathLike[str]) -> BinaryIO:
 
 
 def remove_as(user: Sequence[Any] | None, path: os.PathLike[str]) -> None:
-    """It does not wait, as the file may lie on a server that hangs."""
+    """It waits only briefly, as the file may lie on a server that hangs."""
     rights = {"user": user[0], "group": user[1], "extra_groups": []} if user else {}
     words = ["rm", "-f", "--", os.fspath(path)]
     remove = partial(subprocess.run, words, stderr=subprocess.DEVNULL, check=False, **rights)
-    Thread(target=remove, daemon=True).start()
+    (thread := Thread(target=remove, daemon=True)).start()
+    thread.join(_BRIEFLY_S)
 
 
 def _open_regular(path: str, flags: int) -> int:

@@ -2,22 +2,25 @@
 
 import os
 import shlex
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from math import ceil, inf
 from pathlib import Path
 from tempfile import gettempdir
 from uuid import uuid4
 
+from shunter.backends.launch import KeptScript, User
 from shunter.backends.local.confinement import device_filter
 from shunter.backends.local.confinement.cgroups import DEVICES, Cgroups
 from shunter.backends.local.hardware.gpu_watch import GpuWatch
 from shunter.backends.local.hardware.machine import Machine
+from shunter.backends.local.identity import remove_as
 from shunter.backends.local.logs import LogFolder
 from shunter.backends.local.rendezvous import LOOPBACK, Rendezvous, inheritable
 from shunter.backends.local.run import LocalRun
-from shunter.backends.local.slurm_setting import install_programs, slurm_variables
+from shunter.backends.local.slurm_setting import ON_PATH, install_programs, slurm_variables
 from shunter.backends.local.supervision.member import Member
 from shunter.backends.local.supervision.script_copy import ScriptOrder
 from shunter.backends.local.supervision.spawn import LaunchOrder
@@ -25,6 +28,7 @@ from shunter.formats.config.network_access import NetworkAccess
 from shunter.formats.jobs.description import Recipient
 from shunter.formats.jobs.values import RESERVED, RUN_TOKEN
 from shunter.model.cluster import Slot
+from shunter.model.commands import Start
 
 _THREAD_COUNTS = (
     "OMP_NUM_THREADS",
@@ -43,6 +47,8 @@ class Orders:
     access: NetworkAccess
     logs: LogFolder
     cgroups: Cgroups | None
+    logs_cut: Counter[User | None] = field(default_factory=Counter)
+    """How many of each user's last logs in a row the disk was too full for."""
 
     def of(self, run: LocalRun, member: Member) -> LaunchOrder:
         """Raises OSError."""
@@ -70,6 +76,7 @@ class Orders:
             umask=job.umask,
             log=str(log),
             log_limit_bytes=self.logs.limit_bytes if is_state_log else None,
+            logs_cut=self.logs_cut[launch.user],
             error_log=str(launch.error_log) if has_error_log else None,
             input=str(launch.input) if launch.input else None,
             truncate=job.truncate and is_whole and not (launch.restarts or member.rank),
@@ -90,6 +97,20 @@ class Orders:
             return None
         name = f"job-{run.start.job_id}-run-{run.start.run_id}-{member.rank}"
         return self.cgroups.limit(name, run.start.config.memory_mib)
+
+    def note_end(self, run: LocalRun, member: Member) -> None:
+        """Of a run's processes on one node."""
+        user, report = run.launch.user, member.record and member.record.get("report")
+        if report and "is_log_cut" in report:
+            self.logs_cut[user] = (self.logs_cut[user] + 1) * report["is_log_cut"]
+        elif not report and (script := run.launch.script(run.start.sample)):
+            # Its supervisor did not live to remove the copy.
+            remove_as(
+                user, script.original.with_name(self._copy_name(script, run.start, member.rank))
+            )
+
+    def _copy_name(self, script: KeptScript, start: Start, rank: int) -> str:
+        return script.copy_name(f"{self.logs.path} {start.job_id} {rank}")
 
     def _hide_other_gpus(self, cgroup: Path, slot: Slot) -> bool:
         assert self.cgroups
@@ -120,6 +141,8 @@ class Orders:
         if launch.job.slurm_env is not None:
             programs = install_programs(self.logs.path / "programs")
             env["PATH"] = f"{programs}{os.pathsep}{env.get('PATH', os.defpath)}"
+            # A login shell may set PATH afresh, and reads this file after that.
+            env.setdefault("BASH_ENV", str(programs / ON_PATH))
         uuids = [each.gpu_uuid for each in self.machine.devices_at(slot) if each.gpu_uuid]
         given = launch.variables(start) | {
             "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
@@ -138,7 +161,7 @@ class Orders:
             position=words_before + script.position,
             base64=script.base64,
             original=str(script.original),
-            copy_name=script.copy_name(f"{self.logs.path} {run.start.job_id} {member.rank}"),
+            copy_name=self._copy_name(script, run.start, member.rank),
             elsewhere=f"{gettempdir()}/shunter-{uuid4().hex}{script.original.suffix}",
         )
 

@@ -19,6 +19,7 @@ from shunter.backends.progress import (
     Meter,
     ProgressMark,
     is_news,
+    is_stopping,
     parse_mark,
     parse_traffic_report,
 )
@@ -39,7 +40,7 @@ class ReportFile:
         self.first_bad_line: str | None = None
         self.traffic: Traffic | None = None
         """The latest that `new_marks` has come across."""
-        self.has_new_checkpoint = False
+        self.has_new_checkpoint = self.is_stopping = False
         self.saved: float | None = None
         """The fraction that was done at the latest checkpoint."""
         self._done: float | None = None
@@ -57,11 +58,13 @@ class ReportFile:
             try:
                 if line.split()[0] == TRAFFIC:
                     self.traffic = parse_traffic_report(line)
-                elif line.split() == [CHECKPOINT]:
-                    self.has_new_checkpoint, self.saved = True, self._done
+                elif line.split() == [CHECKPOINT] or is_stopping(line):
+                    self.is_stopping = is_stopping(line)
+                    if CHECKPOINT in line:
+                        self.has_new_checkpoint, self.saved = True, self._done
                 else:
                     marks.append(parse_mark(line))
-                    self._done = marks[-1].done
+                    self._done, self.is_stopping = marks[-1].done, False
             except ValueError:
                 self.first_bad_line = self.first_bad_line or line[:_QUOTED_CHARACTERS]
         if marks and marks[-1].time_s is None:
@@ -141,7 +144,8 @@ class ReportWatcher:
         self._restart_partners(start)
         if line := source.file.first_bad_line:
             self._logs.note(start, source.launch, [f"ignored reports such as {line!a}"])
-        return events, source.file.saved if lost else source.meter.done
+        done = source.file.saved if lost else source.meter.done
+        return events, None if done == 1 and source.file.is_stopping else done
 
     def close(self) -> None:
         while self._sources:

@@ -10,7 +10,10 @@ from pathlib import Path
 from shunter.backends.launch import Launch
 from shunter.model.commands import Start
 
+ON_PATH = "on-path.bash"
+
 _PROGRAMS = ("srun", "scontrol", "scancel")
+_PUT_ON_PATH = b"""[[ :$PATH: == *":${BASH_SOURCE%/*}:"* ]] || PATH=${BASH_SOURCE%/*}:$PATH\n"""
 
 
 def slurm_variables(
@@ -43,11 +46,11 @@ def short_host_name() -> str:
 
 def install_programs(folder: Path) -> Path:
     """Where every user can run them, which the package's own folder may not be. Raises OSError."""
-    text = files(__package__).joinpath("slurm_programs.sh").read_bytes()
+    program = files(__package__).joinpath("slurm_programs.sh").read_bytes()
     folder.mkdir(exist_ok=True)
     folder.chmod(0o755)
-    for path in (folder / name for name in _PROGRAMS):
-        if not path.exists() or path.read_bytes() != text:
+    for name, text in {ON_PATH: _PUT_ON_PATH, **dict.fromkeys(_PROGRAMS, program)}.items():
+        if not (path := folder / name).exists() or path.read_bytes() != text:
             (draft := folder / "draft").write_bytes(text)
             draft.chmod(0o755)
             draft.replace(path)

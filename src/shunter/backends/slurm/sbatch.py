@@ -105,7 +105,8 @@ def sbatch(start: Start, launch: Launch, nodes: list[str], partition: str, run_n
 
 def script_copy(start: Start, launch: Launch, run_name: str) -> Path | None:
     script = launch.script(start.sample)
-    return script and script.original.with_name(script.copy_name(run_name))
+    job = run_name.partition(" ")[0]
+    return script and script.original.with_name(script.copy_name(job))
 
 
 def _head(start: Start, launch: Launch, run_name: str) -> tuple[str, dict[str, str]]:

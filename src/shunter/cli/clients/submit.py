@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,7 +17,7 @@ from shunter.formats.jobs.sbatch import Script, read_script
 from shunter.formats.jobs.values import Fields, parse_variable, split_command
 from shunter.model.errors import InputError, quoted
 from shunter.remote.client import Answer
-from shunter.remote.scripts import is_readable, keep, script_word
+from shunter.remote.scripts import COPY_PREFIX, is_readable, read_kept, script_word
 from shunter.report.text import as_text
 
 _FILES = ("output", "error_output", "input")
@@ -95,9 +96,8 @@ def assemble(
     for warning in script.warnings:
         warn(warning)
     fields: Fields = {"env": environment} | script.fields | flags | {"command": command}
+    fields["env_is_chosen"] = False
     workdir = Path(fields.get("workdir", ".")).absolute()
-    if "slurm_env" in fields:
-        _add_slurm_defaults(fields, workdir)
     for field in fields.keys() & _FILES:
         fields[field] = str(Path(literal(str(workdir)), fields[field]))
     for text in commands:
@@ -116,13 +116,6 @@ def assemble(
         # No refusal, because an earlier job may yet make it.
         warn(f"{absent}; the job fails if that is still so when it starts")
     return fields
-
-
-def _add_slurm_defaults(fields: Fields, workdir: Path) -> None:
-    fields.setdefault("truncate", True)
-    # Where sbatch's job would fail for want of a log, this one has the service's.
-    if os.access(workdir, os.W_OK) and not os.environ.get("SHUNTER_URL"):
-        fields.setdefault("output", "slurm-%A_%a.out" if fields.get("array") else "slurm-%j.out")
 
 
 def _first_absent(fields: Fields, workdir: Path) -> str:
@@ -148,21 +141,27 @@ def _find_script(
 ) -> tuple[list[str], Script]:
     """As with sbatch, a script need not be executable, nor be written with `./`."""
     folder, program = Path(flags.get("workdir", ".")), command[0]
-    is_file = ("/" in program or not shutil.which(program)) and is_readable(folder / program)
-    if not (word := script_word(command, folder) or (is_file and program)):
+    found = shutil.which(program) if "/" not in program else None
+    is_file = is_readable(folder / program) and (not found or (folder / program).samefile(found))
+    is_installed = found and not Path(program).suffix
+    if not (word := script_word(command, folder) or (is_file and not is_installed and program)):
         return command, Script({}, [], [])
     path, at = folder / word, command.index(word)
-    script = read_script(path, flags, environment)
-    fields = ({"name": path.name} if script.fields else {}) | script.fields
+    fields, warnings, interpreter = read_script(path, flags, environment)
+    # A script may submit itself, and is then known by the name of its copy.
+    original = path.with_name(COPY_PREFIX.sub("", path.name) or path.name)
     # Its own --chdir must not hide it.
-    words = [str(path.absolute()) if not at or "workdir" in fields else word]
-    if not (at or os.access(path, os.X_OK)):
-        if not script.interpreter:
-            raise InputError("it is not executable, and has no #! line", path)
-        fields |= {"name": fields.get("name", path.name)}
-        fields["scripts"] = parsed("the script", lambda word: keep([word], folder), words[0])
-        words = [*script.interpreter, *words]
-    return [*command[:at], *words, *command[at + 1 :]], script._replace(fields=fields)
+    is_plain = at and "workdir" not in fields and original == path
+    words = [word if is_plain else str(original.absolute())]
+    needs_interpreter = not (at or os.access(path, os.X_OK))
+    if needs_interpreter and not interpreter:
+        raise InputError("it is not executable, and has no #! line", path)
+    if needs_interpreter or (at and fields):
+        fields = {"name": original.name} | fields
+    if needs_interpreter or original != path:
+        fields["scripts"] = {words[0]: parsed("the script", partial(read_kept, folder), word)}
+    words = [*interpreter, *words] if needs_interpreter else words
+    return [*command[:at], *words, *command[at + 1 :]], Script(fields, warnings, interpreter)
 
 
 def _environment(warn: Callable[[str], None]) -> dict[str, str]:

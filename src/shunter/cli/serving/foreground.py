@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import time
+from base64 import b64decode
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -29,7 +30,7 @@ from shunter.formats.jobs.jobs_file import read_jobs_file
 from shunter.report.foreground.progress import REFRESH_S, watching
 from shunter.report.foreground.summary import summary_data, summary_text
 from shunter.report.foreground.view import JobStatus, RunView, State
-from shunter.report.text import outliving
+from shunter.report.text import as_text, outliving
 from shunter.service.access import Caller
 from shunter.service.errors import Unavailable
 from shunter.service.jobs.register import Notice
@@ -43,6 +44,10 @@ def run_file(path: Path, flags: Flags, logs: Path, as_json: bool) -> int:
     live_policy(options)
     declared = declared_cluster(options)
     file = read_jobs_file(path, declared)
+    for _, job in file.jobs:
+        if any(b"\n#SBATCH" in b64decode(script) for script in job.scripts.values()):
+            cause = "only `shunter submit` reads #SBATCH lines"
+            print(f"shunter: warning: {as_text(job.name)}: {cause}", file=sys.stderr)
     machine = find_machine(file.slots, declared, path)
     settings = replace(
         live_settings(options, machine.cluster),

@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from shunter.cli.options import AsJson, require_linux, time_option
+from shunter.cli.options import AsJson, parsed, require_linux
+from shunter.formats.text.durations import parse_duration_with_unit
 from shunter.remote.places import default_state
 
 State = Annotated[
@@ -50,7 +51,9 @@ def restore(
 
 
 def prune(
-    older_than: Annotated[float, time_option(help="How long ago they ended, such as 365d.")],
+    older_than: Annotated[
+        str, typer.Option(metavar="TIME", help="How long ago they ended, such as 365d.")
+    ],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count them.")] = False,
     state: State = None,
     as_json: AsJson = False,
@@ -59,7 +62,8 @@ def prune(
     require_linux("prune")
     from shunter.service.store import upkeep
 
-    done = upkeep.prune(state or default_state(), time.time() - older_than, dry_run=dry_run)
+    age_s = parsed("--older-than", parse_duration_with_unit, older_than)
+    done = upkeep.prune(state or default_state(), time.time() - age_s, dry_run=dry_run)
     what = f"{done.jobs:,} jobs and {done.logs:,} logs of {done.log_bytes / 2**20:,.1f} MiB"
     words = f"{'Would delete' if dry_run else 'Deleted'} {what}"
     print(json.dumps(done._asdict()) if as_json else words)

@@ -140,6 +140,7 @@ class JobDescription(_Part):
     command: Command
     workdir: AbsolutePath
     env: Environment = Field({}, description="The environment that the job inherits.")
+    env_is_chosen: bool = Field(False, description="If so, another `env` makes it another job.")
     extra_env: Environment = Field(
         {}, description="Variables on top of that, which also win over Shunter's defaults."
     )

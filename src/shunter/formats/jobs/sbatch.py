@@ -23,9 +23,7 @@ _COMMAND = r"(?<![\w./-])"
 _SLURM_PROGRAM = re.compile(
     rf"{_COMMAND}(sbatch|scancel|squeue|sacct|sinfo|sstat|sbcast|scontrol(?! +show +hostnames?))\s"
 )
-_SRUN_OPTION = re.compile(
-    rf"{_COMMAND}srun +(?:(?:-n *|--ntasks[= ])\S+ +|-u +)?(?!-[nu]|--ntasks[= ])(-\S+)"
-)
+_SRUN_OPTION = re.compile(rf"{_COMMAND}srun(?:\s+(?:-n *\S+|--ntasks[= ]\S+|-u))*+\s+(-\S+)")
 
 
 class Script(NamedTuple):
@@ -126,12 +124,15 @@ def read_script(path: Path, flags: Fields = {}, environment: Mapping[str, str] =
     lines = [] if data.startswith(b"\x7fELF") else text.split("\n")
     interpreter = lines[0][2:].strip().split(None, 1) if text.startswith("#!") else []
     if not (options := list(options_in(lines, path))):
-        return Script({}, [], interpreter)
+        unset = slurm_variables.read_in(_code(text)) if lines else []
+        cause = f"it has no #SBATCH line, so these variables are not set: {', '.join(unset[:8])}"
+        return Script({}, [f"{path}: {cause}"] * bool(unset), interpreter)
     if interpreter and lines[0].endswith("\r"):
         raise InputError("the lines end as on Windows, which a shell misreads", path, 1)
     if interpreter and not data.startswith(b"#!"):
         raise InputError("a byte-order mark hides its #! line; save it without one", path, 1)
     given, warnings = _read_options([*options, *options_of(environment)], path)
+    given.setdefault("truncate", True)
     fields, tasks = _totals(given)
     variables = fields["slurm_env"] = slurm_variables.from_options(given, tasks, flags)
     variables |= {"SLURM_SUBMIT_DIR": str(Path.cwd()), "SLURM_SUBMIT_HOST": os.uname().nodename}
@@ -208,10 +209,17 @@ def _exported(text: str, environment: Mapping[str, str]) -> dict[str, str]:
     return passed
 
 
+def _code(text: str) -> str:
+    lines = (line for line in text.split("\n") if line.lstrip()[:1] != "#")
+    return "\n".join(line[:_LONGEST_LINE] for line in lines).replace("\\\n", " ")
+
+
 def _differences(text: str, given: Fields, job: Fields) -> Iterator[str]:
     """What is followed, but not as by Slurm."""
     if "kinds" not in job:
         yield "it asks for no GPU, and gets one if there are any; `--gpus 0` asks for none"
+    if "output" not in job:
+        yield "it names no --output, so `shunter logs` has its output, and not slurm-ID.out"
     if given.get("nodes", 1) > 1:
         yield "--nodes only multiplies what it asks for; the script sees one node"
     if given.get("mib_per_node") == 0:
@@ -223,7 +231,7 @@ def _differences(text: str, given: Fields, job: Fields) -> Iterator[str]:
     for field in ("output", "error_output", "input"):
         if unknown := file_patterns.unknown_symbols(job.get(field, "")):
             yield f"{', '.join(unknown[:8])} in a file's name is left as it is"
-    code = "\n".join(line[:_LONGEST_LINE] for line in text.split("\n") if line.lstrip()[:1] != "#")
+    code = _code(text)
     if options := sorted(set(_SRUN_OPTION.findall(code))):
         yield f"without Slurm, srun ignores every option but --ntasks, such as {quoted(options[0])}"
     if programs := sorted(set(_SLURM_PROGRAM.findall(code))):

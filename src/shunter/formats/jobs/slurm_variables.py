@@ -57,9 +57,12 @@ def from_options(given: Fields, tasks: int | None, flags: Fields) -> dict[str, s
     return {name: str(value) for name, value in variables.items()}
 
 
-def unset_in(text: str, variables: Mapping[str, str], *, is_array: bool) -> list[str]:
-    """Those that a script reads without a default, and that neither it nor Shunter sets."""
+def read_in(text: str) -> list[str]:
+    """Those that a script reads without a default, and does not set itself."""
     read = set(re.findall(r"\$\{?(SLURMD?_\w+)\b(?!:?[-=+])", text))
-    own = set(re.findall(r"\b(SLURMD?_\w+)=", text))
+    return sorted(read - set(re.findall(r"\b(SLURMD?_\w+)=", text)))
+
+
+def unset_in(text: str, variables: Mapping[str, str], *, is_array: bool) -> list[str]:
     later = {name for name in AT_LAUNCH if is_array or "ARRAY" not in name}
-    return sorted(read - own - later - variables.keys())
+    return [name for name in read_in(text) if name not in later and name not in variables]

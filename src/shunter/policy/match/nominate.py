@@ -1,5 +1,6 @@
 """The options that a job should try now, the best first, unless it had better wait."""
 
+from functools import partial
 from heapq import merge
 from itertools import islice
 from math import inf, log
@@ -48,7 +49,10 @@ def _as_good_as_the_first_free(
     """A kind that nothing has rated is not known to be slower than any other, or faster."""
     if not (free := next(filter(cycle.draft.capacity.find, options), None)):
         return ()
-    offers, is_rated = turn.claim.options, estimator.kinds.is_rated
+    offers, is_rated = (
+        turn.claim.options,
+        partial(estimator.kinds.is_rated, user=turn.state.job.user),
+    )
     return tuple(
         each
         for each in options[options.index(free) :]

@@ -52,9 +52,9 @@ class Controls:
         changes = Changes.of(held := [*filterfalse(set(spared).__contains__, tasks)], spared)
         self._register.log("hold", job=job_id, by=caller.name)
         for task in held:
-            if task.fate is not Fate.HELD_BY_ADMIN:
-                own = caller.uid == task.submission.uid
-                self._register.set_fate(task, Fate.HELD if own else Fate.HELD_BY_ADMIN)
+            fate = Fate.HELD if caller.uid == task.submission.uid else Fate.HELD_BY_ADMIN
+            if task.fate is not Fate.HELD_BY_ADMIN and (task.fate is not fate or task.error):
+                self._register.set_fate(task, fate)
         return changes
 
     def release(self, caller: Caller, job_id: str) -> Changes:

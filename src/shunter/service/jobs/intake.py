@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from hashlib import sha256
 
 from shunter.formats.jobs.description import JobDescription
+from shunter.formats.jobs.values import DEFAULT_GRACE_S
 from shunter.model.errors import InputError
 from shunter.model.events import JobSubmitted
 from shunter.service.access import Caller, team_for
@@ -21,7 +22,15 @@ MAX_LIVE_JOBS = 200_000
 _SURE_JOBS = 100
 """Each user may queue this many, however full others have made the queue."""
 _MOST_BYTES_A_USER = 1 << 30
-_DIGESTED_APART = {"extra_env", "scripts", "slurm_env", "truncate", "warn_ahead_s"}
+_DIGESTED_APART = {
+    "env",
+    "env_is_chosen",
+    "extra_env",
+    "scripts",
+    "slurm_env",
+    "truncate",
+    "warn_ahead_s",
+}
 
 
 class Intake:
@@ -146,8 +155,10 @@ def _digest(description: JobDescription) -> str:
 
     It has two halves, because a digest that an earlier release stored is only the first.
     """
-    fields = description.model_dump(mode="json", exclude_defaults=True, exclude={"env", "umask"})
-    apart = {name: fields.pop(name) for name in _DIGESTED_APART & fields.keys()}
+    inherited = {"umask"} if description.env_is_chosen else {"umask", "env"}
+    fields = description.model_dump(mode="json", exclude_defaults=True, exclude=inherited)
+    names = _DIGESTED_APART | ({"grace_s"} if description.grace_s == DEFAULT_GRACE_S else set())
+    apart = {name: fields.pop(name) for name in names & fields.keys()}
     apart.get("slurm_env", {}).pop("SLURM_SUBMIT_HOST", None)
     halves = (json.dumps(half, sort_keys=True).encode() for half in (fields, apart))
     return "".join(sha256(half).hexdigest() for half in halves)

@@ -7,9 +7,10 @@ not ended may have run meanwhile, so it is held for its owner to judge.
 import re
 from pathlib import Path
 from sqlite3 import Connection
+from typing import NamedTuple
 
 from shunter.service.jobs.tasks import RESTORED, Fate
-from shunter.service.store.journal import Entry, Journal
+from shunter.service.store.journal import Journal, Lineage
 from shunter.service.store.reads import Reads
 from shunter.service.store.writes import Commit, apply, shift_instants
 
@@ -37,12 +38,35 @@ _TIDY = (
 )
 
 
-def catch_up(db: Connection, own: Entry | None, journal: Journal, state: Path) -> int | None:
-    """`own` is the store's last commit. Gives the number of its next, if it was behind."""
+class Position(NamedTuple):
+    """Where a store stands once it has caught up."""
+
+    lineage: Lineage | None
+    """None if its journal is to begin now."""
+    number: int
+    was_restored: bool
+
+
+def catch_up(db: Connection, journal: Journal, state: Path, is_backup: bool) -> Position:
+    """`is_backup` says that this is known to be a restore. Otherwise that has to be inferred."""
     reads, last = Reads(db), journal.last()
-    journal.check_belongs(own)
+    journal.check_belongs(own := reads.last_commit())
     number, last_job, next_run = own.number if own else 0, reads.last_number(), reads.next_run_id()
-    if last and last.number > number:
+    if last and not own and (last_job > last.store.last_job or next_run > last.store.next_run):
+        # An earlier release has gone on from a backup, and has used the journal's ids again.
+        journal.set_aside()
+        last_job, next_run, last = max(last_job, last.last_job), max(next_run, last.next_run), None
+        is_in_doubt = is_backup
+    elif last:
+        is_in_doubt = is_backup and number > last.number + 1
+    else:
+        is_in_doubt = bool(own or is_backup or _do_logs_tell_of_more(reads, state))
+    if is_in_doubt:
+        _hold_all(db)
+        skipped = _IDS_SKIPPED if own or is_backup else 0
+        last_job, next_run = max(_last_logged(state), last_job + skipped), next_run + _IDS_SKIPPED
+    is_behind = bool(last and last.number > number)
+    if last and is_behind:
         # Before the journal began, a store could change without a trace.
         has_gap = not own
         for entry in journal.after(number):
@@ -54,13 +78,8 @@ def catch_up(db: Connection, own: Entry | None, journal: Journal, state: Path) -
                 shift_instants(Commit(db), entry.clock_step_s, entry.clock.wall_s)
             number, has_gap = entry.number, False
         last_job, next_run = max(last_job, last.last_job), max(next_run, last.next_run)
-    elif not last and (own or _last_logged(state) > last_job):
-        _hold_all(db)
-        last_job = max(_last_logged(state), last_job + _IDS_SKIPPED * bool(own))
-        # The gap tells a second restore of this backup what this one has found.
-        number, next_run = number + 1, next_run + _IDS_SKIPPED
-    else:
-        return None
+    if not (is_in_doubt or is_behind or last_job > reads.last_number()):
+        return Position(last.store if last else None, number, was_restored=False)
     for submission, path in journal.kept_environments().items():
         db.execute(_KEEP_ENVIRONMENT, (submission, path.read_text(errors="replace")))
     for statement in _TIDY:
@@ -68,11 +87,22 @@ def catch_up(db: Connection, own: Entry | None, journal: Journal, state: Path) -
     db.execute("DELETE FROM sqlite_sequence")
     db.execute("INSERT INTO sqlite_sequence VALUES ('submissions', ?)", (last_job,))
     db.execute("UPDATE next_run SET id = ?", (next_run,))
-    return number + 1
+    return Position(last.store if last else None, number, was_restored=True)
 
 
 def _hold_all(db: Connection) -> None:
     db.execute(_HOLD, {"cause": RESTORED, "held": Fate.HELD, "cancelled": Fate.CANCELLED})
+
+
+def _do_logs_tell_of_more(reads: Reads, state: Path) -> bool:
+    """For a store of the release that kept no journal."""
+    runs = state / "runs" / "v1"
+    ended = {
+        run.start.job_id for run in reads.runs() if not (runs / str(run.start.run_id)).exists()
+    }
+    logs = (state / "logs" / f"{it.id}.log" for it in reads.live() if it.id in ended or not it.runs)
+    has_output = any(log.exists() and log.stat().st_size for log in logs)
+    return has_output or _last_logged(state) > reads.last_number()
 
 
 def _last_logged(state: Path) -> int:

@@ -15,10 +15,10 @@ from shunter.model.errors import InputError
 from shunter.service.clock import ClockReading, read_clock
 from shunter.service.errors import Unavailable
 from shunter.service.store.catch_up import catch_up
-from shunter.service.store.journal import Entry, Journal
+from shunter.service.store.journal import Entry, Journal, Lineage
 from shunter.service.store.reads import Reads
 from shunter.service.store.schema import migrate
-from shunter.service.store.writes import Commit
+from shunter.service.store.writes import Commit, put_live_jobs_again
 
 RESERVE_BYTES = 4 << 20
 _WAL_ROOM_BYTES, _LONGEST_WAL_BYTES = 1 << 20, 4 << 20
@@ -51,7 +51,7 @@ def locked(state: Path) -> Iterator[None]:
 class Database:
     """The open store. One thread at a time may use `connection`."""
 
-    def __init__(self, state: Path) -> None:
+    def __init__(self, state: Path, *, is_backup: bool = False) -> None:
         self.path, self._journal = store_path(state), Journal(state)
         self._reserve, self._wal = self.path.with_name("reserve"), Path(f"{self.path}-wal")
         self.owes_checkpoint = True
@@ -72,7 +72,7 @@ class Database:
                 for setting in _SETTINGS:
                     self.connection.execute(f"PRAGMA {setting}")
                 self.last_commit = Reads(self.connection).last_commit()
-                self.was_restored = self._catch_up(state)
+                self.was_restored = self._catch_up(state, is_backup)
             except sqlite3.DatabaseError as error:
                 raise InputError(f"cannot open the store: {error}", self.path) from None
             self.checkpoint()
@@ -146,9 +146,9 @@ class Database:
 
     def _seal(self, number: int, clock: ClockReading, commit: Commit) -> tuple[Entry, str]:
         """The entry is stored too, in case the service dies before it is in the journal."""
-        reads, last = Reads(self.connection), self.last_commit or self._journal.last()
+        reads = Reads(self.connection)
         entry = Entry.model_construct(
-            store=last.store if last else uuid4().hex,
+            store=self._lineage,
             number=number,
             checkpointed=self._checkpointed,
             clock=clock,
@@ -161,17 +161,23 @@ class Database:
         self.connection.execute("REPLACE INTO last_commit (rowid, entry) VALUES (1, ?)", (text,))
         return entry, text
 
-    def _catch_up(self, state: Path) -> bool:
-        own, last = self.last_commit, self._journal.last()
+    def _catch_up(self, state: Path, is_backup: bool) -> bool:
+        reads, commit, own = Reads(self.connection), Commit(self.connection), self.last_commit
         with self.connection:
-            if number := catch_up(self.connection, own, self._journal, state):
+            lineage, number, was_restored = catch_up(commit.db, self._journal, state, is_backup)
+            ids = {"last_job": reads.last_number(), "next_run": reads.next_run_id()}
+            self._lineage, last = lineage or Lineage(name=uuid4().hex, **ids), self._journal.last()
+            if not lineage:
+                # So that restoring an older backup does not forget what runs now.
+                put_live_jobs_again(commit)
+            if was_restored or (ids["last_job"] and not lineage):
                 clock = known.clock if (known := last or own) else read_clock()
-                own, _ = self._seal(number, clock, Commit(self.connection))
+                own, _ = self._seal(number + 1, clock, commit)
         self.last_commit = own
         self._sync_environments()
         if own and not (last and last.number >= own.number):
             self._journal.append(own.number, own.model_dump_json())
-        return bool(number)
+        return was_restored
 
     def _sync_environments(self) -> None:
         """The journal's may be behind after a crash, and an earlier release kept none."""

@@ -5,6 +5,7 @@ and scripts go when their jobs end, so each has a file of its own. Later release
 """
 
 import os
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -27,12 +28,19 @@ class Rows(BaseModel):
     deleted: bool = False
 
 
+class Lineage(BaseModel, frozen=True):
+    """What a store shares with its backups: a random name, and the ids at its first commit."""
+
+    name: str
+    last_job: int
+    next_run: int
+
+
 class Entry(BaseModel):
     """One commit."""
 
     version: int = 1
-    store: str
-    """A random name, which a store shares with its backups."""
+    store: Lineage
     number: int
     checkpointed: int
     """The last commit that is known to be in the store's main file."""
@@ -63,7 +71,7 @@ class Journal:
     def check_belongs(self, own: Entry | None) -> None:
         """`own` is a store's last commit. Another folder's ids would give logs to other owners."""
         if own and (last := self.last()) and own.store != last.store:
-            cause = "the store comes from another state folder; restore it into an empty one"
+            cause = "the store is not the one that this journal is of; restore into an empty folder"
             raise InputError(cause, self._folder.parent)
 
     def after(self, number: int) -> Iterator[Entry]:
@@ -105,6 +113,10 @@ class Journal:
                     self._folder.mkdir(0o700, exist_ok=True)
                     self._environments.mkdir(0o700)
                 path.write_text(text)
+
+    def set_aside(self) -> None:
+        self.keep_environments(dict.fromkeys(self.kept_environments()))
+        self._folder.rename(f"{self._folder}.replaced-{time.strftime('%Y%m%d-%H%M%S')}")
 
     def prune(self, before_s: float) -> None:
         for path in self._files()[:-1]:

@@ -20,6 +20,8 @@ from shunter.service.store.schema import migrate, version_of
 _BATCH = 200
 """Submissions deleted at once, so that the service never waits long for the store."""
 _PAUSE_S = 0.02
+_OLDEST_LIVE = """SELECT min(submit_s) FROM submissions
+    WHERE id IN (SELECT submission FROM jobs WHERE end_s IS NULL)"""
 _OLD = """SELECT submission, count(*) FROM jobs GROUP BY submission
     HAVING count(end_s) = count(*) AND max(end_s) < ? AND submission NOT IN (
         SELECT CAST(json_extract(value, '$.job') AS INTEGER)
@@ -56,13 +58,17 @@ def restore(state: Path, backup: Path) -> Restored:
     path = store_path(state)
     if not _is_store(backup) or (path.exists() and path.samefile(backup)):
         raise InputError("this is not a backup of Shunter's store", backup)
+    with suppress(InputError):
+        if path.exists() and not Journal(state).last():
+            # An earlier release's store begins its journal when it is opened.
+            Database(state).close()
     with locked(state), _draft_of(backup, path) as db:
         migrate(db, backup)
         Journal(state).check_belongs(Reads(db).last_commit())
         replaced = _set_aside(path, db) if path.exists() else None
         for side_file in ("wal", "shm"):
             Path(f"{path}-{side_file}").unlink(missing_ok=True)
-    with closing(Database(state)) as database:
+    with closing(Database(state, is_backup=True)) as database:
         reads = Reads(database.connection)
         waiting = [task for task in reads.live() if not task.submission.origin]
         whole = reads.stored_bytes()
@@ -82,7 +88,8 @@ def prune(state: Path, before_s: float, *, dry_run: bool) -> Pruned:
         # These go first, as deleting rows needs room on the disk.
         for log in logs:
             log.unlink(missing_ok=True)
-        Journal(state).prune(before_s)
+        # A restore needs the journal to know of every job that may still be running.
+        Journal(state).prune(min(before_s, db.execute(_OLDEST_LIVE).fetchone()[0] or before_s))
         for setting in ("secure_delete = ON", "wal_autocheckpoint = 0"):
             db.execute(f"PRAGMA {setting}")
         tables = ["jobs", *["steps"] * ((version_of(db) or 0) > 2)]

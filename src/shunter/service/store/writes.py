@@ -159,6 +159,18 @@ def save(commit: Commit, changes: UnsavedChanges, cluster: Cluster) -> None:
     db.executemany("DELETE FROM learned WHERE subject = ?", [(k,) for k, v in lessons if not v])
 
 
+def put_live_jobs_again(commit: Commit) -> None:
+    """It changes nothing but the journal."""
+    live = "IN (SELECT submission FROM jobs WHERE end_s IS NULL)"
+    for table, chosen in {
+        "submissions": f"id {live}",
+        "jobs": f"submission {live}",
+        "runs": "1",
+    }.items():
+        rows = commit.db.execute(f"SELECT * FROM {table} WHERE {chosen}")
+        commit.put(table, tuple(column[0] for column in rows.description), rows.fetchall())
+
+
 def shift_instants(commit: Commit, step_s: float, now_s: float) -> None:
     """The clock has been set. Jobs under way keep their ages, and none ends in the future."""
     commit.clock_step_s = step_s

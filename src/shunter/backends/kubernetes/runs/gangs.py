@@ -148,6 +148,7 @@ class Gangs:
                 self.on_node[slot.node].remove(run)
                 self._cache.changed_nodes.add(self._cache.fleet.nodes[slot.node].name)
         now_s, done = run.ended_s or time.time(), run.meter.done if run.meter else None
+        done = None if done == 1 and run.is_unfinished else done
         ran_s = 0.0 if outcome is Outcome.NOT_STARTED else max(now_s - run.began_s, 0.0)
         measured_s = ran_s if run.start.sample is not None else None
         self.exits[run.start.run_id] = Exit(code, ran_s, now_s, run.timed_out)

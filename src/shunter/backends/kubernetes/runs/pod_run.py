@@ -9,6 +9,7 @@ from shunter.backends.progress import (
     TRAFFIC,
     Meter,
     ProgressMark,
+    is_stopping,
     parse_mark,
     parse_traffic_report,
 )
@@ -56,6 +57,8 @@ class PodRun:
     ended_s: float | None = None
     """If it ended while no scheduler was there to see."""
     timed_out: bool = False
+    is_unfinished: bool = False
+    """Whether it has said so, as it stopped."""
 
 
 def hear_lines(run: PodRun, tail: list[str]) -> list[Event]:
@@ -70,7 +73,8 @@ def hear_lines(run: PodRun, tail: list[str]) -> list[Event]:
     for line in lines[seen:]:
         # The rest of the log is the job's own, and may begin with the same words.
         with suppress(ValueError):
-            if line.strip() == CHECKPOINT:
+            if line.strip() == CHECKPOINT or is_stopping(line):
+                run.is_unfinished = is_stopping(line)
                 events[CHECKPOINT] = RunCheckpointed(run.start.run_id)
             elif line.startswith(TRAFFIC):
                 events[TRAFFIC] = TrafficObserved(run.start.run_id, parse_traffic_report(line))

@@ -1,6 +1,7 @@
 """The scheduler's side of a supervisor: starting it, finding it again, and clearing up after it."""
 
 import json
+import logging
 import os
 import socket
 import time
@@ -14,12 +15,14 @@ from shunter.backends.local.supervision.run_folder import (
     Record,
     RunFolder,
     new_report,
+    since_boot_s,
     write_record,
 )
 from shunter.backends.local.supervision.spawn import LaunchOrder
 from shunter.backends.local.supervision.strays import kill_strays
-from shunter.backends.local.supervision.supervisor import HEARTBEAT_S, HURRY
+from shunter.backends.local.supervision.supervisor import HURRY
 
+_log = logging.getLogger(__name__)
 _PATIENCE_S = 10.0
 
 
@@ -34,7 +37,7 @@ class Member:
         self.record: Record | None = None
         """Once the supervisor is gone; None if it never started the command."""
         self._received = b""
-        self._last_seen_at = 0.0
+        self._last_seen_at = self._last_seen_since_boot_s = 0.0
 
     def find(self) -> bool:
         """Whether a supervisor lives, or has ever started the command. If not, none will.
@@ -111,17 +114,15 @@ class Member:
 
     def last_known(self) -> ExitReport:
         """In place of the report that its supervisor did not live to make."""
-        report = new_report(self._last_seen_at)
-        if began_at := self.record and self.record["began_at"]:
-            report["took_s"] = max(self._last_seen_at - began_at, 0.0)
+        report, record = new_report(self._last_seen_at), self.record or Record(began_at=0.0)
+        if self._last_seen_since_boot_s and "since_boot_s" in record:
+            report["took_s"] = self._last_seen_since_boot_s - record["since_boot_s"]
+        elif record["began_at"]:
+            report["took_s"] = max(self._last_seen_at - record["began_at"], 0.0)
         return report
 
     def _note_alive(self) -> None:
-        """Within reach of its last heartbeat, as the clock may have been set since it began."""
-        self._last_seen_at = time.time()
-        with suppress(OSError):
-            beat_at = self.folder.record_path(self.rank).stat().st_mtime
-            self._last_seen_at = min(max(self._last_seen_at, beat_at), beat_at + HEARTBEAT_S)
+        self._last_seen_at, self._last_seen_since_boot_s = time.time(), since_boot_s()
 
     def _connect(self) -> None:
         with self.folder.socket_address(self.rank) as address:
@@ -142,6 +143,7 @@ def end_leftover(folder: RunFolder) -> None:
     for member in [Member(folder, rank, plan.token) for rank in range(plan.nodes)] if plan else ():
         member.find()
         if member.channel:
+            _log.warning({"event": "abandoned", "run": int(folder.path.name)})
             member.tell(HURRY)
             member.channel.settimeout(_PATIENCE_S)
             try:

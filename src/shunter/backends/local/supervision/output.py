@@ -9,9 +9,9 @@ import os
 from contextlib import suppress
 
 _MIB = 1 << 20
-_SHORT_BYTES = 64 << 10
+_SHORT_BYTES, _SHORTEST_BYTES = 64 << 10, 1 << 10
 """A log's beginning and its end tell the most, so this much of each may go below the floor."""
-_LOWEST_FLOOR, _HIGHEST_FLOOR, _FLOOR_SHARE = 8 * _MIB, 1024 * _MIB, 0.05
+_LOWEST_FLOOR, _HIGHEST_FLOOR, _FLOOR_SHARE = 12 * _MIB, 1024 * _MIB, 0.05
 
 
 def as_note(line: str) -> bytes:
@@ -21,10 +21,13 @@ def as_note(line: str) -> bytes:
 class LogPipe:
     """The pipe that is a run's standard output and error, and the log behind it."""
 
-    def __init__(self, path: str, owner: int | None, limit_bytes: int) -> None:
-        """Raises OSError."""
+    def __init__(self, path: str, owner: int | None, limit_bytes: int, logs_cut: int) -> None:
+        """`logs_cut` counts its owner's last logs that were cut in a row. Raises OSError."""
         self._log = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW)
         self._limit_bytes = limit_bytes
+        # Or an array of floods would fill the disk with beginnings and ends.
+        self._short_bytes = max(_SHORT_BYTES >> logs_cut, _SHORTEST_BYTES)
+        self._was_short_of_room = False
         self._left_out = 0
         self._tail = b""
         self._reader, self.writer = os.pipe()
@@ -47,9 +50,11 @@ class LogPipe:
         self.copy()
         self._write(as_note(line))
 
-    def finish(self) -> None:
+    def finish(self) -> bool:
+        """Says whether the disk was ever too full for it."""
         if self._left_out:
             self._resume(self._tail if self._room(is_short=True) > len(self._tail) else b"")
+        return self._was_short_of_room
 
     def _write(self, data: bytes) -> None:
         if self._left_out and self._room() > _MIB + len(data):
@@ -59,10 +64,11 @@ class LogPipe:
                 data = data[os.write(self._log, data[: self._room()]) :]
             if data:
                 is_long = os.fstat(self._log).st_size >= self._limit_bytes
+                self._was_short_of_room |= not is_long
                 cause = "it has reached the limit for a log" if is_long else "its disk is too full"
                 self._insist(f"this log is cut here, because {cause}")
         self._left_out += len(data)
-        self._tail = (self._tail + data)[-_SHORT_BYTES:]
+        self._tail = (self._tail + data)[-self._short_bytes :]
 
     def _resume(self, tail: bytes) -> None:
         self._insist(f"this log was cut: {self._left_out - len(tail):,} bytes are left out")
@@ -84,6 +90,6 @@ class LogPipe:
         free, share = disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize * _FLOOR_SHARE
         floor = int(min(max(share, _LOWEST_FLOOR), _HIGHEST_FLOOR))
         if is_short:
-            return free - _LOWEST_FLOOR // 4
-        beginning = min(_SHORT_BYTES - size, self._room(is_short=True))
+            return free - _LOWEST_FLOOR // 2
+        beginning = min(self._short_bytes - size, self._room(is_short=True))
         return max(min(self._limit_bytes - size, max((free - floor - size) // 2, beginning)), 0)

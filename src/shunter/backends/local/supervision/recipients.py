@@ -15,7 +15,7 @@ import psutil
 
 _SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "ksh93", "tcsh", "csh", "busybox"})
 _WRAPPERS = frozenset(
-    {"timeout", "make", "uv", "pixi", "mamba", "micromamba", "tini", "dumb-init", "starter"}
+    {"srun", "timeout", "make", "uv", "pixi", "mamba", "micromamba", "tini", "dumb-init", "starter"}
     | {"starter-suid", "orterun", "prterun", "prte", "mpiexec.hydra", "hydra_pmi_proxy"}
 )
 """Programs that catch signals only for the sake of what they have started."""
@@ -30,11 +30,12 @@ class Recipients(NamedTuple):
     launchers: list[psutil.Process]
 
 
-@dataclass
+@dataclass(eq=False)
 class _Branch:
     """A process and its descendants, as they were at one look."""
 
     process: psutil.Process
+    name: bytes = b""
     program: str = ""
     caught: int = 0
     ignored: int = 0
@@ -43,6 +44,20 @@ class _Branch:
 
     def catches(self, number: int) -> bool:
         return bool(self.caught >> number - 1 & 1)
+
+    def heeds(self, number: int) -> bool:
+        """Whether it catches the signal for a purpose of its own.
+
+        Go's runtime catches every signal, and so does bash for the sake of a trap on EXIT.
+        """
+        return self.catches(number) and not (self.catches(signal.SIGSYS) or self.is_data_loader)
+
+    @property
+    def is_data_loader(self) -> bool:
+        """PyTorch's catch TERM only to die of it. Before they had a name, these gave them away."""
+        faults = signal.SIGBUS, signal.SIGFPE, signal.SIGSEGV
+        has_marks = all(map(self.catches, faults)) and not self.catches(signal.SIGILL)
+        return self.name == b"pt_data_worker" or has_marks
 
     @property
     def is_in_background(self) -> bool:
@@ -57,11 +72,15 @@ class _Branch:
             for child in self.children
         )
 
-    def foreground(self) -> Iterator[psutil.Process]:
+    def foreground(self) -> list["_Branch"]:
+        return [
+            each for each in self.children if self.is_in_background or not each.is_in_background
+        ]
+
+    def processes(self) -> Iterator[psutil.Process]:
         yield self.process
         for child in self.children:
-            if self.is_in_background or not child.is_in_background:
-                yield from child.foreground()
+            yield from child.processes()
 
 
 def find_recipients(descendants: list[psutil.Process], number: int) -> Recipients:
@@ -82,17 +101,20 @@ def catches(process: psutil.Process, number: int) -> bool:
 
 def _search(branch: _Branch, number: int, found: Recipients) -> bool:
     """Says whether any is warned."""
-    is_shell, is_catcher = branch.program in _SHELLS, branch.catches(number)
-    if is_catcher and not (is_shell or branch.program in _WRAPPERS or branch.starts_ranks):
+    is_shell, heeds = branch.program in _SHELLS, branch.heeds(number)
+    if heeds and not (is_shell or branch.program in _WRAPPERS or branch.starts_ranks):
         found.warned.append(branch.process)
+        # Every Python program catches INT, and is used to its children getting it too.
+        for child in branch.children if number == signal.SIGINT else ():
+            _search(child, number, found)
         return True
-    if not sum(_search(child, number, found) for child in branch.children):
-        if is_catcher:
-            # A shell runs its trap only once the command in its foreground has ended.
-            found.warned.extend(branch.foreground() if is_shell else [branch.process])
-        return is_catcher
-    # For the sake of a trap on EXIT, bash catches every fatal signal, and then dies of it.
-    if is_shell and is_catcher and not branch.catches(signal.SIGSYS):
+    warned = [child for child in branch.children if _search(child, number, found)]
+    if not (warned or heeds):
+        return False
+    if is_shell and not any(child in warned for child in branch.foreground()):
+        # Its trap waits for these, and none of them would end by itself.
+        found.warned.extend(each for child in branch.foreground() for each in child.processes())
+    if heeds and (is_shell or not warned):
         found.warned.append(branch.process)
     else:
         (found.shells if is_shell else found.launchers).append(branch.process)
@@ -107,10 +129,10 @@ def _branches(processes: list[psutil.Process]) -> dict[int, _Branch]:
             status = dict(line.split(b":", 1) for line in lines)
             if status[b"State"].split()[0] == b"Z":
                 continue
-            branch = branches[process.pid] = _Branch(process)
+            branch = branches[process.pid] = _Branch(process, status[b"Name"].strip())
             branch.caught, branch.ignored = int(status[b"SigCgt"], 16), int(status[b"SigIgn"], 16)
-            # Without the right to trace it, only the words of its command can be read.
-            branch.program = Path(process.exe()).name
+            # These two need the right to trace it, which a program that is setuid withholds.
+            branch.program = "srun" if branch.name == b"srun" else Path(process.exe()).name
             env = process.environ()
             branch.rank = env.get("LOCAL_RANK"), env.get("TORCHELASTIC_RUN_ID")
     return branches

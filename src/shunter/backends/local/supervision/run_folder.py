@@ -9,6 +9,7 @@ import errno
 import json
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -41,6 +42,7 @@ class ExitReport(TypedDict):
     """Until the command itself exited."""
     held_s: NotRequired[float]
     """Until its last process did."""
+    is_log_cut: NotRequired[bool]
     ended_at: float
 
 
@@ -48,6 +50,8 @@ class Record(TypedDict):
     """The file in which a supervisor says that it has begun, and later how its command ended."""
 
     began_at: float
+    since_boot_s: NotRequired[float]
+    """The same instant, by a clock that nobody can set."""
     command: NotRequired[str]
     """Its process, as `fingerprint` names it."""
     cgroup: NotRequired[str]
@@ -158,6 +162,19 @@ def write_record(file: int, record: Record | None) -> None:
 
 def fingerprint(pid: int) -> str:
     """What no other process has, even after a reboot. Empty for a zombie. Raises OSError."""
-    fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
-    boot = Path("/proc/sys/kernel/random/boot_id").read_bytes().decode().strip()
+    fields, boot = _status(pid), Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return "" if fields[_STATE] == "Z" else f"{pid} {fields[_START_TICKS]} {boot}"
+
+
+def age_s(pid: int) -> float:
+    """Raises OSError."""
+    began_s = int(_status(pid)[_START_TICKS]) / os.sysconf("SC_CLK_TCK")
+    return since_boot_s() - began_s
+
+
+def since_boot_s() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def _status(pid: int) -> list[str]:
+    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()

@@ -1,14 +1,18 @@
 """The steps by which a run's processes are ended: a warning, then TERM, and at last KILL."""
 
+import os
 import signal
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from math import inf
+from pathlib import Path
 
 import psutil
 
 from shunter.backends.local.supervision.recipients import Recipients, catches, find_recipients
+from shunter.backends.local.supervision.run_folder import age_s
+from shunter.backends.progress import STOPPING, says_finished
 
 _FLUSH_S = 0.5
 """For a program such as tee to write out the last words of those that were warned."""
@@ -20,17 +24,17 @@ def descendants() -> list[psutil.Process]:
 
 def warn_ahead(number: int, only: psutil.Process | None) -> None:
     """A warning after which the run goes on."""
-    for process in [only] if only else find_recipients(descendants(), number).warned:
-        with suppress(psutil.Error):
-            process.send_signal(number)
+    warned = find_recipients(descendants(), number).warned
+    chosen = [only] if only else [process for process in warned if catches(process, number)]
+    _each(lambda process: process.send_signal(number), chosen)
 
 
 class Shutdown:
     """One that has begun. Call `advance` often, until no process is left."""
 
-    def __init__(self, grace_s: float, has_finished: Callable[[], bool]) -> None:
+    def __init__(self, grace_s: float, reports: str | None) -> None:
         self.kill_at_s = time.monotonic() + grace_s
-        self._has_finished = has_finished
+        self._reports = reports
         self._number: int = signal.SIGTERM
         self._awaited: Recipients | None = None
         self._term_at_s = 0.0
@@ -42,6 +46,7 @@ class Shutdown:
         if whole_tree and (found := find_recipients(tree, number)).warned:
             self._awaited, tree = found, found.warned
             _each(psutil.Process.suspend, found.shells)
+            self._doubt_earlier_end(found.warned)
         self._signal(number, tree)
         self._term_at_s = inf
 
@@ -55,7 +60,7 @@ class Shutdown:
             _each(psutil.Process.kill, descendants())
         elif awaited and not any(map(is_alive, awaited.warned)):
             self._awaited = None
-            if self._has_finished():
+            if says_finished(self._reports):
                 _each(psutil.Process.resume, awaited.shells)
             else:
                 self._signal(self._number, [s for s in awaited.shells if catches(s, self._number)])
@@ -69,6 +74,15 @@ class Shutdown:
         """Of the command. Once the warned have gone too, nothing is left to wait for."""
         if not self._awaited:
             self._term_at_s = min(self._term_at_s, time.monotonic() + _FLUSH_S)
+
+    def _doubt_earlier_end(self, warned: list[psutil.Process]) -> None:
+        """A script's earlier stage may have reported its own end, before these had begun."""
+        if self._reports and says_finished(self._reports):
+            with suppress(OSError), Path(self._reports).open("a") as file:
+                if time.time() - os.fstat(file.fileno()).st_mtime > max(
+                    age_s(each.pid) for each in warned
+                ):
+                    file.write(f"\n{STOPPING}\n")
 
     def _signal(self, number: int, processes: Iterable[psutil.Process]) -> None:
         """Each process gets one: many programs take a second as an order not to save."""

@@ -39,6 +39,7 @@ class LaunchOrder(TypedDict):
     log: str
     log_limit_bytes: int | None
     """For a log in the state folder. Any other is the job's own file, and is written directly."""
+    logs_cut: int
     error_log: str | None
     input: str | None
     truncate: bool

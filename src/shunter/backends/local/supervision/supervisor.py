@@ -36,9 +36,8 @@ from shunter.backends.progress import says_finished
 STOP, HURRY = b"s", b"k"
 """HURRY skips the grace period."""
 
-HEARTBEAT_S = 60.0
-
 _PR_SET_CHILD_SUBREAPER = 36
+_HEARTBEAT_S = 60.0
 _LOOK_AGAIN_S = 0.02
 _TIMED_OUT = "exceeded its time limit"
 _WRITE_AGAIN_S = 1.0
@@ -55,7 +54,9 @@ class Supervisor:
         self._clients: list[socket.socket] = []
         self._signals = _catch_signals()
         self._file = record_file
-        self._record = run_folder.Record(began_at=time.time())
+        self._record = run_folder.Record(
+            began_at=time.time(), since_boot_s=run_folder.since_boot_s()
+        )
         self._report = run_folder.new_report(0.0)
         self._started_s = time.monotonic()
         self._output: LogPipe | None = None
@@ -76,7 +77,7 @@ class Supervisor:
         ending = "stopped" if report["stopped"] else report["error"]
         self._note("finished" if has_finished or not ending else ending)
         if self._output:
-            self._output.finish()
+            report["is_log_cut"] = self._output.finish()
         report["error"] = report["error"][: run_folder.LONGEST_ERROR]
         report["ended_at"] = time.time()
         self._record["report"] = report
@@ -95,7 +96,7 @@ class Supervisor:
             _sync_folder(f"{folder}/..")
         if limit_bytes := order["log_limit_bytes"]:
             owner = order["user"][0] if order["user"] else None
-            self._output = LogPipe(order["log"], owner, limit_bytes)
+            self._output = LogPipe(order["log"], owner, limit_bytes, order["logs_cut"])
         self._started_s = time.monotonic()
         command = start_command(order, self._file, self._output.writer if self._output else None)
         with suppress(OSError):
@@ -118,7 +119,7 @@ class Supervisor:
                 self._new_shutdown().end_leftovers()
                 self._note(_LEFT_BEHIND)
             timeout_s = _LOOK_AGAIN_S if self._shutdown else self._keep_time_limit(command)
-            self._obey(command, min(timeout_s, HEARTBEAT_S))
+            self._obey(command, min(timeout_s, _HEARTBEAT_S))
             with suppress(OSError):
                 # After a reboot, this is how long the run is known to have lasted.
                 beat_at = self._record["began_at"] + time.monotonic() - self._started_s
@@ -152,7 +153,8 @@ class Supervisor:
                     report["code"] = status if status >= 0 else 128 - status
                     report["took_s"] = time.monotonic() - self._started_s
                     cause, report["errno"] = command.why_not_started()
-                    if status and self._is_warned_ahead and not report["stopped"]:
+                    is_unfinished = status or says_finished(self._order["reports"]) is False
+                    if is_unfinished and self._is_warned_ahead and not report["stopped"]:
                         cause, report["timed_out"] = _TIMED_OUT, True
                     report["error"] = report["error"] or cause or _error_of(status)
         except ChildProcessError:
@@ -200,8 +202,7 @@ class Supervisor:
         self._new_shutdown().warn(number, process, whole_tree=whole_tree)
 
     def _new_shutdown(self) -> Shutdown:
-        has_finished = partial(says_finished, self._order["reports"])
-        self._shutdown = Shutdown(self._order["grace_s"], has_finished)
+        self._shutdown = Shutdown(self._order["grace_s"], self._order["reports"])
         return self._shutdown
 
     def _tidy_up(self) -> None:
