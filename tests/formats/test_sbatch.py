@@ -138,8 +138,9 @@ def test_whatever_is_ignored_gets_a_warning(script):
 def test_errors_name_the_line(script):
     with pytest.raises(InputError, match=r"job\.sh, line 3: --time: 'soon' is not a duration"):
         script("#SBATCH -c 1", "#SBATCH -t soon")
-    with pytest.raises(InputError, match="line 1: the lines end as on Windows"):
-        script("#SBATCH -c 1", end="\r\n")
+    for end in ("\r\n", "\r"):
+        with pytest.raises(InputError, match="line 1: the lines end as on Windows"):
+            script("#SBATCH -c 1", end=end)
 
 
 @pytest.mark.parametrize(

@@ -114,13 +114,14 @@ def _server(app: FastAPI, tls: Tls | None) -> _Server:
 
 
 def _unix_socket(state: Path) -> socket.socket:
-    path = state / SOCKET_NAME
-    path.unlink(missing_ok=True)
-    link = socket.socket(socket.AF_UNIX)
+    """It takes its name only once it is ready, so no client is refused for want of permission."""
+    draft, link = state / f"{SOCKET_NAME}.new", socket.socket(socket.AF_UNIX)
+    draft.unlink(missing_ok=True)
     with socket_address(state) as address:
-        link.bind(address)
-    path.chmod(0o666 if os.geteuid() == 0 else 0o600)
+        link.bind(f"{address}.new")
+    draft.chmod(0o666 if os.geteuid() == 0 else 0o600)
     link.listen(_BACKLOG)
+    draft.replace(state / SOCKET_NAME)
     return link
 
 

@@ -146,3 +146,15 @@ def test_a_submitted_job_runs_in_slurm_as_its_user(site, user):
     job = json.loads(done.stdout)["id"]
     assert service.run("wait", job).returncode == 3
     assert {user, f"n[3-4] {HOSTILE[0]}"} <= set(service.run("logs", job).stdout.splitlines())
+
+
+def test_a_slurm_script_runs_as_it_was_submitted_with_its_array_and_its_tasks(site):
+    service, script = site.serve(*STEER), site.folder / "job.sh"
+    head = "#!/bin/sh\n#SBATCH --array=3-4 --ntasks=2 --gres=gpu:1 -o %A-%a.out\n"
+    script.write_text(f'{head}srun echo "kept $SLURM_ARRAY_TASK_ID $(dirname "$0")"\n')
+    job = service.run("submit", "--id-only", "--hold", "job.sh").stdout.strip()
+    script.write_text(f"{head}echo edited\n")
+    service.run("release", job)
+    assert service.run("wait", job).returncode == 0
+    assert service.run("logs", f"{job}_4").stdout.splitlines() == [f"kept 4 {site.folder}"] * 2
+    eventually(lambda: not list(site.folder.glob(".shunter-*")))

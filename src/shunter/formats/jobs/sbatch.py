@@ -123,12 +123,12 @@ def read_script(path: Path, flags: Fields = {}, environment: Mapping[str, str] =
     text = data.decode("utf-8-sig", "replace")
     lines = [] if data.startswith(b"\x7fELF") else text.split("\n")
     interpreter = lines[0][2:].strip().split(None, 1) if text.startswith("#!") else []
+    if interpreter and "\r" in lines[0] and "#SBATCH" in text:
+        raise InputError("the lines end as on Windows, which a shell misreads", path, 1)
     if not (options := list(options_in(lines, path))):
         unset = slurm_variables.read_in(_code(text)) if lines else []
         cause = f"it has no #SBATCH line, so these variables are not set: {', '.join(unset[:8])}"
         return Script({}, [f"{path}: {cause}"] * bool(unset), interpreter)
-    if interpreter and lines[0].endswith("\r"):
-        raise InputError("the lines end as on Windows, which a shell misreads", path, 1)
     if interpreter and not data.startswith(b"#!"):
         raise InputError("a byte-order mark hides its #! line; save it without one", path, 1)
     given, warnings = _read_options([*options, *options_of(environment)], path)
