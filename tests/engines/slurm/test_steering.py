@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.backends.processes import eventually
 from tests.engines.slurm.site import HOSTILE, OTHER_USER, STEER, USER, opt_in, until
 
 RACK = ("--nodes=2", "--gres=gpu:4")
