@@ -70,6 +70,24 @@ def test_a_linked_python_script_imports_what_lies_beside_its_target(served, fold
     assert sorted(each.name for each in code.iterdir()) == ["model.py", "t.py"]
 
 
+@pytest.mark.parametrize(("name", "line"), [("tr.sh", ""), ("train", "#SBATCH -G1")])
+def test_a_script_on_the_path_is_kept_and_an_installed_program_is_not(served, folder, name, line):
+    env = {"PATH": f"{folder}:{os.defpath}"}
+    save(folder / "python3.11", "#!/bin/sh", 'basename "$0"', mode=0o755)
+    save(folder / name, "#!/bin/sh", line, "echo old", mode=0o755)
+    jobs = [submit(served, served.folder, "--hold", it, env=env) for it in (name, "python3.11")]
+    save(folder / name, "#!/bin/sh", "echo new", mode=0o755)
+    served.ok("release", *jobs)
+    assert [output(served, job) for job in jobs] == [["old"], ["python3.11"]]
+
+
+def test_sruns_tasks_can_be_interrupted_and_the_first_has_its_input(served, folder):
+    task = "trap 'echo interrupted' INT; cat; kill -INT $$"
+    save(folder / "job.sh", "#!/bin/sh", "#SBATCH -G1 -n2", 'echo input | srun sh -c "$1"')
+    lines = sorted(output(served, submit(served, folder, "job.sh", task)))
+    assert lines == ["input", "interrupted", "interrupted"]
+
+
 def test_a_script_outlives_its_folder(served, folder):
     (gone := folder / "gone").mkdir()
     job = submit(served, folder, "--hold", script := save(gone / "job.sh", "#!/bin/sh", "echo ran"))

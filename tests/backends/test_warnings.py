@@ -115,6 +115,19 @@ def test_a_helper_that_catches_signals_for_no_purpose_shields_nobody(rig, caught
     assert rig.backend.exit_of(1).code == 143
 
 
+@pytest.mark.parametrize("before", ["trap 'exit 0' TERM;", f"{PYTHON} helper.py TERM & sleep 1;"])
+def test_a_reported_end_does_not_stand_for_a_program_that_is_killed(rig, before):
+    (rig.folder / "helper.py").write_text(HELPER.replace("ready", "helping"))
+    stage = "sh -c 'echo progress 1 >>$SHUNTER_REPORTS; touch ready; exec sleep 120'"
+    end, words = stopped(rig, f"{before} {stage}; echo published", grace_s=1)
+    assert (end.done, "published" in words) == (None, False)
+
+
+def test_a_trap_above_another_shell_runs_as_soon_as_the_program_has_saved(rig):
+    script = f"trap 'echo trapped; exit' TERM; {{ true; {PYTHON} saver.py 0.5; echo on; }} | cat"
+    assert [word for word in stopped(rig, script)[1] if word.islower()] == ["saved", "trapped"]
+
+
 def test_a_trap_is_not_kept_waiting_by_its_foreground_beside_a_helper(rig):
     (rig.folder / "helper.py").write_text(HELPER)
     script = f"{PYTHON} helper.py TERM & trap 'echo saved; kill -9 $!; exit' TERM; sleep 120"

@@ -162,10 +162,13 @@ def flood_the_log(disk):
 def flood_many_logs(disk):
     """Likewise."""
     with serve(disk / "state") as service:
-        service.wait(submit(service, disk.parent, "yes | head -c 1M", array=[*range(200)])).result()
+        service.wait(
+            submit(service, disk.parent, "yes | head -c 30M", array=[*range(100)])
+        ).result()
         other = ended(service, submit(service, disk.parent, "seq 100"))
         assert b"\n100\n[shunter] finished" in service.read_log(ME, other.id).data
-    assert shutil.disk_usage(disk).free > 8 << 20
+    # Above the floor, where another user's log may grow.
+    assert shutil.disk_usage(disk).free > 13 << 20
 
 
 @pytest.mark.parametrize(

@@ -100,7 +100,8 @@ def test_one_users_reports_leave_anothers_estimates_alone_and_a_restart_changes_
         # On the other kind, its second report compares the two.
         lab.service.drain(ME, lab.job(wild).devices[0].partition(":")[0])
         lab.end(wild, Outcome.LOST)
-        report(lab, wild, 1e-6)
+        for done_per_s in (1e-6, 1.04e-6):
+            report(lab, wild, done_per_s)
         lab.end(wild, outcome, ran_s=5.0)
         for node in lab.service.nodes():
             lab.service.undrain(ME, node.name)

@@ -225,7 +225,7 @@ class Estimator:
         total = extrapolate(evidence.samples[config.kind])
         trusted = job.model and total.spread <= TRUSTED_SPREAD
         if trusted and self._trainings.measured(job, option, max(total.value, SHORTEST_S)):
-            self._revise_model(job)
+            self._revise_model(job.model)
         self._learn(job, option, total)
 
     def sample_failed(self, job: Job, kind: str) -> None:
@@ -252,7 +252,7 @@ class Estimator:
         elif expected == total:
             return False
         if (job.model or job.elastic) and self._trainings.reported(job, run.option, report):
-            self._revise_model(job)
+            self._revise_model(job.model)
         self._learn(job, run.option, total)
         return bool(job.elastic) or abs(kept - 1) > _NEWS
 
@@ -291,6 +291,10 @@ class Estimator:
     def take_news(self) -> dict[Subject, Any]:
         """The lessons that have changed, with None for one that is forgotten."""
         news = {subject: self._lesson(subject) for subject in self._news.subjects or ()}
+        for name in [subject[1] for subject in news if subject[0] == "training"]:
+            # Small changes wait for a larger one, but an estimator that recalls them fits them all.
+            self._trainings.refit(name)
+            self._revise_model(name[1])
         self._recalled |= {each for each, lesson in news.items() if lesson}
         self._recalled -= {each for each, lesson in news.items() if not lesson}
         self.keep_news()
@@ -375,9 +379,9 @@ class Estimator:
         for cache in (self._cached, self._best_options, self._declared_s):
             cache.get(job.model, {}).pop(job.id, None)
 
-    def _revise_model(self, job: Job) -> None:
-        for cache in (self._cached, self._best_options, self._declared_s) if job.model else ():
-            cache.pop(job.model, None)
+    def _revise_model(self, model: str | None) -> None:
+        for cache in (self._cached, self._best_options, self._declared_s) if model else ():
+            cache.pop(model, None)
 
     def _totals(self, job: Job, options: Sequence[RunOption]) -> list[Estimate]:
         own = self._evidence[job.id].totals if job.id in self._evidence else {}

@@ -68,8 +68,11 @@ class LearnedSpeeds:
         mean = sum(self._errors[row]) / len(self._errors[row])
         if abs(mean - self._fitted.get(row, inf)) < _WORTH_A_FIT:
             return False
-        self._posterior, self._fitted = [], {}
+        self.refit()
         return True
+
+    def refit(self) -> None:
+        self._posterior, self._fitted = [], {}
 
     def measurements(self) -> list[tuple[TrainingStep, list[float]]]:
         steps = list(self._rows)
@@ -182,6 +185,10 @@ class Trainings:
             self._speeds.pop(_name(job), None)
             self._by_model.pop(_name(job), None)
             self._news.note("training", _name(job))
+
+    def refit(self, name: _Name) -> None:
+        if speeds := self._speeds.get(name):
+            speeds.refit()
 
     def lesson(self, name: _Name) -> TrainingLesson | None:
         if not (speeds := self._speeds.get(name)):

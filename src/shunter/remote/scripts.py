@@ -21,8 +21,7 @@ def script_word(command: Sequence[str], workdir: Path) -> str | None:
         return word if word and is_readable(workdir / word) else None
     if "/" not in program or not is_readable(path := workdir / program):
         return None
-    # An installed one, such as a shim of pyenv's, may act on its own name.
-    if not path.suffix and str(path.parent) in os.get_exec_path():
+    if is_installed(path):
         return None
     with path.open("rb") as file:
         return program if file.read(2) == b"#!" else None
@@ -50,6 +49,11 @@ def scripts_of(job: dict[str, object], workdir: Path) -> dict[str, str]:
     usable = (each for each in commands if isinstance(each, list) and each)
     words = filter(None, (script_word([*map(str, each)], workdir) for each in usable))
     return {word: read_kept(workdir, word) for word in words}
+
+
+def is_installed(path: Path) -> bool:
+    """Such a program, like a shim of pyenv's, may act on its own name, and so is not copied."""
+    return not path.suffix[1:].isalpha() and str(path.parent) in os.get_exec_path()
 
 
 def is_readable(path: Path) -> bool:

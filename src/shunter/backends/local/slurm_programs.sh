@@ -36,8 +36,12 @@ _srun_pids= _srun_task=0 _srun_status=0
 for _srun_signal in HUP INT QUIT TERM USR1 USR2 URG ALRM XCPU; do
     trap "_srun_woken=1; kill -s $_srun_signal \$_srun_pids 2>/dev/null" "$_srun_signal"
 done
+# A shell starts such commands with INT and QUIT ignored, and with no input. The first gets ours.
+! env --default-signal=INT true 2>/dev/null || set -- env --default-signal=INT,QUIT "$@"
+exec 9<&0
 while [ "$_srun_task" -lt "$_srun_tasks" ]; do
-    SLURM_PROCID=$_srun_task SLURM_LOCALID=$_srun_task "$@" &
+    SLURM_PROCID=$_srun_task SLURM_LOCALID=$_srun_task "$@" <&9 9<&- &
+    exec 9</dev/null
     _srun_pids="$_srun_pids $!" _srun_task=$((_srun_task + 1))
 done
 for _srun_pid in $_srun_pids; do

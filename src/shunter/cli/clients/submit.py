@@ -17,7 +17,7 @@ from shunter.formats.jobs.sbatch import Script, read_script
 from shunter.formats.jobs.values import Fields, parse_variable, split_command
 from shunter.model.errors import InputError, quoted
 from shunter.remote.client import Answer
-from shunter.remote.scripts import COPY_PREFIX, is_readable, read_kept, script_word
+from shunter.remote.scripts import COPY_PREFIX, is_installed, is_readable, read_kept, script_word
 from shunter.report.text import as_text
 
 _FILES = ("output", "error_output", "input")
@@ -130,7 +130,8 @@ def _first_absent(fields: Fields, workdir: Path) -> str:
             "PATH", os.defpath
         )
         places = os.pathsep.join(str(workdir / place) for place in path.split(os.pathsep))
-        if not shutil.which(str(workdir / program) if "/" in program else program, path=places):
+        found = shutil.which(str(workdir / program) if "/" in program else program, path=places)
+        if not (found or program in fields.get("scripts", ())):
             advice = " (give a command's words unquoted, or use sh -c)" * (" " in program)
             return f"there is no command {quoted(program)}{advice}"
     return ""
@@ -140,14 +141,16 @@ def _find_script(
     command: list[str], flags: Fields, environment: dict[str, str]
 ) -> tuple[list[str], Script]:
     """As with sbatch, a script need not be executable, nor be written with `./`."""
-    folder, program = Path(flags.get("workdir", ".")), command[0]
-    found = shutil.which(program) if "/" not in program else None
-    is_file = is_readable(folder / program) and (not found or (folder / program).samefile(found))
-    is_installed = found and not Path(program).suffix
-    if not (word := script_word(command, folder) or (is_file and not is_installed and program)):
+    folder = Path(flags.get("workdir", "."))
+    word = script_word(command, folder) or command[0]
+    at = command.index(word)
+    on_path = shutil.which(word) if not (at or "/" in word) else None
+    places = [Path(on_path)] if on_path else [folder / word, Path(word)]
+    if not (path := next(filter(is_readable, places), None)):
         return command, Script({}, [], [])
-    path, at = folder / word, command.index(word)
     fields, warnings, interpreter = read_script(path, flags, environment)
+    if on_path and not (fields or (interpreter and not is_installed(path.absolute()))):
+        return command, Script({}, [], [])
     # A script may submit itself, and is then known by the name of its copy.
     original = path.with_name(COPY_PREFIX.sub("", path.name) or path.name)
     # Its own --chdir must not hide it.
@@ -156,10 +159,11 @@ def _find_script(
     needs_interpreter = not (at or os.access(path, os.X_OK))
     if needs_interpreter and not interpreter:
         raise InputError("it is not executable, and has no #! line", path)
-    if needs_interpreter or (at and fields):
-        fields = {"name": original.name} | fields
-    if needs_interpreter or original != path:
-        fields["scripts"] = {words[0]: parsed("the script", partial(read_kept, folder), word)}
+    if fields or needs_interpreter or original != path:
+        content = parsed("the script", partial(read_kept, Path()), str(path))
+        fields["scripts"] = {words[0]: content}
+    if needs_interpreter or (at and "slurm_env" in fields):
+        fields.setdefault("name", original.name)
     words = [*interpreter, *words] if needs_interpreter else words
     return [*command[:at], *words, *command[at + 1 :]], Script(fields, warnings, interpreter)
 

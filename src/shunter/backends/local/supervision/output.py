@@ -25,7 +25,8 @@ class LogPipe:
         """`logs_cut` counts its owner's last logs that were cut in a row. Raises OSError."""
         self._log = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW)
         self._limit_bytes = limit_bytes
-        # Or an array of floods would fill the disk with beginnings and ends.
+        # Each halves its share, or an array of floods would leave no room for others' logs.
+        self._halvings = logs_cut
         self._short_bytes = max(_SHORT_BYTES >> logs_cut, _SHORTEST_BYTES)
         self._was_short_of_room = False
         self._left_out = 0
@@ -91,5 +92,6 @@ class LogPipe:
         floor = int(min(max(share, _LOWEST_FLOOR), _HIGHEST_FLOOR))
         if is_short:
             return free - _LOWEST_FLOOR // 2
+        own = (max(free - floor, 0) >> self._halvings) - size
         beginning = min(self._short_bytes - size, self._room(is_short=True))
-        return max(min(self._limit_bytes - size, max((free - floor - size) // 2, beginning)), 0)
+        return max(min(self._limit_bytes - size, max(own // 2, beginning)), 0)

@@ -21,13 +21,23 @@ _WRAPPERS = frozenset(
 """Programs that catch signals only for the sake of what they have started."""
 
 
-class Recipients(NamedTuple):
+class Ancestor(NamedTuple):
+    """A process that is passed over, and those below it that are warned."""
+
+    process: psutil.Process
+    is_shell: bool
+    """Then it would go on to its next command once they have exited."""
+    warned: list[psutil.Process]
+
+
+@dataclass
+class Recipients:
     """Those to warn, and what stands above them."""
 
-    warned: list[psutil.Process]
-    shells: list[psutil.Process]
-    """These would go on to their next command once the warned have exited."""
-    launchers: list[psutil.Process]
+    warned: list[psutil.Process] = field(default_factory=list)
+    ancestors: list[Ancestor] = field(default_factory=list)
+    programs: list[psutil.Process] = field(default_factory=list)
+    """Those of the warned that are not shells."""
 
 
 @dataclass(eq=False)
@@ -85,13 +95,14 @@ class _Branch:
 
 def find_recipients(descendants: list[psutil.Process], number: int) -> Recipients:
     """None are warned if none catches the signal."""
-    branches, tops, found = _branches(descendants), list[_Branch](), Recipients([], [], [])
+    branches, tops, found = _branches(descendants), list[_Branch](), Recipients()
     for branch in branches.values():
         with suppress(psutil.Error):
             parent = branches.get(branch.process.ppid())
             (parent.children if parent else tops).append(branch)
     for top in tops:
         _search(top, number, found)
+    found.programs = [each for each in found.warned if branches[each.pid].program not in _SHELLS]
     return found
 
 
@@ -108,6 +119,7 @@ def _search(branch: _Branch, number: int, found: Recipients) -> bool:
         for child in branch.children if number == signal.SIGINT else ():
             _search(child, number, found)
         return True
+    first = len(found.warned)
     warned = [child for child in branch.children if _search(child, number, found)]
     if not (warned or heeds):
         return False
@@ -117,7 +129,7 @@ def _search(branch: _Branch, number: int, found: Recipients) -> bool:
     if heeds and (is_shell or not warned):
         found.warned.append(branch.process)
     else:
-        (found.shells if is_shell else found.launchers).append(branch.process)
+        found.ancestors.append(Ancestor(branch.process, is_shell, found.warned[first:]))
     return True
 
 

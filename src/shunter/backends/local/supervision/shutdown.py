@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from shunter.backends.local.supervision.recipients import Recipients, catches, find_recipients
+from shunter.backends.local.supervision.recipients import Ancestor, catches, find_recipients
 from shunter.backends.local.supervision.run_folder import age_s
 from shunter.backends.progress import STOPPING, says_finished
 
@@ -36,17 +36,20 @@ class Shutdown:
         self.kill_at_s = time.monotonic() + grace_s
         self._reports = reports
         self._number: int = signal.SIGTERM
-        self._awaited: Recipients | None = None
+        self._awaited: list[psutil.Process] = []
+        self._ancestors: list[Ancestor] = []
         self._term_at_s = 0.0
         self._signalled: set[psutil.Process] = set()
 
     def warn(self, number: int, command: psutil.Process, *, whole_tree: bool) -> None:
-        self._number, self._awaited = number, Recipients([command], [], [])
+        self._number, self._awaited = number, [command]
         tree = descendants() if whole_tree else [command]
         if whole_tree and (found := find_recipients(tree, number)).warned:
-            self._awaited, tree = found, found.warned
-            _each(psutil.Process.suspend, found.shells)
-            self._doubt_earlier_end(found.warned)
+            self._awaited, self._ancestors = found.warned, found.ancestors
+            # A shell comes before its commands, or it might go on before its trap is due.
+            tree = found.warned[::-1]
+            _each(psutil.Process.suspend, [it.process for it in self._ancestors if it.is_shell])
+            self._doubt_reported_end(found.programs)
         self._signal(number, tree)
         self._term_at_s = inf
 
@@ -55,18 +58,20 @@ class Shutdown:
         self._signal(signal.SIGTERM, descendants())
 
     def advance(self) -> None:
-        now_s, awaited = time.monotonic(), self._awaited
-        if now_s >= self.kill_at_s:
+        if (now_s := time.monotonic()) >= self.kill_at_s:
             _each(psutil.Process.kill, descendants())
-        elif awaited and not any(map(is_alive, awaited.warned)):
-            self._awaited = None
+            return
+        if self._awaited and not any(map(is_alive, self._awaited)):
+            self._awaited = []
+            self._term_at_s = inf if says_finished(self._reports) else now_s + _FLUSH_S
+        for ancestor in [it for it in self._ancestors if not any(map(is_alive, it.warned))]:
+            self._ancestors.remove(ancestor)
             if says_finished(self._reports):
-                _each(psutil.Process.resume, awaited.shells)
+                _each(psutil.Process.resume, [ancestor.process])
             else:
-                self._signal(self._number, [s for s in awaited.shells if catches(s, self._number)])
-                self._signal(signal.SIGTERM, awaited.shells + awaited.launchers)
-                self._term_at_s = now_s + _FLUSH_S
-        elif now_s >= self._term_at_s:
+                has_trap = ancestor.is_shell and catches(ancestor.process, self._number)
+                self._signal(self._number if has_trap else signal.SIGTERM, [ancestor.process])
+        if now_s >= self._term_at_s:
             # Not their children, which may be doing what a trap asks for.
             self._signal(signal.SIGTERM, psutil.Process().children())
 
@@ -75,13 +80,12 @@ class Shutdown:
         if not self._awaited:
             self._term_at_s = min(self._term_at_s, time.monotonic() + _FLUSH_S)
 
-    def _doubt_earlier_end(self, warned: list[psutil.Process]) -> None:
-        """A script's earlier stage may have reported its own end, before these had begun."""
+    def _doubt_reported_end(self, programs: list[psutil.Process]) -> None:
+        """It does not stand if a program has begun since, or is about to die of the signal."""
         if self._reports and says_finished(self._reports):
             with suppress(OSError), Path(self._reports).open("a") as file:
-                if time.time() - os.fstat(file.fileno()).st_mtime > max(
-                    age_s(each.pid) for each in warned
-                ):
+                said_s = time.time() - os.fstat(file.fileno()).st_mtime
+                if not all(catches(it, self._number) and age_s(it.pid) > said_s for it in programs):
                     file.write(f"\n{STOPPING}\n")
 
     def _signal(self, number: int, processes: Iterable[psutil.Process]) -> None:
