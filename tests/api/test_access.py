@@ -89,3 +89,15 @@ def test_an_unprivileged_service_serves_only_its_owner():
         assert "only its owner" in served.run("queue", uid=SECOND)[2]
         # Root passes every file mode, so this refusal is the service's own.
         assert f"serves only {FIRST}" in served.run("submit", "true", uid=0)[2]
+
+
+def test_a_token_does_not_pass_to_the_next_account_with_its_id():
+    with serving() as served:
+        token = served.client.create_token()["token"]
+        assert served.http("GET", "/v1/nodes", token=token)[0] == 200
+        served.process.terminate()
+        served.process.wait()
+        stored = served.state / "tokens.json"
+        stored.write_text(stored.read_text().replace('"user":"', '"user":"former-'))
+        served.start()
+        assert served.http("GET", "/v1/nodes", token=token)[0] == 401

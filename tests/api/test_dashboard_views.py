@@ -8,6 +8,7 @@ import pytest
 from bs4 import BeautifulSoup
 from starlette.testclient import TestClient
 
+from shunter.api.access import name_of
 from shunter.api.app import create_app
 from shunter.api.dashboard.figures import shares_of
 from shunter.api.dashboard.rendering import TAIL_BYTES
@@ -31,7 +32,7 @@ def lab(tmp_path):
 
 
 def client_of(lab):
-    token = Tokens(lab.state).create(os.geteuid(), "me", "", None).token
+    token = Tokens(lab.state).create(os.geteuid(), name_of(os.geteuid()), "", None).token
     app = create_app(lab.service, ServiceConfig(), lab.state)
     return TestClient(app, headers=bearer(token))
 

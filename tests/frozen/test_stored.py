@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from shunter.api.access import name_of
 from shunter.formats.references.built_in import built_in_references
 from shunter.formats.references.database import FORMAT_VERSION
 from shunter.model.job import RunOption
@@ -46,7 +47,8 @@ def test_a_service_carries_on_from_a_store_a_run_folder_and_tokens():
         restore("store-v2.sql", served.state)
         shutil.copytree(STORED / "state", served.state, dirs_exist_ok=True)
         tokens = served.state / "tokens.json"
-        tokens.write_text(tokens.read_text().replace('"uid":0', f'"uid":{os.geteuid()}'))
+        own = f'"uid":{os.geteuid()},"user":"{name_of(os.geteuid())}"'
+        tokens.write_text(tokens.read_text().replace('"uid":0,"user":"root"', own))
         served.start()
 
         # Only the run's folder knows how the first job ended, and the second waited for that.

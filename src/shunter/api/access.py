@@ -73,7 +73,8 @@ class Authenticate:
             and scope["path"].startswith(f"{DASHBOARD_PATH}/")
         ):
             token = self._tokens.find_by_pass(secret)
-        return token.uid if token else None
+        # Its account may have been removed, and the id given to somebody else.
+        return token.uid if token and name_of(token.uid) == token.user else None
 
 
 class _Bearer(HTTPBearer):

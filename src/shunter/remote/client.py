@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from http.client import HTTPResponse
 from math import inf
 from pathlib import Path
+from threading import Lock
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -18,6 +19,7 @@ Answer = dict[str, Any]
 
 _POLL_S = 20.0
 _SUBMIT_PATIENCE_S = 15.0
+_READING_UMASK = Lock()
 
 
 class Client:
@@ -215,7 +217,8 @@ def _submission(command: Sequence[str], fields: Answer) -> Answer:
     except ValueError as error:
         raise Refused(413, "too_large", str(error)) from None
     # The mask can only be read by setting it. Another thread then makes a private file, at worst.
-    os.umask(umask := os.umask(0o077))
+    with _READING_UMASK:
+        os.umask(umask := os.umask(0o077))
     return {"umask": umask, "env_is_chosen": "env" in fields} | job | {"scripts": scripts}
 
 
