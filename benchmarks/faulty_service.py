@@ -1,5 +1,6 @@
 """A real service to which things are done: kills, clock steps, a full disk and restores."""
 
+import encodings.utf_8_sig  # noqa: F401 (its users may be unable to read Python's own files)
 import multiprocessing
 import os
 import shutil

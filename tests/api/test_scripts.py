@@ -2,10 +2,13 @@
 
 import json
 import os
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+import shunter
 from shunter.remote import Refused
 from tests.backends.processes import PATIENCE_S, eventually
 
@@ -117,6 +120,33 @@ def test_a_slurm_array_gets_its_variables_and_its_files(served, folder):
     ]
     assert (folder / f"{job}_2.out").exists()
     assert len({(folder / f"a%j-00{at}.err").read_text() for at in (0, 2, 4)}) == 3
+
+
+def test_the_python_client_follows_sbatch_lines_and_names_what_it_cannot(served, folder):
+    lines = "#SBATCH -G1 --array=3-4 -o %a.out -J own --qos=high", "echo $SLURM_ARRAY_TASK_ID"
+    save(folder / "job.sh", "#!/bin/sh", *lines)
+    with pytest.warns(UserWarning, match="ignored '--qos=high'"):
+        job = served.client.submit(["sh", "job.sh"], workdir=folder, name="given")["id"]
+    assert [output(served, f"{job}_{at}") for at in (3, 4)] == [["3"], ["4"]]
+    assert (served.client.status(job)["name"], (folder / "4.out").exists()) == ("given", True)
+    save(folder / "job.sh", "#!/bin/sh", "#SBATCH --test-only")
+    with pytest.raises(Refused, match="--test-only"):
+        served.client.submit(["sh", "job.sh"], workdir=folder)
+
+
+def test_the_python_client_reads_a_script_without_any_other_package(served, folder):
+    save(folder / "job.sh", "#!/bin/sh", "#SBATCH -G1 -o out --array=1-2")
+    code = "from shunter.remote import Client; import sys; "
+    code += "print(Client(sys.argv[1]).submit(['job.sh'])['tasks'])"
+    env = {"PYTHONPATH": Path(shunter.__file__).parents[1]}
+    words = [sys.executable, "-S", "-c", code, served.state]
+    assert subprocess.check_output(words, cwd=folder, env=env) == b"2\n"
+
+
+def test_a_jobs_file_names_the_sbatch_options_that_it_ignores(served, folder):
+    save(folder / "job.sh", "#!/bin/sh", "#SBATCH --array=0-2 -t 5", mode=0o755)
+    jobs = save(folder / "jobs.yaml", "jobs: [{name: a, command: ./job.sh}]")
+    assert "ignores --array=0-2, -t 5 in" in served.run("run", jobs, "--logs", folder)[2]
 
 
 def test_any_other_job_gets_no_slurm_variable_even_from_its_submitter(served, folder):

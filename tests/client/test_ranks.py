@@ -20,12 +20,24 @@ distributed.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=rank,
 mesh = distributed.init_device_mesh("cpu", (2,))
 weights = distribute_tensor(torch.arange(4096.0), mesh, [Shard(0)])
 whole = weights.full_tensor()
-states = {"gathered": whole if rank == 0 else None, "local": weights.to_local().clone()}
+states = {"gathered": whole if rank == 0 else None, "everywhere": whole}
+states["local"] = weights.to_local().clone()
 for name, state in states.items():
     checkpoint = client.Checkpoint(name)
     for _ in range(2):
-        checkpoint.save(lambda file: torch.save(state.cpu(), file), sharded=name == "local")
+        checkpoint.save(lambda file: torch.save(state.cpu(), file))
     assert torch.equal(torch.load(checkpoint.path), state if name == "local" else whole)
+del weights, mesh
+model = torch.nn.Linear(4, 4)
+def write(file):
+    distributed.barrier()
+    torch.save(model.state_dict(), file)
+torch.nn.init.constant_(model.weight, rank)
+(checkpoint := client.Checkpoint("stage")).save(write)
+assert torch.equal(torch.load(checkpoint.path)["weight"], model.weight)
+distributed.broadcast(model.weight.data, 0), distributed.broadcast(model.bias.data, 0)
+client.Checkpoint("replica").save(lambda file: os._exit(3) if rank else file.write(b"first"))
+client.Checkpoint("asked").save(lambda file: file.write(b"same"), sharded=True)
 distributed.barrier()
 os._exit(0 if rank else os.waitstatus_to_exitcode(os.wait()[1]))
 """
@@ -36,7 +48,8 @@ def test_ranks_have_files_of_their_own_only_for_sharded_state(tmp_path):
     env = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     subprocess.run([sys.executable, "-c", GATHERED], cwd=tmp_path, env=env, check=True)
     shards = sorted(str(each.relative_to(tmp_path)) for each in tmp_path.glob("*.shards/*"))
-    assert shards == ["local.shards/save-2-rank-0", "local.shards/save-2-rank-1"]
+    saves = ("asked.shards/save-1", "local.shards/save-2", "stage.shards/save-1")
+    assert shards == [f"{save}-rank-{rank}" for save in saves for rank in (0, 1)]
 
 
 @pytest.mark.parametrize(

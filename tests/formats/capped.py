@@ -28,7 +28,7 @@ READERS = {
     "teams": lambda path: read_teams(path, read_cluster("gpu=1x1")),
     "service": read_service_config,
     "profiles": lambda path: read_profiles([path]),
-    "script": read_script,
+    "script": lambda path: read_script(path, {}, {}),
 }
 
 

@@ -122,7 +122,7 @@ def test_misspelt_slurm_keys_get_a_suggestion(save):
     with pytest.raises(InputError, match=r"line 2: .* did you mean 'partitionname'"):
         read_cluster(str(save("NodeName=a\nPartitonName=p Nodes=a", "slurm.conf")))
     script = save("#!/bin/sh\n#SBATCH --tiem=5\n#SBATCH --ntasks-per-core=1 -G1 -o out\n")
-    misspelt, unsupported = read_script(script).warnings
+    misspelt, unsupported = read_script(script, {}, {}).warnings
     assert misspelt.endswith("did you mean 'time'?")
     assert "did you mean" not in unsupported
 

@@ -10,7 +10,7 @@ from shunter.model.errors import InputError
 def script(tmp_path):
     def read(*lines, end="\n"):
         (tmp_path / "job.sh").write_bytes(end.join(["#!/bin/bash -l", *lines, ""]).encode())
-        return read_script(tmp_path / "job.sh")
+        return read_script(tmp_path / "job.sh", {}, {})
 
     return read
 
@@ -149,7 +149,7 @@ def test_errors_name_the_line(script):
 )
 def test_gres_takes_what_gpus_takes_and_only_warns_of_the_rest(tmp_path, gres, size, warnings):
     (path := tmp_path / "job.sh").write_text(f"#!/bin/sh\n#SBATCH --gres={gres} -o out\ntrue\n")
-    script = read_script(path)
+    script = read_script(path, {}, {})
     assert (script.fields.get("devices"), script.fields.get("max_devices")) == size
     assert len(script.warnings) == warnings
 

@@ -143,20 +143,28 @@ def fill_the_disk(disk):
     assert sorted(marks.read_text().split()) == sorted(accepted)
 
 
-def flood_the_log(disk):
+def flood_the_log(disk, **files):
     """Likewise."""
     with serve(disk / "state") as service:
         endless = "yes | head -c 100M; touch flooded; echo last words; exec yes last words"
-        flood = submit(service, disk.parent, endless)
+        flood = submit(service, disk.parent, f"{{ {endless}; }} >&2", **files)
         eventually((disk.parent / "flooded").exists)
         other = ended(service, submit(service, disk.parent, "seq 100000"))
         assert (other.state, service.health().ready) == ("finished", True)
         assert b"\n99999\n100000\n[shunter] finished" in service.read_log(ME, other.id).data
         service.cancel(ME, flood)
         assert ended(service, flood).state == "cancelled"
-    log = (disk / "state" / "logs" / f"{flood}.log").read_bytes()
+    log = Path(*files.values() or [disk / "state" / "logs" / f"{flood}.log"]).read_bytes()
     assert b"[shunter] this log is cut here, because its disk is too full" in log
     assert b"bytes are left out" in log and b"last words" in log[-100:]
+
+
+def flood_its_output(disk):
+    flood_the_log(disk, output=str(disk / "slurm.out"))
+
+
+def flood_its_errors(disk):
+    flood_the_log(disk, error_output=str(disk / "slurm.err"))
 
 
 def flood_many_logs(disk):
@@ -172,7 +180,14 @@ def flood_many_logs(disk):
 
 
 @pytest.mark.parametrize(
-    ("story", "mib"), [("fill_the_disk", 16), ("flood_the_log", 32), ("flood_many_logs", 32)]
+    ("story", "mib"),
+    [
+        ("fill_the_disk", 16),
+        ("flood_the_log", 32),
+        ("flood_many_logs", 32),
+        ("flood_its_output", 32),
+        ("flood_its_errors", 32),
+    ],
 )
 def test_on_a_small_disk(tmp_path, story, mib):
     (disk := tmp_path / "disk").mkdir()

@@ -100,6 +100,21 @@ def test_without_the_journal_what_may_have_run_is_held_and_ids_skip_ahead(story)
     assert story.finish("next") == "finished"
 
 
+@pytest.mark.parametrize("copy", [shutil.copy, shutil.copy2])
+@pytest.mark.parametrize("is_running", [True, False])
+def test_a_copy_of_a_running_services_folder_is_in_doubt(story, copy, is_running):
+    served, kept = story.served, story.served.folder / "nightly"
+    served.ok("drain", served.client.nodes()["nodes"][0]["name"]), story.finish("late")
+    if not is_running:
+        story.stop()
+    time.sleep(0.3)
+    shutil.copytree(served.state, kept, copy_function=copy, ignore=shutil.ignore_patterns("socket"))
+    story.stop(), shutil.rmtree(served.state), kept.rename(served.state), served.start()
+    state = served.client.status(story.ids["last"])["state"]
+    skipped = int(story.submit("new")[0]) > 1_000_000
+    assert (state, skipped) == (("held", True) if is_running else ("waiting", False))
+
+
 def backed_up(lab):
     upkeep.back_up(lab.state, backup := lab.state.with_name("backup.db"))
     return backup
@@ -212,6 +227,15 @@ def test_after_one_backup_another_is_not_restored_as_if_nothing_were_in_doubt(la
     lab.stop(), shutil.rmtree(lab.state), upkeep.restore(lab.state, monday)
     with pytest.raises(InputError, match="empty folder"):
         upkeep.restore(lab.state, tuesday)
+
+
+def test_a_restore_brings_no_pruned_job_back(lab):
+    job = lab.start().submit()
+    backup = backed_up(lab)
+    lab.end(job), lab.stop()
+    upkeep.prune(lab.state, time.time(), dry_run=False), upkeep.restore(lab.state, backup)
+    with pytest.raises(NotFound):
+        lab.start().job(job)
 
 
 def test_pruning_needs_a_unit(shunter):  # noqa: F811

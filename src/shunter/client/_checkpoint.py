@@ -59,8 +59,8 @@ class Checkpoint:
     def save(self, write: "Callable[[BinaryIO], object]", *, sharded: bool = False) -> None:
         """Call on every rank. After a stop signal it exits.
 
-        The first rank is given a file to write, and if it saves sharded tensors so are the others.
-        With `sharded`, all are given theirs at once.
+        If all ranks hold the same parameters, only the first is given a file to write.
+        With `sharded`, each rank has its own file whatever they hold.
         """
         from shunter.client._files import replace
 

@@ -1,5 +1,6 @@
 """Agreement among the ranks of torch.distributed, which a signal reaches at different steps."""
 
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -8,6 +9,10 @@ from torch import distributed
 
 from shunter.client import _shards
 from shunter.client._files import Write, move, replace
+from shunter.client._replicas import content_digest, parameters_digest
+
+_NO_STATE = (AttributeError, LookupError, NameError, TypeError)
+"""What `write` raises on a rank that has handed its state to the first."""
 
 
 def on_any_rank(flags: list[bool]) -> list[bool]:
@@ -20,25 +25,38 @@ def save_together(path: str, write: Write, is_sharded: bool) -> None:
     last = _shards.read_index(path) if rank == 0 else None
     (save,) = _most([last[0] + 1 if last else 1])
     own = _shards.shard_path(path, save, rank)
-    first = Path(f"{path}.first")
-    if rank == 0:
-        replace(first, write)
-    elif is_sharded:
-        replace(own, write)
-    # Only what the first has written can tell that the others hold parts of it.
-    if not is_sharded and on_any_rank([rank == 0 and ranks > 1 and _shards.holds_shards(first)])[0]:
-        is_sharded = True
-        if rank > 0:
+    may_differ = is_sharded or (ranks > 1 and not _is_same_on_all(parameters_digest()))
+    own.unlink(missing_ok=True)
+    if rank == 0 or may_differ:
+        with suppress(*_NO_STATE if rank > 0 and not is_sharded else ()):
             replace(own, write)
+    if may_differ and not is_sharded:
+        is_sharded = _holds_parts(own, rank)
     _most([0])
     if rank == 0:
         if is_sharded:
-            move(first, own)
             replace(path, lambda file: file.write(_shards.index(save, ranks)))
         else:
-            move(first, path)
+            move(own, path)
         _shards.remove_other_saves(path, save if is_sharded else None)
     _most([0])
+
+
+def _holds_parts(own: Path, rank: int) -> bool:
+    """Not if the state was gathered, onto the first rank or onto all."""
+    digest = content_digest(own) if own.exists() else 0
+    others_hold, is_any_missing, has_shards = on_any_rank(
+        [rank > 0 and digest > 0, not own.exists(), rank == 0 and _shards.holds_shards(own)]
+    )
+    holds_parts = has_shards or (others_hold and not _is_same_on_all(digest))
+    if holds_parts and is_any_missing:
+        raise RuntimeError("the state is sharded, and `write` failed on one of the ranks")
+    return holds_parts
+
+
+def _is_same_on_all(digest: int) -> bool:
+    most, negated_least = _most([digest, -digest])
+    return most == -negated_least != 0
 
 
 def _most(numbers: list[bool] | list[int]) -> list[int]:

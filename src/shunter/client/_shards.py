@@ -4,6 +4,7 @@ The files lie in `PATH.shards`, and `PATH` itself names the save that they belon
 only once all of them are whole, so ranks never resume from different steps.
 """
 
+from contextlib import suppress
 from pathlib import Path
 
 _INDEX = b"shunter shards "
@@ -50,3 +51,6 @@ def remove_other_saves(path: str, save: int | None) -> None:
     for shard in Path(f"{path}.shards").glob("save-*-rank-*"):
         if not shard.name.startswith(f"save-{save}-"):
             shard.unlink(missing_ok=True)
+    if save is None:
+        with suppress(OSError):
+            Path(f"{path}.shards").rmdir()

@@ -3,6 +3,7 @@
 import json
 import os
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from http.client import HTTPResponse
 from math import inf
@@ -12,7 +13,6 @@ from typing import Any, Self
 from urllib.parse import quote
 
 from shunter.remote.errors import NoService, Refused, Unreachable
-from shunter.remote.scripts import scripts_of
 from shunter.remote.transport import Transport
 
 Answer = dict[str, Any]
@@ -47,6 +47,7 @@ class Client:
     def submit(self, command: Sequence[str], **fields: Any) -> Answer:
         """Runs in this process's directory and environment unless `workdir` and `env` are given.
 
+        A script's `#SBATCH` lines count as for `shunter submit`, and `fields` overrule them.
         A submission that gets no answer is sent again under the same `key`, and so never doubled.
         """
         body = _submission(command, fields)
@@ -200,26 +201,36 @@ def _json(answer: tuple[HTTPResponse, bytes]) -> Answer:
 def _submission(command: Sequence[str], fields: Answer) -> Answer:
     if isinstance(command, str):
         raise TypeError("the command is a list of arguments, and is never given to a shell")
-    workdir = Path(fields.get("workdir") or ".").absolute()
+    is_image = bool(fields.get("image"))
     # A pod's variables are readable throughout its namespace, so it inherits none.
-    env = fields.get("env", {} if fields.get("image") else os.environ)
+    job: Answer = {"command": [*map(os.fspath, command)], "env": {} if is_image else os.environ}
+    job |= fields
+    if workdir := job.pop("workdir", None):
+        job["workdir"] = str(Path(workdir).absolute())
+    if job["command"] and not (is_image or "scripts" in job):
+        job = _with_scripts(job)
+    job.setdefault("workdir", str(Path.cwd()))
     # The token would let the job act as its owner from anywhere, and would be stored in the clear.
-    passed = {name: value for name, value in env.items() if name != "SHUNTER_TOKEN"}
-    job: Answer = fields | {
-        "command": [*map(os.fspath, command)],
-        "workdir": str(workdir),
-        "env": passed,
-    }
-    if fields.get("image"):
+    job["env"] = {name: value for name, value in job["env"].items() if name != "SHUNTER_TOKEN"}
+    if is_image:
         return job
-    try:
-        scripts = scripts_of(job, workdir) | job.get("scripts", {})
-    except ValueError as error:
-        raise Refused(413, "too_large", str(error)) from None
     # The mask can only be read by setting it. Another thread then makes a private file, at worst.
     with _READING_UMASK:
         os.umask(umask := os.umask(0o077))
-    return {"umask": umask, "env_is_chosen": "env" in fields} | job | {"scripts": scripts}
+    return {"umask": umask, "env_is_chosen": "env" in fields} | job
+
+
+def _with_scripts(job: Answer) -> Answer:
+    # Importing these here keeps the commands that only ask quick.
+    from shunter.formats.jobs.scripts import scripts_of
+    from shunter.formats.jobs.submission import with_script
+    from shunter.model.errors import InputError
+
+    try:
+        job = with_script(job.pop("command"), job, job.pop("env"), warnings.warn)
+        return job | {"scripts": scripts_of(job)}
+    except InputError as error:
+        raise Refused(422, "refused", str(error)) from None
 
 
 def _job(job: str) -> str:

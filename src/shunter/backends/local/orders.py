@@ -22,6 +22,7 @@ from shunter.backends.local.rendezvous import LOOPBACK, Rendezvous, inheritable
 from shunter.backends.local.run import LocalRun
 from shunter.backends.local.slurm_setting import ON_PATH, install_programs, slurm_variables
 from shunter.backends.local.supervision.member import Member
+from shunter.backends.local.supervision.output import LogRoom
 from shunter.backends.local.supervision.script_copy import ScriptOrder
 from shunter.backends.local.supervision.spawn import LaunchOrder
 from shunter.formats.config.network_access import NetworkAccess
@@ -62,7 +63,6 @@ class Orders:
         cgroup, log = self.confine(run, member), self.logs.of_launch(start, launch)
         hides_gpus = bool(cgroup and self._hide_other_gpus(cgroup, slot))
         left_s, ahead_s = launch.time_left_s(start), job.warn_ahead_s or inf
-        is_state_log = log == self.logs.of_run(start).absolute()
         has_error_log = is_whole and launch.error_log not in (None, log)
         return LaunchOrder(
             arguments=arguments,
@@ -75,8 +75,8 @@ class Orders:
             user=launch.user,
             umask=job.umask,
             log=str(log),
-            log_limit_bytes=self.logs.limit_bytes if is_state_log else None,
-            logs_cut=self.logs_cut[launch.user],
+            is_state_log=log == self.logs.of_run(start).absolute(),
+            log_room=self._log_room(launch.user),
             error_log=str(launch.error_log) if has_error_log else None,
             input=str(launch.input) if launch.input else None,
             truncate=job.truncate and is_whole and not (launch.restarts or member.rank),
@@ -108,6 +108,12 @@ class Orders:
             remove_as(
                 user, script.original.with_name(self._copy_name(script, run.start, member.rank))
             )
+
+    def _log_room(self, user: User | None) -> LogRoom | None:
+        if not (limit_bytes := self.logs.limit_bytes):
+            return None
+        disk = self.logs.path.stat().st_dev
+        return LogRoom(disk=disk, limit_bytes=limit_bytes, logs_cut=self.logs_cut[user])
 
     def _copy_name(self, script: KeptScript, start: Start, rank: int) -> str:
         return script.copy_name(f"{self.logs.path} {start.job_id} {rank}")

@@ -3,7 +3,6 @@
 import os
 import shutil
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,16 +10,15 @@ import typer
 
 from shunter.cli.clients.connection import service, show, warn
 from shunter.cli.options import AsJson, parsed, with_parameters
-from shunter.formats.jobs.file_patterns import literal
 from shunter.formats.jobs.options import OPTIONS, JobOption
-from shunter.formats.jobs.sbatch import Script, read_script
+from shunter.formats.jobs.scripts import (
+    scripts_of,
+)
+from shunter.formats.jobs.submission import FILES, with_script
 from shunter.formats.jobs.values import Fields, parse_variable, split_command
 from shunter.model.errors import InputError, quoted
 from shunter.remote.client import Answer
-from shunter.remote.scripts import COPY_PREFIX, is_installed, is_readable, read_kept, script_word
 from shunter.report.text import as_text
-
-_FILES = ("output", "error_output", "input")
 
 
 def _annotation(option: JobOption) -> object:
@@ -89,17 +87,10 @@ def assemble(
         if flags.keys() & {"workdir", "output"} or flags.get("signal", "TERM") != "TERM":
             raise InputError("--image goes with none of --chdir, --output and --signal")
         # An image has its own files and variables.
-        script, environment = Script({"workdir": "/"}, [], []), {}
+        fields: Fields = {"command": command, "workdir": "/", "env": {}} | flags
     else:
-        environment = _environment(warn)
-        command, script = _find_script(command, flags, environment)
-    for warning in script.warnings:
-        warn(warning)
-    fields: Fields = {"env": environment} | script.fields | flags | {"command": command}
-    fields["env_is_chosen"] = False
-    workdir = Path(fields.get("workdir", ".")).absolute()
-    for field in fields.keys() & _FILES:
-        fields[field] = str(Path(literal(str(workdir)), fields[field]))
+        fields = with_script(command, flags, _environment(warn), warn)
+    fields["env_is_chosen"], workdir = False, Path(fields["workdir"])
     for text in commands:
         kind, _, words = text.partition("=")
         _alternative(fields, kind, "on")["command"] = parsed("--on", split_command, words)
@@ -115,12 +106,14 @@ def assemble(
     if is_here and (absent := _first_absent(fields, workdir)):
         # No refusal, because an earlier job may yet make it.
         warn(f"{absent}; the job fails if that is still so when it starts")
+    if not is_image:
+        fields["scripts"] = scripts_of(fields)
     return fields
 
 
 def _first_absent(fields: Fields, workdir: Path) -> str:
     """Its owner would otherwise learn of it only after the wait."""
-    folders = [os.path.dirname(fields[field]) for field in _FILES if field in fields]  # noqa: PTH120
+    folders = [os.path.dirname(fields[field]) for field in FILES if field in fields]  # noqa: PTH120
     for folder in (str(workdir), *(each for each in folders if "%" not in each)):
         if not os.path.isdir(folder):  # noqa: PTH112
             return f"there is no folder {folder}"
@@ -135,37 +128,6 @@ def _first_absent(fields: Fields, workdir: Path) -> str:
             advice = " (give a command's words unquoted, or use sh -c)" * (" " in program)
             return f"there is no command {quoted(program)}{advice}"
     return ""
-
-
-def _find_script(
-    command: list[str], flags: Fields, environment: dict[str, str]
-) -> tuple[list[str], Script]:
-    """As with sbatch, a script need not be executable, nor be written with `./`."""
-    folder = Path(flags.get("workdir", "."))
-    word = script_word(command, folder) or command[0]
-    at = command.index(word)
-    on_path = shutil.which(word) if not (at or "/" in word) else None
-    places = [Path(on_path)] if on_path else [folder / word, Path(word)]
-    if not (path := next(filter(is_readable, places), None)):
-        return command, Script({}, [], [])
-    fields, warnings, interpreter = read_script(path, flags, environment)
-    if on_path and not (fields or (interpreter and not is_installed(path.absolute()))):
-        return command, Script({}, [], [])
-    # A script may submit itself, and is then known by the name of its copy.
-    original = path.with_name(COPY_PREFIX.sub("", path.name) or path.name)
-    # Its own --chdir must not hide it.
-    is_plain = at and "workdir" not in fields and original == path
-    words = [word if is_plain else str(original.absolute())]
-    needs_interpreter = not (at or os.access(path, os.X_OK))
-    if needs_interpreter and not interpreter:
-        raise InputError("it is not executable, and has no #! line", path)
-    if fields or needs_interpreter or original != path:
-        content = parsed("the script", partial(read_kept, Path()), str(path))
-        fields["scripts"] = {words[0]: content}
-    if needs_interpreter or (at and "slurm_env" in fields):
-        fields.setdefault("name", original.name)
-    words = [*interpreter, *words] if needs_interpreter else words
-    return [*command[:at], *words, *command[at + 1 :]], Script(fields, warnings, interpreter)
 
 
 def _environment(warn: Callable[[str], None]) -> dict[str, str]:

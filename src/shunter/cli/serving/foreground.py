@@ -26,7 +26,9 @@ from shunter.cli.serving.setup import (
     make_setup,
 )
 from shunter.formats.config.service_options import LiveOptions
+from shunter.formats.jobs.description import JobDescription
 from shunter.formats.jobs.jobs_file import read_jobs_file
+from shunter.formats.jobs.sbatch_lines import options_in
 from shunter.report.foreground.progress import REFRESH_S, watching
 from shunter.report.foreground.summary import summary_data, summary_text
 from shunter.report.foreground.view import JobStatus, RunView, State
@@ -45,9 +47,7 @@ def run_file(path: Path, flags: Flags, logs: Path, as_json: bool) -> int:
     declared = declared_cluster(options)
     file = read_jobs_file(path, declared)
     for _, job in file.jobs:
-        if any(b"\n#SBATCH" in b64decode(script) for script in job.scripts.values()):
-            cause = "only `shunter submit` reads #SBATCH lines"
-            print(f"shunter: warning: {as_text(job.name)}: {cause}", file=sys.stderr)
+        _warn_of_sbatch_lines(job)
     machine = find_machine(file.slots, declared, path)
     settings = replace(
         live_settings(options, machine.cluster),
@@ -81,6 +81,14 @@ def run_file(path: Path, flags: Flags, logs: Path, as_json: bool) -> int:
         _print_summary(view, now_s, options.policy, as_json)
     has_failed = any(status.state is not State.FINISHED for status in view.jobs.values())
     return 128 + caught[0] if caught else int(has_failed or bool(switches.left_behind))
+
+
+def _warn_of_sbatch_lines(job: JobDescription) -> None:
+    for word, script in job.scripts.items():
+        lines = b64decode(script).decode(errors="replace").split("\n")
+        if options := [each.written for each in options_in(lines, Path(word))]:
+            cause = f"a jobs file ignores {', '.join(options)} in {word}; use `shunter submit`"
+            print(as_text(f"shunter: warning: {job.name}: {cause}"), file=sys.stderr)
 
 
 @contextmanager

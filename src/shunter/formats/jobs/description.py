@@ -12,13 +12,13 @@ from weakref import WeakValueDictionary
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
+from shunter.formats.jobs.scripts import MAX_SCRIPT_BYTES
 from shunter.formats.jobs.values import DEFAULT_GRACE_S, parse_signal, product_of
 from shunter.formats.traffic import check_groups, parse_traffic
 from shunter.model.errors import PartError
 from shunter.model.job import Elastic
 from shunter.model.limits import MAX_NAME_CHARACTERS, MAX_SECONDS
 from shunter.model.traffic import Collective, Traffic
-from shunter.remote.scripts import MAX_SCRIPT_BYTES
 
 MAX_ARGUMENTS = 4096
 MAX_VARIABLES = 2048

@@ -21,14 +21,14 @@ from shunter.formats.config.network_access import NetworkAccess
 from shunter.formats.config.network_section import Network
 from shunter.formats.jobs.description import JobDescription
 from shunter.formats.jobs.options import OPTIONS, TIME, Fields, JobOption
+from shunter.formats.jobs.scripts import scripts_of
 from shunter.formats.jobs.values import ANY_GPU, FRACTION, parse_kind, parse_name, parse_variable
 from shunter.formats.text import values
 from shunter.formats.text.durations import parse_duration_with_unit
 from shunter.formats.text.yaml_file import Command, Section, Text, parsed_by, read_yaml, source_of
 from shunter.model.cluster import Cluster
-from shunter.model.errors import PartError, quoted
+from shunter.model.errors import InputError, PartError, quoted
 from shunter.model.settings import Settings
-from shunter.remote.scripts import scripts_of
 
 _MOST_CORES = 4096
 
@@ -174,7 +174,10 @@ def _describe(job: _JobKeys, info: ValidationInfo) -> ListedJob:
     workdir = os.path.expanduser(fields.get("workdir", "."))  # noqa: PTH111
     fields["workdir"] = str(source_of(info).absolute().parent / workdir)
     fields["extra_env"] = fields.pop("env")
-    fields["scripts"] = scripts_of(fields, Path(fields["workdir"]))
+    try:
+        fields["scripts"] = scripts_of(fields)
+    except InputError as error:
+        raise PartError(str(error), "command") from None
     try:
         return ListedJob(job.user, JobDescription(name=job.name, **fields))
     except ValidationError as failure:

@@ -9,11 +9,11 @@ from typing import NamedTuple
 from shunter.formats.jobs import file_patterns, slurm_variables
 from shunter.formats.jobs.options import OPTIONS, Fields
 from shunter.formats.jobs.sbatch_lines import Given, options_in, options_of
+from shunter.formats.jobs.scripts import MAX_SCRIPT_BYTES
 from shunter.formats.slurm.gres import split_gres
 from shunter.formats.text.values import parse_integer, parse_memory_mib, parse_positive_count
 from shunter.model.errors import InputError, quoted
 from shunter.model.spelling import likely
-from shunter.remote.scripts import MAX_SCRIPT_BYTES
 
 _WARN_AHEAD_S = 60
 _LONGEST_LINE = 1000
@@ -116,7 +116,7 @@ _LOOK_ALIKES = re.compile(
 """sbatch's own options, which are no misspellings of those above."""
 
 
-def read_script(path: Path, flags: Fields = {}, environment: Mapping[str, str] = {}) -> Script:  # noqa: B006
+def read_script(path: Path, flags: Fields, environment: Mapping[str, str]) -> Script:
     """Without `#SBATCH` lines it has no fields. `flags` are those that will overrule them."""
     with path.open("rb") as file:
         data = file.read(MAX_SCRIPT_BYTES)

@@ -26,6 +26,7 @@ _HOLD = f"""UPDATE jobs SET error = :cause,
     AND submission IN (SELECT id FROM submissions WHERE origin IS NULL)"""
 _KEEP_ENVIRONMENT = "INSERT OR IGNORE INTO environments SELECT ?1, ?2 WHERE json_valid(?2)"
 _TIDY = (
+    "DELETE FROM steps WHERE submission NOT IN (SELECT id FROM submissions)",
     "DELETE FROM jobs WHERE submission NOT IN (SELECT id FROM submissions)",
     f"""DELETE FROM runs WHERE id NOT IN (
         SELECT max(id) FROM runs GROUP BY json_extract(start, '$.job_id')
@@ -61,10 +62,6 @@ def catch_up(db: Connection, journal: Journal, state: Path, is_backup: bool) -> 
         is_in_doubt = is_backup and number > last.number + 1
     else:
         is_in_doubt = bool(own or is_backup or _do_logs_tell_of_more(reads, state))
-    if is_in_doubt:
-        _hold_all(db)
-        skipped = _IDS_SKIPPED if own or is_backup else 0
-        last_job, next_run = max(_last_logged(state), last_job + skipped), next_run + _IDS_SKIPPED
     is_behind = bool(last and last.number > number)
     if last and is_behind:
         # Before the journal began, a store could change without a trace.
@@ -78,10 +75,15 @@ def catch_up(db: Connection, journal: Journal, state: Path, is_backup: bool) -> 
                 shift_instants(Commit(db), entry.clock_step_s, entry.clock.wall_s)
             number, has_gap = entry.number, False
         last_job, next_run = max(last_job, last.last_job), max(next_run, last.next_run)
+    if is_in_doubt := is_in_doubt or journal.was_copied_in_use():
+        _hold_all(db)
+        skipped = _IDS_SKIPPED if own or is_backup else 0
+        last_job, next_run = max(_last_logged(state), last_job + skipped), next_run + _IDS_SKIPPED
     if not (is_in_doubt or is_behind or last_job > reads.last_number()):
         return Position(last.store if last else None, number, was_restored=False)
     for submission, path in journal.kept_environments().items():
         db.execute(_KEEP_ENVIRONMENT, (submission, path.read_text(errors="replace")))
+    db.executemany("DELETE FROM submissions WHERE id = ?", zip(journal.pruned()))
     for statement in _TIDY:
         db.execute(statement)
     db.execute("DELETE FROM sqlite_sequence")

@@ -75,6 +75,8 @@ class Database:
                 self.was_restored = self._catch_up(state, is_backup)
             except sqlite3.DatabaseError as error:
                 raise InputError(f"cannot open the store: {error}", self.path) from None
+            self._journal.mark_in_use()
+            stack.callback(self._journal.mark_closed)
             self.checkpoint()
             self.keep_reserve()
             self.close = stack.pop_all().close

@@ -6,7 +6,7 @@ and scripts go when their jobs end, so each has a file of its own. Later release
 
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -58,6 +58,7 @@ class Journal:
     def __init__(self, state: Path) -> None:
         self._folder = state / "journal"
         self._environments = self._folder / "environments"
+        self._in_use, self._pruned = self._folder / "in-use", self._folder / "pruned"
         self._unwritten = b""
         self._first_unwritten = 0
         self._path: Path | None = None
@@ -73,6 +74,27 @@ class Journal:
         if own and (last := self.last()) and own.store != last.store:
             cause = "the store is not the one that this journal is of; restore into an empty folder"
             raise InputError(cause, self._folder.parent)
+
+    def mark_in_use(self) -> None:
+        with suppress(OSError):
+            self._folder.mkdir(0o700, exist_ok=True)
+            (draft := self._in_use.with_suffix(".draft")).touch(0o600)
+            os.utime(draft, (0, 0))
+            draft.replace(self._in_use)
+
+    def mark_closed(self) -> None:
+        with suppress(OSError):
+            self._in_use.unlink()
+
+    def was_copied_in_use(self) -> bool:
+        """Whether this is a copy of a running service's folder, which may have gone on since.
+
+        A copy either loses the mark's date, or dates the last file back after writing it.
+        """
+        if not (self._in_use.exists() and (files := self._files())):
+            return False
+        last = files[-1].stat()
+        return self._in_use.stat().st_mtime != 0 or last.st_ctime_ns != last.st_mtime_ns
 
     def after(self, number: int) -> Iterator[Entry]:
         files = self._files()
@@ -118,10 +140,19 @@ class Journal:
         self.keep_environments(dict.fromkeys(self.kept_environments()))
         self._folder.rename(f"{self._folder}.replaced-{time.strftime('%Y%m%d-%H%M%S')}")
 
-    def prune(self, before_s: float) -> None:
+    def pruned(self) -> list[int]:
+        """The submissions that no restore may bring back."""
+        lines = self._pruned.read_text().split() if self._pruned.exists() else []
+        return [int(line[:-1]) for line in lines if line.endswith(";")]
+
+    def prune(self, before_s: float, submissions: Iterable[int]) -> None:
         for path in self._files()[:-1]:
             if path.stat().st_mtime < before_s:
                 path.unlink()
+        self._folder.mkdir(0o700, exist_ok=True)
+        with self._pruned.open("a") as file:
+            # The semicolon shows that a number is whole.
+            file.writelines(f"\n{number};" for number in submissions)
 
     def _write(self) -> None:
         if not self._path:

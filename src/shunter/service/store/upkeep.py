@@ -89,7 +89,7 @@ def prune(state: Path, before_s: float, *, dry_run: bool) -> Pruned:
         for log in logs:
             log.unlink(missing_ok=True)
         # A restore needs the journal to know of every job that may still be running.
-        Journal(state).prune(min(before_s, db.execute(_OLDEST_LIVE).fetchone()[0] or before_s))
+        Journal(state).prune(min(before_s, db.execute(_OLDEST_LIVE).fetchone()[0] or before_s), old)
         for setting in ("secure_delete = ON", "wal_autocheckpoint = 0"):
             db.execute(f"PRAGMA {setting}")
         tables = ["jobs", *["steps"] * ((version_of(db) or 0) > 2)]

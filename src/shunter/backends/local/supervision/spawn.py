@@ -5,13 +5,13 @@ import os
 import select
 import signal
 import warnings  # noqa: F401 (execvpe wants it, and the job's user may be unable to read it)
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple, NoReturn, TypedDict
 
 from shunter.backends.local.confinement.cgroups import join
 from shunter.backends.local.identity import become, is_another
-from shunter.backends.local.supervision.output import as_note
+from shunter.backends.local.supervision.output import LogPipe, LogRoom, as_note
 from shunter.backends.local.supervision.script_copy import ScriptOrder, place_script
 from shunter.backends.local.supervision.strays import mark_process
 
@@ -37,9 +37,9 @@ class LaunchOrder(TypedDict):
     user: tuple[int, int, tuple[int, ...] | None] | None
     umask: int | None
     log: str
-    log_limit_bytes: int | None
-    """For a log in the state folder. Any other is the job's own file, and is written directly."""
-    logs_cut: int
+    is_state_log: bool
+    """Any other is the job's own file, which only its user opens."""
+    log_room: LogRoom | None
     error_log: str | None
     input: str | None
     truncate: bool
@@ -69,21 +69,32 @@ class CommandProcess(NamedTuple):
         return "", 0
 
 
-def start_command(order: LaunchOrder, record: int, output: int | None) -> CommandProcess:
+def log_pipes(order: LaunchOrder) -> list[LogPipe]:
+    """For its output, and for its errors if they go apart. Raises OSError."""
+    if not (room := order["log_room"]):
+        return []
+    owner = order["user"][0] if order["user"] else None
+    output = LogPipe(room, owner, order["log"] if order["is_state_log"] else None)
+    return [output, LogPipe(room, owner, None)] if order["error_log"] else [output]
+
+
+def start_command(order: LaunchOrder, record: int, pipes: Sequence[LogPipe]) -> CommandProcess:
     """It does not wait, so a folder that hangs holds up only this job. Raises OSError."""
     reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     # A stop that comes at once must not meet the supervisor's handlers in the child.
     signal.pthread_sigmask(signal.SIG_BLOCK, _HANDLED)
     try:
         if not (pid := os.fork()):
-            _execute(order, record, output, writer)
+            _execute(order, record, pipes, writer)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         os.close(writer)
     return CommandProcess(pid, reader)
 
 
-def _execute(order: LaunchOrder, record: int, output: int | None, error_pipe: int) -> NoReturn:
+def _execute(
+    order: LaunchOrder, record: int, pipes: Sequence[LogPipe], error_pipe: int
+) -> NoReturn:
     arguments, status = order["arguments"], _CANNOT_RUN
     program, doing = arguments[0], "cannot start"
     try:
@@ -105,13 +116,13 @@ def _execute(order: LaunchOrder, record: int, output: int | None, error_pipe: in
             os.umask(order["umask"])
         doing = f"cannot enter {order['workdir']}"
         os.chdir(order["workdir"])
-        flags = _APPEND | os.O_TRUNC * order["truncate"]
         doing = f"cannot write its log {order['log']}"
-        os.dup2(_open(order["log"], flags) if output is None else output, 1)
+        is_open = pipes and order["is_state_log"]
+        os.dup2(pipes[0].writer if is_open else _output(order, order["log"], pipes[:1]), 1)
         with suppress(OSError):
             os.write(1, as_note(order["heading"]))
         doing = f"cannot write its errors to {order['error_log']}"
-        os.dup2(_open(order["error_log"], flags) if order["error_log"] else 1, 2)
+        os.dup2(_output(order, order["error_log"], pipes[1:]) if order["error_log"] else 1, 2)
         if order["input"]:
             doing = f"cannot read its input {order['input']}"
             os.dup2(_open(order["input"], os.O_RDONLY | os.O_NOCTTY), 0)
@@ -127,6 +138,11 @@ def _execute(order: LaunchOrder, record: int, output: int | None, error_pipe: in
         os.write(error_pipe, json.dumps([text[:4096], getattr(error, "errno", 0)]).encode())
     finally:
         os._exit(status)
+
+
+def _output(order: LaunchOrder, path: str, pipes: Sequence[LogPipe]) -> int:
+    file = _open(path, _APPEND | os.O_TRUNC * order["truncate"])
+    return pipes[0].offer(file) if pipes else file
 
 
 def _open(path: str, flags: int) -> int:

@@ -21,7 +21,7 @@ import psutil
 
 from shunter.backends.local.confinement.cgroups import has_run_out_of_memory, remove_cgroup
 from shunter.backends.local.supervision import run_folder
-from shunter.backends.local.supervision.output import LogPipe
+from shunter.backends.local.supervision.output import LogPipe, as_note
 from shunter.backends.local.supervision.script_copy import remove_script
 from shunter.backends.local.supervision.shutdown import Shutdown, warn_ahead
 from shunter.backends.local.supervision.spawn import (
@@ -29,6 +29,7 @@ from shunter.backends.local.supervision.spawn import (
     LaunchOrder,
     append_note,
     as_user,
+    log_pipes,
     start_command,
 )
 from shunter.backends.progress import says_finished
@@ -59,7 +60,7 @@ class Supervisor:
         )
         self._report = run_folder.new_report(0.0)
         self._started_s = time.monotonic()
-        self._output: LogPipe | None = None
+        self._pipes: list[LogPipe] = []
         self._shutdown: Shutdown | None = None
         self._is_warned_ahead = False
 
@@ -76,8 +77,8 @@ class Supervisor:
         has_finished = report["code"] == 0 and says_finished(order["reports"])
         ending = "stopped" if report["stopped"] else report["error"]
         self._note("finished" if has_finished or not ending else ending)
-        if self._output:
-            report["is_log_cut"] = self._output.finish()
+        if cuts := [pipe.finish() for pipe in self._pipes if pipe.has_log()]:
+            report["is_log_cut"] = any(cuts)
         report["error"] = report["error"][: run_folder.LONGEST_ERROR]
         report["ended_at"] = time.time()
         self._record["report"] = report
@@ -94,11 +95,9 @@ class Supervisor:
         if folder := order["folder"]:
             _sync_folder(folder)
             _sync_folder(f"{folder}/..")
-        if limit_bytes := order["log_limit_bytes"]:
-            owner = order["user"][0] if order["user"] else None
-            self._output = LogPipe(order["log"], owner, limit_bytes, order["logs_cut"])
+        self._pipes = log_pipes(order)
         self._started_s = time.monotonic()
-        command = start_command(order, self._file, self._output.writer if self._output else None)
+        command = start_command(order, self._file, self._pipes)
         with suppress(OSError):
             self._record["command"] = run_folder.fingerprint(command.pid)
             run_folder.write_record(self._file, self._record)
@@ -175,7 +174,7 @@ class Supervisor:
         """What a scheduler said, and whether someone sent TERM or INT."""
         told, signalled = b"", False
         watched: list[int | socket.socket | LogPipe] = [self._signals, self._listener]
-        watched += [*self._clients, *filter(None, [self._output])]
+        watched += [*self._clients, *self._pipes]
         for ready in select.select(watched, [], [], timeout_s)[0]:
             if isinstance(ready, int):
                 signalled = set(os.read(ready, 4096)) != {signal.SIGCHLD}
@@ -215,8 +214,8 @@ class Supervisor:
             remove_cgroup(cgroup)
 
     def _note(self, text: str) -> None:
-        if self._output:
-            self._output.note(text)
+        if self._pipes and self._pipes[0].has_log():
+            self._pipes[0].copy(as_note(text))
         else:
             as_user(self._order, partial(append_note, self._order, text))
 

@@ -6,6 +6,9 @@ from base64 import b64encode
 from collections.abc import Sequence
 from pathlib import Path
 
+from shunter.formats.jobs.values import Fields
+from shunter.model.errors import InputError
+
 MAX_SCRIPT_BYTES = 1 << 20
 COPY_PREFIX = re.compile(r"^\.shunter-[0-9a-f]{8}-")
 """Of the copy that a run executes."""
@@ -28,27 +31,27 @@ def script_word(command: Sequence[str], workdir: Path) -> str | None:
 
 
 def read_kept(workdir: Path, word: str) -> str:
-    """As a job's description holds it. Raises ValueError for a script that is too long."""
+    """As a job's description holds it."""
     with (workdir / word).open("rb") as file:
         content = file.read(MAX_SCRIPT_BYTES + 1)
     if len(content) > MAX_SCRIPT_BYTES:
-        raise ValueError(
+        raise InputError(
             f"{word} is over the {MAX_SCRIPT_BYTES >> 20} MiB that is kept of a script;"
             " put `env` before the command to run the file as it is when the job starts"
         )
     return b64encode(content).decode()
 
 
-def scripts_of(job: dict[str, object], workdir: Path) -> dict[str, str]:
-    """Of all the commands in a description's fields."""
-    kinds = job.get("kinds")
+def scripts_of(job: Fields) -> dict[str, str]:
+    """Of all the commands in a description's fields. Those that it holds already stay."""
+    kinds, workdir, kept = job.get("kinds"), Path(job["workdir"]), job.get("scripts", {})
     parts = [job, *(kinds.values() if isinstance(kinds, dict) else ())]
     commands = [
         part.get(key) for part in parts if isinstance(part, dict) for key in ("command", "sample")
     ]
     usable = (each for each in commands if isinstance(each, list) and each)
     words = filter(None, (script_word([*map(str, each)], workdir) for each in usable))
-    return {word: read_kept(workdir, word) for word in words}
+    return {word: read_kept(workdir, word) for word in words if word not in kept} | dict(kept)
 
 
 def is_installed(path: Path) -> bool:
