@@ -8,12 +8,12 @@ import pytest
 from bs4 import BeautifulSoup
 from starlette.testclient import TestClient
 
-from shunter.api.access import name_of
 from shunter.api.app import create_app
 from shunter.api.dashboard.figures import shares_of
 from shunter.api.dashboard.rendering import TAIL_BYTES
 from shunter.api.tokens import PASS_LIFETIME_S, Tokens
 from shunter.formats.config.service_options import ServiceConfig, parse_address
+from shunter.formats.config.users import name_of
 from shunter.model.events import Outcome
 from shunter.model.fabric import Routing
 from shunter.model.teams import Team, Teams

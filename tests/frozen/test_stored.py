@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from shunter.api.access import name_of
+from shunter.formats.config.users import name_of
 from shunter.formats.references.built_in import built_in_references
 from shunter.formats.references.database import FORMAT_VERSION
 from shunter.model.job import RunOption

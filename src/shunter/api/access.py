@@ -1,7 +1,6 @@
 """Who is calling: the kernel says over the Unix socket, and a token over TCP."""
 
 import os
-import pwd
 from collections.abc import Iterable
 from typing import Annotated
 
@@ -12,6 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from shunter.api.limits import refusal
 from shunter.api.tokens import Tokens
+from shunter.formats.config.users import name_of
 from shunter.service.access import Caller
 
 STATIC_PATH = "/static"
@@ -19,13 +19,6 @@ DASHBOARD_PATH = "/dashboard"
 _EMPTY_DASHBOARD = ("/", "/dashboard.js", "/dashboard.css", "/dashboard.svg")
 _OPEN_PATHS = ("/healthz", "/readyz", "/docs", "/openapi.json", *_EMPTY_DASHBOARD)
 """They say nothing of jobs or users, and probes and browsers bring no token."""
-
-
-def name_of(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
 
 
 def secret_of(scope: Scope) -> str:

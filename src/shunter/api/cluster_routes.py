@@ -5,10 +5,10 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import BaseModel, Field
 
 from shunter.api import answers
-from shunter.api.access import Calling, name_of
+from shunter.api.access import Calling
 from shunter.api.metrics import exposition
 from shunter.api.tokens import NewToken, Token, Tokens
-from shunter.formats.config.users import uid_of
+from shunter.formats.config.users import name_of, uid_of
 from shunter.formats.jobs.description import Name
 from shunter.model.errors import quoted
 from shunter.model.teams import Teams

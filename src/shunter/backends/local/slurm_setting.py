@@ -1,13 +1,12 @@
 """What a Slurm script finds around it on a machine without Slurm."""
 
 import os
-import pwd
 import time
-from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 
 from shunter.backends.launch import Launch
+from shunter.formats.config.users import name_of
 from shunter.model.commands import Start
 
 ON_PATH = "on-path.bash"
@@ -36,7 +35,7 @@ def slurm_variables(
         "SLURM_JOB_START_TIME": now_s,
         "SLURM_JOB_END_TIME": None if left_s is None else now_s + int(left_s),
         "SLURM_JOB_UID": uid,
-        "SLURM_JOB_USER": _name_of(uid),
+        "SLURM_JOB_USER": name_of(uid),
     }
 
 
@@ -55,9 +54,3 @@ def install_programs(folder: Path) -> Path:
             draft.chmod(0o755)
             draft.replace(path)
     return folder.absolute()
-
-
-def _name_of(uid: int) -> str:
-    with suppress(KeyError):
-        return pwd.getpwuid(uid).pw_name
-    return str(uid)
