@@ -56,7 +56,7 @@ def _holds_parts(own: Path, rank: int) -> bool:
 
 def _is_same_on_all(digest: int) -> bool:
     most, negated_least = _most([digest, -digest])
-    return most == -negated_least != 0
+    return most == -negated_least
 
 
 def _most(numbers: list[bool] | list[int]) -> list[int]:

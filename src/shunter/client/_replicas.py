@@ -12,7 +12,7 @@ _NUMBERS_READ = 256
 
 
 def parameters_digest() -> int:
-    """Of this process's parameters and sharded tensors, or 0 if it has none."""
+    """Of this process's parameters and sharded tensors."""
     gc.collect()
     tensors: dict[int, torch.Tensor] = {}
     for each in gc.get_objects():
