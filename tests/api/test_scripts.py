@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -141,6 +142,25 @@ def test_the_python_client_reads_a_script_without_any_other_package(served, fold
     env = {"PYTHONPATH": Path(shunter.__file__).parents[1]}
     words = [sys.executable, "-S", "-c", code, served.state]
     assert subprocess.check_output(words, cwd=folder, env=env) == b"2\n"
+
+
+def test_a_namesake_here_or_on_the_callers_path_does_not_run(served, folder, monkeypatch):
+    for place in ("here", "there"):
+        (folder / place).mkdir()
+    save(folder / "here/run.sh", "#!/bin/sh", "echo here", mode=0o755)
+    monkeypatch.chdir(folder / "here")
+    monkeypatch.setenv("PATH", f"{folder}/here:{os.defpath}")
+    send = partial(served.client.submit, workdir=folder / "there", hold=True)
+    jobs = [send(["./run.sh"])["id"], send(["run.sh"], env={"PATH": f"{folder}/there"})["id"]]
+    save(folder / "there/run.sh", "#!/bin/sh", "echo there", mode=0o755)
+    served.ok("release", *jobs)
+    assert [output(served, job) for job in jobs] == [["there"]] * 2
+
+
+def test_the_python_clients_fields_overrule_the_lines(served, folder):
+    save(folder / "job.sh", "#!/bin/sh", "#SBATCH -G1 --export=ALL,LR=1 -o out", "echo $LR")
+    job = served.client.submit(["job.sh"], workdir=folder, env={"LR": "2"}, output=None)["id"]
+    assert (output(served, job), (folder / "out").exists()) == (["2"], False)
 
 
 def test_a_jobs_file_names_the_sbatch_options_that_it_ignores(served, folder):

@@ -159,6 +159,15 @@ def flood_the_log(disk, **files):
     assert b"bytes are left out" in log and b"last words" in log[-100:]
 
 
+def clear_the_disk(disk):
+    with serve(disk / "state") as service:
+        (disk / "filler").write_bytes(bytes(16 << 20))
+        service.wait(submit(service, disk.parent, "seq 30000", array=[*range(25)])).result()
+        (disk / "filler").unlink()
+        job = ended(service, submit(service, disk.parent, "seq 100000"))
+        assert b"cut" not in service.read_log(ME, job.id).data
+
+
 def flood_its_output(disk):
     flood_the_log(disk, output=str(disk / "slurm.out"))
 
@@ -187,6 +196,7 @@ def flood_many_logs(disk):
         ("flood_many_logs", 32),
         ("flood_its_output", 32),
         ("flood_its_errors", 32),
+        ("clear_the_disk", 32),
     ],
 )
 def test_on_a_small_disk(tmp_path, story, mib):

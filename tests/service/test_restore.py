@@ -229,10 +229,12 @@ def test_after_one_backup_another_is_not_restored_as_if_nothing_were_in_doubt(la
         upkeep.restore(lab.state, tuesday)
 
 
-def test_a_restore_brings_no_pruned_job_back(lab):
+@pytest.mark.parametrize("is_last_commit", [False, True])
+def test_a_restore_brings_no_pruned_job_back(lab, is_last_commit):
     job = lab.start().submit()
     backup = backed_up(lab)
     lab.end(job), lab.stop()
+    backup = backed_up(lab) if is_last_commit else backup
     upkeep.prune(lab.state, time.time(), dry_run=False), upkeep.restore(lab.state, backup)
     with pytest.raises(NotFound):
         lab.start().job(job)

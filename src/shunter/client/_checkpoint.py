@@ -56,11 +56,11 @@ class Checkpoint:
         self._stopping = wishes[0]
         return any(wishes)
 
-    def save(self, write: "Callable[[BinaryIO], object]", *, sharded: bool = False) -> None:
+    def save(self, write: "Callable[[BinaryIO], object]", *, sharded: bool | None = None) -> None:
         """Call on every rank. After a stop signal it exits.
 
         If all ranks hold the same parameters, only the first is given a file to write.
-        With `sharded`, each rank has its own file whatever they hold.
+        `sharded` says outright whether each rank has its own file.
         """
         from shunter.client._files import replace
 

@@ -1,6 +1,5 @@
 """Agreement among the ranks of torch.distributed, which a signal reaches at different steps."""
 
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -11,26 +10,21 @@ from shunter.client import _shards
 from shunter.client._files import Write, move, replace
 from shunter.client._replicas import content_digest, parameters_digest
 
-_NO_STATE = (AttributeError, LookupError, NameError, TypeError)
-"""What `write` raises on a rank that has handed its state to the first."""
-
 
 def on_any_rank(flags: list[bool]) -> list[bool]:
     return [bool(vote) for vote in _most(flags)]
 
 
-def save_together(path: str, write: Write, is_sharded: bool) -> None:
+def save_together(path: str, write: Write, is_sharded: bool | None) -> None:
     """It returns only when the save is whole, as a launcher ends all ranks once one has exited."""
     rank, ranks = distributed.get_rank(), distributed.get_world_size()
     last = _shards.read_index(path) if rank == 0 else None
     (save,) = _most([last[0] + 1 if last else 1])
     own = _shards.shard_path(path, save, rank)
-    may_differ = is_sharded or (ranks > 1 and not _is_same_on_all(parameters_digest()))
-    own.unlink(missing_ok=True)
+    may_differ = _may_differ() if is_sharded is None else is_sharded
     if rank == 0 or may_differ:
-        with suppress(*_NO_STATE if rank > 0 and not is_sharded else ()):
-            replace(own, write)
-    if may_differ and not is_sharded:
+        replace(own, write)
+    if is_sharded is None and may_differ:
         is_sharded = _holds_parts(own, rank)
     _most([0])
     if rank == 0:
@@ -42,16 +36,16 @@ def save_together(path: str, write: Write, is_sharded: bool) -> None:
     _most([0])
 
 
+def _may_differ() -> bool:
+    digest = parameters_digest() if distributed.get_world_size() > 1 else 0
+    return on_any_rank([digest is None])[0] or not _is_same_on_all(digest or 0)
+
+
 def _holds_parts(own: Path, rank: int) -> bool:
     """Not if the state was gathered, onto the first rank or onto all."""
-    digest = content_digest(own) if own.exists() else 0
-    others_hold, is_any_missing, has_shards = on_any_rank(
-        [rank > 0 and digest > 0, not own.exists(), rank == 0 and _shards.holds_shards(own)]
-    )
-    holds_parts = has_shards or (others_hold and not _is_same_on_all(digest))
-    if holds_parts and is_any_missing:
-        raise RuntimeError("the state is sharded, and `write` failed on one of the ranks")
-    return holds_parts
+    digest = content_digest(own)
+    others_hold, has_shards = on_any_rank([rank > 0 and digest > 0, _shards.holds_shards(own)])
+    return has_shards or (others_hold and not _is_same_on_all(digest))
 
 
 def _is_same_on_all(digest: int) -> bool:

@@ -9,10 +9,14 @@ from pathlib import Path
 import torch
 
 _NUMBERS_READ = 256
+_FROZEN_BY_PYTHON = 10_000
+"""Some versions keep a few hundred objects of their own from the collector."""
 
 
-def parameters_digest() -> int:
-    """Of this process's parameters and sharded tensors."""
+def parameters_digest() -> int | None:
+    """Of this process's parameters and sharded tensors. None if `gc.freeze` hides them."""
+    if gc.get_freeze_count() > _FROZEN_BY_PYTHON:
+        return None
     gc.collect()
     tensors: dict[int, torch.Tensor] = {}
     for each in gc.get_objects():
@@ -32,10 +36,10 @@ def _digest(tensor: torch.Tensor) -> int:
         local = tensor.to_local() if hasattr(tensor, "to_local") else tensor
         try:
             # FSDP frees the storage of what it has gathered.
-            head = (
-                local.flatten()[:_NUMBERS_READ].tolist() if local.untyped_storage().size() else []
-            )
-            return zlib.crc32(repr((local.shape, head)).encode())
+            if not local.untyped_storage().size():
+                return 1
+            head, total = local.flatten()[:_NUMBERS_READ].tolist(), local.sum(dtype=torch.float64)
+            return zlib.crc32(repr((local.shape, head, total.item())).encode())
         except (RuntimeError, ValueError):
             # It is lazy, sparse or on no device.
             return 1

@@ -208,7 +208,7 @@ def _submission(command: Sequence[str], fields: Answer) -> Answer:
     if workdir := job.pop("workdir", None):
         job["workdir"] = str(Path(workdir).absolute())
     if job["command"] and not (is_image or "scripts" in job):
-        job = _with_scripts(job)
+        job = _with_scripts(job) | ({"env": fields["env"]} if "env" in fields else {})
     job.setdefault("workdir", str(Path.cwd()))
     # The token would let the job act as its owner from anywhere, and would be stored in the clear.
     job["env"] = {name: value for name, value in job["env"].items() if name != "SHUNTER_TOKEN"}

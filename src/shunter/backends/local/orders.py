@@ -2,12 +2,12 @@
 
 import os
 import shlex
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from math import ceil, inf
 from pathlib import Path
+from shutil import disk_usage
 from tempfile import gettempdir
 from uuid import uuid4
 
@@ -48,8 +48,8 @@ class Orders:
     access: NetworkAccess
     logs: LogFolder
     cgroups: Cgroups | None
-    logs_cut: Counter[User | None] = field(default_factory=Counter)
-    """How many of each user's last logs in a row the disk was too full for."""
+    logs_cut: dict[User | None, tuple[int, int]] = field(default_factory=dict)
+    """How many of each user's last logs in a row were cut, and the bytes that were then free."""
 
     def of(self, run: LocalRun, member: Member) -> LaunchOrder:
         """Raises OSError."""
@@ -102,7 +102,9 @@ class Orders:
         """Of a run's processes on one node."""
         user, report = run.launch.user, member.record and member.record.get("report")
         if report and "is_log_cut" in report:
-            self.logs_cut[user] = (self.logs_cut[user] + 1) * report["is_log_cut"]
+            cuts, _ = self.logs_cut.pop(user, (0, 0))
+            if report["is_log_cut"]:
+                self.logs_cut[user] = cuts + 1, disk_usage(self.logs.path).free
         elif not report and (script := run.launch.script(run.start.sample)):
             # Its supervisor did not live to remove the copy.
             remove_as(
@@ -112,8 +114,11 @@ class Orders:
     def _log_room(self, user: User | None) -> LogRoom | None:
         if not (limit_bytes := self.logs.limit_bytes):
             return None
+        cuts, free_bytes = self.logs_cut.get(user, (0, 0))
+        if cuts and disk_usage(self.logs.path).free > 2 * free_bytes:
+            cuts, _ = self.logs_cut[user] = 0, 0
         disk = self.logs.path.stat().st_dev
-        return LogRoom(disk=disk, limit_bytes=limit_bytes, logs_cut=self.logs_cut[user])
+        return LogRoom(disk=disk, limit_bytes=limit_bytes, logs_cut=cuts)
 
     def _copy_name(self, script: KeptScript, start: Start, rank: int) -> str:
         return script.copy_name(f"{self.logs.path} {start.job_id} {rank}")

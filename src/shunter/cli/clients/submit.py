@@ -83,6 +83,9 @@ def assemble(
     variables: list[str],
     warn: Callable[[str], None],
 ) -> Fields:
+    given = [_variable(text) for text in variables]
+    if for_all := {name: value for kind, name, value in given if not kind}:
+        flags = flags | {"extra_env": for_all}
     if is_image := "image" in flags:
         if flags.keys() & {"workdir", "output"} or flags.get("signal", "TERM") != "TERM":
             raise InputError("--image goes with none of --chdir, --output and --signal")
@@ -94,14 +97,9 @@ def assemble(
     for text in commands:
         kind, _, words = text.partition("=")
         _alternative(fields, kind, "on")["command"] = parsed("--on", split_command, words)
-    for text in variables:
-        place, has_value, value = text.partition("=")
-        kind, _, name = place.rpartition(":")
-        if not (has_value and name):
-            raise InputError(f"--env: {quoted(text)} is not NAME=VALUE")
-        own = _alternative(fields, kind, "env") if kind else fields
-        place = "env" if kind else "extra_env"
-        own.setdefault(place, {})[parsed("--env", parse_variable, name)] = value
+    for kind, name, value in given:
+        if kind:
+            _alternative(fields, kind, "env").setdefault("env", {})[name] = value
     is_here = not (is_image or os.environ.get("SHUNTER_URL"))
     if is_here and (absent := _first_absent(fields, workdir)):
         # No refusal, because an earlier job may yet make it.
@@ -109,6 +107,15 @@ def assemble(
     if not is_image:
         fields["scripts"] = scripts_of(fields)
     return fields
+
+
+def _variable(text: str) -> tuple[str, str, str]:
+    """Its kind, name and value."""
+    place, has_value, value = text.partition("=")
+    kind, _, name = place.rpartition(":")
+    if not (has_value and name):
+        raise InputError(f"--env: {quoted(text)} is not NAME=VALUE")
+    return kind, parsed("--env", parse_variable, name), value
 
 
 def _first_absent(fields: Fields, workdir: Path) -> str:

@@ -229,7 +229,7 @@ def _differences(text: str, given: Fields, job: Fields) -> Iterator[str]:
     if "export" in given and "ALL" not in given["export"].upper().split(","):
         yield "--export does not load a login environment; use `#!/bin/bash -l` for that"
     for field in ("output", "error_output", "input"):
-        if unknown := file_patterns.unknown_symbols(job.get(field, "")):
+        if unknown := file_patterns.unknown_symbols(job.get(field) or ""):
             yield f"{', '.join(unknown[:8])} in a file's name is left as it is"
     code = _code(text)
     if options := sorted(set(_SRUN_OPTION.findall(code))):

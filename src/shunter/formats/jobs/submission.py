@@ -9,7 +9,6 @@ from shunter.formats.jobs.file_patterns import literal
 from shunter.formats.jobs.sbatch import Script, read_script
 from shunter.formats.jobs.scripts import (
     COPY_PREFIX,
-    is_installed,
     is_readable,
     read_kept,
     script_word,
@@ -41,12 +40,15 @@ def _find_script(
     folder = Path(flags.get("workdir", "."))
     word = script_word(command, folder) or command[0]
     at = command.index(word)
-    on_path = shutil.which(word) if not (at or "/" in word) else None
+    search_path = {**environment, **flags.get("extra_env", {})}.get("PATH", os.defpath)
+    on_path = shutil.which(word, path=search_path) if not (at or "/" in word) else None
     places = [Path(on_path)] if on_path else [folder / word, Path(word)]
     if not (path := next(filter(is_readable, places), None)):
         return command, Script({}, [], [])
     fields, warnings, interpreter = read_script(path, flags, environment)
-    if on_path and not (fields or (interpreter and not is_installed(path.absolute()))):
+    is_kept = interpreter and path.suffix[1:].isalpha() if on_path else path == folder / word
+    # Only sbatch looks for a script here when the job is to run elsewhere.
+    if not (fields or is_kept):
         return command, Script({}, [], [])
     # A script may submit itself, and is then known by the name of its copy.
     original = path.with_name(COPY_PREFIX.sub("", path.name) or path.name)

@@ -79,11 +79,12 @@ def catch_up(db: Connection, journal: Journal, state: Path, is_backup: bool) -> 
         _hold_all(db)
         skipped = _IDS_SKIPPED if own or is_backup else 0
         last_job, next_run = max(_last_logged(state), last_job + skipped), next_run + _IDS_SKIPPED
-    if not (is_in_doubt or is_behind or last_job > reads.last_number()):
+    pruned = zip(journal.pruned())
+    had_pruned = db.executemany("DELETE FROM submissions WHERE id = ?", pruned).rowcount > 0
+    if not (is_in_doubt or is_behind or had_pruned or last_job > reads.last_number()):
         return Position(last.store if last else None, number, was_restored=False)
     for submission, path in journal.kept_environments().items():
         db.execute(_KEEP_ENVIRONMENT, (submission, path.read_text(errors="replace")))
-    db.executemany("DELETE FROM submissions WHERE id = ?", zip(journal.pruned()))
     for statement in _TIDY:
         db.execute(statement)
     db.execute("DELETE FROM sqlite_sequence")

@@ -16,6 +16,7 @@ from typing import TypedDict
 _MIB = 1 << 20
 _SHORT_BYTES, _SHORTEST_BYTES = 64 << 10, 1 << 10
 """A log's beginning and its end tell the most, so this much of each may go below the floor."""
+_MOST_HALVINGS = 9
 _LOWEST_FLOOR, _HIGHEST_FLOOR, _FLOOR_SHARE = 12 * _MIB, 1024 * _MIB, 0.05
 
 
@@ -45,8 +46,8 @@ class LogPipe:
         self._limit_bytes = room["limit_bytes"] if state_log else sys.maxsize
         self._earlier_bytes = 0
         # Each halves its share, or an array of floods would leave no room for others' logs.
-        self._halvings = room["logs_cut"]
-        self._short_bytes = max(_SHORT_BYTES >> self._halvings, _SHORTEST_BYTES)
+        self._halvings = min(room["logs_cut"], _MOST_HALVINGS)
+        self._short_bytes = max(_SHORT_BYTES >> room["logs_cut"], _SHORTEST_BYTES)
         self._was_short_of_room = False
         self._left_out = 0
         self._tail = b""
