@@ -7,6 +7,7 @@ from shunter.backends.binding import job_of
 from shunter.formats.jobs.description import JobDescription
 from shunter.formats.jobs.jobs_file import SlotKind, read_jobs_file
 from shunter.formats.jobs.options import OPTIONS
+from shunter.formats.jobs.recognition import Recognition
 from shunter.model.errors import InputError
 from shunter.model.job import Elastic, Job
 
@@ -33,7 +34,12 @@ def test_the_simplest_file(read, tmp_path):
     (listed,) = read("jobs: [{name: a, command: python train.py}]").jobs
     assert listed == (
         "",
-        JobDescription(name="a", command=["python", "train.py"], workdir=str(tmp_path)),
+        JobDescription(
+            name="a",
+            command=["python", "train.py"],
+            workdir=str(tmp_path),
+            recognition=Recognition("train.py"),
+        ),
     )
 
 
@@ -63,7 +69,7 @@ jobs:
     assert file.slots == [SlotKind("big", 4, 2, {"A": "1"})]
     ((user, job),) = file.jobs
     assert job_of(job, "a", 0, user, job.team) == Job(
-        "a", 0, (), "vision", "lab", -2, 5400, True, name="a"
+        "a", 0, (), "vision", "lab", -2, 5400, True, name="train", variant="no"
     )
     assert (job.workdir, job.grace_s) == (str(tmp_path / "src"), 60)
     parts = attrgetter("command", "sample", "extra_env", "devices", "cpus", "memory_mib")
@@ -112,7 +118,7 @@ def test_a_range_allows_resizing_from_its_low_end(job, keys, elastic):
 def test_a_fixed_gangs_batch_is_global_too(job):
     found = job("gpus: 4, model: resnet50, steps: 100, batch_size: 256, device_memory: 10G")
     described = {"model": "resnet50", "batch_size": 64, "steps": 400, "device_memory_mib": 10240}
-    assert core(found) == Job("a", 0, (), name="a", **described)
+    assert core(found) == Job("a", 0, (), name="x", **described)
     assert (found.batch_size, found.steps) == (256, 100)
 
 
@@ -124,7 +130,9 @@ def test_every_option_of_submit_means_the_same_as_a_key(job):
         for name, value in OPTIONS[key].read(text).items()
     }
     found = job(", ".join(f"{key}: '{text}'" for key, text in given.items()))
-    assert found == JobDescription(name="a", command=["x"], workdir=found.workdir, **fields)
+    assert found == JobDescription(
+        name="a", command=["x"], workdir=found.workdir, recognition=Recognition("x"), **fields
+    )
     assert (found.request, found.time_limit_s, found.grace_s) == ("a100:2|v100:4", 216_000, 90)
 
 

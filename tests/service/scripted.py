@@ -77,6 +77,9 @@ class ScriptedBackend:
     def observe(self):
         return self.uses
 
+    def tail(self, start):
+        return None
+
     def open_log(self, job_id, log, user):
         return io.BytesIO(f"output of {job_id}".encode())
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple, Protocol
 
 from shunter.backends.launch import User
+from shunter.backends.tails import LogTail
 from shunter.model.commands import Command, Start
 from shunter.model.events import Event
 
@@ -80,6 +81,9 @@ class Backend(Protocol):
 
     def observe(self) -> list[DeviceUse]:
         """Ask the devices now. Call it every few seconds, and before the first start."""
+
+    def tail(self, start: Start) -> LogTail | None:
+        """The output of a run that was sent, recovered or adopted, if it may be within reach."""
 
     def open_log(self, job_id: str, log: Path | None, user: User | None) -> BinaryIO:
         """For reading, from any thread. `log` is the launch's, made absolute. Raises OSError."""

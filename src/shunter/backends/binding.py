@@ -19,9 +19,13 @@ def job_of(description: JobDescription, job_id: str, submit_s: float, user: str,
     elastic, size, samples = description.elastic, description.batch_size, description.samples
     # The core takes a fixed job's batch as one device's, and its steps as all devices'.
     size = size and ceil(size / (1 if elastic else description.devices))
+    found = description.taken_for
     fields: dict[str, Any] = {name: getattr(description, name) for name in _DECLARED} | {
         "team": team,
-        "name": description.script,
+        "name": found.script,
+        "variant": found.variant,
+        "likely_model": found.model,
+        "parameters": found.parameters,
         "model": description.model or None,
         "batch_size": size,
         "steps": samples and samples / (size or 1),

@@ -1,5 +1,8 @@
 """How to start a job on one kind of device: the half of a job that the core never sees."""
 
+import os
+import pwd
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import ceil
@@ -11,6 +14,8 @@ from zlib import crc32
 from shunter.formats.jobs.description import JobDescription
 from shunter.formats.jobs.values import FRACTION, parse_signal
 from shunter.model.commands import Start
+
+_NO_GROUP = 65534
 
 
 def fraction_text(sample: float) -> str:
@@ -25,6 +30,17 @@ class User(NamedTuple):
     gid: int
     groups: tuple[int, ...] | None = None
     """None for those that the group database gives; an id without an entry has only `gid`."""
+
+
+def user_of(uid: int) -> User | None:
+    """None for the scheduler's own."""
+    if uid == os.geteuid():
+        return None
+    try:
+        return User(uid, pwd.getpwuid(uid).pw_gid)
+    except KeyError:
+        # The group with the same number could be somebody else's.
+        return User(uid, _NO_GROUP)
 
 
 class ArrayTask(NamedTuple):
@@ -92,6 +108,14 @@ class Launch:
     def stop_signal(self) -> Signals:
         return parse_signal(self.job.signal)
 
+    def log_new_since_s(self) -> float | None:
+        """What its output files hold is this run's if it was written since then. None for never."""
+        if self.restarts:
+            return None
+        if self.log or self.error_log:
+            return time.time() if self.job.truncate else None
+        return 0.0
+
     def arguments(self, sample: float | None) -> list[str]:
         if sample is None:
             return list(self.job.command)
@@ -105,7 +129,9 @@ class Launch:
 
     def defaults(self) -> dict[str, str]:
         """The variables that the job's own overrule."""
-        return {
+        # Rich draws no bar until its end, unless it takes its output for a terminal.
+        draws = self.job.recognition and self.job.recognition.draws_with_rich
+        return ({"TTY_COMPATIBLE": "1"} if draws else {}) | {
             # Python would otherwise hold back its output, and lose it if killed.
             "PYTHONUNBUFFERED": "1",
             # torchrun would otherwise kill its workers 30 s after it was told to stop.

@@ -1,4 +1,5 @@
 from collections.abc import Iterable
+from dataclasses import replace
 from math import inf
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,6 +16,7 @@ from shunter.model.events import (
     JobResubmitted,
     JobSubmitted,
     JobWithdrawn,
+    LogRead,
     NodeDrained,
     NodeEvent,
     NodeFailed,
@@ -24,6 +26,7 @@ from shunter.model.events import (
     RunEnded,
     RunProgressed,
     RunsFound,
+    RunStartedOver,
     TrafficObserved,
 )
 from shunter.model.fabric import Routing
@@ -164,8 +167,10 @@ class Engine:
                 if self._interleaver:
                     self._interleaver.forget(event.run_id)
                 self._jobs.end(event)
-            case RunProgressed():
+            case RunProgressed() | LogRead():
                 return self._note_progress(event) and self._policy.replans_on_progress
+            case RunStartedOver():
+                self._note_start_over(event)
             case RunCheckpointed():
                 if run := self.ledger.runs.get(event.run_id):
                     run.state.checkpointed_s = self.ledger.now_s
@@ -226,15 +231,28 @@ class Engine:
         if self._reclaimer:
             self._reclaimer.plan(draft)
 
-    def _note_progress(self, event: RunProgressed) -> bool:
-        if (run := self.ledger.runs.get(event.run_id)) and run.sample is None:
-            run.state.done = event.done
-            run.reported_s, run.done_per_s = self.ledger.now_s, event.done_per_s
-            if self._estimator.observed(run, event):
-                for listener in self.ledger.listeners:
-                    listener.run_reported(run)
-                return True
+    def _note_progress(self, event: RunProgressed | LogRead) -> bool:
+        if not ((run := self.ledger.runs.get(event.run_id)) and run.sample is None):
+            return False
+        estimator = self._estimator
+        is_news = isinstance(event, LogRead) and estimator.read_log(run, event)
+        run.state.done, run.done_per_s = event.done, event.done_per_s
+        run.reported_s = None if event.done is None else self.ledger.now_s
+        if is_news or (isinstance(event, RunProgressed) and estimator.observed(run, event)):
+            self._tell_listeners(run)
+            return True
         return False
+
+    def _note_start_over(self, event: RunStartedOver) -> None:
+        if run := self.ledger.runs.get(event.run_id):
+            state = run.state
+            state.job = replace(state.job, starts_over=True)
+            state.served_s, state.served_on = 0.0, {}
+            self._tell_listeners(run)
+
+    def _tell_listeners(self, run: Run) -> None:
+        for listener in self.ledger.listeners:
+            listener.run_reported(run)
 
     def _change_node(self, event: NodeEvent) -> None:
         node, nodes, evict = event.node, self.availability, self._jobs.evict

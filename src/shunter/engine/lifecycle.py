@@ -230,8 +230,10 @@ class Lifecycle:
         del self._ledger.jobs[state.job.id]
 
     def _note_progress(self, state: JobState, event: RunEnded) -> None:
-        if event.outcome is Outcome.LOST and not state.job.preemptible:
-            state.served_s, state.served_on = 0.0, {}
+        if (state.job.starts_over and event.outcome in (Outcome.LOST, Outcome.STOPPED)) or (
+            event.outcome is Outcome.LOST and not state.job.preemptible
+        ):
+            state.served_s, state.served_on, state.done = 0.0, {}, None
         if event.done is not None:
             state.done = event.done
             if self._ledger.waiting.get(state.job.id) is state:

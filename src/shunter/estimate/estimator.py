@@ -1,7 +1,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
-from math import exp, inf
+from math import exp, inf, log
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from shunter.estimate.history import DurationHistory, DurationLesson
@@ -10,6 +11,7 @@ from shunter.estimate.lessons import JobLesson, TrainingLesson
 from shunter.estimate.news import News, Subject
 from shunter.estimate.pairs import Pairs, PairsLesson
 from shunter.estimate.sampling import TRUSTED_SPREAD, Sample, extrapolate
+from shunter.estimate.scripts import ScriptLesson, Scripts, ScriptTimes
 from shunter.estimate.sizing import run_options
 from shunter.estimate.time_left import Durations, TimeLeft
 from shunter.estimate.totals import (
@@ -17,11 +19,13 @@ from shunter.estimate.totals import (
     forecast_by_kind,
     positive,
     scaled_totals,
+    steady_total,
     times_by_kind,
+    times_of,
 )
 from shunter.estimate.traffic import TrafficBeliefs
 from shunter.model.cluster import Cluster
-from shunter.model.events import RunProgressed
+from shunter.model.events import LogRead, RunProgressed
 from shunter.model.job import Config, Job, RunOption
 from shunter.model.references import Estimate, Origin, References, Shape
 from shunter.model.settings import Settings
@@ -38,11 +42,15 @@ LESSONS: dict[str, type] = {
     "training": TrainingLesson,
     "pairs": PairsLesson,
     "traffic": Traffic,
+    "script": ScriptLesson,
     "job": JobLesson,
 }
 """By the first word of their subjects. The service stores these, so their fields are a format."""
 
 _OBSERVED_SPREAD = 0.05
+_LOGGED_SPREAD = 0.1
+_WHOLE_RUN = 0.9
+"""A job that has had this part of its time on one kind has timed that kind."""
 _PAIR_SPREAD = 0.4
 _NEWS = 0.15
 
@@ -87,6 +95,7 @@ class Estimator:
         self._news = News()
         self._recalled: set[Subject] = set()
         self.history = DurationHistory(self._news)
+        self.scripts = Scripts(self._news)
         self._elastic_options = lru_cache(maxsize=1024)(partial(run_options, cluster))
         self._evidence: dict[str, _Evidence] = {}
         self._cached: dict[str | None, dict[str, dict[RunOption, Estimate]]] = {}
@@ -183,10 +192,37 @@ class Estimator:
 
     def knows_speed(self, state: JobState, kind: str) -> bool:
         """Whether more than a datasheet says how fast it runs there. No device idles on less."""
-        return self.is_measured(state) or self.kinds.is_checked(kind, state.job.user)
+        if self.is_measured(state) or self.kinds.is_checked(kind, state.job.user):
+            return True
+        times = self.script_times(state.job)
+        return bool(times and kind in times.measured and len(times.measured) > 1)
+
+    def script_times(self, job: Job) -> ScriptTimes | None:
+        """What runs of its script have shown, unless its declared work says more."""
+        if not self._goes_by_script(job):
+            return None
+        if len(job.configs) == 1:
+            return self.scripts.times(job, 0, lambda: ({job.configs[0].kind: 1.0}, True))
+        return self.scripts.times(job, self.kinds.version, partial(self._prior_times, job))
+
+    def usual_gain(self, job: Job, kind: str, other: str) -> float:
+        """The logarithm of how much faster its owner's other scripts run on `kind`."""
+        gain, speed = self.scripts.others_gain(job, kind, other), self.kinds.speed
+        return log(speed(kind, job.user) / speed(other, job.user)) if gain is None else gain
+
+    def has_failed_on(self, job: Job, kind: str) -> bool:
+        return kind in self.scripts.of(job).failed_on
+
+    def stand_in(self, job: Job) -> str | None:
+        """The model in the references that it is taken to be like, if it declares none."""
+        parameters = job.parameters or (job.name and self.scripts.of(job).parameters)
+        if job.model or not (job.likely_model or parameters):
+            return None
+        return self._similarity.closest(job.likely_model, parameters or 0)
 
     def durations(self, job: Job) -> Durations:
-        return self.history.durations(job)
+        times = self.script_times(job)
+        return (times and times.durations) or self.history.durations(job)
 
     def time_left(self, state: JobState, now_s: float) -> TimeLeft:
         """A job that has run for long is expected to run on, though not past its time limit."""
@@ -253,10 +289,31 @@ class Estimator:
             return False
         if (job.model or job.elastic) and self._trainings.reported(job, run.option, report):
             self._revise_model(job.model)
-        self._learn(job, run.option, total)
+        self._project(run, total)
         return bool(job.elastic) or abs(kept - 1) > _NEWS
 
+    def read_log(self, run: Run, reading: LogRead) -> bool:
+        """As `observed`. A log may be misread, so nothing is learned of models or pairs."""
+        job = run.state.job
+        if reading.done is None:
+            if evidence := self._evidence.get(job.id):
+                evidence.totals = {
+                    o: t for o, t in evidence.totals.items() if t.origin < Origin.OBSERVED
+                }
+                self._news.note("job", job.id)
+            self.scripts.drop_projections(job)
+            self._revise_script(job)
+            return True
+        was_measured, expected = self.is_measured(run.state), self.total(job, run.option)
+        if not run.partner:
+            self._project(run, Estimate(1 / reading.done_per_s, _LOGGED_SPREAD, Origin.OBSERVED))
+        return not was_measured or abs(reading.done_per_s * expected.value - 1) > _NEWS
+
     def finished(self, job: Job, served_s: float, served_on: Mapping[str, float] = {}) -> None:
+        kinds = served_on if job.configs[1:] else {job.configs[0].kind: served_s}
+        for config in job.configs if self._goes_by_script(job) and not job.starts_over else ():
+            if kinds.get(config.kind, 0.0) >= _WHOLE_RUN * served_s > 0:
+                self._record(job, config, served_s, is_projected=False)
         self.ended(job, served_s, True, served_on)
         is_plain = job.id not in self._evidence and not job.elastic
         if self.history.by_script and len(served_on) == 1 and is_plain:
@@ -269,6 +326,9 @@ class Estimator:
         self, job: Job, served_s: float, has_finished: bool, served_on: Mapping[str, float] = {}
     ) -> None:
         """A crash or a timeout also says how long such jobs hold their devices."""
+        if not has_finished and served_on and self._goes_by_script(job):
+            failed_on = tuple(sorted({*self.scripts.of(job).failed_on, *served_on}))
+            self.scripts.revise(job, failed_on=failed_on)
         if self.history.by_script and served_on:
             served_s = self._on_fastest_s(job, served_s, served_on)
         self.history.record(job, served_s, has_finished)
@@ -306,6 +366,8 @@ class Estimator:
         match subject:
             case ("durations", self.history.by_script, key):
                 self.history.recall(key, lesson)
+            case ("script", key):
+                self.scripts.recall(key, lesson)
             case ("kinds", user):
                 self.kinds.recall(user, lesson)
             case ("training", name):
@@ -324,6 +386,7 @@ class Estimator:
         """A new one, for a cluster that has changed, which knows all that this one does."""
         new = Estimator(cluster, self.settings, self._references)
         new._news, new.history, new.users = self._news, self.history, self.users
+        new.scripts = Scripts(self._news)
         for subject in self._recalled | (self._news.subjects or set()):
             if subject[0] != "durations" and (lesson := self._lesson(subject)):
                 new.recall(subject, lesson)
@@ -333,6 +396,8 @@ class Estimator:
         match subject:
             case ("durations", _, key):
                 return self.history.lesson(key)
+            case ("script", key):
+                return self.scripts.lessons.get(key)
             case ("kinds", user):
                 return self.kinds.lessons[user]
             case ("training", name):
@@ -359,9 +424,44 @@ class Estimator:
         return Trainings(self._similarity, self.settings.rounds, self._news)
 
     def _on_fastest_s(self, job: Job, served_s: float, served_on: Mapping[str, float]) -> float:
-        speed = partial(self.kinds.speed, user=job.user)
-        fastest = max([speed(config.kind) for config in job.configs])
-        return served_s - sum([s * (1 - speed(kind) / fastest) for kind, s in served_on.items()])
+        speeds = {kind: self.kinds.speed(kind, job.user) for kind in served_on}
+        speeds |= {each.kind: self.kinds.speed(each.kind, job.user) for each in job.configs}
+        if times := self.script_times(job):
+            speeds = {kind: 1 / time_s for kind, time_s in times.by_kind_s.items()}
+        fastest = max([speeds[config.kind] for config in job.configs])
+        lost_s = [s * (1 - speeds.get(kind, fastest) / fastest) for kind, s in served_on.items()]
+        return served_s - sum(lost_s)
+
+    def _goes_by_script(self, job: Job) -> bool:
+        is_declared = job.elastic or (job.model and job.steps)
+        return bool(job.name and self.history.by_script and not is_declared)
+
+    def _prior_times(self, job: Job) -> tuple[dict[str, float], bool]:
+        """Relative, by kind, before any run of its script. With whether all kinds are rated."""
+        kinds = self.kinds
+        times = {each.kind: 1 / kinds.speed(each.kind, job.user) for each in job.configs}
+        if model := job.model or self.stand_in(job):
+            speed, has_sheet = self._similarity.speed, self._similarity.has_datasheet
+            shapes = {kind: Shape(kind.lower()) for kind in times if has_sheet(kind.lower())}
+            shifts = {
+                k: log(speed("", it).value / speed(model, it).value) for k, it in shapes.items()
+            }
+            for kind, shift in shifts.items():
+                times[kind] *= exp(shift - fmean(shifts.values()))
+        return times, all(kinds.is_rated(kind, job.user) for kind in times)
+
+    def _project(self, run: Run, total: Estimate) -> None:
+        self._learn(job := run.state.job, run.option, total)
+        if self._goes_by_script(job):
+            self._record(job, run.config, total.value, is_projected=True)
+
+    def _record(self, job: Job, config: Config, total_s: float, *, is_projected: bool) -> None:
+        self.scripts.record(job, config, total_s, is_projected=is_projected)
+        self._revise_script(job)
+
+    def _revise_script(self, job: Job) -> None:
+        for cache in (self._cached, self._best_options, self._declared_s):
+            cache.pop(job.model, None)
 
     def _learn(self, job: Job, option: RunOption, total: Estimate) -> None:
         totals = self._evidence.setdefault(job.id, _Evidence()).totals
@@ -385,6 +485,15 @@ class Estimator:
 
     def _totals(self, job: Job, options: Sequence[RunOption]) -> list[Estimate]:
         own = self._evidence[job.id].totals if job.id in self._evidence else {}
+        times = self.script_times(job)
+        if times and times.durations and not own and all(o.config in job.configs for o in options):
+            return [steady_total(times, option.config.kind) for option in options]
+        if job.configs[1:] and (times or (self._goes_by_script(job) and self.stand_in(job))):
+            by_kind = times.by_kind_s if times else self._prior_times(job)[0]
+            if all(option.config.kind in by_kind for option in options):
+                return scaled_totals(
+                    job, options, partial(times_of, by_kind), own, None, self.history
+                )
         if job.model or job.elastic:
             samples = self._trainings.samples(job)
             relative_times = partial(self._trainings.seconds_per_sample, job)

@@ -105,10 +105,13 @@ class DurationHistory:
         By script it is that of the last five, by their cube roots, as run times have a heavy tail.
         """
         limit_s, (group, spread) = job.time_limit_s, self._nearest(job, is_typical=True)
-        if not group:
+        is_unlike = bool(job.name and self.by_script and spread != _LIKE)
+        if not group or (is_unlike and limit_s):
             return _UNKNOWN._replace(value=limit_s) if limit_s else _UNKNOWN
         if self.by_script:
-            last_s = islice(reversed(group.typical_s), None if spread == _EVERYONE else 5)
+            last_s = [*islice(reversed(group.typical_s), None if spread == _EVERYONE else 5)]
+            # A few runs of other scripts are no more than a hint.
+            last_s += [_UNKNOWN.value] * (5 - len(last_s)) * is_unlike
             roots = [each ** (1 / 3) for each in last_s]
             mean_s = (sum(roots) / len(roots)) ** 3
         else:
@@ -141,6 +144,9 @@ class DurationHistory:
         """The groups that a job belongs to, the narrowest first."""
         like = job.user, job.time_limit_s, job.model, job.configs[0].parts
         wider = (job.user, _OWNER), (None, _EVERYONE)
-        if job.name and self.by_script:
-            return ((*like, job.name), _LIKE), ((job.user, job.name), _LIKE), (like, _OWNER), *wider
-        return (like, _LIKE), *wider
+        if not (job.name and self.by_script):
+            return (like, _LIKE), *wider
+        script = (job.name, job.variant) if job.variant else (job.name,)
+        own = ((*like, *script), _LIKE), ((job.user, *script), _LIKE)
+        siblings = [((job.user, job.name, None), _OWNER)] if job.variant else []
+        return *own, *siblings, (like, _OWNER), *wider

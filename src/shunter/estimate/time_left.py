@@ -16,6 +16,7 @@ _GENEROUS_LIMIT_S = 3 * 86400.0
 """A longer limit is often the partition's own, and says nothing of the job."""
 
 _SHORTEST_TRY_S = 100.0
+_STEADY_EXCESS = 1.25
 
 
 class TimeLeft(NamedTuple):
@@ -38,14 +39,22 @@ class TimeLeft(NamedTuple):
 class Durations:
     """Past durations together with a prior. It never changes, so like jobs can share one."""
 
-    __slots__ = ("_is_familiar", "_past_s", "_prior_s", "_sums_s")
+    __slots__ = ("_again_s", "_is_familiar", "_past_s", "_prior_s", "_sums_s")
 
     def __init__(self, past_s: Iterable[float], limit_s: float | None, is_familiar: bool) -> None:
         limit_s = limit_s and min(limit_s, _GENEROUS_LIMIT_S)
         self._prior_s = [limit_s * part for part in _PRIOR_OF_LIMIT] if limit_s else _PRIOR_S
         self._past_s = sorted(past_s)
         self._sums_s = [0.0, *accumulate(self._past_s)]
-        self._is_familiar = is_familiar
+        self._is_familiar, self._again_s = is_familiar, _LEAST_AGAIN_S
+
+    @classmethod
+    def of_steady(cls, past_s: Iterable[float]) -> "Durations":
+        """For a script whose runs agree. Its own length replaces the guesses."""
+        steady = cls(past_s, None, is_familiar=True)
+        steady._prior_s = [_STEADY_EXCESS * steady._past_s[-1]]
+        steady._again_s = min(steady._past_s[0], _LEAST_AGAIN_S)
+        return steady
 
     def left(self, age_s: float, most_s: float, restart_s: float | None) -> TimeLeft:
         """From the jobs that outlasted `age_s`, and one more that runs as long again.
@@ -56,7 +65,7 @@ class Durations:
         first = bisect_right(past_s, age_s)
         capped = bisect_left(past_s, age_s + most_s, first)
         guesses_s = [min(each - age_s, most_s) for each in self._prior_s if each > age_s]
-        guesses_s.append(min(max(age_s, _LEAST_AGAIN_S), most_s))
+        guesses_s.append(min(max(age_s, self._again_s), most_s))
         total_s = sum(guesses_s) + sums_s[capped] - sums_s[first] - age_s * (capped - first)
         if capped < len(past_s):
             total_s += most_s * (len(past_s) - capped)

@@ -1,10 +1,11 @@
 """A whole job's time in each run option, from relative times and whatever gives them a scale."""
 
 from collections.abc import Callable, Mapping, Sequence
-from math import hypot
+from math import hypot, sqrt
 
 from shunter.estimate.history import DurationHistory
 from shunter.estimate.kinds import KindSpeeds
+from shunter.estimate.scripts import ScriptTimes
 from shunter.model.job import Job, RunOption
 from shunter.model.references import Estimate, Origin
 
@@ -26,6 +27,20 @@ def times_by_kind(kinds: KindSpeeds, user: str, options: Sequence[RunOption]) ->
         Estimate(1 / kinds.speed(option[0].kind, user), _KIND_RATIO_SPREAD, Origin.GUESS)
         for option in options
     ]
+
+
+def times_of(by_kind: Mapping[str, float], options: Sequence[RunOption]) -> list[Estimate]:
+    """Relative times that are known by kind."""
+    fastest = min(by_kind.values())
+    times = (by_kind.get(option.config.kind, fastest) for option in options)
+    return [Estimate(time, _KIND_RATIO_SPREAD, Origin.HISTORY) for time in times]
+
+
+def steady_total(times: ScriptTimes, kind: str) -> Estimate:
+    """For a script whose runs agree."""
+    runs = times.measured.get(kind)
+    doubt = times.noise / sqrt(runs) if runs else _KIND_RATIO_SPREAD
+    return positive(times.by_kind_s[kind], hypot(times.noise, doubt), Origin.HISTORY)
 
 
 def forecast_by_kind(

@@ -101,6 +101,23 @@ class RunProgressed:
 
 
 @dataclass(frozen=True, slots=True)
+class LogRead:
+    """How far a running job's log says that it is. That is no word on what it has saved."""
+
+    run_id: int
+    done: float | None
+    """None takes back what was read earlier."""
+    done_per_s: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class RunStartedOver:
+    """A preemptible job's run has begun from zero, and not where the last one stopped."""
+
+    run_id: int
+
+
+@dataclass(frozen=True, slots=True)
 class RunCheckpointed:
     """A job has saved its work. One that never says so saves when told to stop."""
 
@@ -163,6 +180,8 @@ Event = (
     | RunsFound
     | JobWithdrawn
     | RunProgressed
+    | LogRead
+    | RunStartedOver
     | RunCheckpointed
     | TrafficObserved
     | RunEnded

@@ -113,4 +113,16 @@ class Job:
     may_preempt: bool = True
     """Otherwise its priority only orders the queue."""
     name: str = ""
-    """The script that it runs. Jobs of one user and one name are alike."""
+    """The script that it runs. Jobs of one user, one name and one variant are alike."""
+    variant: str = ""
+    """The script's settings that bear on its length, such as its model and batch size."""
+    likely_model: str = ""
+    """As its command or files name it. This and the next only stand in for a missing `model`."""
+    parameters: int = 0
+    starts_over: bool = False
+    """Whether it has turned out to lose its work when it is preempted."""
+
+    @property
+    def resumes(self) -> bool:
+        """Whether it may be stopped merely to improve the schedule."""
+        return self.preemptible and not self.starts_over

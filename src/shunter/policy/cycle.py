@@ -2,6 +2,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from heapq import merge
 from math import inf
+from typing import TYPE_CHECKING
 
 from shunter.model.job import Config
 from shunter.model.reasons import BehindReservation, WaitingForFaster
@@ -14,6 +15,9 @@ from shunter.policy.order.queue import JobGroup, RoomNeeded, kinds_of
 from shunter.policy.place.teams import QuotaQueue
 from shunter.state.draft import Draft
 from shunter.state.entries import JobState, Run
+
+if TYPE_CHECKING:
+    from shunter.policy.order.turns import Turn
 
 
 class Cycle:
@@ -37,6 +41,8 @@ class Cycle:
         """Whether every group looks for victims in this pass."""
         self.runs_weighed = 0
         self.matched: dict[JobState, str] | None = None
+        self.gave_way: dict[JobState, Turn] = {}
+        """Those that left a free kind to a later job."""
         self.openings_s: dict[Config, float] = {}
         self._room: dict[RoomNeeded, bool] = {}
         self._counted = 0

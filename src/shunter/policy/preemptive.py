@@ -84,7 +84,8 @@ class PreemptivePolicy(Policy):
     def worse_than(self, rank: Rank) -> Iterator[Run]:
         """Preemptible runs that would give way, the worst first."""
         bar = rank[0], self.beats_above(rank[1])
-        return (run for _, _, run in takewhile(lambda e: e[0] > bar, reversed(self._running)))
+        worse = takewhile(lambda e: e[0] > bar, reversed(self._running))
+        return (run for own, _, run in worse if run.state.job.resumes or own[0] > rank[0])
 
     def _start(self, draft: Draft, state: JobState, rank: Rank) -> bool:
         options = self.fastest_first(state)
@@ -194,7 +195,7 @@ class Srpt(PreemptivePolicy):
 
     def run_opened(self, run: Run) -> None:
         super().run_opened(run)
-        if run.state.job.preemptible and run.config != self.fastest_first(run.state)[0]:
+        if run.state.job.resumes and run.config != self.fastest_first(run.state)[0]:
             self._on_slower_kinds[run] = None
 
     def run_closed(self, run: Run) -> None:

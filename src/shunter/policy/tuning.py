@@ -39,6 +39,18 @@ ALIKE = 1.02
 """Kinds whose times differ by less are as good as each other."""
 OPENING_DOUBT = 2.0
 """Nothing is reserved for a gang that waits for a faster kind, so other jobs get there first."""
+CLEARLY_UNLIKE = 1.5
+"""A job leaves a free kind to a later one that it suits so much better."""
+GIVES_WAY_UP_TO = 2.0
+"""The urgency beyond which it takes what is free."""
+BEARABLE_TO_SPARE = 1.1, 1.5
+"""The slowdown that a job accepts to leave a faster kind free: an idle one, and its last device."""
+SPARED_PART = 0.75
+"""And no more than this part of what jobs usually gain from it."""
+TRIAL_S, TRIAL_PART = 60.0, 0.1
+"""Trying a new kind may cost this, and this part of the time that the script has run for."""
+TRIAL_LIMIT_MARGIN = 3.0
+UNRATED_SLOWDOWN = 2.0
 JOBS_MATCHED = 24
 SAMPLE_S = 120.0
 UNFAMILIAR_SPREAD = 0.5

@@ -222,13 +222,12 @@ def _submission(command: Sequence[str], fields: Answer) -> Answer:
 
 def _with_scripts(job: Answer) -> Answer:
     # Importing these here keeps the commands that only ask quick.
-    from shunter.formats.jobs.scripts import scripts_of
-    from shunter.formats.jobs.submission import with_script
+    from shunter.formats.jobs.submission import from_files, with_script
     from shunter.model.errors import InputError
 
     try:
         job = with_script(job.pop("command"), job, job.pop("env"), warnings.warn)
-        return job | {"scripts": scripts_of(job)}
+        return job | from_files(job)
     except InputError as error:
         raise Refused(422, "refused", str(error)) from None
 

@@ -75,11 +75,29 @@ def status_lines(job: Answer) -> str:
         "preemptions": job["preemptions"],
         "retries": job["retries_used"],
         "command": job["command"] and shlex.join(job["command"]),
+        **_taken_for(job.get("taken_for")),
         "directory": job["workdir"],
         "log": job["log"],
         "tasks": ", ".join(f"{n} {state}" for state, n in _states(job["tasks"]).items()),
     }
     return "\n".join(as_text(f"{name:<12} {fact}") for name, fact in facts.items() if fact)
+
+
+def _taken_for(found: Answer | None) -> dict[str, str]:
+    if not found:
+        return {}
+    size = found["parameters"] and f"{found['parameters'] / 1e6:,.1f}M parameters"
+    times = (
+        f"{_brief(time_s)} on {kind} ({runs} run{'s' * (runs > 1)})"
+        if (runs := found["runs"].get(kind))
+        else f"{_brief(time_s)} on {kind} (a guess)"
+        for kind, time_s in found["times_s"].items()
+    )
+    return {
+        "taken for": f"{found['script']} {found['variant']}".strip(),
+        "like model": ", ".join(filter(None, [found["model"], size])),
+        "should take": ", ".join(times),
+    }
 
 
 def why_lines(why: Answer) -> str:
@@ -155,7 +173,7 @@ def _identity(job: Answer) -> tuple[str, ...]:
 
 
 def _note(job: Answer) -> str:
-    return "; ".join(filter(None, [job.get("site_words"), _own_note(job)]))
+    return "; ".join(filter(None, [job.get("site_words"), _own_note(job), job.get("warning")]))
 
 
 def _own_note(job: Answer) -> str:

@@ -23,6 +23,22 @@ class JobPhase(StrEnum):
         return self in (JobPhase.FINISHED, JobPhase.FAILED, JobPhase.CANCELLED)
 
 
+@dataclass(slots=True)
+class TakenFor:
+    """What a job was recognised as, and what is known of such jobs."""
+
+    script: str
+    variant: str
+    """Its settings that bear on its length."""
+    model: str | None
+    """As declared, or else the model in the references that stands in for it."""
+    parameters: int | None
+    runs: dict[str, int]
+    """By kind, the recent runs of such jobs that were timed."""
+    times_s: dict[str, float]
+    """By kind, how long the whole job should take, if any was."""
+
+
 @dataclass
 class JobView:
     """A job as a caller may see it."""
@@ -56,10 +72,13 @@ class JobView:
     """Why it waits, as recorded. `report.reasons.describe` words it."""
     idle_s: float | None = None
     """For how long its GPUs have done nothing."""
+    warning: str = ""
+    """What its owner should know, though it runs on."""
     command: tuple[str, ...] | None = None
-    """This and the next two are only in `status`, and only for its owner or an admin."""
+    """This and the next three are only in `status`, and only for its owner or an admin."""
     workdir: str | None = None
     log: str | None = None
+    taken_for: TakenFor | None = None
     reason_type: str | None = None
     """This and the next two are added by the API."""
     reason_words: str = ""

@@ -12,6 +12,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Self
 
+from shunter.backends.launch import user_of
 from shunter.formats.jobs.description import JobDescription
 from shunter.formats.traces.native import write_native
 from shunter.model.cluster import Cluster
@@ -32,7 +33,7 @@ from shunter.service.forecast.figures import Advice, Forecast
 from shunter.service.forecast.forecaster import Forecaster
 from shunter.service.jobs.controls import Changes, Controls
 from shunter.service.jobs.register import Notice
-from shunter.service.jobs.tasks import log_of, user_of
+from shunter.service.jobs.tasks import log_of
 from shunter.service.loop.scheduler import Scheduler
 from shunter.service.loop.writer import Writer
 from shunter.service.queries.overview import Overview
@@ -190,7 +191,7 @@ class Service:
         has_ended, data = task.end_s is not None, b""
         try:
             with self._scheduler.backend.open_log(
-                task.id, log_of(task), user_of(task.submission)
+                task.id, log_of(task), user_of(task.submission.uid)
             ) as log:
                 if offset < 0:
                     offset = max(log.seek(0, io.SEEK_END) + offset, 0)

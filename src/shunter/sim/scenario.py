@@ -49,6 +49,9 @@ class SimulationOptions(DeclaredSettings):
     preemptible: Annotated[Preemptible, Setting("Which jobs may be preempted.")] = (
         Preemptible.DECLARED
     )
+    silent: Annotated[
+        bool, Setting("No job can be sampled or shows its progress, so only durations teach.")
+    ] = False
     limit: Annotated[int | None, Setting("Use only the first N jobs.", bounds=(1, 10**15))] = None
     seed: Annotated[int, Setting("Seeds measurement errors and faults.", bounds=(0, 10**20))] = 0
     measurement_error: Annotated[

@@ -132,6 +132,7 @@ class _Splitter:
             self.workload.notes[self._no_speed_here] += not configs
         # A log's bare duration has no iterations to take 1% of; a sample would only leak it.
         countable = row.steps is not None or row.durations_s or row.resizable
+        countable = countable and not self._scenario.silent
         job = Job(
             row.id,
             submit_s,

@@ -8,16 +8,17 @@ from typing import BinaryIO, NamedTuple
 
 from shunter.backends.base import DeviceUse, Exit
 from shunter.backends.kubernetes.cache import CLAIMS, VOLUMES, ClusterCache, view_node, view_storage
-from shunter.backends.kubernetes.client.api import Api
+from shunter.backends.kubernetes.client.api import Api, RateLimit
 from shunter.backends.kubernetes.client.connection import Connection
 from shunter.backends.kubernetes.client.lease import Lease
 from shunter.backends.kubernetes.client.writes import ShadowWrites, Writes
 from shunter.backends.kubernetes.explainer import Explainer
 from shunter.backends.kubernetes.pending import GangSizes, PendingPods
-from shunter.backends.kubernetes.pod_view import view_pod
+from shunter.backends.kubernetes.pod_view import Pod, view_pod
 from shunter.backends.kubernetes.reporter import PodReporter
 from shunter.backends.kubernetes.runs.gangs import Gangs
 from shunter.backends.kubernetes.runs.pod_run import PodRun
+from shunter.backends.kubernetes.runs.pod_tail import LOOKS_A_SECOND, PodTail
 from shunter.backends.kubernetes.submitted.image_jobs import (
     ImageJobs,
     PodLogs,
@@ -26,6 +27,7 @@ from shunter.backends.kubernetes.submitted.image_jobs import (
 )
 from shunter.backends.launch import Launches, User
 from shunter.backends.site import NodeState, SiteReport
+from shunter.backends.tails import LogTail
 from shunter.formats.jobs.description import JobDescription
 from shunter.formats.kubernetes.node_index import NodeIndex
 from shunter.model.cluster import Cluster
@@ -70,6 +72,7 @@ class KubernetesBackend:
         self._stored: list[PodRun] = []
         pod_logs = PodLogs(api, logs)
         self._images = ImageJobs(cache, self._gangs, writes, pod_logs, launches, name, allowed)
+        self._looks = RateLimit(LOOKS_A_SECOND)
         self._is_current = False
         connection.watch("nodes", view_node, cache.hear_nodes)
         connection.watch("pods", partial(view_pod, name), cache.hear_pods)
@@ -179,6 +182,17 @@ class KubernetesBackend:
 
     def observe(self) -> list[DeviceUse]:
         return []
+
+    def tail(self, start: Start) -> LogTail | None:
+        if not (run := self._gangs.by_id.get(start.run_id)):
+            return None
+
+        def first_pod() -> Pod | None:
+            """On the reader's thread."""
+            pods = filter(None, map(self._cache.pods.get, list(run.assigned)))
+            return min(pods, key=lambda pod: pod.info.rank, default=None)
+
+        return PodTail(self._connection.api, self._looks, first_pod)
 
     def open_log(self, job_id: str, log: Path | None, user: User | None) -> BinaryIO:
         origin = self._origins.get(job_id)

@@ -228,7 +228,9 @@ class PendingPods:
 
 def _external_job(pods: list[Pod], shape: GangShape, obstacle: str) -> ExternalJob:
     first, infos = pods[0].info, [pod.info for pod in pods]
-    description = describe_pods(first.gang.name if first.gang else first.name, infos, shape)
+    description = describe_pods(
+        first.gang.name if first.gang else first.name, infos, shape, pods[0].workload.recognition
+    )
     job = replace(
         job_of(description, "", min(pod.created_s for pod in pods), *[first.namespace] * 2),
         configs=shape.configs,

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from shunter.formats.kubernetes import Json
 from shunter.formats.kubernetes.annotations import PREFIX
 from shunter.formats.kubernetes.pods import Demand, PodInfo, read_pod
+from shunter.formats.kubernetes.workloads import Workload, read_workload
 
 REPLACES = f"{PREFIX}replaces"
 """On a copy of a bare pod: the uid of the pod whose place it takes."""
@@ -47,6 +48,7 @@ class Pod(NamedTuple):
     replaces: str
     stated_size: int | None
     gang_was_whole: bool
+    workload: Workload
 
     @property
     def path(self) -> str:
@@ -93,6 +95,7 @@ def view_pod(scheduler_name: str, pod: Json) -> Pod | ForeignPod | None:
         notes.get(REPLACES, ""),
         int(size) if size.isdecimal() and len(size) < 10 else None,
         notes.get(WHOLE) == info.uid,
+        read_workload(pod),
     )
 
 

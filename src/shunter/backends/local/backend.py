@@ -32,6 +32,7 @@ from shunter.backends.local.supervision.member import Member, end_leftover
 from shunter.backends.local.supervision.run_folder import RunFolders, RunPlan
 from shunter.backends.local.supervision.supervisor import HURRY
 from shunter.backends.network.switches import Switches
+from shunter.backends.tails import FileTail, LogTail
 from shunter.model.commands import Command, Start, Stop
 from shunter.model.events import Event, Outcome
 
@@ -132,6 +133,14 @@ class LocalBackend:
 
     def observe(self) -> list[DeviceUse]:
         return self._gpus.observe(self._held())
+
+    def tail(self, start: Start) -> LogTail | None:
+        if not (run := self._runs.get(start.run_id)):
+            return None
+        launch, log = run.launch, self._logs.of_launch(start, run.launch)
+        # The state folder's logs cannot be replaced by a link, and need no process of the user's.
+        user = launch.user if launch.log or launch.error_log else None
+        return FileTail(user, [log, launch.error_log], launch.log_new_since_s())
 
     def open_log(self, job_id: str, log: Path | None, user: User | None) -> BinaryIO:
         return self._logs.open(job_id, log, user)

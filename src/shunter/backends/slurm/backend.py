@@ -1,13 +1,14 @@
 """Joins the parts that read Slurm, steer its jobs and report on them."""
 
 import logging
+import os
 import threading
 from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from shunter.backends.base import DeviceUse, Exit
-from shunter.backends.launch import Launches, User
+from shunter.backends.launch import Launches, User, user_of
 from shunter.backends.site import NodeState, Remark, SiteReport, submission_token
 from shunter.backends.slurm.descriptions import SlurmDescriber
 from shunter.backends.slurm.nodes import NodeReader, SlurmNodes
@@ -15,8 +16,10 @@ from shunter.backends.slurm.poller import Poller, SlurmState
 from shunter.backends.slurm.programs import Programs
 from shunter.backends.slurm.reporter import SlurmReporter, node_states
 from shunter.backends.slurm.runs import SlurmRun, SlurmRuns
+from shunter.backends.slurm.sbatch import log_path
 from shunter.backends.slurm.steering import Steering
 from shunter.backends.slurm.submitted import SubmittedJobs, SubmittedRun, bind_command
+from shunter.backends.tails import FileTail, LogTail
 from shunter.formats.jobs.description import JobDescription
 from shunter.model.commands import Command, Start, Stop
 from shunter.model.events import Event
@@ -168,6 +171,19 @@ class SlurmBackend:
 
     def observe(self) -> list[DeviceUse]:
         return []
+
+    def tail(self, start: Start) -> LogTail | None:
+        run = self._runs.by_id.get(start.run_id)
+        if isinstance(run, SubmittedRun):
+            launch = run.launch
+            # Its log may be that of a job with the same id, from an earlier state folder.
+            return FileTail(launch.user, [log_path(start, launch), launch.error_log], None)
+        if not (entry := run and self._polled and self._polled.entries.get(run.origin)):
+            return None
+        if os.geteuid() not in (0, entry.uid):
+            return None
+        new_since_s = entry.start_s if entry.is_active and not entry.restarts else None
+        return FileTail(user_of(entry.uid), entry.output_files, new_since_s)
 
     def open_log(self, job_id: str, log: Path | None, user: User | None) -> BinaryIO:
         origin = self._origins.get(job_id)

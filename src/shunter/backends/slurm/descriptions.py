@@ -12,6 +12,7 @@ from shunter.backends.slurm.nodes import SlurmNodes
 from shunter.backends.slurm.queue import SlurmJob, SlurmRequest
 from shunter.backends.slurm.shapes import configs_of, needs_of, retyped
 from shunter.formats.jobs.description import JobDescription
+from shunter.formats.jobs.recognition import recognise_name
 from shunter.model.job import Config
 
 _MOST_TAKE_BACKS = 5
@@ -60,6 +61,7 @@ class SlurmDescriber:
             model=options.model,
             batch_size=options.batch_size,
             steps=options.steps,
+            recognition=recognise_name(entry.name),
         )
         job = replace(job_of(description, "", entry.submit_s, entry.user, ""), configs=configs)
         obstacle = self.obstacle(entry) or ("" if configs else "its partition is not up")

@@ -5,10 +5,13 @@ from collections import defaultdict
 from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import groupby, islice
+from pathlib import Path
 from typing import Annotated, NamedTuple
 
 from shunter.backends.slurm.comments import SUBMITTED, Comment, SteeringStage, read_comment
+from shunter.backends.slurm.nodes import names_in
 from shunter.backends.slurm.programs import Programs, SlurmError
+from shunter.formats.jobs.file_patterns import expand
 from shunter.formats.text.durations import parse_listed_duration
 
 PARKED_UNTIL = "2099-01-01"
@@ -26,6 +29,7 @@ _LIMITS = ("QOS", "Assoc", "Max", "Partition", "InvalidAccount", "InvalidQOS", "
 _TASKS_LISTED = 1000
 """Of one array's waiting tasks. The rest are listed as these start."""
 _IDS_A_CALL = 500
+_NO_TASK = "4294967294"
 _CHANGED_BY_PLACING = {"ReqNodeList": "required", "Gres": "per_node", "TresPerJob": "per_job"}
 
 
@@ -61,6 +65,7 @@ _FIELDS = (
     *("JobArrayID", "Name", "UserName", "UserID", "State", "Reason", "PriorityLong", "Comment"),
     *("SubmitTime", "EligibleTime", "StartTime", "EndTime", "TimeLimit", "NodeList", "Dependency"),
     *("JobID", "Requeue", "BatchFlag", "RestartCnt", "exit_code", *_REQUEST),
+    *("WorkDir", "STDOUT", "STDERR"),
 )
 
 
@@ -101,6 +106,8 @@ class SlurmJob(NamedTuple):
     ending: Ending | None
     row: str
     """Its id, or those of all the waiting tasks of its array that Slurm keeps in one record."""
+    outputs: tuple[str, ...] = ()
+    """Its own number, its folder, and the patterns of its output files."""
     is_throttled: bool = False
     is_awaited: bool = False
     """Whether another job of its owner's depends on its end."""
@@ -112,6 +119,17 @@ class SlurmJob(NamedTuple):
             return self.request
         before = (word.split("=") for word in reversed(self.comment.original))
         return self.request._replace(**{_CHANGED_BY_PLACING[name]: text for name, text in before})
+
+    @property
+    def output_files(self) -> list[Path]:
+        if not self.outputs:
+            return []
+        (number, folder, output, errors), (array, _, task) = self.outputs, self.id.partition("_")
+        output = output or ("slurm-%A_%a.out" if task else "slurm-%j.out")
+        node = next(iter(names_in(self.node_list)), "")
+        values = {"j": number, "J": number, "A": array, "a": task or _NO_TASK}
+        values |= {"x": self.name, "u": self.user, "N": node}
+        return [Path(folder, expand(each, values)) for each in (output, errors) if each]
 
     @property
     def is_pending(self) -> bool:
@@ -198,6 +216,7 @@ def _entry(row: Mapping[str, str]) -> SlurmJob:
         SlurmRequest(*(row[field] for field in _REQUEST)),
         _ending(row["State"], row["exit_code"], row["StartTime"], row["EndTime"]),
         row["JobArrayID"],
+        (row["JobID"], row["WorkDir"], row["STDOUT"], row["STDERR"]),
     )
 
 

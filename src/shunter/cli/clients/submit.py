@@ -11,10 +11,7 @@ import typer
 from shunter.cli.clients.connection import service, show, warn
 from shunter.cli.options import AsJson, parsed, with_parameters
 from shunter.formats.jobs.options import OPTIONS, JobOption
-from shunter.formats.jobs.scripts import (
-    scripts_of,
-)
-from shunter.formats.jobs.submission import FILES, with_script
+from shunter.formats.jobs.submission import FILES, from_files, with_script
 from shunter.formats.jobs.values import Fields, parse_variable, split_command
 from shunter.model.errors import InputError, quoted
 from shunter.remote.client import Answer
@@ -105,7 +102,7 @@ def assemble(
         # No refusal, because an earlier job may yet make it.
         warn(f"{absent}; the job fails if that is still so when it starts")
     if not is_image:
-        fields["scripts"] = scripts_of(fields)
+        fields |= from_files(fields)
     return fields
 
 

@@ -1,10 +1,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache, cached_property, lru_cache, partial
+from math import log
 
 import numpy as np
 
-from shunter.estimate.similar.catalogue import Catalogue, Indices, Mask
+from shunter.estimate.similar.catalogue import PARAMETERS, Catalogue, Indices, Mask
 from shunter.estimate.similar.memory import MemoryModel
 from shunter.estimate.similar.names import name_key, without_variant
 from shunter.estimate.similar.noise import noise_scale
@@ -38,6 +39,7 @@ class Similarity:
         self._hide_own_family = hide_own_family
         self._device_of = cache(partial(device_of, sheets=references.devices))
         self._speed = lru_cache(_ANSWERS_KEPT)(self._new_speed)
+        self.closest = lru_cache(_MODELS_KEPT)(self._find_closest)
         self._model_speeds = lru_cache(_MODELS_KEPT)(self._new_model_speeds)
         self._speeds_without = lru_cache(_FITS_KEPT)(self._new_speeds_without)
         self._visible_without = lru_cache(_MODELS_KEPT)(self._new_visible_without)
@@ -59,6 +61,19 @@ class Similarity:
 
     def characteristics(self, model: str) -> Characteristics:
         return self._catalogue.characteristics[self._catalogue.find(model)]
+
+    def _find_closest(self, name: str, parameters: int) -> str | None:
+        """The described model of that name, or else the measured one that is nearest in size."""
+        catalogue = self._catalogue
+        if name and catalogue.described[index := catalogue.find(name)]:
+            size = catalogue.characteristics[index].parameters
+            if not (size and parameters) or abs(log(size / parameters)) < log(2):
+                return catalogue.names[index]
+        known = self._measured_models[catalogue.described[self._measured_models]]
+        if not (parameters and known.size):
+            return None
+        gaps = np.abs(catalogue.logs[known, PARAMETERS] - log(parameters))
+        return catalogue.names[int(known[gaps.argmin()])]
 
     def nearest(self, model: str, count: int = 5) -> list[tuple[str, float]]:
         """Other measured models, with their distances in standard deviations."""

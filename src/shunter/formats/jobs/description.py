@@ -5,15 +5,16 @@ from base64 import b64decode
 from collections.abc import Iterator
 from contextlib import suppress
 from enum import StrEnum
-from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from weakref import WeakValueDictionary
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
+from shunter.formats.jobs.recognition import Recognition, invocation_of, recognise, repository_of
 from shunter.formats.jobs.scripts import MAX_SCRIPT_BYTES
 from shunter.formats.jobs.values import DEFAULT_GRACE_S, parse_signal, product_of
+from shunter.formats.logs.pattern import parse_pattern
 from shunter.formats.traffic import check_groups, parse_traffic
 from shunter.model.errors import PartError
 from shunter.model.job import Elastic
@@ -74,6 +75,15 @@ def _base64(text: str) -> str:
 
 def _as_name(text: str) -> str:
     return text.replace("\0", "").encode(errors="replace").decode()[:MAX_NAME_CHARACTERS]
+
+
+def _bounded(found: Recognition) -> Recognition:
+    for text, most in ((found.script, 253), (found.model, 253), (found.variant, 2000)):
+        if len(_passable(text)) > most:
+            raise ValueError(f"holds a text of over {most:,} characters")
+    if not all(0 <= each <= 10**15 for each in (found.parameters, found.epochs, found.steps)):
+        raise ValueError("holds a count that is out of range")
+    return found
 
 
 def _absolute(path: str) -> str:
@@ -186,6 +196,13 @@ class JobDescription(_Part):
     max_batch_size: Count | None = None
     max_batch_per_device: Count | None = None
     steps: Count | None = None
+    progress_pattern: Annotated[Name, AfterValidator(parse_pattern)] | None = Field(
+        None, description="How its log gives its progress, such as `game {done}/{total}`."
+    )
+    recognition: Annotated[Recognition, AfterValidator(_bounded)] | None = Field(
+        None,
+        description="What its submitter's files say of it. By default, only its command tells.",
+    )
     iteration_ms: float | None = Field(None, ge=0, le=10**15)
     comm_ms: Annotated[Word, Field(max_length=4096)] | None = Field(
         None, description="Its traffic in each iteration, written as in a trace."
@@ -239,11 +256,10 @@ class JobDescription(_Part):
         return int(tasks) if re.fullmatch(r"[1-9][0-9]{0,8}", tasks) else 1
 
     @property
-    def script(self) -> str:
-        """Tells like jobs from others, which the name of an interpreter or launcher does not."""
-        files = [word for word in self.command if word.endswith((".py", ".sh"))]
-        modules = [word for flag, word in pairwise(self.command) if flag == "-m"]
-        return self.name or [*files, *modules, self.shown_name][0][:MAX_NAME_CHARACTERS]
+    def taken_for(self) -> Recognition:
+        if self.recognition:
+            return self.recognition
+        return recognise(invocation_of(self.command), self.name, repository_of(self.image or ""))
 
     @property
     def request(self) -> str:

@@ -21,7 +21,7 @@ from shunter.formats.config.network_access import NetworkAccess
 from shunter.formats.config.network_section import Network
 from shunter.formats.jobs.description import JobDescription
 from shunter.formats.jobs.options import OPTIONS, TIME, Fields, JobOption
-from shunter.formats.jobs.scripts import scripts_of
+from shunter.formats.jobs.submission import from_files
 from shunter.formats.jobs.values import ANY_GPU, FRACTION, parse_kind, parse_name, parse_variable
 from shunter.formats.text import values
 from shunter.formats.text.durations import parse_duration_with_unit
@@ -175,7 +175,7 @@ def _describe(job: _JobKeys, info: ValidationInfo) -> ListedJob:
     fields["workdir"] = str(source_of(info).absolute().parent / workdir)
     fields["extra_env"] = fields.pop("env")
     try:
-        fields["scripts"] = scripts_of(fields)
+        fields |= from_files(fields)
     except InputError as error:
         raise PartError(str(error), "command") from None
     try:

@@ -9,6 +9,7 @@ from typing import Any
 
 from shunter.formats.jobs import values as job
 from shunter.formats.jobs.values import Fields as Fields
+from shunter.formats.logs.pattern import parse_pattern
 from shunter.formats.text.durations import parse_duration, parse_slurm_duration
 from shunter.formats.text.values import (
     parse_count,
@@ -142,6 +143,13 @@ _ALL = (
         parse_positive_count,
     ),
     JobOption("steps", _MODEL, "N", "Training steps in all.", parse_positive_count),
+    JobOption(
+        "progress_pattern",
+        _MODEL,
+        "TEXT",
+        "How it prints its progress, if not in a known way: 'game {done}/{total}'.",
+        parse_pattern,
+    ),
     JobOption("sample", _MODEL, "COMMAND", "A short run, to time each kind.", job.split_command),
     JobOption("iteration_ms", _SENDS, "MS", "The time of one training step.", parse_number),
     JobOption("comm_ms", _SENDS, "MS", "The part of each step in which it sends, as in a trace."),

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable, Mapping
+from dataclasses import asdict
 from pathlib import Path
 
 from shunter.formats.jobs.file_patterns import literal
@@ -12,7 +13,9 @@ from shunter.formats.jobs.scripts import (
     is_readable,
     read_kept,
     script_word,
+    scripts_of,
 )
+from shunter.formats.jobs.sources import recognise_files
 from shunter.formats.jobs.values import Fields
 from shunter.model.errors import InputError
 
@@ -31,6 +34,12 @@ def with_script(
     for field in filter(fields.get, FILES):
         fields[field] = str(Path(literal(workdir), fields[field]))
     return fields
+
+
+def from_files(job: Fields) -> Fields:
+    """The fields that only its submitter can fill in: its scripts, and what they show of it."""
+    scripts = scripts_of(job)
+    return {"scripts": scripts, "recognition": asdict(recognise_files(job | {"scripts": scripts}))}
 
 
 def _find_script(

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from shunter.formats.jobs.description import JobDescription
+from shunter.formats.jobs.recognition import Recognition
 from shunter.formats.kubernetes.node_index import NodeIndex
 from shunter.formats.kubernetes.nodes import is_device
 from shunter.formats.kubernetes.occupancy import Occupancy, core_counts
@@ -113,7 +114,9 @@ def shape_of(
     return shape._replace(demands=demands)
 
 
-def describe_pods(name: str, pods: Sequence[PodInfo], shape: GangShape) -> JobDescription:
+def describe_pods(
+    name: str, pods: Sequence[PodInfo], shape: GangShape, recognition: Recognition | None = None
+) -> JobDescription:
     """The first member that declares a thing speaks for all, but any one can forbid preemption."""
     declared = [pod.declared for pod in pods]
     return JobDescription.of_external(
@@ -125,6 +128,7 @@ def describe_pods(name: str, pods: Sequence[PodInfo], shape: GangShape) -> JobDe
         model=next((each.model for each in declared if each.model), None),
         batch_size=next((each.batch_size for each in declared if each.batch_size), None),
         steps=next((each.steps for each in declared if each.steps), None),
+        recognition=recognition,
     )
 
 

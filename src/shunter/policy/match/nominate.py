@@ -6,10 +6,12 @@ from itertools import islice
 from math import inf, log
 
 from shunter.estimate.estimator import Estimator
+from shunter.model.job import Config
 from shunter.model.reasons import WaitingForFaster
 from shunter.policy import tuning
 from shunter.policy.base import Options
 from shunter.policy.cycle import Cycle
+from shunter.policy.match.free_kinds import least_wanted, to_try
 from shunter.policy.match.matcher import assign, busy_times, is_matched
 from shunter.policy.order.claims import Offers, PricedOption
 from shunter.policy.order.turns import Turn
@@ -32,10 +34,17 @@ def nominate(cycle: Cycle, turn: Turn, estimator: Estimator, waste: LeastWaste) 
     stays_put = not (appraiser.moves(state) or appraiser.resizes(state))
     if len(options) > 1 and stays_put and estimator.settings.choose_kind:
         differ = offers[options[-1]].run_s > tuning.ALIKE * first.run_s
+        times = estimator.script_times(state.job)
+        differ |= bool(times and len(times.measured) > 1)
         if differ and not (turn.is_overdue or appraiser.objective.has_horizon):
             options = _choose_kind(cycle, turn, estimator)
         alike = _as_good_as_the_first_free(cycle, turn, options, estimator)
         options = tuple(dict.fromkeys((*waste.least_first(cycle.draft, state, alike), *options)))
+        if times and (free := [each for each in options if cycle.draft.capacity.find(each)])[1:]:
+            first_choice = to_try(cycle, state, free, times, estimator) or least_wanted(
+                cycle, state, free, times, estimator
+            )
+            options = tuple(dict.fromkeys((first_choice, *options)))
     if options and (quota_queue := cycle.quota_queue):
         if quota_queue.holds_back(cycle.draft, state, options):
             return {}
@@ -81,11 +90,27 @@ def _choose_kind(cycle: Cycle, turn: Turn, estimator: Estimator) -> Options:
         wanted = min(waits_s, key=lambda c: tuning.OPENING_DOUBT * waits_s[c] + offers[c].run_s)
     # Forecasts can slip for ever, so it waits for no longer than the kinds differ by.
     give_up_s = state.waiting_since_s + abs(offers[free].run_s - offers[wanted].run_s)
-    if draft.now_s >= give_up_s:
+    if draft.now_s < give_up_s:
+        draft.wake_at(give_up_s)
+    elif _suits_another_better(cycle, turn, free, wanted):
+        cycle.gave_way[state] = turn
+    else:
         return options
-    draft.wake_at(give_up_s)
     draft.decline(state, state.configs[0], WaitingForFaster(wanted.kind))
     return ()
+
+
+def _suits_another_better(cycle: Cycle, turn: Turn, free: Config, wanted: Config) -> bool:
+    """Whether a job that is matched to the free kind loses much less there than this one."""
+    if turn.state in cycle.gave_way or turn.claim.urgency > tuning.GIVES_WAY_UP_TO:
+        return False
+    own = turn.claim.options[free].run_s / turn.claim.options[wanted].run_s
+    for other, kind in (cycle.matched or {}).items():
+        if kind == free.kind and not other.run:
+            times_s = {it.kind: each.run_s for it, each in cycle.queue.claim(other).options.items()}
+            if own > tuning.CLEARLY_UNLIKE * times_s[kind] / times_s.get(wanted.kind, inf):
+                return True
+    return False
 
 
 def _matching(cycle: Cycle, first: JobState, estimator: Estimator) -> dict[JobState, str]:

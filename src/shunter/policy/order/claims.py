@@ -171,13 +171,13 @@ class Appraiser:
 
     def moves(self, state: JobState) -> bool:
         """Whether a poor start can be put right in a later round."""
-        return self._settings.rounds and state.job.preemptible
+        return self._settings.rounds and state.job.resumes
 
     def resizes(self, state: JobState) -> bool:
         return self._settings.resize and state.job.elastic is not None
 
     def round_patience_s(self, state: JobState, left: TimeLeft) -> float:
-        if not state.job.preemptible:
+        if not state.job.resumes:
             return inf
         part = tuning.ROUND_PATIENCE_IF_ELASTIC if self.resizes(state) else tuning.ROUND_PATIENCE
         return part * left.mean_s
@@ -209,10 +209,21 @@ class Appraiser:
             slowdowns = _efficient(slowdowns, least, sound)
         if self.moves(state):
             return slowdowns
+        slowdowns = self._within_limit(state, slowdowns)
         # It declines an option in which it would outlast all the other jobs.
         most = max(horizon_s / left.mean_s, tuning.BEARABLE_SLOWDOWN * min(slowdowns.values()))
         knows = self._estimator.knows_speed
         return {o: s for o, s in slowdowns.items() if s <= most or not knows(state, o.config.kind)}
+
+    def _within_limit(
+        self, state: JobState, slowdowns: dict[RunOption, float]
+    ) -> dict[RunOption, float]:
+        """Not the kinds on which its script is known to outlast its time limit, if others do."""
+        limit_s = state.job.time_limit_s
+        if not (limit_s and (times := self._estimator.script_times(state.job)) and times.durations):
+            return slowdowns
+        fit = {o: s for o, s in slowdowns.items() if times.by_kind_s[o.config.kind] < limit_s}
+        return fit or slowdowns
 
     def _samples(self, state: JobState) -> dict[Config, float]:
         job, estimator, moves = state.job, self._estimator, self.moves(state)

@@ -113,6 +113,10 @@ class WaitingJobs:
         """Follow the ledger for these jobs, and give those that turn out to have changed."""
         changed, remembered = [], self._memory.claims
         due = {self._alike_of[each]: True for each in stale if each in self._alike_of}
+        for state in stale:
+            due |= {
+                alike: True for _, alike in self._scripts.get(_script(state), ()) if state.job.name
+            }
         for state in states:
             key, old = self._key(state), self._alike_of.get(state)
             if (old.key if old else None) == key:
@@ -163,7 +167,14 @@ class WaitingJobs:
             return None
         if state.runs or job.sample_kinds or self._estimator.is_measured(state):
             return job, state.runs, state.done
-        asked = job.team, job.priority, job.time_limit_s, job.batch_size, job.pack_kinds
+        asked = (
+            job.team,
+            job.priority,
+            job.time_limit_s,
+            job.batch_size,
+            job.pack_kinds,
+            job.variant,
+        )
         return _script(state), job.model, asked, job.preemptible, job.may_preempt, state.configs
 
     def _appraise(self, due: dict[AlikeJobs, bool]) -> None:

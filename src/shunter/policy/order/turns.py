@@ -87,6 +87,10 @@ def order(
             state.run or (failures < tuning.MOST_TRIED and cycle.has_room(group.shape))
         ):
             heappush(heap, entry(group, at + 1, 0))
+    # The jobs that they gave way to may have been unable to start.
+    for turn in list(cycle.gave_way.values()):
+        if not turn.state.run and any(map(cycle.draft.capacity.find, turn.claim.options)):
+            yield turn
 
 
 def _ahead(cycle: Cycle) -> list[Turn]:
@@ -131,6 +135,8 @@ def victims(
         cycle.runs_weighed += 1
         if run.sample or not run.launched or run.start_s > by_s or _is_upheld(cycle, turn, run):
             continue
+        if run.state.job.starts_over:
+            continue
         held = queue.claim(run.state).options[run.config]
         margin = 1 + lost_work_s(run, now_s) / (held.run_s + tuning.START_UP_S)
         if (giver := owner_of(run.state)) != taker:
@@ -149,5 +155,5 @@ def _is_upheld(cycle: Cycle, turn: Turn, run: Run) -> bool:
     Only another round may reverse that. A pass counts fewer rivals, and the two would take turns.
     """
     state, round_s = turn.state, cycle.cache.memory.last_round.at_s
-    bids = cycle.queue.choosers and state.job.preemptible and not turn.is_overdue
+    bids = cycle.queue.choosers and state.job.resumes and not turn.is_overdue
     return bool(bids and state.runs and state.waiting_since_s <= run.start_s <= round_s)

@@ -103,7 +103,7 @@ class Backfilling:
             # It would go first in the end, so the devices would have idled for nothing.
             return True
         gap_s, theirs = start_s - self._now_s, held.claim.options[booked]
-        can_resume = job.preemptible and self._safe_s <= gap_s
+        can_resume = job.resumes and self._safe_s <= gap_s
         if can_resume and held.outranks(theirs, job.priority, option):
             return True
         if job.time_limit_s:

@@ -51,7 +51,7 @@ def _split_slow_pairs(draft: Draft, hosts: list[Run], pairs: Pairs, safe_s: floa
     """The newer one that can resume leaves, once it has had its minimum run time."""
     for run in sorted(hosts, key=lambda run: -run.id):
         partner = run.partner
-        if partner and run.state.job.preemptible and sum(_kept(pairs, run.state, partner)) < 1:
+        if partner and run.state.job.resumes and sum(_kept(pairs, run.state, partner)) < 1:
             if run.safe_until_s(safe_s) <= draft.now_s:
                 draft.stop(run)
             draft.wake_at(run.safe_until_s(safe_s))

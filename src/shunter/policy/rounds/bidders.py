@@ -12,7 +12,7 @@ from shunter.state.entries import JobState
 
 
 def is_movable(state: JobState) -> bool:
-    return state.job.preemptible and state.configs[0].kind != NO_DEVICE
+    return state.job.resumes and state.configs[0].kind != NO_DEVICE
 
 
 @dataclass(slots=True, eq=False)

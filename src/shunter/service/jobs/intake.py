@@ -155,7 +155,7 @@ def _digest(description: JobDescription) -> str:
 
     It has two halves, because a digest that an earlier release stored is only the first.
     """
-    inherited = {"umask"} if description.env_is_chosen else {"umask", "env"}
+    inherited = {"umask", "recognition", *([] if description.env_is_chosen else ["env"])}
     fields = description.model_dump(mode="json", exclude_defaults=True, exclude=inherited)
     names = _DIGESTED_APART | ({"grace_s"} if description.grace_s == DEFAULT_GRACE_S else set())
     apart = {name: fields.pop(name) for name in names & fields.keys()}

@@ -125,6 +125,7 @@ class Runs:
         counters.started += 1
         if start.sample is None:
             task.runs += 1
+            run.resumes_at = task.done if task.description.preemptible else None
             if task.start_s is None:
                 task.start_s = register.now_s
                 counters.first_starts += 1
@@ -186,7 +187,9 @@ class Runs:
         if event.outcome is Outcome.NOT_STARTED:
             task.runs -= 1
             task.start_s = task.start_s if task.runs else None
-        elif event.outcome in (Outcome.STOPPED, Outcome.LOST) and not task.description.preemptible:
+        elif event.outcome in (Outcome.STOPPED, Outcome.LOST) and (
+            task.starts_over or not task.description.preemptible
+        ):
             task.served_s, task.done = 0.0, None
         kind = self._setup.hardware_names.get(run.start.config.kind)
         # Everything of this user's reads the references, so other users' claims stay out of them.
@@ -202,7 +205,7 @@ class Runs:
             counters.estimates += 1
             shorter_s, longer_s = sorted([run.expected.value, exit.ran_s])
             counters.estimate_error += 1 - shorter_s / longer_s
-        resumes = task.description.preemptible
+        resumes = task.description.preemptible and not task.starts_over
         has_saved = resumes and outcome is Outcome.STOPPED and exit.code != _KILLED
         if not (has_saved or task.phase.has_ended or outcome is Outcome.NOT_STARTED):
             kept_s = max(run.saved_s - run.start_s, 0.0) if resumes else 0.0

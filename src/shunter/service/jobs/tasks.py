@@ -1,27 +1,30 @@
 """A submission, each of its jobs, and a job's run, with what a back end is told of them."""
 
-import os
-import pwd
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
 
-from shunter.backends.launch import ArrayTask, Launch, User
+from shunter.backends.launch import ArrayTask, Launch, user_of
 from shunter.backends.local.slurm_setting import short_host_name
 from shunter.formats.jobs.description import JobDescription
 from shunter.formats.jobs.file_patterns import expand
 from shunter.model.commands import Start
 from shunter.model.events import JobResubmitted, Outcome, RunProgressed
 from shunter.model.job import Job
+from shunter.model.logs import CounterId
 from shunter.model.references import Estimate
 from shunter.service.answers import JobPhase
 
 NO_TASK = -1
 """The index of a job that is not part of an array."""
 RESTORED = "the store was restored from a backup, and this job may have run since that was made"
+STARTED_OVER = "started_over"
+STARTS_OVER = (
+    "it began again from zero after it was stopped, so now only a priority or a guarantee"
+    " preempts it; `client.resume` makes most trainings resume"
+)
 NO_ENVIRONMENT = "its environment was lost when the store was restored; submit it again"
-_NO_GROUP = 65534
 
 
 class Fate(StrEnum):
@@ -90,6 +93,8 @@ class TaskRun:
     """None, and the time zero, until it ends."""
     expected: Estimate | None = None
     """The whole job's time, as estimated when its first run began."""
+    resumes_at: float | None = None
+    """How far its job had come, until the run has shown where it began."""
     partners: list[str] = field(default_factory=list)
     """The jobs that have shared its device."""
     reports_alone: list[RunProgressed] = field(default_factory=list)
@@ -121,6 +126,10 @@ class Task:
     kind: str | None = None
     devices: str = ""
     run: TaskRun | None = None
+    starts_over: bool = False
+    """Whether it has turned out not to resume. Its steps in the store say so."""
+    counter: CounterId | None = None
+    """The one in its log that `done` was read from."""
     left_s: float = 0.0
     """When its last run ended."""
     offered: bool = False
@@ -151,7 +160,10 @@ class Task:
     def job(self) -> Job:
         """As the engine sees it. Time spent held back earns no seniority."""
         return replace(
-            self.submission.job, id=self.id, submit_s=self.eligible_s or self.submission.submit_s
+            self.submission.job,
+            id=self.id,
+            submit_s=self.eligible_s or self.submission.submit_s,
+            starts_over=self.starts_over,
         )
 
     def resubmitted(self, job: Job | None = None) -> JobResubmitted:
@@ -166,7 +178,7 @@ def launch_of(task: Task, description: JobDescription) -> Launch:
     restarts = max(task.runs - 1, 0)
     return Launch(
         description,
-        user_of(submission),
+        user_of(submission.uid),
         log_of(task),
         array,
         restarts,
@@ -175,16 +187,6 @@ def launch_of(task: Task, description: JobDescription) -> Launch:
         _file_of(task, description.input),
         may_begin=submission.has_environment and task.error != RESTORED,
     )
-
-
-def user_of(submission: Submission) -> User | None:
-    if submission.uid == os.geteuid():
-        return None
-    try:
-        return User(submission.uid, pwd.getpwuid(submission.uid).pw_gid)
-    except KeyError:
-        # The group with the same number could be somebody else's.
-        return User(submission.uid, _NO_GROUP)
 
 
 def log_of(task: Task) -> Path | None:

@@ -16,7 +16,7 @@ from shunter.model.fabric import Fabric, Route
 from shunter.model.job import Job
 from shunter.service.clock import read_clock
 from shunter.service.jobs.runs import MISFIT
-from shunter.service.jobs.tasks import NO_ENVIRONMENT, RESTORED, Fate, Task, TaskRun
+from shunter.service.jobs.tasks import NO_ENVIRONMENT, RESTORED, STARTED_OVER, Fate, Task, TaskRun
 from shunter.service.store.lessons import recall_lessons
 from shunter.service.store.reads import Reads, StoredRun
 from shunter.service.store.writes import DAY_S, shift_instants
@@ -40,6 +40,7 @@ def recover(scheduler: "Scheduler") -> None:
         submission.has_environment = bool(submission.origin or submission.stored_bytes)
     for task in tasks.values():
         task.left_s = register.now_s if task.runs else 0.0
+        task.starts_over = task.runs > 1 and reads.has_step(task, STARTED_OVER)
     runs, misplaced = _attach_runs(scheduler, tasks)
     register.drained = reads.drained()
     register.enter(tasks.values(), reads.finished_well)

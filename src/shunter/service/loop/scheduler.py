@@ -19,6 +19,7 @@ from shunter.model.events import Event, HeldOutside
 from shunter.model.references import References
 from shunter.service.clock import read_clock
 from shunter.service.errors import Unavailable
+from shunter.service.jobs.progress import Progress
 from shunter.service.jobs.register import Outbox, Register
 from shunter.service.jobs.runs import Runs
 from shunter.service.jobs.tasks import launch_of
@@ -50,6 +51,7 @@ class Scheduler:
         self.runs = Runs(self.register, setup, self.estimator)
         self.engine = Engine(setup.cluster, setup.policy, self.estimator, live=True)
         self.backend = setup.backend(self._launch)
+        self._progress = Progress(self.register, self.runs, self.backend.tail, self.backend.wake)
         self.reconciler: Reconciler | None = None
         if isinstance(self.backend, Site):
             setup.site = self.backend
@@ -86,11 +88,12 @@ class Scheduler:
     def listen(self, longest_s: float) -> None:
         """Sleep until the back end has news, is woken, or something falls due."""
         self.tick()
-        due_s = min(self._wake_s, self._observe_s) - self.register.now_s
+        due_s = min(self._wake_s, self._observe_s, self._progress.due_s) - self.register.now_s
         is_behind = self.unsaved or self.database.owes_checkpoint
         due_s = min(due_s, longest_s, _SAVE_AGAIN_S if is_behind else inf)
         events = self.backend.wait(max(0.0, due_s))
         self.tick()
+        self.version += self._progress.hear(events)
         self.runs.hear(events, self.backend.exit_of)
         # Commands that wait for the store name nodes as the last report did.
         if self.reconciler and not self.unsaved:
@@ -148,6 +151,7 @@ class Scheduler:
         if is_whole and not self.register.changes:
             self._learned_s = -inf
             self._save()
+        self._progress.close()
         self.backend.close()
         self._rememberer.shutdown()
 
@@ -223,6 +227,8 @@ class Scheduler:
         if self.reconciler:
             self.reconciler.delist(outbox.ended)
             self.reconciler.explain()
+        if outbox.log:
+            self._progress.follow_runs()
         for run_id in outbox.exits:
             self.backend.acknowledge(run_id)
         for entry in outbox.log:

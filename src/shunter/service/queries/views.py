@@ -5,13 +5,15 @@ from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from itertools import islice
 from math import inf
+from zlib import crc32
 
+from shunter.formats.jobs.description import JobDescription
 from shunter.model.reasons import Held, Reason, WaitingForExit
 from shunter.model.trace import TraceRow
 from shunter.service.access import Caller
-from shunter.service.answers import DeviceView, JobView, Metrics, NodeView, UsageView
+from shunter.service.answers import DeviceView, JobView, Metrics, NodeView, TakenFor, UsageView
 from shunter.service.errors import no_such_job
-from shunter.service.jobs.tasks import Fate, Task, log_of
+from shunter.service.jobs.tasks import STARTED_OVER, STARTS_OVER, Fate, Submission, Task, log_of
 from shunter.service.loop.scheduler import Scheduler
 from shunter.service.setup import Setup
 from shunter.service.store.writes import DAY_S
@@ -64,7 +66,7 @@ class Views:
         raise no_such_job(job_id)
 
     def status(self, caller: Caller, job_id: str) -> list[JobView]:
-        views = []
+        views, taken_for = [], dict[Submission, TakenFor]()
         for task in self.tasks(job_id):
             views.append(view := self.view(task, caller))
             if caller.owns(task.submission.uid):
@@ -73,6 +75,11 @@ class Views:
                     task.description.workdir,
                 )
                 view.log = str(log) if (log := log_of(task)) else None
+                view.taken_for = taken_for.get(task.submission) or self._taken_for(task)
+                taken_for[task.submission] = view.taken_for
+            view.warning = view.warning or STARTS_OVER * (
+                task.runs > 1 and self._scheduler.reads.has_step(task, STARTED_OVER)
+            )
         return views
 
     def queue(self, caller: Caller, user: str | None, limit: int | None) -> list[JobView]:
@@ -144,7 +151,7 @@ class Views:
     def view(self, task: Task, caller: Caller) -> JobView:
         view = view_of(task, caller)
         if task.id in self._register.tasks:
-            view.reason = self._reason(task)
+            view.reason, view.warning = self._reason(task), STARTS_OVER * task.starts_over
             if site := self._scheduler.setup.batch_site:
                 view.site_id, view.site_words = site.remark(task.id)
         if run := task.run:
@@ -154,6 +161,19 @@ class Views:
             uses = filter(None, map(self._scheduler.device_use.get, places))
             view.idle_s = min((use.idle_s for use in uses), default=None) or None
         return view
+
+    def _taken_for(self, task: Task) -> TakenFor:
+        estimator, is_live = self._scheduler.estimator, task.id in self._register.tasks
+        job = task.submission.job if is_live else self._scheduler.setup.bind(task.submission)
+        times = estimator.script_times(job) if job.configs else None
+        return TakenFor(
+            job.name,
+            job.variant,
+            job.model or estimator.stand_in(job),
+            job.parameters or estimator.scripts.of(job).parameters or None,
+            times.measured if times else {},
+            times.by_kind_s if times else {},
+        )
 
     def _reason(self, task: Task) -> Reason | None:
         if task.fate and task.is_held:
@@ -190,5 +210,16 @@ def trace_rows(tasks: Iterable[Task], setup: Setup) -> Iterator[TraceRow]:
             time_limit_s=body.time_limit_s,
             priority=body.priority,
             preemptible=body.preemptible,
-            name=submission.name,
+            name=_script_name(body),
         )
+
+
+def _script_name(description: JobDescription) -> str:
+    """Anyone may read the history, so its settings are told apart and not shown."""
+    found = description.taken_for
+    digest = crc32(f"{found.script} {found.variant}".encode(errors="replace"))
+    return (
+        found.script
+        if description.name and not found.variant
+        else f"{description.shown_name} {digest:08x}"
+    )

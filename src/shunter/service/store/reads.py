@@ -91,6 +91,10 @@ class Reads:
         rows = self._db.execute(query, (task.submission.number, task.index, limit)).fetchall()
         return [JobStep(*row) for row in reversed(rows)]
 
+    def has_step(self, task: Task, event: str) -> bool:
+        query = "SELECT 1 FROM steps WHERE submission = ? AND task = ? AND event = ?"
+        return bool(self._db.execute(query, (task.submission.number, task.index, event)).fetchone())
+
     def last_commit(self) -> Entry | None:
         has_table = self._db.execute("SELECT 1 FROM sqlite_master WHERE name = 'last_commit'")
         row = has_table.fetchall() and self._db.execute("SELECT entry FROM last_commit").fetchone()

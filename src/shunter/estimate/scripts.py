@@ -1,0 +1,191 @@
+"""How long each script takes on each kind, from its runs' durations and their progress."""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
+from math import exp, log, sqrt
+from statistics import fmean, median
+from typing import NamedTuple
+
+from shunter.estimate.news import News
+from shunter.estimate.time_left import Durations
+from shunter.model.job import Config, Job
+from shunter.model.logs import LogOutline
+
+ScriptKey = tuple[str, str, str, str | None, int | None, float | None]
+
+_SCRIPTS_KEPT = 20_000
+_RUNS_A_KIND = 12
+_SCRIPTS_COMPARED = 32
+
+_FIRST_NOISE, _FIRST_NOISE_RUNS, _OWNERS_NOISE_RUNS = 0.15, 2, 4
+"""How much runs of one script differ until the owner's show it, and what each guess is worth."""
+_STEADY_NOISE = 0.25
+_APPETITE = 0.5
+"""Some scripts gain nothing from a faster kind, and some more than its datasheet promises."""
+_QUIRK, _UNRATED_QUIRK = 0.3, 0.7
+"""How far a script's speed on one kind may lie from what that leads one to expect."""
+
+_CRASH_S, _CRASH_PART = 300.0, 0.1
+"""A run this short, beside one that is far longer, has crashed even if its exit code was 0."""
+
+
+class ScriptRun(NamedTuple):
+    """The time of a whole job on one kind."""
+
+    job_id: str
+    kind: str
+    devices: int
+    total_s: float
+    is_projected: bool
+    """From its progress, as it has not finished there."""
+
+
+class ScriptLesson(NamedTuple):
+    """What one user's runs of one script have shown."""
+
+    runs: tuple[ScriptRun, ...] = ()
+    failed_on: tuple[str, ...] = ()
+    outline: LogOutline | None = None
+    parameters: int = 0
+
+
+class ScriptTimes(NamedTuple):
+    """What a script's runs say of one job."""
+
+    by_kind_s: dict[str, float]
+    measured: dict[str, int]
+    """The runs on each kind that has had any."""
+    noise: float
+    """The standard deviation of the logarithm of its durations on one kind."""
+    durations: Durations | None
+    """On its fastest kind, if its runs agree well enough to stand for the next."""
+    served_s: float
+
+
+def script_of(job: Job) -> ScriptKey:
+    return job.user, job.name, job.variant, job.model, job.batch_size, job.steps
+
+
+class Scripts:
+    """The recent runs of each script. One user's never bear on another's."""
+
+    def __init__(self, news: News) -> None:
+        self.lessons: OrderedDict[ScriptKey, ScriptLesson] = OrderedDict()
+        self._news = news
+        self._scatter: dict[str, dict[ScriptKey, tuple[float, int]]] = defaultdict(dict)
+        self._times: dict[str, dict[object, ScriptTimes | None]] = defaultdict(dict)
+
+    def of(self, job: Job) -> ScriptLesson:
+        return self.lessons.get(script_of(job), _NOTHING)
+
+    def record(self, job: Job, config: Config, total_s: float, *, is_projected: bool) -> None:
+        """It replaces what the same job has shown of that kind."""
+        new, lesson = (
+            ScriptRun(job.id, config.kind, config.devices, total_s, is_projected),
+            self.of(job),
+        )
+        earlier = [each for each in lesson.runs if each[:2] != new[:2]]
+        stale = [each for each in earlier if each.kind == new.kind][: 1 - _RUNS_A_KIND]
+        self.revise(job, runs=(*(each for each in earlier if each not in stale), new))
+
+    def drop_projections(self, job: Job) -> None:
+        runs = self.of(job).runs
+        if (
+            kept := tuple(it for it in runs if not (it.is_projected and it.job_id == job.id))
+        ) != runs:
+            self.revise(job, runs=kept)
+
+    def revise(self, job: Job, **changes: object) -> None:
+        key = script_of(job)
+        self.recall(key, self.of(job)._replace(**changes))  # type: ignore[arg-type]
+        self.lessons.move_to_end(key)
+        self._news.note("script", key)
+        if len(self.lessons) > _SCRIPTS_KEPT:
+            oldest, _ = self.lessons.popitem(last=False)
+            del self._scatter[oldest[0]][oldest]
+            self._news.note("script", oldest)
+
+    def recall(self, key: ScriptKey, lesson: ScriptLesson) -> None:
+        self.lessons[key] = lesson
+        logs = _logs_by_size(lesson.runs).values()
+        squares = sum((each - mean) ** 2 for own in logs for mean in [fmean(own)] for each in own)
+        self._scatter[key[0]][key] = squares, sum(len(own) - 1 for own in logs)
+        self._times.pop(key[0], None)
+
+    def times(
+        self, job: Job, version: object, prior: Callable[[], tuple[dict[str, float], bool]]
+    ) -> ScriptTimes | None:
+        """`prior` gives relative times by kind, and whether all are rated. `version` dates it."""
+        if (key := script_of(job)) not in self.lessons:
+            return None
+        cached, what = self._times[job.user], (key, job.configs, version)
+        if what not in cached:
+            cached[what] = self._fit(job, key, *prior())
+        return cached[what]
+
+    def others_gain(self, job: Job, kind: str, other: str) -> float | None:
+        """The mean logarithm of the ratio of times, among those that have run on both kinds."""
+        gains, recent = [], islice(reversed(self._scatter[job.user]), _SCRIPTS_COMPARED)
+        for key in recent:
+            logs = _logs_by_size(self.lessons[key].runs) if key != script_of(job) else {}
+            pairs = (
+                (own, logs.get((other, size))) for (it, size), own in logs.items() if it == kind
+            )
+            gains += [median(there) - median(here) for here, there in pairs if there]
+        return fmean(gains) if gains else None
+
+    def _fit(
+        self, job: Job, key: ScriptKey, prior: dict[str, float], is_rated: bool
+    ) -> ScriptTimes | None:
+        runs, by_size = self.lessons[key].runs, _logs_by_size(self.lessons[key].runs)
+        sizes = ((each.kind, each.devices) for each in job.configs)
+        if not (logs := {size[0]: by_size[size] for size in sizes if size in by_size}):
+            return None
+        noise = self._noise(key)
+        times_s = _regress(logs, prior, noise, _QUIRK if is_rated else _UNRATED_QUIRK)
+        fastest_s = min(times_s.values())
+        on_fastest_s = [exp(it) * fastest_s / times_s[kind] for kind in logs for it in logs[kind]]
+        # One short run may be a crash, unless its progress was seen.
+        is_steady = noise <= _STEADY_NOISE and (on_fastest_s[1:] or runs[-1].is_projected)
+        durations = Durations.of_steady(on_fastest_s) if is_steady else None
+        served_s = sum(each.total_s for each in runs if not each.is_projected)
+        return ScriptTimes(
+            times_s, {k: len(own) for k, own in logs.items()}, noise, durations, served_s
+        )
+
+    def _noise(self, key: ScriptKey) -> float:
+        scatter = self._scatter[key[0]]
+        squares, runs = (sum(each[at] for each in scatter.values()) for at in (0, 1))
+        owners = (squares + _FIRST_NOISE_RUNS * _FIRST_NOISE**2) / (runs + _FIRST_NOISE_RUNS)
+        squares, runs = scatter[key]
+        return sqrt((squares + _OWNERS_NOISE_RUNS * owners) / (runs + _OWNERS_NOISE_RUNS))
+
+
+_NOTHING = ScriptLesson()
+
+
+def _logs_by_size(runs: Sequence[ScriptRun]) -> dict[tuple[str, int], list[float]]:
+    longest_s = max((each.total_s for each in runs), default=0.0)
+    least_s = min(_CRASH_S, _CRASH_PART * longest_s) if longest_s > _CRASH_S else 0.0
+    logs = defaultdict(list)
+    for each in runs:
+        if each.total_s > least_s:
+            logs[each.kind, each.devices].append(log(each.total_s))
+    return logs
+
+
+def _regress(
+    logs: Mapping[str, list[float]], prior: Mapping[str, float], noise: float, quirk: float
+) -> dict[str, float]:
+    """The posterior mean of: log time = level + (1 + slope) * log prior + the kind's own quirk."""
+    x = {kind: log(time) for kind, time in prior.items()}
+    y = {kind: median(own) - x[kind] for kind, own in logs.items()}
+    weights = {kind: 1 / (quirk**2 + noise**2 / len(own)) for kind, own in logs.items()}
+    mean_x, mean_y = (fmean([it[k] for k in weights], list(weights.values())) for it in (x, y))
+    slope = sum(w * (x[k] - mean_x) * (y[k] - mean_y) for k, w in weights.items()) / (
+        sum(w * (x[k] - mean_x) ** 2 for k, w in weights.items()) + 1 / _APPETITE**2
+    )
+    line = {kind: mean_y + slope * (x[kind] - mean_x) for kind in x}
+    quirks = {kind: quirk**2 * w * (y[kind] - line[kind]) for kind, w in weights.items()}
+    return {kind: exp(x[kind] + line[kind] + quirks.get(kind, 0.0)) for kind in x}

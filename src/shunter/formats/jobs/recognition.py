@@ -1,0 +1,277 @@
+"""Tells from a command what a job runs, so that runs of one script can learn from each other.
+
+Only settings that are known to change a run's length count. Seeds, learning rates, output folders
+and whatever is not known here make no job unlike another.
+"""
+
+import json
+import os
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
+from pathlib import PurePosixPath
+from typing import NamedTuple
+from zlib import crc32
+
+_MOST_SETTINGS, _LONGEST_VALUE, _LONGEST_NAME = 24, 60, 253
+_MOST_WORDS = 4096
+
+_MODEL = re.compile(
+    r"(?:(?:base|pretrained)_)?(?:model|arch|architecture|backbone|network|net)"
+    r"(?:_(?:name|id|path|name_or_path|type|flavor))?"
+)
+_EPOCHS = re.compile(r"(?:(?:num|n|nb|max|total)_?)?(?:train_)?epochs")
+_STEPS = re.compile(r"(?:(?:num|n|max|total)_)?(?:train(?:ing)?_)?(?:steps|iters|iterations)")
+_SIZES = re.compile(
+    r"model|arch|backbone|batch|\bm?bsz?\b|epochs|steps|iters|iterations|episodes|samples|layers?\b"
+    r"|hidden|heads|embd|embed|\bdim\b|width|depth|\bsize\b|\blen\b|length|resolution|\bres\b|imgsz"
+    r"|precision|dtype|\b[bf][fp]16\b|\bamp\b|compile|lora\b|accum|dataset|\bdata\b|\btask\b"
+    r"|\benv\b|config|\bcfg\b|experiment|\bmode\b|nproc|seconds|duration|\bwork\b"
+)
+_INCIDENTAL = re.compile(
+    r"\b(?:out|output|save|saving|log|logging|eval|print|warmup|decay|ckpt|checkpoint|resume|dir"
+    r"|seed|lr|wandb|run|hub|cache|dropout|token|key|secret|password|worker|workers)\b"
+    r"|experiment name|world size|step size"
+)
+_VARYING = re.compile(
+    r"[-_.]?(?<![a-z])(?:(?:seed|s|lr|wd|fold|run|trial|rep|try|v)[-_=]?\d[\d.]*(?:e-?\d+)?(?<!\.)"
+    r"|20\d\d-?[01]\d-?[0-3]\d(?:[-_t]?\d{4,6})?)",
+    re.IGNORECASE,
+)
+_SERIAL = re.compile(
+    r"(?:(?:bs|batch|size|net|vgg|vit|gpt|llama)[-_]\d+)$|([-_]\d+)$", re.IGNORECASE
+)
+_ASSIGNMENT = re.compile(r"[+~]{0,2}([A-Za-z_][\w./-]*)=(.*)", re.DOTALL)
+_VARIABLE = re.compile(r"\$\{?(\w+)(?::-([^}]{0,100}))?\}?")
+_LAUNCHER = re.compile(r"python[\d.]*|torchrun|accelerate|deepspeed")
+_SHELLS = ("sh", "bash", "dash", "zsh")
+_LAUNCHING_MODULES = (
+    "torch.distributed.run",
+    "torch.distributed.launch",
+    "accelerate.commands.launch",
+)
+_CONFIGS = (".yaml", ".yml", ".json", ".toml", ".py", ".gin")
+
+
+@dataclass(frozen=True, slots=True)
+class Recognition:
+    """What a job was taken for. Each number is 0 where it is not known."""
+
+    script: str
+    variant: str = ""
+    """What else decides how long it runs, such as `batch_size=32 model=gpt2`."""
+    model: str = ""
+    parameters: int = 0
+    epochs: int = 0
+    steps: int = 0
+    has_epochs: bool = True
+    """False if its source was read, and never speaks of one."""
+    uses_trainer: bool = False
+    draws_with_rich: bool = False
+
+
+class Invocation(NamedTuple):
+    """The program that does the work, and its settings that bear on how long that takes."""
+
+    script: str
+    source: str
+    """The word that names its Python file, if it has one."""
+    settings: dict[str, str]
+
+    def named(self, pattern: re.Pattern[str]) -> list[str]:
+        return [
+            it for name, it in self.settings.items() if pattern.fullmatch(name.rpartition(".")[2])
+        ]
+
+    @property
+    def models(self) -> list[str]:
+        groups = [it for name, it in self.settings.items() if name in ("model.name", "model.path")]
+        return [*self.named(_MODEL), *groups]
+
+
+def invocation_of(command: Iterable[str], script_text: str = "") -> Invocation:
+    """`script_text` is that of the shell script which the command runs."""
+    words = list(command)[:_MOST_WORDS]
+    program = PurePosixPath(words[0]).name
+    inline = next((it for flag, it in pairwise(words) if re.fullmatch(r"-[a-z]*c", flag)), "")
+    if inline and program in _SHELLS:
+        lines = list(_lines_of(inline))
+        words = next(
+            (it for it in reversed(lines) if _runs_python(it)), lines[-1] if lines else words
+        )
+        program = PurePosixPath(words[0]).name
+    files = [word for word in words if word.endswith((".py", ".sh")) and "=" not in word]
+    modules = [it for flag, it in pairwise(words) if flag == "-m" and it not in _LAUNCHING_MODULES]
+    main = min([*files[:1], *modules[:1]], key=words.index, default=words[0])
+    script = program if main == words[0] and not files else main
+    at = words.index(main)
+    settings = dict(_settings(words[:at], has_operands=False)) | dict(_settings(words[at + 1 :]))
+    if inline and _LAUNCHER.fullmatch(program) and main == words[0]:
+        settings["code"] = f"{crc32(inline.encode(errors='replace')):08x}"
+    source = main if main.endswith(".py") else ""
+    inner = [invocation_of(each) for each in _lines_of(script_text) if _runs_python(each)]
+    for each in inner[:_MOST_SETTINGS]:
+        settings |= each.settings | {PurePosixPath(each.script).name: ""}
+    if len(inner) > 1:
+        # It has several stages, and no one count is that of the whole job.
+        settings = {f"{name}*" if _is_length(name) else name: it for name, it in settings.items()}
+    return Invocation(script, source or (inner[0].source if len(inner) == 1 else ""), settings)
+
+
+def recognise(
+    invocation: Invocation, name: str = "", place: str = "", env: Mapping[str, str] | None = None
+) -> Recognition:
+    """A `name` overrules the rest. `place` is its folder or image, and `env` what its owner set."""
+    shown = {key: _shown(value) for key, value in invocation.settings.items()}
+    for key, value in (env or {}).items():
+        if _counts(key := key.lower()):
+            # A variable may be secret, and this outlives the job.
+            shown[f"${key}"] = (
+                value if value.isdecimal() else f"{crc32(value.encode(errors='replace')):08x}"
+            )
+    settings = sorted(f"{key}={value[:_LONGEST_VALUE]}".rstrip("=") for key, value in shown.items())
+    variant = " ".join(
+        [*settings[:_MOST_SETTINGS], *([f"in {steady_name(place)}"] if place else [])]
+    )
+    variant = variant.encode(errors="replace").decode()
+    return Recognition(
+        steady_name(name) if name else invocation.script[:_LONGEST_NAME],
+        "" if name else variant[:2000],
+        next(
+            (_shown(it)[:_LONGEST_VALUE] for it in invocation.models if re.search("[a-zA-Z]", it)),
+            "",
+        ),
+        epochs=_whole(invocation.named(_EPOCHS)),
+        steps=_whole(invocation.named(_STEPS)),
+    )
+
+
+@lru_cache(maxsize=4096)
+def recognise_name(name: str) -> Recognition:
+    """For a job of which only the name is known. A model's name often begins it."""
+    script = steady_name(name.replace("\0", "").encode(errors="replace").decode(), is_numbered=True)
+    return Recognition(script, model=re.split(r"[-_. ]", script)[0])
+
+
+def steady_name(name: str, *, is_numbered: bool = False) -> str:
+    """`bert-seed3-lr1e-4` is `bert`. With `is_numbered`, so is `bert_7`, while `bs_32` stays."""
+    steady = _VARYING.sub("", name[:_LONGEST_NAME])
+    if is_numbered and (serial := _SERIAL.search(steady)) and serial[1]:
+        steady = steady[: serial.start()]
+    return steady or name[:_LONGEST_NAME]
+
+
+def repository_of(image: str) -> str:
+    """Without its tag or digest, which change with every commit."""
+    return re.sub(r":[^/]*$", "", image.partition("@")[0])
+
+
+def _settings(words: list[str], has_operands: bool = True) -> Iterator[tuple[str, str]]:
+    is_value = False
+    for at, word in enumerate(words):
+        if re.match(r"--?[A-Za-z]", word):
+            name, has_value, value = word.lstrip("-").partition("=")
+            follower = words[at + 1] if words[at + 1 :] else "--"
+            is_value = not (has_value or re.match(r"--|-[A-Za-z]", follower))
+            value = follower if is_value else value
+            name = {"b": "batch_size", "a": "arch"}.get(name, name)
+        elif is_value:
+            is_value = False
+            continue
+        elif assignment := _ASSIGNMENT.fullmatch(word):
+            name, value = assignment.groups()
+        else:
+            if has_operands and (
+                word.endswith(_CONFIGS) or re.fullmatch(r"[A-Za-z][\w-]{0,40}", word)
+            ):
+                steady = _shown(word)
+                if not _INCIDENTAL.search(re.sub(r"[\W\d_]", " ", steady.lower())):
+                    yield steady, ""
+            continue
+        if _counts(name := name.lower().replace("-", "_")[:_LONGEST_VALUE]):
+            yield name, value
+
+
+def _counts(name: str) -> bool:
+    words = re.sub(r"[_./]", " ", name)
+    return bool(_MODEL.fullmatch(name) or (_SIZES.search(words) and not _INCIDENTAL.search(words)))
+
+
+def _is_length(name: str) -> bool:
+    return any(each.fullmatch(name.rpartition(".")[2]) for each in (_EPOCHS, _STEPS))
+
+
+def _shown(value: str) -> str:
+    """The end of a path or an address, without what differs from run to run."""
+    return steady_name(value.partition("?")[0].rstrip("/").rpartition("/")[2].rpartition("@")[2])
+
+
+def _whole(values: list[str]) -> int:
+    with suppress(ValueError, OverflowError):
+        (value,) = set(map(float, values))
+        return int(value) if value == int(value) and 0 < value < 10**12 else 0
+    return 0
+
+
+def _runs_python(words: list[str]) -> bool:
+    is_launched = any(_LAUNCHER.fullmatch(os.path.basename(word)) for word in words)  # noqa: PTH119
+    has_file = any(word.endswith(".py") for word in words)
+    return (is_launched and (has_file or "-m" in words) and "pip" not in words) or words[
+        0
+    ].endswith(".py")
+
+
+def _lines_of(text: str) -> Iterator[list[str]]:
+    """A shell's commands as words, with the variables that the text itself has set."""
+    variables: dict[str, str] = {}
+
+    def value_of(found: re.Match[str]) -> str:
+        return variables.get(found[1], found[2] or found[0])[:200]
+
+    for line in text[:65_536].replace("\\\n", " ").split("\n"):
+        lexer = shlex.shlex(
+            _VARIABLE.sub(value_of, line[:8192]), posix=True, punctuation_chars=True
+        )
+        lexer.whitespace_split, words = True, list[str]()
+        with suppress(ValueError):
+            for word in [*lexer, ";"]:
+                if word.strip("();&|") or not word:
+                    words.append(word)
+                    continue
+                words = words[
+                    : next((at for at, it in enumerate(words) if it[:1] in ("<", ">")), None)
+                ]
+                own = [_ASSIGNMENT.fullmatch(each) for each in words if each != "export"]
+                if all(own):
+                    variables.update((each[1], each[2]) for each in own if each)
+                else:
+                    yield words
+                words = []
+
+
+def parameters_of(config_text: str) -> int:
+    """About how many a transformer has, from Hugging Face's `config.json`. 0 for anything else."""
+    with suppress(ValueError, TypeError, AttributeError, RecursionError):
+        config = json.loads(config_text)
+        config = config.get("text_config") or config
+
+        def first(*names: str) -> int:
+            return next((config[it] for it in names if type(config.get(it)) is int), 0)
+
+        width = first("hidden_size", "n_embd", "d_model", "dim")
+        layers = first("num_hidden_layers", "n_layer", "n_layers", "num_layers", "encoder_layers")
+        layers *= 2 if config.get("is_encoder_decoder") else 1
+        inner = first("intermediate_size", "n_inner", "d_ff", "hidden_dim") or 4 * width
+        heads = first("num_attention_heads", "n_head") or 1
+        attention = width * width * (2 + 2 * (first("num_key_value_heads") or heads) / heads)
+        matrices = 3 if config.get("hidden_act") in ("silu", "swiglu") else 2
+        tables = 2 if config.get("tie_word_embeddings") is False else 1
+        total = (
+            layers * (attention + matrices * width * inner) + tables * first("vocab_size") * width
+        )
+        return round(total) if layers and 0 < total < 10**15 else 0
+    return 0

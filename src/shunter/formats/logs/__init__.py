@@ -1,0 +1,1 @@
+"""Reads a job's progress from what it prints."""

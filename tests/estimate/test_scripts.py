@@ -1,0 +1,88 @@
+"""What the default policy makes of a script's plain durations."""
+
+from dataclasses import replace
+
+import pytest
+
+from shunter.engine.engine import Engine
+from shunter.estimate.estimator import Estimator
+from shunter.formats.clusters.reader import read_cluster
+from shunter.formats.references.built_in import built_in_references
+from shunter.model.commands import Stop
+from shunter.model.events import JobSubmitted, LogRead, RunStartedOver
+from shunter.model.job import Config, Job
+from shunter.model.settings import Settings
+from shunter.policy.registry import POLICIES
+from tests.builders import replay, row
+
+KINDS = ("h100", "t4")
+CLUSTER = read_cluster("h100=1x1,t4=1x1")
+
+
+def job(name="train.py", **fields):
+    return Job("new", 0, tuple(map(Config, KINDS)), name=name, **fields)
+
+
+def taught(*runs):
+    estimator = Estimator(CLUSTER, Settings(), built_in_references)
+    estimator.history.by_script = True
+    for at, (each, kind, took_s) in enumerate(runs):
+        estimator.finished(replace(each, id=str(at)), took_s, {kind: took_s})
+    return estimator
+
+
+def ratio(estimator, of):
+    return estimator.total_s(of, "t4") / estimator.total_s(of, "h100")
+
+
+@pytest.mark.parametrize("gain", [1, 4, 15])
+def test_one_run_on_each_kind_gives_the_ratio(gain):
+    estimator = taught((job(), "h100", 1000), (job(), "t4", 1000 * gain))
+    assert ratio(estimator, job()) == pytest.approx(gain, 0.1)
+
+
+def test_neither_another_user_nor_another_variant_takes_it_over():
+    estimator = taught((job(), "h100", 100), (job(), "t4", 100))
+    assert ratio(estimator, job(user="other")) == ratio(taught(), job())
+    assert not estimator.script_times(job(variant="model=large"))
+
+
+def test_a_model_that_was_found_stands_in_until_the_script_has_run():
+    estimator, names = (
+        taught(),
+        ({"likely_model": "bert-base-uncased"}, {"parameters": 1_500_000}, {"likely_model": "x"}),
+    )
+    found = [job(**each) for each in names]
+    assert list(map(estimator.stand_in, found)) == ["bert_base_uncased@squad", "ncf", None]
+    assert ratio(estimator, found[0]) > 1.5 * ratio(estimator, found[1])
+
+
+def kinds_run_on(slow_s, count, **fields):
+    rows = [
+        row(n, n * 10**5, {"h100": 1000, "t4": slow_s}, name="a", **fields) for n in range(count)
+    ]
+    return [run.config.kind for run in replay(rows, "h100=1x1,t4=1x1", "shunter", silent=True).runs]
+
+
+def test_a_kind_is_tried_once_and_only_when_that_costs_little():
+    flat, gains = kinds_run_on(1000, 16), kinds_run_on(4000, 16)
+    assert flat[:3] == ["h100"] * 3 and flat[-3:] == ["t4"] * 3
+    assert gains.count("t4") == 1
+    assert "t4" not in kinds_run_on(4000, 16, time_limit_s=1500)
+
+
+@pytest.mark.parametrize("policy", ["shunter", "tiresias"])
+@pytest.mark.parametrize("starts_over", [False, True])
+def test_a_job_that_starts_over_is_not_preempted_by_an_equal(policy, starts_over):
+    cluster = read_cluster("h100=1x1")
+    engine = Engine(cluster, POLICIES[policy], Estimator(cluster, Settings()))
+    long = Job("long", 0, (Config("h100"),), preemptible=True)
+    (start,) = engine.step(0, [JobSubmitted(long)]).commands
+    engine.step(
+        10**5, [LogRead(start.run_id, 0.1, 1e-6), *[RunStartedOver(start.run_id)] * starts_over]
+    )
+    short = Job("short", 10**5, long.configs, time_limit_s=60)
+    assert (Stop(start.run_id) in engine.step(10**5, [JobSubmitted(short)]).commands) != starts_over
+    if starts_over:
+        urgent = replace(short, id="urgent", priority=1)
+        assert Stop(start.run_id) in engine.step(10**5 + 1, [JobSubmitted(urgent)]).commands

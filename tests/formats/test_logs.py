@@ -1,0 +1,173 @@
+"""Logs in forms that the corpus lacks, and logs that are huge or hostile."""
+
+import os
+from random import Random
+
+import pytest
+
+from shunter.backends.tails import PIECE_BYTES, FileTail
+from shunter.formats.logs.lines import MOST_LINES, LineSplitter
+from shunter.formats.logs.pattern import ProgressPattern
+from shunter.formats.logs.reader import Expected, LogReader
+
+
+def read(*pieces, **expected):
+    reader, splitter, reading = LogReader(Expected(**expected)), LineSplitter(), None
+    for second, piece in enumerate(pieces):
+        reader.read(splitter.split(f"{piece}\n".encode()), second)
+        reading = reader.reading(second)
+    return reader, reading and round(reading.done, 3)
+
+
+def bar(label, count, total, elapsed=1, unit="it"):
+    return (
+        f"\r{label}{100 * count // total:3}%|██  | {count}/{total} "
+        + f"[00:{elapsed:02}<00:09, 2.0{unit}/s]"
+    )
+
+
+@pytest.mark.parametrize(
+    ("head", "line", "done"),
+    [
+        # The forms of torchtitan 0.4 and Megatron-LM, which need GPUs, are from their source.
+        (
+            "[titan] - INFO - Trainer is initialized with 8 tokens, total steps 1000 (warmup 200)",
+            "[rank0]:[titan] 03:04:05,678 - INFO - \x1b[31mstep: {0}  \x1b[32mloss:  7.1",
+            0.04,
+        ),
+        ("", " [2026-01-02 03:04:05] iteration {0:8d}/    1000 | consumed samples:  640 |", 0.04),
+        ("", "Step {0} of 2,000: loss 3", 0.02),
+        ("", "INFO global_step={0}/400 ok", 0.1),
+        ("Epoch 3/10", "{0}/80 [=====>......] - ETA: 3s", 0.25),
+        ("", "Epoch 3/10 [{0}/80] ok", 0.25),
+        ("", "validate step: {0}/80 ok", None),
+        ("", "loaded {0}/80 files", None),
+        ("", "Epoch 3, step {0}/80 ok", None),
+        ("", "step {0} loss 3.", None),
+        ("", "step {0}/30 ok", None),
+    ],
+)
+def test_forms_of_progress(head, line, done):
+    assert read(head, *(line.format(step) for step in (10, 20, 40)))[1] == done
+
+
+@pytest.mark.parametrize(
+    ("label", "unit"),
+    [
+        ("", "MB"),
+        ("Map: ", " examples"),
+        ("Loading checkpoint shards: ", "it"),
+        ("Generating: ", "it"),
+        ("Training: ", "it"),
+        ("Epoch 2: ", "it"),
+    ],
+)
+def test_bars_that_may_be_a_part_do_not_pass_for_the_whole(label, unit):
+    assert read(*(bar(label, count, 10, count, unit) for count in (1, 2, 3)))[1] is None
+
+
+def test_an_unlabelled_bar_counts_until_it_restarts_even_unseen():
+    begun = [bar("", count, 100, count) for count in (10, 20)]
+    assert [read(*begun, *more)[1] for more in ([], [bar("", 1, 100)], [bar("", 30, 100, 3)])] == [
+        0.2,
+        None,
+        None,
+    ]
+
+
+def test_steps_that_go_on_across_epochs_are_the_whole_job():
+    assert (
+        read(*(f"epoch {1 + step // 30} step {step}/300 ok" for step in (10, 20, 40, 50)))[1]
+        == 0.167
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "parameters"),
+    [
+        ("Total params: 1.0 M    ", 10**6),
+        ("25.6 M    Total params", 25_600_000),
+        (" Total params: 10,201 (39.85 KB)", 10_201),
+        ("  Number of trainable parameters = 124,439,808 ", 124_439_808),
+        ("trainable params: 4,194,304 || all params: 6,742,609,920 || x", 6_742_609_920),
+        ("Model llama3 8B size: 8,030,261,248 total parameters", 8_030_261_248),
+        ("Total number of parameters in billions: 6.74", 6_740_000_000),
+        ("number of parameters: 123.65M", 123_650_000),
+    ],
+)
+def test_parameter_counts(line, parameters):
+    assert read(line)[0].parameters == parameters
+
+
+@pytest.mark.parametrize(
+    ("pattern", "line", "found"),
+    [
+        ("game {done}/{total}", "the game is on: game  1,200 / 5000, ok", (1200, 5000)),
+        ("{percent}% complete", "at 3: 12.5% complete", (12.5, 100)),
+        ("frames={done}{total=900}", "frames=30 fps=9", (30, 900)),
+        ("(a+)+ {percent}", "a" * 400, None),
+    ],
+)
+def test_patterns(pattern, line, found):
+    assert ProgressPattern(pattern).read(line) == found
+
+
+def test_a_look_at_a_huge_log_or_an_endless_line_is_bounded(tmp_path):
+    (log := tmp_path / "log").write_text("step 1/9\n" * 10**5)
+    os.truncate(log, 5 << 30)
+    pieces, splitter = list(FileTail(None, [log], 0.0).read()), LineSplitter()
+    assert [len(each.data) for each in pieces] == [PIECE_BYTES] * 2
+    for piece in [*pieces, *pieces[1:] * 50]:
+        texts = splitter.split(piece.data).texts
+        assert len(texts) <= MOST_LINES and max(map(len, texts)) < 600
+
+
+def test_an_earlier_runs_output_is_not_read(tmp_path):
+    (log := tmp_path / "log").write_text("old")
+    tail = FileTail(None, [log], None)
+    assert not list(tail.read())
+    log.write_text("old and new")
+    assert [each.data for each in tail.read()] == [b" and new"]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="it needs another user")
+def test_a_log_is_read_with_its_owners_rights(tmp_path):
+    (secret := tmp_path / "secret").write_text("step 1/9\n")
+    secret.chmod(0o600)
+    assert not list(FileTail((65534, 65534, ()), [secret], 0.0).read())
+
+
+def test_no_jumble_of_counters_breaks_the_reader():
+    chance = Random(0)
+    forms = [
+        "epoch {}/{} loss",
+        "Epoch {} [{}/9]",
+        "step {}/{} .",
+        "Total steps {}{}.",
+        "Num Epochs = {}{}.",
+        "{{'loss': 1, 'epoch': {}.{}}}",
+    ]
+    forms += [
+        "5%|#| {}/{} [00:01<00:01, 1it/s]",
+        "train: 5%| | {}.k/{}.. [::::1<?, ?]",
+        "{}/{} ━━ x",
+        "Working ━━ {}/{} x",
+    ]
+    outline = None
+    for _ in range(300):
+        reader = LogReader(
+            Expected(
+                chance.choice([0, 3]),
+                chance.choice([0, 9]),
+                False,
+                chance.random() < 0.5,
+                "",
+                outline,
+            )
+        )
+        for second in range(40):
+            line = chance.choice(forms).format(chance.randrange(10), chance.choice([0, 1, 9, 9]))
+            reader.read(LineSplitter().split(f"{line}\n".encode()), second // 2)
+            if reading := reader.reading(second // 2):
+                assert 0 <= reading.done < 1 and reading.done_per_s > 0
+        outline = reader.outline(21)

@@ -1,0 +1,159 @@
+"""Which jobs are taken to be alike, and what is found of their models."""
+
+import json
+import shlex
+
+import pytest
+
+from shunter.formats.jobs.description import JobDescription
+from shunter.formats.jobs.recognition import parameters_of, recognise_name
+from shunter.formats.jobs.submission import from_files
+from shunter.formats.kubernetes.workloads import read_workload
+
+
+@pytest.fixture
+def taken_for(tmp_path):
+    (tmp_path / "train.py").touch()
+
+    def recognise(command, **fields):
+        job = {"command": shlex.split(command), "workdir": str(tmp_path), **fields}
+        return JobDescription(**job | from_files(job)).taken_for
+
+    return recognise
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (
+            "python train.py --seed 1 --lr 3e-4 -o a",
+            "python3 -u ./train.py --lr=1e-5 --seed=2 -o b",
+        ),
+        (
+            "python train.py --model m --output_dir r/1",
+            "python train.py --output_dir r/2 --model=m",
+        ),
+        (
+            "python train.py --model_dir a --save_steps 5",
+            "python train.py --model_dir b --save_steps 9",
+        ),
+        ("python train.py seed=1 model=vit", "python train.py model=vit seed=2 hydra.run.dir=x"),
+        ("python train.py cfg/base_seed1.yaml", "python train.py cfg/base_seed2.yaml"),
+        ("python train.py 1 out/a", "python train.py 2 out/b"),
+        ("torchrun --master_port 1 train.py", "torchrun --master_port 2 train.py"),
+        ("python train.py -b 8", "sh -c 'cd . && python train.py --batch-size 8 | tee log 2>&1'"),
+    ],
+)
+def test_these_are_alike(taken_for, first, second):
+    assert taken_for(first) == taken_for(second)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("python train.py --model resnet18", "python train.py --model resnet50"),
+        ("python train.py --batch-size 32", "python train.py --batch-size 64"),
+        ("python train.py --per_device_train_batch_size=8", "python train.py"),
+        ("python train.py model.n_layer=6", "python train.py model.n_layer=12"),
+        ("python train.py --config small.yaml", "python train.py --config large.yaml"),
+        ("python train.py fit", "python train.py test"),
+        ("python train.py", "python other/train.py"),
+        ("python -m pkg.train", "python -m pkg.evaluate"),
+        ("python -c 'print(1)'", "python -c 'print(2)'"),
+    ],
+)
+def test_these_are_unlike(taken_for, first, second):
+    first, second = taken_for(first), taken_for(second)
+    assert (first.script, first.variant) != (second.script, second.variant)
+
+
+def test_a_name_overrules_the_command(taken_for):
+    first, second = (
+        taken_for(f"python {it}.py -b {len(it)}", name="mine") for it in ("a", "train")
+    )
+    assert (first.script, first.variant) == (second.script, second.variant) == ("mine", "")
+
+
+def test_a_shell_script_is_known_by_what_it_runs_and_keeps_its_secrets(taken_for, tmp_path):
+    def of(model, seed):
+        lines = (
+            f"MODEL={model}",
+            "pip install -q x.py",
+            f"srun python train.py \\\n --model $MODEL --seed {seed} --hf_token s3",
+        )
+        (tmp_path / "job.sh").write_text("\n".join(["#!/bin/sh", *lines]))
+        return taken_for("sh job.sh", extra_env={"MODEL_URL": "https://me:s3@host"})
+
+    assert of("gpt2", 1) == of("gpt2", 2) != of("bert", 1)
+    assert (of("org/gpt2", 1).model, "s3" in of("gpt2", 1).variant.partition(" in ")[0]) == (
+        "gpt2",
+        False,
+    )
+
+
+def test_a_local_config_and_the_source_are_read(taken_for, tmp_path):
+    (tmp_path / "small").mkdir()
+    (tmp_path / "small/config.json").write_text(
+        '{"n_embd": 768, "n_layer": 12, "vocab_size": 50257}'
+    )
+    (tmp_path / "train.py").write_text("import lightning as L\nL.Trainer(max_epochs=7)")
+    found = taken_for("python train.py --model_name_or_path small")
+    assert (found.parameters, found.epochs) == (pytest.approx(124e6, 0.02), 7)
+    assert taken_for("python train.py --epochs 3").epochs == 3
+    assert (
+        found.draws_with_rich
+        and not taken_for("sh -c 'python train.py > out.json'").draws_with_rich
+    )
+
+
+def test_llama_3_has_eight_billion_parameters_and_rubbish_has_none():
+    config = {
+        "hidden_size": 4096,
+        "num_hidden_layers": 32,
+        "intermediate_size": 14336,
+        "hidden_act": "silu",
+    }
+    config |= {
+        "num_attention_heads": 32,
+        "num_key_value_heads": 8,
+        "vocab_size": 128256,
+        "tie_word_embeddings": False,
+    }
+    assert parameters_of(json.dumps(config)) == pytest.approx(8.03e9, 0.01)
+    assert [parameters_of(text) for text in ("", "[]", "[" * 10**5, '{"n_layer": "x"}')] == [0] * 4
+
+
+@pytest.mark.parametrize(
+    ("name", "script"),
+    [
+        ("bert_seed3_lr1e-4", "bert"),
+        ("sweep-17", "sweep"),
+        ("resnet-50", "resnet-50"),
+        ("vit_bs_32", "vit_bs_32"),
+        ("job.sh", "job.sh"),
+        ("7", "7"),
+    ],
+)
+def test_a_slurm_jobs_name_loses_what_differs_between_runs(name, script):
+    assert recognise_name(name).script == script
+
+
+def test_a_pod_goes_by_its_script_or_else_its_owner_and_by_its_image():
+    def of(owner, image, *args):
+        owners = [{"name": owner, "controller": True}]
+        sidecar, main = {"name": "proxy"}, {"name": "main", "image": image, "args": args}
+        main["resources"] = {"limits": {"nvidia.com/gpu": "1"}}
+        return read_workload(
+            {
+                "metadata": {"name": "p", "ownerReferences": owners},
+                "spec": {"containers": [sidecar, main]},
+            }
+        )
+
+    assert (
+        of("bert-x7k2p", "host:5000/a:v1")
+        == of("bert-12", "host:5000/a@sha256:0")
+        != of("vit", "host:5000/a")
+    )
+    assert of("a", "one", "train.py") == of("b", "one", "train.py") != of("a", "two", "train.py")
+    assert of("a", "one").container == "main"
