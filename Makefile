@@ -20,15 +20,15 @@ test: .venv/.dev
 # On Linux PyTorch brings several GB of CUDA, so its tests are skipped until this has been made.
 torch: .venv/.torch
 
-# The README's commands, from a wheel in a clean environment.
+# The README's commands, from a wheel in a clean environment, and the client alone on Python 3.9.
 test-install: .venv/.dev
 	$(BIN)/pytest -q tests/install
 
 # Real packets, a real Kubernetes control plane and a real Slurm, in network namespaces of their own.
-# Also torchrun, and the pages in Chromium. It needs root, iproute2, openssl and chromium, and
-# micromamba and Debian's apt to install the engines.
+# Also torchrun, the trainers, and the pages in Chromium. It needs root, iproute2, openssl and
+# chromium, and micromamba and Debian's apt to install the engines.
 test-engines: .venv/.torch .engines/kubernetes/.installed .engines/slurm/.installed
-	$(BIN)/pytest -q tests/engines/test_real_packets.py tests/engines/test_torchrun.py
+	$(BIN)/pytest -q tests/engines/test_real_packets.py tests/engines/test_torchrun.py tests/engines/test_resume.py
 	$(MAKE) --jobs --keep-going --output-sync $(SIDE_BY_SIDE)
 
 # These mostly wait, each for its own servers.

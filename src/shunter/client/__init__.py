@@ -3,6 +3,8 @@
 Outside Shunter, reports go nowhere, nothing waits, and each question gets its default.
 """
 
+from __future__ import annotations
+
 import os
 
 from shunter.client._checkpoint import Checkpoint
@@ -11,15 +13,22 @@ from shunter.client._pacer import UpPhase as _UpPhase
 from shunter.client._reporter import IS_FIRST_RANK as _IS_FIRST_RANK
 from shunter.client._reporter import this_process as _this_process
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
 __all__ = [
     "Checkpoint",
     "batch_size",
     "communicating",
     "devices",
+    "epochs",
     "iteration",
     "pace_ddp",
     "passes",
     "progress",
+    "resume",
 ]
 
 # Every rank keeps the cadence, and the first speaks for all.
@@ -35,6 +44,33 @@ def progress(done: float, *, samples: int = 0, noise_scale: float | None = None)
     noise scale, for a job that measures it.
     """
     _this_process.note(done, samples, noise_scale)
+
+
+def resume(
+    trainer: object, folder: str | os.PathLike[str] | None = None, *, every_s: float | None = 600
+) -> None:
+    """Make a Hugging Face or Lightning trainer save when it is stopped, and go on from there.
+
+    Call it before `train` or `fit`. The saves lie under `folder`, by default the trainer's own.
+    `every_s` asks for one that often too, against a crash or a reboot.
+    """
+    from shunter.client._resume import attach
+
+    attach(trainer, folder, every_s)
+
+
+def epochs(
+    accelerator: object,
+    loader: Any,
+    count: int,
+    folder: str | os.PathLike[str],
+    *,
+    every_s: float | None = 600,
+) -> Iterator[tuple[int, Any]]:
+    """The same for a loop under Accelerate: each epoch that is left, with its batches that are."""
+    from shunter.client._resume import remaining_epochs
+
+    return remaining_epochs(accelerator, loader, count, folder, every_s)
 
 
 def iteration() -> None:

@@ -1,5 +1,7 @@
 """Notices the stop signal, saves all or nothing, and tells the scheduler."""
 
+from __future__ import annotations
+
 import os
 import sys
 from time import monotonic
@@ -29,7 +31,7 @@ class Checkpoint:
         self._every_s = float("inf") if every_s is None else every_s
         self._saved_s = monotonic()
         self._signalled = self._stopping = False
-        self._signal = int(os.environ.get("SHUNTER_STOP_SIGNAL") or _TERM)
+        self._signal = stop_signal()
         if self._signal != signal.SIGKILL:
             signal.signal(self._signal, self._notice)
 
@@ -40,7 +42,7 @@ class Checkpoint:
             return self._path
         from shunter.client._shards import own_file
 
-        return own_file(self._path, *_rank_and_size())
+        return own_file(self._path, *rank_and_size())
 
     def exists(self) -> bool:
         """Whether there is something to resume from."""
@@ -49,14 +51,14 @@ class Checkpoint:
     def due(self) -> bool:
         """Whether to save now. Call it on every rank after each step; all get the same answer."""
         wishes = [self._signalled, monotonic() - self._saved_s >= self._every_s]
-        if _is_distributed():
+        if is_distributed():
             from shunter.client._ranks import on_any_rank
 
             wishes = on_any_rank(wishes)
         self._stopping = wishes[0]
         return any(wishes)
 
-    def save(self, write: "Callable[[BinaryIO], object]", *, sharded: bool | None = None) -> None:
+    def save(self, write: Callable[[BinaryIO], object], *, sharded: bool | None = None) -> None:
         """Call on every rank. After a stop signal it exits.
 
         If all ranks hold the same parameters, only the first is given a file to write.
@@ -64,7 +66,7 @@ class Checkpoint:
         """
         from shunter.client._files import replace
 
-        if _is_distributed():
+        if is_distributed():
             from shunter.client._ranks import save_together
 
             save_together(self._path, write, sharded)
@@ -81,13 +83,17 @@ class Checkpoint:
         self._signalled = True
 
 
-def _is_distributed() -> bool:
+def stop_signal() -> int:
+    return int(os.environ.get("SHUNTER_STOP_SIGNAL") or _TERM)
+
+
+def is_distributed() -> bool:
     module = sys.modules.get("torch.distributed")
     return bool(module and module.is_available() and module.is_initialized())
 
 
-def _rank_and_size() -> tuple[int, int]:
-    if _is_distributed():
+def rank_and_size() -> tuple[int, int]:
+    if is_distributed():
         module = sys.modules["torch.distributed"]
         return module.get_rank(), module.get_world_size()
     return int(os.environ.get("RANK") or 0), int(os.environ.get("WORLD_SIZE") or 0)

@@ -1,5 +1,7 @@
 """Writes that a crash cannot leave half done."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -14,7 +16,7 @@ def replace(path: str | Path, write: Write) -> None:
     try:
         with draft.open("wb") as file:
             write(file)
-        _sync(draft)
+        sync(draft)
         move(draft, path)
     finally:
         draft.unlink(missing_ok=True)
@@ -22,10 +24,10 @@ def replace(path: str | Path, write: Write) -> None:
 
 def move(source: Path, target: str | Path) -> None:
     Path(target).parent.mkdir(exist_ok=True)
-    _sync(source.replace(target).parent)
+    sync(source.replace(target).parent)
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     file = os.open(path, os.O_RDONLY)
     try:
         os.fsync(file)

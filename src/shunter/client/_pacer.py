@@ -1,5 +1,7 @@
 """A training loop's side of interleaving."""
 
+from __future__ import annotations
+
 from time import monotonic, sleep, time
 
 from shunter.client._reporter import append_line

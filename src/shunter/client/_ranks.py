@@ -1,5 +1,8 @@
 """Agreement among the ranks of torch.distributed, which a signal reaches at different steps."""
 
+from __future__ import annotations
+
+from collections import deque
 from functools import cache
 from pathlib import Path
 
@@ -9,6 +12,9 @@ from torch import distributed
 from shunter.client import _shards
 from shunter.client._files import Write, move, replace
 from shunter.client._replicas import content_digest, parameters_digest
+
+_recent: deque[object] = deque(maxlen=8)
+"""Else gloo's thread frees the votes, and aborts the process if Python is exiting by then."""
 
 
 def on_any_rank(flags: list[bool]) -> list[bool]:
@@ -55,7 +61,9 @@ def _is_same_on_all(digest: int) -> bool:
 
 def _most(numbers: list[bool] | list[int]) -> list[int]:
     votes = torch.tensor(numbers, dtype=torch.int64, device="cpu")
-    distributed.all_reduce(votes, distributed.ReduceOp.MAX, group=_group())
+    work = distributed.all_reduce(votes, distributed.ReduceOp.MAX, group=_group(), async_op=True)
+    work.wait()
+    _recent.append(work)
     return list(votes.tolist())
 
 

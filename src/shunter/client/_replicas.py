@@ -1,5 +1,7 @@
 """Whether ranks hold the same model, and whether their files hold the same tensors."""
 
+from __future__ import annotations
+
 import gc
 import zipfile
 import zlib

@@ -1,5 +1,7 @@
 """Writes to the file that SHUNTER_REPORTS names."""
 
+from __future__ import annotations
+
 import atexit
 import os
 from time import monotonic

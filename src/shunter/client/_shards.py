@@ -4,6 +4,8 @@ The files lie in `PATH.shards`, and `PATH` itself names the save that they belon
 only once all of them are whole, so ranks never resume from different steps.
 """
 
+from __future__ import annotations
+
 from contextlib import suppress
 from pathlib import Path
 
