@@ -166,6 +166,7 @@ class Launch:
             "SHUNTER_BATCH_SIZE": batch and batch.size,
             "SHUNTER_DEVICES": start.config.devices,
             "SHUNTER_JOB_ID": start.job_id,
+            "SHUNTER_JOB_NONCE": self.job.nonce or None,
             "SHUNTER_KIND": start.config.kind,
             "SHUNTER_PASSES": batch and batch.passes,
             "SHUNTER_RESTART_COUNT": self.restarts,

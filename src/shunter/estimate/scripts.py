@@ -1,10 +1,10 @@
 """How long each script takes on each kind, from its runs' durations and their progress."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import islice
 from math import exp, log, sqrt
-from statistics import fmean, median
+from statistics import fmean, median, median_low
 from typing import NamedTuple
 
 from shunter.estimate.news import News
@@ -18,8 +18,9 @@ _SCRIPTS_KEPT = 20_000
 _RUNS_A_KIND = 12
 _SCRIPTS_COMPARED = 32
 
-_FIRST_NOISE, _FIRST_NOISE_RUNS, _OWNERS_NOISE_RUNS = 0.15, 2, 4
-"""How much runs of one script differ until the owner's show it, and what each guess is worth."""
+_LEAST_USUAL_NOISE = 0.15
+_USUAL_NOISE_RUNS, _OWNERS_NOISE_RUNS = 2, 4
+"""What the noise of other people's scripts, and of the owner's other ones, is worth."""
 _STEADY_NOISE = 0.25
 _APPETITE = 0.5
 """Some scripts gain nothing from a faster kind, and some more than its datasheet promises."""
@@ -68,12 +69,14 @@ def script_of(job: Job) -> ScriptKey:
 
 
 class Scripts:
-    """The recent runs of each script. One user's never bear on another's."""
+    """The recent runs of each script. Users share only how much whole runs usually differ."""
 
     def __init__(self, news: News) -> None:
         self.lessons: OrderedDict[ScriptKey, ScriptLesson] = OrderedDict()
         self._news = news
         self._scatter: dict[str, dict[ScriptKey, tuple[float, int]]] = defaultdict(dict)
+        self._owners: dict[str, tuple[float, int]] = {}
+        self._usual_noise = _LEAST_USUAL_NOISE
         self._times: dict[str, dict[object, ScriptTimes | None]] = defaultdict(dict)
 
     def of(self, job: Job) -> ScriptLesson:
@@ -108,10 +111,23 @@ class Scripts:
 
     def recall(self, key: ScriptKey, lesson: ScriptLesson) -> None:
         self.lessons[key] = lesson
-        logs = _logs_by_size(lesson.runs).values()
+        logs = _logs_by_size([each for each in lesson.runs if not each.is_projected]).values()
         squares = sum((each - mean) ** 2 for own in logs for mean in [fmean(own)] for each in own)
-        self._scatter[key[0]][key] = squares, sum(len(own) - 1 for own in logs)
-        self._times.pop(key[0], None)
+        scatter = self._scatter[user := key[0]]
+        scatter[key] = squares, sum(len(own) - 1 for own in logs)
+        self._times.pop(user, None)
+        self._owners[user] = (
+            sum(it[0] for it in scatter.values()),
+            sum(it[1] for it in scatter.values()),
+        )
+        variances = [
+            total / runs for total, runs in self._owners.values() if runs >= _OWNERS_NOISE_RUNS
+        ]
+        # Rounded, so that most runs outdate only their owner's estimates.
+        usual = round(max(sqrt(median_low(variances or [0.0])), _LEAST_USUAL_NOISE), 2)
+        if usual != self._usual_noise:
+            self._usual_noise = usual
+            self._times.clear()
 
     def times(
         self, job: Job, version: object, prior: Callable[[], tuple[dict[str, float], bool]]
@@ -155,10 +171,10 @@ class Scripts:
         )
 
     def _noise(self, key: ScriptKey) -> float:
-        scatter = self._scatter[key[0]]
-        squares, runs = (sum(each[at] for each in scatter.values()) for at in (0, 1))
-        owners = (squares + _FIRST_NOISE_RUNS * _FIRST_NOISE**2) / (runs + _FIRST_NOISE_RUNS)
-        squares, runs = scatter[key]
+        """Its own, drawn towards its owner's, and that towards the median owner's."""
+        squares, runs = self._owners[key[0]]
+        owners = (squares + _USUAL_NOISE_RUNS * self._usual_noise**2) / (runs + _USUAL_NOISE_RUNS)
+        squares, runs = self._scatter[key[0]][key]
         return sqrt((squares + _OWNERS_NOISE_RUNS * owners) / (runs + _OWNERS_NOISE_RUNS))
 
 
@@ -183,9 +199,21 @@ def _regress(
     y = {kind: median(own) - x[kind] for kind, own in logs.items()}
     weights = {kind: 1 / (quirk**2 + noise**2 / len(own)) for kind, own in logs.items()}
     mean_x, mean_y = (fmean([it[k] for k in weights], list(weights.values())) for it in (x, y))
-    slope = sum(w * (x[k] - mean_x) * (y[k] - mean_y) for k, w in weights.items()) / (
-        sum(w * (x[k] - mean_x) ** 2 for k, w in weights.items()) + 1 / _APPETITE**2
-    )
+    stiffness = sum(w * (x[k] - mean_x) ** 2 for k, w in weights.items()) + 1 / _APPETITE**2
+    slope = sum(w * (x[k] - mean_x) * (y[k] - mean_y) for k, w in weights.items()) / stiffness
     line = {kind: mean_y + slope * (x[kind] - mean_x) for kind in x}
     quirks = {kind: quirk**2 * w * (y[kind] - line[kind]) for kind, w in weights.items()}
-    return {kind: exp(x[kind] + line[kind] + quirks.get(kind, 0.0)) for kind in x}
+    misfit = sum(w * (y[k] - line[k]) ** 2 for k, w in weights.items()) + (slope / _APPETITE) ** 2
+    misfit += _doubt(weights.values()) + log(stiffness * _APPETITE**2)
+    # The other possibility, as likely beforehand, is that it follows the prior exactly.
+    plain = {kind: len(own) / noise**2 for kind, own in logs.items()}
+    level = fmean([y[kind] for kind in plain], list(plain.values()))
+    plain_misfit = sum(w * (y[k] - level) ** 2 for k, w in plain.items()) + _doubt(plain.values())
+    trust = 1 / (1 + exp((misfit - plain_misfit) / 2))
+    shifts = {kind: line[kind] + quirks.get(kind, 0.0) - level for kind in x}
+    return {kind: exp(x[kind] + level + trust * shifts[kind]) for kind in x}
+
+
+def _doubt(weights: Collection[float]) -> float:
+    """The part of minus twice a log likelihood that comes from variances, at an unknown level."""
+    return log(sum(weights)) - sum(map(log, weights))

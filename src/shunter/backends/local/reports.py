@@ -77,6 +77,8 @@ class ReportFile:
     def _new_lines(self) -> tuple[list[str], float]:
         """The newest whole lines, and when the last of them was written."""
         status = os.fstat(self._file)
+        if status.st_size == self._read_bytes:
+            return [], status.st_mtime
         if status.st_size < self._read_bytes:
             self._read_bytes = 0
         start = max(self._read_bytes, status.st_size - MOST_BYTES_A_LOOK)

@@ -46,6 +46,8 @@ def this_job() -> Job | None:
         return None
     if name := env.get("SHUNTER_JOB_ID"):
         restarts = env.get("SHUNTER_RESTART_COUNT")
+        # Ids begin again in each state folder.
+        name = "-".join(filter(None, [name, env.get("SHUNTER_JOB_NONCE")]))
         return Job(f"job-{name}", int(restarts) if restarts else None)
     if name := env.get("SLURM_JOB_ID"):
         return Job(f"slurm-{name}", int(env.get("SLURM_RESTART_COUNT") or 0))

@@ -222,6 +222,7 @@ class JobDescription(_Part):
     singleton: bool = Field(False, description="It waits for its owner's jobs of the same name.")
     retries: int = Field(0, ge=0, le=MAX_RETRIES)
     hold: bool = False
+    nonce: Name = Field("", description="The service sets this to tell apart jobs with one id.")
     key: Name | None = Field(None, description="A repeat with the same key adds no job.")
 
     @staticmethod

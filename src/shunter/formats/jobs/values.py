@@ -30,6 +30,7 @@ RESERVED = frozenset(
         "SHUNTER_DEVICES",
         "SHUNTER_GPU_UUIDS",
         "SHUNTER_JOB_ID",
+        "SHUNTER_JOB_NONCE",
         "SHUNTER_KIND",
         "SHUNTER_PASSES",
         "SHUNTER_REPORTS",

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Sequence
 from hashlib import sha256
+from secrets import token_hex
 
 from shunter.formats.jobs.description import JobDescription
 from shunter.formats.jobs.values import DEFAULT_GRACE_S
@@ -47,7 +48,9 @@ class Intake:
             raise Forbidden("this service is not root, so it runs only its owner's jobs")
         team = team_for(caller, description, self._setup.settings.teams)
         body = description.with_environments({})
-        body = body.model_copy(update={"array": description.array[:1], "key": None})
+        body = body.model_copy(
+            update={"array": description.array[:1], "key": None, "nonce": token_hex(6)}
+        )
         size = len(description.array) or 1
         submission = Submission(0, caller.uid, caller.name, team, self._register.now_s, size, body)
         submission.goes_by_name = self._setup.names_are_ids
