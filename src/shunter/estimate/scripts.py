@@ -2,10 +2,9 @@
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
-from itertools import islice
-from math import exp, log, sqrt
-from statistics import fmean, median, median_low
-from typing import NamedTuple
+from math import exp, fsum, log, sqrt
+from statistics import fmean, median, median_high, median_low
+from typing import NamedTuple, TypeVar
 
 from shunter.estimate.news import News
 from shunter.estimate.time_left import Durations
@@ -13,10 +12,12 @@ from shunter.model.job import Config, Job
 from shunter.model.logs import LogOutline
 
 ScriptKey = tuple[str, str, str, str | None, int | None, float | None]
+_Scatter = tuple[float, int]
+"""Squared deviations of the logarithms of durations, and their degrees of freedom."""
+_Value = TypeVar("_Value")
 
 _SCRIPTS_KEPT = 20_000
 _RUNS_A_KIND = 12
-_SCRIPTS_COMPARED = 32
 
 _LEAST_USUAL_NOISE = 0.15
 _USUAL_NOISE_RUNS, _OWNERS_NOISE_RUNS = 2, 4
@@ -27,6 +28,7 @@ _APPETITE = 0.5
 _QUIRK, _UNRATED_QUIRK = 0.3, 0.7
 """How far a script's speed on one kind may lie from what that leads one to expect."""
 
+_EARLY_PART = 0.2
 _CRASH_S, _CRASH_PART = 300.0, 0.1
 """A run this short, beside one that is far longer, has crashed even if its exit code was 0."""
 
@@ -74,8 +76,12 @@ class Scripts:
     def __init__(self, news: News) -> None:
         self.lessons: OrderedDict[ScriptKey, ScriptLesson] = OrderedDict()
         self._news = news
-        self._scatter: dict[str, dict[ScriptKey, tuple[float, int]]] = defaultdict(dict)
-        self._owners: dict[str, tuple[float, int]] = {}
+        self._scatter: dict[str, dict[ScriptKey, _Scatter]] = defaultdict(dict)
+        self._whole_scatter: dict[str, dict[ScriptKey, _Scatter]] = defaultdict(dict)
+        self._compared: dict[str, dict[ScriptKey, dict[tuple[str, int], list[float]]]] = (
+            defaultdict(dict)
+        )
+        self._owners: dict[str, _Scatter] = {}
         self._usual_noise = _LEAST_USUAL_NOISE
         self._times: dict[str, dict[object, ScriptTimes | None]] = defaultdict(dict)
 
@@ -105,21 +111,22 @@ class Scripts:
         self.lessons.move_to_end(key)
         self._news.note("script", key)
         if len(self.lessons) > _SCRIPTS_KEPT:
-            oldest, _ = self.lessons.popitem(last=False)
-            del self._scatter[oldest[0]][oldest]
+            self.recall(oldest := next(iter(self.lessons)), _NOTHING)
+            del self.lessons[oldest]
             self._news.note("script", oldest)
 
     def recall(self, key: ScriptKey, lesson: ScriptLesson) -> None:
         self.lessons[key] = lesson
-        logs = _logs_by_size([each for each in lesson.runs if not each.is_projected]).values()
-        squares = sum((each - mean) ** 2 for own in logs for mean in [fmean(own)] for each in own)
-        scatter = self._scatter[user := key[0]]
-        scatter[key] = squares, sum(len(own) - 1 for own in logs)
+        user, logs = key[0], _logs_by_size(lesson.runs)
         self._times.pop(user, None)
-        self._owners[user] = (
-            sum(it[0] for it in scatter.values()),
-            sum(it[1] for it in scatter.values()),
-        )
+        _set(self._compared[user], key, logs if len(logs) > 1 else None)
+        _set(self._scatter[user], key, _scatter_of(lesson.runs))
+        # Progress is in its owner's hands, so only whole runs count for other users.
+        whole = _scatter_of([each for each in lesson.runs if not each.is_projected])
+        if whole == self._whole_scatter[user].get(key):
+            return
+        _set(self._whole_scatter[user], key, whole)
+        self._owners[user] = _pooled(self._whole_scatter[user].values())
         variances = [
             total / runs for total, runs in self._owners.values() if runs >= _OWNERS_NOISE_RUNS
         ]
@@ -135,16 +142,15 @@ class Scripts:
         """`prior` gives relative times by kind, and whether all are rated. `version` dates it."""
         if (key := script_of(job)) not in self.lessons:
             return None
-        cached, what = self._times[job.user], (key, job.configs, version)
+        cached, what = self._times[job.user], (key, job.configs, job.preemptible, version)
         if what not in cached:
             cached[what] = self._fit(job, key, *prior())
         return cached[what]
 
     def others_gain(self, job: Job, kind: str, other: str) -> float | None:
         """The mean logarithm of the ratio of times, among those that have run on both kinds."""
-        gains, recent = [], islice(reversed(self._scatter[job.user]), _SCRIPTS_COMPARED)
-        for key in recent:
-            logs = _logs_by_size(self.lessons[key].runs) if key != script_of(job) else {}
+        gains, own_key = [], script_of(job)
+        for logs in (it for key, it in self._compared[job.user].items() if key != own_key):
             pairs = (
                 (own, logs.get((other, size))) for (it, size), own in logs.items() if it == kind
             )
@@ -158,8 +164,10 @@ class Scripts:
         sizes = ((each.kind, each.devices) for each in job.configs)
         if not (logs := {size[0]: by_size[size] for size in sizes if size in by_size}):
             return None
-        noise = self._noise(key)
-        times_s = _regress(logs, prior, noise, _QUIRK if is_rated else _UNRATED_QUIRK)
+        logs, noise = _without_early_ends(logs, prior), self._noise(key)
+        # Where runs differ much, the long ones tend to get other kinds, above all if they can move.
+        doubt = noise * max(noise / _STEADY_NOISE, 1.0) ** (1 + 2 * job.preemptible)
+        times_s = _regress(logs, prior, doubt, _QUIRK if is_rated else _UNRATED_QUIRK)
         fastest_s = min(times_s.values())
         on_fastest_s = [exp(it) * fastest_s / times_s[kind] for kind in logs for it in logs[kind]]
         # One short run may be a crash, unless its progress was seen.
@@ -172,9 +180,9 @@ class Scripts:
 
     def _noise(self, key: ScriptKey) -> float:
         """Its own, drawn towards its owner's, and that towards the median owner's."""
-        squares, runs = self._owners[key[0]]
+        squares, runs = _pooled(self._scatter[key[0]].values())
         owners = (squares + _USUAL_NOISE_RUNS * self._usual_noise**2) / (runs + _USUAL_NOISE_RUNS)
-        squares, runs = self._scatter[key[0]][key]
+        squares, runs = self._scatter[key[0]].get(key, (0.0, 0))
         return sqrt((squares + _OWNERS_NOISE_RUNS * owners) / (runs + _OWNERS_NOISE_RUNS))
 
 
@@ -189,6 +197,40 @@ def _logs_by_size(runs: Sequence[ScriptRun]) -> dict[tuple[str, int], list[float
         if each.total_s > least_s:
             logs[each.kind, each.devices].append(log(each.total_s))
     return logs
+
+
+def _scatter_of(runs: Sequence[ScriptRun]) -> _Scatter | None:
+    logs = _logs_by_size(runs).values()
+    squares = sum((each - mean) ** 2 for own in logs for mean in [fmean(own)] for each in own)
+    freedom = sum(len(own) - 1 for own in logs)
+    return (squares, freedom) if freedom else None
+
+
+def _pooled(scatters: Collection[_Scatter]) -> _Scatter:
+    return fsum(each[0] for each in scatters), sum(each[1] for each in scatters)
+
+
+def _set(index: dict[ScriptKey, _Value], key: ScriptKey, value: _Value | None) -> None:
+    """Scripts that ran only once are left out, as some sites name every job apart."""
+    if value:
+        index[key] = value
+    else:
+        index.pop(key, None)
+
+
+def _without_early_ends(
+    logs: Mapping[str, list[float]], prior: Mapping[str, float]
+) -> dict[str, list[float]]:
+    """A run far shorter than those on its own kind, or on a faster one, did not do their work."""
+    usual = {kind: median_high(own) for kind, own in logs.items()}
+    kept = {}
+    for kind, own in logs.items():
+        bar = max(
+            it for other, it in usual.items() if other == kind or 1.2 * prior[other] < prior[kind]
+        )
+        if whole := [each for each in own if each > bar + log(_EARLY_PART)]:
+            kept[kind] = whole
+    return kept
 
 
 def _regress(
