@@ -44,7 +44,7 @@ def test_one_run_on_each_kind_gives_the_ratio(gain):
 def test_neither_another_user_nor_another_variant_takes_it_over():
     estimator = taught((job(), "h100", 100), (job(), "t4", 100))
     assert ratio(estimator, job(user="other")) == ratio(taught(), job())
-    assert not estimator.script_times(job(variant="model=large"))
+    assert not estimator.by_script.times(job(variant="model=large"))
 
 
 def test_a_model_that_was_found_stands_in_until_the_script_has_run():
@@ -53,7 +53,11 @@ def test_a_model_that_was_found_stands_in_until_the_script_has_run():
         ({"likely_model": "bert-base-uncased"}, {"parameters": 1_500_000}, {"likely_model": "x"}),
     )
     found = [job(**each) for each in names]
-    assert list(map(estimator.stand_in, found)) == ["bert_base_uncased@squad", "ncf", None]
+    assert list(map(estimator.by_script.stand_in, found)) == [
+        "bert_base_uncased@squad",
+        "ncf",
+        None,
+    ]
     assert ratio(estimator, found[0]) > 1.5 * ratio(estimator, found[1])
 
 

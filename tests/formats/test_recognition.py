@@ -6,7 +6,8 @@ import shlex
 import pytest
 
 from shunter.formats.jobs.description import JobDescription
-from shunter.formats.jobs.recognition import parameters_of, recognise_name
+from shunter.formats.jobs.recognition import recognise_name
+from shunter.formats.jobs.sources import parameters_of
 from shunter.formats.jobs.submission import from_files
 from shunter.formats.kubernetes.workloads import read_workload
 

@@ -12,11 +12,15 @@ from pathlib import Path
 
 import pytest
 
+from shunter.estimate.estimator import Estimator
+from shunter.formats.clusters.reader import read_cluster
 from shunter.formats.config.users import name_of
 from shunter.formats.references.built_in import built_in_references
 from shunter.formats.references.database import FORMAT_VERSION
-from shunter.model.job import RunOption
+from shunter.model.job import Config, Job, RunOption
+from shunter.model.settings import Settings
 from shunter.service.access import Caller
+from shunter.service.store.lessons import recall_lessons
 from shunter.service.store.schema import STEPS
 from tests.api.served import serving
 from tests.backends.kubernetes.conftest import api, serve  # noqa: F401
@@ -77,6 +81,18 @@ def test_a_service_carries_on_from_a_store_of_version_3_or_from_its_journal(tmp_
         assert (total.value == 800) is has_store
     finally:
         lab.stop()
+
+
+def test_what_was_learned_of_a_script_is_read():
+    subject = '["script", ["ann", "train.py", "model=vit", null, null, null]]'
+    runs = '[["1", "a100", 1, 100.0, false], ["2", "a100", 1, 100.0, true]]'
+    lesson = f'[{runs}, ["t4"], [[0, 200], 3, 0.9, true, [[0, 20]], 3], 86000000]'
+    estimator = Estimator(read_cluster("a100=1x1"), Settings())
+    estimator.history.by_script = True
+    recall_lessons(estimator, {subject: lesson}, ())
+    job = Job("3", 0, (Config("a100"),), "ann", name="train.py", variant="model=vit")
+    assert estimator.total_s(job, "a100") == pytest.approx(100)
+    assert estimator.scripts.of(job).outline.passes == 3
 
 
 def test_stored_pods_keep_their_ids(api, serve, tmp_path):  # noqa: F811

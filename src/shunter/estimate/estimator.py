@@ -1,17 +1,17 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
-from math import exp, inf, log
-from statistics import fmean
+from math import exp, inf
 from typing import TYPE_CHECKING, Any
 
+from shunter.estimate.by_script import ByScript
 from shunter.estimate.history import DurationHistory, DurationLesson
 from shunter.estimate.kinds import KindsLesson, KindSpeeds
 from shunter.estimate.lessons import JobLesson, TrainingLesson
 from shunter.estimate.news import News, Subject
 from shunter.estimate.pairs import Pairs, PairsLesson
 from shunter.estimate.sampling import TRUSTED_SPREAD, Sample, extrapolate
-from shunter.estimate.scripts import ScriptLesson, Scripts, ScriptTimes
+from shunter.estimate.scripts import ScriptLesson, Scripts
 from shunter.estimate.sizing import run_options
 from shunter.estimate.time_left import Durations, TimeLeft
 from shunter.estimate.totals import (
@@ -84,6 +84,8 @@ class Estimator:
         references: Callable[[], References] = References,
         *,
         hide_own_family: bool = False,
+        news: News | None = None,
+        history: DurationHistory | None = None,
     ) -> None:
         """`references` is called only once they are needed, as most logs name no model."""
         self.settings = settings
@@ -92,10 +94,13 @@ class Estimator:
         self._hide_own_family = hide_own_family
         self.users: set[str] = set()
         """Those who have had jobs."""
-        self._news = News()
+        self._news = news or News()
         self._recalled: set[Subject] = set()
-        self.history = DurationHistory(self._news)
+        self.history = history or DurationHistory(self._news)
         self.scripts = Scripts(self._news)
+        self.by_script = ByScript(
+            self.scripts, self.history, lambda: self.kinds, lambda: self._similarity
+        )
         self._elastic_options = lru_cache(maxsize=1024)(partial(run_options, cluster))
         self._evidence: dict[str, _Evidence] = {}
         self._cached: dict[str | None, dict[str, dict[RunOption, Estimate]]] = {}
@@ -194,34 +199,11 @@ class Estimator:
         """Whether more than a datasheet says how fast it runs there. No device idles on less."""
         if self.is_measured(state) or self.kinds.is_checked(kind, state.job.user):
             return True
-        times = self.script_times(state.job)
+        times = self.by_script.times(state.job)
         return bool(times and kind in times.measured and len(times.measured) > 1)
 
-    def script_times(self, job: Job) -> ScriptTimes | None:
-        """What runs of its script have shown, unless its declared work says more."""
-        if not self._goes_by_script(job):
-            return None
-        if len(job.configs) == 1:
-            return self.scripts.times(job, 0, lambda: ({job.configs[0].kind: 1.0}, True))
-        return self.scripts.times(job, self.kinds.version, partial(self._prior_times, job))
-
-    def usual_gain(self, job: Job, kind: str, other: str) -> float:
-        """The logarithm of how much faster its owner's other scripts run on `kind`."""
-        gain, speed = self.scripts.others_gain(job, kind, other), self.kinds.speed
-        return log(speed(kind, job.user) / speed(other, job.user)) if gain is None else gain
-
-    def has_failed_on(self, job: Job, kind: str) -> bool:
-        return kind in self.scripts.of(job).failed_on
-
-    def stand_in(self, job: Job) -> str | None:
-        """The model in the references that it is taken to be like, if it declares none."""
-        parameters = job.parameters or (job.name and self.scripts.of(job).parameters)
-        if job.model or not (job.likely_model or parameters):
-            return None
-        return self._similarity.closest(job.likely_model, parameters or 0)
-
     def durations(self, job: Job) -> Durations:
-        times = self.script_times(job)
+        times = self.by_script.times(job)
         return (times and times.durations) or self.history.durations(job)
 
     def time_left(self, state: JobState, now_s: float) -> TimeLeft:
@@ -230,7 +212,7 @@ class Estimator:
         most_s = state.limit_left_s(now_s)
         if not self.is_measured(state):
             served_on = state.served_on_by(now_s)
-            age_s = self._on_fastest_s(job, served_s, served_on) if served_on else served_s
+            age_s = self.by_script.on_fastest_s(job, served_s, served_on) if served_on else served_s
             restart_s = self.settings.restart_cost if job.preemptible else None
             return self.durations(job).left(age_s, most_s, restart_s)
         total = min(self.total(job, RunOption(config, job.batch_size)) for config in state.configs)
@@ -311,7 +293,7 @@ class Estimator:
 
     def finished(self, job: Job, served_s: float, served_on: Mapping[str, float] = {}) -> None:
         kinds = served_on if job.configs[1:] else {job.configs[0].kind: served_s}
-        for config in job.configs if self._goes_by_script(job) and not job.starts_over else ():
+        for config in job.configs if self.by_script.applies_to(job) and not job.starts_over else ():
             if kinds.get(config.kind, 0.0) >= _WHOLE_RUN * served_s > 0:
                 self._record(job, config, served_s, is_projected=False)
         self.ended(job, served_s, True, served_on)
@@ -326,11 +308,11 @@ class Estimator:
         self, job: Job, served_s: float, has_finished: bool, served_on: Mapping[str, float] = {}
     ) -> None:
         """A crash or a timeout also says how long such jobs hold their devices."""
-        if not has_finished and served_on and self._goes_by_script(job):
+        if not has_finished and served_on and self.by_script.applies_to(job):
             failed_on = tuple(sorted({*self.scripts.of(job).failed_on, *served_on}))
             self.scripts.revise(job, failed_on=failed_on)
         if self.history.by_script and served_on:
-            served_s = self._on_fastest_s(job, served_s, served_on)
+            served_s = self.by_script.on_fastest_s(job, served_s, served_on)
         self.history.record(job, served_s, has_finished)
 
     def forget(self, job: Job) -> None:
@@ -384,9 +366,10 @@ class Estimator:
 
     def on(self, cluster: Cluster) -> "Estimator":
         """A new one, for a cluster that has changed, which knows all that this one does."""
-        new = Estimator(cluster, self.settings, self._references)
-        new._news, new.history, new.users = self._news, self.history, self.users
-        new.scripts = Scripts(self._news)
+        new = Estimator(
+            cluster, self.settings, self._references, news=self._news, history=self.history
+        )
+        new.users = self.users
         for subject in self._recalled | (self._news.subjects or set()):
             if subject[0] != "durations" and (lesson := self._lesson(subject)):
                 new.recall(subject, lesson)
@@ -423,36 +406,9 @@ class Estimator:
 
         return Trainings(self._similarity, self.settings.rounds, self._news)
 
-    def _on_fastest_s(self, job: Job, served_s: float, served_on: Mapping[str, float]) -> float:
-        speeds = {kind: self.kinds.speed(kind, job.user) for kind in served_on}
-        speeds |= {each.kind: self.kinds.speed(each.kind, job.user) for each in job.configs}
-        if times := self.script_times(job):
-            speeds = {kind: 1 / time_s for kind, time_s in times.by_kind_s.items()}
-        fastest = max([speeds[config.kind] for config in job.configs])
-        lost_s = [s * (1 - speeds.get(kind, fastest) / fastest) for kind, s in served_on.items()]
-        return served_s - sum(lost_s)
-
-    def _goes_by_script(self, job: Job) -> bool:
-        is_declared = job.elastic or (job.model and job.steps)
-        return bool(job.name and self.history.by_script and not is_declared)
-
-    def _prior_times(self, job: Job) -> tuple[dict[str, float], bool]:
-        """Relative, by kind, before any run of its script. With whether all kinds are rated."""
-        kinds = self.kinds
-        times = {each.kind: 1 / kinds.speed(each.kind, job.user) for each in job.configs}
-        if model := job.model or self.stand_in(job):
-            speed, has_sheet = self._similarity.speed, self._similarity.has_datasheet
-            shapes = {kind: Shape(kind.lower()) for kind in times if has_sheet(kind.lower())}
-            shifts = {
-                k: log(speed("", it).value / speed(model, it).value) for k, it in shapes.items()
-            }
-            for kind, shift in shifts.items():
-                times[kind] *= exp(shift - fmean(shifts.values()))
-        return times, all(kinds.is_rated(kind, job.user) for kind in times)
-
     def _project(self, run: Run, total: Estimate) -> None:
         self._learn(job := run.state.job, run.option, total)
-        if self._goes_by_script(job):
+        if self.by_script.applies_to(job):
             self._record(job, run.config, total.value, is_projected=True)
 
     def _record(self, job: Job, config: Config, total_s: float, *, is_projected: bool) -> None:
@@ -485,11 +441,13 @@ class Estimator:
 
     def _totals(self, job: Job, options: Sequence[RunOption]) -> list[Estimate]:
         own = self._evidence[job.id].totals if job.id in self._evidence else {}
-        times = self.script_times(job)
+        times = self.by_script.times(job)
         if times and times.durations and not own and all(o.config in job.configs for o in options):
             return [steady_total(times, option.config.kind) for option in options]
-        if job.configs[1:] and (times or (self._goes_by_script(job) and self.stand_in(job))):
-            by_kind = times.by_kind_s if times else self._prior_times(job)[0]
+        if job.configs[1:] and (
+            times or (self.by_script.applies_to(job) and self.by_script.stand_in(job))
+        ):
+            by_kind = times.by_kind_s if times else self.by_script.prior_times(job)[0]
             if all(option.config.kind in by_kind for option in options):
                 return scaled_totals(
                     job, options, partial(times_of, by_kind), own, None, self.history

@@ -1,12 +1,13 @@
 """How long each script takes on each kind, from its runs' durations and their progress."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from math import exp, fsum, log, sqrt
-from statistics import fmean, median, median_high, median_low
+from statistics import fmean, median, median_low
 from typing import NamedTuple, TypeVar
 
 from shunter.estimate.news import News
+from shunter.estimate.ratios import times_by_kind_s, without_early_ends
 from shunter.estimate.time_left import Durations
 from shunter.model.job import Config, Job
 from shunter.model.logs import LogOutline
@@ -23,12 +24,6 @@ _LEAST_USUAL_NOISE = 0.15
 _USUAL_NOISE_RUNS, _OWNERS_NOISE_RUNS = 2, 4
 """What the noise of other people's scripts, and of the owner's other ones, is worth."""
 _STEADY_NOISE = 0.25
-_APPETITE = 0.5
-"""Some scripts gain nothing from a faster kind, and some more than its datasheet promises."""
-_QUIRK, _UNRATED_QUIRK = 0.3, 0.7
-"""How far a script's speed on one kind may lie from what that leads one to expect."""
-
-_EARLY_PART = 0.2
 _CRASH_S, _CRASH_PART = 300.0, 0.1
 """A run this short, beside one that is far longer, has crashed even if its exit code was 0."""
 
@@ -49,6 +44,7 @@ class ScriptLesson(NamedTuple):
 
     runs: tuple[ScriptRun, ...] = ()
     failed_on: tuple[str, ...] = ()
+    """The kinds on which its last run failed."""
     outline: LogOutline | None = None
     parameters: int = 0
 
@@ -90,19 +86,18 @@ class Scripts:
 
     def record(self, job: Job, config: Config, total_s: float, *, is_projected: bool) -> None:
         """It replaces what the same job has shown of that kind."""
-        new, lesson = (
-            ScriptRun(job.id, config.kind, config.devices, total_s, is_projected),
-            self.of(job),
-        )
+        new = ScriptRun(job.id, config.kind, config.devices, total_s, is_projected)
+        lesson = self.of(job)
         earlier = [each for each in lesson.runs if each[:2] != new[:2]]
         stale = [each for each in earlier if each.kind == new.kind][: 1 - _RUNS_A_KIND]
-        self.revise(job, runs=(*(each for each in earlier if each not in stale), new))
+        runs = (*(each for each in earlier if each not in stale), new)
+        failed_on = tuple(each for each in lesson.failed_on if is_projected or each != new.kind)
+        self.revise(job, runs=runs, failed_on=failed_on)
 
     def drop_projections(self, job: Job) -> None:
         runs = self.of(job).runs
-        if (
-            kept := tuple(it for it in runs if not (it.is_projected and it.job_id == job.id))
-        ) != runs:
+        kept = tuple(each for each in runs if not (each.is_projected and each.job_id == job.id))
+        if kept != runs:
             self.revise(job, runs=kept)
 
     def revise(self, job: Job, **changes: object) -> None:
@@ -164,10 +159,10 @@ class Scripts:
         sizes = ((each.kind, each.devices) for each in job.configs)
         if not (logs := {size[0]: by_size[size] for size in sizes if size in by_size}):
             return None
-        logs, noise = _without_early_ends(logs, prior), self._noise(key)
+        logs, noise = without_early_ends(logs, prior), self._noise(key)
         # Where runs differ much, the long ones tend to get other kinds, above all if they can move.
         doubt = noise * max(noise / _STEADY_NOISE, 1.0) ** (1 + 2 * job.preemptible)
-        times_s = _regress(logs, prior, doubt, _QUIRK if is_rated else _UNRATED_QUIRK)
+        times_s = times_by_kind_s(logs, prior, doubt, is_rated)
         fastest_s = min(times_s.values())
         on_fastest_s = [exp(it) * fastest_s / times_s[kind] for kind in logs for it in logs[kind]]
         # One short run may be a crash, unless its progress was seen.
@@ -216,46 +211,3 @@ def _set(index: dict[ScriptKey, _Value], key: ScriptKey, value: _Value | None) -
         index[key] = value
     else:
         index.pop(key, None)
-
-
-def _without_early_ends(
-    logs: Mapping[str, list[float]], prior: Mapping[str, float]
-) -> dict[str, list[float]]:
-    """A run far shorter than those on its own kind, or on a faster one, did not do their work."""
-    usual = {kind: median_high(own) for kind, own in logs.items()}
-    kept = {}
-    for kind, own in logs.items():
-        bar = max(
-            it for other, it in usual.items() if other == kind or 1.2 * prior[other] < prior[kind]
-        )
-        if whole := [each for each in own if each > bar + log(_EARLY_PART)]:
-            kept[kind] = whole
-    return kept
-
-
-def _regress(
-    logs: Mapping[str, list[float]], prior: Mapping[str, float], noise: float, quirk: float
-) -> dict[str, float]:
-    """The posterior mean of: log time = level + (1 + slope) * log prior + the kind's own quirk."""
-    x = {kind: log(time) for kind, time in prior.items()}
-    y = {kind: median(own) - x[kind] for kind, own in logs.items()}
-    weights = {kind: 1 / (quirk**2 + noise**2 / len(own)) for kind, own in logs.items()}
-    mean_x, mean_y = (fmean([it[k] for k in weights], list(weights.values())) for it in (x, y))
-    stiffness = sum(w * (x[k] - mean_x) ** 2 for k, w in weights.items()) + 1 / _APPETITE**2
-    slope = sum(w * (x[k] - mean_x) * (y[k] - mean_y) for k, w in weights.items()) / stiffness
-    line = {kind: mean_y + slope * (x[kind] - mean_x) for kind in x}
-    quirks = {kind: quirk**2 * w * (y[kind] - line[kind]) for kind, w in weights.items()}
-    misfit = sum(w * (y[k] - line[k]) ** 2 for k, w in weights.items()) + (slope / _APPETITE) ** 2
-    misfit += _doubt(weights.values()) + log(stiffness * _APPETITE**2)
-    # The other possibility, as likely beforehand, is that it follows the prior exactly.
-    plain = {kind: len(own) / noise**2 for kind, own in logs.items()}
-    level = fmean([y[kind] for kind in plain], list(plain.values()))
-    plain_misfit = sum(w * (y[k] - level) ** 2 for k, w in plain.items()) + _doubt(plain.values())
-    trust = 1 / (1 + exp((misfit - plain_misfit) / 2))
-    shifts = {kind: line[kind] + quirks.get(kind, 0.0) - level for kind in x}
-    return {kind: exp(x[kind] + level + trust * shifts[kind]) for kind in x}
-
-
-def _doubt(weights: Collection[float]) -> float:
-    """The part of minus twice a log likelihood that comes from variances, at an unknown level."""
-    return log(sum(weights)) - sum(map(log, weights))

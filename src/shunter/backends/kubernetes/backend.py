@@ -72,7 +72,7 @@ class KubernetesBackend:
         self._stored: list[PodRun] = []
         pod_logs = PodLogs(api, logs)
         self._images = ImageJobs(cache, self._gangs, writes, pod_logs, launches, name, allowed)
-        self._looks = RateLimit(LOOKS_A_SECOND)
+        self._looks, self._is_shadow = RateLimit(LOOKS_A_SECOND), is_shadow
         self._is_current = False
         connection.watch("nodes", view_node, cache.hear_nodes)
         connection.watch("pods", partial(view_pod, name), cache.hear_pods)
@@ -184,7 +184,8 @@ class KubernetesBackend:
         return []
 
     def tail(self, start: Start) -> LogTail | None:
-        if not (run := self._gangs.by_id.get(start.run_id)):
+        # In shadow mode it has no right to read logs.
+        if self._is_shadow or not (run := self._gangs.by_id.get(start.run_id)):
             return None
 
         def first_pod() -> Pod | None:

@@ -11,8 +11,9 @@ from weakref import WeakValueDictionary
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from shunter.formats.jobs.recognition import Recognition, invocation_of, recognise, repository_of
+from shunter.formats.jobs.recognition import Recognition, invocation_of, recognise
 from shunter.formats.jobs.scripts import MAX_SCRIPT_BYTES
+from shunter.formats.jobs.steady_names import repository_of
 from shunter.formats.jobs.values import DEFAULT_GRACE_S, parse_signal, product_of
 from shunter.formats.logs.pattern import parse_pattern
 from shunter.formats.traffic import check_groups, parse_traffic

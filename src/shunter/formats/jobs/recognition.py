@@ -4,10 +4,8 @@ Only settings that are known to change a run's length count. Seeds, learning rat
 and whatever is not known here make no job unlike another.
 """
 
-import json
 import os
 import re
-import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,7 +15,11 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 from zlib import crc32
 
-_MOST_SETTINGS, _LONGEST_VALUE, _LONGEST_NAME = 24, 60, 253
+from shunter.formats.jobs.shell_text import ASSIGNMENT, commands_in
+from shunter.formats.jobs.steady_names import steady_name
+from shunter.model.limits import MAX_NAME_CHARACTERS
+
+_MOST_SETTINGS, _LONGEST_VALUE = 24, 60
 _MOST_WORDS = 4096
 
 _MODEL = re.compile(
@@ -37,16 +39,6 @@ _INCIDENTAL = re.compile(
     r"|seed|lr|wandb|run|hub|cache|dropout|token|key|secret|password|worker|workers)\b"
     r"|experiment name|world size|step size"
 )
-_VARYING = re.compile(
-    r"[-_.]?(?<![a-z])(?:(?:seed|s|lr|wd|fold|run|trial|rep|try|v)[-_=]?\d[\d.]*(?:e-?\d+)?(?<!\.)"
-    r"|20\d\d-?[01]\d-?[0-3]\d(?:[-_t]?\d{4,6})?)",
-    re.IGNORECASE,
-)
-_SERIAL = re.compile(
-    r"(?:(?:bs|batch|size|net|vgg|vit|gpt|llama)[-_]\d+)$|([-_]\d+)$", re.IGNORECASE
-)
-_ASSIGNMENT = re.compile(r"[+~]{0,2}([A-Za-z_][\w./-]*)=(.*)", re.DOTALL)
-_VARIABLE = re.compile(r"\$\{?(\w+)(?::-([^}]{0,100}))?\}?")
 _LAUNCHER = re.compile(r"python[\d.]*|torchrun|accelerate|deepspeed")
 _SHELLS = ("sh", "bash", "dash", "zsh")
 _LAUNCHING_MODULES = (
@@ -99,7 +91,7 @@ def invocation_of(command: Iterable[str], script_text: str = "") -> Invocation:
     program = PurePosixPath(words[0]).name
     inline = next((it for flag, it in pairwise(words) if re.fullmatch(r"-[a-z]*c", flag)), "")
     if inline and program in _SHELLS:
-        lines = list(_lines_of(inline))
+        lines = list(commands_in(inline))
         words = next(
             (it for it in reversed(lines) if _runs_python(it)), lines[-1] if lines else words
         )
@@ -113,7 +105,7 @@ def invocation_of(command: Iterable[str], script_text: str = "") -> Invocation:
     if inline and _LAUNCHER.fullmatch(program) and main == words[0]:
         settings["code"] = f"{crc32(inline.encode(errors='replace')):08x}"
     source = main if main.endswith(".py") else ""
-    inner = [invocation_of(each) for each in _lines_of(script_text) if _runs_python(each)]
+    inner = [invocation_of(each) for each in commands_in(script_text) if _runs_python(each)]
     for each in inner[:_MOST_SETTINGS]:
         settings |= each.settings | {PurePosixPath(each.script).name: ""}
     if len(inner) > 1:
@@ -139,7 +131,7 @@ def recognise(
     )
     variant = variant.encode(errors="replace").decode()
     return Recognition(
-        steady_name(name) if name else invocation.script[:_LONGEST_NAME],
+        steady_name(name) if name else invocation.script[:MAX_NAME_CHARACTERS],
         "" if name else variant[:2000],
         next(
             (_shown(it)[:_LONGEST_VALUE] for it in invocation.models if re.search("[a-zA-Z]", it)),
@@ -157,19 +149,6 @@ def recognise_name(name: str) -> Recognition:
     return Recognition(script, model=re.split(r"[-_. ]", script)[0])
 
 
-def steady_name(name: str, *, is_numbered: bool = False) -> str:
-    """`bert-seed3-lr1e-4` is `bert`. With `is_numbered`, so is `bert_7`, while `bs_32` stays."""
-    steady = _VARYING.sub("", name[:_LONGEST_NAME])
-    if is_numbered and (serial := _SERIAL.search(steady)) and serial[1]:
-        steady = steady[: serial.start()]
-    return steady or name[:_LONGEST_NAME]
-
-
-def repository_of(image: str) -> str:
-    """Without its tag or digest, which change with every commit."""
-    return re.sub(r":[^/]*$", "", image.partition("@")[0])
-
-
 def _settings(words: list[str], has_operands: bool = True) -> Iterator[tuple[str, str]]:
     is_value = False
     for at, word in enumerate(words):
@@ -182,7 +161,7 @@ def _settings(words: list[str], has_operands: bool = True) -> Iterator[tuple[str
         elif is_value:
             is_value = False
             continue
-        elif assignment := _ASSIGNMENT.fullmatch(word):
+        elif assignment := ASSIGNMENT.fullmatch(word):
             name, value = assignment.groups()
         else:
             if has_operands and (
@@ -223,55 +202,3 @@ def _runs_python(words: list[str]) -> bool:
     return (is_launched and (has_file or "-m" in words) and "pip" not in words) or words[
         0
     ].endswith(".py")
-
-
-def _lines_of(text: str) -> Iterator[list[str]]:
-    """A shell's commands as words, with the variables that the text itself has set."""
-    variables: dict[str, str] = {}
-
-    def value_of(found: re.Match[str]) -> str:
-        return variables.get(found[1], found[2] or found[0])[:200]
-
-    for line in text[:65_536].replace("\\\n", " ").split("\n"):
-        lexer = shlex.shlex(
-            _VARIABLE.sub(value_of, line[:8192]), posix=True, punctuation_chars=True
-        )
-        lexer.whitespace_split, words = True, list[str]()
-        with suppress(ValueError):
-            for word in [*lexer, ";"]:
-                if word.strip("();&|") or not word:
-                    words.append(word)
-                    continue
-                words = words[
-                    : next((at for at, it in enumerate(words) if it[:1] in ("<", ">")), None)
-                ]
-                own = [_ASSIGNMENT.fullmatch(each) for each in words if each != "export"]
-                if all(own):
-                    variables.update((each[1], each[2]) for each in own if each)
-                else:
-                    yield words
-                words = []
-
-
-def parameters_of(config_text: str) -> int:
-    """About how many a transformer has, from Hugging Face's `config.json`. 0 for anything else."""
-    with suppress(ValueError, TypeError, AttributeError, RecursionError):
-        config = json.loads(config_text)
-        config = config.get("text_config") or config
-
-        def first(*names: str) -> int:
-            return next((config[it] for it in names if type(config.get(it)) is int), 0)
-
-        width = first("hidden_size", "n_embd", "d_model", "dim")
-        layers = first("num_hidden_layers", "n_layer", "n_layers", "num_layers", "encoder_layers")
-        layers *= 2 if config.get("is_encoder_decoder") else 1
-        inner = first("intermediate_size", "n_inner", "d_ff", "hidden_dim") or 4 * width
-        heads = first("num_attention_heads", "n_head") or 1
-        attention = width * width * (2 + 2 * (first("num_key_value_heads") or heads) / heads)
-        matrices = 3 if config.get("hidden_act") in ("silu", "swiglu") else 2
-        tables = 2 if config.get("tie_word_embeddings") is False else 1
-        total = (
-            layers * (attention + matrices * width * inner) + tables * first("vocab_size") * width
-        )
-        return round(total) if layers and 0 < total < 10**15 else 0
-    return 0

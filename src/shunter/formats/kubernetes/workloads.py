@@ -5,13 +5,8 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from shunter.formats.jobs.recognition import (
-    Recognition,
-    invocation_of,
-    recognise,
-    repository_of,
-    steady_name,
-)
+from shunter.formats.jobs.recognition import Recognition, invocation_of, recognise
+from shunter.formats.jobs.steady_names import repository_of, steady_name
 from shunter.formats.kubernetes import Json
 from shunter.formats.kubernetes.nodes import is_device
 

@@ -29,7 +29,7 @@ def to_try(
         )
         if kind in times.measured or feared_s > most_s or kind == NO_DEVICE:
             continue
-        if estimator.has_failed_on(job, kind) or memory_mib.get(kind, inf) < enough_mib:
+        if estimator.by_script.has_failed_on(job, kind) or memory_mib.get(kind, inf) < enough_mib:
             continue
         jobs_there = (run.state.job for run in cycle.draft.runs if run.config.kind == kind)
         if script_of(job) not in map(script_of, jobs_there):
@@ -49,11 +49,14 @@ def least_wanted(
     )
     least, most = tuning.BEARABLE_TO_SPARE
     bearable = max(log(least), log(most) * (1 - left))
-    usual = {each: estimator.usual_gain(state.job, first.kind, each.kind) for each in free[1:]}
+    usual = {
+        each: estimator.by_script.usual_gain(state.job, first.kind, each.kind) for each in free[1:]
+    }
 
     def is_as_good(config: Config) -> bool:
         loss = log(times.by_kind_s[config.kind] / times.by_kind_s[first.kind])
-        is_known = config.kind in times.measured
+        has_failed = estimator.by_script.has_failed_on(state.job, config.kind)
+        is_known = config.kind in times.measured and not has_failed
         return is_known and loss < min(bearable, tuning.SPARED_PART * usual[config])
 
     return max(filter(is_as_good, usual), key=usual.__getitem__, default=first)

@@ -34,7 +34,7 @@ def nominate(cycle: Cycle, turn: Turn, estimator: Estimator, waste: LeastWaste) 
     stays_put = not (appraiser.moves(state) or appraiser.resizes(state))
     if len(options) > 1 and stays_put and estimator.settings.choose_kind:
         differ = offers[options[-1]].run_s > tuning.ALIKE * first.run_s
-        times = estimator.script_times(state.job)
+        times = estimator.by_script.times(state.job)
         differ |= bool(times and len(times.measured) > 1)
         if differ and not (turn.is_overdue or appraiser.objective.has_horizon):
             options = _choose_kind(cycle, turn, estimator)

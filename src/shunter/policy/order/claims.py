@@ -220,7 +220,9 @@ class Appraiser:
     ) -> dict[RunOption, float]:
         """Not the kinds on which its script is known to outlast its time limit, if others do."""
         limit_s = state.job.time_limit_s
-        if not (limit_s and (times := self._estimator.script_times(state.job)) and times.durations):
+        if not (
+            limit_s and (times := self._estimator.by_script.times(state.job)) and times.durations
+        ):
             return slowdowns
         fit = {o: s for o, s in slowdowns.items() if times.by_kind_s[o.config.kind] < limit_s}
         return fit or slowdowns

@@ -165,11 +165,11 @@ class Views:
     def _taken_for(self, task: Task) -> TakenFor:
         estimator, is_live = self._scheduler.estimator, task.id in self._register.tasks
         job = task.submission.job if is_live else self._scheduler.setup.bind(task.submission)
-        times = estimator.script_times(job) if job.configs else None
+        times = estimator.by_script.times(job) if job.configs else None
         return TakenFor(
             job.name,
             job.variant,
-            job.model or estimator.stand_in(job),
+            job.model or estimator.by_script.stand_in(job),
             job.parameters or estimator.scripts.of(job).parameters or None,
             times.measured if times else {},
             times.by_kind_s if times else {},

@@ -1,0 +1,77 @@
+"""What is known of a job from its script: that script's runs, and else the model found in it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from math import exp, log
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+from shunter.estimate.history import DurationHistory
+from shunter.estimate.kinds import KindSpeeds
+from shunter.estimate.scripts import Scripts, ScriptTimes
+from shunter.model.job import Job
+from shunter.model.references import Shape
+
+if TYPE_CHECKING:
+    from shunter.estimate.similar.model import Similarity
+
+
+@dataclass(frozen=True)
+class ByScript:
+    """The estimator's answers about scripts. The references are loaded only when needed."""
+
+    _scripts: Scripts
+    _history: DurationHistory
+    _kinds: Callable[[], KindSpeeds]
+    _similarity: Callable[[], "Similarity"]
+
+    def times(self, job: Job) -> ScriptTimes | None:
+        """What runs of its script have shown, unless its declared work says more."""
+        if not self.applies_to(job):
+            return None
+        if len(job.configs) == 1:
+            return self._scripts.times(job, 0, lambda: ({job.configs[0].kind: 1.0}, True))
+        return self._scripts.times(job, self._kinds().version, partial(self.prior_times, job))
+
+    def usual_gain(self, job: Job, kind: str, other: str) -> float:
+        """The logarithm of how much faster its owner's other scripts run on `kind`."""
+        gain, speed = self._scripts.others_gain(job, kind, other), self._kinds().speed
+        return log(speed(kind, job.user) / speed(other, job.user)) if gain is None else gain
+
+    def has_failed_on(self, job: Job, kind: str) -> bool:
+        return kind in self._scripts.of(job).failed_on
+
+    def stand_in(self, job: Job) -> str | None:
+        """The model in the references that it is taken to be like, if it declares none."""
+        parameters = job.parameters or (job.name and self._scripts.of(job).parameters)
+        if job.model or not (job.likely_model or parameters):
+            return None
+        return self._similarity().closest(job.likely_model, parameters or 0)
+
+    def on_fastest_s(self, job: Job, served_s: float, served_on: Mapping[str, float]) -> float:
+        speeds = {kind: self._kinds().speed(kind, job.user) for kind in served_on}
+        speeds |= {each.kind: self._kinds().speed(each.kind, job.user) for each in job.configs}
+        if times := self.times(job):
+            speeds = {kind: 1 / time_s for kind, time_s in times.by_kind_s.items()}
+        fastest = max([speeds[config.kind] for config in job.configs])
+        lost_s = [s * (1 - speeds.get(kind, fastest) / fastest) for kind, s in served_on.items()]
+        return served_s - sum(lost_s)
+
+    def applies_to(self, job: Job) -> bool:
+        is_declared = job.elastic or (job.model and job.steps)
+        return bool(job.name and self._history.by_script and not is_declared)
+
+    def prior_times(self, job: Job) -> tuple[dict[str, float], bool]:
+        """Relative, by kind, before any run of its script. With whether all kinds are rated."""
+        kinds = self._kinds()
+        times = {each.kind: 1 / kinds.speed(each.kind, job.user) for each in job.configs}
+        if model := job.model or self.stand_in(job):
+            speed, has_sheet = self._similarity().speed, self._similarity().has_datasheet
+            shapes = {kind: Shape(kind.lower()) for kind in times if has_sheet(kind.lower())}
+            shifts = {
+                k: log(speed("", it).value / speed(model, it).value) for k, it in shapes.items()
+            }
+            for kind, shift in shifts.items():
+                times[kind] *= exp(shift - fmean(shifts.values()))
+        return times, all(kinds.is_rated(kind, job.user) for kind in times)
