@@ -18,8 +18,8 @@ NEEDS_A_FIRST_RUN = {"tqdm_unlabelled_passes", "tqdm_prepares_first"}
 def replay(name, gap_s, outline=None, has_source=True):
     """For each look: its time, the steps done, and the reading. With the outline at the end."""
     found, rows = recognition_of(name), read_recording(name)
-    hints = (found.epochs, found.steps, found.has_epochs, found.uses_trainer) if has_source else ()
-    reader, splitter, looks = LogReader(Expected(*hints, outline=outline)), LineSplitter(), []
+    expected = Expected(*[found] * has_source, outline=outline)
+    reader, splitter, looks = LogReader(expected), LineSplitter(), []
     steps, now_s, end_s = 0, 0.0, rows[-1][0]
     while (now_s := now_s + gap_s) < end_s:
         new = [row for row in rows if now_s - gap_s < row[0] <= now_s]

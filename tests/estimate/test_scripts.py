@@ -13,6 +13,7 @@ from shunter.model.events import JobSubmitted, LogRead, RunStartedOver
 from shunter.model.job import Config, Job
 from shunter.model.settings import Settings
 from shunter.policy.registry import POLICIES
+from shunter.state.entries import JobState, Run
 from tests.builders import replay, row
 
 KINDS = ("h100", "t4")
@@ -59,6 +60,41 @@ def test_a_model_that_was_found_stands_in_until_the_script_has_run():
         None,
     ]
     assert ratio(estimator, found[0]) > 1.5 * ratio(estimator, found[1])
+
+
+def test_runs_that_agree_overrule_even_the_order_of_the_datasheets():
+    assert ratio(taught(*[(job(), "h100", 1200), (job(), "t4", 200)] * 2), job()) < 0.25
+
+
+def test_a_cancelled_runs_projection_does_not_displace_finished_ones():
+    estimator = taught((job(), "h100", 100), (job(), "t4", 400))
+    before, config = ratio(estimator, job()), Config("t4")
+    run = Run(1, JobState(long := replace(job(), id="long"), 0, long.configs), config, (), 0)
+    estimator.read_log(run, LogRead(1, 0.1, 1 / 4000)), estimator.forget(long)
+    assert ratio(estimator, job()) == before
+
+
+def test_a_timeout_closes_a_kind_and_a_guess_does_not():
+    limited = job(time_limit_s=150)
+    estimator = taught((limited, "h100", 100), (limited, "h100", 100))
+    assert estimator.by_script.outlasts_limit(limited, "t4") is None
+    estimator.ended(limited, 150, False, {"t4": 150})
+    assert [estimator.by_script.outlasts_limit(limited, kind) for kind in KINDS] == [False, True]
+
+
+@pytest.mark.parametrize("fields", [{"preemptible": True}, {"model": "resnet50", "steps": 10}])
+def test_what_more_a_job_declares_does_not_spoil_its_place(fields):
+    times = {"gains": {"h100": 60, "t4": 240}, "flat": {"h100": 120, "t4": 120}}
+    names = ["gains", "gains", "flat", "flat", "flat", "gains"]
+    rows = [
+        row(n, n // 2 * 10**4 + n % 2, times[it], name=it, **fields) for n, it in enumerate(names)
+    ]
+    rows[:4] = [each._replace(kinds=(KINDS[n % 2],)) for n, each in enumerate(rows[:4])]
+    runs = replay(rows, "h100=1x1,t4=1x1", "shunter", restart=30, silent=True).runs
+    assert {run.job_id: run.config.kind for run in runs if run.job_id in "45"} == {
+        "4": "t4",
+        "5": "h100",
+    }
 
 
 def kinds_run_on(slow_s, count, **fields):

@@ -7,7 +7,7 @@ from shunter.backends.binding import job_of
 from shunter.formats.jobs.description import JobDescription
 from shunter.formats.jobs.jobs_file import SlotKind, read_jobs_file
 from shunter.formats.jobs.options import OPTIONS
-from shunter.formats.jobs.recognition import Recognition
+from shunter.formats.jobs.recognition import Recognition, checksum
 from shunter.model.errors import InputError
 from shunter.model.job import Elastic, Job
 
@@ -69,7 +69,7 @@ jobs:
     assert file.slots == [SlotKind("big", 4, 2, {"A": "1"})]
     ((user, job),) = file.jobs
     assert job_of(job, "a", 0, user, job.team) == Job(
-        "a", 0, (), "vision", "lab", -2, 5400, True, name="train", variant="no"
+        "a", 0, (), "vision", "lab", -2, 5400, True, name="train", variant=checksum("010 no")
     )
     assert (job.workdir, job.grace_s) == (str(tmp_path / "src"), 60)
     parts = attrgetter("command", "sample", "extra_env", "devices", "cpus", "memory_mib")

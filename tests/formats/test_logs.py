@@ -6,13 +6,18 @@ from random import Random
 import pytest
 
 from shunter.backends.tails import PIECE_BYTES, FileTail
+from shunter.formats.jobs.recognition import Recognition
 from shunter.formats.logs.lines import MOST_LINES, LineSplitter
 from shunter.formats.logs.pattern import ProgressPattern
 from shunter.formats.logs.reader import Expected, LogReader
 
 
-def read(*pieces, **expected):
-    reader, splitter, reading = LogReader(Expected(**expected)), LineSplitter(), None
+def read(*pieces, outline=None, from_zero=False, **found):
+    reader, splitter, reading = (
+        LogReader(Expected(Recognition("", **found), "", outline, from_zero)),
+        LineSplitter(),
+        None,
+    )
     for second, piece in enumerate(pieces):
         reader.read(splitter.split(f"{piece}\n".encode()), second)
         reading = reader.reading(second)
@@ -42,6 +47,8 @@ def bar(label, count, total, elapsed=1, unit="it"):
         ("", "Epoch 3/10 [{0}/80] ok", 0.25),
         ("", "validate step: {0}/80 ok", None),
         ("", "loaded {0}/80 files", None),
+        ("", "step {0}/999999999999999 ok", None),
+        ("Epoch 0/0", "Epoch 0/0 ━━━━ {0}/80 0:00:01 •", 0.5),
         ("", "Epoch 3, step {0}/80 ok", None),
         ("", "step {0} loss 3.", None),
         ("", "step {0}/30 ok", None),
@@ -73,6 +80,42 @@ def test_an_unlabelled_bar_counts_until_it_restarts_even_unseen():
         None,
         None,
     ]
+
+
+def test_stages_of_a_script_are_not_its_steps():
+    assert read(*(f"Step {at}/4: training" for at in (1, 2, 3)))[1] is None
+
+
+def test_steps_within_an_epoch_do_not_pass_for_the_job():
+    steps = [f"step {at}/100 ok" for at in (10, 20, 50, 100)]
+    assert read(*steps, has_epochs=True)[1] is None
+    reader, _ = read(*(line for at in range(1, 6) for line in (*steps, f"Epoch {at}/5 loss 0.1.")))
+    assert read(*steps[:3], outline=reader.outline(25))[1] == pytest.approx(0.1, abs=0.01)
+
+
+def test_an_earlier_run_overrules_too_few_epochs_in_the_source():
+    lines = [f"Epoch {at}: ok" for at in range(1, 41)]
+    outline = read(*lines, epochs=10)[0].outline(40)
+    assert read(*lines[:9], epochs=10, outline=outline)[1] == pytest.approx(0.2, abs=0.01)
+
+
+def test_a_command_in_a_shells_loop_is_not_read_in_its_first_run():
+    assert read("step 1/50 ok", "step 9/50 ok", is_repeated=True)[1] is None
+
+
+def test_other_epochs_and_validation_losses_do_not_confuse_it():
+    assert read("Epoch 7/10 .", "No gain since epoch 2.", "Epoch 8/10 .")[1] == 0.7
+    assert read(*(bar("train loss 0.3 | val loss 0.4: ", at, 10, at) for at in (1, 2)))[1] == 0.2
+
+
+def test_lightning_may_stop_by_steps():
+    assert read(*(f"Epoch 0/-2 ━━━━ {at}/80 0:00:01 •" for at in (10, 20)), batches=200)[1] == 0.1
+
+
+def test_a_run_that_resumes_does_not_seem_to_begin_at_zero():
+    by_passes = read(*(bar("Training: ", at, 10, at) for at in (1, 2)), epochs=8)[0]
+    by_epochs = read(*(bar("Epoch 1: ", at, 10, at) for at in (1, 2)), epochs=8, from_zero=True)[0]
+    assert by_passes.reading(1).began_at is None and by_epochs.reading(1).began_at > 1 / 8
 
 
 def test_steps_that_go_on_across_epochs_are_the_whole_job():
@@ -155,16 +198,9 @@ def test_no_jumble_of_counters_breaks_the_reader():
     ]
     outline = None
     for _ in range(300):
-        reader = LogReader(
-            Expected(
-                chance.choice([0, 3]),
-                chance.choice([0, 9]),
-                False,
-                chance.random() < 0.5,
-                "",
-                outline,
-            )
-        )
+        counts = {name: chance.choice([0, 3, 9]) for name in ("epochs", "steps", "batches")}
+        found = Recognition("", **counts, has_epochs=False, uses_trainer=chance.random() < 0.5)
+        reader = LogReader(Expected(found, "", outline))
         for second in range(40):
             line = chance.choice(forms).format(chance.randrange(10), chance.choice([0, 1, 9, 9]))
             reader.read(LineSplitter().split(f"{line}\n".encode()), second // 2)

@@ -7,6 +7,7 @@ import pytest
 
 from shunter.formats.jobs.description import JobDescription
 from shunter.formats.jobs.recognition import recognise_name
+from shunter.formats.jobs.shell_text import commands_in
 from shunter.formats.jobs.sources import parameters_of
 from shunter.formats.jobs.submission import from_files
 from shunter.formats.kubernetes.workloads import read_workload
@@ -40,6 +41,7 @@ def taken_for(tmp_path):
         ),
         ("python train.py seed=1 model=vit", "python train.py model=vit seed=2 hydra.run.dir=x"),
         ("python train.py cfg/base_seed1.yaml", "python train.py cfg/base_seed2.yaml"),
+        ("python train.py --model.learning_rate 1", "python train.py --model.learning_rate 2"),
         ("python train.py 1 out/a", "python train.py 2 out/b"),
         ("torchrun --master_port 1 train.py", "torchrun --master_port 2 train.py"),
         ("python train.py -b 8", "sh -c 'cd . && python train.py --batch-size 8 | tee log 2>&1'"),
@@ -57,6 +59,16 @@ def test_these_are_alike(taken_for, first, second):
         ("python train.py --per_device_train_batch_size=8", "python train.py"),
         ("python train.py model.n_layer=6", "python train.py model.n_layer=12"),
         ("python train.py --config small.yaml", "python train.py --config large.yaml"),
+        ("python train.py --config c/bert/base.yaml", "python train.py --config c/vit/base.yaml"),
+        ("python train.py --n_epoch 5", "python train.py --n_epoch 50"),
+        ("python train.py --data_dir cifar", "python train.py --data_dir imagenet"),
+        ("sh -c 'cd a && python train.py'", "sh -c 'cd b && python train.py'"),
+        (
+            "sh -c 'python a.py --epochs 1; python b.py'",
+            "sh -c 'python a.py --epochs 9; python b.py'",
+        ),
+        ("Rscript a.R", "Rscript b.R"),
+        ("sleep 5", "sleep 5000"),
         ("python train.py fit", "python train.py test"),
         ("python train.py", "python other/train.py"),
         ("python -m pkg.train", "python -m pkg.evaluate"),
@@ -90,6 +102,32 @@ def test_a_shell_script_is_known_by_what_it_runs_and_keeps_its_secrets(taken_for
         "gpt2",
         False,
     )
+
+
+def test_a_shell_scripts_arguments_and_loops_are_followed(taken_for, tmp_path):
+    (tmp_path / "run.sh").write_text(
+        'for s in 1 2; do\n python train.py --batch_size $1 "$@"\ndone'
+    )
+    found = taken_for("sh run.sh 32 --model gpt2")
+    assert ("batch_size=32" in found.variant, found.model, found.is_repeated) == (
+        True,
+        "gpt2",
+        True,
+    )
+
+
+def test_a_short_option_means_what_the_script_says(taken_for, tmp_path):
+    (tmp_path / "train.py").write_text('add_argument("-e", "--epochs", default=10)')
+    assert [taken_for(f"python train.py {it}").epochs for it in ("", "-e 60", "a.yaml")] == [
+        10,
+        60,
+        0,
+    ]
+
+
+def test_text_that_may_be_secret_is_not_kept_and_a_huge_script_is_not_read(taken_for):
+    assert "hunter2" not in taken_for("python train.py --config 'password=hunter2'").variant
+    assert not list(commands_in(f"A='{'a ' * 100}'\n" + f"true {'$A' * 4000}\n"))
 
 
 def test_a_local_config_and_the_source_are_read(taken_for, tmp_path):

@@ -86,7 +86,7 @@ def test_a_service_carries_on_from_a_store_of_version_3_or_from_its_journal(tmp_
 def test_what_was_learned_of_a_script_is_read():
     subject = '["script", ["ann", "train.py", "model=vit", null, null, null]]'
     runs = '[["1", "a100", 1, 100.0, false], ["2", "a100", 1, 100.0, true]]'
-    lesson = f'[{runs}, ["t4"], [[0, 200], 3, 0.9, true, [[0, 20]], 3], 86000000]'
+    lesson = f'[{runs}, [["t4", 5.0]], [[0, 200], 3, 0.9, true, [[0, 20]], 3], 86000000]'
     estimator = Estimator(read_cluster("a100=1x1"), Settings())
     estimator.history.by_script = True
     recall_lessons(estimator, {subject: lesson}, ())

@@ -6,6 +6,7 @@ from math import ceil
 from typing import Any
 
 from shunter.formats.jobs.description import JobDescription
+from shunter.formats.jobs.recognition import checksum
 from shunter.formats.jobs.values import ANY_CPU, ANY_GPU
 from shunter.model.cluster import Cluster
 from shunter.model.job import NO_DEVICE, Config, Job
@@ -23,7 +24,8 @@ def job_of(description: JobDescription, job_id: str, submit_s: float, user: str,
     fields: dict[str, Any] = {name: getattr(description, name) for name in _DECLARED} | {
         "team": team,
         "name": found.script,
-        "variant": found.variant,
+        # What is learned outlives the job, and so holds none of its words.
+        "variant": found.variant and checksum(found.variant),
         "likely_model": found.model,
         "parameters": found.parameters,
         "model": description.model or None,

@@ -16,6 +16,8 @@ from shunter.model.references import Shape
 if TYPE_CHECKING:
     from shunter.estimate.similar.model import Similarity
 
+_TIMED_OUT = 0.95
+
 
 @dataclass(frozen=True)
 class ByScript:
@@ -27,7 +29,7 @@ class ByScript:
     _similarity: Callable[[], "Similarity"]
 
     def times(self, job: Job) -> ScriptTimes | None:
-        """What runs of its script have shown, unless its declared work says more."""
+        """What runs of its script have shown, unless it can be resized, or sampled by its steps."""
         if not self.applies_to(job):
             return None
         if len(job.configs) == 1:
@@ -40,7 +42,16 @@ class ByScript:
         return log(speed(kind, job.user) / speed(other, job.user)) if gain is None else gain
 
     def has_failed_on(self, job: Job, kind: str) -> bool:
-        return kind in self._scripts.of(job).failed_on
+        return kind in dict(self._scripts.of(job).failures)
+
+    def outlasts_limit(self, job: Job, kind: str) -> bool | None:
+        """Whether its script's runs there take longer than its time limit. None if none can say."""
+        if not (job.time_limit_s and (times := self.times(job))):
+            return None
+        if dict(self._scripts.of(job).failures).get(kind, 0.0) >= _TIMED_OUT * job.time_limit_s:
+            return True
+        is_known = times.durations and kind in times.measured
+        return times.by_kind_s[kind] >= job.time_limit_s if is_known else None
 
     def stand_in(self, job: Job) -> str | None:
         """The model in the references that it is taken to be like, if it declares none."""
@@ -59,7 +70,7 @@ class ByScript:
         return served_s - sum(lost_s)
 
     def applies_to(self, job: Job) -> bool:
-        is_declared = job.elastic or (job.model and job.steps)
+        is_declared = job.elastic or (job.model and job.steps and job.sample_kinds)
         return bool(job.name and self._history.by_script and not is_declared)
 
     def prior_times(self, job: Job) -> tuple[dict[str, float], bool]:

@@ -309,14 +309,15 @@ class Estimator:
     ) -> None:
         """A crash or a timeout also says how long such jobs hold their devices."""
         if not has_finished and served_on and self.by_script.applies_to(job):
-            failed_on = tuple(sorted({*self.scripts.of(job).failed_on, *served_on}))
-            self.scripts.revise(job, failed_on=failed_on)
+            failures = {**dict(self.scripts.of(job).failures), **served_on}
+            self.scripts.revise(job, failures=tuple(failures.items()))
         if self.history.by_script and served_on:
             served_s = self.by_script.on_fastest_s(job, served_s, served_on)
         self.history.record(job, served_s, has_finished)
 
     def forget(self, job: Job) -> None:
         if self._evidence.pop(job.id, None):
+            self.scripts.drop_projections(job, keep_lone=True)
             self._news.note("job", job.id)
         self.traffic.forget(job)
         self._revise_job(job)

@@ -16,10 +16,16 @@ _SURELY_FASTER = 1.2
 def without_early_ends(
     logs: Mapping[str, list[float]], prior: Mapping[str, float]
 ) -> dict[str, list[float]]:
-    """A run far shorter than those on its own kind, or on a faster one, did not do their work."""
+    """A run far shorter than those on its own kind, or on a faster one, did not do their work.
+
+    Crashes seldom take equally long, so runs that agree stand.
+    """
     usual = {kind: median_high(own) for kind, own in logs.items()}
     kept = {}
     for kind, own in logs.items():
+        if len(own) > 1 and max(own) - min(own) < log(_SURELY_FASTER):
+            kept[kind] = own
+            continue
         bar = max(
             it
             for other, it in usual.items()

@@ -1,22 +1,22 @@
 """How long each script takes on each kind, from its runs' durations and their progress."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Collection, Sequence
-from math import exp, fsum, log, sqrt
+from collections.abc import Callable, Hashable, Sequence
+from itertools import permutations
+from math import exp, log, sqrt
 from statistics import fmean, median, median_low
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from shunter.estimate.news import News
 from shunter.estimate.ratios import times_by_kind_s, without_early_ends
+from shunter.estimate.sums import Part, Sums
 from shunter.estimate.time_left import Durations
 from shunter.model.job import Config, Job
 from shunter.model.logs import LogOutline
 
 ScriptKey = tuple[str, str, str, str | None, int | None, float | None]
-_Scatter = tuple[float, int]
-"""Squared deviations of the logarithms of durations, and their degrees of freedom."""
-_Value = TypeVar("_Value")
 
+_ALL = "scatter"
 _SCRIPTS_KEPT = 20_000
 _RUNS_A_KIND = 12
 
@@ -43,8 +43,8 @@ class ScriptLesson(NamedTuple):
     """What one user's runs of one script have shown."""
 
     runs: tuple[ScriptRun, ...] = ()
-    failed_on: tuple[str, ...] = ()
-    """The kinds on which its last run failed."""
+    failures: tuple[tuple[str, float], ...] = ()
+    """The kinds on which its last run failed, each with how long that had run."""
     outline: LogOutline | None = None
     parameters: int = 0
 
@@ -72,12 +72,10 @@ class Scripts:
     def __init__(self, news: News) -> None:
         self.lessons: OrderedDict[ScriptKey, ScriptLesson] = OrderedDict()
         self._news = news
-        self._scatter: dict[str, dict[ScriptKey, _Scatter]] = defaultdict(dict)
-        self._whole_scatter: dict[str, dict[ScriptKey, _Scatter]] = defaultdict(dict)
-        self._compared: dict[str, dict[ScriptKey, dict[tuple[str, int], list[float]]]] = (
-            defaultdict(dict)
-        )
-        self._owners: dict[str, _Scatter] = {}
+        self._sums: dict[str, Sums] = defaultdict(Sums)
+        """By user: the scatter of the logarithms of durations, and the gain for each two kinds."""
+        self._whole: dict[str, Sums] = defaultdict(Sums)
+        """The scatter of finished runs alone."""
         self._usual_noise = _LEAST_USUAL_NOISE
         self._times: dict[str, dict[object, ScriptTimes | None]] = defaultdict(dict)
 
@@ -91,12 +89,16 @@ class Scripts:
         earlier = [each for each in lesson.runs if each[:2] != new[:2]]
         stale = [each for each in earlier if each.kind == new.kind][: 1 - _RUNS_A_KIND]
         runs = (*(each for each in earlier if each not in stale), new)
-        failed_on = tuple(each for each in lesson.failed_on if is_projected or each != new.kind)
-        self.revise(job, runs=runs, failed_on=failed_on)
+        failures = tuple(each for each in lesson.failures if is_projected or each[0] != new.kind)
+        self.revise(job, runs=runs, failures=failures)
 
-    def drop_projections(self, job: Job) -> None:
+    def drop_projections(self, job: Job, *, keep_lone: bool = False) -> None:
+        """`keep_lone` spares those on kinds where no run has finished."""
         runs = self.of(job).runs
-        kept = tuple(each for each in runs if not (each.is_projected and each.job_id == job.id))
+        kinds = {each.kind for each in runs if not (each.is_projected and keep_lone)}
+        kept = tuple(
+            it for it in runs if not (it.is_projected and it.job_id == job.id and it.kind in kinds)
+        )
         if kept != runs:
             self.revise(job, runs=kept)
 
@@ -111,20 +113,18 @@ class Scripts:
             self._news.note("script", oldest)
 
     def recall(self, key: ScriptKey, lesson: ScriptLesson) -> None:
-        self.lessons[key] = lesson
-        user, logs = key[0], _logs_by_size(lesson.runs)
+        self.lessons[key], user = lesson, key[0]
         self._times.pop(user, None)
-        _set(self._compared[user], key, logs if len(logs) > 1 else None)
-        _set(self._scatter[user], key, _scatter_of(lesson.runs))
+        self._sums[user].put(key, {_ALL: _scatter_of(lesson.runs), **_gains_in(lesson.runs)})
         # Progress is in its owner's hands, so only whole runs count for other users.
-        whole = _scatter_of([each for each in lesson.runs if not each.is_projected])
-        if whole == self._whole_scatter[user].get(key):
+        before = self._whole[user].total(_ALL)
+        self._whole[user].put(
+            key, {_ALL: _scatter_of([it for it in lesson.runs if not it.is_projected])}
+        )
+        if self._whole[user].total(_ALL) == before:
             return
-        _set(self._whole_scatter[user], key, whole)
-        self._owners[user] = _pooled(self._whole_scatter[user].values())
-        variances = [
-            total / runs for total, runs in self._owners.values() if runs >= _OWNERS_NOISE_RUNS
-        ]
+        scatters = (each.total(_ALL) for each in self._whole.values())
+        variances = [squares / runs for squares, runs in scatters if runs >= _OWNERS_NOISE_RUNS]
         # Rounded, so that most runs outdate only their owner's estimates.
         usual = round(max(sqrt(median_low(variances or [0.0])), _LEAST_USUAL_NOISE), 2)
         if usual != self._usual_noise:
@@ -144,18 +144,14 @@ class Scripts:
 
     def others_gain(self, job: Job, kind: str, other: str) -> float | None:
         """The mean logarithm of the ratio of times, among those that have run on both kinds."""
-        gains, own_key = [], script_of(job)
-        for logs in (it for key, it in self._compared[job.user].items() if key != own_key):
-            pairs = (
-                (own, logs.get((other, size))) for (it, size), own in logs.items() if it == kind
-            )
-            gains += [median(there) - median(here) for here, there in pairs if there]
-        return fmean(gains) if gains else None
+        sums, pair = self._sums[job.user], (kind, other)
+        (gains, count), (own_gain, own_count) = sums.total(pair), sums.part(script_of(job), pair)
+        return (gains - own_gain) / (count - own_count) if count > own_count else None
 
     def _fit(
         self, job: Job, key: ScriptKey, prior: dict[str, float], is_rated: bool
     ) -> ScriptTimes | None:
-        runs, by_size = self.lessons[key].runs, _logs_by_size(self.lessons[key].runs)
+        runs, by_size = self.lessons[key].runs, _timed(self.lessons[key].runs)
         sizes = ((each.kind, each.devices) for each in job.configs)
         if not (logs := {size[0]: by_size[size] for size in sizes if size in by_size}):
             return None
@@ -175,9 +171,9 @@ class Scripts:
 
     def _noise(self, key: ScriptKey) -> float:
         """Its own, drawn towards its owner's, and that towards the median owner's."""
-        squares, runs = _pooled(self._scatter[key[0]].values())
+        squares, runs = self._sums[key[0]].total(_ALL)
         owners = (squares + _USUAL_NOISE_RUNS * self._usual_noise**2) / (runs + _USUAL_NOISE_RUNS)
-        squares, runs = self._scatter[key[0]].get(key, (0.0, 0))
+        squares, runs = self._sums[key[0]].part(key, _ALL)
         return sqrt((squares + _OWNERS_NOISE_RUNS * owners) / (runs + _OWNERS_NOISE_RUNS))
 
 
@@ -194,20 +190,20 @@ def _logs_by_size(runs: Sequence[ScriptRun]) -> dict[tuple[str, int], list[float
     return logs
 
 
-def _scatter_of(runs: Sequence[ScriptRun]) -> _Scatter | None:
+def _timed(runs: Sequence[ScriptRun]) -> dict[tuple[str, int], list[float]]:
+    """A projection stands in only until a run has finished on that kind."""
+    finished = {each.kind for each in runs if not each.is_projected}
+    return _logs_by_size([it for it in runs if not (it.is_projected and it.kind in finished)])
+
+
+def _scatter_of(runs: Sequence[ScriptRun]) -> Part:
+    """Squared deviations, and their degrees of freedom."""
     logs = _logs_by_size(runs).values()
     squares = sum((each - mean) ** 2 for own in logs for mean in [fmean(own)] for each in own)
-    freedom = sum(len(own) - 1 for own in logs)
-    return (squares, freedom) if freedom else None
+    return squares, sum(len(own) - 1 for own in logs)
 
 
-def _pooled(scatters: Collection[_Scatter]) -> _Scatter:
-    return fsum(each[0] for each in scatters), sum(each[1] for each in scatters)
-
-
-def _set(index: dict[ScriptKey, _Value], key: ScriptKey, value: _Value | None) -> None:
-    """Scripts that ran only once are left out, as some sites name every job apart."""
-    if value:
-        index[key] = value
-    else:
-        index.pop(key, None)
+def _gains_in(runs: Sequence[ScriptRun]) -> dict[Hashable, Part]:
+    usual = {size: median(own) for size, own in _timed(runs).items()}
+    pairs = (each for each in permutations(usual, 2) if each[0][1] == each[1][1])
+    return {(one[0], other[0]): (usual[other] - usual[one], 1) for one, other in pairs}

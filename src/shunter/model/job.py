@@ -115,7 +115,7 @@ class Job:
     name: str = ""
     """The script that it runs. Jobs of one user, one name and one variant are alike."""
     variant: str = ""
-    """The script's settings that bear on its length, such as its model and batch size."""
+    """A checksum of the script's settings that bear on its length, such as its model."""
     likely_model: str = ""
     """As its command or files name it. This and the next only stand in for a missing `model`."""
     parameters: int = 0

@@ -82,7 +82,9 @@ def _bounded(found: Recognition) -> Recognition:
     for text, most in ((found.script, 253), (found.model, 253), (found.variant, 2000)):
         if len(_passable(text)) > most:
             raise ValueError(f"holds a text of over {most:,} characters")
-    if not all(0 <= each <= 10**15 for each in (found.parameters, found.epochs, found.steps)):
+    if not all(
+        0 <= each <= 10**15 for each in (found.parameters, found.epochs, found.steps, found.batches)
+    ):
         raise ValueError("holds a count that is out of range")
     return found
 
@@ -261,7 +263,9 @@ class JobDescription(_Part):
     def taken_for(self) -> Recognition:
         if self.recognition:
             return self.recognition
-        return recognise(invocation_of(self.command), self.name, repository_of(self.image or ""))
+        return recognise(
+            invocation_of(self.command), self.name, repository_of(self.image or ""), self.extra_env
+        )
 
     @property
     def request(self) -> str:

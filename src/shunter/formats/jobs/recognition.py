@@ -6,16 +6,17 @@ and whatever is not known here make no job unlike another.
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import PurePosixPath
+from posixpath import join
 from typing import NamedTuple
 from zlib import crc32
 
-from shunter.formats.jobs.shell_text import ASSIGNMENT, commands_in
+from shunter.formats.jobs.shell_text import ASSIGNMENT, ShellCommand, commands_in
 from shunter.formats.jobs.steady_names import steady_name
 from shunter.model.limits import MAX_NAME_CHARACTERS
 
@@ -26,10 +27,12 @@ _MODEL = re.compile(
     r"(?:(?:base|pretrained)_)?(?:model|arch|architecture|backbone|network|net)"
     r"(?:_(?:name|id|path|name_or_path|type|flavor))?"
 )
-_EPOCHS = re.compile(r"(?:(?:num|n|nb|max|total)_?)?(?:train_)?epochs")
-_STEPS = re.compile(r"(?:(?:num|n|max|total)_)?(?:train(?:ing)?_)?(?:steps|iters|iterations)")
+_EPOCHS = re.compile(r"(?:(?:num|n|nb|max|total)_?)?(?:train_)?epochs?")
+_STEPS = re.compile(
+    r"(?:(?:num|n|max|total)_)?(?:train(?:ing)?_)?(?:steps|iters|iterations)|(?:num|n|max)_(?:step|iter)"
+)
 _SIZES = re.compile(
-    r"model|arch|backbone|batch|\bm?bsz?\b|epochs|steps|iters|iterations|episodes|samples|layers?\b"
+    r"model|arch|backbone|batch|\bm?bsz?\b|epoch|steps|iters|iterations|episodes|samples|layers?\b"
     r"|hidden|heads|embd|embed|\bdim\b|width|depth|\bsize\b|\blen\b|length|resolution|\bres\b|imgsz"
     r"|precision|dtype|\b[bf][fp]16\b|\bamp\b|compile|lora\b|accum|dataset|\bdata\b|\btask\b"
     r"|\benv\b|config|\bcfg\b|experiment|\bmode\b|nproc|seconds|duration|\bwork\b"
@@ -37,8 +40,12 @@ _SIZES = re.compile(
 _INCIDENTAL = re.compile(
     r"\b(?:out|output|save|saving|log|logging|eval|print|warmup|decay|ckpt|checkpoint|resume|dir"
     r"|seed|lr|wandb|run|hub|cache|dropout|token|key|secret|password|worker|workers)\b"
-    r"|experiment name|world size|step size"
+    r"|experiment name|world size|step size|learning rate|momentum|random state"
 )
+_ALWAYS = re.compile(
+    r"data(?:set)?_dir|(?:eval|test)_only|do_(?:train|eval)|debug|dry_run|fast_dev_run"
+)
+_SCRIPTS = (".py", ".sh", ".R", ".jl", ".ipynb", ".lua")
 _LAUNCHER = re.compile(r"python[\d.]*|torchrun|accelerate|deepspeed")
 _SHELLS = ("sh", "bash", "dash", "zsh")
 _LAUNCHING_MODULES = (
@@ -60,8 +67,11 @@ class Recognition:
     parameters: int = 0
     epochs: int = 0
     steps: int = 0
-    has_epochs: bool = True
-    """False if its source was read, and never speaks of one."""
+    batches: int = 0
+    """After which Lightning stops, whatever the epoch."""
+    has_epochs: bool | None = None
+    """True if its source loops over them, and False if it holds all its code and has none."""
+    is_repeated: bool = False
     uses_trainer: bool = False
     draws_with_rich: bool = False
 
@@ -73,6 +83,8 @@ class Invocation(NamedTuple):
     source: str
     """The word that names its Python file, if it has one."""
     settings: dict[str, str]
+    is_repeated: bool = False
+    """Whether a shell runs it in a loop."""
 
     def named(self, pattern: re.Pattern[str]) -> list[str]:
         return [
@@ -80,51 +92,89 @@ class Invocation(NamedTuple):
         ]
 
     @property
+    def has_config(self) -> bool:
+        """Whether a file may overrule what the script's source says."""
+        words = (each for pair in self.settings.items() for each in pair)
+        return any(
+            "config" in each
+            or each.endswith(_CONFIGS[:4])
+            or ("/" in each and each.endswith(".py"))
+            for each in words
+        )
+
+    @property
     def models(self) -> list[str]:
         groups = [it for name, it in self.settings.items() if name in ("model.name", "model.path")]
         return [*self.named(_MODEL), *groups]
 
 
-def invocation_of(command: Iterable[str], script_text: str = "") -> Invocation:
+def invocation_of(command: Sequence[str], script_text: str = "") -> Invocation:
     """`script_text` is that of the shell script which the command runs."""
-    words = list(command)[:_MOST_WORDS]
-    program = PurePosixPath(words[0]).name
+    words = list(command[:_MOST_WORDS])
     inline = next((it for flag, it in pairwise(words) if re.fullmatch(r"-[a-z]*c", flag)), "")
-    if inline and program in _SHELLS:
-        lines = list(commands_in(inline))
-        words = next(
-            (it for it in reversed(lines) if _runs_python(it)), lines[-1] if lines else words
-        )
-        program = PurePosixPath(words[0]).name
-    files = [word for word in words if word.endswith((".py", ".sh")) and "=" not in word]
+    if inline and PurePosixPath(words[0]).name in _SHELLS:
+        own_commands = list(commands_in(inline))
+        inner = [_inner(it) for it in own_commands if _runs_python(it.words)] or [
+            *map(_inner, own_commands[-1:])
+        ]
+        if inner:
+            return _joined(inner[0], inner)
+    own = _direct(words)
+    if inline and _LAUNCHER.fullmatch(own.script):
+        own.settings["code"] = checksum(inline)
+    main = next((at for at, word in enumerate(words) if word == own.script), 0)
+    commands = commands_in(script_text, words[main + 1 :]) if script_text else ()
+    return _joined(own, [_inner(each) for each in commands if _runs_python(each.words)])
+
+
+def _direct(words: list[str]) -> Invocation:
+    files = [word for word in words if word.endswith(_SCRIPTS) and "=" not in word]
     modules = [it for flag, it in pairwise(words) if flag == "-m" and it not in _LAUNCHING_MODULES]
     main = min([*files[:1], *modules[:1]], key=words.index, default=words[0])
-    script = program if main == words[0] and not files else main
-    at = words.index(main)
+    at, is_program = words.index(main), not (files or modules)
     settings = dict(_settings(words[:at], has_operands=False)) | dict(_settings(words[at + 1 :]))
-    if inline and _LAUNCHER.fullmatch(program) and main == words[0]:
-        settings["code"] = f"{crc32(inline.encode(errors='replace')):08x}"
-    source = main if main.endswith(".py") else ""
-    inner = [invocation_of(each) for each in commands_in(script_text) if _runs_python(each)]
+    if (
+        is_program
+        and "/" not in main
+        and words[1:2]
+        and re.fullmatch(r"[\d.]{1,12}[smhd]?", words[1])
+    ):
+        # To a script such a number is often a seed, but to `sleep` and its like it is a length.
+        settings[words[1]] = ""
+    script = PurePosixPath(main).name if is_program else main
+    return Invocation(script, main if main.endswith(".py") else "", settings)
+
+
+def _inner(command: ShellCommand) -> Invocation:
+    own = _direct(command.words)
+    script, source = (each.endswith(_SCRIPTS) and join(command.folder, each) for each in own[:2])
+    return Invocation(script or own.script, source or "", own.settings, command.is_in_loop)
+
+
+def _joined(outer: Invocation, inner: list[Invocation]) -> Invocation:
+    settings = dict(outer.settings)
     for each in inner[:_MOST_SETTINGS]:
-        settings |= each.settings | {PurePosixPath(each.script).name: ""}
+        settings |= each.settings | ({} if each is outer else {PurePosixPath(each.script).name: ""})
     if len(inner) > 1:
         # It has several stages, and no one count is that of the whole job.
         settings = {f"{name}*" if _is_length(name) else name: it for name, it in settings.items()}
-    return Invocation(script, source or (inner[0].source if len(inner) == 1 else ""), settings)
+    source = inner[0].source if len(inner) == 1 else "" if inner else outer.source
+    return Invocation(outer.script, source, settings, any(each.is_repeated for each in inner))
+
+
+def checksum(text: str) -> str:
+    return f"{crc32(text.encode(errors='replace')):08x}"
 
 
 def recognise(
     invocation: Invocation, name: str = "", place: str = "", env: Mapping[str, str] | None = None
 ) -> Recognition:
     """A `name` overrules the rest. `place` is its folder or image, and `env` what its owner set."""
-    shown = {key: _shown(value) for key, value in invocation.settings.items()}
+    shown = {key: _shown(value, "data" not in key) for key, value in invocation.settings.items()}
     for key, value in (env or {}).items():
-        if _counts(key := key.lower()):
+        if _counts(key := key.lower()[:_LONGEST_VALUE]):
             # A variable may be secret, and this outlives the job.
-            shown[f"${key}"] = (
-                value if value.isdecimal() else f"{crc32(value.encode(errors='replace')):08x}"
-            )
+            shown[f"${key}"] = value if value.isdecimal() else checksum(value)
     settings = sorted(f"{key}={value[:_LONGEST_VALUE]}".rstrip("=") for key, value in shown.items())
     variant = " ".join(
         [*settings[:_MOST_SETTINGS], *([f"in {steady_name(place)}"] if place else [])]
@@ -139,6 +189,7 @@ def recognise(
         ),
         epochs=_whole(invocation.named(_EPOCHS)),
         steps=_whole(invocation.named(_STEPS)),
+        is_repeated=invocation.is_repeated,
     )
 
 
@@ -167,26 +218,34 @@ def _settings(words: list[str], has_operands: bool = True) -> Iterator[tuple[str
             if has_operands and (
                 word.endswith(_CONFIGS) or re.fullmatch(r"[A-Za-z][\w-]{0,40}", word)
             ):
-                steady = _shown(word)
+                steady = _shown(word, with_folder=True)
                 if not _INCIDENTAL.search(re.sub(r"[\W\d_]", " ", steady.lower())):
                     yield steady, ""
             continue
-        if _counts(name := name.lower().replace("-", "_")[:_LONGEST_VALUE]):
+        name = name.lower().replace("-", "_")[:_LONGEST_VALUE]
+        if _counts(name) or (len(name) == 1 and value.endswith(_CONFIGS)):
             yield name, value
 
 
 def _counts(name: str) -> bool:
     words = re.sub(r"[_./]", " ", name)
-    return bool(_MODEL.fullmatch(name) or (_SIZES.search(words) and not _INCIDENTAL.search(words)))
+    return bool(
+        _ALWAYS.fullmatch(name)
+        or _is_length(name)
+        or _MODEL.fullmatch(name)
+        or (_SIZES.search(words) and not _INCIDENTAL.search(words))
+    )
 
 
 def _is_length(name: str) -> bool:
     return any(each.fullmatch(name.rpartition(".")[2]) for each in (_EPOCHS, _STEPS))
 
 
-def _shown(value: str) -> str:
-    """The end of a path or an address, without what differs from run to run."""
-    return steady_name(value.partition("?")[0].rstrip("/").rpartition("/")[2].rpartition("@")[2])
+def _shown(value: str, with_folder: bool = False) -> str:
+    """The end of a path, without what differs from run to run. Other text may be secret."""
+    if not re.fullmatch(r"[\w./~$+,-]{0,4096}", value):
+        return checksum(value)
+    return "/".join(map(steady_name, value.rstrip("/").split("/")[-1 - with_folder :]))
 
 
 def _whole(values: list[str]) -> int:

@@ -1,6 +1,7 @@
 """What a job's own files say of it. They are read by whoever submits it, and never run."""
 
 import json
+import os
 import re
 from base64 import b64decode
 from contextlib import suppress
@@ -12,16 +13,28 @@ from shunter.formats.jobs.scripts import is_readable
 from shunter.formats.jobs.values import Fields
 
 _MOST_BYTES = 256 << 10
-_EPOCHS = re.compile(
-    r"(?<![\w.-])(?:(?:num|n|max)_)?(?:train_)?epochs(?:: int)? ?= ?(\d{1,6}) *(?:[,)#]|$)"
-    r"""|["']--(?:(?:num|n|max)[-_])?(?:train[-_])?epochs["']"""
-    r"""[^()]{0,200}?default ?= ?(\d{1,6})\b""",
-    re.IGNORECASE | re.MULTILINE,
-)
 _MODEL = re.compile(r"""from_pretrained\(\s{0,40}["']([\w./-]{1,200})["']""")
-_RICH = re.compile(
-    r"^\s{0,40}(?:import|from) (?:lightning|pytorch_lightning|rich\.progress)\b", re.MULTILINE
+_IMPORT = re.compile(
+    r"^[ \t]{0,40}(?:from ([\w.]{1,100}) import|import ([\w., ]{1,200}))", re.MULTILINE
 )
+_ALIAS = re.compile(r"""["'](--?[\w-]{1,60})["'],\s{0,40}["'](--?[\w-]{1,60})["']""")
+_EPOCH_LOOP = re.compile(
+    r"\bfor \w{0,30}epoch\w{0,30} in |\brange\([^()\n]{0,80}epochs", re.IGNORECASE
+)
+_LIGHTNING = {"lightning", "pytorch_lightning"}
+
+
+def _setting(name: str) -> re.Pattern[str]:
+    """A number that is assigned to that name, or is the default of that option."""
+    return re.compile(
+        rf"(?<![\w.-]){name}(?:: int)? ?= ?(\d[\d_]{{0,11}}) *(?:[,)#]|$)"
+        rf"""|["']--{name}["'][^()]{{0,200}}?default ?= ?(\d[\d_]{{0,11}})\b""",
+        re.IGNORECASE | re.MULTILINE,
+    )
+
+
+_EPOCHS = _setting(r"(?:(?:num|n|max)[-_])?(?:train[-_])?epochs")
+_STEPS = _setting(r"max[-_](?:steps|iters)")
 
 
 def recognise_files(job: Fields) -> Recognition:
@@ -31,30 +44,57 @@ def recognise_files(job: Fields) -> Recognition:
     is_python = any(word.endswith(".py") for word in command)
     shell_text = "" if is_python else b64decode(kept).decode(errors="replace")
     invocation = invocation_of(command, shell_text)
-    name = job.get("name") or ""
-    is_own_name = name not in ("", Path(invocation.script).name) and job.get("slurm_env") is None
-    script = workdir / invocation.script
-    place = str(script.parent) if is_readable(script) else ""
+    source = _text(path := workdir / invocation.source) if invocation.source else ""
+    if aliases := dict(sorted(pair, key=len) for pair in _ALIAS.findall(source)):
+        at = command.index(invocation.source) if invocation.source in command else 0
+        command[at:] = [aliases.get(word, word) for word in command[at:]]
+        invocation = invocation_of(command, shell_text)
+    name, script = job.get("name") or "", workdir / invocation.script
+    is_own_name = name not in ("", script.name) and job.get("slurm_env") is None
+    place = os.path.normpath(script.parent) if is_readable(script) else ""
     found = recognise(invocation, name if is_own_name else "", place, job.get("extra_env"))
-    found = found if is_own_name or not place else replace(found, script=script.name)
-    source = _text(workdir / invocation.source) if invocation.source else ""
     models = invocation.models or _MODEL.findall(source)
+    found = replace(
+        found,
+        script=script.name if place and not is_own_name else found.script,
+        model=found.model or next((Path(each).name for each in _MODEL.findall(source)), ""),
+        parameters=_parameters(invocation, models, workdir),
+    )
+    if not source:
+        return found
+    # Escape codes would spoil output that the job keeps for itself.
+    is_logged = not _is_redirected(" ".join(command), shell_text, Path(invocation.source).name)
+    return _with_source(found, source, path.parent, invocation.has_config, is_logged)
+
+
+def _with_source(
+    found: Recognition, source: str, folder: Path, has_config: bool, is_logged: bool
+) -> Recognition:
+    names = (one or several for one, several in _IMPORT.findall(source))
+    modules = {word for each in names for word in re.findall(r"[\w.]+", each)}
+    packages = {each.partition(".")[0] for each in modules}
+    files = (folder / f"{each}{end}" for each in packages for end in (".py", "/__init__.py"))
+    # A package of its own may loop over epochs in any of its files.
+    own = [_text(it) if it.stem != "__init__" else "epoch" for it in files if is_readable(it)]
+    speaks_of_epochs = any("epoch" in text.lower() for text in (source, *own))
+    steps = found.steps or (0 if has_config else _only(_STEPS, source))
+    is_lightning = bool(_LIGHTNING & packages)
     return replace(
         found,
-        model=found.model or next((Path(each).name for each in models), ""),
-        parameters=_parameters(invocation, models, workdir),
-        epochs=found.epochs or _epochs(source),
-        has_epochs=not source or "epoch" in source.lower(),
-        uses_trainer="Trainer(" in source and ("transformers" in source or "trl" in source),
-        # Escape codes would spoil output that the job keeps for itself.
-        draws_with_rich=bool(_RICH.search(source))
-        and not _is_redirected(" ".join(command), shell_text, invocation),
+        epochs=found.epochs or (0 if has_config else _only(_EPOCHS, source)),
+        steps=steps,
+        batches=steps if is_lightning and "accum" not in source + found.variant else 0,
+        has_epochs=True if _EPOCH_LOOP.search(source) else None if speaks_of_epochs else False,
+        uses_trainer="Trainer(" in source and bool({"transformers", "trl"} & packages),
+        draws_with_rich=is_logged and (is_lightning or "rich.progress" in modules),
     )
 
 
-def _epochs(source: str) -> int:
-    """Only if the script names one number."""
-    counts = {int(literal or default) for literal, default in _EPOCHS.findall(source)}
+def _only(setting: re.Pattern[str], source: str) -> int:
+    """0 unless the script names just one number."""
+    counts = {
+        int((literal or default).replace("_", "")) for literal, default in setting.findall(source)
+    }
     return counts.pop() if len(counts) == 1 else 0
 
 
@@ -65,14 +105,10 @@ def _parameters(invocation: Invocation, models: list[str], workdir: Path) -> int
     return next(filter(None, map(parameters_of, texts)), 0)
 
 
-def _is_redirected(command: str, shell_text: str, invocation: Invocation) -> bool:
+def _is_redirected(command: str, shell_text: str, script: str) -> bool:
     lines = [command, *shell_text.replace("\\\n", " ").split("\n")]
-    return any(
-        ">" in line.partition(invocation.source)[2].replace("2>&1", "")
-        or "$(" in line.partition(invocation.source)[0]
-        for line in lines
-        if invocation.source in line
-    )
+    around = (line.partition(script) for line in lines if script in line)
+    return any("$(" in before or ">" in after.replace("2>&1", "") for before, _, after in around)
 
 
 def _text(path: Path) -> str:

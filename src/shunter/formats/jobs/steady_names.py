@@ -10,7 +10,8 @@ _VARYING = re.compile(
     re.IGNORECASE,
 )
 _SERIAL = re.compile(
-    r"(?:(?:bs|batch|size|net|vgg|vit|gpt|llama)[-_]\d+)$|([-_]\d+)$", re.IGNORECASE
+    r"(?:(?:bs|batch|size|epochs?|steps|iters|layers|len|net|vgg|vit|gpt|llama)[-_]\d+)$|([-_]\d+)$",
+    re.IGNORECASE,
 )
 
 

@@ -44,7 +44,7 @@ def read_workload(pod: Json) -> Workload:
 def _recognise(
     owner: str, image: str, words: tuple[str, ...], env: tuple[tuple[str, str], ...]
 ) -> Recognition:
-    invocation = invocation_of(word.replace("\0", "")[:8192] for word in words)
+    invocation = invocation_of([word.replace("\0", "")[:8192] for word in words])
     found = recognise(invocation, "", repository_of(image), dict(env))
     names_a_script = invocation.script.endswith((".py", ".sh")) or "-m" in words
     return found if names_a_script else replace(found, script=owner)

@@ -56,7 +56,7 @@ class Counter:
 class Counters:
     """All of a run's counters, and how they stand to its epochs."""
 
-    def __init__(self) -> None:
+    def __init__(self, counts_from_zero: bool) -> None:
         self.all: dict[CounterId, Counter] = {}
         self.has_gap = False
         self.epoch: Counter | None = None
@@ -65,7 +65,7 @@ class Counters:
         self.inner_fraction = 0.0
         self.spans_epochs = False
         """Whether the inner counter went on from one epoch into the next."""
-        self.counts_from_zero = False
+        self.counts_from_zero = counts_from_zero
         self.marks_ends = False
         """Whether each epoch's number is printed once, with its result."""
         self._lines_of_epoch = 0
@@ -105,6 +105,7 @@ class Counters:
         if is_next:
             if self.epoch:
                 is_alone = self._lines_of_epoch == 1 and self.epoch.last.has_result
+                is_alone |= self.inner_fraction >= 0.9
             else:
                 is_alone = any(
                     it.role is Role.TRAINING and it.fraction > 0.5 for it in self.all.values()

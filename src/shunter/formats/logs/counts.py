@@ -51,6 +51,10 @@ _EPOCH = re.compile(
 _STEP = re.compile(
     rf"(?<![a-z/])(?:step|iter|iteration|update)s?\s{{0,3}}[:=#]?[\s\[(]{{0,12}}{_N}(?![\d%]|\.\d)(?:{_OF}{_N})?"
 )
+_ANOTHER_EPOCH = re.compile(r"\b(?:since|best|at|from|until|to|per|each|every)\W{0,3}$")
+_STAGE = re.compile(r"[\s\]]{0,3}[:.)\]–-]\s{0,3}[a-z](?!.*\d\.\d)")  # noqa: RUF001
+"""What follows the count in `Step 2/4: training`."""
+_MOST_STAGES = 20
 _BATCH = re.compile(rf"(?:batch\s{{0,3}}:?|\[)\s{{0,12}}{_N}\s{{0,3}}/\s{{0,12}}{_N}")
 _METRIC = re.compile(
     r"[a-z_/@]{0,30}(?:loss|acc[a-z]{0,6}|ppl|lr|reward|score)[\s:=]{1,4}[-+.\de]{1,20}|[a-z_/]{1,30}=\S{1,20}"
@@ -59,23 +63,26 @@ _WORD = re.compile(r"[a-z]{1,40}")
 _ASIDE = re.compile(
     r"(?:down|up|pre)?load.*|fetch.*|eval.*|val|valid.*|dev|test.*|sanity|predict.*|map|filter.*"
     r"|tokeni.*|preproc.*|prepar.*|extract.*|resolv.*|sav.*|writ.*|cach.*|scan.*|warm.*|calibrat.*"
-    r"|compil.*|checkpoint.*|shards?|split|resum.*|skip.*|finding"
+    r"|compil.*|checkpoint.*|shards?|split|resum.*|skip.*|finding|sampl.*|generat.*"
 )
 _NOT_TRAINING_UNIT = re.compile(r"b/s|s/[kmgi]{0,2}b\b")
 _STEP_WORDS = frozenset({"step", "steps", "iter", "iters", "iterations", "updates"})
 _SCALES = {"": 1, "k": 10**3, "M": 10**6, "G": 10**9}
-_EPOCH_LABEL, _STEP_LABEL, _BATCH_LABEL = 1, 2, 3
+EPOCH_LABEL, _STEP_LABEL, _BATCH_LABEL = 1, 2, 3
 
 
 def counts_in(line: str) -> list[Count]:
     """In the order in which they stand."""
     lower, found = line.lower(), list[tuple[int, Count | None]]()
     epoch = _EPOCH.search(lower) if "epoch" in lower else None
+    if epoch and _ANOTHER_EPOCH.search(lower, max(epoch.start() - 12, 0), epoch.start()):
+        epoch = None
     other = _bar(line) or _counter(lower, epoch.span() if epoch else None)
     if epoch:
         rest = "" if other and other[0] > epoch.start() else lower[epoch.end() :]
+        value, total = (1, 1) if epoch.groups() == ("0", "0") else (int(epoch[1]), number(epoch[2]))
         has_result = "loss" in rest or "acc" in rest
-        count = Count(Role.EPOCH, _EPOCH_LABEL, int(epoch[1]), number(epoch[2]), None, has_result)
+        count = Count(Role.EPOCH, EPOCH_LABEL, value, total, None, has_result)
         found.append((epoch.start(), count))
     if other:
         found.append(other)
@@ -113,7 +120,8 @@ def _counter(lower: str, epoch: tuple[int, int] | None) -> tuple[int, Count | No
     if not found:
         return None
     before = _WORD.findall(_METRIC.sub("", lower[max(found.start() - 60, 0) : found.start()]))
-    if any(map(_ASIDE.fullmatch, before[-3:])):
+    is_stage = 0 < number(found[2]) <= _MOST_STAGES and _STAGE.match(lower, found.end())
+    if is_stage or any(map(_ASIDE.fullmatch, before[-3:])):
         return found.start(), None
     return found.start(), Count(role, label, number(found[1]), number(found[2]))
 
@@ -121,6 +129,8 @@ def _counter(lower: str, epoch: tuple[int, int] | None) -> tuple[int, Count | No
 @lru_cache(maxsize=1024)
 def _kind(label: str) -> tuple[Role, int] | None:
     lower = label[-100:].lower()
+    if "train" in lower:
+        lower = re.sub(r"\b(train|val[a-z]{0,7}|test|eval) (?=loss|acc)", r"\1_", lower)
     words = _WORD.findall(_METRIC.sub("", lower))
     if any(map(_ASIDE.fullmatch, words)):
         return None
@@ -144,6 +154,7 @@ _PARAMETERS = re.compile(
 _TOTAL_STEPS = re.compile(rf"total (?:optimi[sz]ation |training )?steps\s{{0,3}}[:=]?\s{{0,3}}{_N}")
 _TOTAL_EPOCHS = re.compile(rf"num epochs = {_N}")
 _TRAINER_EPOCH = re.compile(r"\{'(?:loss|eval_loss)': .*'epoch': '?(\d{1,7}(?:\.\d{1,20})?)'?[,}]")
+_MOST_PARAMETERS = 10**15
 _MULTIPLES = {None: 1, "k": 10**3, "m": 10**6, "b": 10**9}
 
 
@@ -161,7 +172,8 @@ def facts_in(line: str) -> Facts | None:
     lower = line.lower()
     if "param" in lower and (size := _PARAMETERS.search(lower)):
         multiple = _MULTIPLES["b" if size[1] else size[3] or size[5]]
-        return Facts(parameters=round(float((size[2] or size[4]).replace(",", "")) * multiple))
+        parameters = round(float((size[2] or size[4]).replace(",", "")) * multiple)
+        return Facts(parameters) if parameters <= _MOST_PARAMETERS else None
     if "total " in lower and (steps := _TOTAL_STEPS.search(lower)):
         return Facts(steps=number(steps[1]))
     if "num epochs" in lower and (epochs := _TOTAL_EPOCHS.search(lower)):

@@ -7,8 +7,9 @@ from collections import deque
 from math import inf
 from typing import NamedTuple
 
+from shunter.formats.jobs.recognition import Recognition
 from shunter.formats.logs.counters import Counter, Counters
-from shunter.formats.logs.counts import Count, Facts, Role, counts_in, facts_in
+from shunter.formats.logs.counts import EPOCH_LABEL, Count, Facts, Role, counts_in, facts_in
 from shunter.formats.logs.lines import Lines
 from shunter.formats.logs.pattern import ProgressPattern
 from shunter.model.logs import CounterId, LogOutline
@@ -22,6 +23,9 @@ _WINDOW = 0.75
 """Rates cover this last part of a counter's life, and so leave out its warm-up."""
 _OVERRUN, _LEAST_OVERRUN_S = 0.1, 10.0
 """A job that outlives its counter by so much was measured by the wrong one."""
+_STALLED, _LEAST_STALL_S = 3.0, 120.0
+"""So was one whose counter stands still for so many times as long as it has run."""
+_SLOWEST = 1 / (10 * 366 * 86400)
 _AGREEMENT = 0.1
 _OWN, _TRAINER = 4, 5
 _OTHERS_KEPT = 16
@@ -30,13 +34,13 @@ _OTHERS_KEPT = 16
 class Expected(NamedTuple):
     """What is known of a job before its log is read."""
 
-    epochs: int = 0
-    steps: int = 0
-    has_epochs: bool = True
-    """False if its script was read, and never speaks of one."""
-    uses_trainer: bool = False
+    found: Recognition = Recognition("")
     pattern: str = ""
     outline: LogOutline | None = None
+    counts_from_zero: bool = False
+    """Whether its last run has shown an epoch 0."""
+    partial: CounterId | None = None
+    """A counter that one of its runs has shown to be only a part of the job."""
 
 
 class Reading(NamedTuple):
@@ -47,8 +51,9 @@ class Reading(NamedTuple):
     time_s: float
     """When it was that far."""
     counter: CounterId
-    began_at: float
-    """How far it was when it was first seen to have moved."""
+    began_at: float | None
+    """How far it was when it was first seen to have moved, if the log itself says that."""
+    counts_from_zero: bool
 
 
 class _Position(NamedTuple):
@@ -59,6 +64,7 @@ class _Position(NamedTuple):
     of: float
     time_s: float
     ahead: float = 0.0
+    passes: int = 1
 
 
 class LogReader:
@@ -66,10 +72,11 @@ class LogReader:
 
     def __init__(self, expected: Expected) -> None:
         self.parameters = 0
-        self._expected, self._outline = expected, expected.outline
-        self._epochs, self._steps = expected.epochs, expected.steps
+        self._found, self._outline = expected.found, expected.outline
+        self._partial = expected.partial
+        self._epochs, self._steps = expected.found.epochs, expected.found.steps
         self._pattern = ProgressPattern(expected.pattern) if expected.pattern else None
-        self._counters = Counters()
+        self._counters = Counters(expected.counts_from_zero)
         self._trainers: Counter | None = None
         """The bar that the Trainer's own lines have vouched for."""
         self._measured: Counter | None = None
@@ -100,7 +107,7 @@ class LogReader:
         """Ask after each look at the log, as these are the moments between which it measures."""
         if not (position := self._position()):
             return None
-        counter, at, of, time_s, ahead = position
+        counter, at, of, time_s, ahead, _ = position
         outline, marks = self._outline, self._marks
         of /= outline.share if outline and outline.main == counter.last.id else 1.0
         if counter is not self._measured or (marks and at < marks[-1][0]):
@@ -121,7 +128,19 @@ class LogReader:
         overrun_s = now_s - time_s - (1 - done) / rate
         if at + ahead >= position.of and overrun_s > max(_OVERRUN / rate, _LEAST_OVERRUN_S):
             return None
-        self._last = Reading(min(done, MOST_DONE), rate, time_s, counter.last.id, self._began_at)
+        if (
+            now_s - time_s > max(_STALLED * (time_s - counter.first_s), _LEAST_STALL_S)
+            or rate < _SLOWEST
+        ):
+            return None
+        # Passes are counted from the run's start, wherever the job resumed.
+        began_at, from_zero = (
+            self._began_at if position.passes == 1 else None,
+            self._counters.counts_from_zero,
+        )
+        self._last = Reading(
+            min(done, MOST_DONE), rate, time_s, counter.last.id, began_at, from_zero
+        )
         return self._last
 
     def outline(self, end_s: float) -> LogOutline | None:
@@ -181,6 +200,8 @@ class LogReader:
 
     def _position(self) -> _Position | None:
         counters, outline = self._counters, self._outline
+        if self._found.is_repeated and not (outline or self._pattern):
+            return None
         if counters.epoch and counters.inner and counters.spans_epochs:
             return self._along(counters.inner, 1)
         if by_epoch := self._by_epoch():
@@ -194,7 +215,9 @@ class LogReader:
     def _along(self, counter: Counter, passes: int) -> _Position | None:
         if counter.restarts >= passes:
             return None
-        return _Position(counter, counter.passes + counter.fraction, passes, counter.last_s)
+        return _Position(
+            counter, counter.passes + counter.fraction, passes, counter.last_s, passes=passes
+        )
 
     def _by_epoch(self) -> _Position | None:
         counters, outline = self._counters, self._outline
@@ -203,20 +226,22 @@ class LogReader:
         if counters.inner and counters.inner.last.total == self._steps:
             return self._along(counters.inner, 1)
         printed, from_zero = epoch.last.total, counters.counts_from_zero
-        known = self._epochs or (outline.epochs if outline else 0)
+        known = max(self._epochs, outline.epochs if outline else 0)
         # Lightning and many tutorials print the number of the last epoch, and not their count.
-        total = printed + (from_zero and printed != known) if printed else known
+        total: float = printed + (from_zero and printed != known) if printed else known
+        if self._found.batches and counters.inner:
+            total = min(total or inf, self._found.batches / counters.inner.last.total)
         passes = outline.passes if outline and outline.main == epoch.last.id else 1
         before = epoch.last.value - (not from_zero)
         if before >= total or epoch.restarts >= passes:
             return None
         at = epoch.passes * total + before + counters.inner_fraction
         time_s = max(epoch.last_s, counters.inner.last_s if counters.inner else -inf)
-        return _Position(epoch, at, passes * total, time_s, float(counters.marks_ends))
+        return _Position(epoch, at, passes * total, time_s, float(counters.marks_ends), passes)
 
     def _passes_of(self, counter: Counter) -> int:
         """How often a counter that no earlier run has shown should run to its end. 0 if unknown."""
-        counters, expected, outline = self._counters, self._expected, self._outline
+        counters, expected, outline = self._counters, self._found, self._outline
         role, count = counter.role, counter.last
         if outline and count.id in outline.others:
             return 0
@@ -230,12 +255,18 @@ class LogReader:
             counter is counters.inner or counter.first_s > counters.epoch.first_s
         ):
             return 0
-        if role is Role.STEPS and (count.elapsed_s is not None or self._epochs <= 1):
+        if outline and outline.main[0] == EPOCH_LABEL:
+            is_inner = role in (Role.STEPS, Role.TRAINING) or (
+                role is Role.PLAIN and counter.is_first
+            )
+            return outline.epochs * outline.passes * is_inner
+        may_be_of_an_epoch = self._epochs > 1 or expected.has_epochs
+        if role is Role.STEPS and (count.elapsed_s is not None or not may_be_of_an_epoch):
             return 1
         if role in (Role.EPOCH, Role.OTHER) or (role is Role.PLAIN and not self._may_lead(counter)):
             return 0
-        if counter.restarts or role is not Role.PLAIN:
-            is_whole = role is Role.TRAINING and not expected.has_epochs
+        if counter.restarts or count.id == self._partial or role is not Role.PLAIN:
+            is_whole = role is Role.TRAINING and expected.has_epochs is False
             return 1 if is_whole else self._epochs * (not expected.uses_trainer)
         if outline and not (outline.is_first and outline.passes == 1):
             return 0
@@ -244,7 +275,7 @@ class LogReader:
 
     def _may_lead(self, bar: Counter) -> bool:
         """The Trainer may evaluate first. Its own bar then promises to last far longer."""
-        if bar.is_first or not (self._expected.uses_trainer and bar.fraction):
+        if bar.is_first or not (self._found.uses_trainer and bar.fraction):
             return bar.is_first
         earlier = [each for each in self._counters.all.values() if each.first_s <= bar.first_s]
         earlier.remove(bar)

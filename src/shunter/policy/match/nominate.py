@@ -30,26 +30,33 @@ def nominate(cycle: Cycle, turn: Turn, estimator: Estimator, waste: LeastWaste) 
             config: PricedOption(part * first.run_s, part * first.high_s, inf)
             for config, part in turn.claim.samples.items()
         }
-    # A job that rounds can move just takes the fastest that is free.
-    stays_put = not (appraiser.moves(state) or appraiser.resizes(state))
-    if len(options) > 1 and stays_put and estimator.settings.choose_kind:
-        differ = offers[options[-1]].run_s > tuning.ALIKE * first.run_s
-        times = estimator.by_script.times(state.job)
-        differ |= bool(times and len(times.measured) > 1)
-        if differ and not (turn.is_overdue or appraiser.objective.has_horizon):
-            options = _choose_kind(cycle, turn, estimator)
-        alike = _as_good_as_the_first_free(cycle, turn, options, estimator)
-        options = tuple(dict.fromkeys((*waste.least_first(cycle.draft, state, alike), *options)))
-        if times and (free := [each for each in options if cycle.draft.capacity.find(each)])[1:]:
-            first_choice = to_try(cycle, state, free, times, estimator) or least_wanted(
-                cycle, state, free, times, estimator
-            )
-            options = tuple(dict.fromkeys((first_choice, *options)))
+    if len(options) > 1 and estimator.settings.choose_kind and not appraiser.resizes(state):
+        options = _by_kind(cycle, turn, estimator, waste)
     if options and (quota_queue := cycle.quota_queue):
         if quota_queue.holds_back(cycle.draft, state, options):
             return {}
         options = quota_queue.admitted(state, options) or options
     return {config: offers.get(config) or first._replace(batch_size=None) for config in options}
+
+
+def _by_kind(cycle: Cycle, turn: Turn, estimator: Estimator, waste: LeastWaste) -> Options:
+    state, offers, appraiser = turn.state, turn.claim.options, cycle.cache.appraiser
+    options, times = tuple(offers), estimator.by_script.times(state.job)
+    fastest_s, slowest_s = offers[options[0]].run_s, offers[options[-1]].run_s
+    is_steady = bool(times and times.durations)
+    # A job that rounds can move takes a free kind at once, unless it would end before it could.
+    if not appraiser.moves(state) or (is_steady and slowest_s < estimator.settings.safe_s):
+        differ = slowest_s > tuning.ALIKE * fastest_s or bool(times and len(times.measured) > 1)
+        if differ and not (turn.is_overdue or appraiser.objective.has_horizon):
+            options = _choose_kind(cycle, turn, estimator)
+        alike = _as_good_as_the_first_free(cycle, turn, options, estimator)
+        options = tuple(dict.fromkeys((*waste.least_first(cycle.draft, state, alike), *options)))
+    elif not is_steady:
+        return options
+    if not (times and (free := list(filter(cycle.draft.capacity.find, options)))[1:]):
+        return options
+    choice = cycle, state, free, times, estimator
+    return tuple(dict.fromkeys((to_try(*choice) or least_wanted(*choice), *options)))
 
 
 def _as_good_as_the_first_free(

@@ -207,9 +207,10 @@ class Appraiser:
             sound = state.configs[0].size if is_guess and not self.moves(state) else 0
             least = tuning.CRITICAL_EFFICIENCY if is_critical else tuning.LEAST_EFFICIENCY
             slowdowns = _efficient(slowdowns, least, sound)
+        if job.time_limit_s and job.name:
+            slowdowns = self._within_limit(state, slowdowns)
         if self.moves(state):
             return slowdowns
-        slowdowns = self._within_limit(state, slowdowns)
         # It declines an option in which it would outlast all the other jobs.
         most = max(horizon_s / left.mean_s, tuning.BEARABLE_SLOWDOWN * min(slowdowns.values()))
         knows = self._estimator.knows_speed
@@ -218,14 +219,12 @@ class Appraiser:
     def _within_limit(
         self, state: JobState, slowdowns: dict[RunOption, float]
     ) -> dict[RunOption, float]:
-        """Not the kinds on which its script is known to outlast its time limit, if others do."""
-        limit_s = state.job.time_limit_s
-        if not (
-            limit_s and (times := self._estimator.by_script.times(state.job)) and times.durations
-        ):
+        """Not the kinds on which its script is known to outlast its time limit, unless all are."""
+        outlasts = self._estimator.by_script.outlasts_limit
+        verdicts = {option: outlasts(state.job, option.config.kind) for option in slowdowns}
+        if all(verdicts.values()):
             return slowdowns
-        fit = {o: s for o, s in slowdowns.items() if times.by_kind_s[o.config.kind] < limit_s}
-        return fit or slowdowns
+        return {option: each for option, each in slowdowns.items() if not verdicts[option]}
 
     def _samples(self, state: JobState) -> dict[Config, float]:
         job, estimator, moves = state.job, self._estimator, self.moves(state)

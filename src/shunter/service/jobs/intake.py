@@ -48,6 +48,7 @@ class Intake:
             raise Forbidden("this service is not root, so it runs only its owner's jobs")
         team = team_for(caller, description, self._setup.settings.teams)
         body = description.with_environments({})
+        body = body.model_copy(update={"recognition": description.taken_for})
         body = body.model_copy(
             update={"array": description.array[:1], "key": None, "nonce": token_hex(6)}
         )

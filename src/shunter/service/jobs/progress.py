@@ -67,7 +67,7 @@ class Progress:
         for event in events:
             if isinstance(event, RunProgressed) and (task := self._runs.tasks.get(event.run_id)):
                 self._drop(event.run_id)
-                task.counter = None
+                task.reading = None
                 self._check_start(task, event.done, event.done, event.done_per_s)
             elif isinstance(event, RunEnded) and event.outcome is Outcome.COMPLETED:
                 self._hear_end(event.run_id)
@@ -78,9 +78,11 @@ class Progress:
 
     def _follow(self, task: Task, run: TaskRun, tail: LogTail) -> None:
         run_id, body, job = run.start.run_id, task.description, task.submission.job
-        found, outline = body.taken_for, self._runs.estimator.scripts.of(job).outline
-        hints = found.epochs, found.steps, found.has_epochs, found.uses_trainer
-        expected = Expected(*hints, body.progress_pattern or "", outline)
+        outline = self._runs.estimator.scripts.of(job).outline
+        from_zero = bool(task.reading and task.reading.counts_from_zero)
+        expected = Expected(
+            body.taken_for, body.progress_pattern or "", outline, from_zero, task.partial
+        )
         is_late = run.is_recovered or self._register.now_s - run.start_s > _LATE_S
         self._follower.follow(run_id, job.user, tail, expected, is_late=is_late and task.runs > 1)
         self._reading.add(run_id)
@@ -97,7 +99,7 @@ class Progress:
             return
         if (outline := self._follower.drop(run_id)) and run_id in self._outlined:
             self._runs.estimator.scripts.revise(task.submission.job, outline=outline)
-        if task.counter:
+        if task.reading:
             task.done = 1.0
 
     def _hear_log(self, news: LogNews) -> None:
@@ -110,14 +112,16 @@ class Progress:
         if reading:
             since_s = max(register.now_s - reading.time_s, 0.0)
             done = min(reading.done + min(reading.done_per_s * since_s, _MOST_GUESSED), MOST_DONE)
-            if task.counter == reading.counter:
+            if task.reading and task.reading.counter == reading.counter and reading.began_at:
                 self._check_start(task, reading.began_at, done, reading.done_per_s)
             elif task.run:
                 task.run.resumes_at = None
             event, task.done = LogRead(run_id, done, reading.done_per_s), reading.done
-            task.counter = reading.counter
-        elif task.counter and task.run and task.run.resumes_at is None:
-            event, task.done, task.counter = LogRead(run_id, None), None, None
+            task.reading = reading
+            task.partial = reading.counter if reading.began_at is None else task.partial
+        elif task.reading and task.run and task.run.resumes_at is None:
+            task.partial = task.reading.counter
+            event, task.done, task.reading = LogRead(run_id, None), None, None
         else:
             return
         register.events.append(event)

@@ -71,7 +71,7 @@ class Runs:
                 elif isinstance(event, RunCheckpointed) and event.run_id in self.tasks:
                     run = self.tasks[event.run_id].run
                     assert run
-                    run.saved_s = self._register.now_s
+                    run.saved_s, self.tasks[event.run_id].has_saved = self._register.now_s, True
             elif event.run_id in self.tasks:
                 self._register.outbox.exits.append(event.run_id)
                 self.end(event, exit_of(event.run_id))
@@ -125,7 +125,9 @@ class Runs:
         counters.started += 1
         if start.sample is None:
             task.runs += 1
-            run.resumes_at = task.done if task.description.preemptible else None
+            run.resumes_at = (
+                task.done if task.description.preemptible and not task.has_saved else None
+            )
             if task.start_s is None:
                 task.start_s = register.now_s
                 counters.first_starts += 1

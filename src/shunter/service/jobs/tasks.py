@@ -9,6 +9,7 @@ from shunter.backends.launch import ArrayTask, Launch, user_of
 from shunter.backends.local.slurm_setting import short_host_name
 from shunter.formats.jobs.description import JobDescription
 from shunter.formats.jobs.file_patterns import expand
+from shunter.formats.logs.reader import Reading
 from shunter.model.commands import Start
 from shunter.model.events import JobResubmitted, Outcome, RunProgressed
 from shunter.model.job import Job
@@ -128,8 +129,12 @@ class Task:
     run: TaskRun | None = None
     starts_over: bool = False
     """Whether it has turned out not to resume. Its steps in the store say so."""
-    counter: CounterId | None = None
-    """The one in its log that `done` was read from."""
+    reading: Reading | None = None
+    """The last of its log, if `done` came from there."""
+    partial: CounterId | None = None
+    """A counter in its log that has turned out to be only a part of the job."""
+    has_saved: bool = False
+    """Whether it has reported a checkpoint, and so is taken to resume."""
     left_s: float = 0.0
     """When its last run ended."""
     offered: bool = False

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from itertools import islice
 from math import inf
-from zlib import crc32
 
 from shunter.formats.jobs.description import JobDescription
+from shunter.formats.jobs.recognition import checksum
 from shunter.model.reasons import Held, Reason, WaitingForExit
 from shunter.model.trace import TraceRow
 from shunter.service.access import Caller
@@ -168,7 +168,7 @@ class Views:
         times = estimator.by_script.times(job) if job.configs else None
         return TakenFor(
             job.name,
-            job.variant,
+            task.description.taken_for.variant,
             job.model or estimator.by_script.stand_in(job),
             job.parameters or estimator.scripts.of(job).parameters or None,
             times.measured if times else {},
@@ -217,9 +217,9 @@ def trace_rows(tasks: Iterable[Task], setup: Setup) -> Iterator[TraceRow]:
 def _script_name(description: JobDescription) -> str:
     """Anyone may read the history, so its settings are told apart and not shown."""
     found = description.taken_for
-    digest = crc32(f"{found.script} {found.variant}".encode(errors="replace"))
+    digest = checksum(f"{found.script} {found.variant}")
     return (
         found.script
         if description.name and not found.variant
-        else f"{description.shown_name} {digest:08x}"
+        else f"{description.shown_name} {digest}"
     )
