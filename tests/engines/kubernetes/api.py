@@ -4,6 +4,7 @@ import json
 import socket
 import ssl
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from http.client import HTTPException, HTTPSConnection
@@ -12,6 +13,8 @@ from pathlib import Path
 from tests.backends.processes import PATIENCE_S
 
 UNREACHABLE = (OSError, HTTPException)
+_LONGEST_IDLE_S = 30
+"""The server hangs up on an idle connection after 90 s. A closed one opens again when used."""
 
 
 class RefusedError(Exception):
@@ -35,20 +38,22 @@ class Api:
         self._port = port
         self._tls = ssl.create_default_context(cafile=certificate)
         self.headers = {"Authorization": f"Bearer {token}"}
-        self._idle: list[HTTPSConnection] = []
+        self._idle: list[tuple[HTTPSConnection, float]] = []
 
     def connect(self, timeout_s: float | None = PATIENCE_S) -> HTTPSConnection:
         return HTTPSConnection("127.0.0.1", self._port, context=self._tls, timeout=timeout_s)
 
     def disconnect(self) -> None:
         while self._idle:
-            self._idle.pop().close()
+            self._idle.pop()[0].close()
 
     def call(self, method: str, path: str, body=None, content_type="application/json"):
         try:
-            connection = self._idle.pop()
+            connection, used_s = self._idle.pop()
         except IndexError:
-            connection = self.connect()
+            connection, used_s = self.connect(), time.monotonic()
+        if time.monotonic() > used_s + _LONGEST_IDLE_S:
+            connection.close()
         text = None if body is None else json.dumps(body).encode()
         try:
             connection.request(method, path, text, {**self.headers, "Content-Type": content_type})
@@ -57,7 +62,7 @@ class Api:
         except BaseException:
             connection.close()
             raise
-        self._idle.append(connection)
+        self._idle.append((connection, time.monotonic()))
         if reply.status >= 400:
             raise RefusedError(reply.status, data.decode())
         return json.loads(data) if data.startswith(b"{") else data.decode()
