@@ -116,6 +116,12 @@ def test_a_shell_scripts_arguments_and_loops_are_followed(taken_for, tmp_path):
     )
 
 
+def test_a_script_saved_on_windows_is_read_alike(taken_for, tmp_path):
+    (tmp_path / "train.py").write_bytes(b"\xef\xbb\xbfimport lightning\r\nEPOCHS = 7\r\n")
+    found = taken_for("python train.py")
+    assert (found.epochs, found.draws_with_rich) == (7, True)
+
+
 def test_a_short_option_means_what_the_script_says(taken_for, tmp_path):
     (tmp_path / "train.py").write_text('add_argument("-e", "--epochs", default=10)')
     assert [taken_for(f"python train.py {it}").epochs for it in ("", "-e 60", "a.yaml")] == [

@@ -12,7 +12,7 @@ from shunter.formats.jobs.recognition import Invocation, Recognition, invocation
 from shunter.formats.jobs.scripts import is_readable
 from shunter.formats.jobs.values import Fields
 
-_MOST_BYTES = 256 << 10
+_MOST_CHARACTERS = 256 << 10
 _MODEL = re.compile(r"""from_pretrained\(\s{0,40}["']([\w./-]{1,200})["']""")
 _IMPORT = re.compile(
     r"^[ \t]{0,40}(?:from ([\w.]{1,100}) import|import ([\w., ]{1,200}))", re.MULTILINE
@@ -114,8 +114,8 @@ def _is_redirected(command: str, shell_text: str, script: str) -> bool:
 def _text(path: Path) -> str:
     with suppress(OSError, ValueError):
         if is_readable(path):
-            with path.open("rb") as file:
-                return file.read(_MOST_BYTES).decode(errors="replace")
+            with path.open(encoding="utf-8-sig", errors="replace") as file:
+                return file.read(_MOST_CHARACTERS)
     return ""
 
 
