@@ -284,7 +284,7 @@ class Estimator:
                 }
                 self._news.note("job", job.id)
             self.scripts.drop_projections(job)
-            self._revise_script(job)
+            self._drop_cached(job.model)
             return True
         was_measured, expected = self.is_measured(run.state), self.total(job, run.option)
         if not run.partner:
@@ -414,11 +414,7 @@ class Estimator:
 
     def _record(self, job: Job, config: Config, total_s: float, *, is_projected: bool) -> None:
         self.scripts.record(job, config, total_s, is_projected=is_projected)
-        self._revise_script(job)
-
-    def _revise_script(self, job: Job) -> None:
-        for cache in (self._cached, self._best_options, self._declared_s):
-            cache.pop(job.model, None)
+        self._drop_cached(job.model)
 
     def _learn(self, job: Job, option: RunOption, total: Estimate) -> None:
         totals = self._evidence.setdefault(job.id, _Evidence()).totals
@@ -437,7 +433,12 @@ class Estimator:
             cache.get(job.model, {}).pop(job.id, None)
 
     def _revise_model(self, model: str | None) -> None:
-        for cache in (self._cached, self._best_options, self._declared_s) if model else ():
+        if model:
+            self._drop_cached(model)
+
+    def _drop_cached(self, model: str | None) -> None:
+        """Jobs that name no model are cached together, under None."""
+        for cache in (self._cached, self._best_options, self._declared_s):
             cache.pop(model, None)
 
     def _totals(self, job: Job, options: Sequence[RunOption]) -> list[Estimate]:

@@ -3,6 +3,7 @@
 MAX_NODES = 100_000
 """In a cluster, in a job, and from one host list."""
 MAX_DEVICES = 1_000_000
+MAX_ARGUMENTS = 4096
 MAX_NAME_CHARACTERS = 253
 """For a node, a kind or a switch."""
 MAX_UPLINKS = 1024

@@ -116,7 +116,7 @@ class Orders:
             return None
         cuts, free_bytes = self.logs_cut.get(user, (0, 0))
         if cuts and disk_usage(self.logs.path).free > 2 * free_bytes:
-            cuts, _ = self.logs_cut[user] = 0, 0
+            cuts, self.logs_cut[user] = 0, (0, 0)
         disk = self.logs.path.stat().st_dev
         return LogRoom(disk=disk, limit_bytes=limit_bytes, logs_cut=cuts)
 

@@ -11,7 +11,12 @@ from weakref import WeakValueDictionary
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from shunter.formats.jobs.recognition import Recognition, invocation_of, recognise
+from shunter.formats.jobs.recognition import (
+    MAX_VARIANT_CHARACTERS,
+    Recognition,
+    invocation_of,
+    recognise,
+)
 from shunter.formats.jobs.scripts import MAX_SCRIPT_BYTES
 from shunter.formats.jobs.steady_names import repository_of
 from shunter.formats.jobs.values import DEFAULT_GRACE_S, parse_signal, product_of
@@ -19,10 +24,9 @@ from shunter.formats.logs.pattern import parse_pattern
 from shunter.formats.traffic import check_groups, parse_traffic
 from shunter.model.errors import PartError
 from shunter.model.job import Elastic
-from shunter.model.limits import MAX_NAME_CHARACTERS, MAX_SECONDS
+from shunter.model.limits import MAX_ARGUMENTS, MAX_NAME_CHARACTERS, MAX_SECONDS
 from shunter.model.traffic import Collective, Traffic
 
-MAX_ARGUMENTS = 4096
 MAX_VARIABLES = 2048
 MAX_WORD_BYTES = 128 * 1024 - 1
 """Linux passes no longer argument or variable to a program."""
@@ -79,7 +83,11 @@ def _as_name(text: str) -> str:
 
 
 def _bounded(found: Recognition) -> Recognition:
-    for text, most in ((found.script, 253), (found.model, 253), (found.variant, 2000)):
+    for text, most in (
+        (found.script, MAX_NAME_CHARACTERS),
+        (found.model, MAX_NAME_CHARACTERS),
+        (found.variant, MAX_VARIANT_CHARACTERS),
+    ):
         if len(_passable(text)) > most:
             raise ValueError(f"holds a text of over {most:,} characters")
     if not all(

@@ -18,10 +18,10 @@ from zlib import crc32
 
 from shunter.formats.jobs.shell_text import ASSIGNMENT, ShellCommand, commands_in
 from shunter.formats.jobs.steady_names import steady_name
-from shunter.model.limits import MAX_NAME_CHARACTERS
+from shunter.model.limits import MAX_ARGUMENTS, MAX_NAME_CHARACTERS
 
+MAX_VARIANT_CHARACTERS = 2000
 _MOST_SETTINGS, _LONGEST_VALUE = 24, 60
-_MOST_WORDS = 4096
 
 _MODEL = re.compile(
     r"(?:(?:base|pretrained)_)?(?:model|arch|architecture|backbone|network|net)"
@@ -53,7 +53,8 @@ _LAUNCHING_MODULES = (
     "torch.distributed.launch",
     "accelerate.commands.launch",
 )
-_CONFIGS = (".yaml", ".yml", ".json", ".toml", ".py", ".gin")
+_DATA_CONFIGS = (".yaml", ".yml", ".json", ".toml")
+_CONFIGS = (*_DATA_CONFIGS, ".py", ".gin")
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +98,7 @@ class Invocation(NamedTuple):
         words = (each for pair in self.settings.items() for each in pair)
         return any(
             "config" in each
-            or each.endswith(_CONFIGS[:4])
+            or each.endswith(_DATA_CONFIGS)
             or ("/" in each and each.endswith(".py"))
             for each in words
         )
@@ -110,7 +111,7 @@ class Invocation(NamedTuple):
 
 def invocation_of(command: Sequence[str], script_text: str = "") -> Invocation:
     """`script_text` is that of the shell script which the command runs."""
-    words = list(command[:_MOST_WORDS])
+    words = list(command[:MAX_ARGUMENTS])
     inline = next((it for flag, it in pairwise(words) if re.fullmatch(r"-[a-z]*c", flag)), "")
     if inline and PurePosixPath(words[0]).name in _SHELLS:
         own_commands = list(commands_in(inline))
@@ -182,7 +183,7 @@ def recognise(
     variant = variant.encode(errors="replace").decode()
     return Recognition(
         steady_name(name) if name else invocation.script[:MAX_NAME_CHARACTERS],
-        "" if name else variant[:2000],
+        "" if name else variant[:MAX_VARIANT_CHARACTERS],
         next(
             (_shown(it)[:_LONGEST_VALUE] for it in invocation.models if re.search("[a-zA-Z]", it)),
             "",

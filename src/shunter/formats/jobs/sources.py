@@ -53,12 +53,12 @@ def recognise_files(job: Fields) -> Recognition:
     is_own_name = name not in ("", script.name) and job.get("slurm_env") is None
     place = os.path.normpath(script.parent) if is_readable(script) else ""
     found = recognise(invocation, name if is_own_name else "", place, job.get("extra_env"))
-    models = invocation.models or _MODEL.findall(source)
+    in_source = _MODEL.findall(source)
     found = replace(
         found,
         script=script.name if place and not is_own_name else found.script,
-        model=found.model or next((Path(each).name for each in _MODEL.findall(source)), ""),
-        parameters=_parameters(invocation, models, workdir),
+        model=found.model or next((Path(each).name for each in in_source), ""),
+        parameters=_parameters(invocation, invocation.models or in_source, workdir),
     )
     if not source:
         return found

@@ -114,9 +114,8 @@ class WaitingJobs:
         changed, remembered = [], self._memory.claims
         due = {self._alike_of[each]: True for each in stale if each in self._alike_of}
         for state in stale:
-            due |= {
-                alike: True for _, alike in self._scripts.get(_script(state), ()) if state.job.name
-            }
+            if state.job.name:
+                due |= {alike: True for _, alike in self._scripts.get(_script(state), ())}
         for state in states:
             key, old = self._key(state), self._alike_of.get(state)
             if (old.key if old else None) == key:

@@ -47,10 +47,13 @@ class Intake:
         if runs_as_user and os.geteuid() not in (0, caller.uid):
             raise Forbidden("this service is not root, so it runs only its owner's jobs")
         team = team_for(caller, description, self._setup.settings.teams)
-        body = description.with_environments({})
-        body = body.model_copy(update={"recognition": description.taken_for})
-        body = body.model_copy(
-            update={"array": description.array[:1], "key": None, "nonce": token_hex(6)}
+        body = description.with_environments({}).model_copy(
+            update={
+                "recognition": description.taken_for,
+                "array": description.array[:1],
+                "key": None,
+                "nonce": token_hex(6),
+            }
         )
         size = len(description.array) or 1
         submission = Submission(0, caller.uid, caller.name, team, self._register.now_s, size, body)

@@ -60,9 +60,9 @@ class Progress:
         news, told = self._follower.news, len(self._register.events)
         if self._register.now_s >= self.due_s or self._heard_s > self._register.now_s:
             self._heard_s = self._register.now_s
-            for each in {
-                it.run_id: it for it in [news.popleft() for _ in range(len(news))]
-            }.values():
+            arrived = [news.popleft() for _ in range(len(news))]
+            latest = {each.run_id: each for each in arrived}
+            for each in latest.values():
                 self._hear_log(each)
         for event in events:
             if isinstance(event, RunProgressed) and (task := self._runs.tasks.get(event.run_id)):

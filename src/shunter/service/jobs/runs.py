@@ -189,9 +189,7 @@ class Runs:
         if event.outcome is Outcome.NOT_STARTED:
             task.runs -= 1
             task.start_s = task.start_s if task.runs else None
-        elif event.outcome in (Outcome.STOPPED, Outcome.LOST) and (
-            task.starts_over or not task.description.preemptible
-        ):
+        elif event.outcome in (Outcome.STOPPED, Outcome.LOST) and not task.resumes:
             task.served_s, task.done = 0.0, None
         kind = self._setup.hardware_names.get(run.start.config.kind)
         # Everything of this user's reads the references, so other users' claims stay out of them.
@@ -207,10 +205,9 @@ class Runs:
             counters.estimates += 1
             shorter_s, longer_s = sorted([run.expected.value, exit.ran_s])
             counters.estimate_error += 1 - shorter_s / longer_s
-        resumes = task.description.preemptible and not task.starts_over
-        has_saved = resumes and outcome is Outcome.STOPPED and exit.code != _KILLED
+        has_saved = task.resumes and outcome is Outcome.STOPPED and exit.code != _KILLED
         if not (has_saved or task.phase.has_ended or outcome is Outcome.NOT_STARTED):
-            kept_s = max(run.saved_s - run.start_s, 0.0) if resumes else 0.0
+            kept_s = max(run.saved_s - run.start_s, 0.0) if task.resumes else 0.0
             lost = counters.lost_device_s
             lost[config.kind] = lost.get(config.kind, 0) + config.size * max(exit.ran_s - kept_s, 0)
 

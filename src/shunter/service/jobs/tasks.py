@@ -151,6 +151,10 @@ class Task:
         return self.submission.description
 
     @property
+    def resumes(self) -> bool:
+        return self.description.preemptible and not self.starts_over
+
+    @property
     def is_held(self) -> bool:
         return self.fate in (Fate.HELD, Fate.HELD_BY_ADMIN)
 
