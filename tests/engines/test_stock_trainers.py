@@ -1,6 +1,8 @@
-"""Unchanged Trainer and Lightning scripts that are called preemptible, and do not resume."""
+"""Unchanged Trainer and Lightning scripts, which neither report nor resume."""
 
+import re
 import shlex
+import time
 
 import pytest
 
@@ -18,8 +20,10 @@ from tests.pytorch import needs_torch
         ("trainer", True, " 40/200"),
         # As under plain sbatch or in a pod, where it draws no bar until it ends.
         ("lightning_fit", False, "params size"),
+        ("trainer_seeds", True, "train_runtime"),
+        ("lightning_stages", True, "params size"),
     ],
-    ids=["trainer", "lightning"],
+    ids=["trainer", "lightning", "trainer_thrice", "lightning_twice"],
 )
 def test_its_owner_is_told_that_it_starts_over(name, is_source_known, sign):
     with serving(cluster="gpu=1x1", min_run="0s") as served:
@@ -33,4 +37,17 @@ def test_its_owner_is_told_that_it_starts_over(name, is_source_known, sign):
         assert not served.client.status(job)["warning"]
         served.client.wait(served.ok("submit", "--id-only", "--priority=1", "true"), PATIENCE_S)
         eventually(lambda: "from zero" in served.client.status(job)["warning"], 0.2)
-        assert bool(served.client.status(job)["done"]) == is_source_known
+        assert bool(served.client.status(job)["done"]) == (name == "trainer")
+
+
+@needs_torch
+def test_the_queue_agrees_with_the_time_left_that_the_trainer_prints():
+    with serving(cluster="gpu=1x1") as served:
+        env = {"CORPUS_MARKS": "1", "OMP_NUM_THREADS": "1"}
+        job = served.ok("submit", "--id-only", *command_of("trainer"), env=env)
+        eventually(lambda: " 60/200" in served.ok("logs", job), 0.5, PATIENCE_S)
+        eventually(lambda: served.client.why(job)["forecast"]["finish"])
+        left_s = served.client.why(job)["forecast"]["finish"]["likely_s"] - time.time()
+        minutes, seconds = re.findall(r"/200 \[[\d:]+<(\d+):(\d+)", served.ok("logs", job))[-1]
+        # The two take their rates over different spans, on a machine that other tests share.
+        assert 0.5 < left_s / (60 * int(minutes) + int(seconds)) < 2

@@ -179,6 +179,9 @@ def test_a_setting_of_epochs_does_not_put_a_bar_into_the_last(setting):
 MADE, FITS = "GPU available: True (cuda), used: True", "Total estimated model params size (MB): 4"
 LOGS = "{'loss': 2, 'epoch': %s}"
 RESTORES = "Restoring states from the checkpoint path at last.ckpt"
+EPOCHS = ["Epoch 1 ok", "Epoch 2 ok"]
+FOLDS = ["Fold 1/5", "Epoch 1 ok", "Epoch 4 ok", "Fold 2/5", "Epoch 1 ok"]
+ROUNDS = ["Epoch 1 ok", "Epoch 4 ok", "Round 1 done", "Epoch 1 ok", "Epoch 4 ok", "Round 2 done"]
 
 
 @pytest.mark.parametrize(
@@ -188,14 +191,23 @@ RESTORES = "Restoring states from the checkpoint path at last.ckpt"
         ([MADE, FITS], [MADE, RESTORES, FITS, MADE, FITS], False),
         ([MADE, FITS], [MADE, f"{FITS}\n{RESTORES}"], False),
         ([MADE, FITS], [MADE, FITS, RESTORES], True),
-        (["Epoch 4 ok", "Epoch 0 ok", "Epoch 4 ok"], ["Epoch 0 ok", "Epoch 1 ok"], False),
+        (["Epoch 4 ok", "Epoch 0 ok", "Epoch 4 ok"], ["Epoch 0 ok", "Epoch 1 ok"], True),
+        (FOLDS, ["Fold 1/5", *EPOCHS], True),
+        (FOLDS, ["Fold 1/5 is done", "Fold 2/5", *EPOCHS], False),
+        (FOLDS, ["Fold 2/5", *EPOCHS, "Fold 1/5"], False),
+        (FOLDS, ["Fold 1/5", "Epoch 3 ok", "Epoch 4 ok", "Fold 2/5", *EPOCHS], False),
+        (FOLDS[:3], ["Fold 1/5", *EPOCHS], True),
+        (["Seed 81", *FOLDS], ["Seed 7", "Fold 1/5", *EPOCHS], True),
+        (ROUNDS, [*EPOCHS, "Round 1 done"], True),
+        (ROUNDS, [*EPOCHS, "Round 3 done"], False),
+        (["Fold 1/5", MADE, FITS, "Fold 2/5", MADE, FITS], ["Fold 1/5", MADE, FITS], True),
+        (["Fold 1/5", MADE, FITS, "Fold 2/5", MADE, FITS], ["Fold 2/5", MADE, FITS], False),
         ([MADE], [MADE, FITS], False),
         ([MADE, FITS], [FITS], False),
         (["Epoch 1 ok", "Epoch 4 ok"], ["Epoch 1 ok", "Epoch 2 ok"], True),
         (["Epoch 0 ok", "Epoch 4 ok"], ["Epoch 0 ok", "Epoch 1 ok"], True),
         (["Epoch 1 ok", "Epoch 4 ok"], ["Frozen in epoch 1", "Epoch 4 ok"], False),
         (["Epoch 1 ok", "Epoch 4 ok"], ["Skipping epoch 1", "Skipping epoch 2"], False),
-        (["Epoch 1 ok", "Epoch 4 ok"], ["Fold 2", "Epoch 1 ok", "Epoch 2 ok"], False),
         (["Epoch 1 ok", "Epoch 4 ok"], ["Epoch 4 ok", "Epoch 1 ok"], False),
         (["Epoch 1 ok", "Epoch 2 ok"], ["Epoch 1 ok", "Epoch 2 ok"], False),
         ([LOGS % 0.4], [LOGS % 0.1, LOGS % 0.21], True),
@@ -206,6 +218,15 @@ def test_a_start_from_zero_shows_even_where_the_whole_is_unknown(first, second, 
     earlier, done = read(*first)
     later, _ = read(*second, reached=earlier.reached)
     assert (done, later.is_from_zero()) == (None, is_from_zero)
+
+
+@pytest.mark.parametrize(("first_step", "is_from_zero"), [(2, True), (51, False)])
+def test_a_trainer_that_trains_several_times_is_found_out_by_its_bar(first_step, is_from_zero):
+    found = {"uses_trainer": True, "is_repeated": True}
+    evaluation = [bar("", at, 9, at // 4) for at in (1, 8, 9)]
+    earlier, _ = read(*evaluation, bar("", 20, 100, 9), bar("", 60, 100, 30), *evaluation, **found)
+    again = *evaluation, bar("", 0, 100, 0), bar("", first_step, 100)
+    assert read(*again, reached=earlier.reached, **found)[0].is_from_zero() == is_from_zero
 
 
 def test_other_epochs_and_validation_losses_do_not_confuse_it():

@@ -26,6 +26,7 @@ from shunter.formats.config.service_options import LiveOptions
 from shunter.formats.jobs.description import JobDescription
 from shunter.formats.jobs.jobs_file import SlotKind
 from shunter.formats.jobs.values import ANY_CPU
+from shunter.model.logs import NOTE_MARK
 from shunter.model.settings import Settings
 from shunter.policy.registry import policy_named
 from shunter.report.reasons import describe_refusal
@@ -159,9 +160,7 @@ class ProbeJob:
             log = self.owner.service.read_log(_admin(), self.id, -_LAST_BYTES).data
             lines = log.decode(errors="replace").splitlines()
             # The supervisor's own notes hold the command, and repeat the error.
-            last = [line for line in lines if line.strip() and not line.startswith("[shunter]")][
-                -1:
-            ]
+            last = [line for line in lines if line.strip() and not line.startswith(NOTE_MARK)][-1:]
             cause = ": ".join([view.error or "it ended early", *last])
             return FailedError(f"the job failed: {redacted(cause)}")
         if view.state is JobPhase.WAITING and self._is_displaced():

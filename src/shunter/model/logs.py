@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+NOTE_MARK = "[shunter] "
+"""Begins each line that Shunter itself adds to a log."""
+
 CounterId = tuple[int, int]
 """A checksum of a counter's label, and its total, or 0 if it prints none."""
 

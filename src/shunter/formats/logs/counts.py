@@ -69,10 +69,9 @@ _METRIC = re.compile(
     r"[a-z_/@]{0,30}(?:loss|acc[a-z]{0,6}|ppl|lr|reward|score)[\s:=]{1,4}[-+.\de]{1,20}|[a-z_/]{1,30}=\S{1,20}"
 )
 _FOLD = re.compile(r"\bfold[ #\[(]{1,4}\d")
-_REPEAT = re.compile(
-    r"\b(?:folds?|trial|seed|run|repeat|repetition|round)[\s:#\[(]{1,4}"
-    rf"[01]{_OF}(?!1\b)\d{{1,3}}(?![\d/])"
-)
+_REPEAT_WORD = r"\b(folds?|trial|seed|run|repeat|repetition|round)[\s:#\[(]{1,4}"
+_REPEAT = re.compile(rf"{_REPEAT_WORD}(\d{{1,9}})")
+_FIRST_REPEAT = re.compile(rf"{_REPEAT_WORD}[01]{_OF}(?!1\b)\d{{1,3}}(?![\d/])")
 _REPEAT_REACH = 100
 _WORD = re.compile(r"[a-z]{1,40}")
 _ASIDE = re.compile(
@@ -110,7 +109,13 @@ def counts_in(line: str) -> list[Count]:
 def speaks_of_repeats(line: str, trains_once: bool) -> bool:
     """Whether it announces the first training of several. A job may well train only `Fold 0`."""
     head = line[:_REPEAT_REACH].lower()
-    return bool(_REPEAT.search(head) or (not trains_once and _FOLD.search(head)))
+    return bool(_FIRST_REPEAT.search(head) or (not trains_once and _FOLD.search(head)))
+
+
+def repeats_in(line: str) -> list[tuple[int, int]]:
+    """What may number a training, as `Fold 2` does: a checksum of the word, and the number."""
+    found = _REPEAT.findall(line[:_REPEAT_REACH].lower())
+    return [(crc32(word.encode()), int(digits)) for word, digits in found]
 
 
 def number(text: str | None) -> int:

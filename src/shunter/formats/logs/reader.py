@@ -21,12 +21,11 @@ from shunter.formats.logs.counts import (
 )
 from shunter.formats.logs.lines import Lines
 from shunter.formats.logs.pattern import ProgressPattern
-from shunter.model.logs import CounterId, LogOutline
+from shunter.model.logs import NOTE_MARK, CounterId, LogOutline
 
 MOST_DONE = 0.99
 """A log cannot say that a job has finished."""
 
-_OWN_LINE = "[shunter] "
 _SHORTEST_SPAN_S = 0.5
 _MARKS_KEPT = 64
 _WINDOW = 0.75
@@ -86,7 +85,7 @@ class LogReader:
         self._beginning = Beginning(expected.reached)
         self._is_repeated = expected.found.is_repeated
         self._found, self._outline = expected.found, expected.outline
-        self._partial = expected.partial
+        self._partial, self._is_trainer = expected.partial, expected.found.uses_trainer
         self._epochs, self._steps = expected.found.epochs, expected.found.steps
         self._pattern = ProgressPattern(expected.pattern) if expected.pattern else None
         self._counters = Counters(expected.counts_from_zero)
@@ -102,8 +101,8 @@ class LogReader:
         return self._beginning.reached
 
     def is_from_zero(self) -> bool:
-        """Ask after each look. One that trains several times may have gone on with the next."""
-        return self._beginning.is_from_zero() and not self._is_repeated
+        """Ask after each look."""
+        return self._beginning.is_from_zero()
 
     def skip(self) -> None:
         """Part of the log goes unread."""
@@ -115,7 +114,7 @@ class LogReader:
         for at, line in enumerate(lines.texts):
             if lines.has_gap and 2 * at >= len(lines.texts):
                 self.skip()
-            if line.startswith(_OWN_LINE):
+            if line.startswith(NOTE_MARK):
                 continue
             self._beginning.note_line(line)
             if not self._is_repeated and speaks_of_repeats(line, self._is_repeated is False):
@@ -127,6 +126,8 @@ class LogReader:
                     total = count.total or (self._steps if count.role is Role.STEPS else 0)
                     if count.role is Role.EPOCH:
                         self._beginning.note_epoch(count.value)
+                    elif count.role is Role.PLAIN:
+                        self._beginning.note_bar(count, self._is_trainer)
                     if total or count.role is Role.EPOCH:
                         self._counters.note(count._replace(total=total), time_s)
             if self._pattern and (own := self._pattern.read(line)):
@@ -216,6 +217,7 @@ class LogReader:
         self._epochs, self._steps = facts.epochs or self._epochs, facts.steps or self._steps
         if not facts.trainer_epoch or self._pattern:
             return
+        self._is_trainer = True
         self._beginning.note_epoch(facts.trainer_epoch)
         bars = self._counters.all.values()
         open_bars = (

@@ -19,6 +19,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple, TypedDict
 
+from shunter.model.logs import NOTE_MARK
+
 APPLIED = b"applied\n"
 
 _PATIENCE_S = 60
@@ -127,7 +129,7 @@ def _carry_out(order: RouteOrder) -> None:
             left = withdrawals(each for each in reversed(applied) if not _withdraw(each, workdir))
     for command in left:
         with suppress(OSError):
-            print(f"[shunter] a rule is left behind; to withdraw it: {command}", file=sys.stderr)
+            print(f"{NOTE_MARK}a rule is left behind; to withdraw it: {command}", file=sys.stderr)
     _tell(json.dumps([error, left]).encode())
 
 

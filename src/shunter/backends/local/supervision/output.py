@@ -13,6 +13,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TypedDict
 
+from shunter.model.logs import NOTE_MARK
+
 _MIB = 1 << 20
 _SHORT_BYTES, _SHORTEST_BYTES = 64 << 10, 1 << 10
 """A log's beginning and its end tell the most, so this much of each may go below the floor."""
@@ -22,7 +24,7 @@ _LOWEST_FLOOR, _HIGHEST_FLOOR, _FLOOR_SHARE = 12 * _MIB, 1024 * _MIB, 0.05
 
 def as_note(text: str) -> bytes:
     """Each line is marked, so that a command of several lines is not read as the job's progress."""
-    return "".join(f"[shunter] {line}\n" for line in text.split("\n")).encode(errors="replace")
+    return "".join(f"{NOTE_MARK}{line}\n" for line in text.split("\n")).encode(errors="replace")
 
 
 class LogRoom(TypedDict):
