@@ -123,6 +123,19 @@ def test_an_unlike_job_says_nothing_of_the_next(served):
     )
 
 
+@pytest.mark.parametrize("short_jobs", [0, 3])
+def test_a_job_behind_a_reservation_is_forecast_to_start_after_it(short_jobs):
+    with serving(cluster="a100=1x4") as served:
+        for _ in range(short_jobs):
+            served.client.wait(submit(served, "true"), PATIENCE_S)
+        _, wide, small = (
+            served.ok("submit", "--id-only", "--gpus", gpus, "--time", limit, "sleep", "900")
+            for gpus, limit in (("2", "15m"), ("4", "1h"), ("1", "1h"))
+        )
+        assert forecast(served, small)["start"]["likely_s"] - time.time() > 60
+        assert f"would delay {wide}" in served.ok("why", small)
+
+
 def test_a_job_that_waits_for_a_reason_is_not_forecast_to_start_now():
     cluster, chance, starts_in_s = read_cluster("a100=1x4"), Random(0), []
     for _ in range(100):

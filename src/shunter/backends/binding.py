@@ -10,7 +10,7 @@ from shunter.formats.jobs.recognition import checksum
 from shunter.formats.jobs.values import ANY_CPU, ANY_GPU
 from shunter.formats.references.built_in import built_in_datasheets
 from shunter.model.cluster import Cluster
-from shunter.model.datasheets import most_memory_mib
+from shunter.model.datasheets import memory_by_kind
 from shunter.model.job import NO_DEVICE, Config, Job
 
 _DECLARED = [name for name in Job.__dataclass_fields__ if name in JobDescription.model_fields]
@@ -83,9 +83,5 @@ def kinds_too_small(job: Job, cluster: Cluster) -> dict[str, int]:
     """The kinds that hold less than the job's declared device memory, with what they hold."""
     if not (needed_mib := job.device_memory_mib):
         return {}
-    sizes = {
-        kind: cluster.device_memory_mib.get(kind)
-        or most_memory_mib(kind, built_in_datasheets(), cluster.devices)
-        for kind in cluster.devices
-    }
+    sizes = memory_by_kind(cluster, built_in_datasheets())
     return {kind: mib for kind, mib in sizes.items() if mib and mib < needed_mib}

@@ -88,12 +88,7 @@ def _may_hand_out(pid: int, uuid: str) -> bool:
     """It may, unless its environment can be read and says otherwise."""
     if (theirs := _variable(pid, _VISIBLE)) is None:
         return True
-    ours, os.environ[_VISIBLE] = os.environ.get(_VISIBLE), theirs
-    try:
-        return any(gpu.uuid == uuid for gpu in find_gpus())
-    finally:
-        del os.environ[_VISIBLE]
-        os.environ.update({} if ours is None else {_VISIBLE: ours})
+    return any(gpu.uuid == uuid for gpu in find_gpus(env={**os.environ, _VISIBLE: theirs}))
 
 
 def _variable(pid: int, name: str) -> str | None:

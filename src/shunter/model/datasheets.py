@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
+from shunter.model.cluster import Cluster
 from shunter.model.gpu_names import accepts, parse_gpu_name
 from shunter.model.references import Datasheet
 
@@ -32,6 +33,14 @@ def find_datasheet(kind: str, sheets: Mapping[str, Datasheet]) -> tuple[str, Dat
     if not (name := _most_specific(parts._replace(memory_gb=whole_gb).variant, sheets)):
         return None
     return f"{name}-mig-{slices}g.{memory_gb}gb", _part_of(sheets[name], slices, memory_gb)
+
+
+def memory_by_kind(cluster: Cluster, sheets: Mapping[str, Datasheet]) -> dict[str, int | None]:
+    """What the devices themselves state, or else the most that their datasheets allow."""
+    return {
+        kind: cluster.device_memory_mib.get(kind) or most_memory_mib(kind, sheets, cluster.devices)
+        for kind in cluster.devices
+    }
 
 
 def most_memory_mib(

@@ -72,6 +72,11 @@ class Measurement(NamedTuple):
         """Whether it comes from another project's table."""
         return " table: " in self.origin
 
+    @property
+    def has_speed(self) -> bool:
+        """A wild one, such as zero or not-a-number, would spoil the fit for every model."""
+        return 1e-15 <= self.samples_per_s <= 1e30
+
 
 class PairMeasurement(NamedTuple):
     """A model's measured speed on a device that it shared with another."""

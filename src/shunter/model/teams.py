@@ -24,6 +24,10 @@ class Team:
         """The names in its limit that count this kind. A family's counts all of its variants."""
         return [name for name in self.limit if name == ALL_KINDS or accepts(name, kind)]
 
+    def most_of(self, kind: str, devices: int) -> int:
+        """Of a kind's devices, by the limits that name it."""
+        return min([devices, *(self.limit[it] for it in self.limits_on(kind) if it != ALL_KINDS)])
+
 
 Path = tuple[Team, ...]
 

@@ -47,10 +47,8 @@ def answer(question: Question, kinds: Sequence[str], references: References) -> 
         software = recipe.precision.value
     taken = similarity.recipe(name)
     batch_size = batch_size or (usual_batch_size(taken) if taken else _BATCH_SIZE)
-    speeds = {
-        kind: similarity.speed(name, Shape(kind, batch_size, gpus, nodes), software=software)
-        for kind in dict.fromkeys(kinds)
-    }
+    shapes = {kind: Shape(kind, batch_size, gpus, nodes) for kind in kinds}
+    speeds = {kind: similarity.speed(name, it, software=software) for kind, it in shapes.items()}
     counted, memory = (
         similarity.characteristics(name),
         similarity.memory_mib(name, batch_size, gpus),
@@ -67,7 +65,10 @@ def answer(question: Question, kinds: Sequence[str], references: References) -> 
         speeds,
         {kind: _times(speed, tokens) for kind, speed in speeds.items()} if tokens else {},
         memory,
-        {kind: it and memory and memory.value <= it[1].memory_mib for kind, it in sheets.items()},
+        {
+            kind: it and similarity.fits(name, shapes[kind], it[1].memory_mib)
+            for kind, it in sheets.items()
+        },
         [kind for kind, sheet in sheets.items() if not sheet],
         similarity.nearest(name),
     )

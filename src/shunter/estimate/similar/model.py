@@ -6,7 +6,7 @@ from math import log
 import numpy as np
 
 from shunter.estimate.similar.catalogue import PARAMETERS, Catalogue, Indices, Mask
-from shunter.estimate.similar.language.speeds import LanguageSpeeds, Run, run_of
+from shunter.estimate.similar.language.models import LanguageModels
 from shunter.estimate.similar.language.step import FITTED, Efficiencies
 from shunter.estimate.similar.memory import MemoryModel
 from shunter.estimate.similar.names import name_key, without_variant
@@ -14,14 +14,10 @@ from shunter.estimate.similar.noise import noise_scale
 from shunter.estimate.similar.pairs import SimilarPairs
 from shunter.estimate.similar.roofline import Rows, device_of
 from shunter.estimate.similar.speeds import ModelSpeeds, Speeds
-from shunter.model.datasheets import most_memory_mib
 from shunter.model.language_models import (
     LEAST_PARAMETERS,
     LanguageModel,
     Recipe,
-    from_characteristics,
-    from_name,
-    read_recipe,
 )
 from shunter.model.references import (
     Characteristics,
@@ -33,8 +29,6 @@ from shunter.model.references import (
 )
 
 _ANSWERS_KEPT, _MODELS_KEPT, _FITS_KEPT = 65_536, 1024, 32
-_SLOWEST, _FASTEST = 1e-15, 1e30
-"""Anything else, such as zero or not-a-number, would spoil the fit for every model."""
 
 
 class Similarity:
@@ -54,12 +48,13 @@ class Similarity:
         efficiencies: Efficiencies = FITTED,
     ) -> None:
         """`configs` gives the exact sizes of some language models, by name."""
-        self._configs, self._efficiencies = configs, efficiencies
-        self.language_model = lru_cache(_ANSWERS_KEPT)(self._find_language_model)
-        self._languages_without = lru_cache(_FITS_KEPT)(self._new_languages_without)
-        self._references = references
+        self.references = references
         self._hide_own_family = hide_own_family
         self._device_of = cache(partial(device_of, sheets=references.devices))
+        self._languages = LanguageModels(
+            references, hide_own_family, configs, efficiencies, self._device_of
+        )
+        self.language_model = self._languages.find
         self._speed = lru_cache(_ANSWERS_KEPT)(self._new_speed)
         self.fits = lru_cache(_ANSWERS_KEPT)(self._find_fits)
         self.closest = lru_cache(_MODELS_KEPT)(self._find_closest)
@@ -84,21 +79,22 @@ class Similarity:
 
     def is_unknown_gpu(self, kind: str) -> bool:
         """Whether neither a datasheet nor a measurement says anything of it."""
-        device, rows = self._device_of(kind), self._references.measurements
+        device, rows = self._device_of(kind), self.references.measurements
         kinds = {self._device_of(each).key for each in {row.shape.kind for row in rows}}
         return not (device.is_cpu or device.has_sheet or device.key in kinds)
 
-    def _find_fits(self, model: str, shape: Shape, stated_mib: int | None) -> bool:
-        """False only for a language model that should need more memory than the kind has."""
-        most_mib = stated_mib or most_memory_mib(shape.kind, self._references.devices)
-        if not (most_mib and self.language_model(model)):
-            return True
+    def _find_fits(self, model: str, shape: Shape, memory_mib: int | None) -> bool | None:
+        """Into a device with so much memory. None if either size is unknown."""
         needed = self.memory_mib(model, shape.batch_size or 1, shape.devices)
-        return not needed or needed.value <= most_mib
+        return needed.value <= memory_mib if needed and memory_mib else None
 
     def recipe(self, model: str) -> Recipe | None:
         """How a language model is taken to be trained on a GPU."""
-        return self._run(model, Shape(""), None, ()).recipe if self.language_model(model) else None
+        return (
+            self._languages.run(model, Shape(""), None, ()).recipe
+            if self.language_model(model)
+            else None
+        )
 
     def characteristics(self, model: str) -> Characteristics:
         if (language := self.language_model(model)) and (recipe := self.recipe(model)):
@@ -139,8 +135,8 @@ class Similarity:
     def memory_mib(self, model: str, batch_size: int | None, devices: int = 1) -> Estimate | None:
         """On each device, in training. None for a model of which nothing is known."""
         if self.language_model(model):
-            run = self._run(model, Shape("", batch_size, devices), None, ())
-            return self._languages(model).memory_mib(run)
+            run = self._languages.run(model, Shape("", batch_size, devices), None, ())
+            return self._languages.speeds(model).memory_mib(run)
         return self._memory.estimate(model, batch_size, self._visible_to(model))
 
     def kept(
@@ -157,7 +153,7 @@ class Similarity:
         return measured or self._pairs.similar(*pair)
 
     def noise_scale(self, model: str, smallest_batch_size: int) -> Estimate:
-        scales, visible = self._references.noise_scales, self._visible_to(model)
+        scales, visible = self.references.noise_scales, self._visible_to(model)
         return noise_scale(model, smallest_batch_size, scales, self._catalogue, visible)
 
     def _new_speed(
@@ -169,65 +165,24 @@ class Similarity:
         given: tuple[Measurement, ...],
     ) -> Estimate:
         if self.language_model(model):
-            measured = [(self._measured_run(row), row) for row in given if _has_speed(row)]
-            run = self._run(model, shape, software, measured)._replace(training=training)
-            return self._languages(model).estimate(run, measured)
+            measured = [(self._languages.measured_run(row), row) for row in given if row.has_speed]
+            run = self._languages.run(model, shape, software, measured)._replace(training=training)
+            return self._languages.speeds(model).estimate(run, measured)
         device = self._device_of(shape.kind)
         return self._model_speeds(model, given).estimate(shape, device, training, software)
-
-    def _find_language_model(self, name: str) -> LanguageModel | None:
-        if config := self._configs.get(without_variant(name)):
-            return config
-        base, _, variant = name.partition("@")
-        keys = map(name_key, (name, base, base.rpartition("/")[2]))
-        if not (counted := next(filter(None, map(self._described.get, keys)), None)):
-            return from_name(name)
-        # A small one is like the other references, unless it is asked about as a language model.
-        is_asked = read_recipe(variant)._replace(precision=None) != Recipe()
-        is_large = (counted.parameters or 0) >= LEAST_PARAMETERS
-        return from_characteristics(counted) if is_large or is_asked else None
-
-    def _run(
-        self,
-        model: str,
-        shape: Shape,
-        software: str | None,
-        given: Sequence[tuple[Run, Measurement]],
-    ) -> Run:
-        language, device = self.language_model(model), self._device_of(shape.kind)
-        assert language
-        if software is None:
-            plain = run_of(model, language, shape, device, "")
-            software = self._languages(model).usual_software(plain, given)
-        return run_of(model, language, shape, device, software)
-
-    def _measured_run(self, row: Measurement) -> Run:
-        return self._run(row.model, row.shape, row.software, ())._replace(training=row.training)
-
-    def _languages(self, model: str) -> LanguageSpeeds:
-        return self._languages_without(family(model) if self._hide_own_family else None)
-
-    def _new_languages_without(self, hidden: str | None) -> LanguageSpeeds:
-        rows = (row for row in self._references.measurements if self.language_model(row.model))
-        visible = (row for row in rows if _has_speed(row) and family(row.model) != hidden)
-        return LanguageSpeeds([(self._measured_run(it), it) for it in visible], self._efficiencies)
-
-    @cached_property
-    def _described(self) -> dict[str, Characteristics]:
-        """Those whose inputs are known, also by their names without a variant."""
-        known = {name: it for name, it in self._references.models.items() if it.input_size}
-        plain = {name_key(without_variant(name)): it for name, it in reversed(known.items())}
-        return plain | {name_key(name): it for name, it in known.items()}
 
     @cached_property
     def _measurements(self) -> list[Measurement]:
         """Of all but language models."""
-        rows = self._references.measurements
-        return [row for row in rows if _has_speed(row) and not self.language_model(row.model)]
+        rows = self.references.measurements
+        return [row for row in rows if row.has_speed and not self.language_model(row.model)]
 
     def _new_model_speeds(self, model: str, given: tuple[Measurement, ...]) -> ModelSpeeds:
         stored = () if self._hide_own_family else self._own.get(self._catalogue.exact(model), ())
-        own, index = [*stored, *filter(_has_speed, given)], self._catalogue.find(model)
+        own, index = (
+            [*stored, *(row for row in given if row.has_speed)],
+            self._catalogue.find(model),
+        )
         rows = Rows.of(own, [index] * len(own), self._catalogue, self._device_of) if own else None
         return ModelSpeeds(index, self._speeds_without(self._hidden_from(model)), rows)
 
@@ -253,14 +208,14 @@ class Similarity:
 
     @cached_property
     def _names(self) -> list[str]:
-        found = self._references
+        found = self.references
         names = [*found.models, *(row.model for row in found.measurements)]
         names += [name for pair in found.pairs for name in (pair.model, pair.partner)]
         return list(dict.fromkeys(names + [row.model for row in found.noise_scales]))
 
     @cached_property
     def _catalogue(self) -> Catalogue:
-        return Catalogue(self._references.models, self._names)
+        return Catalogue(self.references.models, self._names)
 
     @cached_property
     def _members(self) -> dict[str, list[int]]:
@@ -295,13 +250,9 @@ class Similarity:
 
     @cached_property
     def _pairs(self) -> SimilarPairs:
-        pairs = self._references.pairs
+        pairs = self.references.pairs
         return SimilarPairs(pairs, self._catalogue, self._device_of, self._visible_to)
 
     @cached_property
     def _memory(self) -> MemoryModel:
         return MemoryModel(self._measurements, self._catalogue)
-
-
-def _has_speed(row: Measurement) -> bool:
-    return _SLOWEST <= row.samples_per_s <= _FASTEST

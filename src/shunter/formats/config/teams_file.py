@@ -105,16 +105,14 @@ class _Builder:
             _check_within(below, guarantee, f"{name} is guaranteed", at)
         else:
             guarantee = dict(sum((Counter(team.guarantee) for team in below), Counter[str]()))
-        most = {
-            kind: min((limit[it] for it in limit if accepts(it, kind)), default=count)
-            for kind, count in self._devices.items()
-        }
+        team = Team(entry.name, entry.weight, guarantee, limit, below)
+        most = {kind: team.most_of(kind, count) for kind, count in self._devices.items()}
         most[ALL_KINDS] = limit.get(ALL_KINDS, sum(most.values()))
         for kind, count in [*guarantee.items(), (ALL_KINDS, sum(guarantee.values()))]:
             if limit and (closest_name(limit, kind) or kind == ALL_KINDS) and count > most[kind]:
                 cause = f"{name} is guaranteed {_words(count, kind)}, but limited to {most[kind]}"
                 raise PartError(cause, *at, "limit")
-        return Team(entry.name, entry.weight, guarantee, limit, below)
+        return team
 
     def _spelled(self, amounts: Mapping[str, int], at: Location) -> dict[str, int]:
         """With the kinds as the cluster spells them. If it has just one, a number means that."""

@@ -1,7 +1,7 @@
 """What the real GPUs are doing, whoever makes them do it."""
 
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
@@ -47,8 +47,7 @@ class GpuWatch:
 
     def observe(self, held: Collection[Place]) -> list[DeviceUse]:
         now_s, uses = time.monotonic(), []
-        for place in self._uuids:
-            reading = self._read(place)
+        for place, reading in self._read(self._uuids):
             if place in held:
                 self._peak_mib[place] = max(self._peak_mib.get(place, 0), reading.used_mib or 0)
             if place not in held or reading.busy_percent != 0:
@@ -67,8 +66,7 @@ class GpuWatch:
 
     def obstacle(self, start: Start, held: Collection[Place], need_mib: int | None) -> str:
         """Why it must not start, by what has happened since the last look."""
-        for place in filter(self._uuids.__contains__, places(start.placement)):
-            reading = self._read(place)
+        for place, reading in self._read(places(start.placement)):
             if reading.fault:
                 return f"GPU {place[1]} is out of use: {reading.fault}"
             if place not in held and reading.pids:
@@ -162,9 +160,21 @@ class GpuWatch:
             return uuids
         return {place: uuid for place, uuid in uuids.items() if amdgpu.is_amd(uuid)}
 
-    def _read(self, place: Place) -> _Reading:
-        if amdgpu.is_amd(self._uuids[place]):
-            return _read_amd(self._uuids[place])
+    def _read(self, wanted: Iterable[Place]) -> Iterator[tuple[Place, _Reading]]:
+        """Those that are not pretended."""
+        uuids = {place: self._uuids[place] for place in wanted if place in self._uuids}
+        amd = (
+            {it.uuid: it for it in amdgpu.cards()}
+            if any(map(amdgpu.is_amd, uuids.values()))
+            else {}
+        )
+        for place, uuid in uuids.items():
+            yield (
+                place,
+                _read_amd(amd.get(uuid)) if amdgpu.is_amd(uuid) else self._read_nvidia(place),
+            )
+
+    def _read_nvidia(self, place: Place) -> _Reading:
         card = nvml.Card("UUID", self._uuids[place])
         pids = tuple(each.pid for each in card.get("ComputeRunningProcesses") or ())
         memory, rates = card.get("MemoryInfo"), card.get("UtilizationRates")
@@ -175,8 +185,8 @@ class GpuWatch:
         return _Reading(pids, used_mib, total_mib, rates and rates.gpu, fault)
 
 
-def _read_amd(uuid: str) -> _Reading:
-    if not (card := next((each for each in amdgpu.cards() if each.uuid == uuid), None)):
+def _read_amd(card: amdgpu.Card | None) -> _Reading:
+    if not card:
         return _Reading((), None, None, None, "its driver no longer lists it")
     pids = tuple(card.users())
     return _Reading(pids, card.used_mib(), card.total_mib(), card.busy_percent(), card.obstacle())

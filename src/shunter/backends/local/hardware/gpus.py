@@ -1,7 +1,7 @@
 """The GPUs that this process may hand out."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import ceil, isclose
 from pathlib import Path
 from typing import NamedTuple
@@ -25,15 +25,15 @@ class Gpu(NamedTuple):
     """Why it did not answer. It keeps its place, so that the others keep their numbers."""
 
 
-def find_gpus(bus: Path | None = None) -> list[Gpu]:
+def find_gpus(bus: Path | None = None, env: Mapping[str, str] = os.environ) -> list[Gpu]:
     """Empty on a machine without a driver. One that is there but fails is refused."""
-    if (inherited := os.environ.get("CUDA_VISIBLE_DEVICES")) == "":
+    if (inherited := env.get("CUDA_VISIBLE_DEVICES")) == "":
         return []
     nvidia = _nvidia_gpus(bus)
     visible = list(nvidia if inherited is None else _select(nvidia, inherited))
     # A job that names no kind may be built for CUDA, and would fail on the display's GPU.
-    if "HIP_VISIBLE_DEVICES" in os.environ or not (nvidia or sysfs.has_nvidia_gpu(bus)):
-        visible += _amd_gpus()
+    if "HIP_VISIBLE_DEVICES" in env or not (nvidia or sysfs.has_nvidia_gpu(bus)):
+        visible += _amd_gpus(env)
     gpus = [gpu for gpu in dict.fromkeys(visible) if gpu]
     usual = next((gpu for gpu in gpus if not gpu.fault), Gpu(ANY_GPU, ""))
     return [gpu if gpu.kind else usual._replace(uuid=gpu.uuid, fault=gpu.fault) for gpu in gpus]
@@ -76,9 +76,9 @@ def _nvidia_gpus(bus: Path | None) -> list[Gpu | None]:
         ) from None
 
 
-def _amd_gpus() -> list[Gpu | None]:
+def _amd_gpus(env: Mapping[str, str]) -> list[Gpu | None]:
     """ROCm's variable chooses first. HIP's, or else CUDA's, chooses among what that leaves."""
-    is_named = "HIP_VISIBLE_DEVICES" in os.environ
+    is_named = "HIP_VISIBLE_DEVICES" in env
     gpus = [
         Gpu(kind_of(card.product()), card.uuid, card.total_mib(), card.obstacle())
         if is_named or not card.is_integrated()
@@ -86,7 +86,7 @@ def _amd_gpus() -> list[Gpu | None]:
         for card in amdgpu.cards()
     ]
     for name in ("ROCR_VISIBLE_DEVICES", f"{'HIP' if is_named else 'CUDA'}_VISIBLE_DEVICES"):
-        if (names := os.environ.get(name)) is not None:
+        if (names := env.get(name)) is not None:
             gpus = list(_select(gpus, names.lower().replace("gpu-", "GPU-")))
     return gpus
 
