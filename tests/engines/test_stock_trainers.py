@@ -20,7 +20,7 @@ from tests.pytorch import needs_torch
         ("trainer", True, " 40/200"),
         # As under plain sbatch or in a pod, where it draws no bar until it ends.
         ("lightning_fit", False, "params size"),
-        ("trainer_seeds", True, "train_runtime"),
+        ("trainer_seeds", True, "(?s)train_runtime.* 20/50"),
         ("lightning_stages", True, "params size"),
     ],
     ids=["trainer", "lightning", "trainer_thrice", "lightning_twice"],
@@ -33,7 +33,7 @@ def test_its_owner_is_told_that_it_starts_over(name, is_source_known, sign):
             command = "sh", "-c", ". ./command"
         env = {"CORPUS_MARKS": "1", "OMP_NUM_THREADS": "1"}
         job = served.ok("submit", "--id-only", "--preemptible", *command, env=env)
-        eventually(lambda: sign in served.ok("logs", job), 1, PATIENCE_S)
+        eventually(lambda: re.search(sign, served.ok("logs", job)), 1, PATIENCE_S)
         assert not served.client.status(job)["warning"]
         served.client.wait(served.ok("submit", "--id-only", "--priority=1", "true"), PATIENCE_S)
         eventually(lambda: "from zero" in served.client.status(job)["warning"], 0.2)

@@ -180,7 +180,7 @@ MADE, FITS = "GPU available: True (cuda), used: True", "Total estimated model pa
 LOGS = "{'loss': 2, 'epoch': %s}"
 RESTORES = "Restoring states from the checkpoint path at last.ckpt"
 EPOCHS = ["Epoch 1 ok", "Epoch 2 ok"]
-FOLDS = ["Fold 1/5", "Epoch 1 ok", "Epoch 4 ok", "Fold 2/5", "Epoch 1 ok"]
+FOLDS = ["Fold 1/5", "Epoch 1 ok", "Epoch 4 ok", "Fold 2/5", "Epoch 1 ok", "Epoch 4 ok"]
 ROUNDS = ["Epoch 1 ok", "Epoch 4 ok", "Round 1 done", "Epoch 1 ok", "Epoch 4 ok", "Round 2 done"]
 
 
@@ -191,7 +191,25 @@ ROUNDS = ["Epoch 1 ok", "Epoch 4 ok", "Round 1 done", "Epoch 1 ok", "Epoch 4 ok"
         ([MADE, FITS], [MADE, RESTORES, FITS, MADE, FITS], False),
         ([MADE, FITS], [MADE, f"{FITS}\n{RESTORES}"], False),
         ([MADE, FITS], [MADE, FITS, RESTORES], True),
-        (["Epoch 4 ok", "Epoch 0 ok", "Epoch 4 ok"], ["Epoch 0 ok", "Epoch 1 ok"], True),
+        (["Epoch 4 ok", "Epoch 0 ok", "Epoch 4 ok"], ["Epoch 0 ok", "Epoch 1 ok"], False),
+        (FOLDS[:-1], ["Fold 1/5", *EPOCHS], True),
+        (ROUNDS[:-1], [*EPOCHS, "Round 3 done"], False),
+        (FOLDS[:3], ["Fold 2/5", *EPOCHS], False),
+        (FOLDS, ["Fold 2/5", "loaded fold 1 score", *EPOCHS], False),
+        (
+            ["seed: 42", "Seed 1", *FOLDS[1:3], "Seed 2", *FOLDS[1:3]],
+            ["seed: 42", "Seed 1", *EPOCHS],
+            True,
+        ),
+        (["seed 43", "seed 42", *FOLDS[1:3]], ["seed 42", "seed 43", *EPOCHS], True),
+        (ROUNDS[:-1], [*EPOCHS, "Round 2 done"], False),
+        *(
+            ([form % 1, LOGS % 2, form % 2, LOGS % 2], [form % at, LOGS % 0.1, LOGS % 0.2], at == 1)
+            for form in ("with seed=%d", "fold_%d", "Fold no. %d", "{'round': %d}", "Stage %d")
+            for at in (1, 2)
+        ),
+        ([LOGS % 2, LOGS % 0.1, LOGS % 0.2], [LOGS % 0.2, LOGS % 0.3], False),
+        ([LOGS % 2, LOGS % 0.1, LOGS % 0.9], [LOGS % 0.1, LOGS % 0.2], True),
         (FOLDS, ["Fold 1/5", *EPOCHS], True),
         (FOLDS, ["Fold 1/5 is done", "Fold 2/5", *EPOCHS], False),
         (FOLDS, ["Fold 2/5", *EPOCHS, "Fold 1/5"], False),
@@ -223,7 +241,7 @@ def test_a_start_from_zero_shows_even_where_the_whole_is_unknown(first, second, 
 @pytest.mark.parametrize(("first_step", "is_from_zero"), [(2, True), (51, False)])
 def test_a_trainer_that_trains_several_times_is_found_out_by_its_bar(first_step, is_from_zero):
     found = {"uses_trainer": True, "is_repeated": True}
-    evaluation = [bar("", at, 9, at // 4) for at in (1, 8, 9)]
+    evaluation = [bar("", at, 9, 6 * at) for at in (1, 8, 9)]
     earlier, _ = read(*evaluation, bar("", 20, 100, 9), bar("", 60, 100, 30), *evaluation, **found)
     again = *evaluation, bar("", 0, 100, 0), bar("", first_step, 100)
     assert read(*again, reached=earlier.reached, **found)[0].is_from_zero() == is_from_zero

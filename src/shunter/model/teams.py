@@ -25,8 +25,9 @@ class Team:
         return [name for name in self.limit if name == ALL_KINDS or accepts(name, kind)]
 
     def most_of(self, kind: str, devices: int) -> int:
-        """Of a kind's devices, by the limits that name it."""
-        return min([devices, *(self.limit[it] for it in self.limits_on(kind) if it != ALL_KINDS)])
+        """The tightest limit that names the kind, or else all of its `devices`."""
+        named = (self.limit[it] for it in self.limits_on(kind) if it != ALL_KINDS)
+        return min(named, default=devices)
 
 
 Path = tuple[Team, ...]

@@ -178,7 +178,7 @@ class Quotas:
         if team and not (limit and team.teams):
             return
         most = {
-            kind: team.most_of(kind, count) if team else count
+            kind: min(team.most_of(kind, count), count) if team else count
             for kind, count in self._devices.items()
         }
         yield (pool,), sum(most.values()) if self._pooled else most[pool]

@@ -69,9 +69,11 @@ _METRIC = re.compile(
     r"[a-z_/@]{0,30}(?:loss|acc[a-z]{0,6}|ppl|lr|reward|score)[\s:=]{1,4}[-+.\de]{1,20}|[a-z_/]{1,30}=\S{1,20}"
 )
 _FOLD = re.compile(r"\bfold[ #\[(]{1,4}\d")
-_REPEAT_WORD = r"\b(folds?|trial|seed|run|repeat|repetition|round)[\s:#\[(]{1,4}"
-_REPEAT = re.compile(rf"{_REPEAT_WORD}(\d{{1,9}})")
-_FIRST_REPEAT = re.compile(rf"{_REPEAT_WORD}[01]{_OF}(?!1\b)\d{{1,3}}(?![\d/])")
+_REPEATED = "folds?|trial|seed|run|repeat|repetition|round"
+_FIRST_REPEAT = re.compile(rf"\b(?:{_REPEATED})[\s:#\[(]{{1,4}}[01]{_OF}(?!1\b)\d{{1,3}}(?![\d/])")
+_REPEAT = re.compile(
+    rf"(?<![a-z])({_REPEATED}|stage|phase|task|split)(?: no)?[\W_]{{1,4}}(\d{{1,9}})"
+)
 _REPEAT_REACH = 100
 _WORD = re.compile(r"[a-z]{1,40}")
 _ASIDE = re.compile(

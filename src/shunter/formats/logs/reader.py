@@ -127,7 +127,7 @@ class LogReader:
                     if count.role is Role.EPOCH:
                         self._beginning.note_epoch(count.value)
                     elif count.role is Role.PLAIN:
-                        self._beginning.note_bar(count, self._is_trainer)
+                        self._beginning.note_bar(count, is_trainers=self._is_trainer)
                     if total or count.role is Role.EPOCH:
                         self._counters.note(count._replace(total=total), time_s)
             if self._pattern and (own := self._pattern.read(line)):
@@ -218,7 +218,7 @@ class LogReader:
         if not facts.trainer_epoch or self._pattern:
             return
         self._is_trainer = True
-        self._beginning.note_epoch(facts.trainer_epoch)
+        self._beginning.note_epoch(facts.trainer_epoch, is_trainers=True)
         bars = self._counters.all.values()
         open_bars = (
             it for it in bars if it.role is Role.PLAIN and it.fraction < 1 and not it.restarts

@@ -9,6 +9,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
+from math import isclose
 from threading import Condition, Lock, Thread
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ from shunter.model.logs import LogOutline
 _CORE_SHARE = 0.04
 _LONGEST_GAP_S, _GAP_A_SECOND_RUN = 15.0, 0.02
 _NEWS_DONE, _NEWS_RATE, _NEWS_AFTER_S = 0.01, 0.03, 60.0
-_NEWS_REACHED = 1.25
+_NEWS_REACHED = 0.2
 _GATHER_S = 0.1
 """Looks that fall due this close together share one wake-up."""
 
@@ -74,8 +75,8 @@ def _is_news(new: LogNews, old: LogNews) -> bool:
     if (
         (new.parameters, new.is_from_zero) != (old.parameters, old.is_from_zero)
         or new.reached._replace(epoch=0, step=0) != old.reached._replace(epoch=0, step=0)
-        or new.reached.epoch > _NEWS_REACHED * old.reached.epoch
-        or new.reached.step > _NEWS_REACHED * old.reached.step
+        or not isclose(new.reached.epoch, old.reached.epoch, rel_tol=_NEWS_REACHED)
+        or not isclose(new.reached.step, old.reached.step, rel_tol=_NEWS_REACHED)
     ):
         return True
     if not (new.reading and old.reading):
