@@ -1,12 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SIDE_BY_SIDE := engine-slurm engine-kubernetes engine-browser
+SIDE_BY_SIDE := engine-slurm engine-slurm_alone engine-kubernetes engine-browser
+SLURMS := .engines/slurm-24.11/.installed .engines/slurm-22.05/.installed
 EXAMPLE_CLUSTER := a100=2x4,v100=2x4,t4=4x4
 
 # Packages are installed uncompiled, to save minutes, so Python must keep what it compiles on use.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test torch test-install test-engines test-gpu lint benchmarks $(SIDE_BY_SIDE)
+.PHONY: demo test torch test-install test-engines test-newest-slurm test-gpu lint benchmarks $(SIDE_BY_SIDE)
 
 demo: .venv/.run
 	$(BIN)/shunter run examples/jobs.yaml
@@ -27,10 +28,15 @@ test-install: .venv/.dev
 # Real packets, a real Kubernetes control plane and a real Slurm, in network namespaces of their own.
 # Also torchrun, the trainers, and the pages in Chromium. It needs root, iproute2, openssl and
 # chromium, and micromamba and Debian's apt to install the engines.
-test-engines: .venv/.torch .engines/kubernetes/.installed .engines/slurm/.installed
+test-engines: .venv/.torch .engines/kubernetes/.installed $(SLURMS)
 	$(BIN)/pytest -q tests/engines/test_real_packets.py tests/engines/test_torchrun.py \
 		tests/engines/test_resume.py tests/engines/test_stock_trainers.py
 	$(MAKE) --jobs --keep-going --output-sync $(SIDE_BY_SIDE)
+	TESTED_SLURM=22.05 $(BIN)/pytest -q -n 3 tests/engines/slurm_alone/test_versions.py
+
+# Debian has this version only in its testing suite, which moves on, so CI leaves it out.
+test-newest-slurm: .venv/.torch .engines/slurm-26.05/.installed
+	TESTED_SLURM=26.05 $(MAKE) --jobs --keep-going --output-sync engine-slurm engine-slurm_alone
 
 # On an NVIDIA GPU that nobody is using. CI has none, so run it after a change to code for GPUs.
 test-gpu: .venv/.torch
@@ -62,6 +68,10 @@ $(BIN)/python:
 
 .venv/.torch: .venv/.dev requirements-torch.txt
 	$(BIN)/pip install --quiet --no-compile --requirement requirements-torch.txt
+	touch $@
+
+.engines/slurm-%/.installed: tests/engines/slurm/install.sh tests/engines/debian.sh
+	$< $(@D)
 	touch $@
 
 .engines/%/.installed: tests/engines/%/install.sh tests/engines/debian.sh

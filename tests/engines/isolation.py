@@ -26,7 +26,7 @@ def _check(result: int) -> None:
         raise OSError(f"a network namespace needs root: {os.strerror(ctypes.get_errno())}")
 
 
-def _kill_all_within(namespace: Path) -> int:
+def kill_all_within(namespace: Path) -> int:
     killed = 0
     for process in psutil.process_iter():
         with suppress(OSError, psutil.Error):
@@ -56,5 +56,5 @@ def own_network() -> Iterator[None]:
             yield
         finally:
             _libc.prctl(_PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
-            eventually(lambda: not _kill_all_within(namespace))
+            eventually(lambda: not kill_all_within(namespace))
             _check(_libc.setns(outside.fileno(), _CLONE_NEWNET))

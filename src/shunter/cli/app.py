@@ -26,6 +26,7 @@ _MODULES = {
         **{f"serving.{name}": name for name in ("run", "serve", "check_config", "hand_back")},
         "serving.upkeep": "backup restore prune",
         "serving.doctor": "doctor",
+        "serving.lab": "setup",
     },
     _CLIENTS: {
         "clients.submit": "submit",

@@ -58,6 +58,8 @@ class Cluster:
     """Of one device for an hour, by kind, where it is known."""
     notes: tuple[str, ...] = field(default=(), compare=False)
     """What its reader guessed or left out."""
+    device_files: Mapping[str, tuple[str, ...]] = field(default_factory=dict, compare=False)
+    """By node, where they are known. Only Slurm's configuration needs them."""
 
     @cached_property
     def devices(self) -> dict[str, int]:

@@ -2,7 +2,7 @@ from functools import partial
 
 import pytest
 
-from shunter.backends.slurm.backend import SlurmAccess, SlurmBackend, present_fleet
+from shunter.backends.slurm.backend import SlurmAccess, SlurmBackend, survey
 from shunter.backends.slurm.programs import Programs
 from shunter.model.settings import Settings
 from shunter.policy.registry import POLICIES
@@ -28,18 +28,18 @@ def serve(slurm, tmp_path):
     """Each call ends the last service. With None for the state, no other follows."""
     services = []
 
-    def start(state="state", steers=True, start_timeout_s=60):
+    def start(state="state", steers=True, start_timeout_s=60, hand_back_s=120):
         if services:
             services.pop().close()
         slurm.writes_left = None
         if state is None:
             return None
-        fleet, access = present_fleet(), SlurmAccess(steers, 0.05, start_timeout_s)
+        first, access = survey(), SlurmAccess(steers, 0.05, start_timeout_s, None, hand_back_s)
         setup = Setup(
-            fleet.cluster,
+            first.fleet.cluster,
             POLICIES["shunter"],
             Settings(min_run=0, restart_cost=0),
-            partial(SlurmBackend, access, tmp_path / state, fleet=fleet),
+            partial(SlurmBackend, access, tmp_path / state, first=first),
             lambda *refused: describe_refusal(setup.cluster, *refused),
         )
         services.append(service := Service(setup, tmp_path / state))

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import time
 from itertools import count
 from threading import RLock
@@ -18,13 +19,19 @@ class PretendSlurm:
         self.jobs, self.calls, self.writes, self.accounts = {}, [], [], {}
         self.starts_jobs, self.ignored, self.partition_state = True, set(), "up"
         self.array_rows, self.exits_on_signal, self.node_state = [], True, "idle"
+        self.version, self.settings, self.gres, self.steps = "24.11.5", {}, {}, []
+        self.watchdogs = {}
         self.writes_left = None
         """When none are, nothing answers, as if the caller had died."""
-        self._ids, self._lock = count(1), RLock()
+        self._ids, self._watchdog_ids, self._lock = count(1), count(900_000), RLock()
 
     def submit(self, comment="shunter", gpus="gpu:4", parked=True, **fields) -> dict:
         job = {
-            **{"JobArrayID": str(next(self._ids)), "Name": "job", "UserName": "ada"},
+            **{
+                "JobArrayID": fields.get("JobArrayID") or str(next(self._ids)),
+                "Name": "job",
+                "UserName": "ada",
+            },
             **{"UserID": str(os.geteuid()), "State": "PENDING", "Reason": "None"},
             **{"PriorityLong": "1", "Comment": comment, "SubmitTime": str(int(time.time()))},
             **{"EligibleTime": FAR if parked else "0", "Requeue": "1", "BatchFlag": "1"},
@@ -38,13 +45,26 @@ class PretendSlurm:
     def hold(self, job, reason="JobHeldUser") -> None:
         job.update(PriorityLong="0", Reason=reason)
 
-    def run(self, words, script, files) -> str:
+    def run(self, call) -> str:
+        with self._lock:
+            if call.words[0] != "sh":
+                return self._run(call.words)
+            # The second of two commands follows whatever becomes of the caller.
+            first, second = map(shlex.split, call.words[2].split(" && "))
+            self._run(first)
+            left, self.writes_left = self.writes_left, None
+            self._run(second)
+            self.writes_left = left
+            return ""
+
+    def _run(self, words) -> str:
         with self._lock:
             if self.writes_left == 0:
                 raise SlurmError("Unable to contact slurm controller")
             self.calls.append(list(words))
             program, *rest = (word for word in words if not word.startswith("--uid"))
-            if program not in ("squeue", "sinfo", "sacct") and rest[0] != "show":
+            is_of_watchdog = re.search(r"watchdog|^scancel 9\d{5}", " ".join(words))
+            if not (program in ("squeue", "sinfo", "sacct") or "show" in rest or is_of_watchdog):
                 self.writes.append(list(words))
                 self.writes_left = self.writes_left and self.writes_left - 1
             answer = getattr(self, f"_{program}")(*rest)
@@ -71,9 +91,15 @@ class PretendSlurm:
         return sum(int(job["tres-per-node"].rpartition(":")[2]) for job in live)
 
     def _squeue(self, *words) -> str:
+        if "--version" in words:
+            return f"slurm-wlm {self.version}"
+        if "--steps" in words:
+            return _table(words[-1], ({"StepID": each} for each in self.steps))
         if "--array" not in words:
             return _table(words[-1], ({"JobArrayID": each} for each in self.array_rows))
-        return _table(words[-1], ({"JobID": key} | job for key, job in self.jobs.items()))
+        return _table(
+            words[-1], ({"JobID": key} | job for key, job in (self.jobs | self.watchdogs).items())
+        )
 
     def _sinfo(self, *words) -> str:
         same = {"Partition": "gpu*", "Available": self.partition_state}
@@ -81,6 +107,7 @@ class PretendSlurm:
         rows = (
             {"NodeList": node, "Gres": f"gpu:{kind}:4", "Features": kind, "CPUsState": "0/16/0/16"}
             | {"GresUsed": f"gpu:{kind}:{self._used(node)}(IDX:N/A)", **same}
+            | self.gres.get(node, {})
             for node, kind in NODES.items()
         )
         return _table(words[-1], rows)
@@ -88,8 +115,13 @@ class PretendSlurm:
     def _sacct(self, *words) -> str:
         return "".join(f"{job}|{end}|1|2\n" for job, end in self.accounts.items())
 
-    def _scontrol(self, verb, *words) -> None:
-        if verb == "requeue":
+    def _scontrol(self, verb, *words) -> str | None:
+        if words[:1] == ("config",):
+            settings = {"SLURM_VERSION": self.version, "MinJobAge": "300 sec"} | self.settings
+            return "".join(f"{name} = {value}\n" for name, value in settings.items())
+        if watchdog := self.watchdogs.get(words[0].removeprefix("JobId=")):
+            watchdog["Comment"] = words[1].removeprefix("Comment=")
+        elif verb == "requeue":
             job = self.jobs[words[-1]]
             if job["Requeue"] == "0" or (words[1:] and job["State"] != "RUNNING"):
                 raise SlurmError("Requested operation is presently disabled")
@@ -110,15 +142,24 @@ class PretendSlurm:
                 elif name not in self.ignored:
                     job[_FIELDS[name]] = f"gres/{value}" if name == "Gres" else value
         else:
-            assert verb == "show"
+            assert "show" in (verb, *words)
+        return None
 
     def _scancel(self, *words) -> None:
+        if [self.watchdogs.pop(each) for each in words if each in self.watchdogs]:
+            return
         is_signal = any(word.startswith("--signal") for word in words)
         if self.exits_on_signal or not is_signal:
             self.jobs[words[-1]]["State"] = "COMPLETED" if is_signal else "CANCELLED"
 
     def _sbatch(self, *words) -> None:
         given = dict(word.partition("=")[::2] for word in words)
+        if given["--comment"].startswith("shunter-watchdog"):
+            number = str(next(self._watchdog_ids))
+            job = self.submit(given["--comment"], JobArrayID=number, **{"tres-per-node": ""})
+            self.watchdogs[number] = self.jobs.pop(number)
+            job["EligibleTime"] = str(int(FAR) - 10**6)
+            return
         self.submit(given["--comment"], given["--gres"], ReqNodes=given["--nodelist"])
 
 

@@ -3,16 +3,15 @@ import os
 import pytest
 
 from shunter.backends.slurm import descriptions
-from shunter.backends.slurm.hand_back import hand_back
+from shunter.backends.slurm.parking import PARKED_UNTIL
 from shunter.formats.jobs.description import JobDescription
 from shunter.service.access import Caller
 from shunter.service.errors import Conflict, Unrunnable
 from tests.backends.processes import eventually
-from tests.backends.slurm.pretend import FAR
 
 ADMIN = Caller(os.geteuid(), "admin", is_admin=True)
 MOVABLE = "shunter preemptible priority=-1 kinds=a100,v100 signal=USR1 grace=0.01s"
-WRITES_TO_MOVE = 14
+WRITES_TO_MOVE = 13
 
 
 def view(service, job):
@@ -75,16 +74,15 @@ def test_jobs_that_did_not_opt_in_keep_their_devices_and_are_not_touched(slurm, 
 
 
 @pytest.mark.parametrize("reason", ["JobHeldUser", "JobHeldAdmin"])
-def test_a_hold_on_top_of_shunters_outlasts_free_devices_and_hand_back(slurm, serve, reason):
+def test_a_hold_on_top_of_shunters_outlasts_free_devices(slurm, serve, reason):
     other = slurm.submit("", parked=False, NumNodes="4")
     ours, service = slurm.submit(), serve()
     await_view(service, ours, "waiting")
     slurm.hold(ours, reason)
     other["State"] = "COMPLETED"
     assert "held it in Slurm" in await_view(service, ours, "held").error
-    assert hand_back(None, dry_run=False) == (["2"], ["2"], {})
     await_reads(slurm)
-    assert (ours["State"], ours["Reason"], ours["EligibleTime"]) == ("PENDING", reason, "0")
+    assert (ours["State"], ours["Reason"]) == ("PENDING", reason)
 
 
 def test_a_released_job_that_does_not_start_is_taken_back_and_at_last_left(
@@ -97,7 +95,7 @@ def test_a_released_job_that_does_not_start_is_taken_back_and_at_last_left(
     eventually(lambda: "left (it did not start in 5 tries" in job["Comment"])
     eventually(lambda: job["EligibleTime"] == "0")
     assert (job["ReqNodes"], job["tres-per-node"]) == ("", "gres/gpu:a100:2")
-    assert sum("StartTime=2099-01-01" in call for call in slurm.writes) == 4
+    assert sum(f"StartTime={PARKED_UNTIL}" in call for call in slurm.writes) == 4
 
 
 @pytest.mark.parametrize("field", ["ReqNodeList", "Gres"])
@@ -157,7 +155,7 @@ def test_a_job_that_slurm_will_not_requeue_is_not_preempted(slurm, serve):
     assert len(slurm.writes) == 3
 
 
-@pytest.mark.parametrize("heir", ["state", "new state", "hand-back"])
+@pytest.mark.parametrize("heir", ["state", "new state"])
 @pytest.mark.parametrize("writes", range(1, WRITES_TO_MOVE + 1))
 def test_a_crash_after_any_command_of_a_move_loses_nothing(slurm, serve, writes, heir):
     """The job exits on its signal, which is the worst case."""
@@ -170,20 +168,10 @@ def test_a_crash_after_any_command_of_a_move_loses_nothing(slurm, serve, writes,
     eventually(lambda: slurm.writes_left == 0 or urgent["State"] == "RUNNING")
     other["State"] = "COMPLETED"
     eventually(lambda: slurm.writes_left == 0 or "n3" in moved["NodeList"])
-    if heir != "hand-back":
-        serve(heir)
-        await_running(urgent, moved)
-        assert (moved["tres-per-node"], moved["RestartCnt"]) == ("gres/gpu:v100:4", "1")
-        assert any(call[0] == "scancel" for call in slurm.writes)
-        return
-    serve(None)
-    slurm.starts_jobs = False
-    assert hand_back(None, dry_run=False).failed == {}
-    for job in (moved, urgent):
-        if job["State"] != "RUNNING":
-            assert (job["State"], job["tres-per-node"]) == ("PENDING", "gres/gpu:a100:4")
-            assert job["EligibleTime"] != FAR
-            assert not job.get("ReqNodes")
+    serve(heir)
+    await_running(urgent, moved)
+    assert (moved["tres-per-node"], moved["RestartCnt"]) == ("gres/gpu:v100:4", "1")
+    assert any(call[0] == "scancel" for call in slurm.writes)
 
 
 @pytest.mark.parametrize("writes", [1, 2])

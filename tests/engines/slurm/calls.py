@@ -13,7 +13,11 @@ _WRAPPER = """#!/bin/sh
 folder={folder}
 call="${{0##*/}} $*"
 case "$call" in
-    squeue* | sinfo* | "sacct "* | "scontrol show "* | "scontrol -"*" show "*)
+    squeue* | sinfo* | "sacct "* | "sacctmgr -n -P show "* | \\
+        "scontrol show "* | "scontrol -"*" show "*)
+        exec {real} "$@" ;;
+    *-watchdog*)
+        printf '%s\\0' "${{call%% *}} watchdog" >>"$folder/changes"
         exec {real} "$@" ;;
 esac
 pause() {{
@@ -50,6 +54,7 @@ class Calls:
         self._folder = folder
         self._at_step: Callable[[Step], None] | None = None
         folder.mkdir()
+        folder.chmod(0o777)
         (folder / "changes").touch()
         (folder / "changes").chmod(0o666)
         for real in programs.iterdir():

@@ -78,6 +78,17 @@ def write_site(
         (folder / name).mkdir()
 
 
+def power_down(folder: Path) -> None:
+    """Slurm then gives its nodes to jobs, and waits for ever for them to boot.
+
+    That needs no slurmd, which in 22.05 does not start without a cgroup.
+    """
+    text = (folder / "slurm.conf").read_text().replace(" Weight=", " State=CLOUD Weight=")
+    programs = {f"{it}Program": "/bin/true" for it in ("Resume", "Suspend")}
+    settings = {"SuspendTime": 3600, "ResumeTimeout": 3600, "PrivateData": "cloud"}
+    _write(folder / "slurm.conf", programs | settings, text)
+
+
 def write_accounting(folder: Path, plugins: Path, kinds: Sequence[str]) -> dict[str, str]:
     """Gives what slurm.conf must then say."""
     settings = {

@@ -7,15 +7,18 @@ from tests.engines.slurm.daemons import real_slurm
 from tests.engines.slurm.site import Site
 
 
+def started(stack, slurm):
+    try:
+        return stack.enter_context(slurm)
+    except OSError as error:
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up(f"no Slurm: {error}")
+
+
 @pytest.fixture(scope="package")
 def daemons():
     with ExitStack() as stack:
-        try:
-            started = stack.enter_context(real_slurm(accounting=True))
-        except OSError as error:
-            give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-            give_up(f"no Slurm: {error}")
-        yield started
+        yield started(stack, real_slurm(accounting=True))
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 from tests.backends.processes import PATIENCE_S, eventually
 from tests.engines.isolation import ENDS_WITH_US, own_network
-from tests.engines.slurm.config import KINDS, RACK_OF, write_accounting, write_site
+from tests.engines.slurm.config import KINDS, RACK_OF, power_down, write_accounting, write_site
 from tests.engines.slurm.programs import INSTALLED, INTERFACE, plugins, write_launchers
 
 _PORTS = {"mariadbd": 3306, "slurmdbd": 6819, "slurmctld": 6817}
@@ -27,7 +27,7 @@ class Daemons:
         self.folder = folder
         self._processes: dict[str, subprocess.Popen] = {}
 
-    def start(self, *, accounting: bool) -> None:
+    def start(self, *, accounting: bool, has_nodes: bool) -> None:
         key = self.folder / "munge.key"
         key.touch(0o600)
         key.write_bytes(secrets.token_bytes(128))
@@ -38,6 +38,8 @@ class Daemons:
         if accounting:
             self._start_accounting()
         self.start_controller()
+        if not has_nodes:
+            return
         for node in RACK_OF:
             self._spawn(node, "slurmd", "-D", "-N", node, "-d", f"{self.folder}/bin/slurmstepd")
         self._await(lambda: self._node_states() == ["idle"] * len(RACK_OF))
@@ -57,7 +59,8 @@ class Daemons:
                 process.kill()
 
     def _start_accounting(self) -> None:
-        share = INSTALLED / "usr/share/mariadb"
+        (system_tables,) = INSTALLED.glob("usr/share/m*/m*_system_tables.sql")
+        share = system_tables.parent
         (self.folder / "database/mysql").mkdir(parents=True)
         server = (
             "mariadbd",
@@ -73,7 +76,7 @@ class Daemons:
             "--debug-no-sync",
             "--innodb-flush-log-at-trx-commit=0",
         )
-        tables = "USE mysql;\n" + (share / "mariadb_system_tables.sql").read_text()
+        tables = "USE mysql;\n" + system_tables.read_text()
         made = subprocess.run(
             [*server, "--bootstrap"],
             input=tables,
@@ -128,8 +131,10 @@ def _add_address() -> None:
 def real_slurm(
     *,
     accounting: bool = False,
+    has_nodes: bool = True,
     kinds: Sequence[str] = KINDS,
     settings: Mapping[str, str] | None = None,
+    edit: Callable[[Path], object] = lambda folder: None,
 ) -> Iterator[Daemons]:
     """Inside the block, Slurm's commands are on PATH. `settings` replace those of slurm.conf.
 
@@ -146,9 +151,12 @@ def real_slurm(
         os.environ["SLURM_CONF"] = str(folder / "slurm.conf")
         extra = write_accounting(folder, plugins(), kinds) if accounting else {}
         write_site(folder, plugins(), kinds, {**extra, **(settings or {})})
+        if not has_nodes:
+            power_down(folder)
+        edit(folder)
         daemons = Daemons(folder)
         try:
-            daemons.start(accounting=accounting)
+            daemons.start(accounting=accounting, has_nodes=has_nodes)
             yield daemons
         finally:
             daemons.stop()

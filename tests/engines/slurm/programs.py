@@ -1,9 +1,11 @@
 """The installed programs, behind launchers that tie them to one rig."""
 
+import os
 import shlex
 from pathlib import Path
 
-INSTALLED = Path(__file__).parents[3] / ".engines/slurm"
+VERSION = os.environ.get("TESTED_SLURM", "24.11")
+INSTALLED = Path(__file__).parents[3] / f".engines/slurm-{VERSION}"
 INTERFACE = "slurm-rig"
 """It exists only in a rig's network namespace."""
 

@@ -27,8 +27,8 @@ HOSTILE = (
 )
 
 
-def opt_in(*options: str) -> tuple[str, str]:
-    return f"--comment={' '.join(('shunter', *options))}", "--begin=2099-01-01"
+def opt_in(*options: str, begin: str = "now+10minutes") -> tuple[str, str]:
+    return f"--comment={' '.join(('shunter', *options))}", f"--begin={begin}"
 
 
 def until(name: str) -> str:
@@ -75,13 +75,15 @@ class Site(ExitStack):
         """A command that needs no service."""
         return self.run(*SHUNTER, *arguments, user=user, env=self._env | {"HOME": str(self.folder)})
 
-    def launch(self, *flags: str, state: Path | None = None, user: str = "root") -> Shunter:
+    def launch(
+        self, *flags: str, state: Path | None = None, user: str = "root", before=()
+    ) -> Shunter:
         service = Shunter(
             self.folder,
             *("--backend=slurm", "--poll=0.3s", *flags),
             state=state or self.folder / f"state-{len(self.services)}",
             env=self._env,
-            before=as_user(user),
+            before=(*before, *as_user(user)),
         )
         self.callback(service.kill)
         self.services.append(service)
@@ -103,8 +105,14 @@ class Site(ExitStack):
     def state(self, job_id: str) -> str:
         return self.run("squeue", "--noheader", "--states=all", "--format=%T", "-j", job_id).strip()
 
-    def queue(self) -> list[str]:
-        return self.run("squeue", "--noheader", "--format=%i").split()
+    def queue(self, *, with_watchdog: bool = False) -> list[str]:
+        rows = (it.partition(" ") for it in self.run("squeue", "-h", "--format=%i %k").split("\n"))
+        listed = ((job, comment) for job, _, comment in rows if job[:1].isdigit())
+        return [job for job, comment in listed if with_watchdog or "-watchdog" not in comment]
+
+    def field(self, job_id: str, name: str) -> str:
+        words = "squeue", "--noheader", "--states=all", f"--Format={name}:0", "-j", job_id
+        return self.run(*words).strip()
 
     def output(self, job_id: str) -> list[str]:
         """From all its runs, without Slurm's own remarks."""
@@ -123,6 +131,9 @@ class Site(ExitStack):
             self.await_that(lambda: self.state(job_id) == state)  # noqa: B023
 
     def _empty_the_queue(self) -> None:
-        if left := self.queue():
-            subprocess.run(["scancel", *left], capture_output=True, timeout=PATIENCE_S)
-            eventually(lambda: not self.queue(), every_s=0.1)
+        def is_empty() -> bool:
+            if left := self.queue(with_watchdog=True):
+                subprocess.run(["scancel", *left], capture_output=True, timeout=PATIENCE_S)
+            return not left
+
+        eventually(is_empty, every_s=0.1)

@@ -7,11 +7,13 @@ service. The opposite is tested in its place. Another is restated below.
 import time
 from contextlib import closing, suppress
 from itertools import count
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from shunter.backends.slurm.backend import SlurmAccess, SlurmBackend
+from shunter.backends.slurm import sbatch
+from shunter.backends.slurm.backend import SlurmAccess, SlurmBackend, survey
 from shunter.model.cluster import Slot
 from shunter.model.commands import Start
 from shunter.model.events import Outcome
@@ -33,7 +35,7 @@ class SlurmRig(SiteRig):
         self._site, self.folder = site, site.folder
         self._launches, self._run_ids = {}, count(1)
         access = SlurmAccess(steers=True, poll_s=0.2, start_timeout_s=60, partition=None)
-        self.backend = SlurmBackend(access, self.folder, self.launch)
+        self.backend = SlurmBackend(access, self.folder, self.launch, survey())
 
     def start(self, command, **options) -> Start:
         known = self._submitted()
@@ -56,8 +58,10 @@ class SlurmRig(SiteRig):
         return {row.split()[0] for row in rows if "PENDING" not in row}
 
 
-@pytest.fixture
-def rig(site):
+@pytest.fixture(params=["with Shunter on the nodes", "without"])
+def rig(site, request, monkeypatch):
+    if request.param == "without":
+        monkeypatch.setattr(sbatch, "sys", SimpleNamespace(executable="/nowhere/python"))
     rig = SlurmRig(site)
     with closing(rig.backend):
         rig.survey()

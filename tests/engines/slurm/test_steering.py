@@ -1,6 +1,7 @@
 """What Shunter decides, Slurm carries out; and what is not Shunter's, it leaves alone."""
 
 import json
+import sys
 
 import pytest
 
@@ -46,7 +47,9 @@ def test_a_preempted_job_resumes_on_another_type(site):
         echo on $SLURM_JOB_NODELIST after ${{SLURM_RESTART_COUNT:-0}}
         {until("low")}
     """
-    options = opt_in("preemptible", "priority=-1", "kinds=a100,v100", "signal=USR1")
+    options = opt_in(
+        "preemptible", "priority=-1", "kinds=a100,v100", "signal=USR1", begin="2099-01-01"
+    )
     low = site.sbatch(script, "--nodes=2", "--gres=gpu:a100:4", *options)
     site.await_that(lambda: site.output(low))
     high = site.sbatch(until("high"), *RACK, *opt_in("kinds=a100"), user=OTHER_USER)
@@ -59,6 +62,45 @@ def test_a_preempted_job_resumes_on_another_type(site):
     site.await_state("COMPLETED", low)
     said = [line for line in site.output(low) if "signal" not in line]
     assert said == ["on n[1-2] after 0", "saved", "on n[3-4] after 1"]
+
+
+SAVER = """
+import multiprocessing, signal, sys, time
+worker = multiprocessing.Process(target=time.sleep, args=(120,), daemon=True)
+worker.start()
+told = []
+signal.signal(signal.SIGUSR1, lambda *_: told.append(1))
+print("ready", flush=True)
+while not told:
+    time.sleep(0.01)
+time.sleep(0.5)
+print("saved", "whole" if worker.is_alive() and len(told) == 1 else "alone", flush=True)
+"""
+
+
+def test_a_signal_reaches_the_program_under_srun_and_spares_its_shell(site):
+    (site.folder / "saver.py").write_text(SAVER)
+    site.serve(*STEER)
+    options = opt_in("preemptible", "priority=-1", "signal=USR1")
+    low = site.sbatch(
+        f"srun {sys.executable} saver.py", "--gres=gpu:4", "-w", "n1", *options, user="root"
+    )
+    site.await_that(lambda: site.output(low))
+    site.await_state("COMPLETED", site.sbatch("true", "--gres=gpu:4", "-w", "n1", *opt_in()))
+    assert site.output(low)[1].startswith("saved")
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_a_submitted_jobs_signal_goes_only_to_the_program_that_can_save(site, nodes):
+    (site.folder / "saver.py").write_text(SAVER)
+    service, script = site.serve(*STEER), f"{sys.executable} saver.py | tee log; echo went on"
+    flags = f"--gpus=a100:{4 * nodes}", "--preemptible", "--signal=USR1"
+    job = service.run("submit", "--id-only", *flags, "sh", "-c", script).stdout.strip()
+    site.await_that(lambda: service.run("logs", job).stdout.count("ready") == nodes)
+    service.run("hold", job)
+    site.await_that(lambda: not site.queue())
+    said = service.run("logs", job).stdout
+    assert (said.count("saved whole"), "went on" in said) == (nodes, False)
 
 
 def test_shadow_mode_advises_and_changes_nothing(site):

@@ -26,14 +26,16 @@ def become(user: Sequence[Any] | None) -> None:
     uid, gid, groups = user
     if uid == os.geteuid() != 0:
         return
-    if groups is None:
-        try:
-            groups = os.getgrouplist(pwd.getpwuid(uid).pw_name, gid)
-        except KeyError:
-            groups = [gid]
-    os.setgroups(groups)
+    os.setgroups(groups_of(uid, gid, groups))
     os.setresgid(gid, gid, gid)
     os.setresuid(uid, uid, uid)
+
+
+def groups_of(uid: int, gid: int, stated: Sequence[int] | None) -> Sequence[int]:
+    try:
+        return os.getgrouplist(pwd.getpwuid(uid).pw_name, gid) if stated is None else stated
+    except KeyError:
+        return [gid]
 
 
 def is_another(user: Sequence[Any] | None) -> bool:

@@ -3,26 +3,29 @@
 import logging
 import os
 import threading
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from shunter.backends.base import DeviceUse, Exit
 from shunter.backends.launch import Launches, User, user_of
-from shunter.backends.site import NodeState, Remark, SiteReport, submission_token
+from shunter.backends.site import LeadershipLost, NodeState, Remark, SiteReport, submission_token
+from shunter.backends.slurm.admission import Admission
+from shunter.backends.slurm.binding import bind_command
+from shunter.backends.slurm.comments import WATCHDOG
 from shunter.backends.slurm.descriptions import SlurmDescriber
-from shunter.backends.slurm.nodes import NodeReader, SlurmNodes
-from shunter.backends.slurm.poller import Poller, SlurmState
+from shunter.backends.slurm.poller import Interests, Poller, SlurmState
 from shunter.backends.slurm.programs import Programs
 from shunter.backends.slurm.reporter import SlurmReporter, node_states
 from shunter.backends.slurm.runs import SlurmRun, SlurmRuns
 from shunter.backends.slurm.sbatch import log_path
 from shunter.backends.slurm.steering import Steering
-from shunter.backends.slurm.submitted import SubmittedJobs, SubmittedRun, bind_command
+from shunter.backends.slurm.submitted import SubmittedJobs, SubmittedRun
+from shunter.backends.slurm.watchdog import RENEWALS, Watchdog
 from shunter.backends.tails import FileTail, LogTail
 from shunter.formats.jobs.description import JobDescription
 from shunter.model.commands import Command, Start, Stop
-from shunter.model.events import Event
+from shunter.model.events import Event, Outcome, RunEnded
 from shunter.model.job import Job
 
 _log = logging.getLogger("shunter.decisions")
@@ -35,30 +38,36 @@ class SlurmAccess(NamedTuple):
     poll_s: float
     start_timeout_s: float
     partition: str | None = None
+    hand_back_s: float = 120.0
+    watchdog_options: Sequence[str] = ()
 
 
-def present_fleet() -> SlurmNodes:
-    """Raises SlurmError."""
-    return NodeReader(Programs(may_write=False)).read()[0]
+def survey() -> SlurmState:
+    """One read, which changes nothing. Raises SlurmError."""
+    return Poller(Programs(may_write=False), 0.0, threading.Event()).read(Interests())
 
 
 class SlurmBackend:
     """A Slurm cluster as a site of the service."""
 
     def __init__(
-        self, access: SlurmAccess, state: Path, launches: Launches, fleet: SlurmNodes | None = None
+        self, access: SlurmAccess, state: Path, launches: Launches, first: SlurmState
     ) -> None:
-        """Stored jobs are bound to `fleet` until the first report."""
-        steers, poll_s, start_timeout_s, self._partition = access
+        """Stored jobs are bound by `first` until the first report. Raises InputError."""
+        steers, poll_s, start_timeout_s, self._partition, hand_back_s, options = access
         self.only_advises, self._launches = not steers, launches
-        self._woken = threading.Event()
-        self._poller = Poller(Programs(may_write=steers), poll_s, self._woken)
-        runs, describer, pending = SlurmRuns(), SlurmDescriber(steers), self._poller.pending
-        self._runs, self._advice = runs, _Advice()
-        self._steering = Steering(runs, describer, pending, steers, start_timeout_s)
-        self._submitted = SubmittedJobs(runs, pending, state, start_timeout_s)
-        fleet = fleet or SlurmNodes([], [])
-        self._reporter = SlurmReporter(runs, describer, self._submitted, steers, fleet)
+        self._woken, programs = threading.Event(), Programs(may_write=steers)
+        self._watchdog = Watchdog(hand_back_s, options)
+        if steers:
+            poll_s = min(poll_s, hand_back_s / RENEWALS)
+            self._watchdog.post(programs, first.entries.values(), list(first.fleet.partitions))
+        self._poller = Poller(programs, poll_s, self._woken)
+        runs, describer = SlurmRuns(), SlurmDescriber(steers, hand_back_s)
+        self._runs, self._describer, self._advice = runs, describer, _Advice()
+        self._admission = describer.admission = Admission(first)
+        self._steering = Steering(runs, describer, self._poller.pending, steers, start_timeout_s)
+        self._submitted = SubmittedJobs(runs, self._poller.pending, state, start_timeout_s)
+        self._reporter = SlurmReporter(runs, describer, self._submitted, steers, first.fleet)
         self._origins: dict[str, str] = {}
         self._polled: SlurmState | None = None
         self._is_reported = True
@@ -67,7 +76,7 @@ class SlurmBackend:
         if self._woken.wait(min(timeout_s, self._poller.due_in_s())):
             self._woken.clear()
         if self._poller.is_due:
-            self._poller.begin({}, self._followed())
+            self._poller.begin({}, self._interests())
         if polled := self._poller.take():
             self._polled, self._is_reported = polled, False
             self._review(polled)
@@ -78,6 +87,7 @@ class SlurmBackend:
         if self._is_reported or not self._polled:
             return None
         self._is_reported, enlisted = True, {*self._origins.values()}
+        self._admission = self._describer.admission
         return self._reporter.report(self._polled, enlisted, self._steering.refusals)
 
     def adopt(self, starts: Iterable[Start]) -> None:
@@ -125,7 +135,8 @@ class SlurmBackend:
         return []
 
     def bind(self, job: Job, description: JobDescription) -> Job:
-        return bind_command(job, description, self._reporter.fleet, self._partition_name)
+        standing = self._submitted.standing.get(job.user, ("", ""))
+        return bind_command(job, description, self._admission, self._partition_name, standing)
 
     def enlist(self, job_id: str, origin: str | None, job: Job) -> str:
         if not origin:
@@ -148,7 +159,7 @@ class SlurmBackend:
             return Remark()
         words = [self._advice.now.get(origin, "")]
         if entry.is_parked and not entry.is_held:
-            words.append("it opted in, and needs `shunter hand-back`" * self.only_advises)
+            words.append("it opted in, and waits for a service that steers" * self.only_advises)
         elif entry.state != "RUNNING" and not (entry.is_pending and entry.reason == "None"):
             words.insert(0, f"Slurm says {entry.reason if entry.is_pending else entry.state}")
         return Remark(entry.id, "; ".join(filter(None, words)))
@@ -189,14 +200,15 @@ class SlurmBackend:
         origin = self._origins.get(job_id)
         if origin and origin not in self._submitted.origins:
             raise OSError(0, f"see StdOut in `scontrol show job {origin}`")
-        return self._submitted.open_log(job_id, user)
+        return self._submitted.open_log(job_id, log, user)
 
     def wake(self) -> None:
         self._woken.set()
 
     def close(self) -> None:
         told = {run.origin for run in self._runs.live.values() if run.was_told}
-        self._poller.close(() if self.only_advises else told - self._submitted.origins)
+        preempted = () if self.only_advises else told - self._submitted.origins
+        self._poller.close(preempted, self._watchdog.resign())
 
     @property
     def _partition_name(self) -> str:
@@ -216,21 +228,40 @@ class SlurmBackend:
         self._poller.hurry()
         return run
 
-    def _followed(self) -> list[str]:
-        return [run.slurm_id for run in self._runs.live.values() if run.slurm_id]
+    def _interests(self) -> Interests:
+        runs = [run for run in self._runs.live.values() if run.slurm_id]
+        unwarned = (it for it in runs if not (it.signalled_s or isinstance(it, SubmittedRun)))
+        stopping = [run.slurm_id for run in unwarned if run.was_told or self._is_signalled(run)]
+        return Interests([run.slurm_id for run in runs], () if self.only_advises else stopping)
+
+    def _is_signalled(self, run: SlurmRun) -> bool:
+        entry = self._polled and self._polled.entries.get(run.origin)
+        return bool(entry and entry.is_signalled)
 
     def _review(self, polled: SlurmState) -> None:
         runs = self._runs
+        admission = self._describer.admission = Admission(polled)
+        if not self.only_advises:
+            if cause := polled.rules.config.unknown_version:
+                raise LeadershipLost(cause)
+            self._poller.pending.want(WATCHDOG, self._watchdog.review(polled.entries.values()))
         for run in list(runs.live.values()):
             if not isinstance(run, SubmittedRun):
                 self._steering.review(run, polled)
-        self._submitted.review(polled, self._partition_name)
+        self._submitted.review(polled, admission, self._partition_name)
         for entry in polled.entries.values():
             if entry.comment and entry.id not in runs.live and not self.only_advises:
                 self._steering.review_without_run(entry, polled)
+        if any(
+            isinstance(it, RunEnded) and it.outcome is Outcome.NOT_STARTED for it in runs.events
+        ):
+            self._poller.doubt_rules()
         if (due := self._poller.pending.take()) and not self.only_advises:
-            self._poller.begin(due, self._followed())
-        if any(run.began_s is None or run.was_told or run.timed_out for run in runs.live.values()):
+            self._poller.begin(due, self._interests())
+        is_busy = any(
+            it.began_s is None or it.was_told or it.timed_out for it in runs.live.values()
+        )
+        if is_busy and not self.only_advises:
             self._poller.stay_alert()
 
 

@@ -5,11 +5,11 @@ None of them lays or lifts Slurm's hold.
 
 import os
 from collections.abc import Mapping, Sequence
-from signal import Signals
 
-from shunter.backends.slurm.comments import Comment, SteeringStage
+from shunter.backends.slurm.comments import Comment, SteeringStage, StopSignal
+from shunter.backends.slurm.parking import PARKED_UNTIL
 from shunter.backends.slurm.programs import Call
-from shunter.backends.slurm.queue import PARKED_UNTIL, SlurmJob
+from shunter.backends.slurm.queue import SlurmJob
 
 EXITS = ("COMPLETED", "FAILED")
 """The states of a job whose script has ended by itself."""
@@ -38,7 +38,7 @@ def place(entry: SlurmJob, nodes: Sequence[str], types: Mapping[str, tuple[str, 
     fields = {"ReqNodeList": (entry.request.required, ",".join(nodes)), **types}
     original = tuple(f"{field}={before}" for field, (before, _) in fields.items())
     comment = Comment(entry.comment.own, SteeringStage.PLACED, original)
-    if not comment._replace(stage=SteeringStage.SIGNALLED).fits:
+    if not comment._replace(stage=SteeringStage.SIGNALLED, attempt=entry.restarts).fits:
         raise ValueError("its comment has no room for its original request")
     chosen = (f"{field}={after}" for field, (_, after) in fields.items())
     return [_note(entry, comment), _update(entry, *chosen)]
@@ -63,14 +63,16 @@ def leave(entry: SlurmJob, cause: str) -> Series:
     if entry.is_pending and left.original:
         series += [_update(entry, *left.original), _note(entry, left._replace(original=()))]
     # Slurm may refuse the original request for ever, as when it names a node that has gone.
-    lifting = release(entry) if entry.is_parked else []
+    lifting = release(entry) if entry.is_parked or entry.has_opt_in_delay else []
     return series + [call._replace(is_due_anyway=True) for call in lifting]
 
 
-def warn(entry: SlurmJob, signal: Signals) -> Series:
+def warn(entry: SlurmJob, signal: StopSignal, *, has_steps: bool) -> Series:
+    """A note without its signal would have a job that then finishes run again."""
     assert entry.comment
-    noted = _note(entry, entry.comment._replace(stage=SteeringStage.SIGNALLED))
-    return [noted, *send_signal(entry, signal, WHOLE_JOB)]
+    noted = entry.comment._replace(stage=SteeringStage.SIGNALLED, attempt=entry.restarts)
+    scope = SCRIPT if signal.is_for_shell else STEPS if has_steps else WHOLE_JOB
+    return [_note(entry, noted)._replace(then=send_signal(entry, signal.number, scope).words)]
 
 
 def requeue(entry: SlurmJob) -> Series:
@@ -95,8 +97,8 @@ def conclude(entry: SlurmJob) -> Series:
     return requeue(entry) if is_under_way else []
 
 
-def send_signal(entry: SlurmJob, signal: int, scope: tuple[str, ...]) -> Series:
-    return [Call(("scancel", *scope, f"--signal={int(signal)}", entry.id))]
+def send_signal(entry: SlurmJob, signal: int, scope: tuple[str, ...]) -> Call:
+    return Call(("scancel", *scope, f"--signal={int(signal)}", entry.id))
 
 
 def cancel(entry: SlurmJob) -> Series:

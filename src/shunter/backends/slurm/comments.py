@@ -19,12 +19,26 @@ from shunter.model.errors import quoted
 SUBMITTED = "shunter-run"
 """Begins the comment of a run that the service has submitted itself."""
 
-_LONGEST_COMMENT = 1024
-_OPTED_IN = re.compile(r"(shunter(?:\s[^;]*)?)(?:;(.*))?", re.DOTALL)
-_NOTE = re.compile(
-    r" (placed|signalled|left)((?: (?:ReqNodeList|Gres|TresPerJob)=[\w.,:/+\[\]-]*)*)"
-    r"(?: \((.*)\))?"
+WATCHDOG = "shunter-watchdog"
+
+# hand_back.sh gives these three to awk, so they keep to POSIX's syntax.
+OPTED_IN = "shunter([ \t\n][^;]*)?"
+NOTE = (
+    " (placed|signalled|left)( [0-9]+)?"
+    "(( (ReqNodeList|Gres|TresPerJob)=[]A-Za-z0-9_.,:/+[-]*)*)( [(](.*)[)])?"
 )
+MISTYPED = "|".join(
+    f"{'shunter'[:at]}{slip}"
+    for at in range(7)
+    for slip in (
+        f".?{'shunter'[at + 1 :]}",
+        f".{'shunter'[at:]}",
+        "shunter"[at : at + 2][::-1] + "shunter"[at + 2 :],
+    )
+)
+"""The word with one letter wrong, missing, added or out of turn."""
+
+_LONGEST_COMMENT = 1024
 _LONGEST_CAUSE = 200
 _LONGEST_GRACE_S = 3600
 
@@ -50,22 +64,34 @@ class Comment(NamedTuple):
     """The `Field=value` words that undo a placement."""
     cause: str = ""
     """Why it is left to Slurm."""
+    attempt: int | None = None
+    """Slurm's count of its restarts when it was signalled. A later attempt has had no signal."""
 
     def __str__(self) -> str:
         if not self.stage:
             return self.own
         cause = f" ({' '.join(self.cause.split())[:_LONGEST_CAUSE]})" if self.cause else ""
-        return " ".join([f"{self.own};", self.stage, *self.original]) + cause
+        has_attempt = self.stage is SteeringStage.SIGNALLED and self.attempt is not None
+        attempt = [str(self.attempt)] * has_attempt
+        return " ".join([f"{self.own};", self.stage, *attempt, *self.original]) + cause
 
     @property
     def fits(self) -> bool:
         return len(str(self).encode()) <= _LONGEST_COMMENT
 
 
-def _signal(text: str) -> Signals:
-    if (signal := parse_signal(text)) is Signals.SIGKILL:
+class StopSignal(NamedTuple):
+    """`[B:]NAME`, as in sbatch."""
+
+    number: Signals
+    is_for_shell: bool
+
+
+def _signal(text: str) -> StopSignal:
+    is_for_shell = text[:2].upper() == "B:"
+    if (signal := parse_signal(text[2 * is_for_shell :])) is Signals.SIGKILL:
         raise ValueError("Slurm would take that for a cancellation")
-    return signal
+    return StopSignal(signal, is_for_shell)
 
 
 def _grace(text: str) -> float:
@@ -79,7 +105,7 @@ class CommentOptions(NamedTuple):
 
     preemptible: Annotated[bool, parse_truth] = False
     kinds: Annotated[frozenset[str], parse_kind_list] = frozenset()
-    signal: Annotated[Signals | None, _signal] = None
+    signal: Annotated[StopSignal | None, _signal] = None
     grace: Annotated[float, _grace] = DEFAULT_GRACE_S
     priority: Annotated[int, parse_integer] = 0
     model: Annotated[str | None, parse_model] = None
@@ -95,11 +121,12 @@ _PARSERS = {
 
 def read_comment(text: str) -> Comment | None:
     """None unless the job has opted in. Text after a semicolon that is no note is the owner's."""
-    if not _OPTED_IN.fullmatch(text):
-        return None
     own, _, tail = text.partition(";")
-    if note := _NOTE.fullmatch(tail):
-        return Comment(own, SteeringStage(note[1]), tuple(note[2].split()), note[3] or "")
+    if not re.fullmatch(OPTED_IN, own):
+        return None
+    if note := re.fullmatch(NOTE, tail):
+        attempt = int(note[2]) if note[2] else None
+        return Comment(own, SteeringStage(note[1]), (*note[3].split(),), note[7] or "", attempt)
     if tail:
         return Comment(own, SteeringStage.LEFT, cause="its comment has a semicolon")
     return Comment(own)
@@ -109,6 +136,9 @@ def read_comment(text: str) -> Comment | None:
 def read_options(own: str) -> CommentOptions:
     """Raises ValueError with the cause."""
     values: dict[str, Any] = {}
+    if "\n" in own:
+        # The watchdog would not find a note on a later line.
+        raise ValueError("its comment has several lines")
     for word in own.split()[1:]:
         name, _, text = ("preemptible=true" if word == "preemptible" else word).partition("=")
         if name not in _PARSERS:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from shunter.backends.binding import job_of
 from shunter.backends.site import ExternalJob
+from shunter.backends.slurm.admission import Admission, applicant_of
 from shunter.backends.slurm.comments import CommentOptions, SteeringStage, read_options
 from shunter.backends.slurm.nodes import SlurmNodes
 from shunter.backends.slurm.queue import SlurmJob, SlurmRequest
@@ -18,6 +19,7 @@ from shunter.model.job import Config
 _MOST_TAKE_BACKS = 5
 _FIRST_PAUSE_S = 2.0
 _CLOCK_SKEW_S = 2.0
+_WATCHDOG_LATE_S = 120.0
 _PAUSED = ("SUSPENDED", "STOPPED")
 
 
@@ -41,23 +43,39 @@ class _Setback(NamedTuple):
 class SlurmDescriber:
     """Describes Slurm's jobs to the service, with what keeps each from the engine."""
 
-    def __init__(self, steers: bool) -> None:
-        self._steers = steers
+    def __init__(self, steers: bool, hand_back_s: float) -> None:
+        self._steers, self._hand_back_s = steers, hand_back_s
+        self.admission: Admission
+        """Of the latest read."""
         self._setbacks: dict[str, _Setback] = {}
 
-    def shape(self, entry: SlurmJob, fleet: SlurmNodes) -> SlurmShape:
-        shape = _shape(entry.original_request, entry.comment.own if entry.comment else "", fleet)
+    def shape(self, entry: SlurmJob) -> SlurmShape:
+        admission, request, job = self.admission, entry.original_request, applicant_of(entry)
+        try:
+            partitions = admission.rules.open_to(job, request.partitions)
+        except ValueError as error:
+            return SlurmShape(cause=str(error))
+        request = request._replace(partitions=",".join(partitions))
+        own, may_retype = (
+            entry.comment.own if entry.comment else "",
+            admission.rules.config.changes_gpu_types,
+        )
+        shape = _shape(request, own, admission.fleet, may_retype)
+        if admission.rules.reservations or admission.rules.qos:
+            waits = entry.id not in admission.use.charged
+            configs = (admission.narrowed(it, job, partitions, waits=waits) for it in shape.configs)
+            shape = shape._replace(configs=tuple(configs))
         cause = self._why_left_to_slurm(entry, shape)
         return shape._replace(cause=cause) if cause else shape
 
-    def describe(self, entry: SlurmJob, fleet: SlurmNodes) -> ExternalJob:
-        configs, options, cause = self.shape(entry, fleet)
+    def describe(self, entry: SlurmJob) -> ExternalJob:
+        configs, options, cause = self.shape(entry)
         description = JobDescription.of_external(
             entry.name,
             configs[0].devices if configs else 1,
             priority=0 if cause else options.priority,
             time_limit_s=entry.time_limit_s,
-            preemptible=self.is_preemptible(entry, fleet),
+            preemptible=self.is_preemptible(entry),
             model=options.model,
             batch_size=options.batch_size,
             steps=options.steps,
@@ -69,10 +87,18 @@ class SlurmDescriber:
         request = _request_text(entry.original_request, options.kinds)
         return ExternalJob(description, job, request, obstacle if entry.is_pending else "")
 
-    def is_preemptible(self, entry: SlurmJob, fleet: SlurmNodes) -> bool:
-        _, options, cause = self.shape(entry, fleet)
-        # An exit on the signal would start the jobs that wait for its end, or doom them.
-        if cause or entry.state in _PAUSED or (options.signal and entry.is_awaited):
+    def is_preemptible(self, entry: SlurmJob) -> bool:
+        _, options, cause = self.shape(entry)
+        # An exit on the signal would start the jobs that wait for its end, or doom them. And
+        # should the service die just then, Slurm must list the job until the watchdog has run.
+        is_forgotten = (
+            0 < self.admission.rules.config.remembers_s < self._hand_back_s + _WATCHDOG_LATE_S
+        )
+        if (
+            cause
+            or entry.state in _PAUSED
+            or (options.signal and (entry.is_awaited or is_forgotten))
+        ):
             return False
         return options.preemptible and entry.may_requeue
 
@@ -116,21 +142,29 @@ class SlurmDescriber:
 
 def has_own_begin(entry: SlurmJob) -> bool:
     """A job with Shunter's note has the begin time that a requeue gave it."""
-    if entry.is_parked or (entry.is_steered and entry.comment and entry.comment.stage):
+    is_noted = entry.is_steered and entry.comment and entry.comment.stage
+    if entry.is_parked or entry.has_opt_in_delay or is_noted:
         return False
     return entry.begin_s > time.time() + _CLOCK_SKEW_S
 
 
 @lru_cache(maxsize=4096)
-def _shape(request: SlurmRequest, own_comment: str, fleet: SlurmNodes) -> SlurmShape:
+def _shape(
+    request: SlurmRequest, own_comment: str, fleet: SlurmNodes, may_retype: bool
+) -> SlurmShape:
     try:
         options = read_options(own_comment)
         configs = configs_of(request, options.kinds, fleet)
-        for config in configs:
-            retyped(request, config.kind, fleet.is_mixed(config.kind, config.eligible.nodes))
+        as_typed = tuple(
+            each
+            for each in configs
+            if not retyped(request, each.kind, fleet.is_mixed(each.kind, each.eligible.nodes))
+        )
     except ValueError as error:
         return SlurmShape(cause=str(error))
-    return SlurmShape(configs, options)
+    if configs and not (may_retype or as_typed):
+        return SlurmShape(cause="this version of Slurm cannot be told the type of its GPUs")
+    return SlurmShape(configs if may_retype else as_typed, options)
 
 
 def _request_text(request: SlurmRequest, kinds: frozenset[str]) -> str:

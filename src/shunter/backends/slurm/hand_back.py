@@ -1,17 +1,14 @@
-"""Gives every job that has opted in back to Slurm, from what Slurm alone knows."""
+"""Sets up hand_back.sh, for the watchdog or for a person, and reads what it has done."""
 
-import time
-from collections.abc import Iterable
+import re
+import shlex
+from importlib.resources import files
 from typing import NamedTuple
 
-from shunter.backends.slurm import changes
-from shunter.backends.slurm.poller import carry_out
-from shunter.backends.slurm.programs import Programs
-from shunter.backends.slurm.queue import SlurmJob, read_queue
+from shunter.backends.slurm import comments, parking
+from shunter.backends.slurm.programs import Call, Programs
 
-_CAUSE = "it was handed back"
-_MOST_RETRIES = 7
-_LONGEST_PAUSE_S = 15
+_ROUNDS = 7
 
 
 class HandedBack(NamedTuple):
@@ -23,44 +20,39 @@ class HandedBack(NamedTuple):
     failed: dict[str, str]
 
 
-def hand_back(uid: int | None, dry_run: bool) -> HandedBack:
-    """With a `uid`, only that user's. Raises SlurmError if the queue cannot be read."""
-    programs = Programs(may_write=not dry_run)
-    touched: dict[str, bool] = {}
-    failures: dict[str, str] = {}
-    rounds = 0
-    while True:
-        entries = read_queue(programs)
-        due = _due(each for each in entries.values() if uid in (None, each.uid))
-        # A large array may be listed a part at a time.
-        rounds = rounds + 1 if due.keys() <= touched.keys() else 0
-        touched |= {key: entries[key].is_held for key in due}
-        if dry_run or not due or rounds == _MOST_RETRIES:
-            break
-        rows = {
-            entries[key].row: series for key, series in due.items() if not _is_leaving(entries[key])
-        }
-        failures = {row: carry_out(programs, series) for row, series in rows.items()}
-        # A requeued job takes a while to leave its nodes, and only then can be restored.
-        if any(entries[key].is_signalled for key in due):
-            time.sleep(min(rounds**2, _LONGEST_PAUSE_S))
-    unshown = "Slurm does not show the change"
-    failed = {} if dry_run else {key: failures.get(entries[key].row) or unshown for key in due}
-    done = [key for key in touched if key not in failed]
-    return HandedBack(done, [key for key in done if touched[key]], failed)
+def script(*, for_good: bool, dry_run: bool = False) -> str:
+    """Unless it is `for_good`, a service that comes back takes the waiting jobs again."""
+    values = {
+        "opted_in": f"^{comments.OPTED_IN}$",
+        "note": f"^{comments.NOTE}$",
+        "mistyped": comments.MISTYPED,
+        "parked_from": parking.PARKED_S.start,
+        "parked_to": parking.PARKED_S.stop,
+        "own_second": parking.OWN_SECOND,
+        "opt_in_from": parking.OPT_IN_DELAY_S.start,
+        "opt_in_to": parking.OPT_IN_DELAY_S.stop - 1,
+        "mark": " (it was handed back)" * for_good,
+        "rounds": 0 if dry_run else _ROUNDS,
+    }
+    head = "".join(f"{name}={shlex.quote(str(value))}\n" for name, value in values.items())
+    return head + files(__package__).joinpath("hand_back.sh").read_text(encoding="utf-8")
 
 
-def _is_leaving(entry: SlurmJob) -> bool:
-    return entry.is_signalled and entry.state == "COMPLETING"
+def hand_back(dry_run: bool) -> HandedBack:
+    """All jobs as root, and else the user's own. Raises SlurmError if the queue cannot be read."""
+    call = Call(("sh", "-s"), script(for_good=True, dry_run=dry_run), is_lengthy=True)
+    said: dict[str, dict[str, str]] = {"due": {}, "failed": {}, "stuck": {}}
+    for line in Programs(may_write=True).run(call).splitlines():
+        word, row, *rest = line.split(" ", 2)
+        said[word] |= dict.fromkeys(_jobs_in(row), "".join(rest))
+    stuck = () if dry_run else said["stuck"]
+    failed = {job: said["failed"].get(job, "Slurm does not show the change") for job in stuck}
+    done = [job for job in said["due"] if job not in failed]
+    return HandedBack(done, [job for job in done if said["due"][job] == "1"], failed)
 
 
-def _due(entries: Iterable[SlurmJob]) -> dict[str, changes.Series]:
-    return {entry.id: series for entry in entries if (series := _series(entry))}
-
-
-def _series(entry: SlurmJob) -> changes.Series:
-    if entry.run_name:
-        return changes.release(entry) if entry.is_parked else []
-    if series := changes.conclude(entry):
-        return series
-    return changes.leave(entry, _CAUSE) if entry.comment and not entry.ending else []
+def _jobs_in(row: str) -> list[str]:
+    array, spans = row.partition("_")[0], re.findall(r"([0-9]+)-([0-9]+)", row)
+    return [f"{array}_{at}" for low, high in spans for at in range(int(low), int(high) + 1)] or [
+        row
+    ]

@@ -1,13 +1,13 @@
 """Slurm's nodes and partitions, as one call of sinfo lists them."""
 
-import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from math import inf
 from typing import NamedTuple
 
-from shunter.backends.slurm.programs import Programs, SlurmError
-from shunter.formats.slurm.gres import gpus_by_kind
+from shunter.backends.slurm.config import SlurmConfig
+from shunter.backends.slurm.programs import Programs
+from shunter.formats.slurm.gres import gpus_by_kind, shared_gpus
 from shunter.formats.slurm.switches import Switch, guess_fabric, parse_switches
 from shunter.model.cluster import Cluster, Node
 from shunter.model.host_lists import expand_host_list
@@ -79,43 +79,53 @@ class NodeReader:
 
     def __init__(self, programs: Programs) -> None:
         self._programs = programs
-        self._counts_memory: bool | None = None
         self._fleet: SlurmNodes | None = None
 
-    def read(self) -> tuple[SlurmNodes, list[Load]]:
+    def read(self, config: SlurmConfig) -> tuple[SlurmNodes, list[Load]]:
         """Raises SlurmError."""
         rows, partitions = {}, defaultdict[str, list[str]](list)
         for row in self._programs.table(["sinfo", "--all", "--Node"], _FIELDS):
             rows[row["NodeList"]] = row
             partitions[row["NodeList"]] += [row["Partition"]] * (row["Available"] == "up")
-        if self._counts_memory is None:
-            config = self._programs.read("scontrol", "show", "config")
-            self._counts_memory = bool(re.search(r"(?m)^SelectTypeParameters .*MEMORY", config))
-        try:
-            hosts = tuple(self._host(row, partitions[name]) for name, row in rows.items())
-            if not self._fleet or hosts != self._fleet.hosts:
-                topology = self._programs.read("scontrol", "show", "topology")
+        found = [_node(row, partitions[name], config) for name, row in rows.items()]
+        hosts = tuple(host for host, _ in found)
+        if not self._fleet or hosts != self._fleet.hosts:
+            topology = self._programs.read("scontrol", "show", "topology")
+            try:
                 self._fleet = SlurmNodes(hosts, parse_switches(topology))
-            return self._fleet, [self._load(row) for row in rows.values()]
-        except ValueError as error:
-            raise SlurmError(f"cannot read Slurm's nodes: {error}") from None
+            except ValueError:
+                self._fleet = SlurmNodes(hosts, [])
+        return self._fleet, [load for _, load in found]
 
-    def _host(self, row: Mapping[str, str], partitions: list[str]) -> Host:
-        devices = tuple(kind for kind, n in gpus_by_kind(row["Gres"]).items() for _ in range(n))
-        cpus = int(row["CPUsState"].rpartition("/")[2])
-        memory_mib = int(row["Memory"]) if self._counts_memory else inf
-        node = Node(row["NodeList"], devices, cpus * 1000, memory_mib)
-        return Host(node, frozenset(row["Features"].split(",")), tuple(sorted(partitions)))
 
-    def _load(self, row: Mapping[str, str]) -> Load:
-        closure = ""
-        if not _OPEN_STATES.issuperset(row["StateComplete"].lower().split("+")):
-            note = "" if row["Reason"] in ("", "none") else f": {row['Reason']}"
-            closure = f"{row['StateComplete']} in Slurm{note}"
-        cpus = int(row["CPUsState"].partition("/")[0])
-        memory_mib = int(row["AllocMem"]) if self._counts_memory else 0
-        is_unheard = row["StateComplete"].lower() == "unknown"
-        return Load(gpus_by_kind(row["GresUsed"]), cpus * 1000, memory_mib, closure, is_unheard)
+def _node(row: Mapping[str, str], partitions: list[str], config: SlurmConfig) -> tuple[Host, Load]:
+    """One that cannot be read is closed, with the cause."""
+    try:
+        node, load = _sizes(row, config), _load(row, config)
+    except ValueError as error:
+        node = Node(row["NodeList"], (), 0, 0 if config.counts_memory else inf)
+        load = Load({}, 0, 0, f"not understood: {error}", False)
+    return Host(node, frozenset(row["Features"].split(",")), tuple(sorted(partitions))), load
+
+
+def _sizes(row: Mapping[str, str], config: SlurmConfig) -> Node:
+    devices = tuple(kind for kind, n in gpus_by_kind(row["Gres"]).items() for _ in range(n))
+    cpus = int(row["CPUsState"].rpartition("/")[2])
+    memory_mib = int(row["Memory"]) if config.counts_memory else inf
+    return Node(row["NodeList"], devices, cpus * 1000, memory_mib)
+
+
+def _load(row: Mapping[str, str], config: SlurmConfig) -> Load:
+    closure = ""
+    if not _OPEN_STATES.issuperset(row["StateComplete"].lower().split("+")):
+        note = "" if row["Reason"] in ("", "none") else f": {row['Reason']}"
+        closure = f"{row['StateComplete']} in Slurm{note}"
+    cpus = int(row["CPUsState"].partition("/")[0])
+    memory_mib = int(row["AllocMem"]) if config.counts_memory else 0
+    gpus = Counter(gpus_by_kind(row["GresUsed"])) + Counter(
+        shared_gpus(row["Gres"], row["GresUsed"])
+    )
+    return Load(gpus, cpus * 1000, memory_mib, closure, row["StateComplete"].lower() == "unknown")
 
 
 def names_in(host_list: str) -> list[str]:

@@ -11,13 +11,14 @@ from typing import NamedTuple
 from shunter.backends.slurm.changes import Series, conclude
 from shunter.backends.slurm.nodes import Load, NodeReader, SlurmNodes
 from shunter.backends.slurm.programs import Programs, SlurmError
-from shunter.backends.slurm.queue import Ending, SlurmJob, read_endings, read_queue
+from shunter.backends.slurm.queue import Ending, QueueReader, SlurmJob, read_endings, read_steps
+from shunter.backends.slurm.rules import SlurmRules, read_rules
 
 _log = logging.getLogger("shunter.decisions")
 
 _QUICKEST = 0.1
-"""The first gap after a change, as a part of the longest."""
-_GROWTH = 1.5
+"""The gap while a start or a stop of Shunter's is under way, as a part of the usual one."""
+_GAPS_FOR_RULES = 12
 _REST_A_READ = 4
 """On a large or slow site, reads that nothing waits for take at most a fifth of the time."""
 _REST_A_JOB_S = 0.001
@@ -36,6 +37,16 @@ class SlurmState(NamedTuple):
     loads: list[Load]
     endings: Mapping[str, Ending]
     """Of followed jobs that are no longer listed."""
+    rules: SlurmRules
+    has_steps: Mapping[str, bool]
+    """At least of the jobs that were to be stopped when the read began."""
+
+
+class Interests(NamedTuple):
+    """The jobs of which a read is to find out more, by Slurm's ids."""
+
+    followed: Collection[str] = ()
+    stopping: Collection[str] = ()
 
 
 class _Attempt(NamedTuple):
@@ -61,7 +72,7 @@ class PendingChanges:
             times, is_unshown = self.tries(key, series) + 1, self.has_worked(key, series)
             again_s = time.monotonic() + min(2.0 ** min(times - 2, 16), _LONGEST_BACK_OFF_S)
             self._attempts[key] = _Attempt(series, times, again_s, failure)
-            if failure or is_unshown:
+            if failure or (is_unshown and not series[0].is_repeated):
                 cause = failure or "Slurm accepts the change, and does not show it"
                 _log.warning({"event": "slurm_refused", "job": key, "cause": cause})
 
@@ -97,12 +108,18 @@ class PendingChanges:
 class Poller:
     """Runs one round at a time on a thread, and says when the next is due."""
 
-    def __init__(self, programs: Programs, longest_gap_s: float, woken: Event) -> None:
+    def __init__(self, programs: Programs, usual_gap_s: float, woken: Event) -> None:
         self.trouble = ""
         self.pending = PendingChanges()
         self._sent: dict[str, str] = {}
-        self._programs, self._nodes = programs, NodeReader(programs)
-        self._longest_gap_s, self._woken = longest_gap_s, woken
+        self._programs, self._nodes, self._queue = (
+            programs,
+            NodeReader(programs),
+            QueueReader(programs),
+        )
+        self._rules: SlurmRules | None = None
+        self._rules_due_s = 0.0
+        self._usual_gap_s, self._woken = usual_gap_s, woken
         self._gap_s = self._read_s = self._ended_s = 0.0
         self._is_hurried = self._is_closed = False
         self._round: Future[SlurmState] | None = None
@@ -110,7 +127,7 @@ class Poller:
 
     def due_in_s(self) -> float:
         if self._round:
-            return 0.0 if self._round.done() else self._longest_gap_s
+            return 0.0 if self._round.done() else self._usual_gap_s
         jobs = len(self._last.entries) if self._last else 0
         gap_s = max(self._gap_s, _REST_A_READ * self._read_s, _REST_A_JOB_S * jobs)
         if self._is_hurried and not self.trouble:
@@ -122,17 +139,21 @@ class Poller:
         return not (self._round or self.due_in_s())
 
     def stay_alert(self) -> None:
-        """A start or a stop is under way, so the queue is not as quiet as it looks."""
-        self._gap_s = min(self._gap_s, _QUICKEST * self._longest_gap_s)
+        """A start or a stop of Shunter's is under way."""
+        self._gap_s = min(self._gap_s, _QUICKEST * self._usual_gap_s)
 
     def hurry(self) -> None:
         """Something is to be done, which needs a fresh read first."""
         self._is_hurried = True
 
-    def begin(self, changes: Mapping[str, Series], followed: Collection[str]) -> None:
+    def doubt_rules(self) -> None:
+        """Slurm has refused what they allowed."""
+        self._rules_due_s = 0.0
+
+    def begin(self, changes: Mapping[str, Series], interests: Interests) -> None:
         self._round, self._is_hurried, self._sent = Future(), False, {}
         # A daemon, as a controller that does not answer must not keep the service from ending.
-        Thread(target=self._work, args=(self._round, changes, followed), daemon=True).start()
+        Thread(target=self._work, args=(self._round, changes, interests), daemon=True).start()
 
     def take(self) -> SlurmState | None:
         """The read of a round that has just ended, unless that failed."""
@@ -140,47 +161,57 @@ class Poller:
             return None
         self.pending.hear(self._sent)
         done, self._round, self._ended_s = self._round, None, time.monotonic()
-        quickest_s = _QUICKEST * self._longest_gap_s
+        quickest_s = _QUICKEST * self._usual_gap_s
         try:
             polled = done.result()
         except SlurmError as error:
+            self._gap_s = self._gap_s if self.trouble else 0.0
             self.trouble = f"Slurm cannot be read: {error}"
             self._gap_s = min(2 * max(self._gap_s, quickest_s), _LONGEST_BACK_OFF_S)
             return None
-        is_quiet = polled == self._last and not self.trouble
-        self._gap_s = min(self._gap_s * _GROWTH, self._longest_gap_s) if is_quiet else quickest_s
-        self._last, self.trouble = polled, ""
+        self._gap_s, self._last, self.trouble = self._usual_gap_s, polled, ""
         return polled
 
-    def close(self, preempted: Collection[str]) -> None:
+    def close(self, preempted: Collection[str], last: Series) -> None:
         """Those of these jobs that have had their signal are requeued, as nobody will be here."""
         self._is_closed = True
-        if preempted:
-            (thread := Thread(target=self._conclude, args=(preempted,), daemon=True)).start()
+        if preempted or last:
+            (thread := Thread(target=self._conclude, args=(preempted, last), daemon=True)).start()
             thread.join(_LONGEST_CLOSING_S)
 
-    def _conclude(self, preempted: Collection[str]) -> None:
+    def _conclude(self, preempted: Collection[str], last: Series) -> None:
         if self._round:
             wait([self._round])
         with suppress(SlurmError):
-            for entry in read_queue(self._programs).values():
+            listed = self._queue.read(self._rules.config) if preempted and self._rules else {}
+            for entry in listed.values():
                 if entry.id in preempted:
                     carry_out(self._programs, conclude(entry))
+        carry_out(self._programs, last)
 
     def _work(
-        self, result: Future[SlurmState], changes: Mapping[str, Series], followed: Collection[str]
+        self, result: Future[SlurmState], changes: Mapping[str, Series], interests: Interests
     ) -> None:
         try:
             self._write(changes)
-            began_s = time.monotonic()
-            entries = read_queue(self._programs)
-            fleet, loads = self._nodes.read()
-            self._read_s = time.monotonic() - began_s
-            gone = [each for each in followed if each not in entries]
-            result.set_result(SlurmState(entries, fleet, loads, read_endings(self._programs, gone)))
+            result.set_result(self.read(interests))
         except Exception as error:
             result.set_exception(error)
         self._woken.set()
+
+    def read(self, interests: Interests) -> SlurmState:
+        """On the caller's thread. Raises SlurmError."""
+        if not self._rules or self.trouble or time.monotonic() >= self._rules_due_s:
+            self._rules_due_s = time.monotonic() + _GAPS_FOR_RULES * self._usual_gap_s
+            self._rules = read_rules(self._programs)
+            self._queue.forget()
+        began_s, rules = time.monotonic(), self._rules
+        entries = self._queue.read(rules.config)
+        fleet, loads = self._nodes.read(rules.config)
+        self._read_s = time.monotonic() - began_s
+        endings = read_endings(self._programs, {*interests.followed} - entries.keys())
+        has_steps = read_steps(self._programs, interests.stopping)
+        return SlurmState(entries, fleet, loads, endings, rules, has_steps)
 
     def _write(self, changes: Mapping[str, Series]) -> None:
         until_s = time.monotonic() + max(_LONGEST_WRITING_S, self._read_s)

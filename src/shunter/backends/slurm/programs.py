@@ -2,14 +2,23 @@
 
 import os
 import secrets
+import shlex
+import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
-from tempfile import TemporaryFile
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from shunter.backends.launch import User
+from shunter.backends.local.identity import groups_of
 
 _PATIENCE_S = 90.0
 _PERSONAL_DEFAULTS = ("SQUEUE_", "SINFO_", "SBATCH_", "SCANCEL_", "SCONTROL_", "SACCT_")
-_READING = (("squeue",), ("sinfo",), ("sacct",), ("scontrol", "show"))
+_READING = (
+    *(("squeue",), ("sinfo",), ("sacct",), ("sacctmgr", "-n", "-P", "show")),
+    *(("scontrol", "show"), ("scontrol", "--all", "--oneliner", "show")),
+)
+_SHOWN_TO_USERS = ("PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER")
+"""They can read the environment of a program that runs as theirs."""
 _LONGEST_CAUSE = 300
 
 
@@ -23,13 +32,20 @@ class Call(NamedTuple):
     words: tuple[str, ...]
     script: str = ""
     job_env: Mapping[str, str] | None = None
-    """For sbatch to pass on. As its own environment, it would let a user direct root's program."""
+    """sbatch's own, which it passes on. Whoever chose it must be the one who runs it."""
     is_due_anyway: bool = False
     """Even after a failure earlier in its series."""
+    then: tuple[str, ...] = ()
+    """A second command, which follows a success even if the service dies between the two."""
+    user: User | None = None
+    """Who runs it, if not the service's own user."""
+    is_lengthy: bool = False
+    is_repeated: bool = False
+    """Whether it is made again although it has worked."""
 
 
 class Programs:
-    """Runs Slurm's client programs, from argument lists and never through a shell."""
+    """Runs Slurm's client programs. No shell ever parses a word of their arguments."""
 
     def __init__(self, may_write: bool) -> None:
         self._may_write = may_write
@@ -50,13 +66,11 @@ class Programs:
         words = call.words
         if not (self._may_write or any(words[: len(each)] == each for each in _READING)):
             raise SlurmError(f"shadow mode does not run {words[0]}")
-        if call.job_env is None:
-            return self._run(words, call.script, ())
-        with TemporaryFile() as file:
-            file.write("".join(f"{key}={text}\0" for key, text in call.job_env.items()).encode())
-            file.seek(0)
-            number = file.fileno()
-            return self._run([*words, f"--export-file={number}"], call.script, [number])
+        if call.then:
+            call = call._replace(
+                words=("sh", "-c", f"{shlex.join(words)} && {shlex.join(call.then)}")
+            )
+        return self._run(call)
 
     def read(self, *words: str) -> str:
         return self.run(Call(words))
@@ -79,17 +93,24 @@ class Programs:
         for at in range(0, len(plain), len(fields)):
             yield dict(zip(fields, plain[at : at + len(fields)], strict=True))
 
-    def _run(self, words: Sequence[str], script: str, files: Sequence[int]) -> str:
+    def _run(self, call: Call) -> str:
+        words, own = call.words, dict[str, Any](env=self._env)
+        if call.job_env is not None:
+            shown = {name: text for name, text in self._env.items() if name in _SHOWN_TO_USERS}
+            program = shutil.which(words[0], path=self._env.get("PATH")) or f"/usr/bin/{words[0]}"
+            own = {"env": {**shown, **call.job_env}, "executable": program, "cwd": "/"}
+        if user := call.user:
+            own |= {"user": user.uid, "group": user.gid, "extra_groups": groups_of(*user)}
         try:
             done = subprocess.run(
                 words,
-                input=script,
+                input=call.script,
                 capture_output=True,
                 encoding="utf-8",
                 errors="replace",
-                env=self._env,
-                pass_fds=files,
-                timeout=_PATIENCE_S,
+                start_new_session=True,
+                timeout=None if call.is_lengthy else _PATIENCE_S,
+                **own,
             )
         except subprocess.TimeoutExpired:
             raise SlurmError(f"{words[0]} did not answer in {_PATIENCE_S:g} s") from None
@@ -99,4 +120,4 @@ class Programs:
             cause = " ".join((done.stderr or done.stdout).split())[-_LONGEST_CAUSE:]
             cause = cause or f"exit status {done.returncode}"
             raise SlurmError(cause if cause.startswith(words[0]) else f"{words[0]}: {cause}")
-        return done.stdout
+        return str(done.stdout)

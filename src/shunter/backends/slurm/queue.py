@@ -1,6 +1,8 @@
 """Slurm's jobs, as squeue lists them."""
 
+import logging
 import re
+import time
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -8,16 +10,20 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
-from shunter.backends.slurm.comments import SUBMITTED, Comment, SteeringStage, read_comment
+from shunter.backends.slurm.comments import (
+    MISTYPED,
+    SUBMITTED,
+    WATCHDOG,
+    Comment,
+    SteeringStage,
+    read_comment,
+)
+from shunter.backends.slurm.config import SlurmConfig
 from shunter.backends.slurm.nodes import names_in
+from shunter.backends.slurm.parking import OPT_IN_DELAY_S, OWN_SECOND, PARKED_S
 from shunter.backends.slurm.programs import Programs, SlurmError
 from shunter.formats.jobs.file_patterns import expand
 from shunter.formats.text.durations import parse_listed_duration
-
-PARKED_UNTIL = "2099-01-01"
-"""Shunter's hold is this begin time. Slurm's own hold thus stays its owner's or an admin's."""
-_PARKED_S = range(4070908800 - 86400, 4070908800 + 86400)
-"""That midnight in any time zone."""
 
 _ENDED = frozenset(
     {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY", "DEADLINE"}
@@ -52,7 +58,8 @@ class SlurmRequest(NamedTuple):
     reservation: Annotated[str, "Reservation"]
     licenses: Annotated[str, "Licenses"]
     deadline: Annotated[str, "Deadline"]
-    oversubscribe: Annotated[str, "OverSubscribe"]
+    exclusive: Annotated[str, "Exclusive"]
+    """`NO`, `NODE`, or with whose jobs it would share its nodes."""
     contiguous: Annotated[str, "Contiguous"]
 
     @property
@@ -65,8 +72,11 @@ _FIELDS = (
     *("JobArrayID", "Name", "UserName", "UserID", "State", "Reason", "PriorityLong", "Comment"),
     *("SubmitTime", "EligibleTime", "StartTime", "EndTime", "TimeLimit", "NodeList", "Dependency"),
     *("JobID", "Requeue", "BatchFlag", "RestartCnt", "exit_code", *_REQUEST),
-    *("WorkDir", "STDOUT", "STDERR"),
+    *("WorkDir", "STDOUT", "STDERR", "Account", "QOS", "OverSubscribe"),
 )
+_EXCLUSIVE_BY_OVERSUBSCRIBE = {"NO": "NODE", "USER": "USER", "MCS": "MCS", "TOPO": "TOPO"}
+
+_log = logging.getLogger("shunter.decisions")
 
 
 class Ending(NamedTuple):
@@ -108,6 +118,10 @@ class SlurmJob(NamedTuple):
     """Its id, or those of all the waiting tasks of its array that Slurm keeps in one record."""
     outputs: tuple[str, ...] = ()
     """Its own number, its folder, and the patterns of its output files."""
+    account: str = ""
+    qos: str = ""
+    lease: str = ""
+    """If it is a watchdog."""
     is_throttled: bool = False
     is_awaited: bool = False
     """Whether another job of its owner's depends on its end."""
@@ -142,7 +156,13 @@ class SlurmJob(NamedTuple):
 
     @property
     def is_parked(self) -> bool:
-        return self.is_pending and int(self.begin_s) in _PARKED_S
+        return self.is_pending and int(self.begin_s) in PARKED_S
+
+    @property
+    def has_opt_in_delay(self) -> bool:
+        """Its begin time only gives Shunter the time to see it."""
+        waits = self.is_pending and self.comment is not None and self.begin_s > time.time()
+        return waits and int(self.begin_s - self.submit_s) in OPT_IN_DELAY_S
 
     @property
     def is_limited(self) -> bool:
@@ -150,51 +170,97 @@ class SlurmJob(NamedTuple):
 
     @property
     def is_signalled(self) -> bool:
-        return self.comment is not None and self.comment.stage is SteeringStage.SIGNALLED
+        if not (self.comment and self.comment.stage is SteeringStage.SIGNALLED):
+            return False
+        return self.comment.attempt in (None, self.restarts)
 
     @property
     def is_steered(self) -> bool:
         return self.comment is not None and self.comment.stage is not SteeringStage.LEFT
 
 
-def read_queue(programs: Programs) -> dict[str, SlurmJob]:
-    """Raises SlurmError. Jobs that have just ended are still listed."""
-    records: dict[str, list[dict[str, str]]] = defaultdict(list)
-    # Without --array, squeue shows tasks as one though their comments and nodes differ.
-    for row in programs.table(["squeue", "--all", "--states=all", "--array", "--sort=i"], _FIELDS):
-        records[row["JobID"]].append(row)
-    has_arrays = any(
-        "_" in row["JobArrayID"] and row["State"] == "PENDING" for row, *_ in records.values()
-    )
-    throttled = _throttled_arrays(programs) if has_arrays else set()
-    entries: dict[str, SlurmJob] = {}
-    for rows in records.values():
-        try:
-            entry = _entry(rows[0])
-            if not programs.speaks_for(entry.uid):
-                entry = entry._replace(comment=None, run_name="")
-            entries |= {each.id: each for each in _tasks(entry, rows, throttled)}
-        except ValueError as error:
-            raise SlurmError(f"cannot read squeue's job {rows[0]['JobID']}: {error}") from None
-    return entries | {each.id: each._replace(is_awaited=True) for each in _awaited(entries)}
+class QueueReader:
+    """Lists the jobs with one call, and asks only now and then what that leaves out."""
+
+    def __init__(self, programs: Programs) -> None:
+        self._programs = programs
+        self._is_throttled: dict[str, bool] = {}
+        self._unreadable: set[str] = set()
+
+    def forget(self) -> None:
+        """An array's throttle can be changed."""
+        self._is_throttled = {}
+
+    def read(self, config: SlurmConfig) -> dict[str, SlurmJob]:
+        """Raises SlurmError. Jobs that have just ended are still listed."""
+        records = self._records(config)
+        throttled, entries, unreadable = self._throttled(records), dict[str, SlurmJob](), set()
+        for number, rows in records.items():
+            try:
+                entry = _entry(rows[0])
+                if not self._programs.speaks_for(entry.uid):
+                    entry = entry._replace(comment=None, run_name="")
+                entries |= {each.id: each for each in _tasks(entry, rows, throttled)}
+            except ValueError as error:
+                unreadable.add(number)
+                if number not in self._unreadable:
+                    _log.warning({"event": "unreadable", "job": number, "cause": str(error)})
+        self._unreadable = unreadable
+        return entries | {each.id: each._replace(is_awaited=True) for each in _awaited(entries)}
+
+    def _records(self, config: SlurmConfig) -> dict[str, list[dict[str, str]]]:
+        """With the fields of the newest version, whichever this is."""
+        known = {"ExcNodes": config.lists_excluded_nodes, "Exclusive": config.lists_exclusive}
+        fields, records = [it for it in _FIELDS if known.get(it, True)], defaultdict(list)
+        # Without --array, squeue shows tasks as one though their comments and nodes differ.
+        words = ["squeue", "--all", "--states=all", "--array", "--sort=i"]
+        for row in self._programs.table(words, fields):
+            row.setdefault("Exclusive", _EXCLUSIVE_BY_OVERSUBSCRIBE.get(row["OverSubscribe"], "NO"))
+            records[row["JobID"]].append(row)
+        if records and not config.lists_excluded_nodes:
+            lines = self._programs.read(*words, "--noheader", "--format=%A %x").splitlines()
+            excluded = dict(line.strip().partition(" ")[::2] for line in lines)
+            for number, (row, *_) in records.items():
+                row["ExcNodes"] = excluded.get(number, "").replace("(null)", "")
+        return records
+
+    def _throttled(self, records: Mapping[str, Sequence[Mapping[str, str]]]) -> set[str]:
+        ids = (row["JobArrayID"] for row, *_ in records.values() if row["State"] == "PENDING")
+        arrays = {each.partition("_")[0] for each in ids if "_" in each}
+        if arrays - self._is_throttled.keys():
+            rows = self._programs.table(["squeue", "--all", "--states=PENDING"], ["JobArrayID"])
+            found = {it["JobArrayID"].partition("_")[0] for it in rows if "%" in it["JobArrayID"]}
+            self._is_throttled = {array: array in found for array in arrays}
+        return {array for array in arrays if self._is_throttled[array]}
+
+
+def read_steps(programs: Programs, ids: Collection[str]) -> dict[str, bool]:
+    """Whether srun has started anything in each of these jobs. Raises SlurmError."""
+    rows = programs.table(["squeue", "--all", "--steps"], ["StepID"]) if ids else ()
+    steps = (row["StepID"].partition(".") for row in rows)
+    return dict.fromkeys(ids, False) | {job: True for job, _, step in steps if step[:1].isdigit()}
 
 
 def read_endings(programs: Programs, ids: Collection[str]) -> dict[str, Ending]:
-    """Of jobs that the controller has forgotten, if the site keeps accounts."""
-    endings, wanted = {}, iter(ids)
-    while some := list(islice(wanted, _IDS_A_CALL)):
-        with suppress(SlurmError, ValueError):
-            form, jobs = "--format=JobID,State,ExitCode,Start,End", f"--jobs={','.join(some)}"
-            for line in programs.read("sacct", "-X", "-n", "-P", form, jobs).splitlines():
-                job, state, *facts = line.split("|")
-                if ending := _ending(state.partition(" ")[0], *facts[:3]):
-                    endings[job] = ending
+    """Of jobs that the controller has forgotten, if the site keeps accounts or a log of ends."""
+    endings: dict[str, Ending] = {}
+    for source in ((), ("--completion",)):
+        wanted = iter([each for each in ids if each not in endings])
+        while some := list(islice(wanted, _IDS_A_CALL)):
+            with suppress(SlurmError, ValueError):
+                form, jobs = "--format=JobID,State,ExitCode,Start,End", f"--jobs={','.join(some)}"
+                for line in programs.read(
+                    "sacct", *source, "-X", "-n", "-P", form, jobs
+                ).splitlines():
+                    job, state, code, start, end = line.split("|")
+                    if ending := _ending(state.partition(" ")[0], code, start, end):
+                        endings[job] = ending
     return endings
 
 
 def _entry(row: Mapping[str, str]) -> SlurmJob:
     word, _, run_name = row["Comment"].partition(" ")
-    return SlurmJob(
+    entry = SlurmJob(
         row["JobArrayID"],
         row["Name"],
         row["UserName"],
@@ -217,7 +283,16 @@ def _entry(row: Mapping[str, str]) -> SlurmJob:
         _ending(row["State"], row["exit_code"], row["StartTime"], row["EndTime"]),
         row["JobArrayID"],
         (row["JobID"], row["WorkDir"], row["STDOUT"], row["STDERR"]),
+        row["Account"],
+        row["QOS"],
+        run_name if word == WATCHDOG else "",
     )
+    if entry.is_parked and not (entry.comment or entry.run_name):
+        is_ours = int(entry.begin_s) % 60 == OWN_SECOND
+        if is_ours or re.search(MISTYPED, row["Comment"].lower()):
+            cause = "its comment does not begin with the word shunter"
+            return entry._replace(comment=Comment(row["Comment"], SteeringStage.LEFT, cause=cause))
+    return entry
 
 
 def _awaited(entries: Mapping[str, SlurmJob]) -> Iterator[SlurmJob]:
@@ -231,11 +306,6 @@ def _awaited(entries: Mapping[str, SlurmJob]) -> Iterator[SlurmJob]:
     for entry in entries.values() if ids or names else ():
         if (entry.uid, entry.id.partition("_")[0]) in ids or (entry.uid, entry.name) in names:
             yield entry
-
-
-def _throttled_arrays(programs: Programs) -> set[str]:
-    rows = programs.table(["squeue", "--all", "--states=PENDING"], ["JobArrayID"])
-    return {row["JobArrayID"].partition("_")[0] for row in rows if "%" in row["JobArrayID"]}
 
 
 def _tasks(

@@ -31,6 +31,8 @@ class SlurmReporter:
     fleet: SlurmNodes
     """That of the last report, which the engine's indexes refer to."""
     _listed: Container[str] | None = None
+    _bound_by: object = None
+    """What the jobs of `shunter submit` were last bound by, besides the fleet."""
 
     def report(
         self, polled: SlurmState, enlisted: set[str], protected: Container[str]
@@ -39,10 +41,11 @@ class SlurmReporter:
         ended, runs.ended = runs.ended - self._submitted.origins, set()
         followed, self._listed = self._followed(polled, enlisted - ended), polled.entries
         report = SiteReport(has_all_jobs=True, retries=list(ended))
-        report.jobs = {key: self._describer.describe(each, fleet) for key, each in followed.items()}
+        report.jobs = {key: self._describer.describe(each) for key, each in followed.items()}
         new = [each for each in followed.values() if not (each.is_pending or each.id in runs.live)]
-        if fleet is not self.fleet:
-            self.fleet, report.cluster = fleet, fleet.cluster
+        bound_by = polled.rules, self._describer.admission.use.used, dict(self._submitted.standing)
+        if fleet is not self.fleet or bound_by != self._bound_by:
+            self.fleet, self._bound_by, report.cluster = fleet, bound_by, fleet.cluster
         if not (new or runs.have_changed or report.cluster):
             return report
         assignment, entries = _Assignment(polled), followed | self._submitted.entries

@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass, field
 
 from shunter.backends.base import Exit
+from shunter.backends.slurm.changes import Series
 from shunter.backends.slurm.nodes import names_in
 from shunter.backends.slurm.poller import SlurmState
 from shunter.backends.slurm.queue import Ending, SlurmJob
@@ -14,6 +15,7 @@ TIMED_OUT = "exceeded its time limit"
 FORGOTTEN = "Slurm no longer lists it, and has no record of how it ended"
 
 _CANCELLED = "cancelled in Slurm"
+_REFUSED = ("BadConstraints", "Reservation", "ReqNodeNotAvail, Reserved", "ReqNodeNotAvail, May be")
 _SHORTEST_S = 0.5
 """Slurm counts whole seconds, so a short run may seem to take none."""
 _LOST_STATES = ("NODE_FAIL", "BOOT_FAIL", "PREEMPTED")
@@ -37,6 +39,8 @@ class SlurmRun:
     released_s: float | None = None
     was_told: bool = False
     """To stop."""
+    warning: Series = field(default_factory=list)
+    """The signal that was last asked for."""
     signalled_s: float | None = None
     timed_out: bool = False
     error: str = ""
@@ -51,7 +55,7 @@ class SlurmRun:
         """For a released job that still waits. Empty for as long as it may yet start."""
         self.released_s = self.released_s or time.monotonic()
         waited_s, kind = time.monotonic() - self.released_s, self.start.config.kind
-        if entry.reason == "BadConstraints" or entry.is_limited or waited_s > timeout_s:
+        if entry.reason.startswith(_REFUSED) or entry.is_limited or waited_s > timeout_s:
             return f"Slurm did not start it on {','.join(self.assigned)} ({entry.reason})"
         for name, devices in self.assigned.items():
             if (index := polled.fleet.index.get(name)) is None:

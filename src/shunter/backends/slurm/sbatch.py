@@ -2,15 +2,19 @@
 
 import os
 import re
-from math import ceil
+import shlex
+import sys
+from math import ceil, inf
 from pathlib import Path
 from zlib import crc32
 
 from shunter.backends.launch import Launch
+from shunter.backends.local.identity import is_another
 from shunter.backends.local.rendezvous import LOOPBACK, PORTS, Rendezvous, inheritable
+from shunter.backends.slurm import supervisor
 from shunter.backends.slurm.comments import SUBMITTED
+from shunter.backends.slurm.parking import PARKED_UNTIL
 from shunter.backends.slurm.programs import Call
-from shunter.backends.slurm.queue import PARKED_UNTIL
 from shunter.formats.jobs.description import Recipient
 from shunter.formats.jobs.values import RUN_TOKEN
 from shunter.formats.slurm.gres import UNTYPED
@@ -18,6 +22,7 @@ from shunter.model.commands import Start
 
 NOT_FOUND = "shunter: command not found"
 
+_WOULD_DIRECT_SBATCH = re.compile(r"(SBATCH|LD)_[A-Za-z0-9_]+")
 _NOT_SLURMS_TO_SET = re.compile(r"SLURM_(ARRAY_[A-Z_]+|SUBMIT_(DIR|HOST)|JOB_NAME|RESTART_COUNT)")
 
 # The copy lies beside the original, so that it finds its neighbours. The service removes it.
@@ -33,24 +38,47 @@ command -v -- "$SHUNTER_WORD_0" >/dev/null || {{ echo '{NOT_FOUND}' >&2; exit 12
 """
 
 _ON_EACH_NODE = """export MASTER_ADDR="$SLURMD_NODENAME" PET_MASTER_ADDR="$SLURMD_NODENAME"
-exec srun --ntasks-per-node=1 --kill-on-bad-exit --export=ALL /bin/sh -c '
-export NODE_RANK="$SLURM_NODEID" PET_NODE_RANK="$SLURM_NODEID"
-[ -z "$RANK" ] || export RANK="$SLURM_NODEID"
-export PET_NPROC_PER_NODE="${{SLURM_GPUS_ON_NODE:-$PET_NPROC_PER_NODE}}"
-exec "$@"' rank {command}
+trap 'exit 143' WINCH
+srun --ntasks-per-node=1 --kill-on-bad-exit --export=ALL /bin/sh -c {as_rank} rank {script} "$@"
 """
 
-# Unless Slurm tracks processes by cgroup, it loses those that detach, and they keep their GPUs.
-_THEN_SWEEP = """trap : TERM INT HUP QUIT USR1 USR2 ALRM XCPU
-({token}="$SHUNTER_RUN_NAME"; export {token}; exec {command})
-code=$? tenths={tenths} PATH=/usr/bin:/bin
-strays() {{ grep -lsxzF "{token}=$SHUNTER_RUN_NAME" /proc/[0-9]*/environ | cut -d/ -f3; }}
-left=$(strays)
-[ -z "$left" ] || kill -s TERM $left 2>/dev/null
+# A rank that fails has srun end the others, which must not happen while they save.
+# srun then gives the highest status, which should be that of the rank that failed.
+_AS_RANK = """export NODE_RANK="$SLURM_NODEID" PET_NODE_RANK="$SLURM_NODEID"
+[ -z "$RANK" ] || export RANK="$SLURM_NODEID"
+export PET_NPROC_PER_NODE="${SLURM_GPUS_ON_NODE:-$PET_NPROC_PER_NODE}"
+trap 'exit 0' WINCH
+trap 'exit 1' TERM
+script=$1
+shift
+/bin/sh -c "$script" rank "$@"
+"""
+
+_SUPERVISED = """if "$SHUNTER_PYTHON" -Ic 'import {module}' 2>/dev/null; then
+    exec "$SHUNTER_PYTHON" -Im {module} {signal} {grace_s} {recipient} "$@"
+fi
+"""
+
+# For a node without Shunter. Unless Slurm tracks processes by cgroup, it loses those that
+# detach, and they keep their GPUs.
+_UNSUPERVISED = """trap : TERM INT HUP QUIT USR1 USR2 ALRM XCPU
+all() {{
+    PATH=/usr/bin:/bin
+    grep -lsxzF "{token}=$SHUNTER_RUN_NAME $$" /proc/[0-9]*/environ | cut -d/ -f3
+}}
+topmost() {{
+    for each in $(all); do /bin/grep -qsx "PPid:.$$" /proc/$each/status && echo $each; done
+}}
+(trap 'kill -{signal} $({chosen}); exit' WINCH
+while kill -0 $$; do /bin/sleep 1 & wait; done) >/dev/null 2>&1 &
+listener=$!
+({token}="$SHUNTER_RUN_NAME $$"; export {token}; exec "$@")
+code=$? tenths={tenths} left=$(all) PATH=/usr/bin:/bin
+kill -s TERM $listener $left 2>/dev/null
 while [ -n "$left" ]; do
     [ $((tenths -= 1)) -gt 0 ] || kill -s KILL $left 2>/dev/null
     sleep 0.1
-    left=$(strays)
+    left=$(all)
 done
 exit $code
 """
@@ -63,7 +91,14 @@ def log_path(start: Start, launch: Launch) -> Path:
     return launch.workdir / (launch.log or f"shunter-{start.job_id}.out")
 
 
-def sbatch(start: Start, launch: Launch, nodes: list[str], partition: str, run_name: str) -> Call:
+def sbatch(
+    start: Start,
+    launch: Launch,
+    nodes: list[str],
+    partition: str,
+    run_name: str,
+    most_s: float = inf,
+) -> Call:
     """The job is submitted parked, so a second copy after an unanswered call never runs."""
     config, env = start.config, _environment(start, launch, run_name)
     is_whole, tasks = start.sample is None, 1 if nodes[1:] else launch.job.slurm_tasks
@@ -92,15 +127,15 @@ def sbatch(start: Start, launch: Launch, nodes: list[str], partition: str, run_n
     elif config.devices:
         options["--gres"] = f"gpu:{kind}{config.parts[0]}"
     if (left_s := launch.time_left_s(start)) is not None:
-        options["--time"] = max(ceil((left_s + launch.job.effective_grace_s) / 60), 1)
+        options["--time"] = max(ceil(min(left_s + launch.job.effective_grace_s, most_s) / 60), 1)
     given = [f"{option}={value}" for option, value in options.items() if value]
-    if launch.user and launch.user.uid != os.geteuid():
-        given += [f"--uid={launch.user.uid}", f"--gid={launch.user.gid}"]
+    user = launch.user if is_another(launch.user) else None
     # The command's words travel in variables, so no shell parses one.
     words = {f"SHUNTER_WORD_{at}": word for at, word in enumerate(launch.arguments(start.sample))}
-    head, own = _head(start, launch, run_name)
+    late = {name: env.pop(name) for name in list(env) if _WOULD_DIRECT_SBATCH.fullmatch(name)}
+    head, own = _head(start, launch, run_name, late)
     script = head + _body(" ".join(f'"${name}"' for name in words), launch, len(nodes))
-    return Call(("sbatch", "--no-requeue", *given), script, env | words | own)
+    return Call(("sbatch", "--no-requeue", *given), script, env | words | own, user=user)
 
 
 def script_copy(start: Start, launch: Launch, run_name: str) -> Path | None:
@@ -109,16 +144,20 @@ def script_copy(start: Start, launch: Launch, run_name: str) -> Path | None:
     return script and script.original.with_name(script.copy_name(job))
 
 
-def _head(start: Start, launch: Launch, run_name: str) -> tuple[str, dict[str, str]]:
-    """With the variables that it reads."""
+def _head(
+    start: Start, launch: Launch, run_name: str, late: dict[str, str]
+) -> tuple[str, dict[str, str]]:
+    """It sets the `late` variables. With those that it reads."""
     head, variables = "#!/bin/sh\n", {}
     if launch.job.umask is not None:
         head += f"umask {launch.job.umask:03o}\n"
     # Slurm sees each task as a job by itself, and would overwrite these.
     for name, value in launch.slurm_variables().items():
         if value is not None and _NOT_SLURMS_TO_SET.fullmatch(name):
-            head += f'export {name}="$SHUNTER_{name}"\n'
-            variables[f"SHUNTER_{name}"] = str(value)
+            late = late | {name: str(value)}
+    for name, text in late.items():
+        head += f'export {name}="$SHUNTER_{name}"\n'
+        variables[f"SHUNTER_{name}"] = text
     if script := launch.script(start.sample):
         head += _COPY_SCRIPT.format(base64=script.base64, position=script.position)
         variables["SHUNTER_COPY"] = str(script_copy(start, launch, run_name))
@@ -126,12 +165,22 @@ def _head(start: Start, launch: Launch, run_name: str) -> tuple[str, dict[str, s
 
 
 def _body(command: str, launch: Launch, nodes: int) -> str:
+    grace_s, recipient = launch.job.effective_grace_s, launch.job.recipient
+    script = (_SUPERVISED + _UNSUPERVISED).format(
+        module=supervisor.__name__,
+        signal=int(launch.stop_signal),
+        grace_s=grace_s,
+        tenths=ceil(grace_s * 10),
+        recipient=recipient,
+        chosen="all" if recipient is Recipient.TREE else "topmost",
+        token=RUN_TOKEN,
+    )
+    if launch.job.slurm_env is None:
+        # Lightning would take its ranks to have been started already.
+        script = f"unset SLURM_NTASKS\n{script}"
     if nodes > 1:
-        return _ON_EACH_NODE.format(command=command)
-    if launch.job.recipient is Recipient.COMMAND:
-        return f"exec {command}\n"
-    tenths = ceil(launch.job.effective_grace_s * 10)
-    return _THEN_SWEEP.format(token=RUN_TOKEN, command=command, tenths=tenths)
+        script = _ON_EACH_NODE.format(as_rank=shlex.quote(_AS_RANK), script=shlex.quote(script))
+    return f"set -- {command}\n{script}"
 
 
 def _environment(start: Start, launch: Launch, run_name: str) -> dict[str, str]:
@@ -141,7 +190,9 @@ def _environment(start: Start, launch: Launch, run_name: str) -> dict[str, str]:
     port = PORTS[crc32(run_name.encode()) % len(PORTS)]
     ranks = Rendezvous(LOOPBACK, port).variables(start, 0)
     given = launch.variables(start) | {
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
         "PWD": launch.workdir,
+        "SHUNTER_PYTHON": sys.executable,
         "SHUNTER_RUN_NAME": run_name,
         "SLURM_CONF": os.getenv("SLURM_CONF"),
     }

@@ -93,7 +93,9 @@ def retyped(request: SlurmRequest, kind: str, is_mixed: bool) -> dict[str, tuple
     changes = {}
     for field, text in (("Gres", request.per_node), ("TresPerJob", request.per_job)):
         if match := _GPU.search(text):
-            new = text.replace(match[0], f"gres/gpu:{kind}:{parse_gres(match[0])[0].amount}")
+            # Versions differ in what comes before the name.
+            name, amount = match[0].partition("gpu")[0] + "gpu", parse_gres(match[0])[0].amount
+            new = text.replace(match[0], f"{name}:{kind}:{amount}")
             changes[field] = _as_taken(field, text), _as_taken(field, new)
     return changes
 
@@ -122,7 +124,7 @@ def _unsupported(request: SlurmRequest) -> str:
         "it asks for GPUs by socket": request.per_socket,
         "it asks for several types of GPU": any(_GPU.findall(text)[1:] for text in asked),
         "it asks for generic resources other than GPUs": others,
-        "it shares nodes only with its own user or group": request.oversubscribe in ("USER", "MCS"),
+        "it shares nodes only with its own user or group": request.exclusive not in ("NO", "NODE"),
     }
     return next((cause for cause, applies in causes.items() if applies), "")
 
@@ -152,8 +154,7 @@ def _config(
 ) -> Config:
     cpu_milli, memory_mib = needs.cpu_milli, needs.memory_mib
     hosts = [fleet.cluster.nodes[index] for index in members(nodes.nodes)]
-    if hosts and request.oversubscribe == "NO":
-        # This is how Slurm shows --exclusive.
+    if hosts and request.exclusive == "NODE":
         cpu_milli = max(cpu_milli, *(int(host.cpu_milli) for host in hosts))
     if not hosts or hosts[0].memory_mib == inf:
         memory_mib = 0

@@ -62,7 +62,7 @@ class Steering:
             self._pending.want(entry.id, changes.requeue(entry))
         elif not entry.is_pending:
             self._describer.forget_setbacks(entry.id)
-        elif cause := self._describer.shape(entry, polled.fleet).cause:
+        elif cause := self._describer.shape(entry).cause:
             self._pending.want(entry.row, changes.leave(entry, cause))
         elif not has_own_begin(entry):
             self._pending.want(entry.row, changes.park(entry))
@@ -83,31 +83,40 @@ class Steering:
         if not (self._steers and is_to_stop) or entry.state == "COMPLETING":
             return
         # The engine knows a running job only as it was when the runs were last reported.
-        may_stop = entry.is_signalled or self._describer.is_preemptible(entry, polled.fleet)
+        may_stop = entry.is_signalled or self._describer.is_preemptible(entry)
         series = self._next_to_stop(run, entry, polled) if may_stop else None
         if series is None or self._pending.tries(entry.id, series) >= _TRIES_TO_STOP:
             run.was_told, run.signalled_s, self._runs.have_changed = False, None, True
+            run.warning = []
             self.refusals.add(entry.id)
         else:
             self._pending.want(entry.id, series)
 
     def _next_to_stop(self, run: SlurmRun, entry: SlurmJob, polled: SlurmState) -> changes.Series:
         assert entry.comment
-        options = self._describer.shape(entry, polled.fleet).options
+        options = self._describer.shape(entry).options
         if options.signal and run.signalled_s is None:
             # The note does not prove the signal, and a second one does less harm than none.
-            warning = changes.warn(entry, options.signal)
-            if not self._pending.has_worked(entry.id, warning):
+            if entry.id not in polled.has_steps:
+                return []
+            warning = changes.warn(entry, options.signal, has_steps=polled.has_steps[entry.id])
+            # Its steps may have ended on the signal, which must not then go to its shell.
+            if not self._pending.has_worked(entry.id, run.warning or warning):
+                run.warning = warning
                 return warning
         is_due = run.has_had_grace(options.grace) or not options.signal
         return changes.requeue(entry) if is_due else []
 
     def _review_starting(self, run: SlurmRun, entry: SlurmJob, polled: SlurmState) -> None:
         run.restarts, config = entry.restarts, run.start.config
-        shape = self._describer.shape(entry, polled.fleet)
+        shape = self._describer.shape(entry)
         same = (each._replace(eligible=config.eligible) == config for each in shape.configs)
         if not entry.is_steered or shape.cause or not any(same) or self._describer.obstacle(entry):
             self._runs.finish(run, Outcome.NOT_STARTED, "it has changed in Slurm")
+            return
+        nodes = polled.fleet.mask(",".join(run.assigned))
+        if cause := self._describer.admission.admit(entry, config, nodes):
+            self._runs.finish(run, Outcome.NOT_STARTED, cause)
             return
         try:
             self._pending.want(entry.id, self._next_to_start(run, entry, polled))

@@ -5,21 +5,16 @@ The lock is a socket with an abstract name: it needs no file, and ends with its 
 
 import errno
 import os
-import re
 import socket
 from zlib import crc32
 
 from shunter.backends.peers import peer_of
-from shunter.backends.slurm.programs import Programs
 from shunter.model.errors import InputError
 
-_NAMING = re.compile(r"(?m)^(?:ClusterName|SlurmctldHost\[0\]|SlurmctldPort) .*")
 
-
-def take_steering_lock() -> socket.socket:
-    """It is held until the socket is closed. Raises InputError or SlurmError."""
-    config = Programs(may_write=False).read("scontrol", "show", "config")
-    site, uid = crc32("".join(_NAMING.findall(config)).encode()), os.geteuid()
+def take_steering_lock(cluster: str) -> socket.socket:
+    """It is held until the socket is closed. Raises InputError."""
+    site, uid = crc32(cluster.encode()), os.geteuid()
     lock = socket.socket(socket.AF_UNIX)
     try:
         lock.bind(_name(site, uid))

@@ -4,43 +4,27 @@ import os
 import time
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import inf
 from pathlib import Path
 from typing import BinaryIO
 
-from shunter.backends.binding import bind_to_hosts
 from shunter.backends.launch import Launch, User
 from shunter.backends.local.identity import read_as, remove_as
+from shunter.backends.local.logs import LogFolder
 from shunter.backends.slurm import changes
-from shunter.backends.slurm.nodes import SlurmNodes, names_in
+from shunter.backends.slurm.admission import Admission
 from shunter.backends.slurm.poller import PendingChanges, SlurmState
 from shunter.backends.slurm.queue import Ending, SlurmJob
 from shunter.backends.slurm.runs import FORGOTTEN, TIMED_OUT, SlurmRun, SlurmRuns, verdict
 from shunter.backends.slurm.sbatch import NOT_FOUND, log_path, sbatch, script_copy
-from shunter.formats.jobs.description import JobDescription, Recipient
+from shunter.backends.slurm.supervisor import STOP
 from shunter.model.events import Outcome
-from shunter.model.job import Config, Eligibility, Job
 
 _MISSING = 127
 _SIGNAL_TRIES = 3
-_DEFAULT_MIB_A_CORE = 1024
 _REMEMBERED_S = 60.0
 """Slurm lists an ended job for longer, so one that vanishes sooner was lost by its controller."""
-
-
-def bind_command(job: Job, description: JobDescription, fleet: SlurmNodes, partition: str) -> Job:
-    job = bind_to_hosts(job, description, fleet.cluster)
-    inside = Eligibility(fleet.partitions.get(partition, 0), f"only {partition} takes such jobs")
-    counts_memory = any(node.memory_mib < inf for node in fleet.cluster.nodes)
-
-    def as_slurm_counts(config: Config) -> Config:
-        cores = max(-(-config.cpu_milli // 1000), 1)
-        # Where memory is counted, Slurm's own default may be a whole node.
-        memory_mib = config.memory_mib or cores * _DEFAULT_MIB_A_CORE * counts_memory
-        return config._replace(cpu_milli=cores * 1000, memory_mib=memory_mib, eligible=inside)
-
-    return replace(job, configs=tuple(map(as_slurm_counts, job.configs)))
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
@@ -67,6 +51,8 @@ class SubmittedJobs:
         self.origins: set[str] = set()
         self.entries: dict[str, SlurmJob] = {}
         """By origin, those of the live runs."""
+        self.standing: dict[str, tuple[str, str]] = {}
+        """By user, the account and the QOS that Slurm last gave such a run."""
         self._runs, self._pending, self._start_timeout_s = runs, pending, start_timeout_s
         self._ids, self._logs = state / "slurm-runs", state / "slurm-logs"
 
@@ -79,7 +65,7 @@ class SubmittedJobs:
         with suppress(OSError):
             (self._ids / str(run_id)).unlink()
 
-    def review(self, polled: SlurmState, partition: str) -> None:
+    def review(self, polled: SlurmState, admission: Admission, partition: str) -> None:
         named, self.entries = defaultdict[str, list[SlurmJob]](list), {}
         for entry in polled.entries.values():
             if entry.run_name:
@@ -89,6 +75,10 @@ class SubmittedJobs:
             own = (each for each in named[run.name] if each.uid == uid)
             if found := next((each for each in own if run.slurm_id in ("", each.id)), None):
                 self.entries[run.origin], run.seen_s = found, time.monotonic()
+                self.standing[found.user] = found.account, found.qos
+                if found.is_pending and not run.error:
+                    nodes = polled.fleet.mask(",".join(run.assigned))
+                    run.error = admission.admit(found, run.start.config, nodes)
                 self._review_listed(run, found, polled)
             else:
                 self._review_unlisted(run, polled, partition)
@@ -98,9 +88,12 @@ class SubmittedJobs:
                 if entry.is_parked and entry is not self.entries.get(origin):
                     self._pending.want(entry.id, changes.cancel(entry))
 
-    def open_log(self, job_id: str, user: User | None) -> BinaryIO:
+    def open_log(self, job_id: str, log: Path | None, user: User | None) -> BinaryIO:
         """From any thread."""
-        return read_as(user, (self._logs / job_id).readlink())
+        if (link := self._logs / job_id).is_symlink():
+            return read_as(user, link.readlink())
+        # It may have run on one server, before this state folder served a cluster.
+        return LogFolder(self._logs.with_name("logs")).open(job_id, log, user)
 
     def _review_unlisted(self, run: SubmittedRun, polled: SlurmState, partition: str) -> None:
         name, runs = run.name, self._runs
@@ -114,7 +107,8 @@ class SubmittedJobs:
         elif run.slurm_id or run.is_recovered:
             runs.finish(run, Outcome.NOT_STARTED, "the service or Slurm was restarted")
         else:
-            series = [sbatch(run.start, run.launch, list(run.assigned), partition, name)]
+            most_s = polled.rules.partition(partition).longest_s
+            series = [sbatch(run.start, run.launch, list(run.assigned), partition, name, most_s)]
             if self._pending.tries(name, series):
                 cause = self._pending.failure(name) or "Slurm does not list it"
                 runs.finish(run, Outcome.NOT_STARTED, cause)
@@ -154,15 +148,12 @@ class SubmittedJobs:
         run.timed_out |= is_over and not run.was_told
         if not (run.was_told or run.timed_out):
             return []
-        own = changes.WHOLE_JOB if job.recipient is Recipient.TREE else changes.SCRIPT
-        # srun would answer a TERM by killing the ranks.
-        scope = changes.STEPS if names_in(entry.node_list)[1:] else own
-        warning = changes.send_signal(entry, run.launch.stop_signal, scope)
+        # It is sent again and again, as a supervisor that is still starting ignores it.
+        warning = [changes.send_signal(entry, STOP, changes.WHOLE_JOB)._replace(is_repeated=True)]
         tries, run.is_warned = self._pending.tries(entry.id, warning), True
         is_sent = tries >= _SIGNAL_TRIES or self._pending.has_worked(entry.id, warning)
-        if run.signalled_s is None and not is_sent:
-            return warning
-        return changes.cancel(entry) if run.has_had_grace(job.effective_grace_s) else []
+        is_due = (run.signalled_s or is_sent) and run.has_had_grace(job.effective_grace_s)
+        return changes.cancel(entry) if is_due else warning
 
     def _end(self, run: SubmittedRun, ending: Ending) -> None:
         outcome, error = verdict(ending)

@@ -1,7 +1,6 @@
 """`shunter hand-back`: give Slurm every job that Shunter holds."""
 
 import json
-import os
 import sys
 from typing import Annotated
 
@@ -22,7 +21,7 @@ def hand_back(
 ) -> None:
     """Give Slurm back the jobs that opted in: all as root, else your own. It needs no service."""
     try:
-        result = slurm.hand_back(os.geteuid() or None, dry_run)
+        result = slurm.hand_back(dry_run)
     except SlurmError as error:
         raise InputError(f"cannot list Slurm's jobs: {error}") from None
     if as_json:

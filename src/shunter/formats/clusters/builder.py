@@ -20,6 +20,7 @@ class ClusterBuilder:
         self._device_memory_mib: dict[str, int] = {}
         self._prices: dict[str, float] = {}
         self._devices = 0
+        self._device_files: dict[str, tuple[str, ...]] = {}
 
     def __contains__(self, name: str) -> bool:
         return name in self._nodes
@@ -58,6 +59,13 @@ class ClusterBuilder:
                 f"{quoted(kind)} already has {known:,} MiB a device; give each size its own kind"
             )
 
+    def set_device_files(self, node: str, files: Sequence[str]) -> None:
+        if len({*files}) != len(files) or len(files) != len(self._nodes[node].devices):
+            raise ValueError("'device_files' must name one file for each device")
+        if odd := next((it for it in files if not re.fullmatch(r"/[\w./-]+", it)), None):
+            raise ValueError(f"{quoted(odd)} is not a device file such as /dev/nvidia0")
+        self._device_files[node] = tuple(files)
+
     def set_price(self, kind: str, price: float) -> None:
         if (known := self._prices.setdefault(self.kind(kind), price)) != price:
             raise ValueError(
@@ -68,7 +76,12 @@ class ClusterBuilder:
     def build(self) -> Cluster:
         if not self._nodes:
             raise ValueError("the cluster has no nodes")
-        return Cluster(tuple(self._nodes.values()), self._device_memory_mib, prices=self._prices)
+        return Cluster(
+            tuple(self._nodes.values()),
+            self._device_memory_mib,
+            prices=self._prices,
+            device_files=self._device_files,
+        )
 
 
 def check_size(nodes: int, devices: int = 0) -> None:

@@ -36,6 +36,7 @@ class _NodeGroup(BaseModel, extra="forbid", str_strip_whitespace=True):
     """In thousandths."""
     memory: Annotated[float, parsed_by(parse_memory_mib)] = inf
     device_memory: Annotated[int | None, parsed_by(parse_memory_mib)] = None
+    device_files: list[str] | None = None
     price: Annotated[float | None, parsed_by(parse_number)] = None
 
     def add_to(self, builder: ClusterBuilder, racks: Mapping[str, Rack], is_last: bool) -> None:
@@ -47,6 +48,8 @@ class _NodeGroup(BaseModel, extra="forbid", str_strip_whitespace=True):
             hint = "; only the last group can take the topology's other hosts" if racks else ""
             raise ValueError(f"the key 'names' is missing{hint}")
         builder.add(names, self._devices_by_kind(), self.cpus, self.memory)
+        for name in names if self.device_files else ():
+            builder.set_device_files(name, self.device_files or ())
         if self.device_memory is not None:
             builder.set_device_memory(self._only_kind("device_memory"), self.device_memory)
         if self.price is not None:

@@ -35,8 +35,8 @@ def _kubernetes(help: str, metavar: str | None = "NAME", **more: Any) -> Setting
     return Setting(help, "Under Kubernetes", metavar, backends=("kubernetes",), **more)
 
 
-def _slurm_time(help: str) -> Setting:
-    return time_setting(help, _SLURM, least_s=0.1, backends=("slurm",))
+def _slurm_time(help: str, least_s: float = 0.1, **more: Any) -> Setting:
+    return time_setting(help, _SLURM, least_s=least_s, backends=("slurm",), **more)
 
 
 class Tls(NamedTuple):
@@ -146,7 +146,19 @@ class ServiceConfig(LiveOptions):
     api_rate: Annotated[
         float, _kubernetes("The most requests a second.", "N", bounds=(1, MAX_NUMBER))
     ] = 1000
-    poll: Annotated[float, _slurm_time("The longest gap between reads of Slurm.")] = 5.0
+    poll: Annotated[
+        float | None,
+        _slurm_time("The gap between reads of Slurm.", shown_default="5s, or 12s in shadow mode"),
+    ] = None
+    hand_back_after: Annotated[
+        float, _slurm_time("Slurm takes its jobs back once the service is silent so long.", 4)
+    ] = 120.0
+    watchdog_options: Annotated[
+        str,
+        Setting(
+            "More options of sbatch for the job that does so.", _SLURM, "TEXT", backends=("slurm",)
+        ),
+    ] = ""
     start_timeout: Annotated[
         float, _slurm_time("Take back a released job that has not started by then.")
     ] = 60.0

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from math import ceil
 from typing import NamedTuple
 
 from shunter.formats.text.values import MULTIPLES
@@ -12,6 +13,7 @@ UNTYPED = "gpu"
 
 _BRACKETED = re.compile(r"\([^()]*\)")
 _DECORATION = re.compile(r"^(?:PER_[A-Z]+:)?(?:gres[:/])?|:no_consume")
+_SHARES = re.compile(r"(?<![^,])((?:shard|mps):[^,()]*)(?:\(([^()]*)\))?")
 _COUNT = re.compile(r"([0-9]{1,18})([kmgtp]?)", re.IGNORECASE)
 
 
@@ -30,7 +32,8 @@ class Gres(NamedTuple):
 
 def parse_gres(text: str) -> list[Gres]:
     """Raises ValueError with the cause. `(null)` is none."""
-    return [_one(entry) for entry in _BRACKETED.sub("", text).split(",") if entry.strip()]
+    entries = _BRACKETED.sub("", text.replace(":(null)", "")).split(",")
+    return [_one(entry) for entry in entries if entry.strip()]
 
 
 def gpus_by_kind(text: str) -> dict[str, int]:
@@ -40,6 +43,21 @@ def gpus_by_kind(text: str) -> dict[str, int]:
         if gres.is_gpu and gres.amount:
             counts[gres.type or UNTYPED] += gres.amount
     return dict(counts)
+
+
+def shared_gpus(offered: str, used: str) -> dict[str, int]:
+    """By kind, the GPUs on which a shard or MPS is in use, which no job can then have whole."""
+    gpus, counts = gpus_by_kind(offered), Counter[str]()
+    totals = {each.name: each.amount for each in parse_gres(offered)}
+    for entry, detail in _SHARES.findall(used.replace(":(null)", "")):
+        share = _one(entry)
+        kind = share.type if share.type in gpus else next(iter(gpus), UNTYPED)
+        if "/" in detail.replace("N/A", ""):
+            counts[kind] += len(re.findall(r"(?<![0-9])[1-9][0-9]*/", detail))
+        else:
+            # Older versions give only the sum.
+            counts[kind] += ceil(share.amount * gpus.get(kind, 0) / (totals.get(share.name) or 1))
+    return counts
 
 
 def parse_gres_count(text: str) -> int:

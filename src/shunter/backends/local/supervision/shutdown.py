@@ -1,5 +1,6 @@
 """The steps by which a run's processes are ended: a warning, then TERM, and at last KILL."""
 
+import ctypes
 import os
 import signal
 import time
@@ -14,8 +15,16 @@ from shunter.backends.local.supervision.recipients import Ancestor, catches, fin
 from shunter.backends.local.supervision.run_folder import age_s
 from shunter.backends.progress import STOPPING, says_finished
 
+_PR_SET_CHILD_SUBREAPER = 36
+_prctl = ctypes.CDLL(None, use_errno=True).prctl
 _FLUSH_S = 0.5
 """For a program such as tee to write out the last words of those that were warned."""
+
+
+def adopt_orphans() -> None:
+    """Workers that detach then stay among this process's descendants. Raises OSError."""
+    if _prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))):
+        raise OSError(ctypes.get_errno(), "this kernel cannot track detached processes")
 
 
 def descendants() -> list[psutil.Process]:

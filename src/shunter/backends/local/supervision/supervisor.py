@@ -6,7 +6,6 @@ It takes STOP and HURRY there, and answers with one line, its ExitReport. Unless
 outlive the scheduler, a hang-up means stop too. Later releases must keep to this exchange.
 """
 
-import ctypes
 import json
 import os
 import select
@@ -23,7 +22,7 @@ from shunter.backends.local.confinement.cgroups import has_run_out_of_memory, re
 from shunter.backends.local.supervision import run_folder
 from shunter.backends.local.supervision.output import LogPipe, as_note
 from shunter.backends.local.supervision.script_copy import remove_script
-from shunter.backends.local.supervision.shutdown import Shutdown, warn_ahead
+from shunter.backends.local.supervision.shutdown import Shutdown, adopt_orphans, warn_ahead
 from shunter.backends.local.supervision.spawn import (
     CommandProcess,
     LaunchOrder,
@@ -37,13 +36,11 @@ from shunter.backends.progress import says_finished
 STOP, HURRY = b"s", b"k"
 """HURRY skips the grace period."""
 
-_PR_SET_CHILD_SUBREAPER = 36
 _HEARTBEAT_S = 60.0
 _LOOK_AGAIN_S = 0.02
 _TIMED_OUT = "exceeded its time limit"
 _WRITE_AGAIN_S = 1.0
 _LEFT_BEHIND = "the command has exited; ending the processes that it left behind"
-_prctl = ctypes.CDLL(None, use_errno=True).prctl
 
 
 class Supervisor:
@@ -86,8 +83,7 @@ class Supervisor:
 
     def _begin(self) -> CommandProcess:
         order = self._order
-        if _prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))):
-            raise OSError(ctypes.get_errno(), "this kernel cannot track detached processes")
+        adopt_orphans()
         if order["cgroup"]:
             self._record["cgroup"] = order["cgroup"]
         # From here on, no scheduler will start this run again, even after a power cut.

@@ -1,0 +1,1 @@
+"""From a lab's bare servers to one Slurm cluster."""

@@ -1,0 +1,55 @@
+"""Runs a submitted job's command on a node, and stops it as the service would on one server.
+
+Slurm can only signal all of a job's processes alike. So they get one that programs ignore, and
+this process passes the job's own signal to the program that can save.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+import psutil
+
+from shunter.backends.local.supervision.shutdown import Shutdown, adopt_orphans
+
+STOP = signal.SIGWINCH
+
+_OUTLIVED = ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "ALRM", "XCPU")
+"""Whoever sends one of these to the whole job has reached the command too."""
+_STEP_S, _IDLE_S = 0.05, 0.5
+
+
+def supervise(number: int, grace_s: float, *, whole_tree: bool, words: list[str]) -> int:
+    """Gives the command's exit status, as a shell would, once no process is left."""
+    adopt_orphans()
+    for name in _OUTLIVED:
+        signal.signal(signal.Signals[f"SIG{name}"], lambda *_: None)
+    told: list[bool] = []
+    signal.signal(STOP, lambda *_: told.append(True))
+    command = subprocess.Popen(["/bin/sh", "-c", 'exec "$@"', "sh", *words], close_fds=False)
+    process, shutdown, code = psutil.Process(command.pid), None, 0
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+    with suppress(ChildProcessError):
+        while True:
+            pid, status = os.waitpid(-1, os.WNOHANG)
+            if pid == command.pid:
+                code = command.returncode = os.waitstatus_to_exitcode(status)
+                if shutdown:
+                    shutdown.note_exit()
+                else:
+                    (shutdown := Shutdown(grace_s, None)).end_leftovers()
+            elif told and not shutdown:
+                (shutdown := Shutdown(grace_s, None)).warn(number, process, whole_tree=whole_tree)
+            elif not pid:
+                if shutdown:
+                    shutdown.advance()
+                signal.sigtimedwait([signal.SIGCHLD], _STEP_S if shutdown else _IDLE_S)
+    return code if code >= 0 else 128 - code
+
+
+if __name__ == "__main__":
+    _, signal_number, grace, recipient, *command_words = sys.argv
+    is_tree = recipient == "tree"
+    sys.exit(supervise(int(signal_number), float(grace), whole_tree=is_tree, words=command_words))

@@ -1,0 +1,148 @@
+"""A waiting job that hands the others back, unless a service keeps putting it off.
+
+Its comment names that service, so it is also the lease that keeps a second one from steering.
+"""
+
+import logging
+import os
+import secrets
+import shlex
+import shutil
+import socket
+import time
+from collections.abc import Iterable, Sequence
+from math import ceil
+from pathlib import Path
+from typing import NamedTuple
+
+from shunter.backends.site import LeadershipLost
+from shunter.backends.slurm.changes import Series
+from shunter.backends.slurm.comments import WATCHDOG
+from shunter.backends.slurm.hand_back import script
+from shunter.backends.slurm.programs import Call, Programs, SlurmError
+from shunter.backends.slurm.queue import SlurmJob
+from shunter.model.errors import InputError
+
+RENEWALS = 4
+"""In the time after which it would run."""
+
+_MINUTES = 5
+# Jobs may still opt in after the service has gone, so it comes round again and again.
+_SCRIPT = """#!/bin/sh
+timeout {seconds} sh -c {hand_back}
+scontrol requeue "$SLURM_JOB_ID" && sleep 20
+"""
+
+_log = logging.getLogger("shunter.decisions")
+
+
+class _Lease(NamedTuple):
+    """What a watchdog's comment says."""
+
+    job: SlurmJob
+    machine: str
+    token: str
+    until_s: int
+
+
+class Watchdog:
+    """Keeps one such job waiting for as long as the service reads Slurm."""
+
+    def __init__(self, after_s: float, options: Sequence[str]) -> None:
+        self._after_s, self._options, self._token = after_s, options, secrets.token_hex(4)
+        # Within one network namespace the steering lock shows whether an earlier service lives.
+        self._machine = f"{socket.gethostname()}/{Path('/proc/self/ns/net').stat().st_ino}"
+        self._partitions, self._job, self._asked_s = "", "", 0.0
+
+    def post(self, programs: Programs, jobs: Iterable[SlurmJob], partitions: Sequence[str]) -> None:
+        """Before anything is steered. Raises InputError."""
+        if rival := self._rival(_leases(jobs), None):
+            raise InputError(f"{rival}; stop it, or leave out --no-shadow")
+        cause = ""
+        # Some sites refuse a job if any of its partitions would.
+        for self._partitions in dict.fromkeys([",".join(partitions), *partitions]):
+            try:
+                programs.run(self._submission())
+                return
+            except SlurmError as error:
+                cause = cause or str(error)
+        raise InputError(
+            f"Slurm refuses the job that would hand jobs back if the service died ({cause});"
+            " give the options of sbatch that it needs with --watchdog-options"
+        )
+
+    def review(self, jobs: Iterable[SlurmJob]) -> Series:
+        """Raises LeadershipLost."""
+        leases = _leases(jobs)
+        waiting = (it for it in leases if it.job.is_pending and not it.job.is_held)
+        own = next((it for it in waiting if it.token == self._token), None)
+        if rival := self._rival(leases, own):
+            raise LeadershipLost(rival)
+        self._job = own.job.id if own else ""
+        # Each request differs from the last, so nothing else would slow down one that fails.
+        may_ask = time.monotonic() >= self._asked_s + self._after_s / RENEWALS / 2
+        if not own:
+            if not may_ask:
+                return []
+            _log.warning({"event": "watchdog_missing"})
+            return [self._submission()]
+        others = [it.job.id for it in leases if it is not own and it.job.uid == os.geteuid()]
+        series = [Call(("scancel", *others))] if others else []
+        left_s = min(own.until_s, own.job.begin_s) - time.time()
+        if may_ask and left_s < self._after_s * (1 - 1 / RENEWALS):
+            self._asked_s = time.monotonic()
+            begin = f"StartTime=now+{ceil(self._after_s)}"
+            series.insert(0, self._update(f"Comment={self._comment(self._after_s)}", begin))
+        return series
+
+    def resign(self) -> Series:
+        """Another machine may then take over at once."""
+        return [self._update(f"Comment={self._comment(-time.time())}")] if self._job else []
+
+    def _rival(self, leases: list[_Lease], own: _Lease | None) -> str:
+        """Root's service steers everybody's jobs. Of two alike, the first to come stays."""
+        for each in leases:
+            if each.until_s <= time.time() or each.token == self._token:
+                continue
+            is_first = not own or int(each.job.id) < int(own.job.id)
+            if each.job.uid != os.geteuid() or (is_first and each.machine != self._machine):
+                host, left_s = each.machine.rpartition("/")[0], each.until_s - time.time()
+                return (
+                    f"a service on {host} already steers these jobs"
+                    f" (if it has died, that ends in {left_s:.0f} s)"
+                )
+        return ""
+
+    def _submission(self) -> Call:
+        self._asked_s = time.monotonic()
+        options = (
+            *(f"--job-name={WATCHDOG}", f"--time={_MINUTES}", "--mem=256M", "--requeue"),
+            *("--chdir=/", "--output=/dev/null"),
+            *([f"--partition={self._partitions}"] if self._partitions else []),
+            *([] if os.geteuid() else ["--priority=TOP"]),
+            *self._options,
+            *(f"--begin=now+{ceil(self._after_s)}", f"--comment={self._comment(self._after_s)}"),
+        )
+        text = _SCRIPT.format(
+            seconds=60 * _MINUTES - 60, hand_back=shlex.quote(script(for_good=False))
+        )
+        programs = Path(shutil.which("scontrol") or "/usr/bin/scontrol").absolute().parent
+        env = {"PATH": f"{programs}:/usr/local/bin:/usr/bin:/bin"}
+        return Call(("sbatch", *options), text, env)
+
+    def _comment(self, for_s: float) -> str:
+        return f"{WATCHDOG} {self._machine} {self._token} {max(round(time.time() + for_s), 0)}"
+
+    def _update(self, *fields: str) -> Call:
+        return Call(("scontrol", "update", f"JobId={self._job}", *fields))
+
+
+def _leases(jobs: Iterable[SlurmJob]) -> list[_Lease]:
+    """Oldest first. Anyone can write any comment, so only root's and this user's count."""
+    leases = []
+    for job in jobs:
+        if job.lease and job.uid in (0, os.geteuid()) and job.id.isdecimal() and not job.ending:
+            match job.lease.split():
+                case [machine, token, until] if until.isdecimal():
+                    leases.append(_Lease(job, machine, token, int(until)))
+    return sorted(leases, key=lambda each: int(each.job.id))

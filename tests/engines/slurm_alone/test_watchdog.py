@@ -1,0 +1,88 @@
+"""With the service gone, Slurm takes its jobs back, and nobody runs a command."""
+
+import pytest
+
+from tests.engines.slurm.abandonment import HANDLERS, QUICK, abandon, quick_slurm
+from tests.engines.slurm.site import OTHER_USER, USER, opt_in, until
+
+NODE = ("--gres=gpu:4", "--nodelist=n1")
+YIELDING = opt_in("preemptible", "priority=-1", "signal=USR1", "grace=10m")
+
+
+@pytest.fixture
+def site(site_on):
+    return site_on(quick_slurm())
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_every_job_finishes_once_whenever_the_service_dies(site, seed):
+    assert abandon(site, seed).wrong == []
+
+
+@pytest.mark.parametrize("user", ["root", USER])
+def test_waiting_jobs_are_kept_while_it_lives_and_then_given_back(site, user):
+    filler = site.sbatch(until("filler"), "--nodes=2", "--gres=gpu:v100:4")
+    site.await_state("RUNNING", filler)
+    service = site.serve(*QUICK, user=user)
+    old = opt_in("kinds=v100", begin="2099-01-01")
+    array = site.sbatch("echo $SLURMD_NODENAME", "--gres=gpu:a100:1", "--array=1,3-4", *old)
+    replaced = site.sbatch("true", "--gres=gpu:a100:1", *opt_in("kinds=v100"))
+    (watchdog,) = set(site.queue(with_watchdog=True)) - set(site.queue())
+    begins = set()
+    site.await_that(lambda: begins.add(site.field(watchdog, "EligibleTime")) or len(begins) > 5)
+    assert (site.field(watchdog, "RestartCnt"), site.state(replaced)) == ("0", "PENDING")
+
+    service.kill()
+    site.run("scontrol", "update", f"JobId={replaced}", "Comment=mine")
+    not_ours = site.sbatch("true", "--begin=2099-01-01", "--comment=for later")
+    site.await_state("COMPLETED", replaced, *(f"{array}_{task}" for task in (1, 3, 4)))
+    assert {site.field(f"{array}_{task}", "NodeList") for task in (1, 3, 4)} <= {"n1", "n2"}
+    site.await_that(lambda: site.field(watchdog, "RestartCnt") != "0")
+    comments = "shunter", "shunetr", "shunter,preemptible"
+    late = [site.sbatch("true", "--gres=gpu:1", old[1], f"--comment={it}") for it in comments]
+    site.await_state("COMPLETED", *late)
+    assert site.state(not_ours) == "PENDING"
+
+
+def test_a_living_service_releases_a_mistyped_job(site):
+    site.serve(*QUICK)
+    site.await_state("COMPLETED", site.sbatch("true", "--comment=Shunter", "--begin=2099-01-01"))
+
+
+@pytest.mark.parametrize("handler", HANDLERS)
+def test_a_job_that_had_its_signal_finishes_once_even_if_the_service_returns(site, handler):
+    trap = HANDLERS[handler].replace("'", f"'echo told; {until('saving')}; ", 1)
+    low = site.sbatch(f"{trap}; echo start; {until('low')}; echo end", *NODE, *YIELDING)
+    service = site.serve(*QUICK)
+    site.await_that(lambda: site.output(low))
+    high = site.sbatch("true", *NODE, *opt_in(), user=OTHER_USER)
+    site.await_that(lambda: "told" in site.output(low))
+    service.kill()
+    site.finish("saving"), site.finish("low")
+    site.await_that(lambda: "end" in site.output(low))
+    site.await_state("COMPLETED", low, high)
+    site.serve(*QUICK, state=service.state)
+    site.await_state("COMPLETED", site.sbatch("true", *NODE, *opt_in()))
+    assert (site.state(low), site.field(low, "RestartCnt")) == ("COMPLETED", "1")
+    assert len(site.queue(with_watchdog=True)) == 1
+
+
+def test_a_second_service_on_another_machine_refuses_until_the_first_has_stopped(site):
+    elsewhere = ("unshare", "--uts", "sh", "-c", 'hostname other && exec "$@"', "sh")
+    first = site.launch("--no-shadow", before=elsewhere)
+    first.await_logged("ready")
+    first.process.kill(), first.process.wait()
+    # Its lock on this machine has gone with it, so only its lease is left to tell.
+    second = site.launch("--no-shadow")
+    assert second.process.wait(60) == 2
+    assert "a service on other already steers these jobs" in second.log.read_text()
+    (third := site.launch("--no-shadow", before=elsewhere)).await_logged("ready")
+    site.await_that(lambda: len(site.queue(with_watchdog=True)) == 1)
+    third.process.terminate(), third.process.wait()
+    site.serve("--no-shadow")
+
+
+def test_nothing_is_steered_without_a_watchdog(site):
+    service = site.launch("--no-shadow", "--watchdog-options=--constraint=absent")
+    assert service.process.wait(60) == 2
+    assert "Invalid feature" in service.log.read_text()
