@@ -7,6 +7,7 @@ import random
 import subprocess
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import AbstractContextManager
 from pathlib import Path
 from statistics import mean
@@ -20,7 +21,7 @@ from tests.backends.processes import eventually
 from tests.engines.slurm.daemons import Daemons, real_slurm
 from tests.engines.slurm.site import Site, opt_in
 
-JOBS = 100
+JOBS, SEEDS = 100, 3
 CLUSTER = ",".join(f"{kind}=2x4" for kind in KINDS)
 INTERVALS = (
     "batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1,bf_resolution=1"
@@ -30,7 +31,10 @@ ONE_RESERVATION = "bf_job_part_count_reserve=1"
 PATIENCE_S = 900
 JITTERED_REPLAYS = 20
 FIDELITY = ("Live mean JCT, s", "Simulated", "Error", "Simulated, arrivals up to 1 s late")
-FIGURES = ("Mean JCT, s", "Mean wait, s", "Mean run, s", "Longest wait, s", "Makespan, s")
+FIGURES = (
+    *("Slurm: mean JCT, s", "Longest wait, s", "Steered: mean JCT", "Longest wait"),
+    *("`srpt`, simulated: mean JCT", "Longest wait"),
+)
 
 
 class Times(NamedTuple):
@@ -45,7 +49,7 @@ def left_to_slurm(job: Work) -> list[str]:
 
 
 def opted_in(job: Work) -> list[str]:
-    return [*opt_in(f"model={job.model}", f"batch-size={job.batch_size}", f"steps={job.steps}")]
+    return [*opt_in()]
 
 
 def submit_and_time(
@@ -94,12 +98,12 @@ def jittered(jobs: list[Work], seed: int) -> list[Work]:
     return [job._replace(submit_s=round(job.submit_s + chance.random(), 2)) for job in jobs]
 
 
-def simulated(jobs: list[Work], reservations: str) -> list[Times]:
+def simulated(jobs: list[Work], reservations: str, policy: str = "backfill") -> list[Times]:
     with TemporaryDirectory() as folder:
         trace = Path(folder, "trace.csv")
         trace.write_text(as_trace(jobs))
         options = whatif.Options(reservations=reservations)
-        replayed = whatif.compare(trace, CLUSTER, "backfill", options, seeds=1).jobs
+        replayed = whatif.compare(trace, CLUSTER, policy, options, seeds=1).jobs
     return list(map(Times, *(replayed[name] for name in Times._fields)))
 
 
@@ -108,9 +112,7 @@ def mean_jct_s(jobs: list[Times]) -> float:
 
 
 def figures(jobs: list[Times]) -> list[float]:
-    waits_s = [job.start_s - job.submit_s for job in jobs]
-    makespan_s = max(job.end_s for job in jobs) - min(job.submit_s for job in jobs)
-    return [mean(waits_s), mean(job.end_s - job.start_s for job in jobs), max(waits_s), makespan_s]
+    return [mean_jct_s(jobs), max(job.start_s - job.submit_s for job in jobs)]
 
 
 def modelled(jobs: list[Work], live: list[Times], reservations: str) -> list[object]:
@@ -125,22 +127,34 @@ def modelled(jobs: list[Work], live: list[Times], reservations: str) -> list[obj
 
 
 def report() -> str:
-    jobs, others = workload(JOBS), workload(JOBS, seed=1)
-    easy, default = slurm_alone(jobs, ONE_RESERVATION), slurm_alone(jobs)
+    workloads = [workload(JOBS, seed) for seed in range(SEEDS)]
+    with ProcessPoolExecutor(2 * SEEDS + 1) as pool:
+        easy = pool.submit(slurm_alone, workloads[0], ONE_RESERVATION)
+        pending = pool.map(slurm_alone, workloads), pool.map(steered, workloads)
+        alone, by_shunter = map(list, pending)
     pairs = [
-        ("First", "one", jobs, easy, "first"),
-        ("First", "default", jobs, default, "first"),
-        ("First", "default", jobs, default, "all"),
-        ("Held out", "default", others, (held_out := slurm_alone(others)), "first"),
-        ("Held out", "default", others, held_out, "all"),
+        ("0", "one", workloads[0], easy.result(), "first"),
+        *(
+            (str(seed), "default", workloads[seed], alone[seed], own)
+            for seed in range(SEEDS)
+            for own in ("first", "all")
+        ),
     ]
     fidelity = table(
-        ["Workload", "Slurm's reservations", "`--reservations`", *FIDELITY],
+        ["Seed", "Slurm's reservations", "`--reservations`", *FIDELITY],
         (
             [name, setting, f"`{own}`", *modelled(work, live, own)]
             for name, setting, work, live, own in pairs
         ),
     )
-    runs = {"Slurm": default, "Slurm, one reservation": easy, "Steered by Shunter": steered(jobs)}
-    rows = ([name, mean_jct_s(run), *figures(run)] for name, run in runs.items())
-    return f"{fidelity}\n\nThe first workload, live:\n\n{table(['Scheduler', *FIGURES], rows)}"
+    oracle = [simulated(jobs, "first", "srpt") for jobs in workloads]
+    by_seed = [
+        [*figures(a), *figures(b), *figures(c)]
+        for a, b, c in zip(alone, by_shunter, oracle, strict=True)
+    ]
+    rows = [*enumerate(by_seed), ("Mean", [mean(column) for column in zip(*by_seed, strict=True)])]
+    cells = (
+        [seed, *own[:2], *(f"{it:.0f} ({it / own[at % 2]:.2f})" for at, it in enumerate(own[2:]))]
+        for seed, own in rows
+    )
+    return f"{fidelity}\n\nBeside Slurm's own scheduler:\n\n{table(['Seed', *FIGURES], cells)}"

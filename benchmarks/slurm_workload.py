@@ -73,6 +73,7 @@ def as_script(job: Work) -> str:
     )
     return (
         "#!/bin/sh\n"
+        f"#SBATCH --job-name={job.model.replace(' ', '')}-bs{job.batch_size}\n"
         f"#SBATCH --nodes={job.nodes} --gres=gpu:{job.gpus // job.nodes} --time={job.limit_min}\n"
         f"date +%s.%N; case $SLURMD_NODENAME in {sleeps} esac; date +%s.%N\n"
     )

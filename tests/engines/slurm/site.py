@@ -47,6 +47,8 @@ def as_user(name: str) -> tuple[str, ...]:
 class Site(ExitStack):
     """Leaving it ends its services, and then its jobs."""
 
+    poll: str | None = "0.3s"
+
     def __init__(self, daemons: Daemons) -> None:
         super().__init__()
         self.daemons = daemons
@@ -80,7 +82,7 @@ class Site(ExitStack):
     ) -> Shunter:
         service = Shunter(
             self.folder,
-            *("--backend=slurm", "--poll=0.3s", *flags),
+            *("--backend=slurm", *[f"--poll={self.poll}"] * bool(self.poll), *flags),
             state=state or self.folder / f"state-{len(self.services)}",
             env=self._env,
             before=(*before, *as_user(user)),
