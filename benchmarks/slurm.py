@@ -17,6 +17,7 @@ from typing import NamedTuple
 from benchmarks.harness import table
 from benchmarks.slurm_workload import KINDS, Work, as_script, as_trace, workload
 from shunter import whatif
+from shunter.backends.slurm.comments import WATCHDOG
 from tests.backends.processes import eventually
 from tests.engines.slurm.daemons import Daemons, real_slurm
 from tests.engines.slurm.site import Site, opt_in
@@ -61,7 +62,10 @@ def submit_and_time(
         submitted_s.append(time.time())
         command = ["sbatch", "--quiet", f"--output={index}.times", *flags(job)]
         subprocess.run(command, input=as_script(job), text=True, cwd=folder, check=True)
-    eventually(lambda: not subprocess.check_output(["squeue", "--noheader"]), 1, PATIENCE_S)
+    names = ["squeue", "--noheader", "--format=%j"]
+    eventually(
+        lambda: {*subprocess.check_output(names, text=True).split()} <= {WATCHDOG}, 1, PATIENCE_S
+    )
     printed = [(folder / f"{index}.times").read_text().split() for index in range(len(jobs))]
     return [
         Times(submit_s, float(start), float(end))
