@@ -108,9 +108,9 @@ class Site(ExitStack):
         return self.run("squeue", "--noheader", "--states=all", "--format=%T", "-j", job_id).strip()
 
     def queue(self, *, with_watchdog: bool = False) -> list[str]:
-        rows = (it.partition(" ") for it in self.run("squeue", "-h", "--format=%i %k").split("\n"))
-        listed = ((job, comment) for job, _, comment in rows if job[:1].isdigit())
-        return [job for job, comment in listed if with_watchdog or "-watchdog" not in comment]
+        rows = (it.partition(" ") for it in self.run("squeue", "-h", "--format=%i %j").split("\n"))
+        listed = ((job, name) for job, _, name in rows if job[:1].isdigit())
+        return [job for job, name in listed if with_watchdog or name != "shunter-watchdog"]
 
     def field(self, job_id: str, name: str) -> str:
         words = "squeue", "--noheader", "--states=all", f"--Format={name}:0", "-j", job_id

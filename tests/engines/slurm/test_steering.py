@@ -103,6 +103,30 @@ def test_a_submitted_jobs_signal_goes_only_to_the_program_that_can_save(site, no
     assert (said.count("saved whole"), "went on" in said) == (nodes, False)
 
 
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_a_submitted_script_that_calls_srun_starts_once_and_its_tasks_save(site, nodes):
+    (site.folder / "saver.py").write_text(SAVER.replace("SIGUSR1", "SIGTERM"))
+    head = f"#!/bin/sh\n#SBATCH --requeue --nodes={nodes} --ntasks-per-node=1 --gres=gpu:a100:4\n"
+    (site.folder / "job.sh").write_text(f"{head}echo began\nsrun {sys.executable} saver.py\n")
+    service = site.serve(*STEER)
+    job = service.run("submit", "--id-only", "job.sh").stdout.strip()
+    site.await_that(lambda: service.run("logs", job).stdout.count("ready") == nodes)
+    service.run("hold", job)
+    site.await_that(lambda: not site.queue())
+    said = service.run("logs", job).stdout
+    assert (said.count("began"), said.count("saved")) == (1, nodes)
+
+
+def test_a_submitted_script_is_warned_before_its_time_limit(site):
+    (site.folder / "saver.py").write_text(SAVER)
+    head = "#!/bin/sh\n#SBATCH --gres=gpu:1 --time=10:03 --signal=USR1@600\n"
+    (site.folder / "job.sh").write_text(f"{head}{sys.executable} saver.py\n")
+    service = site.serve(*STEER)
+    job = service.run("submit", "--id-only", "job.sh").stdout.strip()
+    assert service.run("wait", job).returncode == 0
+    assert "saved whole" in service.run("logs", job).stdout
+
+
 def test_shadow_mode_advises_and_changes_nothing(site):
     running = site.sbatch(until("running"), "--nodes=2", "--gres=gpu:a100:4", "--time=10")
     site.await_state("RUNNING", running)

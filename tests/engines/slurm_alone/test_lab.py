@@ -73,6 +73,10 @@ def test_three_unlike_servers_go_from_descriptions_to_a_job_on_two_of_them(bare)
     assert shunter(bare, f"logs {array}_0").split()[1] == RESEARCHER
     assert shunter(bare, f"logs {after}") == "cy\n"
 
+    bare.ok("ada", "install -d -o ann /dev/shm/own")
+    lost = bare.ok("ada", "cd /dev/shm/own; shunter submit --id-only --gpus t4:1 false", RESEARCHER)
+    assert "is /dev/shm/own shared" in bare.run("ada", f"shunter wait {lost}", RESEARCHER).stdout
+
     # A job that ends while the service is away, and that Slurm then forgets, still counts once.
     script = "echo ran >>ran; while [ ! -e go ]; do sleep 0.1; done; exit 3"
     job = shunter(bare, f"submit --id-only sh -c '{script}'").strip()

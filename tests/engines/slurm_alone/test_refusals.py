@@ -57,6 +57,18 @@ def test_a_partition_whose_limit_is_too_short_is_left_out(site_on):
     assert (site.output(job), releases(site, job)) == (["n4"], 1)
 
 
+def test_a_job_starts_in_whichever_of_its_partitions_has_the_node(site_on):
+    site = site_on(real_slurm())
+    site.run("scontrol", "create", "PartitionName=big", "Nodes=n[3-4]")
+    site.serve(*STEER)
+    jobs = [
+        site.sbatch("true", "--gres=gpu:a100:1", "-p", it, *opt_in())
+        for it in ("big,gpu", "gpu,big")
+    ]
+    site.await_state("COMPLETED", *jobs)
+    assert [releases(site, job) for job in jobs] == [1, 1]
+
+
 def test_shards_hold_their_gpus_and_untyped_gpus_are_read(site_on):
     def edit(folder):
         gres = ("gpu:a100:4", "gpu:4"), ("gpu:a100:4", "gpu:a100:4,shard:8")

@@ -59,7 +59,8 @@ def test_a_type_is_changed_only_where_that_works(site, gpus):
 
 def test_waiting_jobs_are_handed_back_as_they_were(site):
     site.run("scontrol", "update", "PartitionName=gpu", "State=DOWN")
-    note = "--comment=shunter; placed ReqNodeList={} Gres=gpu:a100:2"
+    site.run("scontrol", "create", "PartitionName=more", "Nodes=n1", "State=DOWN")
+    note = "--comment=shunter; placed ReqNodeList={} Gres=gpu:a100:2 Partition=more,gpu"
     placed = "--gres=gpu:v100:2", "--nodelist=n3", "--begin=2099-01-01"
     job = site.sbatch("true", *placed, note.format(""))
     array = site.sbatch("true", "--gres=gpu:a100:2", "--array=1-2,4", *opt_in(begin="2099-01-01"))
@@ -71,10 +72,11 @@ def test_waiting_jobs_are_handed_back_as_they_were(site):
             "a100:2",
         )
         assert not site.field(each, "EligibleTime").startswith("2099")
+    assert {*site.field(job, "Partition").split(",")} == {"more", "gpu"}
     assert site.field(held, "PriorityLong") == "0"
 
     stuck = site.sbatch("true", *placed, note.format("gone"))
-    with pytest.raises(AssertionError, match=f"job {stuck} is not handed back: Invalid node name"):
+    with pytest.raises(AssertionError, match=f"job {stuck} is not handed back"):
         hand_back(site)
     assert not site.field(stuck, "EligibleTime").startswith("2099")
 

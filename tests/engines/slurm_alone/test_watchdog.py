@@ -34,7 +34,7 @@ def test_waiting_jobs_are_kept_while_it_lives_and_then_given_back(site, user):
 
     service.kill()
     site.run("scontrol", "update", f"JobId={replaced}", "Comment=mine")
-    not_ours = site.sbatch("true", "--begin=2099-01-01", "--comment=for later")
+    not_ours = site.sbatch("true", "--begin=2099-01-01", "--comment=shutter test, ask Hunter")
     site.await_state("COMPLETED", replaced, *(f"{array}_{task}" for task in (1, 3, 4)))
     assert {site.field(f"{array}_{task}", "NodeList") for task in (1, 3, 4)} <= {"n1", "n2"}
     site.await_that(lambda: site.field(watchdog, "RestartCnt") != "0")
@@ -80,6 +80,31 @@ def test_a_second_service_on_another_machine_refuses_until_the_first_has_stopped
     site.await_that(lambda: len(site.queue(with_watchdog=True)) == 1)
     third.process.terminate(), third.process.wait()
     site.serve("--no-shadow")
+
+
+def test_the_watchdog_preempts_nobody(site_on):
+    rules = {"PreemptType": "preempt/partition_prio", "PreemptMode": "CANCEL"}
+    site = site_on(quick_slurm(settings=rules))
+    site.run("scontrol", "create", "PartitionName=owner", "Nodes=n1", "PriorityTier=10")
+    plain = site.sbatch(until("plain"), "--nodelist=n1", "--cpus-per-task=16")
+    site.await_state("RUNNING", plain)
+    site.serve(*QUICK).kill()
+    late = site.sbatch("true", "--gres=gpu:1", *opt_in(begin="2099-01-01"))
+    site.await_state("COMPLETED", late)
+    assert site.state(plain) == "RUNNING"
+
+
+def test_a_watchdog_that_a_limit_would_bar_is_refused(site_on):
+    site = site_on(
+        quick_slurm(accounting=True, settings={"AccountingStorageEnforce": "limits,qos"})
+    )
+    site.run("sacctmgr", "-i", "add", "qos", "gpus", "MinTRESPerJob=gres/gpu=1")
+    site.await_that(lambda: "QOS=gpus" in site.run("scontrol", "show", "assoc_mgr"))
+    site.run("scontrol", "update", "PartitionName=gpu", "QoS=gpus")
+    service = site.launch(*QUICK)
+    assert service.process.wait(60) == 2
+    assert "QOSMinGRES" in service.log.read_text()
+    site.serve(*QUICK, "--watchdog-options=--gres=gpu:1")
 
 
 def test_nothing_is_steered_without_a_watchdog(site):

@@ -60,7 +60,7 @@ class SlurmBackend:
         self._watchdog = Watchdog(hand_back_s, options)
         if steers:
             poll_s = min(poll_s, hand_back_s / RENEWALS)
-            self._watchdog.post(programs, first.entries.values(), list(first.fleet.partitions))
+            self._watchdog.post(programs, first)
         self._poller = Poller(programs, poll_s, self._woken)
         runs, describer = SlurmRuns(), SlurmDescriber(steers, hand_back_s)
         self._runs, self._describer, self._advice = runs, describer, _Advice()
@@ -230,8 +230,10 @@ class SlurmBackend:
 
     def _interests(self) -> Interests:
         runs = [run for run in self._runs.live.values() if run.slurm_id]
-        unwarned = (it for it in runs if not (it.signalled_s or isinstance(it, SubmittedRun)))
-        stopping = [run.slurm_id for run in unwarned if run.was_told or self._is_signalled(run)]
+        unwarned = (it for it in runs if isinstance(it, SubmittedRun) or not it.signalled_s)
+        stopping = [
+            it.slurm_id for it in unwarned if it.was_told or it.timed_out or self._is_signalled(it)
+        ]
         return Interests([run.slurm_id for run in runs], () if self.only_advises else stopping)
 
     def _is_signalled(self, run: SlurmRun) -> bool:
@@ -244,7 +246,7 @@ class SlurmBackend:
         if not self.only_advises:
             if cause := polled.rules.config.unknown_version:
                 raise LeadershipLost(cause)
-            self._poller.pending.want(WATCHDOG, self._watchdog.review(polled.entries.values()))
+            self._poller.pending.want(WATCHDOG, self._watchdog.review(polled))
         for run in list(runs.live.values()):
             if not isinstance(run, SubmittedRun):
                 self._steering.review(run, polled)

@@ -32,10 +32,13 @@ def park(entry: SlurmJob) -> Series:
     return series + ([_note(entry, Comment(comment.own))] if comment.stage else [])
 
 
-def place(entry: SlurmJob, nodes: Sequence[str], types: Mapping[str, tuple[str, str]]) -> Series:
-    """For a job that is parked and untouched. Raises ValueError."""
+def place(entry: SlurmJob, nodes: Sequence[str], more: Mapping[str, tuple[str, str]]) -> Series:
+    """For a job that is parked and untouched. `more` gives other fields' old and new values.
+
+    Raises ValueError.
+    """
     assert entry.comment
-    fields = {"ReqNodeList": (entry.request.required, ",".join(nodes)), **types}
+    fields = {"ReqNodeList": (entry.request.required, ",".join(nodes)), **more}
     original = tuple(f"{field}={before}" for field, (before, _) in fields.items())
     comment = Comment(entry.comment.own, SteeringStage.PLACED, original)
     if not comment._replace(stage=SteeringStage.SIGNALLED, attempt=entry.restarts).fits:

@@ -25,9 +25,9 @@ WATCHDOG = "shunter-watchdog"
 OPTED_IN = "shunter([ \t\n][^;]*)?"
 NOTE = (
     " (placed|signalled|left)( [0-9]+)?"
-    "(( (ReqNodeList|Gres|TresPerJob)=[]A-Za-z0-9_.,:/+[-]*)*)( [(](.*)[)])?"
+    "(( (ReqNodeList|Partition|Gres|TresPerJob)=[]A-Za-z0-9_.,:/+[-]*)*)( [(](.*)[)])?"
 )
-MISTYPED = "|".join(
+_SLIPS = "|".join(
     f"{'shunter'[:at]}{slip}"
     for at in range(7)
     for slip in (
@@ -37,6 +37,8 @@ MISTYPED = "|".join(
     )
 )
 """The word with one letter wrong, missing, added or out of turn."""
+MISTYPED = f"^[^a-z]*(shunter([^a-z].*)?|({_SLIPS})([ ,;:]+(preemptible|[a-z-]+=[^ ]*))*[^a-z]*)$"
+"""In lower case. After a slip only options may follow, or it is taken for somebody's remark."""
 
 _LONGEST_COMMENT = 1024
 _LONGEST_CAUSE = 200

@@ -23,6 +23,7 @@ class SlurmConfig(NamedTuple):
     remembers_s: float
     """For how long an ended job is listed, and so can be requeued. Zero is for ever."""
     job_defaults: str
+    preempts_by_partition: bool
     slurmd_port: int
     log: str
     """The controller's."""
@@ -65,6 +66,7 @@ def read_config(programs: Programs) -> SlurmConfig:
         "limits" in values.get("AccountingStorageEnforce", ""),
         int(age) if age.isdecimal() else 0,
         values.get("JobDefaults", ""),
+        "partition_prio" in values.get("PreemptType", ""),
         int(port) if (port := values.get("SlurmdPort", "")).isdecimal() else 0,
         values.get("SlurmctldLogFile", ""),
     )

@@ -112,6 +112,10 @@ while due=$(plan) || exit; [ -n "$due" ]; do
     done
     [ "$round" -lt "$rounds" ] || break
     round=$((round + 1))
-    # A requeued job takes a while to leave its nodes, and only then can be restored.
-    case $due in *" await "* | *" requeue "*) sleep $((round * round / 2)) ;; esac
+    # A requeued job takes a while to leave its nodes, and only then can be restored. Nor can one
+    # be changed while the controller stores it in the accounts.
+    case $due in
+        *" await "* | *" requeue "*) sleep $((round * round / 2)) ;;
+        *) sleep $((round > 2)) ;;
+    esac
 done

@@ -36,7 +36,12 @@ _TASKS_LISTED = 1000
 """Of one array's waiting tasks. The rest are listed as these start."""
 _IDS_A_CALL = 500
 _NO_TASK = "4294967294"
-_CHANGED_BY_PLACING = {"ReqNodeList": "required", "Gres": "per_node", "TresPerJob": "per_job"}
+_CHANGED_BY_PLACING = {
+    "ReqNodeList": "required",
+    "Partition": "partitions",
+    "Gres": "per_node",
+    "TresPerJob": "per_job",
+}
 
 
 class SlurmRequest(NamedTuple):

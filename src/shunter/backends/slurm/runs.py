@@ -15,7 +15,7 @@ TIMED_OUT = "exceeded its time limit"
 FORGOTTEN = "Slurm no longer lists it, and has no record of how it ended"
 
 _CANCELLED = "cancelled in Slurm"
-_REFUSED = ("BadConstraints", "Reservation", "ReqNodeNotAvail, Reserved", "ReqNodeNotAvail, May be")
+_REFUSED = ("BadConstraints", "Reservation", "ReqNodeNotAvail, Reserved")
 _SHORTEST_S = 0.5
 """Slurm counts whole seconds, so a short run may seem to take none."""
 _LOST_STATES = ("NODE_FAIL", "BOOT_FAIL", "PREEMPTED")

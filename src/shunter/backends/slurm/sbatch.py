@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import sys
+from base64 import b64decode
 from math import ceil, inf
 from pathlib import Path
 from zlib import crc32
@@ -23,6 +24,8 @@ from shunter.model.commands import Start
 NOT_FOUND = "shunter: command not found"
 
 _WOULD_DIRECT_SBATCH = re.compile(r"(SBATCH|LD)_[A-Za-z0-9_]+")
+_SRUN = re.compile(rb"(?m)^[^#\n]*\bsrun\b")
+_BEYOND_SLURMS_IDS = 10**9
 _NOT_SLURMS_TO_SET = re.compile(r"SLURM_(ARRAY_[A-Z_]+|SUBMIT_(DIR|HOST)|JOB_NAME|RESTART_COUNT)")
 
 # The copy lies beside the original, so that it finds its neighbours. The service removes it.
@@ -37,8 +40,9 @@ _FIND_COMMAND = f"""\
 command -v -- "$SHUNTER_WORD_0" >/dev/null || {{ echo '{NOT_FOUND}' >&2; exit 127; }}
 """
 
-_ON_EACH_NODE = """export MASTER_ADDR="$SLURMD_NODENAME" PET_MASTER_ADDR="$SLURMD_NODENAME"
-trap 'exit 143' WINCH
+_FIRST_NODE = 'export MASTER_ADDR="$SLURMD_NODENAME" PET_MASTER_ADDR="$SLURMD_NODENAME"\n'
+
+_ON_EACH_NODE = """trap 'exit 143' WINCH
 srun --ntasks-per-node=1 --kill-on-bad-exit --export=ALL /bin/sh -c {as_rank} rank {script} "$@"
 """
 
@@ -55,7 +59,7 @@ shift
 """
 
 _SUPERVISED = """if "$SHUNTER_PYTHON" -Ic 'import {module}' 2>/dev/null; then
-    exec "$SHUNTER_PYTHON" -Im {module} {signal} {grace_s} {recipient} "$@"
+    exec "$SHUNTER_PYTHON" -Im {module} {signal} {grace_s} {warn_s} {recipient} "$@"
 fi
 """
 
@@ -72,6 +76,10 @@ topmost() {{
 (trap 'kill -{signal} $({chosen}); exit' WINCH
 while kill -0 $$; do /bin/sleep 1 & wait; done) >/dev/null 2>&1 &
 listener=$!
+[ {warn_s} = 0 ] || {{
+    (/bin/sleep {warn_s}; kill -{signal} $({chosen})) >/dev/null 2>&1 &
+    listener="$listener $!"
+}}
 ({token}="$SHUNTER_RUN_NAME $$"; export {token}; exec "$@")
 code=$? tenths={tenths} left=$(all) PATH=/usr/bin:/bin
 kill -s TERM $listener $left 2>/dev/null
@@ -101,7 +109,8 @@ def sbatch(
 ) -> Call:
     """The job is submitted parked, so a second copy after an unanswered call never runs."""
     config, env = start.config, _environment(start, launch, run_name)
-    is_whole, tasks = start.sample is None, 1 if nodes[1:] else launch.job.slurm_tasks
+    is_whole = start.sample is None
+    tasks = 1 if starts_on_each_node(start, launch) else max(launch.job.slurm_tasks, len(nodes))
     truncates = launch.job.truncate and is_whole and not launch.restarts
     options: dict[str, object] = {
         "--job-name": f"shunter-{start.job_id}",
@@ -111,7 +120,7 @@ def sbatch(
         "--nodes": len(nodes),
         "--nodelist": ",".join(nodes),
         "--ntasks": tasks > 1 and tasks,
-        "--cpus-per-task": max(ceil(config.cpu_milli / 1000) // tasks, 1),
+        "--cpus-per-task": max(ceil(config.cpu_milli / 1000) // ceil(tasks / len(nodes)), 1),
         "--mem": config.memory_mib and f"{config.memory_mib}M",
         "--chdir": launch.workdir,
         "--output": _literal(str(log_path(start, launch))),
@@ -134,7 +143,7 @@ def sbatch(
     words = {f"SHUNTER_WORD_{at}": word for at, word in enumerate(launch.arguments(start.sample))}
     late = {name: env.pop(name) for name in list(env) if _WOULD_DIRECT_SBATCH.fullmatch(name)}
     head, own = _head(start, launch, run_name, late)
-    script = head + _body(" ".join(f'"${name}"' for name in words), launch, len(nodes))
+    script = head + _body(" ".join(f'"${name}"' for name in words), start, launch)
     return Call(("sbatch", "--no-requeue", *given), script, env | words | own, user=user)
 
 
@@ -155,6 +164,9 @@ def _head(
     for name, value in launch.slurm_variables().items():
         if value is not None and _NOT_SLURMS_TO_SET.fullmatch(name):
             late = late | {name: str(value)}
+    if launch.array and "SLURM_ARRAY_JOB_ID" in late:
+        # Given to the real scancel, the array's own number would name some other job.
+        late["SLURM_ARRAY_JOB_ID"] = str(_BEYOND_SLURMS_IDS + int(launch.array.array_id))
     for name, text in late.items():
         head += f'export {name}="$SHUNTER_{name}"\n'
         variables[f"SHUNTER_{name}"] = text
@@ -164,12 +176,20 @@ def _head(
     return head + _FIND_COMMAND, variables
 
 
-def _body(command: str, launch: Launch, nodes: int) -> str:
+def starts_on_each_node(start: Start, launch: Launch) -> bool:
+    """A script that calls srun starts its ranks itself."""
+    script = launch.script(start.sample)
+    return len(start.config.parts) > 1 and not (script and _SRUN.search(b64decode(script.base64)))
+
+
+def _body(command: str, start: Start, launch: Launch) -> str:
+    ahead_s = launch.job.warn_ahead_s or inf
     grace_s, recipient = launch.job.effective_grace_s, launch.job.recipient
     script = (_SUPERVISED + _UNSUPERVISED).format(
         module=supervisor.__name__,
         signal=int(launch.stop_signal),
         grace_s=grace_s,
+        warn_s=round(max((launch.time_left_s(start) or 0) - ahead_s, 0), 3) or 0,
         tenths=ceil(grace_s * 10),
         recipient=recipient,
         chosen="all" if recipient is Recipient.TREE else "topmost",
@@ -178,9 +198,9 @@ def _body(command: str, launch: Launch, nodes: int) -> str:
     if launch.job.slurm_env is None:
         # Lightning would take its ranks to have been started already.
         script = f"unset SLURM_NTASKS\n{script}"
-    if nodes > 1:
+    if starts_on_each_node(start, launch):
         script = _ON_EACH_NODE.format(as_rank=shlex.quote(_AS_RANK), script=shlex.quote(script))
-    return f"set -- {command}\n{script}"
+    return f"set -- {command}\n{_FIRST_NODE * (len(start.config.parts) > 1)}{script}"
 
 
 def _environment(start: Start, launch: Launch, run_name: str) -> dict[str, str]:

@@ -125,6 +125,13 @@ class Steering:
             self._describer.note_setback(entry.id, str(error))
             self._runs.finish(run, Outcome.NOT_STARTED, str(error))
 
+    def _partitions(self, entry: SlurmJob, nodes: list[str]) -> dict[str, tuple[str, str]]:
+        """One that lacks the nodes would keep the job waiting until Slurm next backfills."""
+        fleet, named = self._describer.admission.fleet, entry.original_request.partitions
+        chosen = fleet.mask(",".join(nodes))
+        kept = ",".join(it for it in named.split(",") if fleet.partitions.get(it, 0) & chosen)
+        return {"Partition": (named, kept)} if kept not in ("", named) else {}
+
     def _next_to_start(self, run: SlurmRun, entry: SlurmJob, polled: SlurmState) -> changes.Series:
         """Raises ValueError with the cause if the job is to be taken back."""
         assert entry.comment
@@ -134,7 +141,7 @@ class Steering:
         if not (run.is_prepared and entry.comment.stage):
             series = changes.park(entry)
             run.is_prepared = not series
-            series = series or changes.place(entry, nodes, types)
+            series = series or changes.place(entry, nodes, types | self._partitions(entry, nodes))
         elif not _is_placed(entry, nodes, kind if types else None):
             raise ValueError(pending.failure(entry.id) or "Slurm does not show its placement")
         elif entry.is_parked:

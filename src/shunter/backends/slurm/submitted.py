@@ -17,8 +17,15 @@ from shunter.backends.slurm.admission import Admission
 from shunter.backends.slurm.poller import PendingChanges, SlurmState
 from shunter.backends.slurm.queue import Ending, SlurmJob
 from shunter.backends.slurm.runs import FORGOTTEN, TIMED_OUT, SlurmRun, SlurmRuns, verdict
-from shunter.backends.slurm.sbatch import NOT_FOUND, log_path, sbatch, script_copy
+from shunter.backends.slurm.sbatch import (
+    NOT_FOUND,
+    log_path,
+    sbatch,
+    script_copy,
+    starts_on_each_node,
+)
 from shunter.backends.slurm.supervisor import STOP
+from shunter.formats.jobs.description import Recipient
 from shunter.model.events import Outcome
 
 _MISSING = 127
@@ -123,7 +130,7 @@ class SubmittedJobs:
         elif entry.is_active:
             self._runs.note_running(run, entry)
             if entry.state != "COMPLETING":
-                self._pending.want(entry.id, self._next_while_running(run, entry))
+                self._pending.want(entry.id, self._next_while_running(run, entry, polled))
         elif run.was_told or run.error:
             self._withdraw(run, entry)
         elif entry.is_parked:
@@ -140,20 +147,31 @@ class SubmittedJobs:
             self._write(run.start.run_id, f"{entry.id} {run.error}")
         self._pending.want(entry.id, changes.cancel(entry))
 
-    def _next_while_running(self, run: SubmittedRun, entry: SlurmJob) -> changes.Series:
+    def _next_while_running(
+        self, run: SubmittedRun, entry: SlurmJob, polled: SlurmState
+    ) -> changes.Series:
         assert run.began_s
         job, left_s = run.launch.job, run.launch.time_left_s(run.start)
         # Slurm's limit is in whole minutes, and its start is cut to a whole second.
         is_over = left_s is not None and time.time() > run.began_s + 1 + left_s
         run.timed_out |= is_over and not run.was_told
-        if not (run.was_told or run.timed_out):
+        if not (run.was_told or run.timed_out) or entry.id not in polled.has_steps:
             return []
+        is_sent = self._pending.has_worked(entry.id, run.warning)
+        is_sent |= self._pending.tries(entry.id, run.warning) >= _SIGNAL_TRIES
+        if (run.signalled_s or is_sent) and run.has_had_grace(job.effective_grace_s):
+            return changes.cancel(entry)
+        has_steps, run.is_warned = polled.has_steps[entry.id], True
+        has_ranks = starts_on_each_node(run.start, run.launch)
+        if has_steps and not has_ranks and job.recipient is Recipient.TREE:
+            # They are the job's own. Its srun would answer a TERM by killing them.
+            run.warning = [changes.send_signal(entry, run.launch.stop_signal, changes.STEPS)]
+            return [] if run.signalled_s else run.warning
         # It is sent again and again, as a supervisor that is still starting ignores it.
-        warning = [changes.send_signal(entry, STOP, changes.WHOLE_JOB)._replace(is_repeated=True)]
-        tries, run.is_warned = self._pending.tries(entry.id, warning), True
-        is_sent = tries >= _SIGNAL_TRIES or self._pending.has_worked(entry.id, warning)
-        is_due = (run.signalled_s or is_sent) and run.has_had_grace(job.effective_grace_s)
-        return changes.cancel(entry) if is_due else warning
+        scopes = [changes.WHOLE_JOB] + [changes.STEPS] * (has_steps and has_ranks)
+        calls = (changes.send_signal(entry, STOP, scope) for scope in scopes)
+        run.warning = [call._replace(is_repeated=True) for call in calls]
+        return run.warning
 
     def _end(self, run: SubmittedRun, ending: Ending) -> None:
         outcome, error = verdict(ending)
@@ -166,6 +184,8 @@ class SubmittedJobs:
             outcome, error = Outcome.NOT_STARTED, run.error
         elif ending.code == _MISSING and _says_not_found(run):
             error = f"command not found: {run.launch.arguments(run.start.sample)[0]}"
+        elif ending.state == "FAILED" and _has_no_log(run):
+            error += f", and left no log here; is {run.launch.workdir} shared with its node?"
         if copy := script_copy(run.start, run.launch, run.name):
             remove_as(run.launch.user, copy)
         self._runs.finish(run, outcome, error, ending)
@@ -187,6 +207,14 @@ class SubmittedJobs:
         with (self._ids / str(run_id)).open("w") as file:
             print(record, end="", file=file, flush=True)
             os.fsync(file.fileno())
+
+
+def _has_no_log(run: SubmittedRun) -> bool:
+    try:
+        read_as(run.launch.user, log_path(run.start, run.launch)).close()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False
 
 
 def _says_not_found(run: SubmittedRun) -> bool:

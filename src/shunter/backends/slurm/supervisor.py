@@ -8,11 +8,13 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
+from math import inf
 
 import psutil
 
-from shunter.backends.local.supervision.shutdown import Shutdown, adopt_orphans
+from shunter.backends.local.supervision.shutdown import Shutdown, adopt_orphans, warn_ahead
 
 STOP = signal.SIGWINCH
 
@@ -21,8 +23,13 @@ _OUTLIVED = ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "ALRM", "XCPU")
 _STEP_S, _IDLE_S = 0.05, 0.5
 
 
-def supervise(number: int, grace_s: float, *, whole_tree: bool, words: list[str]) -> int:
-    """Gives the command's exit status, as a shell would, once no process is left."""
+def supervise(
+    number: int, grace_s: float, warn_s: float, *, whole_tree: bool, words: list[str]
+) -> int:
+    """Gives the command's exit status, as a shell would, once no process is left.
+
+    After `warn_s`, unless that is zero, the job gets its signal and runs on.
+    """
     adopt_orphans()
     for name in _OUTLIVED:
         signal.signal(signal.Signals[f"SIG{name}"], lambda *_: None)
@@ -31,6 +38,7 @@ def supervise(number: int, grace_s: float, *, whole_tree: bool, words: list[str]
     command = subprocess.Popen(["/bin/sh", "-c", 'exec "$@"', "sh", *words], close_fds=False)
     process, shutdown, code = psutil.Process(command.pid), None, 0
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+    warn_at_s = time.monotonic() + (warn_s or inf)
     with suppress(ChildProcessError):
         while True:
             pid, status = os.waitpid(-1, os.WNOHANG)
@@ -45,11 +53,23 @@ def supervise(number: int, grace_s: float, *, whole_tree: bool, words: list[str]
             elif not pid:
                 if shutdown:
                     shutdown.advance()
+                elif time.monotonic() >= warn_at_s:
+                    warn_ahead(number, None if whole_tree else process)
+                    # A second one might be taken as an order not to save.
+                    warn_at_s, number = inf, signal.SIGTERM
                 signal.sigtimedwait([signal.SIGCHLD], _STEP_S if shutdown else _IDLE_S)
     return code if code >= 0 else 128 - code
 
 
 if __name__ == "__main__":
-    _, signal_number, grace, recipient, *command_words = sys.argv
+    _, signal_number, grace, warning, recipient, *command_words = sys.argv
     is_tree = recipient == "tree"
-    sys.exit(supervise(int(signal_number), float(grace), whole_tree=is_tree, words=command_words))
+    sys.exit(
+        supervise(
+            int(signal_number),
+            float(grace),
+            float(warning),
+            whole_tree=is_tree,
+            words=command_words,
+        )
+    )

@@ -5,6 +5,7 @@ Its comment names that service, so it is also the lease that keeps a second one 
 
 import logging
 import os
+import re
 import secrets
 import shlex
 import shutil
@@ -19,6 +20,7 @@ from shunter.backends.site import LeadershipLost
 from shunter.backends.slurm.changes import Series
 from shunter.backends.slurm.comments import WATCHDOG
 from shunter.backends.slurm.hand_back import script
+from shunter.backends.slurm.poller import SlurmState, carry_out
 from shunter.backends.slurm.programs import Call, Programs, SlurmError
 from shunter.backends.slurm.queue import SlurmJob
 from shunter.model.errors import InputError
@@ -27,10 +29,15 @@ RENEWALS = 4
 """In the time after which it would run."""
 
 _MINUTES = 5
+_TRIAL_S = 5.0
+"""By default Slurm looks at a new job within three seconds."""
+_BARRED = re.compile(r"QOSMin|PerJob|Invalid|NotAllowed|Partition(Config|TimeLimit|NodeLimit)")
+"""Of the reasons for which a job waits, those that do not pass."""
 # Jobs may still opt in after the service has gone, so it comes round again and again.
 _SCRIPT = """#!/bin/sh
 timeout {seconds} sh -c {hand_back}
-scontrol requeue "$SLURM_JOB_ID" && sleep 20
+until scontrol requeue "$SLURM_JOB_ID"; do sleep 2; done
+sleep 20
 """
 
 _log = logging.getLogger("shunter.decisions")
@@ -52,17 +59,18 @@ class Watchdog:
         self._after_s, self._options, self._token = after_s, options, secrets.token_hex(4)
         # Within one network namespace the steering lock shows whether an earlier service lives.
         self._machine = f"{socket.gethostname()}/{Path('/proc/self/ns/net').stat().st_ino}"
-        self._partitions, self._job, self._asked_s = "", "", 0.0
+        self._job, self._asked_s, self._tries = "", 0.0, 0
 
-    def post(self, programs: Programs, jobs: Iterable[SlurmJob], partitions: Sequence[str]) -> None:
+    def post(self, programs: Programs, polled: SlurmState) -> None:
         """Before anything is steered. Raises InputError."""
-        if rival := self._rival(_leases(jobs), None):
+        if rival := self._rival(_leases(polled.entries.values()), None):
             raise InputError(f"{rival}; stop it, or leave out --no-shadow")
         cause = ""
-        # Some sites refuse a job if any of its partitions would.
-        for self._partitions in dict.fromkeys([",".join(partitions), *partitions]):
+        for partitions in _partition_choices(polled):
             try:
-                programs.run(self._submission())
+                if polled.rules.config.enforces_limits:
+                    self._try_out(programs, partitions)
+                programs.run(self._submission(partitions))
                 return
             except SlurmError as error:
                 cause = cause or str(error)
@@ -71,9 +79,9 @@ class Watchdog:
             " give the options of sbatch that it needs with --watchdog-options"
         )
 
-    def review(self, jobs: Iterable[SlurmJob]) -> Series:
+    def review(self, polled: SlurmState) -> Series:
         """Raises LeadershipLost."""
-        leases = _leases(jobs)
+        leases = _leases(polled.entries.values())
         waiting = (it for it in leases if it.job.is_pending and not it.job.is_held)
         own = next((it for it in waiting if it.token == self._token), None)
         if rival := self._rival(leases, own):
@@ -85,7 +93,9 @@ class Watchdog:
             if not may_ask:
                 return []
             _log.warning({"event": "watchdog_missing"})
-            return [self._submission()]
+            choices, self._tries = _partition_choices(polled), self._tries + 1
+            return [self._submission(choices[(self._tries - 1) % len(choices)])]
+        self._tries = 0
         others = [it.job.id for it in leases if it is not own and it.job.uid == os.geteuid()]
         series = [Call(("scancel", *others))] if others else []
         left_s = min(own.until_s, own.job.begin_s) - time.time()
@@ -113,28 +123,60 @@ class Watchdog:
                 )
         return ""
 
-    def _submission(self) -> Call:
-        self._asked_s = time.monotonic()
+    def _try_out(self, programs: Programs, partitions: str) -> None:
+        """Slurm accepts jobs that a limit bars for ever, and says so only once they are due."""
+        job = (
+            programs.run(self._sbatch(partitions, "#!/bin/sh\n", "--parsable"))
+            .strip()
+            .split(";")[0]
+        )
+        asking = "squeue", "--noheader", "--states=all", "--format=%T %r", f"--jobs={job}"
+        until_s = time.monotonic() + _TRIAL_S
+        try:
+            while (
+                reason := programs.read(*asking).strip()
+            ) == "PENDING None" and time.monotonic() < until_s:
+                time.sleep(0.5)
+        finally:
+            carry_out(programs, [Call(("scancel", job))])
+        if _BARRED.search(reason):
+            raise SlurmError(reason)
+
+    def _submission(self, partitions: str) -> Call:
+        self._asked_s, hand_back = time.monotonic(), shlex.quote(script(for_good=False))
+        text = _SCRIPT.format(seconds=60 * _MINUTES - 60, hand_back=hand_back)
+        own = f"--begin=now+{ceil(self._after_s)}", f"--comment={self._comment(self._after_s)}"
+        return self._sbatch(partitions, text, *own)
+
+    def _sbatch(self, partitions: str, text: str, *own: str) -> Call:
         options = (
             *(f"--job-name={WATCHDOG}", f"--time={_MINUTES}", "--mem=256M", "--requeue"),
             *("--chdir=/", "--output=/dev/null"),
-            *([f"--partition={self._partitions}"] if self._partitions else []),
+            *([f"--partition={partitions}"] if partitions else []),
             *([] if os.geteuid() else ["--priority=TOP"]),
-            *self._options,
-            *(f"--begin=now+{ceil(self._after_s)}", f"--comment={self._comment(self._after_s)}"),
-        )
-        text = _SCRIPT.format(
-            seconds=60 * _MINUTES - 60, hand_back=shlex.quote(script(for_good=False))
         )
         programs = Path(shutil.which("scontrol") or "/usr/bin/scontrol").absolute().parent
         env = {"PATH": f"{programs}:/usr/local/bin:/usr/bin:/bin"}
-        return Call(("sbatch", *options), text, env)
+        return Call(("sbatch", *options, *self._options, *own), text, env)
 
     def _comment(self, for_s: float) -> str:
         return f"{WATCHDOG} {self._machine} {self._token} {max(round(time.time() + for_s), 0)}"
 
     def _update(self, *fields: str) -> Call:
         return Call(("scontrol", "update", f"JobId={self._job}", *fields))
+
+
+def _partition_choices(polled: SlurmState) -> list[str]:
+    """All in which it preempts nobody, and then each alone, as some sites refuse the list."""
+    masks, rules = polled.fleet.partitions, polled.rules
+    tiers = {name: rules.partition(name).number("PriorityTier") for name in masks}
+    names = [
+        name
+        for name in masks
+        if not rules.config.preempts_by_partition
+        or not any(masks[name] & masks[other] and tiers[other] < tiers[name] for other in masks)
+    ]
+    return list(dict.fromkeys([",".join(names), *names]))
 
 
 def _leases(jobs: Iterable[SlurmJob]) -> list[_Lease]:

@@ -57,7 +57,8 @@ def check(
     require_linux("setup check")
     from shunter.backends.slurm.lab.check import check_cluster
 
-    servers, problems = check_cluster(folder or [])
-    print("\n".join(map(as_text, problems)) or f"All {servers} servers are in order.")
+    servers, problems, busy = check_cluster(folder or [])
+    unchecked = [f"{name} is full of jobs, so it was not checked." for name in busy]
+    print("\n".join(map(as_text, problems + unchecked)) or f"All {servers} servers are in order.")
     if problems:
         raise typer.Exit(1)

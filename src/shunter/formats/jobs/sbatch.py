@@ -221,7 +221,7 @@ def _differences(text: str, given: Fields, job: Fields) -> Iterator[str]:
     if "output" not in job:
         yield "it names no --output, so `shunter logs` has its output, and not slurm-ID.out"
     if given.get("nodes", 1) > 1:
-        yield "--nodes only multiplies what it asks for; the script sees one node"
+        yield "--nodes only multiplies what it asks for; Shunter chooses how many nodes that takes"
     if given.get("mib_per_node") == 0:
         yield "--mem=0 books no memory, and not all of a node's"
     if "gpus_per_task" in given and job["slurm_env"].get("SLURM_NTASKS", "1") != "1":

@@ -16,10 +16,11 @@ from shunter.backends.slurm.backend import survey
 from shunter.backends.slurm.nodes import Load
 from shunter.backends.slurm.programs import Call, Programs, SlurmError
 from shunter.model.cluster import Node
+from shunter.model.errors import InputError
 from shunter.model.gpu_names import parse_gpu_name
 
 _MOST_SKEW_S = 5.0
-_PATIENCE_S = 20
+_PATIENCE_S, _PROBE_MIB = 20, 64
 _FIRST_PERSON = 1000
 _NO_LOGIN = ("nologin", "false")
 _LOG_BYTES = 1 << 16
@@ -48,15 +49,19 @@ class Findings(NamedTuple):
 
     servers: int
     problems: list[str]
+    busy: list[str]
+    """The servers that had no room for the check's job."""
 
 
 def check_cluster(folders: Sequence[Path]) -> Findings:
     """The home folders of all people with an account here must be shared too."""
+    if missing := next((each for each in folders if not each.is_dir()), None):
+        raise InputError("there is no such folder here", missing)
     try:
         polled = survey()
     except SlurmError as error:
         hint = "On the controller munge and slurmctld must run, and here its munge key is needed"
-        return Findings(0, [f"Slurm does not answer ({error}). {hint}."])
+        return Findings(0, [f"Slurm does not answer ({error}). {hint}."], [])
     people = [it for it in pwd.getpwall() if _is_person(it)]
     homes = (Path(it.pw_dir) for it in people if os.path.isdir(it.pw_dir))  # noqa: PTH112
     asked = [*dict.fromkeys(str(it.absolute()) for it in (*folders, *homes))]
@@ -65,7 +70,13 @@ def check_cluster(folders: Sequence[Path]) -> Findings:
     own = _facts(subprocess.run(words, capture_output=True, text=True, check=False).stdout)
     nodes, config = polled.fleet.cluster.nodes, polled.rules.config
 
+    busy = [
+        node.name for node, load in zip(nodes, polled.loads, strict=True) if _is_full(node, load)
+    ]
+
     def problems_of(node: Node, load: Load) -> list[str]:
+        if node.name in busy:
+            return []
         began_s = time.time()
         try:
             facts = _probe(node, load, words)
@@ -79,7 +90,12 @@ def check_cluster(folders: Sequence[Path]) -> Findings:
         problems = [each for found in pool.map(problems_of, nodes, polled.loads) for each in found]
     if cause := config.unknown_version:
         problems.insert(0, f"Shunter would only advise, as {cause}.")
-    return Findings(len(nodes), problems)
+    return Findings(len(nodes), problems, busy)
+
+
+def _is_full(node: Node, load: Load) -> bool:
+    has_room = load.cpu_milli < node.cpu_milli and load.memory_mib + _PROBE_MIB <= node.memory_mib
+    return not (has_room or load.closure)
 
 
 def _is_person(user: pwd.struct_passwd) -> bool:
@@ -90,7 +106,12 @@ def _probe(node: Node, load: Load, words: Sequence[str]) -> Facts:
     """Raises SlurmError."""
     if re.search("down|drain|inval|fail|not understood", load.closure.partition(" in ")[0]):
         raise SlurmError(load.closure)
-    options = f"--nodelist={node.name}", "--job-name=shunter-check", "--time=1", "--mem=64M"
+    options = (
+        f"--nodelist={node.name}",
+        "--job-name=shunter-check",
+        "--time=1",
+        f"--mem={_PROBE_MIB}M",
+    )
     start = "timeout", str(2 * _PATIENCE_S), "srun", f"--immediate={_PATIENCE_S}", "--chdir=/"
     return _facts(Programs(may_write=True).run(Call((*start, *options, *words))))
 
@@ -120,7 +141,7 @@ def _why_silent(node: Node, cause: str, port: int, log: str) -> str:
             return "its munge key seems to differ. Install the same key there, and restart munge."
         case "Expired" | "Rewound":
             return "its clock seems to be over five minutes off, so munge refuses it. Turn NTP on."
-    return f"it ran no job ({cause}). It may be full or drained, or munge may not run there."
+    return f"it ran no job ({cause}). It may be drained, or munge may not run there."
 
 
 def _last_refusal(log: str) -> str:
