@@ -73,9 +73,23 @@ def test_three_unlike_servers_go_from_descriptions_to_a_job_on_two_of_them(bare)
     assert shunter(bare, f"logs {array}_0").split()[1] == RESEARCHER
     assert shunter(bare, f"logs {after}") == "cy\n"
 
+    bare.ok("ada", "echo min_run: 0s >>/etc/shunter/shunter.yaml; systemctl restart shunter")
+    await_service(bare)
     bare.ok("ada", "install -d -o ann /dev/shm/own")
     lost = bare.ok("ada", "cd /dev/shm/own; shunter submit --id-only --gpus t4:1 false", RESEARCHER)
     assert "is /dev/shm/own shared" in bare.run("ada", f"shunter wait {lost}", RESEARCHER).stdout
+
+    saves = "trap 'echo saved; exit' TERM; echo run $SHUNTER_RESTART_COUNT; sleep 600 & wait"
+    (bare.home / "low.sh").write_text(saves)
+    low = shunter(bare, "submit --id-only --gpus t4:1 --preemptible sh low.sh").strip()
+    eventually(lambda: "run 0" in shunter(bare, f"logs {low}"), 0.3)
+    blocked = shunter(bare, "submit --id-only --gpus t4:1 true").strip()
+    assert "t4" in shunter(bare, f"why {blocked}") and "cy:0" in shunter(bare, "queue")
+    shunter(bare, f"cancel {blocked}")
+    urgent = "shunter submit --id-only --output /dev/null --gpus t4:1 --priority 1 true"
+    bare.ok("ada", f"cd /; shunter wait $({urgent})")
+    eventually(lambda: "saved\nrun 1" in shunter(bare, f"logs {low}"), 0.3)
+    shunter(bare, f"cancel {low}")
 
     # A job that ends while the service is away, and that Slurm then forgets, still counts once.
     script = "echo ran >>ran; while [ ! -e go ]; do sleep 0.1; done; exit 3"

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.engines.slurm.daemons import real_slurm
-from tests.engines.slurm.site import OTHER_USER, STEER, USER, opt_in, until
+from tests.engines.slurm.site import OTHER_USER, STEER, opt_in, until
 from tests.engines.slurm.test_steering import listed
 
 WHERE = "echo $SLURMD_NODENAME"
@@ -89,16 +89,18 @@ def test_shards_hold_their_gpus_and_untyped_gpus_are_read(site_on):
 
 @pytest.mark.parametrize("limit", ["MaxTRESPerUser=gres/gpu=2", "MaxJobsPerUser=2"])
 def test_a_job_that_its_qos_bars_is_not_released_and_others_pass_it(site_on, limit):
+    # Slurm 26.05 keeps no accounts for the user "nobody".
+    user = "bin"
     enforced = {"AccountingStorageEnforce": "limits,qos"}
     site = site_on(real_slurm(accounting=True, settings=enforced))
     for words in (
         f"qos capped {limit}",
         "account lab",
-        f"user {USER},{OTHER_USER} account=lab qos=capped",
+        f"user {user},{OTHER_USER} account=lab qos=capped",
     ):
         site.run("sacctmgr", "-i", "add", *words.split())
-    site.await_that(lambda: f"UserName={USER}" in site.run("scontrol", "show", "assoc_mgr"))
-    jobs = [site.sbatch(until("all"), "--gres=gpu:1", *opt_in()) for _ in range(4)]
+    site.await_that(lambda: f"UserName={user}" in site.run("scontrol", "show", "assoc_mgr"))
+    jobs = [site.sbatch(until("all"), "--gres=gpu:1", *opt_in(), user=user) for _ in range(4)]
     other = site.sbatch("true", "--gres=gpu:1", *opt_in(), user=OTHER_USER)
     service = site.serve(*STEER)
     site.await_state("COMPLETED", other)
