@@ -6,8 +6,6 @@ from typing import Annotated
 
 import typer
 
-from shunter.backends.slurm import hand_back as slurm
-from shunter.backends.slurm.programs import SlurmError
 from shunter.cli.options import AsJson
 from shunter.model.errors import InputError
 from shunter.report.text import as_text
@@ -20,6 +18,9 @@ def hand_back(
     as_json: AsJson = False,
 ) -> None:
     """Give Slurm back the jobs that opted in: all as root, else your own. It needs no service."""
+    from shunter.backends.slurm import hand_back as slurm
+    from shunter.backends.slurm.programs import SlurmError
+
     try:
         result = slurm.hand_back(dry_run)
     except SlurmError as error:
