@@ -69,13 +69,13 @@ class SlurmDescriber:
         return shape._replace(cause=cause) if cause else shape
 
     def describe(self, entry: SlurmJob) -> ExternalJob:
-        configs, options, cause = self.shape(entry)
+        configs, options, cause = shape = self.shape(entry)
         description = JobDescription.of_external(
             entry.name,
             configs[0].devices if configs else 1,
             priority=0 if cause else options.priority,
             time_limit_s=entry.time_limit_s,
-            preemptible=self.is_preemptible(entry),
+            preemptible=self.is_preemptible(entry, shape),
             model=options.model,
             batch_size=options.batch_size,
             steps=options.steps,
@@ -87,8 +87,8 @@ class SlurmDescriber:
         request = _request_text(entry.original_request, options.kinds)
         return ExternalJob(description, job, request, obstacle if entry.is_pending else "")
 
-    def is_preemptible(self, entry: SlurmJob) -> bool:
-        _, options, cause = self.shape(entry)
+    def is_preemptible(self, entry: SlurmJob, shape: SlurmShape) -> bool:
+        _, options, cause = shape
         # An exit on the signal would start the jobs that wait for its end, or doom them. And
         # should the service die just then, Slurm must list the job until the watchdog has run.
         is_forgotten = (

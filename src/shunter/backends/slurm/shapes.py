@@ -8,6 +8,7 @@ from operator import and_, or_
 from typing import NamedTuple
 
 from shunter.backends.slurm.nodes import SlurmNodes, names_in
+from shunter.backends.slurm.qos import parse_amounts
 from shunter.backends.slurm.queue import SlurmRequest
 from shunter.formats.slurm.gres import parse_gres
 from shunter.model.errors import quoted
@@ -16,7 +17,6 @@ from shunter.model.job import Config, Eligibility
 from shunter.model.masks import Closure, members, narrow
 
 _GPU = re.compile(r"(?<![^,])(?:gres[:/])?gpu(?:[:=][^,]*)?(?![^,])")
-_MEMORY = re.compile(r"(?<![^,])mem=([0-9.]+)([KMGTP]?)")
 
 
 class Needs(NamedTuple):
@@ -34,8 +34,7 @@ class Needs(NamedTuple):
 def needs_of(request: SlurmRequest) -> Needs:
     """Raises ValueError."""
     nodes = max(int(request.nodes.partition("-")[0] or 1), 1)
-    memory = _MEMORY.search(request.tres)
-    memory_mib = float(memory[1]) * 1024 ** ("KMGTP".index(memory[2] or "M") - 1) if memory else 0
+    memory_mib = parse_amounts(request.tres).get("mem", 0)
     cpus = ceil(int(request.cpus or 1) / nodes)
     return Needs(*_gpus(request, nodes), nodes, cpus * 1000, ceil(memory_mib / nodes))
 

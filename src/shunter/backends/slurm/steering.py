@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from shunter.backends.slurm import changes
+from shunter.backends.slurm.comments import CommentOptions
 from shunter.backends.slurm.descriptions import SlurmDescriber, has_own_begin
 from shunter.backends.slurm.nodes import names_in
 from shunter.backends.slurm.poller import PendingChanges, SlurmState
@@ -83,8 +84,9 @@ class Steering:
         if not (self._steers and is_to_stop) or entry.state == "COMPLETING":
             return
         # The engine knows a running job only as it was when the runs were last reported.
-        may_stop = entry.is_signalled or self._describer.is_preemptible(entry)
-        series = self._next_to_stop(run, entry, polled) if may_stop else None
+        shape = self._describer.shape(entry)
+        may_stop = entry.is_signalled or self._describer.is_preemptible(entry, shape)
+        series = self._next_to_stop(run, entry, shape.options, polled) if may_stop else None
         if series is None or self._pending.tries(entry.id, series) >= _TRIES_TO_STOP:
             run.was_told, run.signalled_s, self._runs.have_changed = False, None, True
             run.warning = []
@@ -92,9 +94,10 @@ class Steering:
         else:
             self._pending.want(entry.id, series)
 
-    def _next_to_stop(self, run: SlurmRun, entry: SlurmJob, polled: SlurmState) -> changes.Series:
+    def _next_to_stop(
+        self, run: SlurmRun, entry: SlurmJob, options: CommentOptions, polled: SlurmState
+    ) -> changes.Series:
         assert entry.comment
-        options = self._describer.shape(entry).options
         if options.signal and run.signalled_s is None:
             # The note does not prove the signal, and a second one does less harm than none.
             if entry.id not in polled.has_steps:

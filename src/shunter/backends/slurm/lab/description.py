@@ -1,7 +1,6 @@
 """This server as a cluster file."""
 
 import os
-import socket
 from collections import Counter
 from math import inf
 
@@ -10,6 +9,7 @@ import yaml
 
 from shunter.backends.local.hardware import amdgpu, nvml
 from shunter.backends.local.hardware.gpus import Gpu, find_gpus, kinds_of
+from shunter.backends.local.slurm_setting import short_host_name
 from shunter.model.errors import InputError
 
 
@@ -21,7 +21,7 @@ def describe_server() -> str:
     kinds = kinds_of(gpus)
     counts, files = Counter(kinds), list(zip(kinds, map(_device_file, gpus), strict=True))
     node: dict[str, object] = {
-        "names": socket.gethostname().partition(".")[0],
+        "names": short_host_name(),
         "devices": dict(counts) or 0,
         "cpus": os.cpu_count(),
         "memory": f"{psutil.virtual_memory().total >> 20}M",
