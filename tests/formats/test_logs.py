@@ -179,6 +179,7 @@ def test_a_setting_of_epochs_does_not_put_a_bar_into_the_last(setting):
 MADE, FITS = "GPU available: True (cuda), used: True", "Total estimated model params size (MB): 4"
 LOGS = "{'loss': 2, 'epoch': %s}"
 RESTORES = "Restoring states from the checkpoint path at last.ckpt"
+TUNES = RESTORES.replace("last", "runs/.lr_find_f58d0cf7-be75-4cc3-b28a-92186e99e326")
 EPOCHS = ["Epoch 1 ok", "Epoch 2 ok"]
 FOLDS = ["Fold 1/5", "Epoch 1 ok", "Epoch 4 ok", "Fold 2/5", "Epoch 1 ok", "Epoch 4 ok"]
 ROUNDS = ["Epoch 1 ok", "Epoch 4 ok", "Round 1 done", "Epoch 1 ok", "Epoch 4 ok", "Round 2 done"]
@@ -222,6 +223,8 @@ ROUNDS = ["Epoch 1 ok", "Epoch 4 ok", "Round 1 done", "Epoch 1 ok", "Epoch 4 ok"
         (["Fold 1/5", MADE, FITS, "Fold 2/5", MADE, FITS], ["Fold 2/5", MADE, FITS], False),
         ([MADE], [MADE, FITS], False),
         ([MADE, FITS], [FITS], False),
+        ([MADE, TUNES, FITS], [MADE, TUNES, FITS], True),
+        ([MADE, TUNES, FITS], [MADE, TUNES, RESTORES, FITS], False),
         (["Epoch 1 ok", "Epoch 4 ok"], ["Epoch 1 ok", "Epoch 2 ok"], True),
         (["Epoch 0 ok", "Epoch 4 ok"], ["Epoch 0 ok", "Epoch 1 ok"], True),
         (["Epoch 1 ok", "Epoch 4 ok"], ["Frozen in epoch 1", "Epoch 4 ok"], False),

@@ -6,6 +6,8 @@ from shunter.formats.logs.counts import Count, repeats_in
 
 _LIGHTNING_MADE = "GPU available: "
 _LIGHTNING_RESTORES = "Restoring states from the checkpoint"
+_LIGHTNING_TUNES = (".lr_find_", ".scale_batch_size_")
+"""Its tuner restores a checkpoint of its own, which holds none of the job's work."""
 _LIGHTNING_FITS = "Total estimated model params size"
 _FURTHER = 3
 """No job that saves at intervals falls back to so small a part of its epochs or steps."""
@@ -79,7 +81,7 @@ class Beginning:
         if _LIGHTNING_MADE in line:
             self._is_made = True
         elif _LIGHTNING_RESTORES in line:
-            self._may_have_restored = True
+            self._may_have_restored |= not any(each in line for each in _LIGHTNING_TUNES)
         elif _LIGHTNING_FITS in line:
             self._has_fitted, self.reached = True, self.reached._replace(has_fitted=True)
         for word, number in repeats_in(line):
