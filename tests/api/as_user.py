@@ -32,6 +32,8 @@ def serve_as(uid):
 
     def create_app(service, config, state, create=app.create_app):
         import_module("anyio._backends._asyncio")
+        # This waits for the scheduler's first pass, which imports what reads GPUs.
+        service.nodes()
         for path in (state, *state.rglob("*")):
             os.chown(path, uid, uid)
         become(uid)
