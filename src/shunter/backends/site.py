@@ -3,13 +3,13 @@
 A job's origin is the name by which that system knows it. No two live jobs share one.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import ceil
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from shunter.backends.base import Backend
-from shunter.formats.jobs.description import JobDescription
+from shunter.formats.jobs.description import Condition, JobDescription
 from shunter.model.cluster import Cluster
 from shunter.model.commands import Command, Start
 from shunter.model.events import HeldOutside
@@ -111,6 +111,31 @@ class Remark(NamedTuple):
     words: str = ""
 
 
+class Awaited(NamedTuple):
+    """A job or an array whose end another waits for."""
+
+    condition: Condition
+    job_id: str
+    uid: int
+    live: Collection[str]
+    """The ids of its jobs that have not ended."""
+
+
+class QueuedJob(NamedTuple):
+    """A job that was submitted to the service, and is neither held nor cancelled."""
+
+    id: str
+    submission_id: str
+    uid: int
+    job: Job
+    awaits: Sequence[Awaited] = ()
+    throttle: int | None = None
+
+
+QueuedJobs = Callable[[int], Iterable[QueuedJob]]
+"""Those with a run, and then at most so many of each user's, the oldest first."""
+
+
 @runtime_checkable
 class BatchSite(Site, Protocol):
     """A site that runs commands, not images. Its own jobs are held and cancelled there."""
@@ -120,6 +145,12 @@ class BatchSite(Site, Protocol):
 
     def advise(self, commands: Iterable[Command]) -> None:
         """In place of `send`: all that the engine would do now."""
+
+    def follow(self, queued: QueuedJobs) -> None:
+        """Before the first `wait`. The site is to run these if the service dies."""
+
+    def is_taking(self, submission_id: str) -> bool:
+        """Whether it is still being given the jobs of this submission."""
 
     def remark(self, job_id: str) -> Remark:
         """For a job that is enlisted."""

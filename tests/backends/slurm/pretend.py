@@ -12,6 +12,7 @@ from shunter.backends.slurm.programs import SlurmError
 FAR = "4070908800"
 NODES = {"n1": "a100", "n2": "a100", "n3": "v100", "n4": "v100"}
 _FIELDS = {"ReqNodeList": "ReqNodes", "Comment": "Comment", "Gres": "tres-per-node"}
+_FIELDS["Dependency"] = "Dependency"
 
 
 class PretendSlurm:
@@ -48,7 +49,11 @@ class PretendSlurm:
     def run(self, call) -> str:
         with self._lock:
             if call.words[0] != "sh":
-                return self._run(call.words)
+                answer = self._run(call.words)
+                if call.output:
+                    call.output.parent.mkdir(exist_ok=True)
+                    call.output.write_text(answer)
+                return answer
             # The second of two commands follows whatever becomes of the caller.
             first, second = map(shlex.split, call.words[2].split(" && "))
             self._run(first)
@@ -152,15 +157,16 @@ class PretendSlurm:
         if self.exits_on_signal or not is_signal:
             self.jobs[words[-1]]["State"] = "COMPLETED" if is_signal else "CANCELLED"
 
-    def _sbatch(self, *words) -> None:
+    def _sbatch(self, *words) -> str | None:
         given = dict(word.partition("=")[::2] for word in words)
         if given["--comment"].startswith("shunter-watchdog"):
             number = str(next(self._watchdog_ids))
             job = self.submit(given["--comment"], JobArrayID=number, **{"tres-per-node": ""})
             self.watchdogs[number] = self.jobs.pop(number)
             job["EligibleTime"] = str(int(FAR) - 10**6)
-            return
-        self.submit(given["--comment"], given["--gres"], ReqNodes=given["--nodelist"])
+            return None
+        job = self.submit(given["--comment"], given["--gres"], ReqNodes=given.get("--nodelist"))
+        return f"{job['JobArrayID']}\n"
 
 
 def _table(form, rows) -> str:

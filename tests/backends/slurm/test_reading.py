@@ -8,7 +8,7 @@ from shunter.backends.local.supervision.run_folder import RunFolders
 from shunter.backends.slurm import changes
 from shunter.backends.slurm.admission import Admission
 from shunter.backends.slurm.backend import survey
-from shunter.backends.slurm.comments import Comment, SteeringStage, read_comment
+from shunter.backends.slurm.comments import Comment, SteeringStage, SubmittedComment, read_comment
 from shunter.backends.slurm.descriptions import SlurmDescriber
 from shunter.backends.slurm.poller import Interests, PendingChanges, Poller
 from shunter.backends.slurm.programs import Call, Programs, SlurmError
@@ -179,7 +179,7 @@ def test_a_submitted_job_is_its_users_and_its_words_meet_no_parser():
         words, "/a%j", user=User(uid, 7), env={"SLURM_NTASKS": "9", "SBATCH_WAIT": "1"}
     )
     start = Start(1, "3", Config("a100", (2,)), (Slot(0, (0, 1)),))
-    call = sbatch(start, launch, ["n1"], "gpu", "token 1")
+    call = sbatch(start, launch, ["n1"], "gpu", SubmittedComment("token", "1"))
     assert call.user == User(uid, 7)
     assert not any(word.startswith("--uid") for word in call.words)
     assert "--output=/a%%j/shunter-3.out" in call.words

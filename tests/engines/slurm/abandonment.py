@@ -4,6 +4,8 @@ import time
 from random import Random
 from typing import NamedTuple
 
+from shunter.remote import Client
+from tests.backends.processes import PATIENCE_S
 from tests.engines.slurm.daemons import real_slurm
 from tests.engines.slurm.site import OTHER_USER, STEER, Site, opt_in, until
 
@@ -36,6 +38,67 @@ class Outcome(NamedTuple):
     """Those on waiting or signalled jobs just after the kill."""
     wrong: list[str]
     settled_s: float
+
+
+def abandon_submitted(site: Site, seed: int) -> Outcome:
+    """The same with `shunter submit`. At the end a service returns, and must run nothing again."""
+    chance, name = Random(seed), f"round-{seed}"
+    log, service, ids = site.folder / f"{name}.log", site.serve(*QUICK), {}
+    log.touch()
+    say = f"echo $SHUNTER_JOB_ID {{}} >>{log}"
+
+    def submit(role, script=":", **fields):
+        command = ["sh", "-c", f"{say.format('start')}; {script}; {say.format('end')}"]
+        ids[role] = client.submit(command, workdir=str(site.folder), **fields)["id"]
+
+    def after(condition, role):
+        return [{"condition": condition, "job": ids[role]}]
+
+    with Client(service.state) as client:
+        low = {
+            "preemptible": True,
+            "priority": -1,
+            "devices": 4,
+            "grace_s": 20,
+            "array": [*range(4)],
+        }
+        submit("low", f"trap 'exit 0' TERM; {until(name)}", **low)
+        kill_s = time.monotonic() + chance.uniform(0, BUSY_S)
+        while time.monotonic() < kill_s and log.read_text().count("start") < 4:
+            time.sleep(0.02)
+        for role, fields in {
+            "urgent": lambda: {"devices": 4},
+            "array": lambda: {"array": [0, 1, 2], "throttle": 1, "priority": -1},
+            "last": lambda: {"dependencies": after("afterok", "array") + after("afterany", "low")},
+        }.items():
+            if time.monotonic() < kill_s:
+                submit(role, "sleep 0.3", **fields())
+    time.sleep(max(kill_s - time.monotonic(), 0))
+    service.kill()
+    killed_s, rows = time.time(), site.run("squeue", "-h", "--format=%T %k").splitlines()
+    parked = [row for row in rows if row.startswith("PENDING shunter-run")]
+    running = {row.split()[2] for row in rows if row.startswith("RUNNING shunter-run")}
+    notes = {"placed" for row in parked if "standby" not in row}
+    notes |= {"signalled" for row in parked if row.split()[2] in running}
+    jobs = [f"{ids['low']}_{at}" for at in range(4)]
+    jobs += [f"{ids['array']}_{at}" for at in range(3)] if "array" in ids else []
+    jobs += [ids[role] for role in ("urgent", "last") if role in ids]
+    time.sleep(0.5)
+    site.finish(name)
+    site.await_that(lambda: time.sleep(0.3) or not site.queue() or time.time() > killed_s + 90)
+    settled_s, lines = time.time() - killed_s, log.read_text().splitlines()
+    wrong = [f"{job} ended {n} times" for job in jobs if (n := lines.count(f"{job} end")) != 1]
+    throttled = [line.split()[1] for line in lines if line.startswith(f"{ids.get('array')}_")]
+    if throttled != ["start", "end"] * (len(throttled) // 2):
+        wrong.append("the throttle was passed")
+    if "last" in ids and not wrong:
+        later = lines[lines.index(f"{ids['last']} start") :]
+        wrong += [f"{line} came after its dependant" for line in later if "_" in line]
+    with Client(site.serve(*QUICK, state=service.state).state) as client:
+        ends = [client.wait(job, PATIENCE_S)["exit_code"] for job in jobs]
+    if any(ends) or log.read_text().splitlines() != lines:
+        wrong.append("the next service did not take the jobs to have finished")
+    return Outcome(len(jobs), notes, wrong, settled_s)
 
 
 def abandon(site: Site, seed: int) -> Outcome:

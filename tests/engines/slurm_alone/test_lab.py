@@ -127,6 +127,14 @@ def test_the_check_names_what_is_wrong(bare):
     assert len(lines) == len(causes) and all(map(re.match, causes, lines)), done.stdout
 
 
+def test_the_check_says_what_it_could_not_look_at(bare):
+    install(bare)
+    assert "no such folder" in bare.run("ada", "shunter setup check --folder /absent").stderr
+    bare.ok("ada", "sbatch --nodelist=bo --exclusive --output=/dev/null --wrap 'sleep 300'")
+    eventually(lambda: bare.ok("ada", "squeue -h -t RUNNING"), 0.3)
+    assert "bo is full of jobs, so it was not checked." in bare.ok("ada", "shunter setup check")
+
+
 def test_moving_from_one_server_keeps_the_history_and_what_was_learned(bare):
     unit = "[Service]\\nExecStart=shunter serve --state /var/lib/shunter --cluster h100=1x1"
     bare.ok(

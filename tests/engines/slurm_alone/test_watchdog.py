@@ -3,7 +3,7 @@
 import pytest
 
 from tests.engines.slurm.abandonment import HANDLERS, QUICK, abandon, quick_slurm
-from tests.engines.slurm.site import OTHER_USER, USER, opt_in, until
+from tests.engines.slurm.site import OTHER_USER, STEER, USER, opt_in, until
 
 NODE = ("--gres=gpu:4", "--nodelist=n1")
 YIELDING = opt_in("preemptible", "priority=-1", "signal=USR1", "grace=10m")
@@ -65,6 +65,48 @@ def test_a_job_that_had_its_signal_finishes_once_even_if_the_service_returns(sit
     site.await_state("COMPLETED", site.sbatch("true", *NODE, *opt_in()))
     assert (site.state(low), site.field(low, "RestartCnt")) == ("COMPLETED", "1")
     assert len(site.queue(with_watchdog=True)) == 1
+
+
+def test_a_job_that_exits_on_its_signal_is_requeued_though_no_core_is_left_for_the_watchdog(site):
+    site.sbatch(until("rest"), "--nodelist=n[2-4]", "--exclusive")
+    trap = f"trap 'echo told; {until('saving')}; exit' USR1"
+    low = site.sbatch(f"{trap}; echo start; {until('low')}", *NODE, "--exclusive", *YIELDING)
+    service = site.serve(*STEER)
+    site.await_that(lambda: site.output(low))
+    site.sbatch("true", *NODE, *opt_in(), user=OTHER_USER)
+    site.await_that(lambda: "told" in site.output(low))
+    service.kill()
+    greedy = site.sbatch(until("greedy"), "--exclusive")
+    site.finish("saving")
+    site.await_state("RUNNING", greedy)
+    assert (site.state(low), site.field(low, "RestartCnt")) == ("PENDING", "1")
+
+
+def test_the_watchdog_comes_round_again_though_its_requeue_fails_once(site):
+    service = site.serve(*QUICK)
+    (watchdog,) = site.queue(with_watchdog=True)
+    service.kill()
+
+    failed = []
+
+    def fail_once(step):
+        if not failed:
+            failed.append(step.call)
+            step.abandon()
+
+    site.calls.pause_for(fail_once)
+    site.await_that(lambda: site.field(watchdog, "RestartCnt") != "0")
+    assert failed == [f"scontrol requeue {watchdog}"]
+
+
+def test_a_watchdog_is_submitted_anew_if_its_partition_is_removed(site):
+    site.run("scontrol", "create", "PartitionName=spare", "Nodes=n1")
+    site.serve(*QUICK)
+    (first,) = site.queue(with_watchdog=True)
+    assert "spare" in site.field(first, "Partition")
+    site.run("sh", "-c", f"scancel {first} && scontrol delete PartitionName=spare")
+    site.await_that(lambda: site.queue(with_watchdog=True) not in ([], [first]))
+    assert site.field(site.queue(with_watchdog=True)[0], "Partition") == "gpu"
 
 
 def test_a_second_service_on_another_machine_refuses_until_the_first_has_stopped(site):

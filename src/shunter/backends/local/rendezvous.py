@@ -27,7 +27,7 @@ class Rendezvous(NamedTuple):
     port: int
 
     def variables(self, start: Start, node_rank: int) -> dict[str, str]:
-        sizes = [len(devices) for _, devices in start.placement]
+        sizes = [len(devices) for _, devices in start.placement] or start.config.parts
         given: dict[str, object] = {
             "MASTER_ADDR": self.address,
             "MASTER_PORT": self.port,

@@ -9,18 +9,27 @@ from typing import BinaryIO, NamedTuple
 
 from shunter.backends.base import DeviceUse, Exit
 from shunter.backends.launch import Launches, User, user_of
-from shunter.backends.site import LeadershipLost, NodeState, Remark, SiteReport, submission_token
+from shunter.backends.site import (
+    LeadershipLost,
+    NodeState,
+    QueuedJobs,
+    Remark,
+    SiteReport,
+    submission_token,
+)
 from shunter.backends.slurm.admission import Admission
 from shunter.backends.slurm.binding import bind_command
 from shunter.backends.slurm.comments import WATCHDOG
 from shunter.backends.slurm.descriptions import SlurmDescriber
 from shunter.backends.slurm.poller import Interests, Poller, SlurmState
 from shunter.backends.slurm.programs import Programs
+from shunter.backends.slurm.queue import SlurmJob
 from shunter.backends.slurm.reporter import SlurmReporter, node_states
-from shunter.backends.slurm.runs import SlurmRun, SlurmRuns
+from shunter.backends.slurm.runs import SlurmRun, SlurmRuns, SubmittedRun
 from shunter.backends.slurm.sbatch import log_path
+from shunter.backends.slurm.standbys import Standbys
 from shunter.backends.slurm.steering import Steering
-from shunter.backends.slurm.submitted import SubmittedJobs, SubmittedRun
+from shunter.backends.slurm.submitted import SubmittedJobs
 from shunter.backends.slurm.watchdog import RENEWALS, Watchdog
 from shunter.backends.tails import FileTail, LogTail
 from shunter.formats.jobs.description import JobDescription
@@ -66,9 +75,12 @@ class SlurmBackend:
         self._runs, self._describer, self._advice = runs, describer, _Advice()
         self._admission = describer.admission = Admission(first)
         self._steering = Steering(runs, describer, self._poller.pending, steers, start_timeout_s)
-        self._submitted = SubmittedJobs(runs, self._poller.pending, state, start_timeout_s)
-        self._reporter = SlurmReporter(runs, describer, self._submitted, steers, first.fleet)
         self._origins: dict[str, str] = {}
+        standbys = self._standbys = Standbys(self._poller.pending, state, launches, self._origins)
+        self._submitted = SubmittedJobs(
+            runs, self._poller.pending, standbys, state, start_timeout_s
+        )
+        self._reporter = SlurmReporter(runs, describer, self._submitted, steers, first.fleet)
         self._polled: SlurmState | None = None
         self._is_reported = True
 
@@ -88,13 +100,18 @@ class SlurmBackend:
             return None
         self._is_reported, enlisted = True, {*self._origins.values()}
         self._admission = self._describer.admission
-        return self._reporter.report(self._polled, enlisted, self._steering.refusals)
+        departed = {self._origins[key]: it for key, it in self._standbys.departed.items()}
+        return self._reporter.report(self._polled, enlisted, self._steering.refusals, departed)
 
     def adopt(self, starts: Iterable[Start]) -> None:
         assert self._polled
         for start in starts:
             origin = self._origins[start.job_id]
-            if not (run := self._runs.live.get(origin)):
+            run = self._runs.live.get(origin)
+            if not run and (standby := self._standbys.departed.get(start.job_id)):
+                run = self._open(start, {})
+                run.slurm_id, run.began_s = standby.slurm_id, standby.began_s
+            elif not run:
                 run = SlurmRun(origin, start, slurm_id=origin)
                 self._runs.note_running(run, self._polled.entries[origin])
             run.start = start
@@ -141,16 +158,27 @@ class SlurmBackend:
     def enlist(self, job_id: str, origin: str | None, job: Job) -> str:
         if not origin:
             self._submitted.origins.add(origin := submission_token(job_id, job))
+            self._standbys.owed.add(job_id.partition("_")[0])
+            self._poller.hurry()
         self._origins[job_id] = origin
         return origin
 
     def delist(self, job_id: str) -> None:
         origin = self._origins.pop(job_id)
-        self._submitted.origins.discard(origin)
+        self._submitted.delist(origin)
+        if job_id in self._standbys:
+            self._poller.hurry()
         self._steering.refusals.discard(origin)
 
     def dismiss(self, job_id: str) -> None:
-        """Only a submitted job can be cancelled here, and Slurm has no more of it than its run."""
+        """Only a submitted job can be cancelled here. Its standby goes once it is delisted."""
+
+    def follow(self, queued: QueuedJobs) -> None:
+        if not self.only_advises:
+            self._standbys.queued = queued
+
+    def is_taking(self, submission_id: str) -> bool:
+        return submission_id in self._standbys.owed
 
     def remark(self, job_id: str) -> Remark:
         origin = self._origins.get(job_id, "")
@@ -234,11 +262,21 @@ class SlurmBackend:
         stopping = [
             it.slurm_id for it in unwarned if it.was_told or it.timed_out or self._is_signalled(it)
         ]
-        return Interests([run.slurm_id for run in runs], () if self.only_advises else stopping)
+        return Interests(
+            [*(run.slurm_id for run in runs), *self._standbys.slurm_ids],
+            () if self.only_advises else stopping,
+        )
 
     def _is_signalled(self, run: SlurmRun) -> bool:
         entry = self._polled and self._polled.entries.get(run.origin)
         return bool(entry and entry.is_signalled)
+
+    def _to_signal(self, polled: SlurmState) -> list[SlurmJob]:
+        """The jobs of sbatch that are being preempted with a signal."""
+        told = (polled.entries.get(it.origin) for it in self._runs.live.values() if it.was_told)
+        return [
+            it for it in told if it and it.is_active and self._describer.shape(it).options.signal
+        ]
 
     def _review(self, polled: SlurmState) -> None:
         runs = self._runs
@@ -247,6 +285,7 @@ class SlurmBackend:
             if cause := polled.rules.config.unknown_version:
                 raise LeadershipLost(cause)
             self._poller.pending.want(WATCHDOG, self._watchdog.review(polled))
+            self._watchdog.review_guards(polled, self._poller.pending, self._to_signal(polled))
         for run in list(runs.live.values()):
             if not isinstance(run, SubmittedRun):
                 self._steering.review(run, polled)
@@ -258,6 +297,9 @@ class SlurmBackend:
             isinstance(it, RunEnded) and it.outcome is Outcome.NOT_STARTED for it in runs.events
         ):
             self._poller.doubt_rules()
+        if runs.ended & self._submitted.origins:
+            # A job that is to run again needs a standby.
+            self._poller.hurry()
         if (due := self._poller.pending.take()) and not self.only_advises:
             self._poller.begin(due, self._interests())
         is_busy = any(

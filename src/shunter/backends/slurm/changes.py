@@ -6,7 +6,13 @@ None of them lays or lifts Slurm's hold.
 import os
 from collections.abc import Mapping, Sequence
 
-from shunter.backends.slurm.comments import Comment, SteeringStage, StopSignal
+from shunter.backends.slurm.comments import (
+    ASIDE,
+    Comment,
+    SteeringStage,
+    StopSignal,
+    SubmittedComment,
+)
 from shunter.backends.slurm.parking import PARKED_UNTIL
 from shunter.backends.slurm.programs import Call
 from shunter.backends.slurm.queue import SlurmJob
@@ -104,12 +110,25 @@ def send_signal(entry: SlurmJob, signal: int, scope: tuple[str, ...]) -> Call:
     return Call(("scancel", *scope, f"--signal={int(signal)}", entry.id))
 
 
-def cancel(entry: SlurmJob) -> Series:
-    only_pending = ("--state=PENDING",) if entry.is_pending else ()
+def cancel(entry: SlurmJob, *, even_if_begun: bool = False) -> Series:
+    only_pending = ("--state=PENDING",) if entry.is_pending and not even_if_begun else ()
     return [Call(("scancel", *only_pending, entry.id))]
 
 
-def _note(entry: SlurmJob, comment: Comment) -> Call:
+def take_back(entry: SlurmJob) -> Series:
+    """Of a standby. It fails if that has started."""
+    return [_update(entry, f"StartTime={PARKED_UNTIL}", "Dependency=")]
+
+
+def activate(entry: SlurmJob) -> Series:
+    """A standby that was set aside is the job from now on."""
+    assert entry.submitted
+    terms = tuple(each for each in entry.submitted.terms if each != ASIDE)
+    comment = entry.submitted._replace(terms=terms)
+    return [] if comment == entry.submitted else [_note(entry, comment)]
+
+
+def _note(entry: SlurmJob, comment: Comment | SubmittedComment) -> Call:
     return _update(entry, f"Comment={comment}")
 
 

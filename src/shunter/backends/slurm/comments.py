@@ -17,7 +17,8 @@ from shunter.formats.text.values import parse_integer, parse_positive_count, par
 from shunter.model.errors import quoted
 
 SUBMITTED = "shunter-run"
-"""Begins the comment of a run that the service has submitted itself."""
+"""Begins the comment of a job that the service has submitted itself."""
+STANDBY, ASIDE = "standby", "aside"
 
 WATCHDOG = "shunter-watchdog"
 
@@ -82,6 +83,27 @@ class Comment(NamedTuple):
         return len(str(self).encode()) <= _LONGEST_COMMENT
 
 
+class SubmittedComment(NamedTuple):
+    """`shunter-run 7-1a2b3c4 standby afterok:1000:6-1a2b3c0`, which release.awk reads too."""
+
+    origin: str
+    run: str
+    """The id of a run, or STANDBY."""
+    terms: tuple[str, ...] = ()
+    """For a hand-back: what it awaits, its array's throttle, or ASIDE if it is not the job."""
+
+    def __str__(self) -> str:
+        return " ".join((SUBMITTED, self.origin, self.run, *self.terms))
+
+    @property
+    def fits(self) -> bool:
+        return len(str(self)) <= _LONGEST_COMMENT
+
+    def is_for(self, job_id: str) -> bool:
+        """Not by the whole origin, which changes if the service's clock is set."""
+        return self.origin.rpartition("-")[0] == job_id.replace("_", "-")
+
+
 class StopSignal(NamedTuple):
     """`[B:]NAME`, as in sbatch."""
 
@@ -132,6 +154,13 @@ def read_comment(text: str) -> Comment | None:
     if tail:
         return Comment(own, SteeringStage.LEFT, cause="its comment has a semicolon")
     return Comment(own)
+
+
+def read_submitted(text: str) -> SubmittedComment | None:
+    match text.split(" "):
+        case [word, origin, run, *terms] if word == SUBMITTED:
+            return SubmittedComment(origin, run, tuple(terms))
+    return None
 
 
 @lru_cache(maxsize=4096)

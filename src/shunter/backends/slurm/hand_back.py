@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Sequence
 from importlib.resources import files
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ class HandedBack(NamedTuple):
     failed: dict[str, str]
 
 
-def script(*, for_good: bool, dry_run: bool = False) -> str:
+def script(*, for_good: bool, dry_run: bool = False, only: Sequence[str] = ()) -> str:
     """Unless it is `for_good`, a service that comes back takes the waiting jobs again."""
     values = {
         "opted_in": f"^{comments.OPTED_IN}$",
@@ -33,9 +34,11 @@ def script(*, for_good: bool, dry_run: bool = False) -> str:
         "opt_in_to": parking.OPT_IN_DELAY_S.stop - 1,
         "mark": " (it was handed back)" * for_good,
         "rounds": 0 if dry_run else _ROUNDS,
+        "release": _text("release.awk"),
+        "only": " ".join(only),
     }
     head = "".join(f"{name}={shlex.quote(str(value))}\n" for name, value in values.items())
-    return head + files(__package__).joinpath("hand_back.sh").read_text(encoding="utf-8")
+    return head + _text("hand_back.sh")
 
 
 def hand_back(dry_run: bool) -> HandedBack:
@@ -49,6 +52,10 @@ def hand_back(dry_run: bool) -> HandedBack:
     failed = {job: said["failed"].get(job, "Slurm does not show the change") for job in stuck}
     done = [job for job in said["due"] if job not in failed]
     return HandedBack(done, [job for job in done if said["due"][job] == "1"], failed)
+
+
+def _text(name: str) -> str:
+    return files(__package__).joinpath(name).read_text(encoding="utf-8")
 
 
 def _jobs_in(row: str) -> list[str]:

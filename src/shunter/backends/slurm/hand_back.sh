@@ -2,11 +2,12 @@
 # It is a shell script because the watchdog runs it on any node, with or without Shunter.
 #
 # hand_back.py sets these first: opted_in, note, mistyped (patterns), parked_from, parked_to,
-# own_second, opt_in_from, opt_in_to (times), mark (for comments), and rounds (0 for a dry run).
+# own_second, opt_in_from, opt_in_to (times), mark (for comments), rounds (0 for a dry run),
+# release (a program for awk), and only (the ids of jobs of `shunter submit`, or empty for all jobs).
 # It prints "due JOB HELD" for each job that it finds, and "failed JOB CAUSE".
 
 export SLURM_TIME_FORMAT=%s LC_ALL=C opted_in note mistyped parked_from parked_to own_second
-export opt_in_from opt_in_to mark
+export opt_in_from opt_in_to mark only
 me=$(id -u)
 set -f
 
@@ -20,6 +21,8 @@ plan() {
     done
     rows=$(squeue --all --states=all --array --sort=i --noheader "--Format=${form}Comment:0") ||
         return
+    printf '%s\n' "$rows" | awk -F "$cut" -v me="$me" "$release"
+    [ -z "$only" ] || return 0
     printf '%s\n' "$rows" | awk -F "$cut" -v me="$me" -v now="$(date +%s)" '
         function env(name) { return ENVIRON[name] }
         function flush() {
@@ -94,11 +97,13 @@ try() {
 round=0
 while due=$(plan) || exit; [ -n "$due" ]; do
     printf '%s\n' "$due" | while read -r job owner held action parked original own; do
-        echo due "$job" "$held"
+        [ "$action" = cancel ] || echo due "$job" "$held"
         [ "$round" -lt "$rounds" ] || { echo stuck "$job"; continue; }
         original=$(echo "${original#-}" | tr '|' ' ')
         case $action in
             requeue) try scontrol requeue "$job" ;;
+            cancel) try scancel "$job" ;;
+            start) update $original StartTime=now ;;
             mark) update "Comment=$own; left$original$mark" ;;
             restore*)
                 # Marked first, so that a service that still runs lets go of it.

@@ -6,6 +6,8 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from shunter.backends.launch import User
@@ -42,6 +44,8 @@ class Call(NamedTuple):
     is_lengthy: bool = False
     is_repeated: bool = False
     """Whether it is made again although it has worked."""
+    output: Path | None = None
+    """A file for what it prints, which it writes even if the service dies first."""
 
 
 class Programs:
@@ -102,22 +106,26 @@ class Programs:
         if user := call.user:
             own |= {"user": user.uid, "group": user.gid, "extra_groups": groups_of(*user)}
         try:
-            done = subprocess.run(
-                words,
-                input=call.script,
-                capture_output=True,
-                encoding="utf-8",
-                errors="replace",
-                start_new_session=True,
-                timeout=None if call.is_lengthy else _PATIENCE_S,
-                **own,
-            )
+            if call.output:
+                call.output.parent.mkdir(0o700, parents=True, exist_ok=True)
+            with call.output.open("wb") if call.output else nullcontext(subprocess.PIPE) as output:
+                done = subprocess.run(
+                    words,
+                    input=call.script,
+                    stdout=output,
+                    stderr=subprocess.PIPE,
+                    encoding="utf-8",
+                    errors="replace",
+                    start_new_session=True,
+                    timeout=None if call.is_lengthy else _PATIENCE_S,
+                    **own,
+                )
         except subprocess.TimeoutExpired:
             raise SlurmError(f"{words[0]} did not answer in {_PATIENCE_S:g} s") from None
         except OSError as error:
             raise SlurmError(f"cannot run {words[0]}: {error.strerror}") from None
         if done.returncode:
-            cause = " ".join((done.stderr or done.stdout).split())[-_LONGEST_CAUSE:]
+            cause = " ".join((done.stderr or done.stdout or "").split())[-_LONGEST_CAUSE:]
             cause = cause or f"exit status {done.returncode}"
             raise SlurmError(cause if cause.startswith(words[0]) else f"{words[0]}: {cause}")
-        return str(done.stdout)
+        return str(done.stdout or "")

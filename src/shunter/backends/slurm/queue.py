@@ -12,11 +12,12 @@ from typing import Annotated, NamedTuple
 
 from shunter.backends.slurm.comments import (
     MISTYPED,
-    SUBMITTED,
     WATCHDOG,
     Comment,
     SteeringStage,
+    SubmittedComment,
     read_comment,
+    read_submitted,
 )
 from shunter.backends.slurm.config import SlurmConfig
 from shunter.backends.slurm.nodes import names_in
@@ -107,8 +108,8 @@ class SlurmJob(NamedTuple):
     is_held: bool
     """By its owner, an admin or Slurm itself, and never by Shunter."""
     comment: Comment | None
-    run_name: str
-    """If the service has submitted it."""
+    submitted: SubmittedComment | None
+    """If a service has submitted it."""
     submit_s: float
     begin_s: float
     start_s: float | None
@@ -204,7 +205,7 @@ class QueueReader:
             try:
                 entry = _entry(rows[0])
                 if not self._programs.speaks_for(entry.uid):
-                    entry = entry._replace(comment=None, run_name="")
+                    entry = entry._replace(comment=None, submitted=None)
                 entries |= {each.id: each for each in _tasks(entry, rows, throttled)}
             except ValueError as error:
                 unreadable.add(number)
@@ -264,7 +265,7 @@ def read_endings(programs: Programs, ids: Collection[str]) -> dict[str, Ending]:
 
 
 def _entry(row: Mapping[str, str]) -> SlurmJob:
-    word, _, run_name = row["Comment"].partition(" ")
+    word, _, lease = row["Comment"].partition(" ")
     entry = SlurmJob(
         row["JobArrayID"],
         row["Name"],
@@ -275,7 +276,7 @@ def _entry(row: Mapping[str, str]) -> SlurmJob:
         # Slurm marks impossible constraints in the same way, until the request changes.
         row["PriorityLong"] == "0" and row["Reason"] != "BadConstraints",
         read_comment(row["Comment"]),
-        run_name if word == SUBMITTED else "",
+        read_submitted(row["Comment"]),
         _instant(row["SubmitTime"]) or 0.0,
         _instant(row["EligibleTime"]) or 0.0,
         _instant(row["StartTime"]),
@@ -290,9 +291,9 @@ def _entry(row: Mapping[str, str]) -> SlurmJob:
         (row["JobID"], row["WorkDir"], row["STDOUT"], row["STDERR"]),
         row["Account"],
         row["QOS"],
-        run_name if word == WATCHDOG else "",
+        lease if word == WATCHDOG else "",
     )
-    if entry.is_parked and not (entry.comment or entry.run_name):
+    if entry.is_parked and not (entry.comment or entry.submitted):
         is_ours = int(entry.begin_s) % 60 == OWN_SECOND
         if is_ours or re.search(MISTYPED, row["Comment"].lower()):
             cause = "its comment does not begin with the word shunter"

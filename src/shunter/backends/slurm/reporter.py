@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from shunter.backends.site import NodeState, SiteReport, SiteRun
@@ -12,6 +12,7 @@ from shunter.backends.slurm.poller import SlurmState
 from shunter.backends.slurm.queue import SlurmJob
 from shunter.backends.slurm.runs import SlurmRun, SlurmRuns, began_s_of
 from shunter.backends.slurm.shapes import asks_for_gpus, needs_of
+from shunter.backends.slurm.standbys import Departure
 from shunter.backends.slurm.submitted import SubmittedJobs
 from shunter.model.events import HeldOutside
 from shunter.model.job import ANY_NODE, NO_DEVICE, Config
@@ -35,18 +36,25 @@ class SlurmReporter:
     """What the jobs of `shunter submit` were last bound by, besides the fleet."""
 
     def report(
-        self, polled: SlurmState, enlisted: set[str], protected: Container[str]
+        self,
+        polled: SlurmState,
+        enlisted: set[str],
+        protected: Container[str],
+        departed: Mapping[str, Departure],
     ) -> SiteReport:
         runs, fleet = self._runs, polled.fleet
         ended, runs.ended = runs.ended - self._submitted.origins, set()
         followed, self._listed = self._followed(polled, enlisted - ended), polled.entries
         report = SiteReport(has_all_jobs=True, retries=list(ended))
         report.jobs = {key: self._describer.describe(each) for key, each in followed.items()}
+        departed = {key: each for key, each in departed.items() if key not in runs.live}
+        report.jobs |= {key: None for key, each in departed.items() if each.is_cancelled}
+        begun = {key: each for key, each in departed.items() if not each.is_cancelled}
         new = [each for each in followed.values() if not (each.is_pending or each.id in runs.live)]
         bound_by = polled.rules, self._describer.admission.use.used, dict(self._submitted.standing)
         if fleet is not self.fleet or bound_by != self._bound_by:
             self.fleet, self._bound_by, report.cluster = fleet, bound_by, fleet.cluster
-        if not (new or runs.have_changed or report.cluster):
+        if not (new or begun or runs.have_changed or report.cluster):
             return report
         assignment, entries = _Assignment(polled), followed | self._submitted.entries
         report.runs, runs.have_changed = {}, False
@@ -58,6 +66,8 @@ class SlurmReporter:
         for entry in new:
             where = assignment.guess(entry, began_s_of(entry))
             report.runs[entry.id] = where._replace(is_protected=entry.id in protected)
+        for origin, standby in begun.items():
+            report.runs[origin] = assignment.guess(standby.entry, standby.began_s)
         return report
 
     def _followed(self, polled: SlurmState, waiting: Container[str]) -> dict[str, SlurmJob]:
@@ -65,11 +75,11 @@ class SlurmReporter:
 
         All the others only count as holding what they do.
         """
-        followed, own = {}, {entry.id for entry in self._submitted.entries.values()}
+        followed, own = {}, self._submitted.slurm_ids
         for origin, entry in polled.entries.items():
             # One that has started and ended between two reads is adopted, to end as it did.
             has_run = entry.ending and entry.node_list and entry.state != "CANCELLED"
-            is_new = self._listed is not None and origin not in self._listed and not entry.run_name
+            is_new = self._listed is not None and origin not in self._listed and not entry.submitted
             is_missed = has_run and (origin in waiting or (is_new and asks_for_gpus(entry.request)))
             if origin in self._runs.live or is_missed:
                 followed[origin] = entry

@@ -2,8 +2,10 @@
 
 import time
 from dataclasses import dataclass, field
+from math import inf
 
 from shunter.backends.base import Exit
+from shunter.backends.launch import Launch
 from shunter.backends.slurm.changes import Series
 from shunter.backends.slurm.nodes import names_in
 from shunter.backends.slurm.poller import SlurmState
@@ -13,6 +15,9 @@ from shunter.model.events import Event, Outcome, RunEnded
 
 TIMED_OUT = "exceeded its time limit"
 FORGOTTEN = "Slurm no longer lists it, and has no record of how it ended"
+
+REMEMBERED_S = 60.0
+"""Slurm lists an ended job for longer, so one that vanishes sooner was lost by its controller."""
 
 _CANCELLED = "cancelled in Slurm"
 _REFUSED = ("BadConstraints", "Reservation", "ReqNodeNotAvail, Reserved")
@@ -43,6 +48,7 @@ class SlurmRun:
     """The signal that was last asked for."""
     signalled_s: float | None = None
     timed_out: bool = False
+    has_ended: bool = False
     error: str = ""
     """Why it is being taken back."""
 
@@ -68,6 +74,33 @@ class SlurmRun:
             if is_full and entry.reason == "Resources":
                 return f"another job has taken the GPUs of {name}"
         return ""
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class SubmittedRun(SlurmRun):
+    """A run for which the service calls sbatch itself."""
+
+    launch: Launch
+    seen_s: float = -inf
+    """When Slurm last listed it."""
+    is_recorded: bool = False
+    is_warned: bool = False
+    """Whether its signal has been asked for."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.origin} {self.start.run_id}"
+
+    @property
+    def is_the_job(self) -> bool:
+        """Whether the job would go on as this run if the service died now."""
+        return (
+            bool(self.slurm_id) and self.start.sample is None and not (self.is_warned or self.error)
+        )
+
+    @property
+    def needs_standby(self) -> bool:
+        return self.start.sample is not None or self.was_told or bool(self.error)
 
 
 class SlurmRuns:
@@ -99,6 +132,7 @@ class SlurmRuns:
     ) -> None:
         del self.live[run.origin], self.by_id[run.start.run_id]
         self.ended.add(run.origin)
+        run.has_ended = True
         code = ending.code if ending else None
         ended_s = (ending and ending.end_s) or time.time()
         began_s = run.began_s or (ending and ending.start_s) or ended_s

@@ -5,6 +5,7 @@ import re
 import shlex
 import sys
 from base64 import b64decode
+from collections.abc import Sequence
 from math import ceil, inf
 from pathlib import Path
 from zlib import crc32
@@ -13,7 +14,7 @@ from shunter.backends.launch import Launch
 from shunter.backends.local.identity import is_another
 from shunter.backends.local.rendezvous import LOOPBACK, PORTS, Rendezvous, inheritable
 from shunter.backends.slurm import supervisor
-from shunter.backends.slurm.comments import SUBMITTED
+from shunter.backends.slurm.comments import SubmittedComment
 from shunter.backends.slurm.parking import PARKED_UNTIL
 from shunter.backends.slurm.programs import Call
 from shunter.formats.jobs.description import Recipient
@@ -102,25 +103,31 @@ def log_path(start: Start, launch: Launch) -> Path:
 def sbatch(
     start: Start,
     launch: Launch,
-    nodes: list[str],
+    nodes: Sequence[str],
     partition: str,
-    run_name: str,
+    comment: SubmittedComment,
     most_s: float = inf,
+    excluded: Sequence[str] = (),
 ) -> Call:
-    """The job is submitted parked, so a second copy after an unanswered call never runs."""
+    """The job is submitted parked, so a second copy after an unanswered call never runs.
+
+    Without `nodes`, Slurm chooses them.
+    """
+    run_name, hosts = f"{comment.origin} {comment.run}", len(start.config.parts)
     config, env = start.config, _environment(start, launch, run_name)
     is_whole = start.sample is None
-    tasks = 1 if starts_on_each_node(start, launch) else max(launch.job.slurm_tasks, len(nodes))
+    tasks = 1 if starts_on_each_node(start, launch) else max(launch.job.slurm_tasks, hosts)
     truncates = launch.job.truncate and is_whole and not launch.restarts
     options: dict[str, object] = {
         "--job-name": f"shunter-{start.job_id}",
-        "--comment": f"{SUBMITTED} {run_name}",
+        "--comment": comment,
         "--begin": PARKED_UNTIL,
         "--partition": partition,
-        "--nodes": len(nodes),
+        "--nodes": hosts,
         "--nodelist": ",".join(nodes),
+        "--exclude": ",".join(excluded),
         "--ntasks": tasks > 1 and tasks,
-        "--cpus-per-task": max(ceil(config.cpu_milli / 1000) // ceil(tasks / len(nodes)), 1),
+        "--cpus-per-task": max(ceil(config.cpu_milli / 1000) // ceil(tasks / hosts), 1),
         "--mem": config.memory_mib and f"{config.memory_mib}M",
         "--chdir": launch.workdir,
         "--output": _literal(str(log_path(start, launch))),
@@ -144,7 +151,9 @@ def sbatch(
     late = {name: env.pop(name) for name in list(env) if _WOULD_DIRECT_SBATCH.fullmatch(name)}
     head, own = _head(start, launch, run_name, late)
     script = head + _body(" ".join(f'"${name}"' for name in words), start, launch)
-    return Call(("sbatch", "--no-requeue", *given), script, env | words | own, user=user)
+    return Call(
+        ("sbatch", "--parsable", "--no-requeue", *given), script, env | words | own, user=user
+    )
 
 
 def script_copy(start: Start, launch: Launch, run_name: str) -> Path | None:

@@ -3,20 +3,31 @@
 import os
 import time
 from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from math import inf
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
-from shunter.backends.launch import Launch, User
+from shunter.backends.launch import User
 from shunter.backends.local.identity import read_as, remove_as
 from shunter.backends.local.logs import LogFolder
 from shunter.backends.slurm import changes
 from shunter.backends.slurm.admission import Admission
+from shunter.backends.slurm.comments import ASIDE, SUBMITTED, SubmittedComment
+from shunter.backends.slurm.hand_back import script
+from shunter.backends.slurm.id_files import IdFiles, NotedId
 from shunter.backends.slurm.poller import PendingChanges, SlurmState
+from shunter.backends.slurm.programs import Call
 from shunter.backends.slurm.queue import Ending, SlurmJob
-from shunter.backends.slurm.runs import FORGOTTEN, TIMED_OUT, SlurmRun, SlurmRuns, verdict
+from shunter.backends.slurm.runs import (
+    FORGOTTEN,
+    REMEMBERED_S,
+    TIMED_OUT,
+    SlurmRuns,
+    SubmittedRun,
+    verdict,
+)
 from shunter.backends.slurm.sbatch import (
     NOT_FOUND,
     log_path,
@@ -24,36 +35,27 @@ from shunter.backends.slurm.sbatch import (
     script_copy,
     starts_on_each_node,
 )
+from shunter.backends.slurm.standbys import Standbys
 from shunter.backends.slurm.supervisor import STOP
 from shunter.formats.jobs.description import Recipient
 from shunter.model.events import Outcome
 
 _MISSING = 127
 _SIGNAL_TRIES = 3
-_REMEMBERED_S = 60.0
-"""Slurm lists an ended job for longer, so one that vanishes sooner was lost by its controller."""
-
-
-@dataclass(eq=False, slots=True, kw_only=True)
-class SubmittedRun(SlurmRun):
-    """A run for which the service calls sbatch itself."""
-
-    launch: Launch
-    seen_s: float = -inf
-    """When Slurm last listed it."""
-    is_warned: bool = False
-    """Whether its signal has been asked for."""
-
-    @property
-    def name(self) -> str:
-        return f"{self.origin} {self.start.run_id}"
+_DELISTED_S = 300.0
+"""An sbatch that was under way when its job ended has arrived by then."""
 
 
 class SubmittedJobs:
     """Submits, releases and stops each SubmittedRun, and keeps its Slurm id and its log's path."""
 
     def __init__(
-        self, runs: SlurmRuns, pending: PendingChanges, state: Path, start_timeout_s: float
+        self,
+        runs: SlurmRuns,
+        pending: PendingChanges,
+        standbys: Standbys,
+        state: Path,
+        start_timeout_s: float,
     ) -> None:
         self.origins: set[str] = set()
         self.entries: dict[str, SlurmJob] = {}
@@ -61,26 +63,45 @@ class SubmittedJobs:
         self.standing: dict[str, tuple[str, str]] = {}
         """By user, the account and the QOS that Slurm last gave such a run."""
         self._runs, self._pending, self._start_timeout_s = runs, pending, start_timeout_s
-        self._ids, self._logs = state / "slurm-runs", state / "slurm-logs"
+        self._standbys = standbys
+        self._ids, self._logs = IdFiles(state / "slurm-runs"), state / "slurm-logs"
+        self._delisted_s: dict[str, float] = {}
 
-    def recover(self, run: SlurmRun) -> None:
-        with suppress(OSError):
-            record = (self._ids / str(run.start.run_id)).read_text()
-            run.slurm_id, _, run.error = record.partition(" ")
+    @property
+    def slurm_ids(self) -> set[str]:
+        return self._standbys.slurm_ids | {entry.id for entry in self.entries.values()}
+
+    def recover(self, run: SubmittedRun) -> None:
+        run.slurm_id, cause = self._ids.read(run.start.run_id)
+        run.error, run.is_warned = cause or "", run.was_told and cause is not None
 
     def acknowledge(self, run_id: int) -> None:
-        with suppress(OSError):
-            (self._ids / str(run_id)).unlink()
+        self._ids.remove(run_id)
+
+    def delist(self, origin: str) -> None:
+        if origin in self.origins:
+            self.origins.remove(origin)
+            self._delisted_s[origin] = time.monotonic()
 
     def review(self, polled: SlurmState, admission: Admission, partition: str) -> None:
         named, self.entries = defaultdict[str, list[SlurmJob]](list), {}
         for entry in polled.entries.values():
-            if entry.run_name:
-                named[entry.run_name].append(entry)
-        for run in [each for each in self._runs.live.values() if isinstance(each, SubmittedRun)]:
-            uid = run.launch.user.uid if run.launch.user else os.geteuid()
-            own = (each for each in named[run.name] if each.uid == uid)
-            if found := next((each for each in own if run.slurm_id in ("", each.id)), None):
+            if entry.submitted:
+                named[f"{entry.submitted.origin} {entry.submitted.run}"].append(entry)
+        # A run that ends now stays in this, as the service has yet to say what becomes of its job.
+        live = {
+            it.start.job_id: it for it in self._runs.live.values() if isinstance(it, SubmittedRun)
+        }
+        for job_id, run in live.items():
+            if run.slurm_id and not run.is_recorded:
+                self._record(run)
+            if run.is_recorded and self._standbys.is_now(job_id, run):
+                self._standbys.forget(job_id)
+        self._standbys.review(polled, live)
+        for job_id, run in live.items():
+            if job_id in self._standbys.departed and not (run.began_s or run.error):
+                run.error = "Slurm has started it meanwhile"
+            if found := _listed(run, polled, named):
                 self.entries[run.origin], run.seen_s = found, time.monotonic()
                 self.standing[found.user] = found.account, found.qos
                 if found.is_pending and not run.error:
@@ -89,11 +110,8 @@ class SubmittedJobs:
                 self._review_listed(run, found, polled)
             else:
                 self._review_unlisted(run, polled, partition)
-        for name, entries in named.items():
-            origin = name.partition(" ")[0]
-            for entry in entries if origin in self.origins else ():
-                if entry.is_parked and entry is not self.entries.get(origin):
-                    self._pending.want(entry.id, changes.cancel(entry))
+        self._standbys.replenish(polled, live, partition)
+        self._review_strays(chain.from_iterable(named.values()))
 
     def open_log(self, job_id: str, log: Path | None, user: User | None) -> BinaryIO:
         """From any thread."""
@@ -102,29 +120,51 @@ class SubmittedJobs:
         # It may have run on one server, before this state folder served a cluster.
         return LogFolder(self._logs.with_name("logs")).open(job_id, log, user)
 
+    def _review_strays(self, entries: Iterable[SlurmJob]) -> None:
+        """Second copies are cancelled. What a service with another store has left is Slurm's."""
+        since_s = time.monotonic() - _DELISTED_S
+        self._delisted_s = {key: at_s for key, at_s in self._delisted_s.items() if at_s > since_s}
+        known, orphans = self.slurm_ids, []
+        for entry in entries:
+            if entry.submitted and entry.is_parked and entry.id not in known:
+                if (origin := entry.submitted.origin) in self.origins or origin in self._delisted_s:
+                    self._pending.want(entry.id, changes.cancel(entry))
+                else:
+                    orphans.append(entry.id)
+        if orphans:
+            self._pending.want(
+                SUBMITTED, [Call(("sh", "-s"), script(for_good=False, only=orphans))]
+            )
+
     def _review_unlisted(self, run: SubmittedRun, polled: SlurmState, partition: str) -> None:
-        name, runs = run.name, self._runs
-        is_dropped = time.monotonic() < run.seen_s + _REMEMBERED_S
+        name, runs, start = run.name, self._runs, run.start
+        is_dropped = time.monotonic() < run.seen_s + REMEMBERED_S
         if ending := polled.endings.get(run.slurm_id):
             self._end(run, ending)
         elif run.was_told:
             runs.finish(run, Outcome.STOPPED)
+        elif run.error:
+            runs.finish(run, Outcome.NOT_STARTED, run.error)
         elif (run.slurm_id and (run.began_s or not is_dropped)) or not run.launch.may_begin:
             runs.finish(run, Outcome.LOST, FORGOTTEN)
         elif run.slurm_id or run.is_recovered:
             runs.finish(run, Outcome.NOT_STARTED, "the service or Slurm was restarted")
         else:
             most_s = polled.rules.partition(partition).longest_s
-            series = [sbatch(run.start, run.launch, list(run.assigned), partition, name, most_s)]
+            terms = (ASIDE,) * (start.sample is not None)
+            comment = SubmittedComment(run.origin, str(start.run_id), terms)
+            call = sbatch(start, run.launch, list(run.assigned), partition, comment, most_s)
+            series = [call._replace(output=self._ids.folder / str(start.run_id))]
             if self._pending.tries(name, series):
-                cause = self._pending.failure(name) or "Slurm does not list it"
-                runs.finish(run, Outcome.NOT_STARTED, cause)
+                self._standbys.make_room(_uid(run), failure := self._pending.failure(name))
+                runs.finish(run, Outcome.NOT_STARTED, failure or "Slurm does not list it")
             else:
                 self._pending.want(name, series)
 
     def _review_listed(self, run: SubmittedRun, entry: SlurmJob, polled: SlurmState) -> None:
         if not run.slurm_id:
-            self._record(run, entry)
+            run.slurm_id = entry.id
+            self._record(run)
         if entry.ending:
             self._end(run, entry.ending)
         elif entry.is_active:
@@ -134,18 +174,24 @@ class SubmittedJobs:
         elif run.was_told or run.error:
             self._withdraw(run, entry)
         elif entry.is_parked:
-            self._pending.want(entry.id, changes.release(entry))
+            first = [] if run.start.sample else self._standbys.withdrawal(run.start.job_id)
+            if first is not None:
+                self._pending.want(entry.id, first + changes.release(entry))
         elif not entry.is_held:
             # To cancel a held one, and submit it again, would lift the hold.
             run.error = run.why_not_started(entry, polled, self._start_timeout_s)
             if run.error:
                 self._withdraw(run, entry)
 
-    def _withdraw(self, run: SlurmRun, entry: SlurmJob) -> None:
-        """The record lets a later service tell this cancellation from an owner's."""
+    def _withdraw(self, run: SubmittedRun, entry: SlurmJob) -> None:
+        self._note_ending(run)
+        if not self._standbys.lacks(run.start.job_id):
+            self._pending.want(entry.id, changes.cancel(entry))
+
+    def _note_ending(self, run: SubmittedRun) -> None:
+        """It lets a later service tell this end from the job's own, or an owner's cancellation."""
         with suppress(OSError):
-            self._write(run.start.run_id, f"{entry.id} {run.error}")
-        self._pending.want(entry.id, changes.cancel(entry))
+            self._ids.write(run.start.run_id, NotedId(run.slurm_id, run.error))
 
     def _next_while_running(
         self, run: SubmittedRun, entry: SlurmJob, polled: SlurmState
@@ -157,6 +203,10 @@ class SubmittedJobs:
         run.timed_out |= is_over and not run.was_told
         if not (run.was_told or run.timed_out) or entry.id not in polled.has_steps:
             return []
+        if not run.is_warned:
+            if run.was_told and self._standbys.lacks(run.start.job_id):
+                return []
+            self._note_ending(run)
         is_sent = self._pending.has_worked(entry.id, run.warning)
         is_sent |= self._pending.tries(entry.id, run.warning) >= _SIGNAL_TRIES
         if (run.signalled_s or is_sent) and run.has_had_grace(job.effective_grace_s):
@@ -165,12 +215,16 @@ class SubmittedJobs:
         has_ranks = starts_on_each_node(run.start, run.launch)
         if has_steps and not has_ranks and job.recipient is Recipient.TREE:
             # They are the job's own. Its srun would answer a TERM by killing them.
+            if run.signalled_s:
+                return []
             run.warning = [changes.send_signal(entry, run.launch.stop_signal, changes.STEPS)]
-            return [] if run.signalled_s else run.warning
-        # It is sent again and again, as a supervisor that is still starting ignores it.
-        scopes = [changes.WHOLE_JOB] + [changes.STEPS] * (has_steps and has_ranks)
-        calls = (changes.send_signal(entry, STOP, scope) for scope in scopes)
-        run.warning = [call._replace(is_repeated=True) for call in calls]
+        else:
+            # It is sent again and again, as a supervisor that is still starting ignores it.
+            scopes = [changes.WHOLE_JOB] + [changes.STEPS] * (has_steps and has_ranks)
+            calls = (changes.send_signal(entry, STOP, scope) for scope in scopes)
+            run.warning = [call._replace(is_repeated=True) for call in calls]
+        for call in self._standbys.activation(run.start.job_id) if run.was_told else ():
+            run.warning[0] = call._replace(then=run.warning[0].words)
         return run.warning
 
     def _end(self, run: SubmittedRun, ending: Ending) -> None:
@@ -178,7 +232,7 @@ class SubmittedJobs:
         is_cancelled = ending.state == "CANCELLED"
         if run.timed_out:
             outcome, error = Outcome.FAILED, TIMED_OUT
-        elif run.was_told and (run.is_warned or run.is_recovered or is_cancelled):
+        elif run.was_told and (run.is_warned or is_cancelled):
             outcome, error = Outcome.STOPPED, ""
         elif is_cancelled and run.error:
             outcome, error = Outcome.NOT_STARTED, run.error
@@ -190,23 +244,31 @@ class SubmittedJobs:
             remove_as(run.launch.user, copy)
         self._runs.finish(run, outcome, error, ending)
 
-    def _record(self, run: SubmittedRun, entry: SlurmJob) -> None:
-        """Before its release: a run without this record has never begun, and can be tried again."""
-        run.slurm_id = entry.id
+    def _record(self, run: SubmittedRun) -> None:
         try:
-            for folder in (self._ids, self._logs):
-                folder.mkdir(0o700, parents=True, exist_ok=True)
-            self._write(run.start.run_id, entry.id)
+            if self._ids.read(run.start.run_id).cause is None:
+                self._ids.write(run.start.run_id, NotedId(run.slurm_id))
+            self._logs.mkdir(0o700, parents=True, exist_ok=True)
             if run.start.sample is None:
                 with suppress(FileExistsError):
                     (self._logs / run.start.job_id).symlink_to(log_path(run.start, run.launch))
+            run.is_recorded = True
         except OSError as error:
-            run.error = f"cannot note its id in {self._ids}: {error.strerror}"
+            if not run.began_s:
+                run.error = f"cannot note its id in {self._ids.folder}: {error.strerror}"
 
-    def _write(self, run_id: int, record: str) -> None:
-        with (self._ids / str(run_id)).open("w") as file:
-            print(record, end="", file=file, flush=True)
-            os.fsync(file.fileno())
+
+def _uid(run: SubmittedRun) -> int:
+    return run.launch.user.uid if run.launch.user else os.geteuid()
+
+
+def _listed(
+    run: SubmittedRun, polled: SlurmState, named: Mapping[str, list[SlurmJob]]
+) -> SlurmJob | None:
+    for entry in [polled.entries.get(run.slurm_id)] if run.slurm_id else named[run.name]:
+        if entry and entry.submitted and entry.uid == _uid(run):
+            return entry if entry.submitted.is_for(run.start.job_id) else None
+    return None
 
 
 def _has_no_log(run: SubmittedRun) -> bool:

@@ -17,10 +17,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from shunter.backends.site import LeadershipLost
-from shunter.backends.slurm.changes import Series
+from shunter.backends.slurm.changes import Series, cancel
 from shunter.backends.slurm.comments import WATCHDOG
 from shunter.backends.slurm.hand_back import script
-from shunter.backends.slurm.poller import SlurmState, carry_out
+from shunter.backends.slurm.poller import PendingChanges, SlurmState, carry_out
 from shunter.backends.slurm.programs import Call, Programs, SlurmError
 from shunter.backends.slurm.queue import SlurmJob
 from shunter.model.errors import InputError
@@ -38,6 +38,14 @@ _SCRIPT = """#!/bin/sh
 timeout {seconds} sh -c {hand_back}
 until scontrol requeue "$SLURM_JOB_ID"; do sleep 2; done
 sleep 20
+"""
+_GUARD = """#!/bin/sh
+form='--Format=State:0 ,RestartCnt:0 ,Comment:0'
+until seen=$(squeue --noheader --states=all --jobs={job} "$form"); do sleep 2; done
+case $seen in
+    "COMPLETED {attempt} "*"; signalled {attempt}"* | "FAILED {attempt} "*"; signalled {attempt}"*)
+        scontrol requeue {job} ;;
+esac
 """
 
 _log = logging.getLogger("shunter.decisions")
@@ -60,6 +68,7 @@ class Watchdog:
         # Within one network namespace the steering lock shows whether an earlier service lives.
         self._machine = f"{socket.gethostname()}/{Path('/proc/self/ns/net').stat().st_ino}"
         self._job, self._asked_s, self._tries = "", 0.0, 0
+        self._partitions = ""
 
     def post(self, programs: Programs, polled: SlurmState) -> None:
         """Before anything is steered. Raises InputError."""
@@ -87,6 +96,7 @@ class Watchdog:
         if rival := self._rival(leases, own):
             raise LeadershipLost(rival)
         self._job = own.job.id if own else ""
+        self._partitions = own.job.request.partitions if own else self._partitions
         # Each request differs from the last, so nothing else would slow down one that fails.
         may_ask = time.monotonic() >= self._asked_s + self._after_s / RENEWALS / 2
         if not own:
@@ -104,6 +114,26 @@ class Watchdog:
             begin = f"StartTime=now+{ceil(self._after_s)}"
             series.insert(0, self._update(f"Comment={self._comment(self._after_s)}", begin))
         return series
+
+    def review_guards(
+        self, polled: SlurmState, pending: PendingChanges, told: Iterable[SlurmJob]
+    ) -> None:
+        """A job that exits on its signal is soon forgotten, and the watchdog may find no core.
+
+        So one more waits for that exit, and gets the cores that it frees.
+        """
+        own = (it for it in polled.entries.values() if it.uid == os.geteuid() and not it.ending)
+        guards = {it.lease: it for it in own if it.lease.startswith("for ")}
+        signalled = (it for it in polled.entries.values() if it.is_signalled and not it.is_pending)
+        wanted = {f"for {it.id}#{it.restarts}": it for it in (*told, *signalled)}
+        for name, entry in wanted.items():
+            if name not in guards and entry.is_active:
+                text = _GUARD.format(job=entry.id, attempt=entry.restarts)
+                options = f"--dependency=afterany:{entry.id}", f"--comment={WATCHDOG} {name}"
+                pending.want(name, [self._sbatch(self._partitions, text, *options)])
+        for name, guard in guards.items():
+            if name not in wanted and guard.is_pending:
+                pending.want(guard.id, cancel(guard, even_if_begun=True))
 
     def resign(self) -> Series:
         """Another machine may then take over at once."""

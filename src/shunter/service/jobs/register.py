@@ -159,7 +159,8 @@ class Register:
         """Tell dependants of ends, down a chain of any length."""
         while news:
             for submission, cause in self.gates.settle(*news.popleft()):
-                for task in list(submission.live.values()):
+                # One that has a run was started by its site, while the service was away.
+                for task in [each for each in submission.live.values() if not each.run]:
                     task.fate, task.error = Fate.CANCELLED, cause
                     news += self._end(task)
 

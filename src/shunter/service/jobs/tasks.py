@@ -187,7 +187,7 @@ class Task:
 def launch_of(task: Task, description: JobDescription) -> Launch:
     submission = task.submission
     array = None if task.index == NO_TASK else ArrayTask(submission.id, task.index, submission.size)
-    restarts = max(task.runs - 1, 0)
+    restarts = max(task.runs - bool(task.run), 0)
     return Launch(
         description,
         user_of(submission.uid),

@@ -25,6 +25,8 @@ _log = logging.getLogger(__name__)
 _STOPPED = "the service is stopping"
 _BURST_S = 0.025
 """Submissions that come this close together share a pass. Exits and other calls wait for none."""
+_TAKING_S = 5.0
+"""How long a receipt may wait until a batch system has the job too."""
 
 
 class Writer:
@@ -40,6 +42,8 @@ class Writer:
         self._reads: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
         self._unanswered: set[Future[Any]] = set()
         self._waiters: dict[str, list[Future[None]]] = {}
+        self._receipts: list[tuple[float, Receipt, Future[Receipt]]] = []
+        """Not yet given, each with its deadline."""
         self._is_behind = False
         """Whether there are stored submissions that the engine has not seen."""
         self._burst_end_s = 0.0
@@ -105,6 +109,7 @@ class Writer:
                 if self._is_behind and (reads or time.monotonic() >= self._burst_end_s):
                     self._burst_end_s = time.monotonic() + _BURST_S
                     self._advance()
+                self._give_receipts(time.monotonic())
                 for work, future in reads:
                     _answer(future, work)
         except LeadershipLost as error:
@@ -117,6 +122,7 @@ class Writer:
         finally:
             with self._lock:
                 self.is_alive = False
+            self._give_receipts(inf)
             waiters = [future for futures in self._waiters.values() for future in futures]
             for future in [*self._unanswered, *waiters]:
                 with suppress(InvalidStateError):
@@ -146,8 +152,17 @@ class Writer:
             if isinstance(answer, Declined):
                 future.set_exception(answer)
             else:
-                future.set_result(answer)
+                self._receipts.append((time.monotonic() + _TAKING_S, answer, future))
         self._is_behind = True
+        self._give_receipts(time.monotonic())
+
+    def _give_receipts(self, now_s: float) -> None:
+        site, due, self._receipts = self._scheduler.setup.batch_site, self._receipts, []
+        for until_s, receipt, future in due:
+            if site and now_s < until_s and (self._is_behind or site.is_taking(receipt.id)):
+                self._receipts.append((until_s, receipt, future))
+            else:
+                future.set_result(receipt)
 
     def _advance(self) -> None:
         self._is_behind = False

@@ -1,0 +1,266 @@
+"""A parked copy in Slurm of each submitted job that waits, for the watchdog to release.
+
+Of the Slurm jobs that one job has, the newest that has not ended is the one that counts. So a run
+is released only once its standby is cancelled, and is stopped only once it has a new one.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from math import inf
+from pathlib import Path
+from typing import NamedTuple
+
+from shunter.backends.launch import Launches
+from shunter.backends.site import QueuedJob, QueuedJobs
+from shunter.backends.slurm import changes
+from shunter.backends.slurm.comments import ASIDE, STANDBY
+from shunter.backends.slurm.id_files import IdFiles, NotedId
+from shunter.backends.slurm.poller import PendingChanges, SlurmState
+from shunter.backends.slurm.queue import SlurmJob
+from shunter.backends.slurm.runs import REMEMBERED_S, SubmittedRun
+from shunter.backends.slurm.standby_requests import standby_call, standby_comment
+
+_MOST, _MOST_A_USER = 2000, 500
+"""By default Slurm holds 10,000 jobs, and refuses everyone's beyond that."""
+_MOST_A_ROUND = 25
+_AGAIN_S = 60.0
+
+
+@dataclass(slots=True)
+class _Standby:
+    """One that has been asked for."""
+
+    slurm_id: str = ""
+    is_withdrawn: bool = False
+    entry: SlurmJob | None = None
+    seen_s: float = -inf
+    submission: changes.Series = field(default_factory=list)
+    """Until Slurm lists it."""
+    again_s: float = 0.0
+    """If Slurm has refused it."""
+
+    @property
+    def waits(self) -> bool:
+        return bool(self.entry and self.entry.is_pending)
+
+
+class Departure(NamedTuple):
+    """A standby that Slurm has started, or has forgotten, or that somebody has cancelled."""
+
+    slurm_id: str
+    entry: SlurmJob | None
+    began_s: float
+    is_cancelled: bool
+    """Before it began."""
+
+
+class Standbys:
+    """Keeps them, by the ids of the service's jobs."""
+
+    def __init__(
+        self, pending: PendingChanges, state: Path, launches: Launches, origins: Mapping[str, str]
+    ) -> None:
+        self.queued: QueuedJobs | None = None
+        """None if the service only advises."""
+        self.departed: dict[str, Departure] = {}
+        self.owed: set[str] = set()
+        """The submissions of which Slurm is about to get more."""
+        self._pending, self._launches, self._origins = pending, launches, origins
+        self._files = IdFiles(state / "slurm-standbys")
+        noted = {name: self._files.read(name) for name in self._files.names()}
+        self._all = {
+            name: _Standby(it.slurm_id, it.cause is not None) for name, it in noted.items()
+        }
+        self._queue: dict[str, QueuedJob] = {}
+        self._allowed: dict[int, int] = {}
+        """By uid, for those who have met a limit on submitted jobs."""
+        self._any_released = False
+
+    @property
+    def slurm_ids(self) -> set[str]:
+        return {each.slurm_id for each in self._all.values() if each.slurm_id}
+
+    def __contains__(self, job_id: str) -> bool:
+        return job_id in self._all
+
+    def is_now(self, job_id: str, run: SubmittedRun) -> bool:
+        """Whether that run is its standby, which has been adopted."""
+        return job_id in self._all and self._all[job_id].slurm_id == run.slurm_id
+
+    def review(self, polled: SlurmState, runs: Mapping[str, SubmittedRun]) -> None:
+        """Before the runs are reviewed. They are by their jobs' ids."""
+        self._queue = {}
+        for queued in self.queued(_MOST_A_USER) if self.queued else ():
+            if len(self._queue) >= _MOST + len(runs):
+                break
+            if queued.id in self._origins and queued.job.configs:
+                self._queue[queued.id] = queued
+        self.departed, self._any_released = {}, False
+        for job_id, standby in list(self._all.items()):
+            if not standby.slurm_id:
+                standby.slurm_id = self._files.read(job_id).slurm_id
+            if standby.slurm_id:
+                self._review(job_id, standby, polled, runs.get(job_id))
+
+    def lacks(self, job_id: str) -> bool:
+        """Whether a run must wait for one before it is stopped."""
+        if job_id not in self._queue or job_id in self.departed:
+            return False
+        standby = self._all.get(job_id)
+        return not (standby and not standby.is_withdrawn and (standby.waits or standby.again_s))
+
+    def activation(self, job_id: str) -> changes.Series:
+        standby = self._all.get(job_id)
+        return (
+            changes.activate(standby.entry) if standby and standby.entry and standby.waits else []
+        )
+
+    def withdrawal(self, job_id: str) -> changes.Series | None:
+        """What comes before a run's release. None while that must wait."""
+        if self._any_released or job_id in self.departed:
+            return None
+        standby = self._all.get(job_id)
+        return self._withdraw(job_id, standby) if standby else []
+
+    def make_room(self, uid: int, failure: str) -> None:
+        """After a refusal of sbatch's, as standbys count towards a limit on submitted jobs."""
+        if "Submit" in failure:
+            held = sum(bool(it.entry and it.entry.uid == uid) for it in self._all.values())
+            self._allowed[uid] = held // 2
+
+    def forget(self, job_id: str) -> None:
+        self._all.pop(job_id, None)
+        self._files.remove(job_id)
+
+    def replenish(
+        self, polled: SlurmState, runs: Mapping[str, SubmittedRun], partition: str
+    ) -> None:
+        """After the runs are reviewed, as their changes come first."""
+        self.owed, wanted, asked = set(), self._wanted(polled, runs), 0
+        for job_id, standby in reversed(list(self._all.items())):
+            run = runs.get(job_id) if job_id in self._queue else None
+            # A run that is yet to be released withdraws it just then.
+            if job_id in wanted or job_id in self.departed or (run and not run.began_s):
+                continue
+            if not standby.slurm_id:
+                self.forget(job_id)
+            elif self.queued and not self._any_released:
+                self._pending.want(standby.slurm_id, self._withdraw(job_id, standby))
+        for job_id, queued in wanted.items():
+            standby, run = self._all.get(job_id) or _Standby(), runs.get(job_id)
+            if standby.entry and standby.waits and not run:
+                self._pending.want(standby.entry.id, self._upkeep(job_id, standby))
+            elif not standby.slurm_id and time.monotonic() >= standby.again_s:
+                self.owed.add(queued.submission_id)
+                # A run that has just ended may have finished its job.
+                if not (run and run.has_ended) and (asked := asked + 1) <= _MOST_A_ROUND:
+                    self._submit(queued, standby, polled, run, partition)
+
+    def _review(
+        self, job_id: str, standby: _Standby, polled: SlurmState, run: SubmittedRun | None
+    ) -> None:
+        entry = polled.entries.get(standby.slurm_id)
+        if not (entry and entry.submitted and entry.submitted.is_for(job_id)):
+            entry = None
+        standby.entry, standby.submission = entry, []
+        if entry and entry.is_pending:
+            standby.seen_s = time.monotonic()
+            if not entry.is_parked:
+                # All at once: those that a hand-back has released may wait for each other's end.
+                self._any_released |= not self._pending.failure(entry.id)
+                self._pending.want(entry.id, changes.take_back(entry))
+            return
+        ending = entry.ending if entry else polled.endings.get(standby.slurm_id)
+        is_cancelled = bool(ending and ending.state == "CANCELLED")
+        is_unknown = not (entry or ending)
+        is_aside = entry and entry.submitted and ASIDE in entry.submitted.terms
+        is_void = standby.is_withdrawn or is_aside or (run and run.is_the_job)
+        is_dropped = is_unknown and time.monotonic() < standby.seen_s + REMEMBERED_S
+        if job_id not in self._origins and entry and entry.is_active:
+            self._pending.want(entry.id, changes.cancel(entry))
+        elif (
+            job_id not in self._origins or is_dropped or (is_void and (is_cancelled or is_unknown))
+        ):
+            self.forget(job_id)
+        else:
+            start_s = min(
+                (entry.start_s if entry else ending and ending.start_s) or inf, time.time()
+            )
+            is_cancelled &= not (entry and entry.node_list)
+            self.departed[job_id] = Departure(standby.slurm_id, entry, start_s, is_cancelled)
+
+    def _wanted(self, polled: SlurmState, runs: Mapping[str, SubmittedRun]) -> dict[str, QueuedJob]:
+        wanted, held = dict[str, QueuedJob](), Counter[int]()
+        covered = {job_id for job_id, run in runs.items() if run.is_the_job}
+        met: dict[str, bool] = {}
+
+        def are_covered(job_ids: Iterable[str]) -> bool:
+            return all(it in covered or self._origins.get(it) in polled.entries for it in job_ids)
+
+        for job_id, queued in self._queue.items():
+            run = runs.get(job_id)
+            if job_id in self.departed:
+                covered.add(job_id)
+            elif not run or run.needs_standby:
+                # A hand-back would take a job that Slurm lacks to have ended.
+                if queued.awaits and queued.submission_id not in met:
+                    met[queued.submission_id] = all(are_covered(it.live) for it in queued.awaits)
+                has_room = run or held[queued.uid] < self._allowed.get(queued.uid, inf)
+                if has_room and (run or met.get(queued.submission_id, True)):
+                    wanted[job_id], held[queued.uid] = queued, held[queued.uid] + 1
+            elif not run.slurm_id:
+                self.owed.add(queued.submission_id)
+            standby = self._all.get(job_id)
+            if standby and standby.waits and not standby.is_withdrawn and (run or job_id in wanted):
+                covered.add(job_id)
+        owners = {queued.uid for queued in self._queue.values()}
+        self._allowed = {uid: most for uid, most in self._allowed.items() if uid in owners}
+        return wanted
+
+    def _upkeep(self, job_id: str, standby: _Standby) -> changes.Series:
+        """For one whose job waits."""
+        assert standby.entry and standby.entry.submitted
+        if self._any_released:
+            return []
+        if standby.is_withdrawn or standby.entry.submitted.origin != self._origins[job_id]:
+            return self._withdraw(job_id, standby)
+        return changes.activate(standby.entry)
+
+    def _withdraw(self, job_id: str, standby: _Standby) -> changes.Series:
+        """The note lets a later service tell this cancellation from an owner's."""
+        if not (standby.entry and standby.waits):
+            return []
+        if not standby.is_withdrawn:
+            with suppress(OSError):
+                self._files.write(job_id, NotedId(standby.slurm_id, ""))
+            standby.is_withdrawn = True
+        return changes.take_back(standby.entry) + changes.cancel(standby.entry, even_if_begun=True)
+
+    def _submit(
+        self,
+        queued: QueuedJob,
+        standby: _Standby,
+        polled: SlurmState,
+        run: SubmittedRun | None,
+        partition: str,
+    ) -> None:
+        self._all[queued.id], key = standby, f"{self._origins[queued.id]} {STANDBY}"
+        if standby.submission and self._pending.tries(key, standby.submission):
+            self.make_room(queued.uid, self._pending.failure(key))
+            standby.submission, standby.again_s = [], time.monotonic() + _AGAIN_S
+            return
+        if not standby.submission:
+            # Until the run has had its signal, it may yet finish the job.
+            is_running = bool(run and run.began_s and run.start.sample is None)
+            comment = standby_comment(queued, self._origins, is_aside=is_running)
+            if not comment.fits:
+                standby.again_s = time.monotonic() + _AGAIN_S
+                return
+            call = standby_call(
+                queued, comment, self._launches, polled, partition, follows_a_run=is_running
+            )
+            standby.submission = [call._replace(output=self._files.folder / queued.id)]
+        self._pending.want(key, standby.submission)

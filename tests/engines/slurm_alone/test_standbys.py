@@ -1,0 +1,170 @@
+"""The jobs of `shunter submit` run without the service too, once, and it hears of that."""
+
+import time
+from itertools import count
+
+import pytest
+
+from shunter.remote import Client
+from tests.backends.processes import PATIENCE_S
+from tests.engines.slurm.abandonment import QUICK, abandon_submitted, quick_slurm
+from tests.engines.slurm.site import STEER, opt_in, until
+
+
+@pytest.fixture
+def site(site_on):
+    site = site_on(quick_slurm())
+    yield site
+    for service in site.services:
+        print(service.log.read_text()[-4000:])
+    assert [each.logged("error") for each in site.services if each.logged("error")] == []
+
+
+def submit(site, script, **fields):
+    with Client(site.services[-1].state) as client:
+        return client.submit(["sh", "-c", script], workdir=str(site.folder), **fields)["id"]
+
+
+def ended(site, job):
+    with Client(site.services[-1].state) as client:
+        client.wait(job, PATIENCE_S)
+        return client.status(job)
+
+
+def fill(site):
+    filler = site.sbatch(until("filler"), "--nodes=4", "--gres=gpu:4")
+    site.await_state("RUNNING", filler)
+    return filler
+
+
+def standbys(site):
+    rows = (row.split() for row in site.run("squeue", "-h", "--format=%i %j %k").splitlines())
+    return {
+        name.removeprefix("shunter-"): job for job, name, *comment in rows if "standby" in comment
+    }
+
+
+def said(site):
+    return path.read_text().split() if (path := site.folder / "said").exists() else []
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_every_job_finishes_once_whenever_the_service_dies(site, seed):
+    assert abandon_submitted(site, seed).wrong == []
+
+
+def test_a_preempted_job_finishes_once_after_whichever_change_the_service_dies(site):
+    site.await_state("RUNNING", site.sbatch(until("rest"), "--nodelist=n[2-4]", "--gres=gpu:4"))
+    for changes in count(1):
+        service, name, made = site.serve(*QUICK), f"low-{changes}", []
+        script = f"trap 'exit 0' TERM; echo start >>said; {until(name)}; echo end >>said"
+        low = submit(site, script, devices=4, preemptible=True, priority=-1)
+        site.await_that(lambda: said(site))
+
+        def kill(step, service=service, made=made, changes=changes):
+            made += [step.call] * (step.side == "after")
+            if len(made) == changes:
+                service.kill()
+
+        urgent = site.sbatch(until(name), "--gres=gpu:4", *opt_in())
+        site.calls.pause_for(kill)
+        site.await_that(lambda: service.process.poll() or site.state(urgent) == "RUNNING")  # noqa: B023
+        if service.process.poll() is None:
+            break
+        site.calls.stop_pausing()
+        time.sleep(0.5)
+        site.finish(name)
+        site.await_that(lambda: "end" in said(site) and len(site.queue()) == 1)
+        again = site.serve(*QUICK, state=service.state)
+        assert (ended(site, low)["state"], said(site).count("end")) == ("finished", 1), made
+        again.kill(), (site.folder / "said").unlink()
+    assert changes > 3
+
+
+def test_a_task_is_not_told_an_array_id_that_names_one_of_slurms_jobs(site):
+    site.serve(*STEER)
+    array = submit(site, "echo $SLURM_ARRAY_JOB_ID >>said", array=[0], slurm_env={})
+    ended(site, array)
+    assert said(site) == [str(10**9 + int(array))]
+
+
+def test_slurm_is_given_each_jobs_kinds_and_dependencies_and_no_job_that_is_not_to_run(site):
+    fill(site)
+    service = site.serve(*QUICK)
+    fails = submit(site, "echo $SLURMD_NODENAME >>said; exit 3", kinds={"v100": {}})
+    after = {"condition": "afternotok", "job": fails}
+    mends = submit(site, "sleep 1; echo mends >>said", dependencies=[after], name="twins")
+    twin = submit(site, "echo twin >>said", name="twins", singleton=True)
+    doomed = submit(site, "echo doomed >>said", dependencies=[after | {"condition": "afterok"}])
+    held = submit(site, "echo held >>said", hold=True)
+    submit(site, "echo early >>said", dependencies=[{"condition": "afterany", "job": held}])
+    service.run("cancel", submit(site, "echo cancelled >>said"))
+    site.await_that(lambda: set(standbys(site)) == {fails, mends, twin, doomed})
+    assert site.field(standbys(site)[twin], "tres-per-node").endswith("gpu:1")
+    service.kill()
+    site.finish("filler")
+    site.await_that(lambda: "twin" in said(site))
+    site.serve(*QUICK, state=service.state)
+    states = [ended(site, job)["state"] for job in (fails, mends, twin, doomed)]
+    assert states == ["failed", "finished", "finished", "cancelled"]
+    assert said(site) in (["n3", "mends", "twin"], ["n4", "mends", "twin"])
+    site.await_that(lambda: not site.queue())
+
+
+def test_a_service_that_returns_takes_back_what_waits_and_adopts_what_runs(site):
+    fill(site)
+    service = site.serve(*QUICK)
+    whole = {"kinds": {"a100": {}}, "devices": 8}
+    first = submit(site, f"echo first | tee -a said; {until('first')}", **whole)
+    second, third = (submit(site, f"echo {word} >>said", **whole) for word in ("second", "third"))
+    service.kill()
+    site.finish("filler")
+    site.await_that(lambda: "first" in said(site))
+    site.run("scancel", standbys(site)[third])
+    service = site.serve(*QUICK, state=service.state)
+    site.await_that(lambda: int(site.field(standbys(site)[second], "EligibleTime")[:4]) > 2090)
+    assert "first" in service.run("logs", first).stdout
+    assert ended(site, third)["state"] == "cancelled"
+    service.run("cancel", first)
+    assert [ended(site, job)["state"] for job in (first, second)] == ["cancelled", "finished"]
+    assert said(site) == ["first", "first", "second", "second"], "once on each node"
+
+
+def test_a_job_that_slurm_has_run_and_forgotten_is_not_run_again(site_on):
+    site = site_on(quick_slurm(settings={"MinJobAge": "2"}))
+    fill(site)
+    service = site.serve(*QUICK)
+    job = submit(site, "echo ran >>said")
+    standby = standbys(site)[job]
+    service.kill()
+    site.finish("filler")
+    site.await_that(
+        lambda: standby not in site.run("squeue", "-h", "-t", "all", "-o", "%i").split()
+    )
+    site.serve(*QUICK, state=service.state)
+    assert (ended(site, job)["state"], said(site)) == ("finished", ["ran"])
+
+
+def test_a_service_that_has_lost_its_state_gives_slurm_the_jobs(site):
+    fill(site)
+    service = site.serve(*STEER)
+    first = submit(site, "sleep 1; echo first >>said")
+    submit(site, "echo second >>said", dependencies=[{"condition": "afterok", "job": first}])
+    service.kill()
+    site.serve(*STEER)
+    site.finish("filler")
+    site.await_that(lambda: said(site) == ["first", "second"])
+
+
+def test_standbys_make_room_under_a_limit_on_submitted_jobs(site_on):
+    site = site_on(
+        quick_slurm(accounting=True, settings={"AccountingStorageEnforce": "limits,qos"})
+    )
+    site.run("sacctmgr", "-i", "modify", "qos", "normal", "set", "MaxSubmitJobsPerUser=4")
+    site.sbatch("true", user="root")
+    site.await_that(lambda: "PU=4" in site.run("scontrol", "show", "assoc_mgr"))
+    site.serve(*STEER)
+    array = submit(site, f"{until('all')}; echo ran >>said", array=[*range(5)], throttle=1)
+    site.await_that(lambda: len(standbys(site)) == 2)
+    site.finish("all")
+    assert (ended(site, array)["state"], said(site)) == ("finished", ["ran"] * 5)
