@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 from threading import Event
 
 import pytest
@@ -218,3 +219,12 @@ def test_reads_are_batched_are_not_hurried_by_others_and_back_off(slurm):
     slurm.writes_left = 0
     assert [gap_s() for _ in range(3)] == [20, 40, 60]
     assert "Unable to contact" in poller.trouble
+
+
+@pytest.mark.parametrize(
+    ("shown", "name"),
+    [("/w/slurm-9.out", "slurm-7_2.out"), ("", "slurm-7_2.out"), ("/w/try-%r.out", "try-1.out")],
+)
+def test_a_tasks_output_is_found_as_each_version_shows_it(slurm, shown, name):
+    slurm.submit(JobArrayID="7_2", JobID="9", WorkDir="/w", STDOUT=shown, RestartCnt="1")
+    assert survey().entries["7_2"].output_files == [Path("/w", name)]

@@ -45,7 +45,7 @@ plan() {
             record = $1; id = $2; tasks = 1; spans = ""
             split(id, parts, "_"); array = parts[1]; first = last = parts[2] + 0
             state = $4; begin = $6 + 0; comment = $9
-            waits = state ~ /^(PENDING|REQUEUED|REQUEUE_HOLD|SPECIAL_EXIT|RESV_DEL_HOLD)$/
+            waits = state ~ /^(PENDING|REQUEUED|REQUEUE_HOLD|SPECIAL_EXIT|RESV_DEL_HOLD|EXPEDITING)$/
             parked = waits && begin >= env("parked_from") + 0 && begin < env("parked_to") + 0
             own = comment; sub(/;.*/, "", own)
             tail = substr(comment, length(own) + 2)

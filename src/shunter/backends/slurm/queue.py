@@ -30,7 +30,9 @@ _ENDED = frozenset(
     {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY", "DEADLINE"}
     | {"NODE_FAIL", "BOOT_FAIL", "PREEMPTED"}
 )
-_PENDING = frozenset({"PENDING", "REQUEUED", "REQUEUE_HOLD", "SPECIAL_EXIT", "RESV_DEL_HOLD"})
+_PENDING = frozenset(
+    {"PENDING", "REQUEUED", "REQUEUE_HOLD", "SPECIAL_EXIT", "RESV_DEL_HOLD", "EXPEDITING"}
+)
 _LIMITS = ("QOS", "Assoc", "Max", "Partition", "InvalidAccount", "InvalidQOS", "AccountNotAllowed")
 """How Slurm's reasons begin when one of its own rules is what keeps a job waiting."""
 _TASKS_LISTED = 1000
@@ -145,10 +147,12 @@ class SlurmJob(NamedTuple):
         if not self.outputs:
             return []
         (number, folder, output, errors), (array, _, task) = self.outputs, self.id.partition("_")
-        output = output or ("slurm-%A_%a.out" if task else "slurm-%j.out")
+        # 22.05 shows a plain job's default for an array's tasks too.
+        is_default = output in ("", f"{folder}/slurm-{number}.out")
+        output = ("slurm-%A_%a.out" if task else "slurm-%j.out") if is_default else output
         node = next(iter(names_in(self.node_list)), "")
         values = {"j": number, "J": number, "A": array, "a": task or _NO_TASK}
-        values |= {"x": self.name, "u": self.user, "N": node}
+        values |= {"x": self.name, "u": self.user, "N": node, "r": str(self.restarts)}
         return [Path(folder, expand(each, values)) for each in (output, errors) if each]
 
     @property
@@ -305,7 +309,7 @@ def _awaited(entries: Mapping[str, SlurmJob]) -> Iterator[SlurmJob]:
     """Another user's dependency does not count, or anyone could shield a job from preemption."""
     ids, names = set[tuple[int, str]](), set[tuple[int, str]]()
     for entry in entries.values():
-        if entry.dependency and entry.is_pending:
+        if entry.dependency and entry.is_pending and not entry.lease:
             ids.update((entry.uid, job) for job in re.findall(r":([0-9]+)", entry.dependency))
             if "singleton" in entry.dependency:
                 names.add((entry.uid, entry.name))
