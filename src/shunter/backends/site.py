@@ -3,7 +3,7 @@
 A job's origin is the name by which that system knows it. No two live jobs share one.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import ceil
 from typing import NamedTuple, Protocol, runtime_checkable
@@ -65,6 +65,8 @@ class SiteReport:
     """The origins of waiting jobs to offer again at once, without back-off."""
     runs: dict[str, SiteRun] | None = None
     """By origin, all whose end has not been told. None while they are as the engine has them."""
+    holds: dict[str, bool] = field(default_factory=dict)
+    """By origin, whether somebody there has held a job that was submitted to the service."""
     cluster: Cluster | None = None
     """If the nodes have changed; all jobs and runs come with it. Indexes now refer to it."""
 
@@ -132,8 +134,14 @@ class QueuedJob(NamedTuple):
     throttle: int | None = None
 
 
-QueuedJobs = Callable[[int], Iterable[QueuedJob]]
-"""Those with a run, and then at most so many of each user's, the oldest first."""
+class Queue(Protocol):
+    """The service's jobs, for a site that is to run them if the service dies."""
+
+    def jobs(self, most: int) -> Iterable[QueuedJob]:
+        """Those with a run, and then at most so many of each user's, the oldest first."""
+
+    def knows(self, job_id: str) -> bool:
+        """Whether the store has it, ended or not."""
 
 
 @runtime_checkable
@@ -146,11 +154,17 @@ class BatchSite(Site, Protocol):
     def advise(self, commands: Iterable[Command]) -> None:
         """In place of `send`: all that the engine would do now."""
 
-    def follow(self, queued: QueuedJobs) -> None:
-        """Before the first `wait`. The site is to run these if the service dies."""
+    def follow(self, queue: Queue) -> None:
+        """Before the first `wait`."""
 
-    def is_taking(self, submission_id: str) -> bool:
-        """Whether it is still being given the jobs of this submission."""
+    def catch_up(self, submission_id: str) -> None:
+        """Some jobs of this submission have come, or have been held, released or cancelled."""
+
+    def is_behind(self, submission_id: str) -> bool:
+        """Whether it has yet to learn of that."""
+
+    def has_begun(self, job_id: str) -> bool:
+        """Whether it has started this job by itself, as its next report will say."""
 
     def remark(self, job_id: str) -> Remark:
         """For a job that is enlisted."""

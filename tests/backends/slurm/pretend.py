@@ -60,6 +60,8 @@ class PretendSlurm:
             left, self.writes_left = self.writes_left, None
             self._run(second)
             self.writes_left = left
+            if call.output:
+                call.output.touch()
             return ""
 
     def _run(self, words) -> str:

@@ -45,6 +45,7 @@ def abandon_submitted(site: Site, seed: int) -> Outcome:
     chance, name = Random(seed), f"round-{seed}"
     log, service, ids = site.folder / f"{name}.log", site.serve(*QUICK), {}
     log.touch()
+    service.await_logged("surveyed")
     say = f"echo $SHUNTER_JOB_ID {{}} >>{log}"
 
     def submit(role, script=":", **fields):
@@ -143,7 +144,7 @@ def abandon(site: Site, seed: int) -> Outcome:
     site.await_that(lambda: has_settled() or time.time() > killed_s + 90)
     settled_s = time.time() - killed_s
     # A job that is wrongly requeued would run again after the watchdog's next round.
-    watchdog = site.queue(with_watchdog=True)[-1]
+    watchdog = min(site.queue(with_watchdog=True), key=int)
     rounds = int(site.field(watchdog, "RestartCnt"))
     site.await_that(lambda: int(site.field(watchdog, "RestartCnt")) > rounds and not site.queue())
     wrong = [f"{job} ended {n} times" for job in jobs if (n := site.output(job).count("end")) != 1]

@@ -1,5 +1,6 @@
 """The jobs of `shunter submit` run without the service too, once, and it hears of that."""
 
+import shutil
 import time
 from itertools import count
 
@@ -21,6 +22,7 @@ def site(site_on):
 
 
 def submit(site, script, **fields):
+    site.services[-1].await_logged("surveyed")
     with Client(site.services[-1].state) as client:
         return client.submit(["sh", "-c", script], workdir=str(site.folder), **fields)["id"]
 
@@ -145,15 +147,135 @@ def test_a_job_that_slurm_has_run_and_forgotten_is_not_run_again(site_on):
     assert (ended(site, job)["state"], said(site)) == ("finished", ["ran"])
 
 
-def test_a_service_that_has_lost_its_state_gives_slurm_the_jobs(site):
+@pytest.mark.parametrize("lost", [["."], ["store", "journal"]])
+def test_a_service_that_has_lost_its_state_gives_slurm_the_jobs(site, lost):
     fill(site)
     service = site.serve(*STEER)
     first = submit(site, "sleep 1; echo first >>said")
     submit(site, "echo second >>said", dependencies=[{"condition": "afterok", "job": first}])
     service.kill()
-    site.serve(*STEER)
+    for name in lost:
+        shutil.rmtree(service.state / name)
+    site.serve(*STEER, state=service.state)
     site.finish("filler")
     site.await_that(lambda: said(site) == ["first", "second"])
+
+
+def after(condition, job):
+    return [{"condition": condition, "job": job}]
+
+
+def is_forgotten(site, job):
+    return f"shunter-{job}" not in site.run("squeue", "-h", "-t", "all", "-o", "%j").split()
+
+
+def test_a_dependant_that_slurm_has_started_outlives_the_news_that_its_forerunner_is_lost(site_on):
+    site = site_on(quick_slurm(settings={"MinJobAge": "2", "JobCompType": "jobcomp/none"}))
+    service = site.serve(*QUICK)
+    first = submit(site, until("first"))
+    second = submit(
+        site, f"echo ran >>said; {until('second')}", dependencies=after("afterok", first)
+    )
+    service.kill()
+    site.await_that(lambda: "afterok" in site.field(standbys(site)[second], "Dependency"))
+    site.finish("first")
+    site.await_that(lambda: said(site) and is_forgotten(site, first))
+    site.serve(*QUICK, state=service.state)
+    assert ended(site, first)["state"] == "failed"
+    site.finish("second")
+    assert (ended(site, second)["state"], said(site)) == ("finished", ["ran"])
+
+
+def test_afterok_is_not_taken_to_be_met_by_a_job_that_slurm_has_forgotten(site_on):
+    site = site_on(quick_slurm(settings={"MinJobAge": "2"}))
+    service = site.serve(*STEER)
+    first = submit(site, f"echo first >>said; {until('first')}; exit 1")
+    second = submit(site, "true", dependencies=after("afterok", first))
+    site.await_that(lambda: said(site))
+    service.kill(), site.finish("first")
+    site.await_that(lambda: is_forgotten(site, first))
+    assert "no job" in site.shunter("hand-back")
+    assert second in standbys(site)
+
+
+def test_what_a_standby_awaits_follows_the_queue(site):
+    service = site.serve(*QUICK)
+    twins = {"name": "twins", "singleton": True}
+    submit(site, f"{until('all')}; sleep 1; echo first >>said", **twins)
+    middle = submit(site, "true", **twins)
+    last = submit(site, "echo last >>said", **twins)
+    lone = submit(site, f"{until('all')}; exit 1", array=[0])
+    doomed = submit(site, "echo doomed >>said", dependencies=after("afterok", lone))
+    submit(site, "touch tidied", dependencies=after("afterany", doomed))
+    before = site.field(standbys(site)[last], "Comment")
+    service.run("cancel", middle)
+    site.await_that(lambda: site.field(standbys(site)[last], "Comment") != before)
+    service.kill()
+    site.await_that(lambda: "afterany" in site.field(standbys(site)[last], "Dependency"))
+    site.finish("all")
+    site.await_that(lambda: not site.queue())
+    assert said(site) == ["first", "last"] and (site.folder / "tidied").exists()
+
+
+def test_hold_and_cancel_answer_once_slurm_could_no_longer_run_the_job(site):
+    fill(site)
+    site.poll = None
+    service = site.serve(*STEER)
+    held, array = submit(site, "true"), submit(site, "true", array=[*range(30)])
+    assert len(standbys(site)) == 31
+    with Client(service.state) as client:
+        client.cancel(array), client.hold(held)
+    service.kill()
+    assert not standbys(site)
+
+
+def test_slurms_hold_on_a_standby_holds_its_job(site):
+    fill(site)
+    service = site.serve(*STEER)
+    job = submit(site, "echo held >>said")
+    site.run("scontrol", "hold", standby := standbys(site)[job])
+    site.finish("filler")
+    ended(site, submit(site, "echo other >>said"))
+    assert "held it in Slurm" in service.run("status", job).stdout
+    site.run("scontrol", "release", standby)
+    assert (ended(site, job)["state"], said(site)) == ("finished", ["other", "held"])
+
+
+def test_a_run_whose_signal_was_only_due_when_the_service_died_has_finished(site):
+    site.await_state("RUNNING", site.sbatch(until("rest"), "--nodelist=n[2-4]", "--gres=gpu:4"))
+    service = site.serve(*QUICK)
+    script = f"trap 'exit 0' TERM; echo start >>said; {until('all')}; echo end >>said"
+    lows = [submit(site, script, devices=2, preemptible=True, priority=-1) for _ in range(2)]
+    site.await_that(lambda: len(said(site)) == 2)
+    site.calls.pause_for(lambda step: "Comment=shunter-run" in step.call and service.kill())
+    site.sbatch("true", "--gres=gpu:4", *opt_in())
+    site.await_that(service.process.poll)
+    site.calls.stop_pausing()
+    time.sleep(1)
+    site.finish("all")
+    site.await_that(lambda: len(site.queue()) == 1)
+    site.serve(*QUICK, state=service.state)
+    assert ([ended(site, it)["state"] for it in lows], said(site).count("end")) == (
+        ["finished"] * 2,
+        2,
+    )
+
+
+def test_a_run_is_preempted_though_its_standby_was_not_withdrawn(site):
+    site.await_state("RUNNING", site.sbatch(until("rest"), "--nodelist=n[2-4]", "--gres=gpu:4"))
+    site.await_state("RUNNING", site.sbatch(until("one"), "--nodelist=n1", "--gres=gpu:4"))
+    site.serve(*STEER)
+    submit(site, "echo low >>said", devices=4, preemptible=True, priority=-1)
+    urgent = []
+
+    def fail_once(step):
+        if not urgent and "Dependency=" in step.call:
+            urgent.append(submit(site, "echo high >>said", devices=4))
+            step.abandon()
+
+    site.calls.pause_for(fail_once)
+    site.finish("one")
+    site.await_that(lambda: said(site) == ["high", "low"])
 
 
 def test_standbys_make_room_under_a_limit_on_submitted_jobs(site_on):
@@ -165,6 +287,6 @@ def test_standbys_make_room_under_a_limit_on_submitted_jobs(site_on):
     site.await_that(lambda: "PU=4" in site.run("scontrol", "show", "assoc_mgr"))
     site.serve(*STEER)
     array = submit(site, f"{until('all')}; echo ran >>said", array=[*range(5)], throttle=1)
-    site.await_that(lambda: len(standbys(site)) == 2)
+    site.await_that(lambda: site.services[-1].logged("slurm_refused") and len(standbys(site)) < 2)
     site.finish("all")
     assert (ended(site, array)["state"], said(site)) == ("finished", ["ran"] * 5)

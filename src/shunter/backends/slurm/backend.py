@@ -12,7 +12,7 @@ from shunter.backends.launch import Launches, User, user_of
 from shunter.backends.site import (
     LeadershipLost,
     NodeState,
-    QueuedJobs,
+    Queue,
     Remark,
     SiteReport,
     submission_token,
@@ -101,7 +101,9 @@ class SlurmBackend:
         self._is_reported, enlisted = True, {*self._origins.values()}
         self._admission = self._describer.admission
         departed = {self._origins[key]: it for key, it in self._standbys.departed.items()}
-        return self._reporter.report(self._polled, enlisted, self._steering.refusals, departed)
+        report = self._reporter.report(self._polled, enlisted, self._steering.refusals, departed)
+        report.holds = self._standbys.holds()
+        return report
 
     def adopt(self, starts: Iterable[Start]) -> None:
         assert self._polled
@@ -158,8 +160,7 @@ class SlurmBackend:
     def enlist(self, job_id: str, origin: str | None, job: Job) -> str:
         if not origin:
             self._submitted.origins.add(origin := submission_token(job_id, job))
-            self._standbys.owed.add(job_id.partition("_")[0])
-            self._poller.hurry()
+            self.catch_up(job_id.partition("_")[0])
         self._origins[job_id] = origin
         return origin
 
@@ -173,12 +174,20 @@ class SlurmBackend:
     def dismiss(self, job_id: str) -> None:
         """Only a submitted job can be cancelled here. Its standby goes once it is delisted."""
 
-    def follow(self, queued: QueuedJobs) -> None:
+    def follow(self, queue: Queue) -> None:
         if not self.only_advises:
-            self._standbys.queued = queued
+            self._standbys.queue = queue
 
-    def is_taking(self, submission_id: str) -> bool:
+    def catch_up(self, submission_id: str) -> None:
+        self._standbys.owed.add(submission_id)
+        self._poller.hurry()
+
+    def is_behind(self, submission_id: str) -> bool:
         return submission_id in self._standbys.owed
+
+    def has_begun(self, job_id: str) -> bool:
+        standby = self._standbys.departed.get(job_id)
+        return bool(standby and not standby.is_cancelled)
 
     def remark(self, job_id: str) -> Remark:
         origin = self._origins.get(job_id, "")

@@ -124,8 +124,15 @@ def activate(entry: SlurmJob) -> Series:
     """A standby that was set aside is the job from now on."""
     assert entry.submitted
     terms = tuple(each for each in entry.submitted.terms if each != ASIDE)
-    comment = entry.submitted._replace(terms=terms)
+    return reword(entry, entry.submitted._replace(terms=terms))
+
+
+def reword(entry: SlurmJob, comment: SubmittedComment) -> Series:
     return [] if comment == entry.submitted else [_note(entry, comment)]
+
+
+def cancel_waiting(ids: Sequence[str]) -> Series:
+    return [Call(("scancel", "--state=PENDING", *ids))] if ids else []
 
 
 def _note(entry: SlurmJob, comment: Comment | SubmittedComment) -> Call:

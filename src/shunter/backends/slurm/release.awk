@@ -46,7 +46,7 @@ END {
     }
     for (at = 1; at <= count; at++) {
         if (at != counts[job[at]] || !parked[at]) continue
-        needs = ""
+        needs = unsettled = ""
         if (at in leaving) await("afterany", leaving[at])
         said = split(terms[at], words, " ")
         for (word = 4; word <= said; word++) {
@@ -56,11 +56,15 @@ END {
                 if (ahead > 0) await("afterany", line[array[at], ahead])
             } else if (term[2] == "") {
                 if (term[3] in listed) needs = needs "," term[1] ":" term[3]
+                else if (term[1] != "afterany") unsettled = 1
             } else {
                 found = split(members[term[2] ":" term[3]], others, " ")
                 for (other = 1; other <= found; other++) await(term[1], others[other])
+                if (!found && term[1] != "afterany") unsettled = 1
             }
         }
+        # Slurm has forgotten how a job ended, so only the service can tell whether this may run.
+        if (unsettled) continue
         line[array[at], ++lined[array[at]]] = at
         if (!(at in blocked)) due(at, "start", "|ReqNodeList=|Dependency=" substr(needs, 2))
     }

@@ -85,7 +85,7 @@ class SubmittedRun(SlurmRun):
     """When Slurm last listed it."""
     is_recorded: bool = False
     is_warned: bool = False
-    """Whether its signal has been asked for."""
+    """Whether its signal has been sent."""
 
     @property
     def name(self) -> str:

@@ -152,7 +152,10 @@ def sbatch(
     head, own = _head(start, launch, run_name, late)
     script = head + _body(" ".join(f'"${name}"' for name in words), start, launch)
     return Call(
-        ("sbatch", "--parsable", "--no-requeue", *given), script, env | words | own, user=user
+        ("sbatch", "--parsable", "--no-requeue", "--kill-on-invalid-dep=yes", *given),
+        script,
+        env | words | own,
+        user=user,
     )
 
 

@@ -6,7 +6,7 @@ is released only once its standby is cancelled, and is stopped only once it has 
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from math import inf
@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from shunter.backends.launch import Launches
-from shunter.backends.site import QueuedJob, QueuedJobs
+from shunter.backends.site import Queue, QueuedJob
 from shunter.backends.slurm import changes
 from shunter.backends.slurm.comments import ASIDE, STANDBY
 from shunter.backends.slurm.id_files import IdFiles, NotedId
@@ -46,6 +46,10 @@ class _Standby:
     def waits(self) -> bool:
         return bool(self.entry and self.entry.is_pending)
 
+    @property
+    def is_held(self) -> bool:
+        return bool(self.entry and self.entry.is_pending and self.entry.is_held)
+
 
 class Departure(NamedTuple):
     """A standby that Slurm has started, or has forgotten, or that somebody has cancelled."""
@@ -63,18 +67,18 @@ class Standbys:
     def __init__(
         self, pending: PendingChanges, state: Path, launches: Launches, origins: Mapping[str, str]
     ) -> None:
-        self.queued: QueuedJobs | None = None
+        self.queue: Queue | None = None
         """None if the service only advises."""
         self.departed: dict[str, Departure] = {}
         self.owed: set[str] = set()
-        """The submissions of which Slurm is about to get more."""
+        """The submissions whose standbys are about to come or go."""
         self._pending, self._launches, self._origins = pending, launches, origins
         self._files = IdFiles(state / "slurm-standbys")
         noted = {name: self._files.read(name) for name in self._files.names()}
         self._all = {
             name: _Standby(it.slurm_id, it.cause is not None) for name, it in noted.items()
         }
-        self._queue: dict[str, QueuedJob] = {}
+        self._queued: dict[str, QueuedJob] = {}
         self._allowed: dict[int, int] = {}
         """By uid, for those who have met a limit on submitted jobs."""
         self._any_released = False
@@ -92,22 +96,30 @@ class Standbys:
 
     def review(self, polled: SlurmState, runs: Mapping[str, SubmittedRun]) -> None:
         """Before the runs are reviewed. They are by their jobs' ids."""
-        self._queue = {}
-        for queued in self.queued(_MOST_A_USER) if self.queued else ():
-            if len(self._queue) >= _MOST + len(runs):
+        self._queued = {}
+        for queued in self.queue.jobs(_MOST_A_USER) if self.queue else ():
+            if len(self._queued) >= _MOST + len(runs):
                 break
             if queued.id in self._origins and queued.job.configs:
-                self._queue[queued.id] = queued
+                self._queued[queued.id] = queued
         self.departed, self._any_released = {}, False
         for job_id, standby in list(self._all.items()):
             if not standby.slurm_id:
                 standby.slurm_id = self._files.read(job_id).slurm_id
-            if standby.slurm_id:
+            if job_id not in self._origins and self.queue and not self.queue.knows(job_id):
+                # The store has been lost or restored, so that job is Slurm's.
+                self.forget(job_id)
+            elif standby.slurm_id:
                 self._review(job_id, standby, polled, runs.get(job_id))
+
+    def holds(self) -> dict[str, bool]:
+        """By origin, whether somebody has laid Slurm's hold on one that waits."""
+        waiting = ((self._origins.get(key), it) for key, it in self._all.items() if it.waits)
+        return {origin: it.is_held for origin, it in waiting if origin}
 
     def lacks(self, job_id: str) -> bool:
         """Whether a run must wait for one before it is stopped."""
-        if job_id not in self._queue or job_id in self.departed:
+        if job_id not in self._queued or job_id in self.departed:
             return False
         standby = self._all.get(job_id)
         return not (standby and not standby.is_withdrawn and (standby.waits or standby.again_s))
@@ -123,7 +135,12 @@ class Standbys:
         if self._any_released or job_id in self.departed:
             return None
         standby = self._all.get(job_id)
-        return self._withdraw(job_id, standby) if standby else []
+        if not (standby and standby.entry and standby.waits):
+            return []
+        if standby.is_held:
+            return None
+        self._note_withdrawal(job_id, standby)
+        return changes.take_back(standby.entry) + changes.cancel(standby.entry, even_if_begun=True)
 
     def make_room(self, uid: int, failure: str) -> None:
         """After a refusal of sbatch's, as standbys count towards a limit on submitted jobs."""
@@ -140,24 +157,36 @@ class Standbys:
     ) -> None:
         """After the runs are reviewed, as their changes come first."""
         self.owed, wanted, asked = set(), self._wanted(polled, runs), 0
-        for job_id, standby in reversed(list(self._all.items())):
-            run = runs.get(job_id) if job_id in self._queue else None
-            # A run that is yet to be released withdraws it just then.
-            if job_id in wanted or job_id in self.departed or (run and not run.began_s):
-                continue
-            if not standby.slurm_id:
+        unwanted = []
+        for job_id, standby in list(self._all.items()):
+            if not standby.slurm_id and job_id not in wanted:
                 self.forget(job_id)
-            elif self.queued and not self._any_released:
-                self._pending.want(standby.slurm_id, self._withdraw(job_id, standby))
+            elif standby.waits and self._is_unwanted(job_id, wanted, runs.get(job_id)):
+                self._note_withdrawal(job_id, standby)
+                self.owed.add(job_id.partition("_")[0])
+                unwanted.append(standby.slurm_id)
+        self._pending.want(STANDBY, changes.cancel_waiting(unwanted))
         for job_id, queued in wanted.items():
             standby, run = self._all.get(job_id) or _Standby(), runs.get(job_id)
-            if standby.entry and standby.waits and not run:
-                self._pending.want(standby.entry.id, self._upkeep(job_id, standby))
+            if standby.entry and standby.waits and not (run or self._any_released):
+                # What it awaits changes, and so does its origin if the clock is set.
+                comment = standby_comment(queued, self._origins, is_aside=False)
+                if comment.fits and not standby.is_withdrawn:
+                    self._pending.want(standby.slurm_id, changes.reword(standby.entry, comment))
             elif not standby.slurm_id and time.monotonic() >= standby.again_s:
                 self.owed.add(queued.submission_id)
                 # A run that has just ended may have finished its job.
                 if not (run and run.has_ended) and (asked := asked + 1) <= _MOST_A_ROUND:
                     self._submit(queued, standby, polled, run, partition)
+
+    def _is_unwanted(self, job_id: str, wanted: Container[str], run: SubmittedRun | None) -> bool:
+        standby = self._all[job_id]
+        if not self.queue or self._any_released or (standby.is_held and job_id in self._origins):
+            return False
+        if job_id in wanted:
+            return standby.is_withdrawn
+        # A run that is yet to be released withdraws it just then.
+        return not (run and job_id in self._queued and not run.began_s)
 
     def _review(
         self, job_id: str, standby: _Standby, polled: SlurmState, run: SubmittedRun | None
@@ -200,7 +229,7 @@ class Standbys:
         def are_covered(job_ids: Iterable[str]) -> bool:
             return all(it in covered or self._origins.get(it) in polled.entries for it in job_ids)
 
-        for job_id, queued in self._queue.items():
+        for job_id, queued in self._queued.items():
             run = runs.get(job_id)
             if job_id in self.departed:
                 covered.add(job_id)
@@ -216,28 +245,16 @@ class Standbys:
             standby = self._all.get(job_id)
             if standby and standby.waits and not standby.is_withdrawn and (run or job_id in wanted):
                 covered.add(job_id)
-        owners = {queued.uid for queued in self._queue.values()}
+        owners = {queued.uid for queued in self._queued.values()}
         self._allowed = {uid: most for uid, most in self._allowed.items() if uid in owners}
         return wanted
 
-    def _upkeep(self, job_id: str, standby: _Standby) -> changes.Series:
-        """For one whose job waits."""
-        assert standby.entry and standby.entry.submitted
-        if self._any_released:
-            return []
-        if standby.is_withdrawn or standby.entry.submitted.origin != self._origins[job_id]:
-            return self._withdraw(job_id, standby)
-        return changes.activate(standby.entry)
-
-    def _withdraw(self, job_id: str, standby: _Standby) -> changes.Series:
-        """The note lets a later service tell this cancellation from an owner's."""
-        if not (standby.entry and standby.waits):
-            return []
-        if not standby.is_withdrawn:
+    def _note_withdrawal(self, job_id: str, standby: _Standby) -> None:
+        """It lets a later service tell this cancellation from an owner's."""
+        if job_id in self._origins and not standby.is_withdrawn:
             with suppress(OSError):
                 self._files.write(job_id, NotedId(standby.slurm_id, ""))
-            standby.is_withdrawn = True
-        return changes.take_back(standby.entry) + changes.cancel(standby.entry, even_if_begun=True)
+        standby.is_withdrawn = True
 
     def _submit(
         self,

@@ -42,6 +42,7 @@ from shunter.model.events import Outcome
 
 _MISSING = 127
 _SIGNAL_TRIES = 3
+_WARNED = ".warned"
 _DELISTED_S = 300.0
 """An sbatch that was under way when its job ended has arrived by then."""
 
@@ -77,6 +78,7 @@ class SubmittedJobs:
 
     def acknowledge(self, run_id: int) -> None:
         self._ids.remove(run_id)
+        self._ids.remove(f"{run_id}{_WARNED}")
 
     def delist(self, origin: str) -> None:
         if origin in self.origins:
@@ -93,6 +95,8 @@ class SubmittedJobs:
             it.start.job_id: it for it in self._runs.live.values() if isinstance(it, SubmittedRun)
         }
         for job_id, run in live.items():
+            if run.was_told and not run.is_warned:
+                run.is_warned = self._warning_note(run).exists()
             if run.slurm_id and not run.is_recorded:
                 self._record(run)
             if run.is_recorded and self._standbys.is_now(job_id, run):
@@ -184,14 +188,11 @@ class SubmittedJobs:
                 self._withdraw(run, entry)
 
     def _withdraw(self, run: SubmittedRun, entry: SlurmJob) -> None:
-        self._note_ending(run)
-        if not self._standbys.lacks(run.start.job_id):
-            self._pending.want(entry.id, changes.cancel(entry))
-
-    def _note_ending(self, run: SubmittedRun) -> None:
-        """It lets a later service tell this end from the job's own, or an owner's cancellation."""
+        # The note lets a later service tell this cancellation from an owner's.
         with suppress(OSError):
             self._ids.write(run.start.run_id, NotedId(run.slurm_id, run.error))
+        if not self._standbys.lacks(run.start.job_id):
+            self._pending.want(entry.id, changes.cancel(entry))
 
     def _next_while_running(
         self, run: SubmittedRun, entry: SlurmJob, polled: SlurmState
@@ -203,15 +204,13 @@ class SubmittedJobs:
         run.timed_out |= is_over and not run.was_told
         if not (run.was_told or run.timed_out) or entry.id not in polled.has_steps:
             return []
-        if not run.is_warned:
-            if run.was_told and self._standbys.lacks(run.start.job_id):
-                return []
-            self._note_ending(run)
+        if run.was_told and not run.is_warned and self._standbys.lacks(run.start.job_id):
+            return []
         is_sent = self._pending.has_worked(entry.id, run.warning)
         is_sent |= self._pending.tries(entry.id, run.warning) >= _SIGNAL_TRIES
         if (run.signalled_s or is_sent) and run.has_had_grace(job.effective_grace_s):
             return changes.cancel(entry)
-        has_steps, run.is_warned = polled.has_steps[entry.id], True
+        has_steps = polled.has_steps[entry.id]
         has_ranks = starts_on_each_node(run.start, run.launch)
         if has_steps and not has_ranks and job.recipient is Recipient.TREE:
             # They are the job's own. Its srun would answer a TERM by killing them.
@@ -225,7 +224,12 @@ class SubmittedJobs:
             run.warning = [call._replace(is_repeated=True) for call in calls]
         for call in self._standbys.activation(run.start.job_id) if run.was_told else ():
             run.warning[0] = call._replace(then=run.warning[0].words)
+        run.warning[0] = run.warning[0]._replace(output=self._warning_note(run))
         return run.warning
+
+    def _warning_note(self, run: SubmittedRun) -> Path:
+        """It is made just as the signal is sent. A run that ends before then has finished."""
+        return self._ids.folder / f"{run.start.run_id}{_WARNED}"
 
     def _end(self, run: SubmittedRun, ending: Ending) -> None:
         outcome, error = verdict(ending)

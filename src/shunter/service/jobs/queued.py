@@ -3,13 +3,29 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import islice
+from typing import NamedTuple
 
 from shunter.backends.site import Awaited, QueuedJob
 from shunter.service.jobs.register import Register
 from shunter.service.jobs.tasks import Submission, Task
+from shunter.service.store.reads import Reads
 
 
-def queued_jobs(register: Register, runs: Mapping[int, Task], most: int) -> Iterator[QueuedJob]:
+class ServiceQueue(NamedTuple):
+    """The service's books as a batch system's back end reads them."""
+
+    register: Register
+    runs: Mapping[int, Task]
+    reads: Reads
+
+    def jobs(self, most: int) -> Iterator[QueuedJob]:
+        return _queued_jobs(self.register, self.runs, most)
+
+    def knows(self, job_id: str) -> bool:
+        return self.reads.finished_well(job_id) is not None
+
+
+def _queued_jobs(register: Register, runs: Mapping[int, Task], most: int) -> Iterator[QueuedJob]:
     for task in runs.values():
         if _is_to_run(task) and not task.submission.origin:
             yield _queued(task, [])
@@ -47,12 +63,12 @@ def _dependencies(register: Register, submission: Submission) -> list[Awaited] |
     awaits = []
     for job_id, conditions in register.gates.unmet(submission).items():
         whole = register.submissions.get(job_id) or register.tasks[job_id].submission
-        is_array = job_id == whole.id and whole.size > 1
+        is_whole = job_id == whole.id
         for condition in conditions:
             is_doomed = condition == "afterok" and not whole.all_finished
-            if is_array and (is_doomed or condition == "afternotok"):
+            if is_whole and whole.size > 1 and (is_doomed or condition == "afternotok"):
                 return None
             awaits.append(
-                Awaited(condition, job_id, whole.uid, whole.live if is_array else [job_id])
+                Awaited(condition, job_id, whole.uid, whole.live if is_whole else [job_id])
             )
     return awaits

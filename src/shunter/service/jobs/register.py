@@ -53,6 +53,8 @@ class Register:
         """Why a site starts nothing on a node, by its name."""
         self.unlisted: list[Task] = []
         """Not yet made known to the site."""
+        self.has_begun: Callable[[str], bool] = lambda job_id: False
+        """Whether a site has started a job while the service was away."""
         self.gates = Gates()
         self.counters = Counters()
         self.changes = UnsavedChanges()
@@ -159,8 +161,9 @@ class Register:
         """Tell dependants of ends, down a chain of any length."""
         while news:
             for submission, cause in self.gates.settle(*news.popleft()):
-                # One that has a run was started by its site, while the service was away.
-                for task in [each for each in submission.live.values() if not each.run]:
+                for task in list(submission.live.values()):
+                    if task.run or self.has_begun(task.id):
+                        continue
                     task.fate, task.error = Fate.CANCELLED, cause
                     news += self._end(task)
 

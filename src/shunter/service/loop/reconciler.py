@@ -20,6 +20,7 @@ NOBODY = -1
 """The uid of an external job. Only an admin may change one."""
 
 _GONE = "it was removed, or replaced, in the cluster"
+_HELD_THERE = "somebody has held it in Slurm, until `scontrol release`"
 
 
 class Reconciler:
@@ -41,6 +42,8 @@ class Reconciler:
             return
         is_new = report.cluster is not None and self._hear_cluster(report.cluster)
         self._hear_jobs(report)
+        for origin, is_held in report.holds.items():
+            self._hear_hold(self._tasks[origin], is_held)
         if report.runs is not None:
             runs = {self._tasks[origin]: run for origin, run in report.runs.items()}
             for task in runs:
@@ -130,6 +133,12 @@ class Reconciler:
             self._offer_again(task)
         if arrivals:
             self._admit(sorted(arrivals, key=lambda each: each[1].job.submit_s))
+
+    def _hear_hold(self, task: Task, is_held: bool) -> None:
+        if is_held and not task.fate:
+            self._register.set_fate(task, Fate.HELD, _HELD_THERE)
+        elif not is_held and task.is_held and task.error == _HELD_THERE:
+            self._register.set_fate(task, None)
 
     def _hear_node(self, state: NodeState) -> None:
         register, node = self._register, state.held.node

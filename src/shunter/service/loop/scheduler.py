@@ -4,7 +4,6 @@ import logging
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from functools import partial
 from math import inf
 
 from shunter.backends.base import DeviceUse
@@ -21,7 +20,7 @@ from shunter.model.references import References
 from shunter.service.clock import read_clock
 from shunter.service.errors import Unavailable
 from shunter.service.jobs.progress import Progress
-from shunter.service.jobs.queued import queued_jobs
+from shunter.service.jobs.queued import ServiceQueue
 from shunter.service.jobs.register import Outbox, Register
 from shunter.service.jobs.runs import Runs
 from shunter.service.jobs.tasks import launch_of
@@ -59,7 +58,8 @@ class Scheduler:
             setup.site = self.backend
             setup.batch_site = self.backend if isinstance(self.backend, BatchSite) else None
             if setup.batch_site:
-                setup.batch_site.follow(partial(queued_jobs, self.register, self.runs.tasks))
+                setup.batch_site.follow(ServiceQueue(self.register, self.runs.tasks, self.reads))
+                self.register.has_begun = setup.batch_site.has_begun
             self.reconciler = Reconciler(self.backend, self)
         self.device_use: dict[tuple[int, int], DeviceUse] = {}
         self._closed: set[tuple[int, int]] = set()

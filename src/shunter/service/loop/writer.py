@@ -3,9 +3,10 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
+from functools import partial
 from math import inf
 from threading import Lock, Thread
 from typing import Any, TypeVar
@@ -25,8 +26,8 @@ _log = logging.getLogger(__name__)
 _STOPPED = "the service is stopping"
 _BURST_S = 0.025
 """Submissions that come this close together share a pass. Exits and other calls wait for none."""
-_TAKING_S = 5.0
-"""How long a receipt may wait until a batch system has the job too."""
+_CATCHING_UP_S = 5.0
+"""How long an answer may wait until a batch system would act on it without the service."""
 
 
 class Writer:
@@ -42,8 +43,8 @@ class Writer:
         self._reads: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
         self._unanswered: set[Future[Any]] = set()
         self._waiters: dict[str, list[Future[None]]] = {}
-        self._receipts: list[tuple[float, Receipt, Future[Receipt]]] = []
-        """Not yet given, each with its deadline."""
+        self._delayed: list[tuple[float, set[str], Callable[[], None]]] = []
+        """Answers, each with its deadline and the submissions that it is about."""
         self._is_behind = False
         """Whether there are stored submissions that the engine has not seen."""
         self._burst_end_s = 0.0
@@ -109,7 +110,7 @@ class Writer:
                 if self._is_behind and (reads or time.monotonic() >= self._burst_end_s):
                     self._burst_end_s = time.monotonic() + _BURST_S
                     self._advance()
-                self._give_receipts(time.monotonic())
+                self._give_delayed(time.monotonic())
                 for work, future in reads:
                     _answer(future, work)
         except LeadershipLost as error:
@@ -122,7 +123,7 @@ class Writer:
         finally:
             with self._lock:
                 self.is_alive = False
-            self._give_receipts(inf)
+            self._give_delayed(inf)
             waiters = [future for futures in self._waiters.values() for future in futures]
             for future in [*self._unanswered, *waiters]:
                 with suppress(InvalidStateError):
@@ -143,7 +144,8 @@ class Writer:
             if (cause := self._scheduler.unsaved) and not is_done:
                 future.set_exception(Unavailable(f"{cause}; the change waits until that is mended"))
             else:
-                future.set_result(answer)
+                changed = answer.changed if isinstance(answer, Changes) else ()
+                self._answer_once_caught_up(future, answer, changed)
 
     def _take_submissions(self) -> None:
         batch = _drained(self._submissions)
@@ -152,17 +154,28 @@ class Writer:
             if isinstance(answer, Declined):
                 future.set_exception(answer)
             else:
-                self._receipts.append((time.monotonic() + _TAKING_S, answer, future))
+                self._answer_once_caught_up(future, answer, [answer.id])
         self._is_behind = True
-        self._give_receipts(time.monotonic())
 
-    def _give_receipts(self, now_s: float) -> None:
-        site, due, self._receipts = self._scheduler.setup.batch_site, self._receipts, []
-        for until_s, receipt, future in due:
-            if site and now_s < until_s and (self._is_behind or site.is_taking(receipt.id)):
-                self._receipts.append((until_s, receipt, future))
+    def _answer_once_caught_up(
+        self, future: Future[Answer], answer: Answer, job_ids: Iterable[str]
+    ) -> None:
+        site, ids = self._scheduler.setup.batch_site, {each.partition("_")[0] for each in job_ids}
+        if not (site and ids):
+            future.set_result(answer)
+            return
+        for each in ids:
+            site.catch_up(each)
+        give = partial(future.set_result, answer)
+        self._delayed.append((time.monotonic() + _CATCHING_UP_S, ids, give))
+
+    def _give_delayed(self, now_s: float) -> None:
+        site, due, self._delayed = self._scheduler.setup.batch_site, self._delayed, []
+        for until_s, ids, give in due:
+            if site and now_s < until_s and (self._is_behind or any(map(site.is_behind, ids))):
+                self._delayed.append((until_s, ids, give))
             else:
-                future.set_result(receipt)
+                give()
 
     def _advance(self) -> None:
         self._is_behind = False
