@@ -38,7 +38,7 @@ END {
         if (at == first) {
             members[job[at]] = at
             if (array[at] != job[at]) members[array[at]] = members[array[at]] " " at
-            if (live[at] && !parked[at]) line[array[at], ++lined[array[at]]] = at
+            if (live[at] && !(parked[at] && terms[at] ~ / standby/)) line[array[at], ++lined[array[at]]] = at
         } else if (parked[at] || (live[at] && parked[first])) {
             due(at, "cancel")
             blocked[first] = 1
@@ -65,7 +65,7 @@ END {
         }
         # Slurm has forgotten how a job ended, so only the service can tell whether this may run.
         if (unsettled) continue
-        line[array[at], ++lined[array[at]]] = at
+        if (terms[at] ~ / standby/) line[array[at], ++lined[array[at]]] = at
         if (!(at in blocked)) due(at, "start", "|ReqNodeList=|Dependency=" substr(needs, 2))
     }
 }
