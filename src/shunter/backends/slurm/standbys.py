@@ -156,8 +156,8 @@ class Standbys:
         self, polled: SlurmState, runs: Mapping[str, SubmittedRun], partition: str
     ) -> None:
         """After the runs are reviewed, as their changes come first."""
-        self.owed, wanted, asked = set(), self._wanted(polled, runs), 0
-        unwanted = []
+        self.owed = set()
+        wanted, asked, unwanted = self._wanted(polled, runs), 0, []
         for job_id, standby in list(self._all.items()):
             if not standby.slurm_id and job_id not in wanted:
                 self.forget(job_id)
