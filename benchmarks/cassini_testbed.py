@@ -17,7 +17,7 @@ from shunter.model.trace import Trace, TraceRow
 from shunter.sim.generate import Preset, generate
 from shunter.sim.pollux import curve_pace
 from shunter.sim.replay import Simulation
-from shunter.sim.scenario import Preemptible, Scenario
+from shunter.sim.scenario import Scenario, WhichJobs
 
 SERVERS, LEAVES, GBPS, JOBS, LOAD, SEEDS = 24, 12, 50, 150, 0.9, range(3)
 HOSTS = ("tiresias", "fairshare")
@@ -75,7 +75,7 @@ def measure(case: tuple[str, str, str, int]) -> NetworkFigures:
 
     rows = generate(Preset({"gpu": (SERVERS, each)}, JOBS, 5, draw), JOBS, 5, LOAD, seed)
     settings = Settings(routing=routing, interleave=interleave)
-    scenario = Scenario(settings, tables(), preemptible=Preemptible.ALL, seed=seed)
+    scenario = Scenario(settings, tables(), preemptible=WhichJobs.ALL, seed=seed)
     cluster = leaf_spine(SERVERS, each, LEAVES, each, GBPS)
     return Simulation(Trace("generated", "native", rows, []), cluster, host, scenario).run().network
 

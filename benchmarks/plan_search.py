@@ -27,15 +27,16 @@ def measure(seed: int) -> tuple[int, dict[str, tuple[float, int]]]:
     prices = [offer.price for offer in offers]
     trace = Trace("generated", "native", generate(PRESET, 300, PRESET.users, 2.0, seed), [])
     most = [int(BUDGET // price) for price in prices]
-    costs, waits_s = {}, {}
+    costs, waits_s, jcts_s = {}, {}, {}
     for each in product(*(range(count + 1) for count in most)):
         if (cost := sum(n * price for n, price in zip(each, prices, strict=True))) <= BUDGET:
             replay = Simulation(trace, enlarged(today, offers, each), "backfill", Scenario()).run()
-            costs[each], waits_s[each] = cost, summarise(replay).mean_wait_s
+            summary = summarise(replay)
+            costs[each], waits_s[each], jcts_s[each] = cost, summary.mean_wait_s, summary.mean_jct_s
 
     def searched(goal: Goal) -> tuple[tuple[int, ...], int]:
         def effects(some):
-            return [Effect(0, waits_s[each]) for each in some]
+            return [Effect(0, jcts_s[each], waits_s[each]) for each in some]
 
         search = Search(prices, most, goal, effects, REPLAYS_IN_A_PLAN)
         return search.run(), len(search.tried)
@@ -44,10 +45,10 @@ def measure(seed: int) -> tuple[int, dict[str, tuple[float, int]]]:
     quickest, for_budget = searched(Goal(BUDGET))
     cheapest, for_wait = searched(Goal(BUDGET, target_s))
     least_cost = min(costs[each] for each in costs if waits_s[each] <= target_s)
-    # A second is added, since the least wait may be none.
+    # The answer may be a cheaper purchase within 1% of the best.
     return len(costs), {
-        "`--budget` (wait)": (
-            (waits_s[quickest] + 1) / (min(waits_s.values()) + 1) - 1,
+        "`--budget` (completion time)": (
+            max(jcts_s[quickest] / min(jcts_s.values()) - 1.01, 0),
             for_budget,
         ),
         "`--wait` (price)": (costs[cheapest] / least_cost - 1, for_wait),
@@ -62,4 +63,4 @@ def report() -> str:
         exact = f"{sum(not gap for gap in gaps)} of {len(gaps)}"
         spans = f"{min(counts)} to {max(counts)}"
         rows.append([goal, spans, round(median(replays)), exact, f"{max(gaps):.0%}"])
-    return table(["Goal", "Purchases", "Replayed, median", "Same answer", "Worst excess"], rows)
+    return table(["Goal", "Purchases", "Replayed, median", "Right answer", "Worst excess"], rows)

@@ -12,7 +12,7 @@ from shunter.model.errors import InputError
 from shunter.report.metrics import Summary
 from shunter.study.details import Floats
 from shunter.study.facts import GroupFigures
-from shunter.study.finding import finding
+from shunter.study.finding import finding, pooling
 from shunter.study.inputs import read_inputs
 from shunter.study.options import COMPARED, REPLAYS_IN_A_PLAN, SEEDS_IN_A_STUDY, FilePath, Options
 from shunter.study.purchase import wording
@@ -44,6 +44,20 @@ class Comparison:
         return finding(self._study)
 
     @property
+    def advice(self) -> bool:
+        """False where the replay does not match the log."""
+        return self._study.gives_advice
+
+    @property
+    def check(self) -> Table:
+        return _check(self._study)
+
+    @property
+    def pooling(self) -> str:
+        """What pooling the partitions would give, if there are several."""
+        return pooling(self._study)
+
+    @property
     def failures(self) -> Table:
         """The replays in which a policy failed."""
         failures = self._study.replays.failures
@@ -61,11 +75,9 @@ class Comparison:
         """As `summary`, with a row for each seed that was tried."""
         study = self._study
         return _table_of(
-            case._asdict() | {"seed": seed} | _figures(summary)
+            case._asdict() | {"seed": seed} | _figures(each.summary)
             for case, result in study.replays.results.items()
-            for seed, summary in study.replays.by_seed.get(
-                case, {study.options.seed: result.summary}
-            ).items()
+            for seed, each in study.replays.by_seed.get(case, {study.options.seed: result}).items()
         )
 
     @property
@@ -127,6 +139,7 @@ def compare(
     site_policy: str | None = None,
     seeds: int = SEEDS_IN_A_STUDY,
     thorough: bool = False,
+    unchecked: bool = False,
     workers: int | None = None,
 ) -> Comparison:
     """Replay a log under each policy on each cluster, as `shunter compare --report` does."""
@@ -137,7 +150,8 @@ def compare(
         raise InputError("name at least one policy and one cluster")
     site_policy = site_policy and checked_policy(site_policy)
     pool = TrialPool(read_inputs(trace, options), workers)
-    study = run_study(pool, clusters, names, options, site_policy, seeds)
+    study = run_study(pool, clusters, names, options, site_policy, seeds, unchecked=unchecked)
+    study.pool_partitions(pool)
     return Comparison(study, pool, thorough)
 
 
@@ -158,6 +172,9 @@ class Plan:
     """All that were replayed, cheapest first."""
     smaller: Table
     """The replays of today's cluster with devices taken away."""
+    advice: bool
+    """False where the replay does not match the log. No purchase is then tried."""
+    check: Table
     _planning: Planning
 
     def __repr__(self) -> str:
@@ -180,17 +197,21 @@ def plan(
     *,
     budget: float | None = None,
     wait: float | None = None,
-    policy: str = "shunter",
+    policy: str | None = None,
     site_policy: str | None = None,
     replays: int = REPLAYS_IN_A_PLAN,
+    unchecked: bool = False,
     workers: int | None = None,
 ) -> Plan:
     """Search the purchases, as `shunter plan` does. `wait` is a mean, in seconds."""
     options, request = options or Options(), PlanRequest(buy, budget, wait, replays)
-    policy, site_policy = checked_policy(policy), site_policy and checked_policy(site_policy)
+    policy, site_policy = (
+        policy and checked_policy(policy),
+        site_policy and checked_policy(site_policy),
+    )
     clusters = read_clusters([cluster], options, [offer.kind for offer in buy])
     pool = TrialPool(read_inputs(trace, options), workers)
-    planning = make_plan(pool, clusters, policy, site_policy, request, options)
+    planning = make_plan(pool, clusters, policy, site_policy, request, options, unchecked)
     cuts = planning.smaller
     figures = {key: [getattr(each, key) for each in cuts.values()] for key in wording.FIGURES}
     return Plan(
@@ -202,8 +223,16 @@ def plan(
         planning.spare_devices,
         _table_of(wording.purchase_rows(planning)),
         {"fewer_devices": list(cuts)} | figures,
+        planning.today.gives_advice,
+        _check(planning.today),
         planning,
     )
+
+
+def _check(study: Study) -> Table:
+    """The first row, whose partition is None, is of all jobs."""
+    matches = [study.check.overall, *study.check.partitions] if study.check else []
+    return _table_of(each.as_json() for each in matches)
 
 
 def _table_of(rows: Iterable[Mapping[str, object]], columns: Sequence[str] = ()) -> Table:
@@ -219,7 +248,7 @@ def _figures(summary: Summary) -> dict[str, object]:
 
 def _jobs(study: Study, case: Case) -> Table:
     facts, details = study.facts, study.details(case)
-    declared = ("id", "user", "team", "devices")
+    declared = ("id", "user", "team", "partition", "devices")
     replayed = ("submit_s", "start_s", "end_s", "wait_s", "jct_s", "slowdown")
     return {
         **{name: [getattr(row, name) for row in facts.rows] for name in declared},

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from shunter.formats.clusters.reader import read_cluster
+from shunter.formats.slurm.sacct.names import recognise_logged_name
 from shunter.formats.traces.reader import read_trace
 from tests.data import data_path
 
@@ -36,6 +37,7 @@ class FakeSlurm:
 
     def __init__(self):
         self.shown = {"config": CONFIG, "nodes": NODES, "topology": TREE}
+        self.shown["partition"] = "PartitionName=biobank Default=YES QoS=N/A MaxTime=UNLIMITED\n"
         self.jobs = [job(1, 0, 60), job(2, 30, 90, "bob", Constraints="a100|ward9")]
         self.widest_s = 8 * DAY_S
         self.complaint, self.good_calls = "", 0
@@ -153,8 +155,9 @@ def test_exported_files_are_anonymised_without_slurm(shunter, slurm):
     words = ("--sacct", log, "--cluster", conf, "--anonymise", "--out", "site")
     assert shunter("import", "slurm", *words)[0] == 0
     before, after = read_trace(log), read_trace(Path("site/jobs.sacct"))
-    names = dict.fromkeys(("user", "team", "name", "recorded_nodes"), "")
-    assert len({row.name for row in after.rows}) == len({row.name for row in before.rows})
+    names = dict.fromkeys(("user", "team", "name", "recorded_nodes", "partition", "qos"), "")
+    scripts = {recognise_logged_name(row.name).script for row in before.rows}
+    assert len({row.name for row in after.rows}) == len(scripts)
     assert [row._replace(**names) for row in after.rows] == [
         row._replace(**names) for row in before.rows
     ]

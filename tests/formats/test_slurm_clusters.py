@@ -80,7 +80,7 @@ def test_tara(name):
     assert (len(cluster.nodes), cluster.devices) == (10, {"cpu": 48})
     assert builds(cluster)["tara-m-002"] == (("cpu",) * 8, 8, 1024)
     assert cluster.fabric.leaf_names == ("s0", "s1", "s2", "s3")
-    assert said(cluster, "the 5 partitions") and said(cluster, "no node declares a GPU")
+    assert len(cluster.rules.partitions) == 5 and said(cluster, "no node declares a GPU")
 
 
 def test_tara_has_four_leaves_under_one_root():

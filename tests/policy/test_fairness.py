@@ -154,7 +154,7 @@ def test_the_account_of_rows_tells_a_quota_from_a_cluster_that_is_too_small():
     teams = Teams((Team("a", limit={"gpu": 2}),))
     lines = row_account(replay(rows, "gpu=1x8", "shunter", teams=lambda cluster: teams))
     assert "  1 unrunnable, as no kind here can run them: 'huge'" in lines
-    quota = "  1 unrunnable, as they ask for more than their team's quotas ever allow: 'capped'"
+    quota = "  1 unrunnable, as they ask for more than their quotas or caps ever allow: 'capped'"
     assert quota in lines
 
 

@@ -1,7 +1,7 @@
-from shunter.sim.scenario import Preemptible
+from shunter.sim.scenario import WhichJobs
 from tests.builders import ends, replay, row, runs
 
-ALL = {"preemptible": Preemptible.ALL}
+ALL = {"preemptible": WhichJobs.ALL}
 
 
 def test_tiresias_preempts_at_the_first_threshold_and_charges_the_restart():

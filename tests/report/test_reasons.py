@@ -5,7 +5,7 @@ import pytest
 
 from shunter.model import reasons
 from shunter.model.cluster import Cluster, Node
-from shunter.model.job import Config
+from shunter.model.job import Cap, Config
 from shunter.report.reasons import describe, describe_misfit, duration
 
 WORDS = {
@@ -27,6 +27,9 @@ WORDS = {
     reasons.NoEligibleNode("taint gpu=only"): "no node will take it: taint gpu=only",
     reasons.OverLimit("nlp", "t4", 2, 3, 4): "needs 2 t4; nlp is limited to 4 and holds 3",
     reasons.OverLimit("nlp", "", 8, 0, 4): "needs 8 devices; nlp is limited to 4",
+    reasons.OverCap(
+        Cap("QOS a", "gpus", 4), 2, 3
+    ): "needs 2 gpus; QOS a is limited to 4 and holds 3",
     reasons.GuaranteedToOthers("t4", 4, 1): (
         "needs 4 t4 and is not preemptible; other teams' guarantees leave it 1"
     ),

@@ -83,7 +83,7 @@ def test_jobs_without_gpus_wait_for_cores(cluster):
     rows = [TraceRow(id, 0, 0, 10, nodes=3, cpu_milli=12_000) for id in "ab"]
     replay = Simulation(trace_of(*rows), cluster, "backfill", Scenario()).run()
     assert [job.start_s for job in replay.jobs] == [0, 10]
-    assert replay.notes == ["a note"]
+    assert [note for note in replay.notes if "priority weights" not in note] == ["a note"]
 
 
 def test_it_says_when_cores_are_not_counted():

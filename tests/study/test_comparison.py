@@ -34,8 +34,8 @@ def test_the_finding_gives_the_change_against_the_sites_policy(blocked):
     comparison = whatif.compare(blocked, "gpu=1x2", ["fifo", "backfill"], site_policy="fifo")
     assert comparison.summary["mean_wait_s"] == [999, 333]
     assert comparison.finding == (
-        "Against fifo, backfill would cut the mean wait by 67% (from 16.6 min to 5.5 min) and cut"
-        " the mean completion time by 36% (from 30.5 min to 19.4 min);"
+        "Against fifo, backfill would cut the mean completion time by 36% (from 30.5 min to"
+        " 19.4 min) and cut the mean wait by 67% (from 16.6 min to 5.5 min);"
         " none of 2 teams would be worse off."
     )
 
@@ -43,6 +43,7 @@ def test_the_finding_gives_the_change_against_the_sites_policy(blocked):
 def test_a_worse_policy_is_not_recommended(blocked):
     finding = whatif.compare(blocked, "gpu=1x2", ["fifo", "backfill"]).finding
     assert finding.startswith("Nothing that was compared does better than backfill")
+    assert "fifo, would raise the mean completion time by 57%" in finding
 
 
 def test_a_policy_that_is_told_the_truth_is_never_the_finding(blocked):
@@ -71,13 +72,16 @@ def test_groups_name_who_loses(log):
     assert comparison.finding.endswith("1 of 2 users would be worse off.")
 
 
-def test_recorded_waits_bring_in_the_sites_policy_and_are_held_against_it(blocked):
-    study, _ = study_of(blocked, "gpu=1x2", ["fifo"])
+def test_recorded_waits_bring_in_the_sites_policy_and_are_held_against_it(backfilled):
+    study, _ = study_of(backfilled, "gpu=1x2", ["fifo"])
     assert study.baseline.policy == "backfill"
-    assert study.check.recorded == study.check.replayed == (333, 0, 999, 999, 999)
+    assert study.check.overall.recorded == study.check.overall.replayed == (333, 0, 999, 999, 999)
     assert study.check.agreement == "close"
-    assert study_of(blocked, "gpu=1x2", ["fifo"], "fifo")[0].check.agreement == "poor"
-    assert study_of(blocked, "gpu=1x2", ["fifo"], load=2)[0].check is None
+    assert study_of(backfilled, "gpu=1x2", ["fifo"], "fifo")[0].check.agreement == "poor"
+    assert (
+        study_of(backfilled, "gpu=1x2", ["fifo"], load=0.001)[0].check.overall
+        == study.check.overall
+    )
 
 
 def test_load_scales_the_time_between_arrivals(log):
@@ -160,10 +164,10 @@ def test_pandas_and_polars_take_every_table(log, frame):
     comparison = whatif.compare(path, "gpu=1x2", ["fifo", "shunter"])
     names = ("summary", "seeds", "jobs", "runs", "groups", "assumptions", "failures")
     shapes = {name: frame(getattr(comparison, name)).shape[0] for name in names}
-    assert shapes == dict(zip(names, (2, 2, 6, 4, 6, 6, 0), strict=True))
+    assert shapes == dict(zip(names, (2, 2, 6, 4, 6, 8, 0), strict=True))
     assert frame(comparison.jobs)["wait_s"].sum() == 8
     assert list(frame(comparison.runs)["devices"])[:2] == ["gpu-0:0 gpu-0:1", "gpu-0:0"]
-    assert frame(comparison.sensitivity()).shape == (5, 6)
+    assert frame(comparison.sensitivity()).shape == (6, 6)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 from shunter import whatif
 from shunter.cli.app import main
 from shunter.policy.registry import POLICIES
-from shunter.study.finding import cautions
+from shunter.study.finding import cautions, finding
 from shunter.study.pages import timeline
 from shunter.study.pages.comparison_page import shares_in_use
 from shunter.study.pages.links import links_of
@@ -41,12 +41,12 @@ def test_a_report_adds_the_finding_and_changes_no_figure(run, blocked, page):
     words = "compare", blocked, "--cluster", "gpu=1x2", "--policy", "fifo", "--policy", "backfill"
     plain = json.loads(run(*words, "--json")[1])
     reported = json.loads(run(*words, "--json", "--report", page, "--site-policy", "fifo")[1])
-    finding = reported.pop("finding")
-    assert reported == plain
-    assert finding.startswith("Against fifo, backfill would cut the mean wait")
+    finding = reported["finding"]
+    assert reported["replays"] == plain["replays"]
+    assert finding.startswith("Against fifo, backfill would cut the mean completion time")
     printed = run(*words, "--report", page, "--site-policy", "fifo", "--thorough")[1]
     assert finding in printed
-    assert "The replay agrees poorly with the log" in printed
+    assert "The log records no waits" in printed
 
 
 @pytest.mark.parametrize("command", ["compare", "plan"])
@@ -62,10 +62,9 @@ def test_a_bad_path_is_refused_before_any_replay(run, blocked, monkeypatch, comm
     assert cause in error
 
 
-@pytest.mark.parametrize("flag", [["--thorough"], ["--site-policy", "fifo"]])
-def test_a_reports_flags_need_one(run, blocked, flag):
-    error = run("compare", blocked, "--cluster", "gpu=1x2", *flag)[2]
-    assert error == f"shunter: {flag[0]} needs --report\n"
+def test_thorough_needs_a_report(run, blocked):
+    error = run("compare", blocked, "--cluster", "gpu=1x2", "--thorough")[2]
+    assert error == "shunter: --thorough needs --report\n"
 
 
 def test_an_empty_log_gets_a_message_and_no_page(run, log, page):
@@ -82,6 +81,7 @@ def test_a_policy_that_fails_is_named_beside_the_finding(run, blocked, page, mon
 
     monkeypatch.setitem(POLICIES, "broken", Broken)
     words = "compare", blocked, "--cluster", "gpu=1x2", "--policy", "broken", "--report", page
+    words += "--policy", "fifo"
     assert run(*words)[0] == 1
     header = page.read_text().partition("</header>")[0]
     assert "broken failed, and is left out (ValueError: &lt;u&gt;no&lt;/u&gt;)" in header
@@ -113,19 +113,22 @@ def test_no_exported_cell_is_a_formula(run, log, page, tmp_path):
     assert not any(cell.startswith(tuple("=+-@")) for cell in cells)
 
 
-def test_cautions_name_an_overturning_assumption_and_a_gain_within_chance(blocked):
+def test_cautions_name_an_overturning_assumption_with_its_size(blocked):
     study = study_of(blocked, "gpu=1x2", ["fifo", "backfill"], site_policy="fifo")
     old, new = map(study.summary, study.cases)
     study.retests = [Retest("", "As assumed", old, new), Retest("", "It rains", old, new)]
     assert len(cautions(study)) == 1
-    study.retests.append(Retest("", "It snows", old, old))
-    study.replays.by_seed[study.challenger] = {
-        0: new,
-        1: replace(new, mean_jct_s=old.mean_jct_s + 1),
-    }
-    _, overturned, chance = cautions(study)
-    assert overturned == "backfill would do no better than the baseline if it snows."
-    assert chance.startswith("The gain is within the spread of the seeds")
+    study.retests.append(Retest("", "It snows", new, old))
+    assert cautions(study)[1] == "backfill would do 57% worse than the baseline if it snows."
+
+
+def test_a_gain_with_only_some_seeds_is_called_chance(blocked):
+    study = study_of(blocked, "gpu=1x2", ["fifo", "backfill"], site_policy="fifo")
+    old, new = map(study.replays.results.get, study.cases)
+    worse = new._replace(summary=replace(new.summary, mean_jct_s=1.1 * old.summary.mean_jct_s))
+    study.replays.by_seed[study.challenger] = {0: new, 1: worse}
+    assert "is a matter of chance: it does with 1 of 2 seeds" in finding(study)
+    assert "completion time by -36% to +10%" in finding(study)
 
 
 def test_use_over_time_adds_up_to_the_utilisation(log):

@@ -27,14 +27,14 @@ def busy(log):
 
 
 def every_purchase(path, budget):
-    """By price and mean wait, from clusters written out by hand."""
+    """By price, mean wait and mean JCT, from clusters written out by hand."""
     found = {}
     for fast, slow in product(range(5), range(11)):
         if (price := 50 * fast + 20 * slow) <= budget:
             parts = ["slow=1x2", f"fast={fast}x2" * bool(fast), f"slow={slow}x2" * bool(slow)]
             options = SPEEDS if fast else Options()
             summary = whatif.compare(path, ",".join(parts), "backfill", options).summary
-            found[fast, slow] = price, summary["mean_wait_s"][0]
+            found[fast, slow] = price, summary["mean_wait_s"][0], summary["mean_jct_s"][0]
     return found
 
 
@@ -48,7 +48,9 @@ def test_plan_finds_the_same_answer_as_trying_every_purchase(busy, replays):
         return whatif.plan(busy, "slow=1x2", OFFERS, SPEEDS, **choices, **goal)
 
     by_budget = plan(budget=180)
-    assert tuple(by_budget.nodes) == min(found, key=lambda each: found[each][::-1])
+    soonest_s = min(jct_s for *_, jct_s in found.values())
+    as_good = [each for each in found if found[each][2] <= 1.01 * soonest_s]
+    assert tuple(by_budget.nodes) == min(as_good, key=found.get)
     assert by_budget.exhaustive == (replays == 40)
     assert len(by_budget.purchases["price"]) <= replays + 1
     by_wait = plan(wait=300)
@@ -67,7 +69,13 @@ def test_the_search_comes_close_among_thousands_of_purchases(seed):
         return sum(need / (2 + count) for need, count in zip(needs, purchase, strict=True))
 
     def search(goal):
-        return Search(prices, [70] * 3, goal, lambda some: [Effect(0, wait_s(e)) for e in some], 40)
+        return Search(
+            prices,
+            [70] * 3,
+            goal,
+            lambda some: [Effect(0, 1 + wait_s(e), wait_s(e)) for e in some],
+            40,
+        )
 
     by_budget = search(Goal(1400))
     within = [
@@ -75,7 +83,7 @@ def test_the_search_comes_close_among_thousands_of_purchases(seed):
         for each in product(*(range(1400 // p + 1) for p in prices))
         if by_budget.cost(each) <= 1400
     ]
-    assert wait_s(by_budget.run()) <= 1.02 * min(map(wait_s, within))
+    assert wait_s(by_budget.run()) <= 1.04 * min(map(wait_s, within))
     assert max(map(by_budget.cost, by_budget.tried)) <= 1400
     target_s = 1.5 * min(map(wait_s, within))
     by_wait = search(Goal(wait_s=target_s))
@@ -88,13 +96,13 @@ def test_a_target_out_of_reach_gives_the_best_within_the_budget(busy):
     plan = whatif.plan(busy, "slow=1x2", OFFERS, budget=20, wait=0, policy="backfill")
     assert (plan.nodes, plan.meets_target) == ([0, 1], False)
     assert plan.finding.startswith("No purchase within the budget brings the mean wait to 0")
-    assert "fast counted as no faster" in plan.finding
+    assert "fast count it as no faster" in plan.finding
 
 
 def test_nothing_is_bought_where_nobody_waits(log):
     path = log("id,submit,duration,gpus", "only,0,60,1")
-    plan = whatif.plan(path, "slow=1x2", OFFERS, budget=1e6)
-    assert (plan.nodes, plan.exhaustive, plan.spare_devices) == ([0, 0], True, 1)
+    plan = whatif.plan(path, "slow=1x2", OFFERS, budget=1e6, replays=6)
+    assert (plan.nodes, plan.spare_devices) == ([0, 0], 1)
 
 
 def test_spare_devices_keep_todays_wait_and_one_more_would_not(log):

@@ -2,7 +2,7 @@ from functools import lru_cache
 
 from shunter.model.cluster import Slot
 from shunter.model.events import HeldOutside
-from shunter.model.job import NO_DEVICE, Config, Eligibility
+from shunter.model.job import NO_DEVICE, Config
 from shunter.model.reasons import NoEligibleNode
 from shunter.state.checker import Checker
 from shunter.state.ledger import Ledger
@@ -54,12 +54,7 @@ class Availability:
     def _find_obstacle(self, configs: tuple[Config, ...]) -> NoEligibleNode | None:
         """For a job that cannot start until a node is undrained."""
         drained = sum(1 << node for node in self.drained)
-        if not drained or any(
-            self._cluster.can_host(
-                each._replace(eligible=Eligibility(each.eligible.nodes & ~drained, ""))
-            )
-            for each in configs
-        ):
+        if not drained or any(self._cluster.can_host(each.off(drained)) for each in configs):
             return None
         names = [self._cluster.nodes[node].name for node in sorted(self.drained)]
         more = len(names) - _NODES_NAMED

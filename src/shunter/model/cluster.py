@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from shunter.model.fabric import Fabric
 from shunter.model.job import ANY_NODE, Config
+from shunter.model.site_rules import SiteRules
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,19 +61,23 @@ class Cluster:
     """What its reader guessed or left out."""
     device_files: Mapping[str, tuple[str, ...]] = field(default_factory=dict, compare=False)
     """By node, where they are known. Only Slurm's configuration needs them."""
+    rules: SiteRules = field(default_factory=SiteRules)
 
     @cached_property
     def devices(self) -> dict[str, int]:
         """How many devices of each kind, in the order in which the kinds are first listed."""
         return dict(Counter(kind for node in self.nodes for kind in node.devices))
 
-    def spread(self, kind: str, devices: int, nodes: int | None = None) -> tuple[int, ...]:
-        """Split a gang evenly over `nodes`, or else over as few nodes as could ever hold it."""
+    def spread(
+        self, kind: str, devices: int, nodes: int | None = None, among: int = -1
+    ) -> tuple[int, ...]:
+        """Split a gang evenly over `nodes`, or else over as few of `among` as could hold it."""
         if nodes:
             each, extra = divmod(devices, nodes)
             return (each + 1,) * extra + (each,) * (nodes - extra)
         parts: list[int] = []
-        for size in sorted((node.devices.count(kind) for node in self.nodes), reverse=True):
+        hosts = (node for index, node in enumerate(self.nodes) if among >> index & 1)
+        for size in sorted((node.devices.count(kind) for node in hosts), reverse=True):
             if size >= devices or not size:
                 break
             parts.append(size)
@@ -86,6 +91,14 @@ class Cluster:
         for index, node in enumerate(self.nodes):
             builds[node.build] = builds.get(node.build, 0) | 1 << index
         return builds
+
+    @cached_property
+    def nodes_with(self) -> dict[str, int]:
+        """A mask for each kind."""
+        builds = self.builds.items()
+        return {
+            kind: sum(mask for it, mask in builds if kind in it.devices) for kind in self.devices
+        }
 
     def hosts(self, config: Config, devices: int) -> int:
         """A mask of the eligible nodes that could hold so many of its devices, were they idle."""

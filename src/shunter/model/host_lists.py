@@ -1,12 +1,14 @@
 """Host lists as Slurm writes them, such as `gpu[001-128,130],login1`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from itertools import groupby, product
 from math import prod
 
 from shunter.model.errors import quoted
 from shunter.model.limits import MAX_NAME_CHARACTERS, MAX_NODES
+from shunter.model.masks import union
 
 _PATTERN = re.compile(r"(?:[^\[\],]|\[[^\[\]]*\])++")
 _BRACKETS = re.compile(r"\[([^\[\]]*)\]")
@@ -80,3 +82,10 @@ def _parse_range(text: str) -> _Range:
     if int(last) < int(first):
         raise ValueError(f"the range {quoted(text)} runs backwards")
     return range(int(first), int(last) + 1), len(first)
+
+
+def nodes_named(host_list: str, index: Mapping[str, int]) -> int:
+    """A mask of those that `index` has. Of a list that cannot be read, none."""
+    with suppress(ValueError):
+        return union(1 << index[name] for name in expand_host_list(host_list) if name in index)
+    return 0

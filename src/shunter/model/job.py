@@ -28,6 +28,32 @@ class Eligibility(NamedTuple):
 ANY_NODE = Eligibility(-1, "")
 
 
+JOBS, CPUS, MEMORY, GPUS = "jobs", "cpus", "memory", "gpus"
+"""The resources that a site can cap, beside each kind of device."""
+
+
+class Cap(NamedTuple):
+    """The most of one resource that some jobs may hold together."""
+
+    holder: str
+    """Whose jobs they are, in words."""
+    resource: str
+    most: float
+
+
+class Standing(NamedTuple):
+    """Where a job stands under its site's rules."""
+
+    partition: str = ""
+    qos: str = ""
+    account: str = ""
+    reservation: int | None = None
+    """The place, among the site's, of one in which it may run."""
+
+
+NO_STANDING = Standing()
+
+
 class Config(NamedTuple):
     """One way to run a job: a gang on one kind of device."""
 
@@ -40,6 +66,8 @@ class Config(NamedTuple):
     """On each of its nodes, as is the memory."""
     memory_mib: int = 0
     eligible: Eligibility = ANY_NODE
+    caps: tuple[Cap, ...] = ()
+    """Those that it counts against."""
 
     @property
     def devices(self) -> int:
@@ -49,6 +77,25 @@ class Config(NamedTuple):
     def size(self) -> float:
         """Devices held, counting a fraction of one as that fraction."""
         return sum(self.parts) * self.share / WHOLE
+
+    def off(self, nodes: int) -> "Config":
+        """The same, but kept off the nodes of this mask."""
+        if not nodes:
+            return self
+        return self._replace(
+            eligible=Eligibility(self.eligible.nodes & ~nodes, self.eligible.cause)
+        )
+
+    def amount(self, resource: str) -> float:
+        """In all. Devices of the kind `cpu` are cores."""
+        kind, nodes = self.kind.lower(), len(self.parts)
+        if resource == JOBS:
+            return 1
+        if resource == CPUS:
+            return self.size if kind == "cpu" else nodes * self.cpu_milli / 1000
+        if resource == MEMORY:
+            return nodes * self.memory_mib
+        return self.size if resource.lower() == kind or (resource == GPUS and kind != "cpu") else 0
 
 
 class Elastic(NamedTuple):
@@ -127,6 +174,7 @@ class Job:
     parameters: int = 0
     starts_over: bool = False
     """Whether it has turned out to lose its work when it is preempted."""
+    standing: Standing = NO_STANDING
 
     @property
     def resumes(self) -> bool:

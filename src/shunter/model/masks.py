@@ -1,6 +1,8 @@
 """Sets of nodes as bit masks, and the words for those that are closed to a job."""
 
 from collections.abc import Iterable, Iterator
+from functools import reduce
+from operator import or_
 
 Closure = tuple[int, str]
 """A mask of nodes that are closed to a job, and why, as in "with the taint a=b:NoSchedule"."""
@@ -10,6 +12,10 @@ _CAUSES_NAMED = 4
 
 def mask_of(flags: Iterable[bool]) -> int:
     return sum(1 << index for index, flag in enumerate(flags) if flag)
+
+
+def union(masks: Iterable[int]) -> int:
+    return reduce(or_, masks, 0)
 
 
 def narrow(nodes: int, closures: Iterable[Closure]) -> tuple[int, str]:

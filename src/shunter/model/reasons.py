@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from shunter.model.job import Cap
+
 
 @dataclass(frozen=True, slots=True)
 class NoFreeDevices:
@@ -108,6 +110,15 @@ class OverLimit:
 
 
 @dataclass(frozen=True, slots=True)
+class OverCap:
+    """It would pass one of its site's caps."""
+
+    cap: Cap
+    needed: float
+    held: float
+
+
+@dataclass(frozen=True, slots=True)
 class GuaranteedToOthers:
     """It cannot be preempted, so it may not borrow what other teams could ask back."""
 
@@ -146,7 +157,7 @@ class Throttled:
     limit: int
 
 
-QuotaReason = OverLimit | GuaranteedToOthers
+QuotaReason = OverLimit | OverCap | GuaranteedToOthers
 
 Reason = (
     NoFreeDevices

@@ -1,6 +1,7 @@
 """What happened in a replay."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from shunter.model.cluster import Cluster, Placement
@@ -48,7 +49,7 @@ class JobOutcome:
     """None for a job that can never fit."""
     on_devices_s: float = 0.0
     over_quota: bool = False
-    """Whether it is its team's quotas, and not the cluster, that it can never fit."""
+    """Whether it is a quota or a cap, and not the cluster, that it can never fit."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,3 +70,6 @@ class Replay:
     """Whether another seed could give other figures."""
     links: LinkLog | None = None
     """Only where the scenario asked for it."""
+    estimated: Mapping[tuple[str, str], float | None] = field(default_factory=dict)
+    """How much faster a kind was taken to be than that from which jobs moved to it."""
+    node_failures: int = 0

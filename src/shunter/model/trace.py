@@ -10,6 +10,8 @@ from typing import NamedTuple
 from shunter.model.job import WHOLE
 from shunter.model.traffic import Collective, Traffic
 
+NO_SUBMIT_TIME = "it has no submit time"
+
 
 class TraceRow(NamedTuple):
     """One job of a log."""
@@ -58,6 +60,13 @@ class TraceRow(NamedTuple):
     """The node features that it asked for, such as `a100|v100`. They may name kinds."""
     restart_cost_s: float | None = None
     """In place of the replay's `--restart-cost`."""
+    partition: str = ""
+    qos: str = ""
+
+    @property
+    def is_countable(self) -> bool:
+        """A bare duration has no iterations to take 1% of, and a sample would only leak it."""
+        return bool(self.steps is not None or self.durations_s or self.resizable)
 
 
 class SkippedRow(NamedTuple):
@@ -85,3 +94,5 @@ class Trace:
     """What was used, guessed or not recorded. Every replay prints them."""
     holds_allocations: bool = False
     """Rows give the GPUs, cores and memory that a site's nodes granted, to be fitted to others."""
+    preempted: int = 0
+    """How many of the rows the site's own scheduler stopped for another job."""

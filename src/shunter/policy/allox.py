@@ -72,7 +72,9 @@ class SamplingPolicy(QueueingPolicy):
                 end_s = draft.now_s + fraction * self.stay_s(state, config)
                 beside = reserved if reserved and reserved.state is not state else None
                 beside = beside if beside and end_s > beside.start_s else None
-                placement = draft.capacity.find(config, beside.beside(config) if beside else None)
+                placement = draft.capacity.find(
+                    config.off(draft.barred(state)), beside.beside(config) if beside else None
+                )
                 if state.job.priority < priority or not placement:
                     break
                 if beside:

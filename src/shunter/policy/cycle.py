@@ -54,7 +54,7 @@ class Cycle:
 
     def may_start(self, group: JobGroup) -> bool:
         """Whether it has room, or might preempt. Quotas speak to every group in turn."""
-        if self.quota_queue or self.has_room(group.shape):
+        if (self.draft.quotas and self.draft.quotas.has_teams) or self.has_room(group.shape):
             return True
         if group.shape.is_sample or not (resumable := self.queue.resumable):
             return False

@@ -1,11 +1,12 @@
 """What the queueing policies keep beside the ledger: waiting jobs, victims and expected ends."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
+from heapq import heapify, heappop, heappush
 
 from sortedcontainers import SortedList
 
-from shunter.model.job import Config
+from shunter.model.job import Config, Standing
 from shunter.policy.base import Options
 from shunter.policy.order.owners import Owner, owner_of
 from shunter.policy.place.preemption import lost_work_s
@@ -16,8 +17,8 @@ _SCAN_DEPTH = 50
 """How many of a group's oldest jobs backfill tries, like Slurm's bf_max_job_user."""
 
 
-_Key = tuple[int, Owner, Options, bool]
-"""A priority, an owner, a shape, and whether the jobs are preemptible."""
+_Key = tuple[int, Owner, Options, bool, Standing]
+"""A priority, an owner, a shape, whether the jobs are preemptible, and their standing."""
 
 _LEAST_EXTENSION_S = 1.0
 
@@ -29,7 +30,7 @@ class BacklogGroup:
 
     def __init__(self, key: _Key) -> None:
         self.key = key
-        self.priority, self.owner, self.options, _ = key
+        self.priority, self.owner, self.options, *_ = key
         self.by_age: SortedList[tuple[int, JobState]] = SortedList()
         self.by_length: SortedList[tuple[float, int, JobState]] = SortedList()
 
@@ -68,13 +69,32 @@ class Backlog(Listener):
         for groups in self.by_shape.values():
             yield from groups.values()
 
+    def in_order(
+        self,
+        rank: Callable[[BacklogGroup, JobState], tuple[float, ...]],
+        passed: Container[BacklogGroup] = (),
+    ) -> Iterator[tuple[JobState, BacklogGroup]]:
+        """By rank and then by age. Meanwhile the caller may start them, and add to `passed`."""
+        turns = [(rank(it, it.oldest), it.oldest.order, it.oldest, it) for it in self.groups()]
+        heapify(turns)
+        while turns:
+            _, order, state, group = heappop(turns)
+            yield state, group
+            if group in passed:
+                continue
+            if following := next(
+                group.by_age.islice(group.by_age.bisect_right((order, state))), None
+            ):
+                heappush(turns, (rank(group, following[1]), *following, group))
+
     def length_s(self, state: JobState) -> float:
         """Its length on its preferred kind, as estimated when it was queued."""
         return self._entries[state][1]
 
     def job_queued(self, state: JobState) -> None:
         job = state.job
-        key = job.priority, owner_of(state), (options := self._options(state)), job.preemptible
+        options = self._options(state)
+        key = job.priority, owner_of(state), options, job.preemptible, job.standing
         groups = self.by_shape.setdefault(options, {})
         if not (group := groups.get(key)):
             group = groups[key] = BacklogGroup(key)

@@ -187,7 +187,7 @@ class Srpt(PreemptivePolicy):
                     # It would give up devices that are safe for ones that anybody may take.
                     continue
                 if not draft.over_quota(state, (config,)) and (
-                    placement := draft.capacity.find(config)
+                    placement := draft.capacity.find(config.off(draft.barred(state)))
                 ):
                     draft.stop(run)
                     draft.start(state, config, placement)

@@ -134,9 +134,8 @@ class QueueingPolicy(Policy):
 
     def _must_visit_every_group(self) -> bool:
         """Any might preempt for its priority, and guarantees defer to the order within a team."""
-        return bool(self._quota_queue) or self._lower_priority.any_below(
-            max(self.backlog.priorities)
-        )
+        has_teams = bool(self.ledger.quotas and self.ledger.quotas.has_teams)
+        return has_teams or self._lower_priority.any_below(max(self.backlog.priorities))
 
     def _confinement(self, state: JobState, config: Config) -> NodeFilter | None:
         """Where a job must stay so as not to delay the reservation, if it would outlast it."""

@@ -11,6 +11,7 @@ from shunter.policy.base import Policy
 from shunter.policy.default import ModelSimilarity, Shunter
 from shunter.policy.fifo import Fifo
 from shunter.policy.preemptive import Srpt, Tiresias
+from shunter.policy.slurm import Slurm
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -20,6 +21,7 @@ POLICIES: dict[str, type[Policy]] = {
     "fifo": Fifo,
     "backfill": Backfill,
     "fairshare": Fairshare,
+    "slurm": Slurm,
     "tiresias": Tiresias,
     "srpt": Srpt,
     "allox": Allox,

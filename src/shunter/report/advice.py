@@ -47,6 +47,8 @@ def remedy(reason: reasons.Reason, in_slurm: bool = False) -> str:
         case reasons.OverLimit(team, _, _, held):
             ending = f"a job of {team} ending, " if held else ""
             return f"{ending}asking for fewer, or an administrator raising the limit"
+        case reasons.OverCap():
+            return "another job under that cap ending, or asking for less"
         case reasons.GuaranteedToOthers():
             return "making it preemptible, asking for fewer, or a larger guarantee for its team"
         case reasons.WaitingForMinRun():

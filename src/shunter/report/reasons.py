@@ -51,6 +51,10 @@ def describe(reason: reasons.Reason, now_s: float) -> str:
         case reasons.OverLimit(team, kind, needed, held, limit):
             holds = f" and holds {held:g}" if held else ""
             return f"needs {needed:g} {kind or 'devices'}; {team} is limited to {limit}{holds}"
+        case reasons.OverCap((holder, resource, most), needed, held):
+            return (
+                f"needs {needed:g} {resource}; {holder} is limited to {most:g} and holds {held:g}"
+            )
         case reasons.GuaranteedToOthers(kind, needed, allowed):
             return (
                 f"needs {needed:g} {kind} and is not preemptible; "

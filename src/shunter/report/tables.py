@@ -14,7 +14,7 @@ from shunter.report.metrics import Summary
 _UNRUNNABLE_NAMED = 5
 _UNRUNNABLE_CAUSES = {
     False: "no kind here can run them",
-    True: "they ask for more than their team's quotas ever allow",
+    True: "they ask for more than their quotas or caps ever allow",
 }
 
 

@@ -78,11 +78,17 @@ class AllocationFitter:
             elif len(kinds) == 1:
                 [got] = kinds
                 self._notes[_INFERRED] += 1
-        if got and not row.kinds and _BY_CONSTRAINT not in notes and len(self._gpus) > 1:
+        is_free = not (row.kinds or row.partition or _BY_CONSTRAINT in notes)
+        if got and is_free and len(self._gpus) > 1:
             self._notes[f"got {quoted(got)} without asking for it, so may run on any type"] += 1
         if request == asked and got == row.recorded_kind:
             return row
         return row._replace(recorded_kind=got, **request._asdict())
+
+    def largest_part(self, row: TraceRow) -> int:
+        """For a job that ran here on several types: the most devices that any of them has."""
+        kinds = self._kinds_among(row.recorded_nodes)
+        return max(map(self._cluster.devices.__getitem__, kinds)) if len(kinds) > 1 else 0
 
     def _find_kinds_among(self, host_list: str) -> frozenset[str]:
         with suppress(ValueError):  # The list only informs a guess.

@@ -13,12 +13,16 @@ from shunter.model.fabric import Routing
 from shunter.model.reasons import Fragmented, NoIsolatedPath
 from shunter.model.records import JobFinished, JobPreempted, JobRefused
 from shunter.model.replay import NetworkFigures, Replay
+from shunter.model.site_rules import SiteRules
 from shunter.model.trace import Trace
 from shunter.policy.preemptive import PreemptivePolicy
 from shunter.policy.registry import policy_named
+from shunter.sim.downtime import closed_spans, on_replays_clock
 from shunter.sim.event_queue import EventQueue
+from shunter.sim.inference import with_inferred_rules
 from shunter.sim.oracle import Oracle
 from shunter.sim.scenario import Estimates, Scenario
+from shunter.sim.speed_ratios import ratio_in_words
 from shunter.sim.true_traffic import traffic_of
 from shunter.sim.workload import Workload, build_workload
 from shunter.sim.world import World
@@ -35,7 +39,7 @@ class Simulation:
 
     def __init__(self, trace: Trace, cluster: Cluster, policy: str, scenario: Scenario) -> None:
         policy_type = policy_named(policy)
-        cluster = without_needless_guess(cluster, trace, scenario)
+        cluster = with_inferred_rules(without_needless_guess(cluster, trace, scenario), trace)
         if scenario.teams:
             settings = replace(scenario.settings, teams=scenario.teams(cluster))
             scenario = replace(scenario, settings=settings)
@@ -44,6 +48,8 @@ class Simulation:
         self._preempts = issubclass(policy_type, PreemptivePolicy)
         self._oracle = policy_type.needs_oracle or scenario.estimates is Estimates.ORACLE
         self._workload = build_workload(trace, cluster, scenario)
+        rules = on_replays_clock(cluster.rules, trace, self._workload.origin_s, scenario.load)
+        cluster = replace(cluster, rules=_pooled(rules) if scenario.pool else rules)
         self._timers = EventQueue()
         self._routing = scenario.settings.routing
         self._network: Network | None = None
@@ -59,6 +65,10 @@ class Simulation:
             else Estimator(cluster, scenario.settings, scenario.references, hide_own_family=True)
         )
         self.engine = Engine(cluster, policy_type, estimator)
+        for span in closed_spans(rules, self._workload):
+            self._world.close(*span)
+        for each in rules.reservations:
+            self._world.wake(max(each.end_s - rules.origin_s, 0.0))
         self._failures_until_s = inf
         if scenario.node_mtbf:
             self._failures_until_s = _failure_horizon_s(self._workload, cluster)
@@ -109,6 +119,7 @@ class Simulation:
         workload = self._workload
         notes = [*workload.trace_notes, *self.engine.ledger.cluster.notes]
         notes += [f"{count:,} jobs {note}" for note, count in (+workload.notes).items()]
+        notes += [ratio_in_words(*pair, ratio) for pair, ratio in workload.estimated.items()]
         if self._preempts and not any(entry.job.preemptible for entry in workload.jobs):
             notes.append(f"no job is preemptible, which hobbles {self._policy}; see --preemptible")
         if self._routing is not Routing.AUTO and not self._network:
@@ -128,6 +139,8 @@ class Simulation:
             self._network_figures(),
             self._is_by_chance(),
             self._network.link_log(self._timers.now_s) if self._network else None,
+            workload.estimated,
+            self._world.failures,
         )
 
     def _is_by_chance(self) -> bool:
@@ -136,7 +149,7 @@ class Simulation:
         return bool(
             self._scenario.has_faults
             or (self._network and self._network.has_drawn)
-            or (learns and any(entry.job.sample_kinds for entry in jobs))
+            or (learns and any(each.job.sample_kinds or each.reports or each.logs for each in jobs))
         )
 
     def _network_figures(self) -> NetworkFigures | None:
@@ -151,9 +164,17 @@ class Simulation:
         )
 
 
+def _pooled(rules: SiteRules) -> SiteRules:
+    """Partitions keep their caps and time limits, but no nodes or precedence of their own."""
+    level = {
+        name: it._replace(nodes=-1, tier=1, priority=1) for name, it in rules.partitions.items()
+    }
+    return replace(rules, partitions=level)
+
+
 def _failure_horizon_s(workload: Workload, cluster: Cluster) -> float:
     """Failures must stop some day, or a job much longer than the time between them never ends."""
-    runnable = [(job, alone_s) for job, _, alone_s in workload.jobs if job.configs]
+    runnable = [(job, alone_s) for job, _, alone_s, *_ in workload.jobs if job.configs]
     work_s = sum(job.configs[0].size * alone_s for job, alone_s in runnable)
     longest_s = max((alone_s for _, alone_s in runnable), default=0.0)
     spread_s = work_s / (sum(cluster.devices.values()) or 1)

@@ -1,6 +1,6 @@
 """The choices that define a replay, beside its trace, cluster and policy."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import lru_cache
@@ -18,6 +18,9 @@ from shunter.model.teams import Teams
 FACTORS = (0.001, 1000)
 """The bounds of anything that scales a log."""
 
+EVERY_JOB = "all"
+"""In place of a partition or a kind, as that from which jobs may move."""
+
 _FAULTS = "Faults"
 
 
@@ -28,8 +31,8 @@ class Estimates(StrEnum):
     ORACLE = "oracle"
 
 
-class Preemptible(StrEnum):
-    """Which jobs may be preempted."""
+class WhichJobs(StrEnum):
+    """Those of which the log says so, all, or none."""
 
     DECLARED = "declared"
     ALL = "all"
@@ -46,9 +49,16 @@ class SimulationOptions(DeclaredSettings):
     estimates: Annotated[
         Estimates, Setting("Whether the policy learns speeds or is handed the truth.")
     ] = Estimates.LEARNED
-    preemptible: Annotated[Preemptible, Setting("Which jobs may be preempted.")] = (
-        Preemptible.DECLARED
+    preemptible: Annotated[WhichJobs, Setting("Which jobs may be preempted.")] = WhichJobs.DECLARED
+    progress: Annotated[WhichJobs, Setting("Which jobs show how far they are.")] = (
+        WhichJobs.DECLARED
     )
+    sampling: Annotated[
+        bool, Setting("A job with steps, or a time for each kind, can be run in part to time it.")
+    ] = True
+    pool: Annotated[
+        bool, Setting("Let jobs with GPUs use those of every partition, under the same caps.")
+    ] = False
     silent: Annotated[
         bool, Setting("No job can be sampled or shows its progress, so only durations teach.")
     ] = False
@@ -72,6 +82,10 @@ class Scenario(SimulationOptions):
     speeds: SpeedTable = field(default_factory=SpeedTable)
     kind_speeds: Mapping[str, float] = field(default_factory=dict)
     """By kind in lower case: how fast it runs a job with a bare duration. 1 if left out."""
+    moves: Sequence[tuple[str, str]] = ()
+    """From a partition or a kind, to a kind that those jobs may use as well."""
+    today: Mapping[str, int] | None = None
+    """The devices of the site's own cluster, by kind, if this replay is on another."""
     references: Callable[[], References] = References
     """What a learning policy may consult, each job's own family apart."""
     teams: Callable[[Cluster], Teams] | None = None

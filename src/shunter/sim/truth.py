@@ -21,10 +21,14 @@ class Truth(NamedTuple):
     row: TraceRow
     speeds: SpeedTable
     kind_speeds: Mapping[str, float]
+    moves: Mapping[str, tuple[str, float]] = {}
+    """For a kind that the log does not time: one that it does, and how much faster this is."""
 
     def pace(self, option: RunOption) -> Pace | None:
         """None where the job cannot run so."""
         row, kind = self.row, option.config.kind.lower()
+        if move := self.moves and self.moves.get(option.config.kind):
+            return self._moved_pace(option, *move)
         if row.resizable:
             curves = self.speeds.curves[row.model or ""]
             name = closest_name(curves, kind)
@@ -47,6 +51,19 @@ class Truth(NamedTuple):
             samples = row.steps * (row.batch_size or 1)
             return Pace((0.0, duration_s), samples_per_s=samples / duration_s)
         return Pace((0.0, duration_s))
+
+    def _moved_pace(self, option: RunOption, source: str, ratio: float) -> Pace | None:
+        unmoved = self._replace(moves={})
+        # A speed table may know the kind after all.
+        if self.row.duration_s is None and (pace := unmoved.pace(option)):
+            return pace
+        pace = unmoved.pace(option._replace(config=option.config._replace(kind=source)))
+        if not pace or self.row.resizable:
+            return None
+        return Pace(
+            (0.0, pace.times_s[-1] / ratio),
+            samples_per_s=pace.samples_per_s and pace.samples_per_s * ratio,
+        )
 
     def restart_s(self, usual_s: float) -> float:
         return usual_s if self.row.restart_cost_s is None else self.row.restart_cost_s
@@ -71,6 +88,8 @@ class TrueJob:
 
     outcome: JobOutcome
     truth: Truth
+    reports: bool = False
+    logs: bool = False
     saved: float = 0.0
     """The fraction of its work that earlier runs left behind."""
     run: "TrueRun | None" = None

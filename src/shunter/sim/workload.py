@@ -1,20 +1,34 @@
 """Splits each row of a trace into what its user declared and what stays hidden."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from math import inf
 from operator import attrgetter
 from typing import NamedTuple
 
+from shunter.formats.slurm.sacct.names import recognise_logged_name
 from shunter.model.cluster import Cluster
 from shunter.model.errors import InputError
 from shunter.model.gpu_names import closest_name
-from shunter.model.job import NO_DEVICE, WHOLE, Config, Elastic, Job, RunOption
+from shunter.model.job import (
+    ANY_NODE,
+    NO_DEVICE,
+    NO_STANDING,
+    WHOLE,
+    Cap,
+    Config,
+    Elastic,
+    Job,
+    RunOption,
+)
 from shunter.model.speeds import TrainingSetup
 from shunter.model.trace import SkippedRow, Trace, TraceRow
+from shunter.sim.access import Access, SiteAccess
 from shunter.sim.allocations import AllocationFitter
-from shunter.sim.scenario import Preemptible, Scenario
+from shunter.sim.scenario import Scenario, WhichJobs
+from shunter.sim.speed_ratios import SpeedRatios
 from shunter.sim.truth import Truth
 
 NO_SPEED = "no entry in the speed table"
@@ -27,6 +41,10 @@ class SimulatedJob(NamedTuple):
     truth: Truth
     alone_s: float
     """On its best kind."""
+    reports: bool = False
+    """Whether it tells its progress itself."""
+    logs: bool = False
+    """Whether that can be read from its log instead."""
 
 
 @dataclass(slots=True)
@@ -40,6 +58,9 @@ class Workload:
     notes: Counter[str] = field(default_factory=Counter)
     """How many jobs each guess applied to."""
     trace_notes: list[str] = field(default_factory=list)
+    estimated: Mapping[tuple[str, str], float | None] = field(default_factory=dict)
+    origin_s: float = 0.0
+    """The first submission, on the log's clock."""
 
 
 def build_workload(trace: Trace, cluster: Cluster, scenario: Scenario) -> Workload:
@@ -57,6 +78,7 @@ def build_workload(trace: Trace, cluster: Cluster, scenario: Scenario) -> Worklo
             break
     if origin_s is None:
         raise InputError(_nothing_usable(skipped, scenario), trace.source)
+    workload.origin_s = origin_s
     for skip in skipped:
         if skip.submit_s is None:
             workload.skipped.append(skip)
@@ -99,6 +121,13 @@ class _Splitter:
         self.workload = Workload(trace_notes=trace.notes)
         notes = self.workload.notes
         self._fitter = AllocationFitter(cluster, notes) if trace.holds_allocations else None
+        self._site = SiteAccess(cluster, scenario, trace.holds_allocations, notes)
+        self._has_caps, self._capped = cluster.rules.has_caps, cache(_capped)
+        self._is_smaller = sum(cluster.devices.values()) < sum((scenario.today or {}).values())
+        self._teams = {team.name for team in scenario.settings.teams}
+        self._ratios = SpeedRatios(scenario)
+        self.workload.estimated = self._ratios.estimated
+        self._moved = cache(self._find_moved)
 
     def as_in_tables(self, row: TraceRow) -> TraceRow:
         if not row.model:
@@ -113,17 +142,22 @@ class _Splitter:
         return bool(timed) or (row.model, row.batch_size, row.devices) in self._measured
 
     def add(self, row: TraceRow, submit_s: float) -> None:
-        row = self._fitter.fit(row) if self._fitter else row
-        request = row.devices, row.kinds, row.share, row.cpu_milli, row.memory_mib
-        configs = self._configs(row.nodes, *request)
-        if not configs and self._nodes_are_advice and (configs := self._configs(None, *request)):
-            self.workload.notes["were placed on another number of nodes than the log's"] += 1
-        if not configs and row.resizable and self._scenario.settings.resize:
-            most = max(self._cluster.devices.values(), default=0)
-            configs = self._configs(None, most, *request[1:]) if most else ()
-            self.workload.notes["were cut down to the size of this cluster"] += bool(configs)
+        row, notes = self._fitter.fit(row) if self._fitter else row, self.workload.notes
+        standing = self._site.standing(row)
+        access = self._site.access(row, standing)
+        has_run = bool(self._fitter) or row.recorded_wait_s is not None
+        configs = self._hostable(row, access)
+        if not configs and has_run and not self._is_smaller:
+            configs = self._wherever_it_fits(row)
+        if not has_run and self._site.is_too_long(row, standing):
+            configs = ()
+            notes["ask for more time than their partition allows"] += 1
+        if self._has_caps:
+            caps = self._site.caps(row.user, standing.account, standing.qos, standing.partition)
+            configs, is_exempt = self._capped(configs, caps, has_run)
+            notes["ran though a cap is below their size, and are exempt from it"] += is_exempt
         speeds, choice = self._scenario.speeds, self._scenario.preemptible
-        truth = Truth(row, speeds, self._scenario.kind_speeds)
+        truth = Truth(row, speeds, self._scenario.kind_speeds, self._moved(access))
         durations_s = {
             config.kind: pace.times_s[-1]
             for config in configs
@@ -138,27 +172,74 @@ class _Splitter:
                     it for it in self._cluster.devices if not closest_name(curves, it)
                 )
                 self.workload.notes[f"have no table for {lacking}, and never run there"] += 1
-        # A log's bare duration has no iterations to take 1% of; a sample would only leak it.
-        countable = row.steps is not None or row.durations_s or row.resizable
-        countable = countable and not self._scenario.silent
+        countable, progress = (
+            row.is_countable and not self._scenario.silent,
+            self._scenario.progress,
+        )
+        reports = countable and progress is not WhichJobs.NONE
+        logs = progress is WhichJobs.ALL and not (reports or self._scenario.silent)
+        countable = countable and self._scenario.sampling
+        recognised = recognise_logged_name(row.name) if self._fitter and row.name else None
         job = Job(
             row.id,
             submit_s,
             configs,
             row.user,
-            row.team,
+            self._team(row),
             row.priority,
-            row.time_limit_s,
-            row.preemptible if choice is Preemptible.DECLARED else choice is Preemptible.ALL,
+            self._site.time_limit_s(row, standing),
+            row.preemptible if choice is WhichJobs.DECLARED else choice is WhichJobs.ALL,
             row.model,
             row.batch_size,
             row.steps,
             self._kind_sets(tuple(durations_s) if countable else ()),
             self._elastic(row.model) if row.resizable and row.model else None,
             self._kind_sets(self._pack_kinds(row, configs) if self._paired else ()),
-            name=row.name,
+            name=recognised.script if recognised else row.name,
+            likely_model=recognised.model if recognised else "",
+            standing=standing,
         )
-        self.workload.jobs.append(SimulatedJob(job, truth, min(durations_s.values(), default=inf)))
+        alone_s = min(durations_s.values(), default=inf)
+        self.workload.jobs.append(SimulatedJob(job, truth, alone_s, reports, logs))
+
+    def _team(self, row: TraceRow) -> str:
+        """Every job of Slurm's has an account, so a teams file's word on a user comes first."""
+        teams = self._scenario.settings.teams
+        if not (self._fitter and teams):
+            return row.team
+        return teams.team_of_user.get(row.user) or (
+            row.user if row.user in self._teams else row.team
+        )
+
+    def _hostable(self, row: TraceRow, access: Access) -> tuple[Config, ...]:
+        request = access, row.share, row.cpu_milli, row.memory_mib
+        configs = self._configs(row.nodes, row.devices, *request)
+        if (
+            not configs
+            and self._nodes_are_advice
+            and (configs := self._configs(None, row.devices, *request))
+        ):
+            self.workload.notes["were placed on another number of nodes than the log's"] += 1
+        if not configs and row.resizable and self._scenario.settings.resize:
+            most = max(self._cluster.devices.values(), default=0)
+            configs = self._configs(None, most, *request) if most else ()
+            self.workload.notes["were cut down to the size of this cluster"] += bool(configs)
+        return configs
+
+    def _wherever_it_fits(self, row: TraceRow) -> tuple[Config, ...]:
+        """For a job that really ran, though the rules of today would not let it."""
+        access = self._site.access(row._replace(constraint=""), NO_STANDING)
+        if configs := self._hostable(row, access):
+            self.workload.notes["ran though their partition lacks the room, and may use any"] += 1
+        elif self._fitter and (most := self._fitter.largest_part(row)):
+            configs = self._hostable(row._replace(devices=most, nodes=None), access)
+            self.workload.notes["ran on GPUs of several types, and get only one's"] += bool(configs)
+        return configs
+
+    def _find_moved(self, access: Access) -> Mapping[str, tuple[str, float]]:
+        return {
+            kind: (access.source, self._ratios.of(kind, access.source)) for kind in access.moves
+        }
 
     def _find_elastic(self, model: str) -> Elastic:
         curves = self._scenario.speeds.curves[model]
@@ -187,19 +268,34 @@ class _Splitter:
         self,
         nodes: int | None,
         devices: int,
-        allowed: tuple[str, ...],
+        access: Access,
         share: int,
         cpu_milli: int,
         memory_mib: int,
     ) -> tuple[Config, ...]:
-        cluster = self._cluster
+        cluster, host = self._cluster, (share, cpu_milli, memory_mib)
         if not devices:
-            shapes = {NO_DEVICE: (0,) * (nodes or 1)}
+            configs = [Config(NO_DEVICE, (0,) * (nodes or 1), *host, access.nodes)]
         else:
-            kinds = [kind for kind in cluster.devices if not allowed or closest_name(allowed, kind)]
-            if self._fitter:
-                # To Slurm a type is no family.
-                kinds = [it for it in kinds if it.lower() in map(str.lower, allowed)] or kinds
-            shapes = {kind: cluster.spread(kind, devices, nodes) for kind in kinds}
-        configs = (Config(*shape, share, cpu_milli, memory_mib) for shape in shapes.items())
+            places = dict.fromkeys(access.kinds, access.nodes) | dict.fromkeys(
+                access.moves, ANY_NODE
+            )
+            configs = [
+                Config(kind, cluster.spread(kind, devices, nodes, where.nodes), *host, where)
+                for kind in cluster.devices
+                if (where := places.get(kind))
+            ]
         return tuple(filter(cluster.can_host, configs))
+
+
+def _capped(
+    configs: tuple[Config, ...], caps: tuple[Cap, ...], has_run: bool
+) -> tuple[tuple[Config, ...], bool]:
+    """With whether a cap was left out, as the job really ran though it alone would pass it."""
+    capped, is_exempt = [], False
+    for config in configs:
+        own = [cap for cap in caps if config.amount(cap.resource)]
+        kept = [cap for cap in own if not has_run or config.amount(cap.resource) <= cap.most]
+        capped.append(config._replace(caps=tuple(kept)))
+        is_exempt |= kept != own
+    return tuple(capped), is_exempt

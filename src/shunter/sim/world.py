@@ -4,7 +4,18 @@ from typing import TYPE_CHECKING
 
 from shunter.model.cluster import Placement
 from shunter.model.commands import Command, SetPhase, Start
-from shunter.model.events import Event, NodeFailed, NodeRecovered, Outcome, RunEnded, RunProgressed
+from shunter.model.events import (
+    Event,
+    HeldOutside,
+    LogRead,
+    NodeDrained,
+    NodeFailed,
+    NodeRecovered,
+    NodeUndrained,
+    Outcome,
+    RunEnded,
+    RunProgressed,
+)
 from shunter.model.job import RunOption
 from shunter.model.replay import JobOutcome, PastRun
 from shunter.sim.event_queue import EventQueue, Happening
@@ -39,10 +50,11 @@ class World:
         self._runs: dict[int, TrueRun] = {}
         self._packable_on: dict[Placement, TrueRun] = {}
         self.jobs = {
-            job.id: TrueJob(JobOutcome(job, alone_s), truth)
-            for job, truth, alone_s in workload.jobs
+            job.id: TrueJob(JobOutcome(job, alone_s), truth, reports, logs)
+            for job, truth, alone_s, reports, logs in workload.jobs
         }
         self.runs: list[PastRun] = []
+        self.failures = 0
         self.events: list[Event] = []
         """Not yet told to the engine."""
 
@@ -82,6 +94,15 @@ class World:
                 run.network_speed = speed
                 self._rate(run)
 
+    def close(self, node: int, from_s: float, until_s: float) -> None:
+        """As Slurm drains a node. A job that its failure cut short is short in the log already."""
+        for time_s, event in ((from_s, NodeDrained(node)), (until_s, NodeUndrained(node))):
+            self._timers.at(max(time_s, 0.0), partial(self.events.append, event))
+
+    def wake(self, time_s: float) -> None:
+        """For a pass when a reservation ends."""
+        self._timers.at(time_s, partial(self.events.append, HeldOutside(0)))
+
     def await_failure(self, node: int, chance: Random, until_s: float) -> None:
         """Let a node fail at random and come back, again and again until then."""
         if mtbf_s := self._scenario.node_mtbf:
@@ -97,6 +118,7 @@ class World:
                 run.job.saved = run.done_after(worked_s - worked_s % _CHECKPOINT_EVERY_S)
             self._end(run, Outcome.LOST)
         self.events.append(NodeFailed(node))
+        self.failures += 1
 
         def recover() -> None:
             self.events.append(NodeRecovered(node))
@@ -170,7 +192,7 @@ class World:
         """Begin a run's reports anew, as its speed has changed."""
         if run.next_report:
             run.next_report.cancel()
-        if run.speed and run.job.outcome.job.sample_kinds and not run.start.sample:
+        if run.speed and (run.job.reports or run.job.logs) and not run.start.sample:
             time_s = max(self._timers.now_s, run.since_s) + after_s
             run.next_report = self._timers.at(time_s, partial(self._report, run, after_s))
 
@@ -189,7 +211,10 @@ class World:
             noise_scale = pace.noise_scales[stage] * error
         samples_per_s = pace.samples_per_s and pace.samples_per_s * factor
         rates = pace.done_per_s(done) * factor, samples_per_s
-        self.events.append(RunProgressed(start.run_id, done, *rates, noise_scale))
+        if run.job.reports:
+            self.events.append(RunProgressed(start.run_id, done, *rates, noise_scale))
+        else:
+            self.events.append(LogRead(start.run_id, done, rates[0]))
         self._expect_report(run, after_s * (_CHANGING_GROWTH if noise_scale else _STEADY_GROWTH))
 
     def _complete(self, run: TrueRun) -> None:
@@ -225,7 +250,7 @@ class World:
             job.outcome.on_devices_s += now_s - run.start_s
             where = start.config, start.placement, start.batch_size, start.route
             self.runs.append(PastRun(start.job_id, run.start_s, now_s, *where))
-        done = job.saved if job.outcome.job.sample_kinds else None
+        done = job.saved if job.reports else None
         event = RunEnded(start.run_id, outcome, done, measured_s, error)
         self.events.append(event)
         if self._scenario.echo_rate and self._chance.random() < self._scenario.echo_rate:

@@ -93,6 +93,8 @@ class Capacity:
         self.cpu_milli = [node.cpu_milli for node in cluster.nodes]
         self.memory_mib = [node.memory_mib for node in cluster.nodes]
         self.healthy = [False] * len(cluster.nodes)
+        self.unhealthy = (1 << len(cluster.nodes)) - 1
+        """The same as a mask."""
         self._pools = {kind: _Pool() for kind in cluster.devices}
         self._cpu_room, self._memory_room = _Headroom(self.cpu_milli), _Headroom(self.memory_mib)
         # Jobs without devices go to the nodes with the fewest, whose CPUs strand the least.
@@ -210,6 +212,7 @@ class Capacity:
     def set_health(self, node: int, healthy: bool) -> None:
         if healthy != self.healthy[node]:
             self.healthy[node] = healthy
+            self.unhealthy ^= 1 << node
             for device, load in enumerate(self.load[node]):
                 self._pools[self.cluster.nodes[node].devices[device]].healthy += 2 * healthy - 1
                 before, after = (WHOLE, load) if healthy else (load, WHOLE)

@@ -3,7 +3,7 @@ from collections.abc import Sequence
 
 from shunter.model.cluster import Cluster, Placement, devices_by_leaf
 from shunter.model.fabric import Fabric, Route, Routing
-from shunter.model.job import WHOLE, Config
+from shunter.model.job import WHOLE, Cap, Config
 from shunter.model.teams import Teams
 from shunter.state.draft import Action, InvalidPlan
 from shunter.state.entries import Run
@@ -17,6 +17,7 @@ class Checker:
     ) -> None:
         self._teams = teams
         self._team_holds: Counter[tuple[str, str]] = Counter()
+        self._cap_holds: Counter[Cap] = Counter()
         self._fabric, self._isolates = cluster.fabric, routing.isolates
         self._port_users: Counter[tuple[str, int, int]] = Counter()
         self._nodes = cluster.nodes
@@ -46,6 +47,8 @@ class Checker:
         for team in self._teams.path(run.state.job.team) if self._teams else ():
             for kind in team.limits_on(config.kind):
                 self._team_holds[team.name, kind] += sign * config.devices * config.share
+        for cap in config.caps:
+            self._cap_holds[cap] += sign * round(config.amount(cap.resource) * WHOLE)
         self._runs_of[job_id] += sign
         if not self._runs_of[job_id]:
             self._runs_of.pop(job_id)
@@ -77,6 +80,9 @@ class Checker:
             for kind, limit in team.limit.items():
                 if self._team_holds[team.name, kind] > limit * WHOLE:
                     return f"would take team {team.name} past its limit of {limit} {kind}".rstrip()
+        for cap in config.caps:
+            if self._cap_holds[cap] > cap.most * WHOLE:
+                return f"would take {cap.holder} past its limit of {cap.most:g} {cap.resource}"
         if run.sample is not None and config.kind not in job.sample_kinds:
             return f"cannot be sampled on {config.kind}"
         sizes = {node: len(set(devices)) for node, devices in run.placement}

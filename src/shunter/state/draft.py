@@ -54,9 +54,16 @@ class Draft:
         """Where this job should go now, if anywhere."""
         if self.quotas and self.quotas.obstacle(state.job, config):
             return None
+        if self._ledger.reservations and (barred := self.barred(state)):
+            allowed = _off(barred, allowed)
         if self._chooser:
             return self._chooser(self, state, config, allowed)
         return self.capacity.find(config, allowed)
+
+    def barred(self, state: JobState) -> int:
+        """A mask of the nodes that the site has reserved for others within the job's limit."""
+        reserved = self._ledger.reservations
+        return reserved.barred(state, self.now_s) if reserved else 0
 
     def over_quota(self, state: JobState, options: Iterable[Config]) -> QuotaReason | None:
         """The first option's obstacle, if quotas forbid them all."""
@@ -176,3 +183,7 @@ class Draft:
         keys = (state.job.id, (state.job.team,), None, *state.configs)
         recorded = (self._reasons[key] for key in keys if key in self._reasons)
         return next(recorded, self._met.get(state.job.team))
+
+
+def _off(barred: int, allowed: NodeFilter | None) -> NodeFilter:
+    return lambda node, count: not barred >> node & 1 and (not allowed or allowed(node, count))

@@ -6,6 +6,7 @@ from shunter.state.capacity import Capacity
 from shunter.state.entries import JobState, Run
 from shunter.state.network.fabric_capacity import FabricCapacity
 from shunter.state.quotas import Quotas
+from shunter.state.site_reservations import SiteReservations
 
 
 class Listener:
@@ -31,7 +32,8 @@ class Ledger:
 
     def __init__(self, cluster: Cluster, routing: Routing, teams: Teams | None = None) -> None:
         self.cluster = cluster
-        self.quotas = Quotas(teams, cluster) if teams else None
+        self.quotas = Quotas(teams or Teams(), cluster) if teams or cluster.rules.has_caps else None
+        self.reservations = SiteReservations(cluster.rules) if cluster.rules.reservations else None
         self.capacity = (
             FabricCapacity(cluster, cluster.fabric, routing)
             if cluster.fabric

@@ -1,12 +1,12 @@
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from math import inf
 
 from shunter.model.cluster import Cluster
 from shunter.model.gpu_names import accepts
-from shunter.model.job import WHOLE, Config, Job
-from shunter.model.reasons import GuaranteedToOthers, OverLimit, QuotaReason
+from shunter.model.job import WHOLE, Cap, Config, Job
+from shunter.model.reasons import GuaranteedToOthers, OverCap, OverLimit, QuotaReason
 from shunter.model.teams import ALL_KINDS, Path, Team, Teams
 from shunter.state.entries import Run
 
@@ -15,10 +15,11 @@ Amounts = Counter[tuple[str | None, str]]
 
 
 class Quotas:
-    """What each team holds, against its guarantee and its limit, in thousandths of a device."""
+    """What each team holds, in thousandths of a device, and what is held under each cap."""
 
     def __init__(self, teams: Teams, cluster: Cluster) -> None:
-        self.kind_of = teams.quota_kind
+        self.kind_of, self.has_teams = teams.quota_kind, bool(teams)
+        self._capped = defaultdict[Cap, float](float)
         self._devices = Counter[str]()
         for kind, count in cluster.devices.items():
             self._devices[self.kind_of(kind)] += count
@@ -38,6 +39,10 @@ class Quotas:
         self._pledged_when_idle = self._pledged.copy()
 
     def book(self, run: Run, sign: int) -> None:
+        for cap in run.config.caps:
+            self._capped[cap] = round(self._capped[cap] + sign * run.config.amount(cap.resource), 6)
+        if not self.has_teams:
+            return
         job, amount = run.state.job, sign * _amount(run.config)
         path, pool = self._path(job.team), self._pool(run.config)
         for team in path:
@@ -53,10 +58,14 @@ class Quotas:
 
     def obstacle(self, job: Job, config: Config) -> QuotaReason | None:
         """What forbids this start now. A run that the job has already counts against it."""
+        if (over := _over_cap(config, self._capped)) or not self.has_teams:
+            return over
         return self._obstacle(job, config, self._limited, self._firm, self._pledged)
 
     def lasting_obstacle(self, job: Job, config: Config) -> QuotaReason | None:
         """What would forbid this start even if nothing else ran."""
+        if (over := _over_cap(config, {})) or not self.has_teams:
+            return over
         return self._obstacle(job, config, Counter(), Counter(), self._pledged_when_idle)
 
     def has_guarantee(self, job: Job) -> bool:
@@ -199,6 +208,14 @@ class Quotas:
 
     def _covers(self, team: Team, config: Config) -> bool:
         return 0 < _amount(config) <= -self._excess(team, self._pool(config))
+
+
+def _over_cap(config: Config, held: Mapping[Cap, float]) -> OverCap | None:
+    for cap in config.caps:
+        needed, used = config.amount(cap.resource), held.get(cap, 0.0)
+        if round(used + needed, 6) > cap.most:
+            return OverCap(cap, needed, used)
+    return None
 
 
 def _amount(config: Config) -> int:

@@ -5,11 +5,12 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from shunter.model.cluster import Cluster
+from shunter.model.site_rules import SiteRules
 from shunter.model.speeds import SpeedTable
 from shunter.model.trace import TraceRow
 from shunter.model.traffic import Phase, Traffic
 from shunter.report.tables import readable_time
-from shunter.sim.scenario import Estimates, Preemptible
+from shunter.sim.scenario import Estimates, WhichJobs
 from shunter.sim.true_traffic import traffic_of
 from shunter.study.options import Options
 from shunter.study.trials import Trial
@@ -33,7 +34,9 @@ class Doubt(NamedTuple):
             slower = replace(fabric, link_gbps=fabric.link_gbps * self.link_share)
             cluster = replace(cluster, fabric=slower)
         options = replace(self.options, limit=None) if window else self.options
-        return Trial(trial.policy, cluster, options, window=window, traffic=self.traffic)
+        return Trial(
+            trial.policy, cluster, options, window=window, traffic=self.traffic, today=trial.today
+        )
 
 
 class Assumption(NamedTuple):
@@ -51,15 +54,62 @@ def assumptions_of(
     return [
         *_speeds(rows, kinds, options),
         _traffic(rows, speeds, clusters, options),
+        *_visibility(rows, options),
         *_preemption(rows, options),
         _demand(options),
         _failures(options),
-        Assumption(
-            "Site rules",
-            "The cluster is empty when the log begins and keeps its size. Partitions, maintenance"
-            " and limits on users are not replayed, apart from those in a teams file.",
-        ),
+        Assumption("Site rules", _site_rules(clusters[0].rules)),
     ]
+
+
+def _site_rules(rules: SiteRules) -> str:
+    inferred = " (inferred from where jobs ran)" * ("partitions" in rules.inferred)
+    parts = {
+        f"partitions{inferred}": rules.partitions,
+        "caps on users and accounts": rules.has_caps,
+        "priority weights": rules.scheduler and "scheduler" not in rules.inferred,
+        "outages and reservations": rules.outages or rules.reservations,
+    }
+    known = [name for name, given in parts.items() if given]
+    unknown = [*(name for name, given in parts.items() if not given), *rules.not_replayed]
+    return " ".join(
+        [
+            "The cluster is empty when the log begins, and keeps its nodes and its rules.",
+            *[f"Replayed: {'; '.join(known)}."] * bool(known),
+            *[f"Not replayed, or not given: {'; '.join(unknown)}."] * bool(unknown),
+        ]
+    )
+
+
+def _visibility(rows: Sequence[TraceRow], options: Options) -> Iterator[Assumption]:
+    """What a policy learns of a job, beside its duration once it has ended."""
+    countable = 0 if options.silent else sum(row.is_countable for row in rows)
+    showing = {WhichJobs.ALL: 0 if options.silent else len(rows), WhichJobs.NONE: 0}.get(
+        options.progress, countable
+    )
+    doubts = []
+    if showing:
+        doubts.append(_doubt("No job shows its progress", options, progress=WhichJobs.NONE))
+    if showing < len(rows):
+        changes = {
+            "progress": WhichJobs.ALL,
+            "silent": False,
+            "sampling": options.sampling and not options.silent,
+        }
+        doubts.append(_doubt("Every job shows its progress", options, **changes))
+    some = f"{showing:,} of {len(rows):,} jobs show" if showing else "No job shows"
+    yield Assumption("Progress", f"{some} progress while running.", tuple(doubts))
+    if countable and options.sampling:
+        yield Assumption(
+            "Samples",
+            f"{countable:,} of {len(rows):,} jobs can be run in part to time them, which live takes"
+            " a command for that.",
+            (_doubt("No job can be sampled", options, sampling=False),),
+        )
+    else:
+        yield Assumption(
+            "Samples", "No job can be run in part to time it, as for an unchanged script."
+        )
 
 
 def _doubt(what_if: str, options: Options, **changes: Any) -> Doubt:
@@ -73,7 +123,7 @@ def _speeds(rows: Sequence[TraceRow], kinds: list[str], options: Options) -> Ite
         statement = "A job runs for its recorded time" + (
             f", divided by its kind's speed: {listed}."
             if given
-            else " on every kind of device, as a log holds no speeds."
+            else " on every kind that it may use today, as a log holds no speeds."
         )
         orders = (kinds, kinds[::-1]) if len(kinds) > 1 else ()
         doubts = tuple(_tilted(order, given, options) for order in orders)
@@ -123,11 +173,11 @@ def _traffic(
 
 def _preemption(rows: Sequence[TraceRow], options: Options) -> Iterator[Assumption]:
     declared = sum(row.preemptible for row in rows)
-    count = {Preemptible.ALL.value: len(rows), Preemptible.NONE.value: 0}.get(
+    count = {WhichJobs.ALL.value: len(rows), WhichJobs.NONE.value: 0}.get(
         options.preemptible, declared
     )
     if not count:
-        doubt = _doubt("Every job can stop and resume", options, preemptible=Preemptible.ALL)
+        doubt = _doubt("Every job can stop and resume", options, preemptible=WhichJobs.ALL)
         yield Assumption("Preemption", "No job can be stopped and resumed.", (doubt,))
         return
     cost_s = max(10 * options.restart_cost, 300)
@@ -137,7 +187,7 @@ def _preemption(rows: Sequence[TraceRow], options: Options) -> Iterator[Assumpti
         f" {readable_time(options.restart_cost)} each time.",
         (
             _doubt(f"Resuming takes {readable_time(cost_s)}", options, restart_cost=cost_s),
-            _doubt("No job can stop and resume", options, preemptible=Preemptible.NONE),
+            _doubt("No job can stop and resume", options, preemptible=WhichJobs.NONE),
         ),
     )
 

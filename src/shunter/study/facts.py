@@ -8,13 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from shunter.model.trace import Trace
-from shunter.report.metrics import mean, percentile
-from shunter.study.details import Details, Floats, Indexes, Mask, floats
+from shunter.study.details import Details, Floats, Indexes, floats
 
 _NOTICED_S = 60.0
 _NOTICED_SHARE = 0.05
-_CLOSE = 1.25
-_ROUGH = 2.0
 _WHOLE_BELOW = 4000
 _SHARE_OF_A_LONG_LOG = 0.03
 
@@ -50,6 +47,11 @@ class Facts:
     def owners(self) -> Grouping:
         """Teams, or users where the log has no teams to tell apart."""
         names = [getattr(row, self.owner_word) or f"(no {self.owner_word})" for row in self.rows]
+        return _grouping(names, sorted(set(names)))
+
+    @cached_property
+    def partitions(self) -> Grouping:
+        names = [row.partition or "(no partition)" for row in self.rows]
         return _grouping(names, sorted(set(names)))
 
     @cached_property
@@ -120,42 +122,3 @@ def evenness(groups: list[GroupFigures]) -> float:
     """Jain's index of the groups' mean slowdowns: 1 when all are slowed alike, 1/n at worst."""
     slowdowns = np.array([group.mean_slowdown for group in groups])
     return float(slowdowns.sum() ** 2 / (len(groups) * slowdowns @ slowdowns)) if groups else 1.0
-
-
-class Waits(NamedTuple):
-    """The mean and some percentiles of a set of waits."""
-
-    mean_s: float
-    median_s: float
-    p90_s: float
-    p99_s: float
-    max_s: float
-
-
-class Check(NamedTuple):
-    """The replay of the site's own policy, held against the waits that its log recorded."""
-
-    jobs: Mask
-    """Those with a recorded wait that finished in the replay."""
-    recorded: Waits
-    replayed: Waits
-
-    @property
-    def agreement(self) -> str:
-        """Of the means: `close` within a quarter or a minute, `rough` within twofold, or `poor`."""
-        low_s, high_s = sorted((self.recorded.mean_s, self.replayed.mean_s))
-        if high_s <= max(_CLOSE * low_s, low_s + _NOTICED_S):
-            return "close"
-        return "rough" if high_s <= _ROUGH * low_s else "poor"
-
-
-def check_against_log(facts: Facts, replayed: Details) -> Check | None:
-    jobs = replayed.finished & ~np.isnan(facts.recorded_wait_s)
-    if not jobs.any():
-        return None
-    return Check(jobs, _waits(facts.recorded_wait_s[jobs]), _waits(replayed.wait_s[jobs]))
-
-
-def _waits(column: Floats) -> Waits:
-    values = np.sort(column).tolist()
-    return Waits(mean(values), *(percentile(values, share) for share in (0.5, 0.9, 0.99, 1.0)))

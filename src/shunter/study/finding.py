@@ -1,50 +1,98 @@
 """What a comparison comes to, in a sentence, and the cautions that belong right beside it."""
 
 from collections.abc import Iterator
-from operator import attrgetter
 
+from shunter.model.errors import quoted
 from shunter.report.metrics import Summary
 from shunter.report.tables import readable_time
+from shunter.study.changes import both_moves, by_how_much, is_better, span
+from shunter.study.check import CLOSE, POOR
+from shunter.study.facts import Grouping, groups_of
 from shunter.study.replays import Case
 from shunter.study.study import Retest, Study
 
-_NOTICED = 0.005
 _ALIKE_S = 600.0
+_PARTITIONS_NAMED = 3
 
 
-def change(before: float, after: float) -> float | None:
-    """As a fraction, negative for a fall. None for a rise from nothing."""
-    return after / before - 1 if before else None if after else 0.0
-
-
-def is_better(baseline: Summary, challenger: Summary) -> bool:
-    """By mean completion time, since a short wait can be bought with a slow device."""
-    falls = (change(baseline.mean_jct_s, challenger.mean_jct_s) or 0) <= -_NOTICED
-    waits_less = (change(baseline.mean_wait_s, challenger.mean_wait_s) or 0) <= -10 * _NOTICED
-    ends_no_later = challenger.mean_jct_s <= baseline.mean_jct_s
-    finishes_as_many = challenger.jobs_finished >= baseline.jobs_finished
-    return finishes_as_many and (falls or (waits_less and ends_no_later))
+def refusal(study: Study) -> str:
+    """In place of any advice, where the replay does not match the log."""
+    return (
+        f"No advice: the replay does not match what the site recorded. {_mismatch(study)}"
+        f" Most likely {study.likely_missing}."
+    )
 
 
 def finding(study: Study) -> str:
+    """What another scheduler would give under the same rules."""
     old, baseline = study.name(study.baseline), study.summary(study.baseline)
+    if not study.gives_advice:
+        return refusal(study)
     if study.challenger is None:
         return _lone_finding(old, baseline)
     new, challenger = study.name(study.challenger), study.summary(study.challenger)
+    pairs = [(before.summary, after.summary) for before, after in study.pairs(study.challenger)]
     if (more := challenger.jobs_finished - baseline.jobs_finished) > 0:
         return (
             f"With {new}, {more:,} more of the jobs could run than with {old},"
-            f" and the mean wait would be {readable_time(challenger.mean_wait_s)}."
+            f" and the mean wait would be {span([after.mean_wait_s for _, after in pairs])}."
         )
     if not baseline.jobs_finished:
         return _lone_finding(old, baseline)
-    if not is_better(baseline, challenger):
-        wait = readable_time(baseline.mean_wait_s)
-        return f"Nothing that was compared does better than {old}, with its mean wait of {wait}."
-    wait = _moves("the mean wait", baseline.mean_wait_s, challenger.mean_wait_s)
-    jct = _moves("the mean completion time", baseline.mean_jct_s, challenger.mean_jct_s)
-    first, second = (wait, jct) if challenger.mean_wait_s < baseline.mean_wait_s else (jct, wait)
-    return f"Against {old}, {new} would {first} and {second}{_losers(study, study.challenger)}."
+    gains, seeds = (
+        [is_better(*pair) for pair in pairs],
+        f", over {len(pairs)} seeds" * bool(pairs[1:]),
+    )
+    if not any(gains):
+        return (
+            f"Nothing that was compared does better than {old}{seeds}."
+            f" The nearest, {new}, would {both_moves(pairs)}."
+        )
+    if not all(gains):
+        return (
+            f"Whether {new} does better than {old} is a matter of chance: it does with"
+            f" {sum(gains)} of {len(pairs)} seeds, and would {both_moves(pairs)}."
+        )
+    return (
+        f"Against {old}{seeds}, {new} would {both_moves(pairs)}{_losers(study, study.challenger)}."
+    )
+
+
+def other_answers(study: Study) -> list[str]:
+    """To the questions that the finding leaves apart."""
+    return [*_hardware_alone(study), *filter(None, [pooling(study)])] if study.gives_advice else []
+
+
+def pooling(study: Study) -> str:
+    if not (study.pooled and study.pooled.details):
+        return ""
+    pair = study.summary(study.baseline), study.pooled.summary
+    groups = groups_of(study.facts.partitions, study.pooled.details, study.details(study.baseline))
+    losers = [quoted(each.name) for each in groups if each.loses]
+    more = f" and {len(losers) - _PARTITIONS_NAMED} more" * bool(losers[_PARTITIONS_NAMED:])
+    who = (
+        f"the jobs of {', '.join(losers[:_PARTITIONS_NAMED])}{more}"
+        if losers
+        else "no partition's jobs"
+    )
+    said = {
+        frozenset(kinds): f"{kinds[0]} is {ratio or 1:g} times as fast as {kinds[1]}"
+        for kinds, ratio in study.pooled.estimated.items()
+    }
+    ratios = list(said.values())[:_PARTITIONS_NAMED]
+    supposed = f" That supposes that jobs fit any GPU's memory, and that {' and '.join(ratios)}."
+    return (
+        f"Pooling the partitions, still under {study.baseline.policy}, would {both_moves([pair])};"
+        f" {who} would be worse off.{supposed * bool(ratios)}"
+    )
+
+
+def _hardware_alone(study: Study) -> Iterator[str]:
+    """For a challenger that has both another cluster and another policy."""
+    same = study.baseline._replace(cluster=(study.challenger or study.baseline).cluster)
+    if same not in (study.challenger, study.baseline) and same in study.replays.results:
+        pairs = [(before.summary, after.summary) for before, after in study.pairs(same)]
+        yield f"The other cluster alone, still under {same.policy}, would {both_moves(pairs)}."
 
 
 def _lone_finding(name: str, summary: Summary) -> str:
@@ -54,37 +102,38 @@ def _lone_finding(name: str, summary: Summary) -> str:
     return f"Under {name}, jobs would wait {wait} on average, and end {jct} after submission."
 
 
-def _moves(what: str, before_s: float, after_s: float) -> str:
-    share = change(before_s, after_s)
-    if share is not None and abs(share) < _NOTICED:
-        return f"leave {what} at {readable_time(after_s)}"
-    by = "" if share is None else f" by {abs(share):.0%}"
-    verb = "cut" if after_s < before_s else "raise"
-    return f"{verb} {what}{by} (from {readable_time(before_s)} to {readable_time(after_s)})"
+def losers_by_seed(study: Study, grouping: Grouping, case: Case) -> str:
+    """Such as "none", "2" or "up to 1"."""
+    counts = [
+        sum(each.loses for each in groups_of(grouping, after.details, before.details))
+        for before, after in study.pairs(case)
+        if before.details and after.details
+    ]
+    low, high = min(counts), max(counts)
+    return f"{high or 'none'}" if low == high else f"{low} to {high}" if low else f"up to {high}"
 
 
 def _losers(study: Study, case: Case) -> str:
-    owners, word = study.groups(study.facts.owners, case), study.facts.owner_word
-    if len(owners) < 2:
+    owners, word = study.facts.owners, study.facts.owner_word
+    if (count := len(study.groups(owners, case))) < 2:
         return ""
-    losers = sum(owner.loses for owner in owners)
-    return f"; {losers or 'none'} of {len(owners):,} {word}s would be worse off"
+    return f"; {losers_by_seed(study, owners, case)} of {count:,} {word}s would be worse off"
 
 
 def cautions(study: Study) -> list[str]:
     """What limits trust in the finding, the gravest first."""
     return [
         *_failures(study),
-        *_against_the_log(study),
+        *against_the_log(study),
         *_overturned(study),
-        *_within_chance(study),
+        *_longest_wait(study),
         *_left_out(study),
     ]
 
 
 def verdict(retest: Retest) -> bool | None:
-    """Whether the challenger does better. None where a replay failed."""
-    if retest.baseline and retest.challenger:
+    """Whether the challenger does better. None where a replay failed, or tested nothing."""
+    if retest.baseline and retest.challenger and not retest.why_untested:
         return is_better(retest.baseline, retest.challenger)
     return None
 
@@ -100,26 +149,35 @@ def _failures(study: Study) -> Iterator[str]:
         yield f"{study.name(case)} failed{fate} ({message})."
 
 
-def _against_the_log(study: Study) -> Iterator[str]:
+def _mismatch(study: Study) -> str:
+    check = study.check
+    assert check
+    worst = check.worst
+    where = f"In partition {quoted(worst.partition)} jobs" if worst.partition else "Jobs"
+    return (
+        f"{where} waited {readable_time(worst.recorded.mean_s)} on average, and"
+        f" {readable_time(worst.replayed.mean_s)} when replayed under {check.policy}."
+    )
+
+
+def against_the_log(study: Study) -> Iterator[str]:
     name, check = study.name(study.baseline), study.check
-    if check and check.agreement != "close":
-        degree = "poorly" if check.agreement == "poor" else "only roughly"
+    if not study.gives_advice:
+        yield "No simulated figure here is a forecast. Mend the cluster file, or give --unchecked."
+    elif check and check.agreement != CLOSE:
+        degree = "poorly" if check.agreement == POOR else "only roughly"
         yield (
-            f"The replay agrees {degree} with the log: it gives {name} a mean wait of"
-            f" {readable_time(check.replayed.mean_s)}, where the site recorded"
-            f" {readable_time(check.recorded.mean_s)}. Do not take these times as a forecast."
+            f"The replay agrees {degree} with the log, so do not take these times as a forecast."
+            f" {_mismatch(study)} Most likely {study.likely_missing}."
         )
-    elif check and _differ(check.recorded.p90_s, check.replayed.p90_s):
+    elif check and _differ((whole := check.overall).recorded.p90_s, whole.replayed.p90_s):
         yield (
             "The replay matches the log's mean wait, but not who waited: 9 in 10 jobs waited at"
-            f" most {readable_time(check.recorded.p90_s)} at the site, and at most"
-            f" {readable_time(check.replayed.p90_s)} in the replay of {name}."
+            f" most {readable_time(whole.recorded.p90_s)} at the site, and at most"
+            f" {readable_time(whole.replayed.p90_s)} in the replay of {name}."
         )
     elif not study.is_site_policy:
         yield f"The baseline, {name}, may not be what the site runs; --site-policy names that."
-    elif not check and study.options.load != 1:
-        load = f"{study.options.load:g} times the log's"
-        yield f"Demand is {load}, so the replay cannot be checked against recorded waits."
     elif not check and study.summary(study.baseline).jobs_finished:
         yield "The log records no waits, so the replay could not be checked against the real site."
 
@@ -134,40 +192,44 @@ def _overturned(study: Study) -> Iterator[str]:
     name = study.name(study.challenger)
     holds, as_assumed = _is_gain(study, study.challenger), verdict(study.retests[0])
     if as_assumed not in (holds, None):
-        does = "does better" if as_assumed else "does no better"
-        yield f"On the log's busiest stretch alone, {name} {does} than the baseline."
+        does = _size(study.retests[0])
+        yield f"On the log's busiest stretch alone, {name} does {does} the baseline."
+    where = "On the log's busiest stretch, " if study.window else ""
     if contrary := [each for each in study.retests if overturns(each, study)]:
-        does = "would do no better than" if as_assumed else "would do better than"
-        where = "On the log's busiest stretch, " if study.window else ""
-        yield f"{where}{name} {does} the baseline {_listed(contrary)}."
-    if failed := [each for each in study.retests if verdict(each) is None]:
-        yield f"A policy failed in the test of what happens {_listed(failed)}."
+        cases = (f"{_size(each)} the baseline {_condition(each)}" for each in contrary)
+        yield f"{where}{name} would do {', and '.join(cases)}."
+    if failed := [each for each in study.retests if not (each.baseline and each.challenger)]:
+        conditions = ", or ".join(map(_condition, failed))
+        yield f"A policy failed in the test of what happens {conditions}."
 
 
-def _listed(retests: list[Retest]) -> str:
+def _size(retest: Retest) -> str:
+    assert retest.baseline and retest.challenger
+    words = by_how_much(retest.baseline, retest.challenger)
+    return f"{words} {'as' if words.endswith('well') else 'than'}"
+
+
+def _condition(retest: Retest) -> str:
     # A doubt about speeds begins with the name of a kind, which keeps its letters.
-    texts = ((each.what_if, each.topic != "Speeds") for each in retests)
-    return ", or ".join(f"if {text[0].lower() + text[1:] if own else text}" for text, own in texts)
+    text = retest.what_if
+    return f"if {text if retest.topic == 'Speeds' else text[0].lower() + text[1:]}"
 
 
 def _is_gain(study: Study, case: Case) -> bool:
     return is_better(study.summary(study.baseline), study.summary(case))
 
 
-def _within_chance(study: Study) -> Iterator[str]:
-    if not (study.challenger and _is_gain(study, study.challenger)):
-        return
-    old, new = (
-        sorted(study.seeds(case), key=attrgetter("mean_jct_s"))
-        for case in (study.baseline, study.challenger)
-    )
-    if not all(is_better(before, after) for before in old for after in new):
-        yield (
-            "The gain is within the spread of the seeds, so it may be chance: the mean completion"
-            f" time is {readable_time(old[0].mean_jct_s)} at best under"
-            f" {study.name(study.baseline)}, and {readable_time(new[-1].mean_jct_s)} at worst"
-            f" under {study.name(study.challenger)}."
+def _longest_wait(study: Study) -> Iterator[str]:
+    if study.gives_advice and study.challenger and _is_gain(study, study.challenger):
+        pairs = study.pairs(study.challenger)
+        old_s, new_s = (
+            max(each.summary.max_wait_s for each in side) for side in zip(*pairs, strict=True)
         )
+        if new_s > old_s and _differ(old_s, new_s):
+            yield (
+                f"Some job would wait {readable_time(new_s)} under {study.name(study.challenger)},"
+                f" where none waits over {readable_time(old_s)} under {study.name(study.baseline)}."
+            )
 
 
 def _left_out(study: Study) -> Iterator[str]:

@@ -29,6 +29,7 @@ class Inputs:
             Settings(**options.values(SchedulerOptions)),
             speeds=self.speeds,
             kind_speeds={kind.lower(): speed for kind, speed in options.speeds.items()},
+            moves=options.moves,
             references=partial(_with_built_ins, self.references),
             teams=partial(_read_teams, Path(options.teams)) if options.teams else None,
             **options.values(SimulationOptions),

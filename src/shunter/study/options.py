@@ -1,14 +1,15 @@
 """The choices that every replay of a study shares."""
 
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from typing import Annotated
 
 from shunter.formats.text.column_names import read_column_names
 from shunter.formats.text.notation import read_notation
 from shunter.model.declaration import Setting, check_range
-from shunter.model.errors import quoted
+from shunter.model.errors import InputError, quoted
 from shunter.model.settings import TEAMS_FILE, SchedulerOptions
 from shunter.sim.scenario import FACTORS, SimulationOptions
 
@@ -17,6 +18,8 @@ FilePath = str | PathLike[str]
 COMPARED = ("fifo", "backfill", "fairshare", "tiresias", "allox", "shunter")
 SEEDS_IN_A_STUDY = 3
 REPLAYS_IN_A_PLAN = 40
+
+_SUPPOSED = ("load", "pool", "move", "preemptible", "node_mtbf")
 
 
 def _parse_speeds(text: str) -> dict[str, float]:
@@ -63,6 +66,13 @@ class Options(SchedulerOptions, SimulationOptions):
             parse=_parse_speeds,
         ),
     ] = field(default_factory=dict)
+    move: Annotated[
+        Sequence[str],
+        Setting(
+            "Let the jobs of a partition or a kind, or all, use another kind too. Repeatable.",
+            metavar="FROM=KIND",
+        ),
+    ] = ()
     teams: Annotated[FilePath | None, TEAMS_FILE] = None
 
     def __post_init__(self) -> None:
@@ -74,3 +84,20 @@ class Options(SchedulerOptions, SimulationOptions):
             object.__setattr__(self, "profiles", [self.profiles])
         for kind, speed in self.speeds.items():
             check_range(f"the speed of {quoted(kind)}", speed, *FACTORS)
+        given = [self.move] if isinstance(self.move, str) else self.move
+        object.__setattr__(
+            self, "move", tuple(it for each in given for it in each.split(",") if it)
+        )
+        for each in self.move:
+            if not re.fullmatch(r"[^=]*[^=\s][^=]*=\s*[^=\s]+\s*", each):
+                raise InputError(f"--move has {quoted(each)}, and not FROM=KIND, as in h100=h200")
+
+    @property
+    def moves(self) -> list[tuple[str, str]]:
+        pairs = (each.split("=") for each in self.move)
+        return [(source.strip(), kind.strip()) for source, kind in pairs]
+
+    def as_recorded(self) -> "Options":
+        """Without what the user has only supposed, so that a replay can be held against the log."""
+        usual = Options()
+        return replace(self, **{name: getattr(usual, name) for name in _SUPPOSED})

@@ -1,6 +1,6 @@
 """One log under each policy on each cluster."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,9 +9,12 @@ from shunter.formats.clusters.reader import read_cluster
 from shunter.model.cluster import Cluster
 from shunter.model.declaration import check_range
 from shunter.model.errors import InputError, quoted
+from shunter.model.gpu_names import accepts
 from shunter.model.spelling import suggestion
+from shunter.model.trace import Trace
 from shunter.policy.registry import policy_named
-from shunter.report.metrics import Summary
+from shunter.sim.inference import with_inferred_rules
+from shunter.sim.scenario import EVERY_JOB
 from shunter.study.options import FilePath, Options
 from shunter.study.trials import PolicyFailure, Result, Trial, TrialPool
 
@@ -44,6 +47,26 @@ def read_clusters(
         if kind.lower() not in kinds:
             cause = f"--speeds names the kind {quoted(kind)}, which no cluster has"
             raise InputError(f"{cause}; {suggestion(kind, kinds)}")
+    for _, kind in options.moves:
+        if not any(accepts(kind, each) for each in kinds):
+            cause = f"--move names the kind {quoted(kind)}, which no cluster or offer has"
+            raise InputError(f"{cause}; {suggestion(kind, kinds)}")
+    return clusters
+
+
+def as_the_log_shows(
+    clusters: dict[str, Cluster], trace: Trace, options: Options
+) -> dict[str, Cluster]:
+    """With the rules that only the whole log can tell."""
+    clusters = {name: with_inferred_rules(each, trace) for name, each in clusters.items()}
+    if options.moves:
+        kinds = {kind for each in clusters.values() for kind in each.devices}
+        kinds.update(kind for row in trace.rows for kind in (*row.kinds, row.recorded_kind) if kind)
+        names = [EVERY_JOB, *next(iter(clusters.values())).rules.partitions]
+        for source, _ in options.moves:
+            if source not in names and not any(accepts(source, kind) for kind in kinds):
+                cause = f"--move names {quoted(source)}, which is neither a partition nor a kind"
+                raise InputError(f"{cause}; {suggestion(source, [*names, *sorted(kinds)])}")
     return clusters
 
 
@@ -54,12 +77,15 @@ def trials_for(
     out: Path | None,
     **rest: Any,
 ) -> dict[Case, Trial]:
-    trials = {}
+    trials, first = {}, next(iter(clusters.values()))
     for number, (name, cluster) in enumerate(clusters.items(), 1):
         folder = out / f"cluster-{number}" if out and len(clusters) > 1 else out
+        today = first.devices if number > 1 else None
         for policy in policies:
             own = folder and folder / policy
-            trials[Case(name, policy)] = Trial(policy, cluster, options, out=own, **rest)
+            trials[Case(name, policy)] = Trial(
+                policy, cluster, options, out=own, today=today, **rest
+            )
     return trials
 
 
@@ -69,15 +95,19 @@ class Replays(NamedTuple):
     trials: dict[Case, Trial]
     results: dict[Case, Result]
     failures: dict[Case, str]
-    by_seed: dict[Case, dict[int, Summary]]
+    by_seed: dict[Case, dict[int, Result]]
     """Only for the cases where chance matters. The result's own seed is the first."""
+
+    def of(self, policies: Container[str]) -> "Replays":
+        results = {case: each for case, each in self.results.items() if case.policy in policies}
+        return self._replace(results=results)
 
     def as_json(self) -> dict[str, object]:
         replays = []
         for case, result in self.results.items():
             seeds = [
                 {"seed": seed, "mean_jct_s": each.mean_jct_s, "mean_wait_s": each.mean_wait_s}
-                for seed, each in self.by_seed.get(case, {}).items()
+                for seed, (each, *_) in self.by_seed.get(case, {}).items()
             ]
             replays.append({"cluster": case.cluster, **result.summary.as_json(), "seeds": seeds})
         failures = [case._asdict() | {"error": text} for case, text in self.failures.items()]
@@ -103,13 +133,13 @@ def _add_seeds(pool: TrialPool, replays: Replays, seeds: int) -> None:
     again: dict[tuple[Case, int], Trial] = {}
     for case, result in reversed(replays.results.items()):
         if result.by_chance:
-            policy, cluster, options, *_ = replays.trials[case]
-            replays.by_seed[case] = {options.seed: result.summary}
+            trial = replays.trials[case]._replace(out=None, record_links=False)
+            replays.by_seed[case] = {(options := trial.options).seed: result}
             for seed in range(options.seed + 1, options.seed + seeds):
-                again[case, seed] = Trial(policy, cluster, replace(options, seed=seed))
+                again[case, seed] = trial._replace(options=replace(options, seed=seed))
     outcomes = pool.run(list(again.values()), "Trying other seeds")
     for (case, seed), outcome in zip(again, outcomes, strict=True):
         if isinstance(outcome, PolicyFailure):
             replays.failures[case] = f"with seed {seed}: {outcome.message}"
         else:
-            replays.by_seed[case][seed] = outcome.summary
+            replays.by_seed[case][seed] = outcome

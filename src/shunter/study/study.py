@@ -1,6 +1,6 @@
 """Compares policies against the site's own, and tests how far the result can be trusted."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -8,18 +8,17 @@ from typing import NamedTuple
 from shunter.model.cluster import Cluster
 from shunter.model.errors import InputError
 from shunter.model.trace import Trace
-from shunter.report.metrics import Summary
+from shunter.report.metrics import Summary, mean
 from shunter.study.assumptions import Assumption, Doubt, assumptions_of
+from shunter.study.check import CLOSE, POOR, Check, check_against_log
 from shunter.study.details import Details
-from shunter.study.facts import Check, Facts, GroupFigures, Grouping, check_against_log, groups_of
+from shunter.study.diagnosis import likely_missing
+from shunter.study.facts import Facts, GroupFigures, Grouping, groups_of
 from shunter.study.inputs import Inputs
 from shunter.study.options import Options
-from shunter.study.replays import Case, Replays, replay_all, trials_for
-from shunter.study.trials import Result, TrialPool
+from shunter.study.replays import Case, Replays, as_the_log_shows, replay_all, trials_for
+from shunter.study.trials import PolicyFailure, Result, TrialPool
 
-_SITE_POLICIES = {"sacct": "fairshare"}
-"""By the log's format. Slurm ranks by fair share unless told not to; most others by age."""
-_USUAL_SITE_POLICY = "backfill"
 _AS_ASSUMED = "As assumed"
 
 
@@ -31,6 +30,7 @@ class Retest(NamedTuple):
     baseline: Summary | None
     challenger: Summary | None
     """None where the replay failed."""
+    why_untested: str = ""
 
 
 @dataclass
@@ -44,6 +44,12 @@ class Study:
     """The site's policy on the first cluster or, if that failed, the first replay that did not."""
     is_site_policy: bool
     """Whether the baseline stands for what the site runs today."""
+    is_unchecked: bool = False
+    """Whether the user wants advice even if the replay does not match the log."""
+    as_recorded: Result | None = None
+    """The site's policy on its cluster, without what the options only suppose."""
+    pooled: Result | None = None
+    """The baseline with its partitions pooled, if it has some."""
     retests: list[Retest] = field(default_factory=list)
     """The first is as assumed, to hold the others against."""
     window: range | None = None
@@ -62,7 +68,16 @@ class Study:
 
     def seeds(self, case: Case) -> list[Summary]:
         """One alone where chance plays no part."""
-        return list(self.replays.by_seed.get(case, {}).values()) or [self.summary(case)]
+        return [each.summary for each in self._by_seed(case).values()]
+
+    def pairs(self, case: Case) -> list[tuple[Result, Result]]:
+        """The baseline and this case, with each seed that was tried."""
+        own, other = self._by_seed(case), self._by_seed(self.baseline)
+        first = self.options.seed
+        return [(other.get(seed, other[first]), own.get(seed, own[first])) for seed in own | other]
+
+    def _by_seed(self, case: Case) -> dict[int, Result]:
+        return self.replays.by_seed.get(case) or {self.options.seed: self.replays.results[case]}
 
     def name(self, case: Case) -> str:
         is_one_cluster = len({each.cluster for each in self.replays.trials}) == 1
@@ -99,10 +114,35 @@ class Study:
 
     @cached_property
     def check(self) -> Check | None:
-        """Recorded waits say nothing of another load."""
-        if not self.is_site_policy or self.options.load != 1:
+        if not (self.as_recorded and self.as_recorded.details):
             return None
-        return check_against_log(self.facts, self.details(self.baseline))
+        return check_against_log(self.facts, self.baseline.policy, self.as_recorded.details)
+
+    @cached_property
+    def likely_missing(self) -> str:
+        """Empty where the replay matches closely, or cannot be checked."""
+        if not self.check or self.check.agreement == CLOSE:
+            return ""
+        return likely_missing(
+            self.check, self.facts, self.inputs.trace, self.cluster(self.baseline)
+        )
+
+    @property
+    def gives_advice(self) -> bool:
+        return self.is_unchecked or not self.check or self.check.agreement != POOR
+
+    def pool_partitions(self, pool: TrialPool) -> None:
+        trial, names = (
+            self.replays.trials[self.baseline],
+            {it.partition for it in self.facts.rows if it.devices},
+        )
+        places = {it.nodes for name, it in trial.cluster.rules.partitions.items() if name in names}
+        if len(places) > 1 and self.gives_advice and not self.options.pool:
+            pooled = trial._replace(
+                options=replace(self.options, pool=True), out=None, record_links=False
+            )
+            [outcome] = pool.run([pooled], "Pooling the partitions")
+            self.pooled = outcome if isinstance(outcome, Result) else None
 
     @cached_property
     def assumptions(self) -> list[Assumption]:
@@ -111,7 +151,7 @@ class Study:
 
     def retest(self, pool: TrialPool, thorough: bool) -> None:
         """Replay the baseline and the challenger with each assumption wrong."""
-        if self.challenger is None:
+        if self.challenger is None or not self.gives_advice:
             return
         pair = self.baseline, self.challenger
         window = self.window = None if thorough else self.facts.busiest_window(self.inputs.trace)
@@ -121,19 +161,37 @@ class Study:
         both = [self.replays.trials[case] for case in pair]
         trials = [doubt.applied_to(trial, window) for _, doubt in doubts for trial in both]
         outcomes = pool.run(trials, "Testing assumptions")
-        summaries = (each.summary if isinstance(each, Result) else None for each in outcomes)
-        self.retests = [] if window else [Retest("", _AS_ASSUMED, *map(self.summary, pair))]
+        results = (each if isinstance(each, Result) else None for each in outcomes)
+        self.retests = (
+            []
+            if window
+            else [Retest("", _AS_ASSUMED, self.summary(pair[0]), self.summary(pair[1]))]
+        )
         for topic, doubt in doubts:
-            self.retests.append(Retest(topic, doubt.what_if, next(summaries), next(summaries)))
+            old, new = next(results), next(results)
+            summaries = old and old.summary, new and new.summary
+            why = ""
+            if doubt.options.node_mtbf and not self.options.node_mtbf and old and new:
+                why = (
+                    ""
+                    if old.node_failures and new.node_failures
+                    else "no node failed in so short a time"
+                )
+            if not why and self.retests and summaries == self.retests[0][2:4]:
+                why = "it changed neither replay"
+            self.retests.append(Retest(topic, doubt.what_if, *summaries, why))
 
     def _rank(self, case: Case) -> tuple[int, float]:
-        summary = self.summary(case)
-        return -summary.jobs_finished, summary.mean_jct_s
+        return -self.summary(case).jobs_finished, mean([it.mean_jct_s for it in self.seeds(case)])
 
 
-def usual_policy(trace: Trace) -> str:
+def usual_policy(trace: Trace, cluster: Cluster) -> str:
     """The policy most like that of the site which wrote the log."""
-    return _SITE_POLICIES.get(trace.format, _USUAL_SITE_POLICY)
+    return "slurm" if trace.format == "sacct" or cluster.rules.scheduler else "backfill"
+
+
+def records_waits(trace: Trace) -> bool:
+    return any(row.recorded_wait_s is not None for row in trace.rows)
 
 
 def run_study(
@@ -145,11 +203,14 @@ def run_study(
     seeds: int,
     out: Path | None = None,
     record_links: bool = True,
+    unchecked: bool = False,
 ) -> Study:
     trace = pool.inputs.trace
-    has_waits = any(row.recorded_wait_s is not None for row in trace.rows)
-    if not site_policy and (has_waits or usual_policy(trace) in policies):
-        site_policy = usual_policy(trace)
+    clusters, has_waits = as_the_log_shows(clusters, trace, options), records_waits(trace)
+    usual = usual_policy(trace, next(iter(clusters.values())))
+    site_policy = site_policy or (
+        usual if has_waits or usual in policies or usual == "slurm" else None
+    )
     if site_policy and site_policy not in policies:
         policies = [site_policy, *policies]
     trials = trials_for(clusters, policies, options, out, detailed=True, record_links=record_links)
@@ -159,4 +220,11 @@ def run_study(
         raise InputError(f"every policy failed ({causes})")
     site = Case(next(iter(clusters)), site_policy or "")
     baseline = site if site in replays.results else next(iter(replays.results))
-    return Study(pool.inputs, options, replays, baseline, is_site_policy=baseline == site)
+    study = Study(pool.inputs, options, replays, baseline, baseline == site, unchecked)
+    if has_waits and baseline == site:
+        outcome: Result | PolicyFailure = replays.results[site]
+        if (recorded := options.as_recorded()) != options:
+            trial = trials[site]._replace(options=recorded, out=None, record_links=False)
+            [outcome] = pool.run([trial], "Checking against the log")
+        study.as_recorded = outcome if isinstance(outcome, Result) else None
+    return study

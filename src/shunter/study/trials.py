@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import replace
@@ -58,6 +58,8 @@ class Trial(NamedTuple):
     traffic: Traffic | None = None
     """Given to every job."""
     record_links: bool = False
+    today: Mapping[str, int] | None = None
+    """The devices of the site's own cluster, if this is another."""
 
 
 class Result(NamedTuple):
@@ -69,6 +71,8 @@ class Result(NamedTuple):
     by_chance: bool
     """Whether another seed could give other figures."""
     details: "Details | None"
+    estimated: Mapping[tuple[str, str], float | None]
+    node_failures: int
 
 
 class PolicyFailure(NamedTuple):
@@ -78,7 +82,9 @@ class PolicyFailure(NamedTuple):
 
 
 def _run_trial(inputs: Inputs, trial: Trial, progress: Progress) -> Result | PolicyFailure:
-    scenario = replace(inputs.scenario(trial.options), record_links=trial.record_links)
+    scenario = replace(
+        inputs.scenario(trial.options), record_links=trial.record_links, today=trial.today
+    )
     try:
         trace = _trace_for(inputs.trace, trial)
         replay = Simulation(trace, trial.cluster, trial.policy, scenario).run(progress)
@@ -93,7 +99,14 @@ def _run_trial(inputs: Inputs, trial: Trial, progress: Progress) -> Result | Pol
         from shunter.study.details import details_of
 
         details = details_of(replay)
-    return Result(summarise(replay), row_account(replay), replay.by_chance, details)
+    return Result(
+        summarise(replay),
+        row_account(replay),
+        replay.by_chance,
+        details,
+        replay.estimated,
+        replay.node_failures,
+    )
 
 
 def _trace_for(trace: Trace, trial: Trial) -> Trace:

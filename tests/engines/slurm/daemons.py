@@ -1,6 +1,7 @@
 """Real munged, slurmctld and slurmd, and slurmdbd if asked, in a network namespace of their own."""
 
 import os
+import re
 import secrets
 import socket
 import subprocess
@@ -11,7 +12,7 @@ from tempfile import TemporaryDirectory
 
 from tests.backends.processes import PATIENCE_S, eventually
 from tests.engines.isolation import ENDS_WITH_US, own_network
-from tests.engines.slurm.config import KINDS, RACK_OF, power_down, write_accounting, write_site
+from tests.engines.slurm.config import KINDS, power_down, write_accounting, write_site
 from tests.engines.slurm.programs import INSTALLED, INTERFACE, plugins, write_launchers
 
 _PORTS = {"mariadbd": 3306, "slurmdbd": 6819, "slurmctld": 6817}
@@ -40,9 +41,10 @@ class Daemons:
         self.start_controller()
         if not has_nodes:
             return
-        for node in RACK_OF:
+        nodes = re.findall(r"(?m)^NodeName=(\S+)", (self.folder / "slurm.conf").read_text())
+        for node in nodes:
             self._spawn(node, "slurmd", "-D", "-N", node, "-d", f"{self.folder}/bin/slurmstepd")
-        self._await(lambda: self._node_states() == ["idle"] * len(RACK_OF))
+        self._await(lambda: self._node_states() == dict.fromkeys(nodes, "idle"))
 
     def start_controller(self) -> None:
         self._spawn("slurmctld", "slurmctld", "-D")
@@ -91,9 +93,10 @@ class Daemons:
         self._spawn("slurmdbd", "slurmdbd", "-D")
         self._await(lambda: _listens("slurmdbd"))
 
-    def _node_states(self) -> list[str]:
-        command = ["sinfo", "--noheader", "--Node", "--format=%T"]
-        return subprocess.run(command, capture_output=True, text=True).stdout.split()
+    def _node_states(self) -> dict[str, str]:
+        command = ["sinfo", "--noheader", "--Node", "--format=%N %T"]
+        listed = subprocess.run(command, capture_output=True, text=True).stdout
+        return dict(map(str.split, listed.splitlines()))
 
     def _spawn(self, name: str, *command: str) -> None:
         with (self.folder / f"{name}.out").open("ab") as log:

@@ -163,6 +163,6 @@ def test_an_anonymised_log_keeps_no_name_and_every_figure():
     assert "4242" not in anonymised
     before, after = read(text), read(anonymised)
     renamed = {"user": "user1", "team": "account1", "recorded_nodes": "node[1-2]"}
-    renamed["name"] = "job1"
+    renamed |= {"name": "job1", "partition": "partition1", "qos": "qos1"}
     assert after.rows == [before.rows[0]._replace(**renamed)]
     assert [row.cause for row in after.skipped] == [row.cause for row in before.skipped]

@@ -22,12 +22,13 @@ from shunter.study.options import COMPARED, REPLAYS_IN_A_PLAN, SEEDS_IN_A_STUDY,
 if TYPE_CHECKING:
     from shunter.study.purchase.hardware import Offer
     from shunter.study.replays import Replays
+    from shunter.study.study import Study
     from shunter.study.trials import Result, TrialPool
 
 _CLUSTER_HELP = "A cluster file, slurm.conf, or KIND=NODESxDEVICES,... such as v100=3x4,k80=2x8."
 _POLICY_NAMES = (
-    "shunter, fifo, backfill, fairshare, tiresias, srpt, allox, similarity, es, drff, drfs, drfa"
-    " or an installed plug-in"
+    "shunter, fifo, backfill, fairshare, slurm, tiresias, srpt, allox, similarity, es, drff, drfs,"
+    " drfa or an installed plug-in"
 )
 
 TraceArgument = Annotated[Path, typer.Argument(help="A job log: native CSV or a public format.")]
@@ -39,8 +40,11 @@ SitePolicy = Annotated[
     str | None,
     typer.Option(
         help="The policy most like the site's own, which the others are held against.",
-        show_default="fairshare for a Slurm log, else backfill",
+        show_default="slurm for a Slurm log, else backfill",
     ),
+]
+Unchecked = Annotated[
+    bool, typer.Option("--unchecked", help="Advise even if the replay does not match the log.")
 ]
 Workers = Annotated[
     int | None, typer.Option(help="How many replays run at once.", show_default="one a core")
@@ -61,12 +65,19 @@ def simulate(
     **given: Any,
 ) -> None:
     """Replay a job log under one policy."""
-    from shunter.study.replays import checked_policies, read_clusters, replay_all, trials_for
+    from shunter.study.replays import (
+        as_the_log_shows,
+        checked_policies,
+        read_clusters,
+        replay_all,
+        trials_for,
+    )
 
     options = Options(**read_flags(Options, given))
     policies, clusters = checked_policies([policy]), read_clusters([cluster], options)
-    [(case, trial)] = trials_for(clusters, policies, options, None).items()
     with _replaying(trace, options, 1, out) as pool:
+        clusters = as_the_log_shows(clusters, pool.inputs.trace, options)
+        [(case, trial)] = trials_for(clusters, policies, options, None).items()
         replays = replay_all(pool, {case: trial._replace(out=out)})
     _print_tables(trace, replays, as_json)
     if as_json and replays.results:
@@ -94,44 +105,64 @@ def compare(
     thorough: Annotated[
         bool, typer.Option("--thorough", help="Test a report's assumptions on all of a long log.")
     ] = False,
+    unchecked: Unchecked = False,
     workers: Workers = None,
     as_json: AsJson = False,
     out: Out = None,
     **given: Any,
 ) -> None:
     """Replay a job log under several policies, on one cluster or several."""
+    from shunter.study.check_text import check_json
+    from shunter.study.finding import cautions, finding, other_answers, pooling
     from shunter.study.replays import (
+        as_the_log_shows,
         checked_policies,
         checked_policy,
         read_clusters,
         replay_all,
         trials_for,
     )
+    from shunter.study.study import records_waits, run_study
 
     options = Options(**read_flags(Options, given))
-    if not report and (site_policy or thorough):
-        raise InputError(f"{'--thorough' if thorough else '--site-policy'} needs --report")
+    if thorough and not report:
+        raise InputError("--thorough needs --report")
     policies, clusters = checked_policies(policy or COMPARED), read_clusters(cluster, options)
-    site_policy, said = site_policy and checked_policy(site_policy), []
+    site_policy, study = site_policy and checked_policy(site_policy), None
     if seeds is None:
         seeds = SEEDS_IN_A_STUDY if report else 1
     with _replaying(trace, options, workers, out, report) as pool:
-        if report:
-            from shunter.study.finding import cautions, finding
+        if report or site_policy or records_waits(pool.inputs.trace):
+            study = run_study(
+                pool, clusters, policies, options, site_policy, seeds, out, bool(report), unchecked
+            )
+            study.pool_partitions(pool)
+            replays = study.replays
+        else:
+            clusters = as_the_log_shows(clusters, pool.inputs.trace, options)
+            replays = replay_all(pool, trials_for(clusters, policies, options, out), seeds)
+        if study and report:
             from shunter.study.pages.comparison_page import write_comparison
-            from shunter.study.study import run_study
 
-            study = run_study(pool, clusters, policies, options, site_policy, seeds, out)
             study.retest(pool, thorough)
             write_comparison(study, report)
-            replays, said = study.replays, [finding(study), *cautions(study)]
-        else:
-            replays = replay_all(pool, trials_for(clusters, policies, options, out), seeds)
-    _print_tables(trace, replays, as_json)
-    if as_json:
-        print_json(({"finding": said[0]} if said else {}) | replays.as_json())
-    elif said:
-        print(*map(as_text, said), sep="\n  ")
+    _print_tables(trace, replays, as_json, study)
+    if as_json and study:
+        pooled = study.pooled and {"finding": pooling(study), **study.pooled.summary.as_json()}
+        answers = {"finding": finding(study), "cautions": cautions(study), "pooling": pooled}
+        baseline = {"baseline": study.summary(study.baseline).as_json()}
+        print_json(
+            check_json(study)
+            | answers
+            | baseline
+            | (replays if report else replays.of(policies)).as_json()
+        )
+    elif as_json:
+        print_json(replays.as_json())
+    elif study:
+        print(*map(as_text, (finding(study), *cautions(study))), sep="\n  ")
+        for answer in other_answers(study):
+            print(as_text(answer))
     _exit_if_failed(replays)
 
 
@@ -146,14 +177,19 @@ def plan(
         ),
     ] = None,
     budget: Annotated[
-        str | None, typer.Option(metavar="PRICE", help="Find the least mean wait for this much.")
+        str | None, typer.Option(metavar="PRICE", help="Find what ends jobs soonest for this much.")
     ] = None,
     wait: Annotated[float | None, time_option(help="Find the cheapest way to this mean.")] = None,
     policy: Annotated[
-        str, typer.Option(help=f"What purchases are replayed under: {_POLICY_NAMES}.")
-    ] = "shunter",
+        str | None,
+        typer.Option(
+            help=f"What purchases are replayed under: {_POLICY_NAMES}.",
+            show_default="the site's; shunter for spare devices",
+        ),
+    ] = None,
     site_policy: SitePolicy = None,
     replays: Annotated[int, typer.Option(help="The most purchases to try.")] = REPLAYS_IN_A_PLAN,
+    unchecked: Unchecked = False,
     workers: Workers = None,
     as_json: AsJson = False,
     out: Out = None,
@@ -163,6 +199,7 @@ def plan(
     """Find which hardware to buy, and how much a better policy would spare."""
     from shunter.formats.traces.results import write_csv
     from shunter.report.tables import show
+    from shunter.study.finding import against_the_log
     from shunter.study.purchase import wording
     from shunter.study.purchase.planner import PlanRequest, make_plan
     from shunter.study.replays import checked_policy, read_clusters
@@ -170,11 +207,16 @@ def plan(
     options = Options(**read_flags(Options, given))
     offers = list(map(_offer, buy or ()))
     request = PlanRequest(offers, None if budget is None else _amount(budget), wait, replays)
-    policy, site_policy = checked_policy(policy), site_policy and checked_policy(site_policy)
+    policy, site_policy = (
+        policy and checked_policy(policy),
+        site_policy and checked_policy(site_policy),
+    )
     clusters = read_clusters([cluster], options, [offer.kind for offer in offers])
     with _replaying(trace, options, workers, out, report) as pool:
-        planning = make_plan(pool, clusters, policy, site_policy, request, options)
+        planning = make_plan(pool, clusters, policy, site_policy, request, options, unchecked)
     _print_account(trace, cluster, planning.today.replays.results.values(), as_json)
+    if not as_json:
+        _print_check(planning.today)
     if out:
         rows = wording.purchase_rows(planning)
         names = [name for name in rows[0] if name != "nodes"]
@@ -186,8 +228,11 @@ def plan(
     if as_json:
         print_json(wording.as_json(planning))
     else:
-        show(wording.frontier_table(planning) if offers else "")
-        show(*wording.sentences(planning), wrap=True)
+        show(wording.frontier_table(planning) if offers and planning.today.gives_advice else "")
+        show(
+            *map(as_text, (*wording.sentences(planning), *against_the_log(planning.today))),
+            wrap=True,
+        )
 
 
 @contextmanager
@@ -220,16 +265,29 @@ def _print_account(trace: Path, cluster: str, results: Iterable["Result"], as_js
     print(f"{trace.name} on {cluster}", *account, sep="\n", file=file)
 
 
-def _print_tables(trace: Path, replays: "Replays", as_json: bool) -> None:
+def _print_check(study: "Study") -> None:
+    from shunter.report.tables import show
+    from shunter.study.check_text import check_table
+
+    if study.check:
+        show("", f"The log's recorded waits, beside its replay under {study.check.policy}:")
+        show(check_table(study.check))
+
+
+def _print_tables(
+    trace: Path, replays: "Replays", as_json: bool, study: "Study | None" = None
+) -> None:
     from shunter.report.tables import seed_spread, show, summary_tables
 
     for name in dict.fromkeys(case.cluster for case in replays.results):
         results = {case: each for case, each in replays.results.items() if case.cluster == name}
         _print_account(trace, name, results.values(), as_json)
         if not as_json:
+            if study and name == study.baseline.cluster:
+                _print_check(study)
             show(*summary_tables([result.summary for result in results.values()]))
             for case in filter(replays.by_seed.__contains__, results):
-                show(seed_spread(list(replays.by_seed[case].values())))
+                show(seed_spread([each.summary for each in replays.by_seed[case].values()]))
 
 
 def _exit_if_failed(replays: "Replays") -> None:

@@ -56,7 +56,7 @@ def slurm(
         if cluster:
             importer.take_cluster_file(cluster)
         elif not sacct:
-            importer.ask_for_cluster()
+            importer.ask_for_cluster(history.since_s, history.until_s)
         if sacct:
             importer.take_export(sacct)
         else:

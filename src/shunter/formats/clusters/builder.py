@@ -1,6 +1,7 @@
 """The rules that hold for a cluster however it is written."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from math import inf
 
@@ -9,6 +10,8 @@ from shunter.model.cluster import Cluster, Node
 from shunter.model.errors import quoted
 from shunter.model.job import NO_DEVICE
 from shunter.model.limits import MAX_DEVICES, MAX_NAME_CHARACTERS, MAX_NODES
+from shunter.model.masks import union
+from shunter.model.site_rules import SiteRules
 
 
 class ClusterBuilder:
@@ -20,6 +23,8 @@ class ClusterBuilder:
         self._device_memory_mib: dict[str, int] = {}
         self._prices: dict[str, float] = {}
         self._devices = 0
+        self._places: dict[str, int] = {}
+        self._features, self._weights = defaultdict[str, int](int), defaultdict[int, int](int)
         self._device_files: dict[str, tuple[str, ...]] = {}
 
     def __contains__(self, name: str) -> bool:
@@ -41,8 +46,17 @@ class ClusterBuilder:
             check_node_name(name)
             if name in self._nodes:
                 raise ValueError(f"the node {quoted(name)} is listed twice")
+            self._places[name] = len(self._nodes)
             self._nodes[name] = Node(name, kinds, cpu_milli, memory_mib)
             self._devices += each
+
+    def describe(self, names: Iterable[str], features: Sequence[str], weight: int) -> None:
+        """For nodes that have been added."""
+        nodes = union(1 << self._places[name] for name in names) if features or weight != 1 else 0
+        for feature in features:
+            self._features[feature] |= nodes
+        if weight != 1:
+            self._weights[weight] |= nodes
 
     def kind(self, name: str) -> str:
         """The kind in the letter case in which it was first given."""
@@ -81,6 +95,7 @@ class ClusterBuilder:
             self._device_memory_mib,
             prices=self._prices,
             device_files=self._device_files,
+            rules=SiteRules(features=dict(self._features), node_weights=dict(self._weights)),
         )
 
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator
 
 from shunter.formats.clusters.builder import ClusterBuilder
 from shunter.formats.clusters.fabric_section import FabricSection, Rack
+from shunter.formats.clusters.rules_section import RulesSection
 from shunter.formats.text.values import parse_count, parse_cpu_milli, parse_memory_mib, parse_number
 from shunter.formats.text.yaml_file import open_yaml, parsed_by
 from shunter.model.cluster import Cluster
@@ -38,6 +39,8 @@ class _NodeGroup(BaseModel, extra="forbid", str_strip_whitespace=True):
     device_memory: Annotated[int | None, parsed_by(parse_memory_mib)] = None
     device_files: list[str] | None = None
     price: Annotated[float | None, parsed_by(parse_number)] = None
+    features: list[str] = []
+    weight: Annotated[int, parsed_by(parse_count)] = 1
 
     def add_to(self, builder: ClusterBuilder, racks: Mapping[str, Rack], is_last: bool) -> None:
         if self.names is not None:
@@ -48,6 +51,7 @@ class _NodeGroup(BaseModel, extra="forbid", str_strip_whitespace=True):
             hint = "; only the last group can take the topology's other hosts" if racks else ""
             raise ValueError(f"the key 'names' is missing{hint}")
         builder.add(names, self._devices_by_kind(), self.cpus, self.memory)
+        builder.describe(names, self.features, self.weight)
         for name in names if self.device_files else ():
             builder.set_device_files(name, self.device_files or ())
         if self.device_memory is not None:
@@ -71,7 +75,7 @@ class _NodeGroup(BaseModel, extra="forbid", str_strip_whitespace=True):
         return [(self.kind, self.devices)] if self.kind else []
 
 
-class _ClusterFile(BaseModel, extra="forbid"):
+class _ClusterFile(RulesSection):
     """The file as written."""
 
     fabric: FabricSection | None = None
@@ -87,6 +91,11 @@ def parse_cluster_file(text: str, source: Path) -> Cluster:
             except ValueError as error:
                 raise PartError(str(error), "nodes", index) from None
         cluster = builder.build()
+        of_nodes = cluster.rules
+        rules = replace(
+            file.rules(cluster), features=of_nodes.features, node_weights=of_nodes.node_weights
+        )
+        cluster = replace(cluster, rules=rules)
         if not file.fabric:
             return cluster
         try:

@@ -9,7 +9,7 @@ from typing import Any
 from shunter.formats.clusters.builder import check_size
 from shunter.formats.slurm.conf_lines import ConfReader
 from shunter.formats.slurm.gres import gpus_by_kind
-from shunter.formats.slurm.inventory import Inventory, SlurmNode
+from shunter.formats.slurm.inventory import Inventory, SlurmNode, SlurmPartition
 from shunter.formats.slurm.slurm_conf import read_slurm_conf
 from shunter.formats.slurm.switches import read_topology
 from shunter.formats.text.json_file import parse_json
@@ -43,6 +43,8 @@ _JSON_KEYS = {
     "gres": "Gres",
     "state": "State",
     "partitions": "Partitions",
+    "features": "AvailableFeatures",
+    "weight": "Weight",
 }
 
 _Record = tuple[int | None, Mapping[str, str]]
@@ -104,16 +106,19 @@ def _text_records(text: str) -> Iterator[_Record]:
 
 
 def _inventory(records: Iterable[_Record], source: Path | str) -> Inventory:
-    inventory, partitions = Inventory(source, []), set()
+    inventory = Inventory(source, [])
     for number, (line, values) in enumerate(records, 1):
         with blaming(source, line, f"node {number}: "):
             check_size(number)
             inventory.nodes.append(_node(values, source, line))
-        if names := set(values.get("Partitions", "").split(",")) - {"", "(null)"}:
-            partitions |= names
-            inventory.in_partitions.add(values["NodeName"])
-    inventory.partitions = len(partitions)
+        for name in _listed(values, "Partitions"):
+            partition = inventory.partitions.setdefault(name, SlurmPartition(set(), {}))
+            partition.nodes.add(values["NodeName"])
     return inventory
+
+
+def _listed(values: Mapping[str, str], key: str) -> tuple[str, ...]:
+    return tuple(it for it in values.get(key, "").split(",") if it not in ("", "(null)"))
 
 
 def _node(values: Mapping[str, str], source: Path | str, line: int | None) -> SlurmNode:
@@ -128,4 +133,6 @@ def _node(values: Mapping[str, str], source: Path | str, line: int | None) -> Sl
         values["State"],
         source,
         line,
+        _listed(values, "AvailableFeatures"),
+        parse_count(values.get("Weight", "1")),
     )

@@ -8,10 +8,19 @@ from typing import NamedTuple
 
 from shunter.formats.clusters.builder import ClusterBuilder, check_switch_name
 from shunter.formats.slurm.gres import UNTYPED
+from shunter.formats.slurm.settings import (
+    Settings,
+    partition_of,
+    scheduler_of,
+    settings_not_replayed,
+)
 from shunter.formats.slurm.switches import Switch, guess_fabric, some_nodes
 from shunter.formats.text.text_file import blaming
 from shunter.model.cluster import Cluster
+from shunter.model.errors import quoted
 from shunter.model.limits import MAX_DEVICES
+from shunter.model.masks import union
+from shunter.model.site_rules import SiteRules
 
 CPU = "cpu"
 
@@ -27,6 +36,15 @@ class SlurmNode(NamedTuple):
     state: str
     source: Path | str
     line: int | None
+    features: tuple[str, ...] = ()
+    weight: int = 1
+
+
+class SlurmPartition(NamedTuple):
+    """A partition as Slurm lists it. A listing of nodes gives none of its settings."""
+
+    nodes: set[str]
+    settings: Settings
 
 
 @dataclass
@@ -35,8 +53,7 @@ class Inventory:
 
     source: Path | str
     nodes: list[SlurmNode]
-    partitions: int = 0
-    in_partitions: set[str] = field(default_factory=set)
+    partitions: dict[str, SlurmPartition] = field(default_factory=dict)
     switches: Sequence[Switch] = ()
     settings: Mapping[str, str] = field(default_factory=dict)
     """Of slurm.conf, by lower-case key, where they are known."""
@@ -54,8 +71,10 @@ class Inventory:
             devices = {CPU: node.cpus} if by_cpus else node.gpus
             with blaming(node.source, node.line):
                 builder.add([node.name], list(devices.items()), node.cpus * 1000, memory_mib)
+                builder.describe([node.name], node.features, node.weight)
         with blaming(self.source):
             cluster = builder.build()
+            rules = self._rules(cluster, notes)
             for switch in self.switches:
                 check_switch_name(switch.name)
         fabric, guesses = guess_fabric(self.switches, cluster.nodes)
@@ -63,18 +82,39 @@ class Inventory:
         _note(notes, f"GPUs without a type have the kind {UNTYPED!r}", untyped)
         cloud = (node for node in nodes if "CLOUD" in node.state.upper())
         _note(notes, "cloud nodes count as always on", cloud)
-        if self.partitions > 1:
-            notes.append(f"the {self.partitions:,} partitions are one pool, without their limits")
         if self.switches and not fabric:
             guesses.append("the switches are not used, as no two leaves have devices")
-        return replace(cluster, fabric=fabric, notes=(*notes, *guesses))
+        return replace(cluster, fabric=fabric, notes=(*notes, *guesses), rules=rules)
+
+    def _rules(self, cluster: Cluster, notes: list[str]) -> SiteRules:
+        index, partitions = {node.name: at for at, node in enumerate(cluster.nodes)}, {}
+        for name, (nodes, settings) in self.partitions.items():
+            mask = union(1 << index[node] for node in nodes if node in index)
+            try:
+                partitions[name] = partition_of(settings, mask)
+            except ValueError as error:
+                raise ValueError(f"partition {quoted(name)}: {error}") from None
+        if "limits" in self.settings.get("accountingstorageenforce", "") and isinstance(
+            self.source, Path
+        ):
+            notes.append(
+                "these files have no limits of QOS and accounts; `shunter import slurm` gets them"
+            )
+        settings_of = [each.settings for each in self.partitions.values()]
+        return replace(
+            cluster.rules,
+            partitions={name: each for name, each in partitions.items() if each.nodes},
+            scheduler=scheduler_of(self.settings),
+            not_replayed=tuple(settings_not_replayed(self.settings, settings_of)),
+        )
 
     def _usable(self, notes: list[str]) -> list[SlurmNode]:
         future = (node for node in self.nodes if "FUTURE" in node.state.upper())
         left_out = _note(notes, "left out, in the state FUTURE", future)
         nodes = [node for node in self.nodes if node.name not in left_out]
         # A file of nodes alone has no partitions, and its nodes are still meant to be used.
-        idle = (n for n in nodes if self.in_partitions and n.name not in self.in_partitions)
+        inside = set[str]().union(*(each.nodes for each in self.partitions.values()))
+        idle = (node for node in nodes if inside and node.name not in inside)
         left_out = _note(notes, "left out, in no partition", idle)
         return [node for node in nodes if node.name not in left_out]
 

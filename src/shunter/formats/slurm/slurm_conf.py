@@ -8,7 +8,7 @@ from pathlib import Path
 from shunter.formats.clusters.builder import check_size
 from shunter.formats.slurm.conf_lines import ConfLine, ConfReader
 from shunter.formats.slurm.gres import UNTYPED, gpus_by_kind, parse_gres_count
-from shunter.formats.slurm.inventory import Inventory, SlurmNode
+from shunter.formats.slurm.inventory import Inventory, SlurmNode, SlurmPartition
 from shunter.formats.slurm.switches import some_nodes
 from shunter.formats.text.values import parse_count, parse_field
 from shunter.model.errors import InputError, quoted
@@ -31,10 +31,10 @@ def read_slurm_conf(path: Path, text: str, reader: ConfReader) -> Inventory:
     if not conf.nodes:
         cause = "no NodeName line declares a node; give the output of `scontrol show nodes`"
         raise InputError(cause, path)
-    nodes, members = list(conf.nodes.values()), conf.members()
+    nodes, partitions = list(conf.nodes.values()), conf.partitions()
     if os.path.lexists(gres := path.with_name("gres.conf")):
         nodes = _with_gpu_types(nodes, gres, reader)
-    return Inventory(path, nodes, len(conf.partitions), members, settings=conf.settings)
+    return Inventory(path, nodes, partitions, settings=conf.settings)
 
 
 class _Conf:
@@ -42,8 +42,9 @@ class _Conf:
 
     def __init__(self, reader: ConfReader) -> None:
         self.nodes: dict[str, SlurmNode] = {}
-        self.partitions: dict[str, ConfLine | None] = {}
-        """Each with the line that lists its nodes."""
+        self._partitions: dict[str, tuple[ConfLine | None, dict[str, str]]] = {}
+        """Each with the line that lists its nodes, and its settings."""
+        self._partition_defaults: dict[str, str] = {}
         self.settings: dict[str, str] = {}
         self._reader = reader
         self._devices = 0
@@ -66,18 +67,22 @@ class _Conf:
         else:
             self.settings |= line.values
 
-    def members(self) -> set[str]:
-        """The nodes of all partitions, which may be declared before their nodes."""
-        members: set[str] = set()
-        lists = {line.values["nodes"]: line for line in self.partitions.values() if line}
-        for host_list, line in lists.items():
-            with line.reading():
-                names = self._listed(host_list)
-            for name in self._node_sets.keys() & names:
-                members.update(self._node_set(self._node_sets[name]))
-            members.update(names)
-            if unknown := [n for n in names if n not in self.nodes and n not in self._node_sets]:
-                self._reader.notes.append(f"{line.place}: not declared: {some_nodes(unknown)}")
+    def partitions(self) -> dict[str, SlurmPartition]:
+        """They may be declared before their nodes."""
+        lines = {line.values["nodes"]: line for line, _ in self._partitions.values() if line}
+        members = {host_list: self._members(line) for host_list, line in lines.items()}
+        return {
+            name: SlurmPartition(members[line.values["nodes"]] if line else set(), settings)
+            for name, (line, settings) in self._partitions.items()
+        }
+
+    def _members(self, line: ConfLine) -> set[str]:
+        with line.reading() as values:
+            members = set(names := self._listed(values["nodes"]))
+        for name in self._node_sets.keys() & names:
+            members.update(self._node_set(self._node_sets[name]))
+        if unknown := [n for n in names if n not in self.nodes and n not in self._node_sets]:
+            self._reader.notes.append(f"{line.place}: not declared: {some_nodes(unknown)}")
         return members & self.nodes.keys()
 
     def _listed(self, host_list: str) -> list[str]:
@@ -97,8 +102,9 @@ class _Conf:
             members = line if "nodes" in values else self._default_members
         if values["partitionname"].upper() == "DEFAULT":
             self._default_members = members
+            self._partition_defaults |= values
         else:
-            self.partitions[values["partitionname"]] = members
+            self._partitions[values["partitionname"]] = members, self._partition_defaults | values
 
     def _read_nodes(self, line: ConfLine) -> None:
         with line.reading() as written:
@@ -119,13 +125,17 @@ class _Conf:
                 self._node_defaults = values
                 return
             names = self._reader.expand(values["nodename"])
+            features = tuple(filter(None, values.get("features", "").split(",")))
+            weight = _count(values, "Weight", 1)
             self._devices += len(names) * sum(gpus.values())
             check_size(len(self.nodes) + len(names), self._devices)
             for name in names:
                 if name in self.nodes:
                     raise ValueError(f"the node {quoted(name)} is listed twice")
-                self.nodes[name] = SlurmNode(name, *build, line.source, line.number)
-            for feature in filter(None, values.get("features", "").split(",")):
+                self.nodes[name] = SlurmNode(
+                    name, *build, line.source, line.number, features, weight
+                )
+            for feature in features:
                 self._having[feature].append(names)
 
 

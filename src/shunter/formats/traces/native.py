@@ -3,7 +3,7 @@
 import csv
 import math
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TextIO
 
 from shunter.formats.text import values
@@ -14,7 +14,7 @@ from shunter.formats.traffic import check_groups, parse_collective, parse_traffi
 from shunter.model.errors import InputError, quoted
 from shunter.model.job import WHOLE
 from shunter.model.spelling import closest
-from shunter.model.trace import SkippedRow, TraceRow
+from shunter.model.trace import NO_SUBMIT_TIME, SkippedRow, TraceRow
 from shunter.model.traffic import Collective
 
 REQUIRED = ("submit", "gpus")
@@ -33,6 +33,15 @@ _NOT_MISSPELLINGS = (
 """Ordinary column names that happen to resemble ours."""
 
 _NO_TIME = frozenset(("unknown", "none", "null", "n/a", "na", "nat", "-"))
+
+
+def submit_column(name: str, parse_instant: Callable[[str], float]) -> Column:
+    """A row without one gets None. The column itself is among those that tell the format."""
+    return number_column(name, partial(_instant, parse_instant), None)
+
+
+def _instant(parse: Callable[[str], float], text: str) -> float | None:
+    return None if text.lower() in _NO_TIME else parse(text)
 
 
 def _parse_gpus(text: str) -> tuple[int, int]:
@@ -74,10 +83,11 @@ _NETWORK = (
     Column("collective", parse_collective, Collective.RING),
     number_column("parameters", values.parse_number, None),
 )
+_SITE = tuple(Column(name, default="") for name in ("partition", "qos", "constraint"))
 _RESTART = number_column("restart_cost", parse_duration, None)
 COLUMNS = (
     *("id", "submit", "gpus", "duration", "start", "end", "wait", "restart_cost"),
-    *(column.name for column in (*_BEFORE_SHARE, *_AFTER_SHARE, *_NETWORK)),
+    *(column.name for column in (*_BEFORE_SHARE, *_AFTER_SHARE, *_NETWORK, *_SITE)),
 )
 _parse_repeated_traffic = lru_cache(maxsize=1024)(parse_traffic)
 
@@ -87,7 +97,7 @@ def read_rows(table: Table) -> Iterator[tuple[int, TraceRow | SkippedRow]]:
     kinds = _kinds_with_a_column(table)
     columns = (
         Column("id") if "id" in table else Column("id", default=""),
-        number_column("submit", parse_instant),
+        submit_column("submit", parse_instant),
         number_column("gpus", _parse_gpus),
         number_column("duration", parse_duration, None),
         *_BEFORE_SHARE,
@@ -108,15 +118,21 @@ def read_rows(table: Table) -> Iterator[tuple[int, TraceRow | SkippedRow]]:
     network = _NETWORK if "iteration_ms" in table else _NETWORK[:2] if "comm_ms" in table else ()
     wait = [number_column("wait", parse_recorded_wait, None)] if "wait" in table else []
     restart = [_RESTART] if _RESTART.name in table else []
+    site = _SITE if any(column.name in table for column in _SITE) else ()
     after_kinds = len(columns) + len(kinds)
+    prefers_times = len(times) > 1 and not table.is_renamed("duration")
     starts_show_waits = not wait and not table.are_one("start", "submit")
-    rows = table.rows([*columns, *per_kind, *network, *restart, *wait, *times])
+    rows = table.rows([*columns, *per_kind, *network, *restart, *site, *wait, *times])
     for number, (line, cells) in enumerate(rows, 1):
         id, submit_s, (devices, share), duration_s, *optional = cells[: len(columns)]
         optional.insert(len(_BEFORE_SHARE), share)
         durations_s = dict(zip(kinds, cells[len(columns) :], strict=False)) if kinds else None
         row = TraceRow(id or str(number), submit_s, devices, duration_s, durations_s, *optional)
+        if submit_s is None:
+            yield line, SkippedRow(row.id, NO_SUBMIT_TIME, row.user)
+            continue
         if times:
+            row = row._replace(duration_s=None) if prefers_times else row
             timed = _with_run_times(row, cells[-len(times) :], starts_show_waits)
             if isinstance(timed, SkippedRow):
                 yield line, timed
@@ -126,6 +142,8 @@ def read_rows(table: Table) -> Iterator[tuple[int, TraceRow | SkippedRow]]:
             raise InputError(cause, table.source, line)
         if wait:
             row = row._replace(recorded_wait_s=cells.pop())
+        if site:
+            row = row._replace(constraint=cells.pop(), qos=cells.pop(), partition=cells.pop())
         if restart:
             row = row._replace(restart_cost_s=cells.pop())
         if network:
@@ -140,10 +158,6 @@ def _run_time_columns(
     table: Table, parse_instant: Callable[[str], float], has_durations: bool
 ) -> list[Column]:
     """`start` and perhaps `end`. Beside durations they are read only if `--columns` names them."""
-
-    def parse(text: str) -> float | None:
-        return None if text.lower() in _NO_TIME else parse_instant(text)
-
     names = []
     if table.is_renamed("end") or (not has_durations and "start" in table and "end" in table):
         names = ["start", "end"]
@@ -151,7 +165,7 @@ def _run_time_columns(
             raise table.header_error("'end' needs 'start'; name it in --columns")
     elif table.is_renamed("start"):
         names = ["start"]
-    return [number_column(name, parse, None) for name in names]
+    return [number_column(name, partial(_instant, parse_instant), None) for name in names]
 
 
 def _with_run_times(
@@ -166,6 +180,9 @@ def _with_run_times(
             cause = "it ends before it starts" if end_s else "it had not ended"
             return SkippedRow(row.id, cause, row.user, row.submit_s)
         row = row._replace(duration_s=end_s - start_s)
+    if row.nodes and row.nodes > max(row.devices, 1):
+        # It really ran, so its nodes without a device are left out.
+        row = row._replace(nodes=max(row.devices, 1))
     if shows_waits and start_s >= row.submit_s:
         row = row._replace(recorded_wait_s=start_s - row.submit_s)
     return row
@@ -255,6 +272,9 @@ _CELLS: dict[str, Callable[[TraceRow], str]] = {
     "collective": _collective_cell,
     "parameters": lambda row: number_text(row.parameters),
     "restart_cost": lambda row: number_text(row.restart_cost_s),
+    "partition": lambda row: row.partition,
+    "qos": lambda row: row.qos,
+    "constraint": lambda row: row.constraint,
     "wait": lambda row: number_text(row.recorded_wait_s),
 }
 

@@ -13,11 +13,12 @@ from shunter.formats.text.values import (
     parse_number,
     parse_positive_count,
 )
+from shunter.formats.traces.native import submit_column
 from shunter.formats.traffic import parse_traffic
 from shunter.model.errors import InputError, quoted
 from shunter.model.job import WHOLE
 from shunter.model.limits import MAX_SECONDS
-from shunter.model.trace import SkippedRow, TraceRow
+from shunter.model.trace import NO_SUBMIT_TIME, SkippedRow, TraceRow
 
 Rows = Iterator[tuple[int, TraceRow | SkippedRow]]
 """Each with its line."""
@@ -30,7 +31,7 @@ def _aaic(table: Table) -> Rows:
     """AIST's AAIC workload log."""
     columns = (
         Column("id", default=""),
-        number_column("time_submit", table.instant_parser().parse),
+        submit_column("time_submit", table.instant_parser().parse),
         number_column("walltime", parse_duration),
         number_column("walltime_req", parse_duration, None),
         number_column("nodes", parse_node_count),
@@ -41,6 +42,9 @@ def _aaic(table: Table) -> Rows:
     )
     for number, (line, values) in enumerate(table.rows(columns), 1):
         id, submit_s, duration_s, limit_s, nodes, gpus_per_node, user, group, wait_s = values
+        if submit_s is None:
+            yield line, SkippedRow(id or str(number), NO_SUBMIT_TIME, user)
+            continue
         row = TraceRow(
             id or str(number),
             submit_s,
@@ -58,13 +62,16 @@ def _aaic(table: Table) -> Rows:
 def _philly(table: Table) -> Rows:
     """Microsoft's Philly trace, in its reduced form."""
     columns = (
-        number_column("timestamp", table.instant_parser().parse),
+        submit_column("timestamp", table.instant_parser().parse),
         number_column("duration", parse_duration),
         number_column("num_gpus", parse_count),
         Column("cluster", default=""),
     )
     for number, (line, (submit_s, duration_s, gpus, tenant)) in enumerate(table.rows(columns), 1):
-        yield line, TraceRow(str(number), submit_s, gpus, duration_s, user=tenant, team=tenant)
+        if submit_s is None:
+            yield line, SkippedRow(str(number), NO_SUBMIT_TIME, tenant)
+        else:
+            yield line, TraceRow(str(number), submit_s, gpus, duration_s, user=tenant, team=tenant)
 
 
 def _alibaba(table: Table) -> Rows:
@@ -78,7 +85,7 @@ def _alibaba(table: Table) -> Rows:
     parse_instant = table.instant_parser().parse
     columns = (
         Column("name"),
-        number_column("creation_time", parse_instant),
+        submit_column("creation_time", parse_instant),
         number_column("scheduled_time", parse_instant, None),
         number_column("deletion_time", parse_instant, None),
         number_column("num_gpu", parse_count),
@@ -91,7 +98,7 @@ def _alibaba(table: Table) -> Rows:
         name, created, scheduled, deleted, gpus, gpu_milli, kinds, cpu_milli, memory_mib = values
         if gpus == 1 and not 0 < gpu_milli <= WHOLE:
             raise InputError(f"gpu_milli: must be from 1 to {WHOLE}", table.source, line)
-        if cause := _why_unusable(scheduled, deleted):
+        if cause := NO_SUBMIT_TIME if created is None else _why_unusable(scheduled, deleted):
             yield line, SkippedRow(name, cause, submit_s=created)
             continue
         row = TraceRow(

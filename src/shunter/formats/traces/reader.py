@@ -8,7 +8,7 @@ from pathlib import Path
 
 from shunter.formats.limits import MAX_LINES_ABOVE_HEADER
 from shunter.formats.slurm.sacct.history import read_history
-from shunter.formats.slurm.sacct.records import is_sacct, opening_text
+from shunter.formats.slurm.sacct.records import is_sacct, opening_text, refuse_if_reworded
 from shunter.formats.text.instants import are_spreadsheet_days
 from shunter.formats.text.notation import INSTANT_UNITS, Notation
 from shunter.formats.text.table import (
@@ -67,6 +67,8 @@ def _read(path: Path, format: str | None, columns: Mapping[str, str], notation: 
         return read_history(chunks, path, notation)
     text = text_of(chunks, path)
     check_rows(text, path)
+    if format is None and not find_header(text, [each for each, _ in _TABLES.values()]):
+        refuse_if_reworded(opening_text(head), path)
     if columns:
         format, rows = "native", native.read_rows(_mapped_table(text, path, columns, notation))
     else:

@@ -37,7 +37,9 @@ def _pack(
             if host.config.kind == config.kind
             and _can_share(host.state, host.config)
             and not (host.partner or host.sample)
-            and draft.capacity.has_host_room(host.placement[0].node, config)
+            and draft.capacity.has_host_room(
+                host.placement[0].node, config.off(draft.barred(state))
+            )
             and pairs.fit_together(state.job, host.state.job, config.kind)
             and min(kept := _kept(pairs, state, host)) > 0
         ]

@@ -41,6 +41,7 @@ def choose_victims(
     """The earliest `victims` that make room, on the nodes and under the job's limits."""
     capacity, quotas = draft.capacity, draft.quotas
     certain = [state.run] if state.run else []
+    config = config.off(draft.barred(state))
     victims = (run for run in victims if run is not state.run and state.job.may_preempt)
     if quotas:
         takeable = list(quotas.takeable(state.job, config, victims))
@@ -86,7 +87,7 @@ def start_by_evicting(
         draft.stop(run)
     # Under isolation, runs on other nodes may still hold the links that it needs.
     holders = (run for run in choice.considered if run.route and run.state.run is run)
-    while not (placement := draft.capacity.find(config)):
+    while not (placement := draft.capacity.find(config.off(draft.barred(state)))):
         if not (holder := next(holders, None)):
             draft.undo(mark)
             return False

@@ -10,6 +10,7 @@ from shunter.model.job import Config
 from shunter.model.reasons import (
     Behind,
     BehindReservation,
+    OverCap,
     OverLimit,
     QuotaReason,
     WaitingForFaster,
@@ -45,7 +46,9 @@ class QuotaQueue:
         return admitted
 
     def join(self, state: JobState, options: Options) -> None:
-        if obstacle := self._quotas.obstacle(state.job, options[0]):
+        obstacle = self._quotas.obstacle(state.job, options[0])
+        # As in Slurm, a job that meets a cap holds up no other.
+        if obstacle and not isinstance(obstacle, OverCap):
             key = state.job.team, self._quotas.kind_of(options[0].kind)
             self._first.setdefault(key, (state, obstacle))
 

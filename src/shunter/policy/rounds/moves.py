@@ -189,7 +189,8 @@ class Mover:
     def _start(self, state: JobState, option: RunOption, won_size: float) -> bool:
         draft, rules, (config, batch_size) = self._draft, self._rules, option
         mark, allowed = draft.mark(), rules.open_nodes(state, config)
-        if (free := draft.capacity.find(config, allowed)) and rules.within_quota(state, config):
+        free = draft.capacity.find(config.off(draft.barred(state)), allowed)
+        if free and rules.within_quota(state, config):
             if state.run:
                 draft.stop(state.run)
             placement = draft.find(state, config, allowed) or free

@@ -10,7 +10,7 @@ from shunter.model.cluster import Cluster
 from shunter.report.tables import readable_time
 from shunter.study.details import Floats, PastRuns
 from shunter.study.facts import GroupFigures, Grouping, evenness
-from shunter.study.finding import finding, overturns, verdict
+from shunter.study.finding import finding, losers_by_seed, other_answers, overturns, verdict
 from shunter.study.pages.charts import (
     BLUE,
     GREY,
@@ -47,6 +47,10 @@ def write_comparison(study: Study, path: Path) -> None:
         ["page.js", "runs.js", "timeline.js"],
         study,
         finding=finding(study),
+        answers=other_answers(study),
+        tiles=_tiles(study)
+        if study.gives_advice and study.challenger in ran and study.baseline in ran
+        else {},
         ran=ran,
         figures={case: study.summary(case).as_json() for case in study.cases},
         means={key: _means_chart(study, key) for key in ("mean_wait_s", "mean_jct_s")},
@@ -62,6 +66,21 @@ def write_comparison(study: Study, path: Path) -> None:
         links={case: links_of(log) for case, log in logs.items()},
         retests=[(each, verdict(each), overturns(each, study)) for each in study.retests],
     )
+
+
+def _tiles(study: Study) -> dict[str, list[tuple[float, float]]]:
+    """Each figure before and after, with every seed."""
+    assert study.challenger
+    titles = {
+        "mean_jct_s": "Mean completion time",
+        "mean_wait_s": "Mean wait",
+        "max_wait_s": "Longest wait",
+    }
+    pairs = study.pairs(study.challenger)
+    return {
+        title: [(getattr(old.summary, key), getattr(new.summary, key)) for old, new in pairs]
+        for key, title in titles.items()
+    }
 
 
 def _means_chart(study: Study, key: str) -> Spec:
@@ -121,7 +140,7 @@ class Fairness(NamedTuple):
 
     evenness: float
     worst: GroupFigures
-    losers: int
+    losers: str
     owners: int
 
 
@@ -154,7 +173,7 @@ def _fairness(study: Study) -> dict[Case, Fairness]:
         case: Fairness(
             evenness(owners),
             max(owners, key=attrgetter("mean_slowdown")),
-            sum(owner.loses for owner in owners),
+            losers_by_seed(study, _parties(study)[1], case),
             len(owners),
         )
         for case in study.cases

@@ -16,8 +16,9 @@ from markupsafe import Markup, escape
 from shunter.model.errors import InputError
 from shunter.report.tables import readable_time
 from shunter.report.text import as_text
+from shunter.study.changes import by_how_much, change
 from shunter.study.details import Floats
-from shunter.study.finding import cautions, change
+from shunter.study.finding import cautions
 from shunter.study.options import Options
 from shunter.study.pages import charts
 from shunter.study.purchase.wording import money
@@ -75,6 +76,7 @@ def _environment() -> jinja2.Environment:
         "times": "{:,.1f}".format,
         "milliseconds": "{:,.0f} ms".format,
         "against": _against,
+        "by_how_much": by_how_much,
         "unbroken": _unbroken,
     }
     return environment
@@ -112,7 +114,7 @@ def _method(study: Study) -> dict[str, object]:
         _flag(field.name, value)
         for field in fields(Options)
         if (value := getattr(study.options, field.name)) != getattr(Options(), field.name)
-        and value != []
+        and value not in ([], ())
     ]
     account = {line.strip(): None for each in replays.results.values() for line in each.account}
     log = Path(study.inputs.trace.source).name
@@ -120,9 +122,9 @@ def _method(study: Study) -> dict[str, object]:
 
 
 def _recorded_charts(study: Study) -> dict[str, charts.Spec]:
-    if not study.check:
+    if not (study.check and study.check.jobs.any()):
         return {}
-    jobs, details = study.check.jobs, study.details(study.baseline)
+    jobs, details = study.check.jobs, study.check.replay
     series: dict[str, tuple[Floats, charts.Spec]] = {
         "recorded": (study.facts.recorded_wait_s[jobs], {"color": "#1f2328", "width": 2}),
         "replayed": (details.wait_s[jobs], {"color": charts.BLUE, "dash": "dash"}),

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from shunter.report.metrics import Summary
 from shunter.report.tables import readable_time
+from shunter.study.changes import JCT, WAIT
 from shunter.study.pages.charts import BLUE, GREY, RED, Spec, Unit, axis, figure, line, plain
 from shunter.study.pages.document import write_page
 from shunter.study.purchase import wording
@@ -32,11 +34,11 @@ def write_plan(planning: Planning, path: Path) -> None:
 
 def _costs_chart(planning: Planning) -> Spec:
     request, tried = planning.request, planning.tried
-    waits_s = [each.summary.mean_wait_s for each in tried]
-    unit = Unit.suiting(max(planning.site.mean_wait_s, *waits_s))
+    key, title = (JCT, "completion time") if request.wait_s is None else (WAIT, "wait")
+    unit = Unit.suiting(max(getattr(each.summary, key) for each in tried))
 
     def dots(name: str, purchases: Sequence[Tried], marker: Spec) -> Spec:
-        points = [(each.price, each.summary.mean_wait_s) for each in purchases]
+        points = [(each.price, getattr(each.summary, key)) for each in purchases]
         names = [worded(request.offers, each.purchase) for each in purchases]
         return _dots(name, points, names, unit, marker)
 
@@ -45,13 +47,13 @@ def _costs_chart(planning: Planning) -> Spec:
     data = [
         dots("replayed", tried, {"symbol": "circle-open", "size": 8, "color": GREY}),
         dots("best for its price", planning.frontier, {"size": 8, "color": BLUE}) | steps,
-        _today(planning, dearest, unit),
+        _today(planning.unchanged, key, dearest, unit),
         dots("the answer", [planning.answer], _CHOSEN),
     ]
     if request.wait_s is not None:
         target = unit.of([request.wait_s] * 2)
         data.append(line("target", [0, dearest], target, {"color": RED, "dash": "dot"}))
-    return figure(data, axis("price"), axis(f"mean wait, {unit.name}"), height=400)
+    return figure(data, axis("price"), axis(f"mean {title}, {unit.name}"), height=400)
 
 
 def _fewer_chart(planning: Planning) -> Spec:
@@ -65,8 +67,8 @@ def _fewer_chart(planning: Planning) -> Spec:
     unfit = [cut for cut, each in smaller.items() if each.jobs_unrunnable > site.jobs_unrunnable]
     fit, spare = [cut for cut in smaller if cut not in unfit], planning.spare_devices
     data = [
-        dots(planning.policy, fit, {"size": 8, "color": BLUE}) | {"mode": "lines+markers"},
-        _today(planning, max([1, *smaller]), unit),
+        dots(planning.sparing_policy, fit, {"size": 8, "color": BLUE}) | {"mode": "lines+markers"},
+        _today(site, WAIT, max([1, *smaller]), unit),
         dots("some jobs no longer fit", unfit, _UNFIT),
         dots("the answer", [spare] if spare else [], _CHOSEN),
     ]
@@ -74,9 +76,9 @@ def _fewer_chart(planning: Planning) -> Spec:
     return figure(data, x, axis(f"mean wait, {unit.name}"), height=360)
 
 
-def _today(planning: Planning, width: float, unit: Unit) -> Spec:
-    level, look = unit.of([planning.site.mean_wait_s] * 2), {"color": GREY, "dash": "dash"}
-    return line(f"today, {planning.site.policy}", [0, width], level, look)
+def _today(summary: Summary, key: str, width: float, unit: Unit) -> Spec:
+    level, look = unit.of([getattr(summary, key)] * 2), {"color": GREY, "dash": "dash"}
+    return line(f"today, {summary.policy}", [0, width], level, look)
 
 
 def _dots(

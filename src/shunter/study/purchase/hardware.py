@@ -12,6 +12,7 @@ from shunter.model.errors import InputError, quoted
 from shunter.model.fabric import Fabric
 from shunter.model.job import NO_DEVICE
 from shunter.model.limits import MAX_DEVICES
+from shunter.model.masks import union
 
 Purchase = tuple[int, ...]
 """How many nodes of each offer."""
@@ -51,7 +52,18 @@ def enlarged(cluster: Cluster, offers: Sequence[Offer], purchase: Purchase) -> C
         build = _like_todays(cluster, kind, offer.devices)
         added += [replace(build, name=f"new-{len(added) + at}") for at in range(count)]
     fabric = cluster.fabric and _with_new_leaves(cluster, cluster.fabric, added)
-    return replace(cluster, nodes=(*cluster.nodes, *added), fabric=fabric)
+    larger = replace(cluster, nodes=(*cluster.nodes, *added), fabric=fabric)
+    # They join the partitions of their kind, as any node in none does.
+    features = {
+        name: nodes
+        | union(
+            larger.nodes_with[kind]
+            for kind, own in cluster.nodes_with.items()
+            if own & nodes == own
+        )
+        for name, nodes in cluster.rules.features.items()
+    }
+    return replace(larger, rules=replace(cluster.rules, features=features))
 
 
 def _like_todays(cluster: Cluster, kind: str, devices: int) -> Node:

@@ -1,7 +1,7 @@
 """Replays purchases, and smaller clusters, beside today's."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf
 from typing import NamedTuple
@@ -12,6 +12,9 @@ from shunter.model.declaration import check_range
 from shunter.model.errors import InputError
 from shunter.model.limits import MAX_DEVICES, MAX_NODES, MAX_SECONDS
 from shunter.report.metrics import Summary
+from shunter.sim.inference import with_inferred_rules
+from shunter.sim.workload import build_workload
+from shunter.study.inputs import Inputs
 from shunter.study.options import Options
 from shunter.study.purchase.hardware import Offer, Purchase, enlarged, reduced, retirements
 from shunter.study.purchase.search import Effect, Goal, Search
@@ -61,6 +64,7 @@ class Planning:
     today: Study
     """Today's cluster, under the site's policy and under `policy`."""
     policy: str
+    """That under which purchases are replayed."""
     request: PlanRequest
     tried: list[Tried]
     """Cheapest first."""
@@ -68,7 +72,15 @@ class Planning:
     meets_target: bool
     is_exhaustive: bool
     smaller: dict[int, Summary]
-    """Under `policy`, by the number of devices that were taken away."""
+    """Under `sparing_policy`, by the number of devices that were taken away."""
+    sparing_policy: str
+    uses: dict[Offer, "OfferUse"]
+    """Of the offers of a kind that the cluster lacks."""
+
+    @property
+    def unchanged(self) -> Summary:
+        """Today's cluster under `policy`, so that a purchase's gain is its own."""
+        return self.tried[0].summary
 
     @property
     def cluster(self) -> Cluster:
@@ -80,7 +92,7 @@ class Planning:
 
     @cached_property
     def spare_devices(self) -> int | None:
-        """How many fewer give today's waits. None if `policy` is the site's, or waits longer."""
+        """How many fewer give today's waits. None if the policy is the site's, or waits longer."""
         return max((n for n, each in self.smaller.items() if _keeps(self.site, each)), default=None)
 
     @cached_property
@@ -88,25 +100,50 @@ class Planning:
         """Those that no cheaper purchase matches."""
         frontier: list[Tried] = []
         for each in self.tried:
-            if not frontier or _effect(each.summary) < _effect(frontier[-1].summary):
+            if (
+                not frontier
+                or self._measure(each) < self._measure(frontier[-1])
+                or each is self.answer
+            ):
                 frontier.append(each)
         return frontier
+
+    def _measure(self, tried: Tried) -> tuple[float, float]:
+        unrunnable, jct_s, wait_s = _effect(tried.summary)
+        return unrunnable, jct_s if self.request.wait_s is None else wait_s
+
+
+class OfferUse(NamedTuple):
+    """How many jobs could use a node on offer, and at what speeds."""
+
+    jobs: int
+    estimated: Mapping[tuple[str, str], float | None]
 
 
 def make_plan(
     pool: TrialPool,
     clusters: dict[str, Cluster],
-    policy: str,
+    policy: str | None,
     site_policy: str | None,
     request: PlanRequest,
     options: Options,
+    unchecked: bool = False,
 ) -> Planning:
+    """Without `policy`, purchases are replayed under the site's, and fewer devices under ours."""
     [(name, cluster)] = clusters.items()
-    site_policy = site_policy or usual_policy(pool.inputs.trace)
-    today = run_study(pool, clusters, [policy], options, site_policy, seeds=1, record_links=False)
+    site_policy = site_policy or usual_policy(pool.inputs.trace, cluster)
+    sparing = policy or "shunter"
+    policy = policy or (site_policy if request.offers else sparing)
+    today = run_study(pool, clusters, [sparing], options, site_policy, 1, None, False, unchecked)
     for case, message in today.replays.failures.items():
         raise InputError(f"{case.policy} failed on today's cluster: {message}")
-    replayer, own = _Replayer(pool, policy, options), today.summary(Case(name, policy))
+    cluster, own = today.cluster(today.baseline), today.summary(Case(name, policy))
+    replayer, kinds = (
+        _Replayer(pool, policy, options, cluster.devices),
+        set(map(str.lower, cluster.devices)),
+    )
+    new = (it for it in request.offers if it.kind.lower() not in kinds and today.gives_advice)
+    uses = {offer: _use(pool.inputs, cluster, offer, options) for offer in new}
     summaries = {(0,) * len(request.offers): own}
 
     def effects(purchases: list[Purchase]) -> list[Effect]:
@@ -117,12 +154,19 @@ def make_plan(
         return [_effect(summaries[each]) for each in purchases]
 
     prices = [offer.price for offer in request.offers]
-    most = [_most_nodes(cluster, offer, len(prices)) for offer in request.offers]
+    useless = {
+        it for it in request.offers if not today.gives_advice or (it in uses and not uses[it].jobs)
+    }
+    most = [0 if it in useless else _most_nodes(cluster, it, len(prices)) for it in request.offers]
     goal = Goal(inf if request.budget is None else request.budget, request.wait_s)
     search = Search(prices, most, goal, effects, request.replays)
     best = search.run()
     tried = {each: Tried(each, search.cost(each), summaries[each]) for each in search.tried}
-    site = today.summary(today.baseline)
+    site, smaller = today.summary(today.baseline), {}
+    if sparing != site_policy and today.gives_advice:
+        smaller = replayer._replace(policy=sparing).shrink(
+            cluster, site, today.summary(Case(name, sparing))
+        )
     return Planning(
         today,
         policy,
@@ -131,7 +175,19 @@ def make_plan(
         tried[best],
         search.meets_target(best),
         search.is_exhaustive,
-        {} if policy == site_policy else replayer.shrink(cluster, site, own),
+        smaller,
+        sparing,
+        uses,
+    )
+
+
+def _use(inputs: Inputs, cluster: Cluster, offer: Offer, options: Options) -> OfferUse:
+    larger = enlarged(cluster, [offer], (_most_nodes(cluster, offer, 1),))
+    scenario = replace(inputs.scenario(options), today=cluster.devices)
+    workload = build_workload(inputs.trace, with_inferred_rules(larger, inputs.trace), scenario)
+    jobs = sum(any(it.kind == offer.kind for it in each.job.configs) for each in workload.jobs)
+    return OfferUse(
+        jobs, {pair: it for pair, it in workload.estimated.items() if pair[0] == offer.kind}
     )
 
 
@@ -141,10 +197,13 @@ class _Replayer(NamedTuple):
     pool: TrialPool
     policy: str
     options: Options
+    today: Mapping[str, int]
 
     def summaries(self, clusters: Sequence[Cluster], label: str) -> list[Summary]:
         summaries = []
-        trials = [Trial(self.policy, cluster, self.options) for cluster in clusters]
+        trials = [
+            Trial(self.policy, cluster, self.options, today=self.today) for cluster in clusters
+        ]
         for cluster, outcome in zip(clusters, self.pool.run(trials, label), strict=True):
             if isinstance(outcome, PolicyFailure):
                 sizes = ", ".join(f"{n} {kind}" for kind, n in cluster.devices.items())
@@ -173,7 +232,7 @@ def _keeps(site: Summary, other: Summary) -> bool:
 
 
 def _effect(summary: Summary) -> Effect:
-    return Effect(summary.jobs_unrunnable, summary.mean_wait_s)
+    return Effect(summary.jobs_unrunnable, summary.mean_jct_s, summary.mean_wait_s)
 
 
 def _most_nodes(cluster: Cluster, offer: Offer, offers: int) -> int:

@@ -15,6 +15,9 @@ from shunter.study.purchase.hardware import Purchase
 _CENT = 0.005
 """Sums of prices drift, and a purchase that costs just the budget is within it."""
 
+_AS_GOOD = 1.01
+"""Replays are chaotic, so a dearer purchase must gain more than this to be the answer."""
+
 _CANDIDATES = 20_000
 _FLOOR = 0.02
 _CURVE = 4.0
@@ -32,11 +35,12 @@ class Effect(NamedTuple):
     """What a replay says of a purchase. The lesser of two is the better."""
 
     unrunnable: float
+    mean_jct_s: float
     mean_wait_s: float
 
 
 class Goal(NamedTuple):
-    """The cheapest purchase that meets the wait; failing that, the least wait in the budget."""
+    """The cheapest purchase that meets the wait; or else the soonest ends in the budget."""
 
     budget: float = inf
     wait_s: float | None = None
@@ -73,7 +77,11 @@ class Search:
         while self._are_few_left() and (rivals := sorted(self._untried(), key=self.cost)):
             # Under a target, one that meets it makes all dearer ones needless.
             self._try(rivals if self.goal.wait_s is None else rivals[:_AT_ONCE])
-        return self.best
+        if self.goal.wait_s is not None:
+            return self.best
+        unrunnable, jct_s, _ = self.tried[self.best]
+        rivals = [it for it, own in self.tried.items() if own[:2] <= (unrunnable, _AS_GOOD * jct_s)]
+        return min(rivals, key=lambda each: (self.cost(each), self.tried[each], each))
 
     @property
     def best(self) -> Purchase:
@@ -92,20 +100,21 @@ class Search:
         is_quick = wait_s is not None and effect.mean_wait_s <= wait_s
         return is_quick and effect.unrunnable <= today.unrunnable
 
-    def _is_enough(self, purchase: Purchase) -> bool:
-        """Whether only a cheaper one could be better."""
-        return self.meets_target(purchase) or not any(self.tried[purchase])
-
     def _rank(self, purchase: Purchase) -> tuple[float | Purchase, ...]:
         effect, cost = self.tried[purchase], self.cost(purchase)
         if self.meets_target(purchase):
             return 0, cost, *effect, purchase
-        return 1, *effect, cost, purchase
+        return 1, effect.unrunnable, effect[self._measure], cost, purchase
+
+    @property
+    def _measure(self) -> int:
+        """The place in an Effect of the time that is to fall."""
+        return 1 if self.goal.wait_s is None else 2
 
     @property
     def _ceiling(self) -> float:
         """The most that the answer can cost."""
-        if self._is_enough(best := self.best):
+        if self.meets_target(best := self.best):
             return self.cost(best)
         return min(self.goal.budget, self.cost(tuple(self.most)))
 
@@ -164,14 +173,18 @@ class Search:
             return []
         prices, effects = np.array(self.prices), np.array(list(self.tried.values()))
         # Waits span orders of magnitude, and those far below today's or the target are all alike.
-        floor_s = _FLOOR * (self.goal.wait_s or effects[0, 1]) or 1.0
-        values = np.log(effects[:, 1] + floor_s) + (effects[:, 0] > self.tried[best].unrunnable)
+        times_s = effects[:, self._measure]
+        if self.goal.wait_s is None:
+            # No purchase takes away the time that jobs run for.
+            times_s = times_s - (effects[:, 1] - effects[:, 2]).min()
+        floor_s = _FLOOR * (self.goal.wait_s or times_s[0]) or 1.0
+        values = np.log(times_s + floor_s) + (effects[:, 0] > self.tried[best].unrunnable)
         known, unknown = (
             np.log1p(_CURVE * np.array(each) * prices / self._ceiling) / np.log1p(_CURVE)
             for each in (list(self.tried), candidates)
         )
         guesses = _hopeful_guesses(known, values, unknown)
-        if self._is_enough(best):
+        if self.meets_target(best):
             is_quick = guesses <= np.log((self.goal.wait_s or 0.0) + floor_s)
             order = np.lexsort((guesses, np.where(is_quick, np.array(candidates) @ prices, inf)))
         else:

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterator
-from hashlib import blake2s
 from math import inf
 
 from shunter.backends.slurm.programs import Programs, SlurmError
 from shunter.formats.slurm.sacct.fields import EXPORT_FIELDS
+from shunter.formats.slurm.sacct.names import hashed_name
 
 _WINDOW_S = 7 * 86400
 _SHORTEST_WINDOW_S = 600
@@ -56,7 +56,5 @@ class SacctWindows:
             if ended_s >= start_s and (ended_s < end_s or is_last):
                 self.users.add(record["User"])
                 self.records += 1
-                # A name can hold anything, even a record. A replay needs only which are equal.
-                name = record["JobName"]
-                record["JobName"] = name and blake2s(name.encode(), digest_size=6).hexdigest()
+                record["JobName"] = hashed_name(record["JobName"])
                 yield "|".join(record.values()) + "\n"

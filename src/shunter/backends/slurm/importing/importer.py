@@ -6,10 +6,11 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+from shunter.backends.slurm.importing.accounting import AccountingReader
 from shunter.backends.slurm.importing.cluster_text import cluster_text
 from shunter.backends.slurm.importing.history import SacctWindows
 from shunter.backends.slurm.importing.pseudonyms import Pseudonyms
@@ -21,6 +22,7 @@ from shunter.formats.text.text_file import read_chunks, read_text
 from shunter.formats.traces.reader import read_trace
 from shunter.model.cluster import Cluster
 from shunter.model.errors import InputError
+from shunter.model.site_rules import SiteRules
 from shunter.model.trace import Trace
 
 JOBS, CLUSTER, NOTES = "jobs.sacct", "cluster.yaml", "notes.txt"
@@ -60,12 +62,12 @@ class Importer:
             raise InputError("this is neither slurm.conf nor from `scontrol show nodes`", path)
         self._take(inventory)
 
-    def ask_for_cluster(self) -> None:
+    def ask_for_cluster(self, since_s: int, until_s: int) -> None:
         settings: dict[str, str] = {}
         try:
             pairs = _SETTING.findall(_show("config"))
             settings = {key.lower(): value.strip() for key, value in pairs}
-            self._take(_ask_inventory(settings))
+            self._take(_ask_inventory(settings), (since_s, until_s))
         except SlurmError as error:
             conf = os.environ.get("SLURM_CONF") or settings.get("slurm_conf") or _USUAL_CONF
             if not os.access(conf, os.R_OK):
@@ -115,12 +117,20 @@ class Importer:
         (self.folder / NOTES).write_text("\n".join(kept) + "\n", "utf-8", "backslashreplace")
         return summary + details + warnings
 
-    def _take(self, inventory: Inventory) -> None:
+    def _take(self, inventory: Inventory, period: tuple[int, int] | None = None) -> None:
         self._settings, self.cluster = inventory.settings, inventory.cluster()
+        if period and "slurmdbd" in self._settings.get("accountingstoragetype", ""):
+            try:
+                rules = AccountingReader(self.cluster, self._settings, *period).rules()
+                self.cluster = replace(self.cluster, rules=rules)
+            except SlurmError as error:
+                self.details.append(str(error))
+                self.warnings.append("sacctmgr failed, so QOS, accounts and outages are left out")
         cluster = self.pseudonyms.cluster(self.cluster) if self.pseudonyms else self.cluster
         (self.folder / CLUSTER).write_text(cluster_text(cluster), "utf-8")
         devices = ", ".join(f"{count:,} {kind}" for kind, count in cluster.devices.items())
         self.summary.append(f"Cluster: {_count(len(cluster.nodes), 'node')}, {devices or 'no GPU'}")
+        self.summary += _about_rules(cluster.rules)
         self.details += [f"the cluster is from {inventory.source}", *self.cluster.notes]
         if cluster.fabric:
             self.details.append(f"the guessed fabric is commented out in {CLUSTER}")
@@ -157,6 +167,20 @@ def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def _about_rules(rules: SiteRules) -> Iterator[str]:
+    counted = {
+        "partition": rules.partitions,
+        "QOS cap": [
+            it for qos in rules.qos.values() for it in (*qos.per_user, *qos.per_account, *qos.total)
+        ],
+        "outage": rules.outages,
+        "reservation": rules.reservations,
+    }
+    yield "Rules: " + ", ".join(_count(len(each), noun) for noun, each in counted.items())
+    if rules.not_replayed:
+        yield f"Not replayed: {', '.join(rules.not_replayed)}"
+
+
 def _show(*what: str) -> str:
     """Asks the controller what any user may know. Raises SlurmError."""
     return Programs(may_write=False).read("scontrol", "show", *what)
@@ -167,6 +191,10 @@ def _ask_inventory(settings: dict[str, str]) -> Inventory:
     if not inventory.nodes:
         raise SlurmError("scontrol showed no nodes")
     inventory.settings = settings
+    for line in _show("partition", "--all", "--oneliner").splitlines():
+        values = {key.lower(): value for key, value in reversed(re.findall(r"(\w+)=(\S*)", line))}
+        if partition := inventory.partitions.get(values.get("partitionname", "")):
+            inventory.partitions[values["partitionname"]] = partition._replace(settings=values)
     try:
         inventory.switches = parse_switches(_show("topology"))
     except (SlurmError, ValueError) as error:

@@ -8,10 +8,12 @@ from functools import lru_cache
 
 from shunter.formats.limits import MAX_SLURM_CONF_NAMES
 from shunter.formats.slurm.sacct.fields import FIELDS, Cells, RestOfName, Unreadable, is_step
+from shunter.formats.slurm.sacct.names import recognise_logged_name
 from shunter.formats.slurm.sacct.records import read_records
 from shunter.model.cluster import Cluster
 from shunter.model.errors import InputError
 from shunter.model.host_lists import compress_host_list, expand_host_list
+from shunter.model.site_rules import Account, SiteRules
 
 _FEATURE = re.compile(r"\*\d+|([^\s&|,()\[\]*]+)")
 _REMEMBERED = 2**16
@@ -38,7 +40,26 @@ class Pseudonyms:
         if fabric := cluster.fabric:
             leaves = tuple(self._of("leaf", name) for name in fabric.leaf_names)
             fabric = replace(fabric, leaf_names=leaves)
-        return Cluster(nodes, fabric=fabric)
+        return Cluster(nodes, fabric=fabric, rules=self._rules(cluster.rules))
+
+    def _rules(self, rules: SiteRules) -> SiteRules:
+        def named(what: str, name: str) -> str:
+            return name and self._of(what, name)
+
+        def account(each: Account) -> Account:
+            users = {named("user", name): member for name, member in each.users.items()}
+            return each._replace(parent=named("account", each.parent), users=users)
+
+        return replace(
+            rules,
+            partitions={
+                named("partition", name): each._replace(qos=named("qos", each.qos))
+                for name, each in rules.partitions.items()
+            },
+            qos={named("qos", name): each for name, each in rules.qos.items()},
+            accounts={named("account", name): account(it) for name, it in rules.accounts.items()},
+            features={_FEATURE.sub(self._feature, name): it for name, it in rules.features.items()},
+        )
 
     def records(self, chunks: Iterable[bytes], source: object) -> Iterator[bytes]:
         """Any sacct output as parsable text with a header, which replays as the original does.
@@ -69,7 +90,7 @@ class Pseudonyms:
         if field == "NodeList":
             return self._host_list(value)
         if field == "JobName":
-            return self._of("job", value.strip())
+            return self._of("job", recognise_logged_name(value.strip()).script)
         return ",".join(self._of(field.lower(), name) for name in value.split(","))
 
     def _host_list(self, host_list: str) -> str:

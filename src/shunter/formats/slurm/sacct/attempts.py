@@ -11,7 +11,7 @@ from shunter.formats.text.durations import parse_listed_duration
 from shunter.formats.text.instants import InstantParser
 from shunter.formats.text.notation import DAY_NUMBERS, Notation, with_remedy
 from shunter.formats.text.values import parse_field, plain_name
-from shunter.model.trace import SkippedRow, TraceRow
+from shunter.model.trace import NO_SUBMIT_TIME, SkippedRow, TraceRow
 
 _NO_INSTANT = frozenset(("", "Unknown", "None", "0", "4294967294", "4294967295"))
 
@@ -23,6 +23,8 @@ class Caveat(IntFlag):
     CUT_SHORT = auto()
     ELIGIBLE_LATER = auto()
     SHARES_A_GPU = auto()
+    STARTS_EARLY = auto()
+    PREEMPTED = auto()
 
 
 class Attempt(NamedTuple):
@@ -36,7 +38,8 @@ class Attempt(NamedTuple):
 
 _STATE_CAVEATS = {
     **dict.fromkeys(("RUNNING", "SUSPENDED"), Caveat.UNFINISHED.value),
-    **dict.fromkeys(("TIMEOUT", "PREEMPTED", "NODE_FAIL", "REQUEUED"), Caveat.CUT_SHORT.value),
+    **dict.fromkeys(("TIMEOUT", "NODE_FAIL", "REQUEUED"), Caveat.CUT_SHORT.value),
+    "PREEMPTED": (Caveat.CUT_SHORT | Caveat.PREEMPTED).value,
 }
 _ELIGIBLE_LATER, _SHARES_A_GPU = Caveat.ELIGIBLE_LATER.value, Caveat.SHARES_A_GPU.value
 """Plain numbers, as arithmetic on flags is slow."""
@@ -74,13 +77,13 @@ class SacctClock:
 
 def read_attempt(id: str, cells: Cells, clock: SacctClock) -> Attempt:
     """Raises ValueError with the cause."""
-    user, account, _, _, name = cells[2:7]
+    user, account, partition, qos, name = cells[2:7]
     submit, eligible, start, end, elapsed, limit, state, hosts = cells[7:15]
     submitted_s = clock.seconds("Submit", submit)
     eligible_s = clock.seconds("Eligible", eligible)
     start_s = clock.seconds("Start", start)
     if submitted_s is None and (submitted_s := eligible_s or start_s) is None:
-        raise ValueError("it has no submit time")
+        return Attempt(SkippedRow(id, NO_SUBMIT_TIME, _owner(user)), 0.0)
     arrival_s = eligible_s if eligible_s and eligible_s > submitted_s else submitted_s
     duration_s = _elapsed_seconds(elapsed)
     if duration_s is None and start_s and (end_s := clock.seconds("End", end)) and end_s >= start_s:
@@ -115,10 +118,20 @@ def read_attempt(id: str, cells: Cells, clock: SacctClock) -> Attempt:
         recorded_kind=held.got_kind,
         recorded_nodes=intern(hosts),
         constraint=intern(cells[22]),
+        partition=_first_name(partition),
+        qos=_owner(qos),
     )
     caveats = _STATE_CAVEATS.get(state, 0)
     caveats |= _ELIGIBLE_LATER * (arrival_s > submitted_s) | _SHARES_A_GPU * held.shares_a_gpu
+    if start_s and start_s < submitted_s:
+        caveats |= Caveat.STARTS_EARLY.value
     return Attempt(row, submitted_s, caveats)
+
+
+@lru_cache(maxsize=1024)
+def _first_name(names: str) -> str:
+    """Older versions keep all the partitions that a job named."""
+    return plain_name(names.partition(",")[0])
 
 
 def _elapsed_seconds(text: str) -> float | None:

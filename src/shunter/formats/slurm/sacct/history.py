@@ -3,7 +3,7 @@
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from shunter.formats.limits import MAX_ROWS, MAX_UNEXPANDED_TASKS
@@ -18,11 +18,16 @@ _UNREADABLE_BEFORE_GIVING_UP = 1000
 
 _LINES_NAMED = 10
 
+_DECIMAL_IDS = (
+    "the id ends in .0, which to Slurm is a step, but no such job is listed; if a spreadsheet or"
+    " pandas has saved the ids as decimals, save JobID as text"
+)
 _CAVEATS = {
     Caveat.ELIGIBLE_LATER: "jobs that arrive when they became eligible, later than submitted",
     Caveat.UNFINISHED: "jobs still running, replayed for as long as they had run",
     Caveat.CUT_SHORT: "jobs that timed out or were interrupted, and so had more work than shown",
     Caveat.SHARES_A_GPU: "jobs on shards or MPS, replayed without a GPU as their share is unknown",
+    Caveat.STARTS_EARLY: "jobs that start before they are submitted, replayed without a known wait",
 }
 
 
@@ -65,7 +70,7 @@ class _History:
     def __init__(self, source: Path, clock: SacctClock) -> None:
         self._source = source
         self._clock = clock
-        self.rests_of_names, self._arrays_as_one = _Lines(), _Lines()
+        self.rests_of_names, self._arrays_as_one, self._decimal_ids = _Lines(), _Lines(), _Lines()
         self._steps = self._repeats = self._unexpanded_tasks = 0
         self._first_submit = ""
         self._clusters: dict[str, int] = {}
@@ -85,6 +90,8 @@ class _History:
         id, cluster = cells[0], cells[1]
         if is_step(id):
             self._steps += 1
+            if id.endswith(".0") and id[:-2] not in self._first_attempts:
+                self._decimal_ids.add(line)
             return
         attempt = read_attempt(id, cells, self._clock)
         if not self._rows:
@@ -136,6 +143,9 @@ class _History:
 
     def trace(self) -> Trace:
         self._refuse_if_mostly_unreadable()
+        # A real first step follows its job, and has other steps beside it.
+        if self._decimal_ids.count == self._steps > 0:
+            raise InputError(_DECIMAL_IDS, self._source, self._decimal_ids.first[0])
         self._first_attempts.clear()
         trace = Trace(
             str(self._source), "sacct", [], [], nodes_are_advice=True, holds_allocations=True
@@ -167,7 +177,8 @@ class _History:
             if count := sum(count for flags, count in caveats.items() if flags & caveat):
                 trace.notes.append(f"{words}: {count:,}")
         trace.notes.extend(_about_gpus(trace.rows))
-        return trace
+        preempted = sum(count for flags, count in caveats.items() if flags & Caveat.PREEMPTED)
+        return replace(trace, preempted=preempted)
 
     def _about_records(self, trace: Trace, gangs: int) -> Iterator[str]:
         if self.rests_of_names.count:

@@ -16,12 +16,14 @@ from shunter.formats.limits import (
 )
 from shunter.formats.slurm.sacct import json_jobs, parsable
 from shunter.formats.slurm.sacct.fields import Record
+from shunter.formats.text.table import OWN_COLUMNS_ADVICE
 from shunter.formats.text.text_file import within_limit
 from shunter.model.errors import InputError
 
 _SAMPLE_BYTES, _BYTES_TAKEN_ON_TRUST = 2**16, 2**19
 _JSON = re.compile(r'\s*\{\s*"')
 _JSON_OF_SLURM = re.compile(r'"(jobs|meta)"\s*:')
+_SLURMS_CELL = re.compile(r"\b(?:gres/gpu|cpu|billing)=[0-9]|\|(?:COMPLETED|FAILED|TIMEOUT)\b")
 _SOME_EXPORT = re.compile(r"\d[\w+.\[\],%-]*\|.*\|(\d{4}-\d\d-\d\dT[\d:]{8}|\d{10})\|")
 
 
@@ -35,6 +37,17 @@ def is_sacct(text: str) -> bool:
         return bool(_JSON_OF_SLURM.search(text))
     lines = text.split("\n")[: MAX_LINES_ABOVE_HEADER + 1]
     return bool(parsable.find_layout(lines) or _SOME_EXPORT.match(text))
+
+
+def refuse_if_reworded(text: str, source: object) -> None:
+    """For a file that is in no known format."""
+    if len(_SLURMS_CELL.findall(text)) >= 2:
+        raise InputError(
+            "the rows look like sacct's, but the header lacks its names; put back JobID, Submit,"
+            f" Start, End, AllocTRES and the others as sacct printed them ({OWN_COLUMNS_ADVICE})",
+            source,
+            1,
+        )
 
 
 def read_records(chunks: Iterable[bytes], source: object) -> Iterator[Record]:

@@ -16,15 +16,16 @@ const TEMPLATE = {
 // The mode bar is off, as one of its buttons would upload the chart.
 const CONFIG = { responsive: true, displayModeBar: false, showTips: false };
 
+// On a touch screen a drag must scroll the page.
+const DRAGGING = matchMedia("(pointer: coarse)").matches ? { dragmode: false } : {};
+
 async function drawCharts() {
   for (const chart of document.querySelectorAll(".chart")) {
     const source = chart.querySelector("script");
     if (!source || chart.closest("[hidden]")) continue;
     source.remove();
     const { data, layout } = JSON.parse(source.textContent);
-    // On a touch screen a drag must scroll the page.
-    if (matchMedia("(pointer: coarse)").matches) layout.dragmode = false;
-    await Plotly.newPlot(chart, data, { template: TEMPLATE, ...layout }, CONFIG);
+    await Plotly.newPlot(chart, data, { template: TEMPLATE, ...layout, ...DRAGGING }, CONFIG);
     await new Promise((resume) => setTimeout(resume));
   }
 }

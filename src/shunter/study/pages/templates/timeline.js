@@ -119,6 +119,7 @@ class Timeline {
     const devices = multiples(every, top, bottom).filter((at) => at < this.case.names.length);
     return {
       template: TEMPLATE,
+      ...DRAGGING,
       barmode: "overlay",
       legend: { itemclick: false, itemdoubleclick: false },
       xaxis: {

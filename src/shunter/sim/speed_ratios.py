@@ -1,0 +1,41 @@
+"""How fast a job is on a kind for which its log has no time."""
+
+from functools import cache
+
+from shunter.estimate.estimator import Estimator
+from shunter.model.cluster import Cluster, Node
+from shunter.model.settings import Settings
+from shunter.sim.scenario import Scenario
+
+
+class SpeedRatios:
+    """From `--speeds`, or else as the estimator rates the two kinds for jobs in general."""
+
+    def __init__(self, scenario: Scenario) -> None:
+        self._scenario = scenario
+        self.estimated: dict[tuple[str, str], float | None] = {}
+        """By kind and source. None where it has no datasheet, and the two count as equal."""
+        self.of = cache(self._find)
+
+    def _find(self, kind: str, source: str) -> float:
+        given = self._scenario.kind_speeds
+        if kind.lower() in given or kind.lower() == source.lower():
+            return given.get(kind.lower(), 1.0) / given.get(source.lower(), 1.0)
+        ratio = self.estimated[kind, source] = self._estimate(kind, source) if source else None
+        return ratio or 1.0
+
+    def _estimate(self, kind: str, source: str) -> float | None:
+        pair = Cluster(tuple(Node(each, (each,)) for each in (source, kind)))
+        kinds = Estimator(pair, Settings(), self._scenario.references).kinds
+        if not (kinds.is_rated(kind, "") and kinds.is_rated(source, "")):
+            return None
+        return float(f"{kinds.speed(kind) / kinds.speed(source):.2g}")
+
+
+def ratio_in_words(kind: str, source: str, ratio: float | None) -> str:
+    how = (
+        f"{ratio:g} times as fast as {source}, by the estimator"
+        if ratio
+        else "no faster than today's devices, as the estimator cannot compare them"
+    )
+    return f"jobs that move to {kind} count it as {how}; --speeds {kind}=N says otherwise"
