@@ -55,13 +55,14 @@ class PretendSlurm:
                     call.output.write_text(answer)
                 return answer
             # The second of two commands follows whatever becomes of the caller.
-            first, second = map(shlex.split, call.words[2].split(" && "))
+            first, *rest = map(shlex.split, call.words[2].partition(" 3>")[0].split(" && "))
             self._run(first)
             left, self.writes_left = self.writes_left, None
-            self._run(second)
+            for words in rest:
+                self._run(words)
             self.writes_left = left
-            if call.output:
-                call.output.touch()
+            if call.witness:
+                call.witness.touch()
             return ""
 
     def _run(self, words) -> str:

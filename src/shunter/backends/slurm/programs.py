@@ -46,6 +46,8 @@ class Call(NamedTuple):
     """Whether it is made again although it has worked."""
     output: Path | None = None
     """A file for what it prints, which it writes even if the service dies first."""
+    witness: Path | None = None
+    """An empty file that is made just before its last command, and only if that is then run."""
 
 
 class Programs:
@@ -70,10 +72,10 @@ class Programs:
         words = call.words
         if not (self._may_write or any(words[: len(each)] == each for each in _READING)):
             raise SlurmError(f"shadow mode does not run {words[0]}")
-        if call.then:
-            call = call._replace(
-                words=("sh", "-c", f"{shlex.join(words)} && {shlex.join(call.then)}")
-            )
+        if call.then or call.witness:
+            *first, last = map(shlex.join, filter(None, (words, call.then)))
+            redirect = f" 3>{shlex.quote(str(call.witness))}" if call.witness else ""
+            call = call._replace(words=("sh", "-c", " && ".join((*first, last + redirect))))
         return self._run(call)
 
     def read(self, *words: str) -> str:

@@ -224,7 +224,7 @@ class SubmittedJobs:
             run.warning = [call._replace(is_repeated=True) for call in calls]
         for call in self._standbys.activation(run.start.job_id) if run.was_told else ():
             run.warning[0] = call._replace(then=run.warning[0].words)
-        run.warning[0] = run.warning[0]._replace(output=self._warning_note(run))
+        run.warning[0] = run.warning[0]._replace(witness=self._warning_note(run))
         return run.warning
 
     def _warning_note(self, run: SubmittedRun) -> Path:

@@ -37,7 +37,7 @@ def supervise(
     signal.signal(STOP, lambda *_: told.append(True))
     command = subprocess.Popen(["/bin/sh", "-c", 'exec "$@"', "sh", *words], close_fds=False)
     process, shutdown, code = psutil.Process(command.pid), None, 0
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD, STOP])
     warn_at_s = time.monotonic() + (warn_s or inf)
     with suppress(ChildProcessError):
         while True:
@@ -57,7 +57,9 @@ def supervise(
                     warn_ahead(number, None if whole_tree else process)
                     # A second one might be taken as an order not to save.
                     warn_at_s, number = inf, signal.SIGTERM
-                signal.sigtimedwait([signal.SIGCHLD], _STEP_S if shutdown else _IDLE_S)
+                got = signal.sigtimedwait([signal.SIGCHLD, STOP], _STEP_S if shutdown else _IDLE_S)
+                if got and got.si_signo == STOP:
+                    told.append(True)
     return code if code >= 0 else 128 - code
 
 
