@@ -259,3 +259,12 @@ def test_a_teams_files_limit_on_a_user_applies_to_a_slurm_log(site, cluster, tmp
         if user == "ann"
     )
     assert all(first[1] <= second[0] for first, second in pairwise(spans))
+
+
+def test_holds_that_a_log_counts_as_waiting_are_named_and_can_be_left_out(log):
+    path = log(
+        "id,submit,duration,gpus,wait", "held,0,100,1,5000", "a,900,100,1,2", "b,4950,10,1,2"
+    )
+    assert "--infer-holds" in compare(path, "gpu=1x2").finding
+    mended = compare(path, "gpu=1x2", infer_holds=True)
+    assert (mended.jobs["id"], mended.jobs["recorded_wait_s"]) == (["a", "b", "held"], [2, 2, 48])

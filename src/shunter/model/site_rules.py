@@ -68,7 +68,7 @@ class Downtime(NamedTuple):
 
 
 class SchedulerRules(NamedTuple):
-    """The settings of Slurm's multifactor priority and of its backfill, with Slurm's defaults."""
+    """The settings of Slurm's multifactor priority and of its schedulers."""
 
     weights: Amounts = _NONE
     """Of `age`, `fairshare`, `size`, `partition` and `qos`, and of CPUS, MEMORY and GPUS."""
@@ -79,6 +79,8 @@ class SchedulerRules(NamedTuple):
     calc_period_s: float = 300.0
     users: int = 0
     """How many associations Fair Tree ranks, idle ones too, if that is known."""
+    batch_delay_s: float = 0.0
+    """The least time between two passes of the main scheduler. Zero starts jobs at once."""
     backfill: bool = True
     backfill_interval_s: float = 30.0
     backfill_window_s: float = DAY_S

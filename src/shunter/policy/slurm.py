@@ -5,6 +5,7 @@ from functools import partial
 from itertools import accumulate
 from math import inf
 from operator import or_
+from typing import NamedTuple
 
 from shunter.estimate.estimator import Estimator
 from shunter.model.cluster import Placement
@@ -25,6 +26,19 @@ _UNLIMITED_S = 365 * DAY_S
 _WHOLE_CLUSTER = Partition(-1)
 _MOST_PASSED = 100
 """Slurm's default_queue_depth. Backfill looks at the rest."""
+_TICK_S = 1.0
+"""The controller looks this often whether a pass has been asked for."""
+
+
+class _Timers(NamedTuple):
+    """When Slurm's two schedulers next run."""
+
+    main_s: float = inf
+    """Infinite until an event has asked for it."""
+    backfill_s: float = -inf
+    last_main_s: float = -inf
+    has_news: bool = False
+    """Whether anything has happened since the last backfill."""
 
 
 class Slurm(QueueingPolicy):
@@ -35,7 +49,7 @@ class Slurm(QueueingPolicy):
         site = ledger.cluster.rules
         self._rules, self._partitions = site.scheduler or FAIR_SHARE, site.partitions
         self._priorities = Multifactor(ledger.cluster, self._rules)
-        self._backfill_s = -inf
+        self._timers = _Timers()
         self._every_node = (1 << len(ledger.cluster.nodes)) - 1
         weights = {**site.node_weights}
         weights[1] = weights.get(1, 0) | self._every_node & ~sum(weights.values())
@@ -56,22 +70,38 @@ class Slurm(QueueingPolicy):
         return -group.priority, -self._partition(job).tier, -priority
 
     def plan(self, draft: Draft) -> None:
-        if is_due := draft.now_s >= self._backfill_s:
-            draft.memo = draft.now_s + self._rules.backfill_interval_s
+        rules, now_s, (main_s, backfill_s, last_s, has_news) = (
+            self._rules,
+            draft.now_s,
+            self._timers,
+        )
+        if has_news and now_s > backfill_s:
+            # It ran then, and found nothing to start.
+            backfill_s += rules.backfill_interval_s
+        if main_s == inf:
+            main_s = (
+                max(now_s + _TICK_S, last_s + rules.batch_delay_s) if rules.batch_delay_s else now_s
+            )
+        is_main_due, is_backfill_due = now_s >= main_s, now_s >= backfill_s
         if not self.anything_could_start(draft):
-            return
-        self._start_in_order(draft)
-        if not (self._rules.backfill and self.anything_could_start(draft)):
-            return
-        if is_due:
-            calendar = NodeCalendar(self, draft, self._rules, partial(self._start, draft))
-            calendar.serve(self.backlog.in_order(self.rank))
+            main_s, last_s = inf, main_s
         else:
-            draft.wake_at(self._backfill_s)
+            if is_main_due:
+                self._start_in_order(draft)
+                main_s, last_s = inf, now_s
+            draft.wake_at(main_s)
+            if rules.backfill and self.anything_could_start(draft):
+                if is_backfill_due:
+                    calendar = NodeCalendar(self, draft, rules, partial(self._start, draft))
+                    calendar.serve(self.backlog.in_order(self.rank))
+                else:
+                    draft.wake_at(backfill_s)
+        backfill_s = now_s + rules.backfill_interval_s if is_backfill_due else backfill_s
+        draft.memo = _Timers(main_s, backfill_s, min(last_s, now_s + _TICK_S), not is_backfill_due)
 
     def commit(self, draft: Draft | None) -> None:
-        if draft and isinstance(draft.memo, float):
-            self._backfill_s = draft.memo
+        if draft and isinstance(draft.memo, _Timers):
+            self._timers = draft.memo
 
     def job_queued(self, state: JobState) -> None:
         self._priorities.admit(state.job)

@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 
+from shunter.formats.traces.holds import held_s
 from shunter.model.cluster import Cluster
 from shunter.model.errors import quoted
 from shunter.model.host_lists import nodes_named
@@ -16,6 +17,7 @@ from shunter.study.facts import Facts
 
 _MOST = 0.5
 """A cause must account for this part of the waiting."""
+_MANY_HOLDS = 0.25
 _MOMENTS = 1000
 _OWNERS_TRIED = 50
 _IMPORT = "`shunter import slurm` gathers"
@@ -25,9 +27,22 @@ def likely_missing(check: Check, facts: Facts, trace: Trace, cluster: Cluster) -
     """It follows the words "Most likely"."""
     if check.lacks_jobs:
         return f"nodes or kinds are missing, as {check.left_out:,} jobs that ran cannot run here"
+    if holds := likely_holds(facts, trace):
+        return holds
     record = _Record(facts, cluster, check.worst.partition)
     causes = _why_longer if check.worst.error_s > 0 else _why_shorter
     return next(causes(record, trace, cluster), None) or _order(check, cluster)
+
+
+def likely_holds(facts: Facts, trace: Trace) -> str:
+    """Slurm's own log says when a job became eligible."""
+    waited_s = float(np.nansum(facts.recorded_wait_s))
+    if trace.format == "sacct" or (part := sum(held_s(facts.rows)) / (waited_s or 1)) < _MANY_HOLDS:
+        return ""
+    return (
+        f"the log counts holds or dependencies as waiting: for {part:.0%} of it, later jobs of the"
+        " same size started at once; --infer-holds leaves that out"
+    )
 
 
 class _Record:

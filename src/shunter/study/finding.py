@@ -7,6 +7,7 @@ from shunter.report.metrics import Summary
 from shunter.report.tables import readable_time
 from shunter.study.changes import both_moves, by_how_much, is_better, span
 from shunter.study.check import CLOSE, POOR
+from shunter.study.diagnosis import likely_holds
 from shunter.study.facts import Grouping, groups_of
 from shunter.study.replays import Case
 from shunter.study.study import Retest, Study
@@ -171,11 +172,12 @@ def against_the_log(study: Study) -> Iterator[str]:
             f" {_mismatch(study)} Most likely {study.likely_missing}."
         )
     elif check and _differ((whole := check.overall).recorded.p90_s, whole.replayed.p90_s):
+        holds = likely_holds(study.facts, study.inputs.trace)
         yield (
             "The replay matches the log's mean wait, but not who waited: 9 in 10 jobs waited at"
             f" most {readable_time(whole.recorded.p90_s)} at the site, and at most"
             f" {readable_time(whole.replayed.p90_s)} in the replay of {name}."
-        )
+        ) + f" Most likely {holds}." * bool(holds)
     elif not study.is_site_policy:
         yield f"The baseline, {name}, may not be what the site runs; --site-policy names that."
     elif not check and study.summary(study.baseline).jobs_finished:

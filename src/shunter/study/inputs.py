@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from shunter.formats.text.column_names import read_column_names
+from shunter.formats.traces.holds import without_holds
 from shunter.formats.traces.reader import read_trace
 from shunter.model.cluster import Cluster
 from shunter.model.references import References
@@ -39,6 +40,7 @@ class Inputs:
 def read_inputs(path: FilePath, options: Options) -> Inputs:
     columns = read_column_names(options.columns)
     trace = read_trace(Path(path), options.format, columns, frozenset(options.notation))
+    trace = without_holds(trace) if options.infer_holds else trace
     if not options.profiles:
         return Inputs(trace, SpeedTable(), References())
     from shunter.formats.references.profiles import read_profiles

@@ -55,6 +55,9 @@ class Options(SchedulerOptions, SimulationOptions):
             metavar="WORD,...",
         ),
     ] = ()
+    infer_holds: Annotated[
+        bool, Setting("A job that later ones of its size passed at once was held until then.")
+    ] = False
     profiles: Annotated[
         Sequence[FilePath], Setting("A table of measured speeds. Repeatable.", metavar="PATH")
     ] = ()

@@ -110,6 +110,7 @@ class _Scheduler(Section):
     half_life: _Time = _DEFAULTS.half_life_s
     calc_period: _Span = _DEFAULTS.calc_period_s
     users: _Count = _DEFAULTS.users
+    batch_delay: _Time = _DEFAULTS.batch_delay_s
     backfill: _Truth = _DEFAULTS.backfill
     backfill_interval: _Time = _DEFAULTS.backfill_interval_s
     backfill_window: _Span = _DEFAULTS.backfill_window_s

@@ -21,6 +21,7 @@ _FACTORS = {
     "partition": "partition",
     "qos": "qos",
 }
+_BATCH_DELAY_S = 3
 _BACKFILL = {
     "bf_interval": ("backfill_interval_s", 1),
     "bf_window": ("backfill_window_s", 60),
@@ -67,12 +68,14 @@ def scheduler_of(settings: Settings) -> SchedulerRules | None:
     is_basic = "basic" in _text(settings, "PriorityType")
     usual, parameters = SchedulerRules(), _text(settings, "SchedulerParameters").lower()
     half_life_s = _seconds(settings, "PriorityDecayHalfLife")
+    delay = re.search(r"batch_sched_delay=([0-9]{1,9})", parameters)
     rules = SchedulerRules(
         {name: weight for name, weight in weights.items() if weight and not is_basic},
         _text(settings, "PriorityFavorSmall").lower() in ("yes", "true", "1"),
         _seconds(settings, "PriorityMaxAge") or usual.max_age_s,
         half_life_s or (0.0 if _text(settings, "PriorityDecayHalfLife") else usual.half_life_s),
         _seconds(settings, "PriorityCalcPeriod") or usual.calc_period_s,
+        batch_delay_s=max(int(delay[1]) if delay else _BATCH_DELAY_S, 1),
         backfill="builtin" not in _text(settings, "SchedulerType")
         and "bf_interval=-1" not in parameters,
     )
