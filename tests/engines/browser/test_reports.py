@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 
 from shunter.report.tables import readable_time
 from tests.data import data_path
+from tests.study.sites import CLUSTER, sacct_log
 
 SCRIPT = "<script>alert(1)</script>"
 MARKUP = ["<b>bold</b>", "<img src=//example.invalid/a onerror=alert(1)>", "%{x}&amp;"]
@@ -167,6 +168,29 @@ def test_names_stay_text_and_a_narrow_page_does_not_overflow(page, report, tmp_p
     find(page, "<b>bold</b>")
     page.locator(".runs .bartext").get_by_text("<b>bold</b>").hover(force=True)
     expect(page.locator(".runs .hovertext")).to_contain_text("job <b>bold</b>team <b>bold</b>")
+
+
+def test_on_a_phone_a_swipe_on_the_timeline_scrolls_and_tables_fit(new_page, tmp_path):
+    log, cluster, path = (tmp_path / name for name in ("jobs.sacct", "site.yaml", "report.html"))
+    cluster.write_text(CLUSTER)
+    shunter("compare", sacct_log(log), "--cluster", cluster, *policies("shunter"), "--report", path)
+    page = new_page(viewport={"width": 390, "height": 800}, has_touch=True, is_mobile=True)
+    page.goto(path.as_uri())
+    page.wait_for_selector("body[data-drawn]")
+    edges = "tables => tables.map(table => table.getBoundingClientRect().right)"
+    assert max(page.locator("table").evaluate_all(edges)) <= 390
+
+    timeline = page.locator(".runs")
+    timeline.evaluate("chart => chart.scrollIntoView({block: 'center'})")
+    view = "chart => [scrollY, chart.layout.xaxis.range]"
+    top, span = timeline.evaluate(view)
+    touch = page.context.new_cdp_session(page)
+    for kind, y in (("touchStart", 400), *(("touchMove", y) for y in range(420, 600, 20))):
+        point = {"x": y / 2, "y": y}
+        touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [point]})
+    touch.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+    page.wait_for_function("top => scrollY < top - 100", arg=top)
+    assert timeline.evaluate(view)[1] == span
 
 
 @pytest.mark.parametrize(
