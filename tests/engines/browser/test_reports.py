@@ -191,6 +191,11 @@ def test_on_a_phone_a_swipe_on_the_timeline_scrolls_and_tables_fit(new_page, tmp
     touch.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
     page.wait_for_function("top => scrollY < top - 100", arg=top)
     assert timeline.evaluate(view)[1] == span
+    page.wait_for_timeout(500)
+    timeline.locator(".bars .point").first.tap(force=True)
+    page.wait_for_function(
+        "end => document.querySelector('.runs').layout.xaxis.range[1] < end", arg=span[1]
+    )
 
 
 @pytest.mark.parametrize(

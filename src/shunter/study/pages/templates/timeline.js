@@ -46,11 +46,16 @@ class Timeline {
       event.preventDefault();
       this.find(job.value);
     };
+    // Plotly takes the end of a swipe for a click. The browser cancels a pointer that scrolls.
+    let isSwipe = false;
+    this.chart.onpointerdown = () => (isSwipe = false);
+    this.chart.onpointercancel = () => (isSwipe = true);
     this.chart.on("plotly_click", ({ points: [point] }) => {
+      if (isSwipe) return;
       const bar = point.data.type === "bar";
       this.zoom(1 / 3, bar ? point.data.base[point.pointIndex] + point.data.x[point.pointIndex] / 2 : point.x, point.y);
     });
-    this.chart.on("plotly_doubleclick", whole.onclick);
+    this.chart.on("plotly_doubleclick", () => isSwipe || whole.onclick());
     this.chart.on("plotly_relayout", (change) => {
       const { xaxis, yaxis } = this.chart.layout;
       if (!Object.keys(change).some((key) => key.includes("range"))) return;
