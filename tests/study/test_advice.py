@@ -83,7 +83,11 @@ def test_the_check_comes_first_in_the_terminal_and_the_json(shunter, site, clust
         ({"down_s": 30_000}, CLUSTER, "outages, reservations"),
         ({}, CLUSTER.replace('"h[1-2]"', '"h[1-4]"'), "'h100' has fewer devices than 16"),
         ({}, CLUSTER.replace('"h[1-2]"', "h1"), "the log shows 8 devices in use"),
-        ({"typed": True}, CLUSTER.replace("h100", "a30"), "nodes or kinds are missing"),
+        (
+            {"typed": True},
+            CLUSTER.replace("h100", "a30"),
+            "lacks some of the site's nodes or kinds",
+        ),
     ],
 )
 def test_a_poor_replay_gives_no_advice_and_says_what_is_missing(
@@ -259,6 +263,92 @@ def test_a_teams_files_limit_on_a_user_applies_to_a_slurm_log(site, cluster, tmp
         if user == "ann"
     )
     assert all(first[1] <= second[0] for first, second in pairwise(spans))
+
+
+def test_a_teams_file_that_is_only_supposed_does_not_fail_the_check(site, cluster, tmp_path):
+    (path := tmp_path / "teams.yaml").write_text("teams: [{name: lab, limit: 2}]")
+    found = compare(site, cluster, "slurm", teams=path)
+    assert found.advice and found.check["agreement"][0] == "close"
+    assert found.summary["mean_wait_s"][0] > 5 * found.check["recorded_mean_wait_s"][0]
+
+
+def one_at_a_time(partition, node, tres, jobs, run_s, constraint=""):
+    """Rows of jobs that all came at once."""
+    for at in range(jobs):
+        times_s = START_S, START_S + at * run_s, START_S + (at + 1) * run_s
+        cells = f"{ord(node[0])}{at}", "ann", "lab", partition, *times_s, 120, "COMPLETED", node
+        yield "|".join(map(str, (*cells, tres, tres, constraint)))
+
+
+def slurm_site(folder, nodes, *rows):
+    (folder / "site.yaml").write_text(f"nodes: [{nodes}]")
+    (folder / "site.sacct").write_text("\n".join((f"{HEADER}|Constraints", *rows)))
+    return folder / "site.sacct", folder / "site.yaml"
+
+
+@pytest.mark.parametrize(
+    ("nodes", "job", "offer", "says"),
+    [
+        ("{names: c1, devices: 0, cpus: 8}", ("c1", "cpu=8"), Offer("cpu", 8, 400), "1 node of 8"),
+        (
+            "{names: g2, kind: a100, devices: 1, features: [nvlink]}",
+            ("g2", "gres/gpu=1"),
+            Offer("a100", 1, 400),
+            "have the features 'nvlink'",
+        ),
+    ],
+)
+def test_a_node_like_those_that_jobs_wait_for_adds_to_them(tmp_path, nodes, job, offer, says):
+    nodes += ", {names: g1, kind: a100, devices: 1, cpus: 8}"
+    rows = one_at_a_time("own", *job, 4, 3600, "nvlink")
+    found = plan(*slurm_site(tmp_path, nodes, *rows), [offer])
+    assert found.nodes == [1] and says in found.finding
+    assert found.purchases["mean_wait_s"] == pytest.approx([5400, 1800], abs=30)
+
+
+def test_more_of_a_kind_that_no_job_may_use_says_so(tmp_path):
+    nodes = "{names: g1, kind: a100, devices: 1}, {names: v1, kind: v100, devices: 1}"
+    site = slurm_site(tmp_path, nodes, *one_at_a_time("own", "g1", "gres/gpu=1", 4, 3600))
+    assert plan(*site, [Offer("v100", 1, 400)]).finding.startswith("No job could use the v100")
+
+
+def test_a_job_that_moves_to_a_slice_gets_only_that_share_of_its_speed(site, cluster):
+    found = plan(site, cluster, [Offer("2g.20gb", 7, 400)], move="h100=2g.20gb")
+    assert "0.29 times as fast as h100" in found.finding
+
+
+def test_a_small_partition_that_replays_poorly_is_named_and_not_pooled(shunter, tmp_path):  # noqa: F811
+    nodes = "{names: g1, kind: a100, devices: 1}, {names: v1, kind: v100, devices: 8}"
+    busy, small = (
+        one_at_a_time(name, node, "gres/gpu=1", jobs, 3600)
+        for name, node, jobs in (("big", "g1", 20), ("lab", "v1", 3))
+    )
+    log, cluster = slurm_site(tmp_path, nodes, *busy, *small)
+    said = shunter("compare", log, "--cluster", cluster, "--policy", "slurm")[1]
+    assert "Trust nothing here about 'lab'" in said and "'lab' has fewer devices than 8" in said
+    assert "No advice on pooling" in said and "Pooling the" not in said
+
+
+def test_a_kind_that_speeds_leaves_out_counts_as_one_in_both_directions(site, cluster):
+    some, both = ({"l40s": 3}, {"l40s": 3, "h100": 1})
+    assert len({compare(site, cluster, "slurm", speeds=it).pooling for it in (some, both)}) == 1
+
+
+def test_a_second_clusters_new_kind_that_no_job_could_use_is_named(shunter, site, cluster):  # noqa: F811
+    clusters = "--cluster", cluster, "--cluster", "h100=2x4,l40s=2x4,b200=1x8"
+    answer = json.loads(shunter("compare", site, *clusters, "--policy", "slurm", "--json")[1])
+    assert any("--move all=b200" in each for each in answer["cautions"])
+
+
+def test_without_a_check_or_a_match_nothing_is_advised(shunter, site, cluster, monkeypatch):  # noqa: F811
+    words = "plan", site, "--cluster", "h100=9x4,l40s=2x4", "--buy", "h100=4@1", "--wait", "1h"
+    answer = json.loads(shunter(*words, "--json")[1])
+    assert not answer["advice"]
+    assert answer["best"] is answer["meets_target"] is answer["exhaustive"] is None
+
+    monkeypatch.setattr("shunter.policy.slurm.Slurm.plan", lambda *_: 1 / 0)
+    found = compare(site, cluster)
+    assert not found.advice and "the site's policy failed" in found.finding
 
 
 def test_holds_that_a_log_counts_as_waiting_are_named_and_can_be_left_out(log):

@@ -96,7 +96,7 @@ def test_a_target_out_of_reach_gives_the_best_within_the_budget(busy):
     plan = whatif.plan(busy, "slow=1x2", OFFERS, budget=20, wait=0, policy="backfill")
     assert (plan.nodes, plan.meets_target) == ([0, 1], False)
     assert plan.finding.startswith("No purchase within the budget brings the mean wait to 0")
-    assert "fast count it as no faster" in plan.finding
+    assert "fast count it as just as fast" in plan.finding
 
 
 def test_nothing_is_bought_where_nobody_waits(log):

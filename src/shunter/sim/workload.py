@@ -125,7 +125,7 @@ class _Splitter:
         self._has_caps, self._capped = cluster.rules.has_caps, cache(_capped)
         self._is_smaller = sum(cluster.devices.values()) < sum((scenario.today or {}).values())
         self._teams = {team.name for team in scenario.settings.teams}
-        self._ratios = SpeedRatios(scenario)
+        self._ratios = SpeedRatios(scenario, scenario.today or cluster.devices)
         self.workload.estimated = self._ratios.estimated
         self._moved = cache(self._find_moved)
 

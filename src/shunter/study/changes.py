@@ -56,7 +56,9 @@ def moves(key: str, pairs: Sequence[Pair]) -> str:
         return f"leave {what} at {span(afters_s)}"
     if low < 0 < high or 0.0 in shares:
         return f"change {what} by {min(low, 0):+.0%} to {max(high, 0):+.0%} {times}"
-    sizes = dict.fromkeys(f"{each:.0%}" for each in sorted((abs(low), abs(high))))
+    # Rounding must not make all of a wait vanish.
+    ends = sorted(0.99 if -1 < each < -0.99 else abs(each) for each in (low, high))
+    sizes = dict.fromkeys(f"{each:.0%}" for each in ends)
     return f"{'cut' if low < 0 else 'raise'} {what} by {' to '.join(sizes)} {times}"
 
 

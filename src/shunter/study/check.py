@@ -86,6 +86,16 @@ class Check(NamedTuple):
         )
 
     @property
+    def poor_partitions(self) -> list[Match]:
+        """However little of the waiting they have, with the largest error first."""
+        poor = (each for each in self.partitions if each.agreement == POOR)
+        return sorted(poor, key=lambda it: -abs(it.error_s))
+
+    @property
+    def to_explain(self) -> Match | None:
+        return self.worst if self.agreement != CLOSE else next(iter(self.poor_partitions), None)
+
+    @property
     def lacks_jobs(self) -> bool:
         return self.left_out > _MATERIAL * (self.left_out + self.overall.jobs)
 

@@ -6,7 +6,7 @@ from rich.text import Text
 
 from shunter.report.tables import readable_time
 from shunter.report.text import as_text
-from shunter.study.check import Check
+from shunter.study.check import POOR, Check
 from shunter.study.study import Study
 
 
@@ -31,13 +31,14 @@ def check_table(check: Check) -> rich.table.Table:
             each.replayed.p90_s,
         )
         name = Text(as_text(each.partition or "all jobs"))
-        table.add_row(name, f"{each.jobs:,}", *map(readable_time, times_s), each.agreement)
+        grade = POOR if each is check.overall and check.lacks_jobs else each.agreement
+        table.add_row(name, f"{each.jobs:,}", *map(readable_time, times_s), grade)
     return table
 
 
 def check_json(study: Study) -> dict[str, object]:
     if not (check := study.check):
-        return {"check": None, "advice": True}
+        return {"check": None, "advice": study.gives_advice}
     keys = {"policy": check.policy, **check.overall.as_json(), "agreement": check.agreement}
     del keys["partition"]
     keys |= {

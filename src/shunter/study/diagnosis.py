@@ -24,13 +24,15 @@ _IMPORT = "`shunter import slurm` gathers"
 
 
 def likely_missing(check: Check, facts: Facts, trace: Trace, cluster: Cluster) -> str:
-    """It follows the words "Most likely"."""
+    """It follows the words "Most likely". Empty if there is nothing to explain."""
+    if not (gap := check.to_explain):
+        return ""
     if check.lacks_jobs:
-        return f"nodes or kinds are missing, as {check.left_out:,} jobs that ran cannot run here"
+        return "the cluster lacks some of the site's nodes or kinds"
     if holds := likely_holds(facts, trace):
         return holds
-    record = _Record(facts, cluster, check.worst.partition)
-    causes = _why_longer if check.worst.error_s > 0 else _why_shorter
+    record = _Record(facts, cluster, gap.partition)
+    causes = _why_longer if gap.error_s > 0 else _why_shorter
     return next(causes(record, trace, cluster), None) or _order(check, cluster)
 
 

@@ -1,6 +1,6 @@
 """What a comparison comes to, in a sentence, and the cautions that belong right beside it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from shunter.model.errors import quoted
 from shunter.report.metrics import Summary
@@ -13,15 +13,19 @@ from shunter.study.replays import Case
 from shunter.study.study import Retest, Study
 
 _ALIKE_S = 600.0
-_PARTITIONS_NAMED = 3
+_NAMED = 3
 
 
 def refusal(study: Study) -> str:
     """In place of any advice, where the replay does not match the log."""
-    return (
-        f"No advice: the replay does not match what the site recorded. {_mismatch(study)}"
-        f" Most likely {study.likely_missing}."
-    )
+    if not study.check:
+        return "No advice: the site's policy failed, so no replay was checked against the log."
+    return f"No advice: the replay does not match what the site recorded. {_mismatch(study)}"
+
+
+def some_of(names: Sequence[str]) -> str:
+    rest = len(names[_NAMED:])
+    return ", ".join(map(quoted, names[:_NAMED])) + f" and {rest:,} more" * bool(rest)
 
 
 def finding(study: Study) -> str:
@@ -65,26 +69,25 @@ def other_answers(study: Study) -> list[str]:
 
 
 def pooling(study: Study) -> str:
+    if study.has_partitions and study.overstated:
+        return (
+            f"No advice on pooling: the replay has far more room in {some_of(study.overstated)}"
+            " than the site had."
+        )
     if not (study.pooled and study.pooled.details):
         return ""
     pair = study.summary(study.baseline), study.pooled.summary
     groups = groups_of(study.facts.partitions, study.pooled.details, study.details(study.baseline))
-    losers = [quoted(each.name) for each in groups if each.loses]
-    more = f" and {len(losers) - _PARTITIONS_NAMED} more" * bool(losers[_PARTITIONS_NAMED:])
-    who = (
-        f"the jobs of {', '.join(losers[:_PARTITIONS_NAMED])}{more}"
-        if losers
-        else "no partition's jobs"
-    )
+    losers = [each.name for each in groups if each.loses]
+    who = f"the jobs of {some_of(losers)}" if losers else "no partition's jobs"
     said = {
         frozenset(kinds): f"{kinds[0]} is {ratio or 1:g} times as fast as {kinds[1]}"
         for kinds, ratio in study.pooled.estimated.items()
     }
-    ratios = list(said.values())[:_PARTITIONS_NAMED]
-    supposed = f" That supposes that jobs fit any GPU's memory, and that {' and '.join(ratios)}."
+    supposed = ", and that ".join(["jobs fit any GPU's memory", *list(said.values())[:_NAMED]])
     return (
         f"Pooling the partitions, still under {study.baseline.policy}, would {both_moves([pair])};"
-        f" {who} would be worse off.{supposed * bool(ratios)}"
+        f" {who} would be worse off. That supposes that {supposed}."
     )
 
 
@@ -126,6 +129,7 @@ def cautions(study: Study) -> list[str]:
     return [
         *_failures(study),
         *against_the_log(study),
+        *dict.fromkeys(it for each in study.replays.results.values() for it in each.unusable),
         *_overturned(study),
         *_longest_wait(study),
         *_left_out(study),
@@ -152,25 +156,33 @@ def _failures(study: Study) -> Iterator[str]:
 
 def _mismatch(study: Study) -> str:
     check = study.check
-    assert check
-    worst = check.worst
-    where = f"In partition {quoted(worst.partition)} jobs" if worst.partition else "Jobs"
-    return (
-        f"{where} waited {readable_time(worst.recorded.mean_s)} on average, and"
-        f" {readable_time(worst.replayed.mean_s)} when replayed under {check.policy}."
+    gap = check and check.to_explain
+    assert check and gap
+    where = f"In partition {quoted(gap.partition)} jobs" if gap.partition else "Jobs"
+    what = (
+        f"{where} waited {readable_time(gap.recorded.mean_s)} on average, and"
+        f" {readable_time(gap.replayed.mean_s)} when replayed under {check.policy}."
     )
+    if check.lacks_jobs:
+        ran = check.left_out + check.overall.jobs
+        what = f"Of the jobs that ran, {check.left_out:,} of {ran:,} cannot run here."
+    return f"{what} Most likely {study.likely_missing}."
 
 
 def against_the_log(study: Study) -> Iterator[str]:
     name, check = study.name(study.baseline), study.check
     if not study.gives_advice:
-        yield "No simulated figure here is a forecast. Mend the cluster file, or give --unchecked."
+        mend = "the cluster file" if check else "that policy"
+        yield f"No simulated figure here is a forecast. Mend {mend}, or give --unchecked."
     elif check and check.agreement != CLOSE:
         degree = "poorly" if check.agreement == POOR else "only roughly"
         yield (
             f"The replay agrees {degree} with the log, so do not take these times as a forecast."
-            f" {_mismatch(study)} Most likely {study.likely_missing}."
+            f" {_mismatch(study)}"
         )
+    elif check and check.poor_partitions:
+        names = some_of([each.partition or "" for each in check.poor_partitions])
+        yield f"Trust nothing here about {names}, where the replay is poor. {_mismatch(study)}"
     elif check and _differ((whole := check.overall).recorded.p90_s, whole.replayed.p90_s):
         holds = likely_holds(study.facts, study.inputs.trace)
         yield (

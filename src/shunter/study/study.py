@@ -10,7 +10,7 @@ from shunter.model.errors import InputError
 from shunter.model.trace import Trace
 from shunter.report.metrics import Summary, mean
 from shunter.study.assumptions import Assumption, Doubt, assumptions_of
-from shunter.study.check import CLOSE, POOR, Check, check_against_log
+from shunter.study.check import GRADES, POOR, Check, check_against_log
 from shunter.study.details import Details
 from shunter.study.diagnosis import likely_missing
 from shunter.study.facts import Facts, GroupFigures, Grouping, groups_of
@@ -20,6 +20,7 @@ from shunter.study.replays import Case, Replays, as_the_log_shows, replay_all, t
 from shunter.study.trials import PolicyFailure, Result, TrialPool
 
 _AS_ASSUMED = "As assumed"
+_LONG_WAIT_S = 600.0
 
 
 class Retest(NamedTuple):
@@ -46,8 +47,10 @@ class Study:
     """Whether the baseline stands for what the site runs today."""
     is_unchecked: bool = False
     """Whether the user wants advice even if the replay does not match the log."""
-    as_recorded: Result | None = None
-    """The site's policy on its cluster, without what the options only suppose."""
+    check: Check | None = None
+    """Of the site's policy on its cluster, without what the options only suppose."""
+    has_partitions: bool = False
+    """Whether pooling is a question to answer."""
     pooled: Result | None = None
     """The baseline with its partitions pooled, if it has some."""
     retests: list[Retest] = field(default_factory=list)
@@ -112,24 +115,41 @@ class Study:
         """Of the longest replay, so that all charts share one scale."""
         return max(self.summary(case).makespan_s for case in self.cases) or 1.0
 
-    @cached_property
-    def check(self) -> Check | None:
-        if not (self.as_recorded and self.as_recorded.details):
-            return None
-        return check_against_log(self.facts, self.baseline.policy, self.as_recorded.details)
+    def check_against(self, pool: TrialPool) -> None:
+        """A teams file may be the site's own, or only supposed. The log tells which."""
+        trial, recorded = self.replays.trials[self.baseline], self.options.as_recorded()
+        checks = []
+        for options in (recorded, *[replace(recorded, teams=None)] * bool(recorded.teams)):
+            outcome: Result | PolicyFailure = self.replays.results[self.baseline]
+            if options != self.options:
+                own = trial._replace(options=options, out=None, record_links=False)
+                [outcome] = pool.run([own], "Checking against the log")
+            if isinstance(outcome, Result) and outcome.details:
+                checks.append(check_against_log(self.facts, trial.policy, outcome.details))
+        self.check = min(
+            filter(None, checks), key=lambda it: GRADES.index(it.agreement), default=None
+        )
 
     @cached_property
     def likely_missing(self) -> str:
         """Empty where the replay matches closely, or cannot be checked."""
-        if not self.check or self.check.agreement == CLOSE:
+        if not self.check:
             return ""
         return likely_missing(
             self.check, self.facts, self.inputs.trace, self.cluster(self.baseline)
         )
 
-    @property
+    @cached_property
     def gives_advice(self) -> bool:
-        return self.is_unchecked or not self.check or self.check.agreement != POOR
+        if self.is_unchecked or not records_waits(self.inputs.trace):
+            return True
+        return self.check is not None and self.check.agreement != POOR
+
+    @property
+    def overstated(self) -> list[str]:
+        """The partitions with far more room in the replay than at the site, which pooling lends."""
+        poor = self.check.poor_partitions if self.check and not self.is_unchecked else []
+        return [it.partition or "" for it in poor if -it.error_s > _LONG_WAIT_S * it.jobs]
 
     def pool_partitions(self, pool: TrialPool) -> None:
         trial, names = (
@@ -137,7 +157,8 @@ class Study:
             {it.partition for it in self.facts.rows if it.devices},
         )
         places = {it.nodes for name, it in trial.cluster.rules.partitions.items() if name in names}
-        if len(places) > 1 and self.gives_advice and not self.options.pool:
+        self.has_partitions = len(places) > 1 and self.gives_advice and not self.options.pool
+        if self.has_partitions and not self.overstated:
             pooled = trial._replace(
                 options=replace(self.options, pool=True), out=None, record_links=False
             )
@@ -222,9 +243,5 @@ def run_study(
     baseline = site if site in replays.results else next(iter(replays.results))
     study = Study(pool.inputs, options, replays, baseline, baseline == site, unchecked)
     if has_waits and baseline == site:
-        outcome: Result | PolicyFailure = replays.results[site]
-        if (recorded := options.as_recorded()) != options:
-            trial = trials[site]._replace(options=recorded, out=None, record_links=False)
-            [outcome] = pool.run([trial], "Checking against the log")
-        study.as_recorded = outcome if isinstance(outcome, Result) else None
+        study.check_against(pool)
     return study

@@ -73,6 +73,8 @@ class Result(NamedTuple):
     details: "Details | None"
     estimated: Mapping[tuple[str, str], float | None]
     node_failures: int
+    unusable: list[str]
+    """A sentence for each kind that today's cluster lacks, and that no job could use."""
 
 
 class PolicyFailure(NamedTuple):
@@ -99,13 +101,20 @@ def _run_trial(inputs: Inputs, trial: Trial, progress: Progress) -> Result | Pol
         from shunter.study.details import details_of
 
         details = details_of(replay)
+    new = trial.cluster.devices.keys() - (trial.today or trial.cluster.devices).keys()
+    used = {it.kind for each in replay.jobs for it in each.job.configs} if new else set()
+    unusable = [
+        f"No job could use {kind}, which is new; say which may, as in --move all={kind}."
+        for kind in sorted(new - used)
+    ]
     return Result(
         summarise(replay),
-        row_account(replay),
+        [*row_account(replay), *(f"  {each}" for each in unusable)],
         replay.by_chance,
         details,
         replay.estimated,
         replay.node_failures,
+        unusable,
     )
 
 

@@ -22,6 +22,7 @@ def test_partitions_caps_weights_and_downtime_are_imported(site):
     site.run(
         "sacctmgr", "-i", "modify", "account", "speech", "set", "GrpTRES=gres/gpu:v100=6,node=3"
     )
+    site.run("sacctmgr", "-i", "modify", "account", "root", "set", "GrpJobs=50")
     site.run("sacctmgr", "-i", "modify", "user", "sys", "set", "MaxJobs=2")
     site.run("scontrol", "update", "NodeName=n2", "State=DRAIN", "Reason=secret")
     reserving = "create reservation StartTime=now Duration=10 Users=root Nodes=n4"
@@ -40,7 +41,8 @@ def test_partitions_caps_weights_and_downtime_are_imported(site):
         "any": Partition(0b1111, is_default=True),
     }
     assert rules.qos == {"normal": Qos(), "capped": Qos(10, per_user={"gpus": CAP})}
-    assert rules.accounts["vision"] == Account(shares=2)
+    assert rules.accounts["vision"] == Account("root", shares=2)
+    assert ("account root", "jobs", 50) in rules.caps("bin", "vision", "normal", "any")
     assert rules.accounts["speech"].limit == {"v100": 6}
     assert rules.accounts["speech"].users["sys"].limit == {"jobs": 2}
     assert rules.scheduler.weights == {

@@ -11,6 +11,9 @@ from shunter.model.site_rules import Partition, SchedulerRules
 Settings = Mapping[str, str]
 """By lower-case key. Each function here raises ValueError with the cause."""
 
+PARTITIONS_QOS = "the caps of partitions' QOS"
+"""Only the accounting database has them."""
+
 _UNSET = ("", "(null)", "n/a", "none")
 _RESOURCES = {"cpu": CPUS, "mem": MEMORY, "gres/gpu": GPUS}
 _WEIGHT = re.compile(r"([^,=]+)=([0-9]{1,12}(?:\.[0-9]+)?)([KMGTP]?)")
@@ -97,8 +100,12 @@ def settings_not_replayed(settings: Settings, partitions: list[Settings]) -> Ite
     yield from _OTHER_BACKFILL.findall(_text(settings, "SchedulerParameters"))
     if any(_text(each, "MaxCPUsPerNode").isdecimal() for each in partitions):
         yield "MaxCPUsPerNode"
-    if any(re.match("(?i)force|yes", _text(each, "OverSubscribe")) for each in partitions):
+    if any(
+        re.match("(?i)force|yes|exclusive", _text(each, "OverSubscribe")) for each in partitions
+    ):
         yield "OverSubscribe"
+    if any(_text(each, "QOS") for each in partitions):
+        yield PARTITIONS_QOS
 
 
 def _text(settings: Settings, key: str) -> str:

@@ -12,7 +12,7 @@ from shunter.model.errors import InputError, quoted
 from shunter.model.fabric import Fabric
 from shunter.model.job import NO_DEVICE
 from shunter.model.limits import MAX_DEVICES
-from shunter.model.masks import union
+from shunter.model.masks import members, union
 
 Purchase = tuple[int, ...]
 """How many nodes of each offer."""
@@ -53,21 +53,28 @@ def enlarged(cluster: Cluster, offers: Sequence[Offer], purchase: Purchase) -> C
         added += [replace(build, name=f"new-{len(added) + at}") for at in range(count)]
     fabric = cluster.fabric and _with_new_leaves(cluster, cluster.fabric, added)
     larger = replace(cluster, nodes=(*cluster.nodes, *added), fabric=fabric)
-    # They join the partitions of their kind, as any node in none does.
+    # They join the partitions of their kind, as any node in none does, and get its features.
     features = {
-        name: nodes
-        | union(
-            larger.nodes_with[kind]
-            for kind, own in cluster.nodes_with.items()
-            if own & nodes == own
-        )
+        name: nodes | _new_nodes_like(larger, nodes, len(cluster.nodes))
         for name, nodes in cluster.rules.features.items()
     }
     return replace(larger, rules=replace(cluster.rules, features=features))
 
 
+def _new_nodes_like(larger: Cluster, nodes: int, first_new: int) -> int:
+    having = {kind for at in members(nodes) for kind in larger.nodes[at].devices or (NO_DEVICE,)}
+    new = enumerate(larger.nodes[first_new:], first_new)
+    return union(1 << at for at, node in new if having & {*(node.devices or (NO_DEVICE,))})
+
+
 def _like_todays(cluster: Cluster, kind: str, devices: int) -> Node:
     """As rich in cores and memory, for each device, as today's richest; of its kind, if any."""
+    plain = [build for build in cluster.builds if not build.devices]
+    if kind.lower() == "cpu" and kind not in cluster.devices and (plain or cluster.rules.scheduler):
+        # This site counts cores, and not as devices.
+        counted = (it for it in plain or cluster.builds if 0 < it.cpu_milli < inf)
+        memory = max((it.memory_mib * 1000 * devices / it.cpu_milli for it in counted), default=inf)
+        return Node("", (), 1000 * devices, memory)
     builds = [build for build in cluster.builds if build.devices]
     builds = [build for build in builds if kind in build.devices] or builds
     cpu_milli = max((each.cpu_milli * devices / len(each.devices) for each in builds), default=inf)
@@ -107,6 +114,15 @@ def retirements(cluster: Cluster) -> list[tuple[int, int]]:
         steps = [(node, kept) for node in reversed(nodes) for kept in reversed(keeps)]
         ordered += [(at / len(steps), step) for at, step in enumerate(steps, 1)]
     return [step for _, step in sorted(ordered)][:-1]
+
+
+def first_retired(cluster: Cluster, devices: int) -> Counter[str]:
+    """The kinds of the first so many devices that `retirements` takes away."""
+    left, gone = dict(enumerate(node.devices for node in cluster.nodes)), list[str]()
+    for index, kept in retirements(cluster):
+        gone += left[index][kept:]
+        left[index] = left[index][:kept]
+    return Counter(gone[:devices])
 
 
 def reduced(cluster: Cluster, steps: Sequence[tuple[int, int]]) -> Cluster:

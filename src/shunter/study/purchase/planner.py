@@ -10,6 +10,7 @@ from shunter.formats.limits import MAX_NUMBER
 from shunter.model.cluster import Cluster
 from shunter.model.declaration import check_range
 from shunter.model.errors import InputError
+from shunter.model.job import NO_DEVICE
 from shunter.model.limits import MAX_DEVICES, MAX_NODES, MAX_SECONDS
 from shunter.report.metrics import Summary
 from shunter.sim.inference import with_inferred_rules
@@ -75,7 +76,6 @@ class Planning:
     """Under `sparing_policy`, by the number of devices that were taken away."""
     sparing_policy: str
     uses: dict[Offer, "OfferUse"]
-    """Of the offers of a kind that the cluster lacks."""
 
     @property
     def unchanged(self) -> Summary:
@@ -118,6 +118,9 @@ class OfferUse(NamedTuple):
 
     jobs: int
     estimated: Mapping[tuple[str, str], float | None]
+    partitions: list[str]
+    """Those that it would join."""
+    features: list[str]
 
 
 def make_plan(
@@ -138,12 +141,9 @@ def make_plan(
     for case, message in today.replays.failures.items():
         raise InputError(f"{case.policy} failed on today's cluster: {message}")
     cluster, own = today.cluster(today.baseline), today.summary(Case(name, policy))
-    replayer, kinds = (
-        _Replayer(pool, policy, options, cluster.devices),
-        set(map(str.lower, cluster.devices)),
-    )
-    new = (it for it in request.offers if it.kind.lower() not in kinds and today.gives_advice)
-    uses = {offer: _use(pool.inputs, cluster, offer, options) for offer in new}
+    replayer = _Replayer(pool, policy, options, cluster.devices)
+    offers = request.offers if today.gives_advice else ()
+    uses = {offer: _use(pool.inputs, cluster, offer, options) for offer in offers}
     summaries = {(0,) * len(request.offers): own}
 
     def effects(purchases: list[Purchase]) -> list[Effect]:
@@ -154,10 +154,8 @@ def make_plan(
         return [_effect(summaries[each]) for each in purchases]
 
     prices = [offer.price for offer in request.offers]
-    useless = {
-        it for it in request.offers if not today.gives_advice or (it in uses and not uses[it].jobs)
-    }
-    most = [0 if it in useless else _most_nodes(cluster, it, len(prices)) for it in request.offers]
+    useful = {offer for offer, use in uses.items() if use.jobs}
+    most = [_most_nodes(cluster, it, len(prices)) if it in useful else 0 for it in request.offers]
     goal = Goal(inf if request.budget is None else request.budget, request.wait_s)
     search = Search(prices, most, goal, effects, request.replays)
     best = search.run()
@@ -173,8 +171,8 @@ def make_plan(
         request,
         sorted(tried.values(), key=lambda each: (each.price, _effect(each.summary))),
         tried[best],
-        search.meets_target(best),
-        search.is_exhaustive,
+        today.gives_advice and search.meets_target(best),
+        today.gives_advice and search.is_exhaustive,
         smaller,
         sparing,
         uses,
@@ -184,10 +182,17 @@ def make_plan(
 def _use(inputs: Inputs, cluster: Cluster, offer: Offer, options: Options) -> OfferUse:
     larger = enlarged(cluster, [offer], (_most_nodes(cluster, offer, 1),))
     scenario = replace(inputs.scenario(options), today=cluster.devices)
-    workload = build_workload(inputs.trace, with_inferred_rules(larger, inputs.trace), scenario)
-    jobs = sum(any(it.kind == offer.kind for it in each.job.configs) for each in workload.jobs)
+    larger, new = with_inferred_rules(larger, inputs.trace), -1 << len(cluster.nodes)
+    workload, kinds = build_workload(inputs.trace, larger, scenario), larger.nodes[-1].devices
+    kind, rules = kinds[0] if kinds else NO_DEVICE, larger.rules
     return OfferUse(
-        jobs, {pair: it for pair, it in workload.estimated.items() if pair[0] == offer.kind}
+        sum(
+            any(it.kind == kind and it.eligible.nodes & new for it in each.job.configs)
+            for each in workload.jobs
+        ),
+        {pair: it for pair, it in workload.estimated.items() if pair[0] == kind},
+        [name for name, each in rules.partitions.items() if each.nodes & new],
+        [name for name, nodes in rules.features.items() if nodes & new],
     )
 
 

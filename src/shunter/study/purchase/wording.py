@@ -2,6 +2,7 @@
 
 import shlex
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import rich.box
@@ -13,9 +14,9 @@ from shunter.sim.scenario import EVERY_JOB
 from shunter.sim.speed_ratios import ratio_in_words
 from shunter.study.changes import both_moves
 from shunter.study.check_text import check_json
-from shunter.study.finding import refusal
-from shunter.study.purchase.hardware import worded
-from shunter.study.purchase.planner import Planning, Tried
+from shunter.study.finding import refusal, some_of
+from shunter.study.purchase.hardware import first_retired, worded
+from shunter.study.purchase.planner import OfferUse, Planning, Tried
 
 _SOONER = 0.95
 FIGURES = ("mean_wait_s", "max_wait_s", "mean_jct_s", "utilisation", "jobs_unrunnable")
@@ -85,14 +86,10 @@ def _purchase(planning: Planning) -> str:
 
 def _caveats(planning: Planning) -> list[str]:
     answer, count = planning.answer, f"{len(planning.tried):,}"
-    caveats = []
+    caveats: list[str] = []
     for offer, use in planning.uses.items():
         if use.jobs:
-            caveats.append(
-                f"{use.jobs:,} of {len(planning.today.facts.rows):,} jobs could use {offer.kind}."
-            )
-            said = (ratio_in_words(*pair, ratio) for pair, ratio in use.estimated.items())
-            caveats += [f"{each[0].upper()}{each[1:]}." for each in said]
+            caveats += _about_use(offer.kind, use, len(planning.today.facts.rows))
     caveats.append(
         f"Every purchase that could be the answer was replayed ({count}, with buying nothing)."
         if planning.is_exhaustive
@@ -115,6 +112,19 @@ def _caveats(planning: Planning) -> list[str]:
     return list(dict.fromkeys(caveats))
 
 
+def _about_use(kind: str, use: OfferUse, jobs: int) -> Iterator[str]:
+    if use.jobs < jobs or use.estimated:
+        fit = ", if they fit its memory" * bool(use.estimated)
+        yield f"{use.jobs:,} of {jobs:,} jobs could use {kind}{fit}."
+    if use.partitions[1:]:
+        yield f"A new node of {kind} is shared by the partitions {some_of(use.partitions)}."
+    if use.features:
+        yield f"A new node of {kind} is taken to have the features {some_of(use.features)}."
+    for pair, ratio in use.estimated.items():
+        said = ratio_in_words(*pair, ratio)
+        yield f"{said[0].upper()}{said[1:]}."
+
+
 def _other_policy(planning: Planning) -> list[str]:
     today, policy = planning.today, planning.sparing_policy
     if not planning.request.offers or policy == planning.site.policy:
@@ -135,6 +145,10 @@ def _spare(planning: Planning) -> list[str]:
         return [f"Without a purchase, {policy} {verb} {today}."]
     devices = sum(planning.cluster.devices.values())
     share = f"{spare:,} of the {devices:,} devices ({spare / devices:.0%})"
+    if len(planning.cluster.devices) > 1:
+        share += ": " + ", ".join(
+            f"{n:,} {kind}" for kind, n in first_retired(planning.cluster, spare).items()
+        )
     return [f"Under {policy}, {today} could be kept without {share}."]
 
 
@@ -163,14 +177,17 @@ def purchase_rows(planning: Planning) -> list[dict[str, Any]]:
 
 
 def as_json(planning: Planning) -> dict[str, object]:
+    answer = {
+        "best": _row(planning, planning.answer),
+        "meets_target": None if planning.request.wait_s is None else planning.meets_target,
+        "exhaustive": planning.is_exhaustive,
+    }
     return check_json(planning.today) | {
         "finding": " ".join(sentences(planning)),
         "policy": planning.policy,
         "today": planning.site.as_json(),
         "unusable": [offer.kind for offer, use in planning.uses.items() if not use.jobs],
-        "best": _row(planning, planning.answer),
-        "meets_target": None if planning.request.wait_s is None else planning.meets_target,
-        "exhaustive": planning.is_exhaustive,
+        **(answer if planning.today.gives_advice else dict.fromkeys(answer)),
         "spare_devices": planning.spare_devices,
         "purchases": purchase_rows(planning),
     }

@@ -8,7 +8,7 @@ from math import inf
 
 from shunter.backends.slurm.programs import Programs
 from shunter.backends.slurm.qos import parse_amounts
-from shunter.formats.slurm.settings import resource_named
+from shunter.formats.slurm.settings import PARTITIONS_QOS, resource_named
 from shunter.model.cluster import Cluster
 from shunter.model.host_lists import nodes_named
 from shunter.model.job import CPUS, GPUS, JOBS, MEMORY
@@ -35,6 +35,7 @@ class AccountingReader:
         self._period = f"start=uts{since_s}", f"end=uts{until_s}"
         self._latest_s = until_s + DAY_S
         self._left_out = dict.fromkeys(cluster.rules.not_replayed)
+        self._left_out.pop(PARTITIONS_QOS, None)
 
     def rules(self) -> SiteRules:
         rules, qos = self._cluster.rules, self._qos()
@@ -89,8 +90,10 @@ class AccountingReader:
         for row in self._show("assoc", fields, self._here):
             self._note_minutes(row)
             shares = float(row["Share"]) if row["Share"].isdecimal() else 1.0
+            if row["Share"] == "parent":
+                self._left_out["shares that are the parent's"] = None
             if not row["User"]:
-                parent = row["ParentName"] * (row["ParentName"] != _ROOT)
+                parent = row["ParentName"]
                 limit = self._amounts(row["GrpJobs"], row["GrpTRES"])
                 accounts[row["Account"]] = Account(parent, shares, limit, users[row["Account"]])
                 continue
@@ -100,6 +103,10 @@ class AccountingReader:
                 self._left_out["limits of associations with one partition"] = None
             elif member != Member():
                 users[row["Account"]][row["User"]] = member
+        if not accounts.get(_ROOT, Account()).limit:
+            # Without a cap on the whole cluster, the root adds nothing to the tree.
+            below = (name for name, each in accounts.items() if each.parent == _ROOT)
+            accounts |= {name: accounts[name]._replace(parent="") for name in below}
         return {name: each for name, each in accounts.items() if each != Account()}, count
 
     def _outages(self) -> tuple[Downtime, ...]:
