@@ -7,7 +7,7 @@ EXAMPLE_CLUSTER := a100=2x4,v100=2x4,t4=4x4
 # Packages are installed uncompiled, to save minutes, so Python must keep what it compiles on use.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test torch test-install test-engines test-newest-slurm test-gpu lint benchmarks $(SIDE_BY_SIDE)
+.PHONY: demo test test-slow torch test-install test-engines test-newest-slurm test-gpu lint benchmarks $(SIDE_BY_SIDE)
 
 demo: .venv/.run
 	$(BIN)/shunter run examples/jobs.yaml
@@ -15,8 +15,14 @@ demo: .venv/.run
 	$(BIN)/shunter compare .venv/example.csv --cluster $(EXAMPLE_CLUSTER)
 
 # Many tests wait for processes, so there are more workers than cores.
+PYTEST = $(BIN)/pytest -q -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --dist worksteal \
+	--ignore tests/engines --ignore tests/install --ignore tests/gpu
+
 test: .venv/.dev
-	$(BIN)/pytest -q -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --dist worksteal --ignore tests/engines --ignore tests/install --ignore tests/gpu
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/.dev
+	$(PYTEST) -m slow
 
 # On Linux PyTorch brings several GB of CUDA, so its tests are skipped until this has been made.
 torch: .venv/.torch

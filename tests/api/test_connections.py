@@ -34,6 +34,7 @@ def connect(served, family):
     return link
 
 
+@pytest.mark.slow
 def test_a_thousand_stalled_connections_stop_nothing_and_are_closed(served):
     with ExitStack() as stack:
         for number in range(1000):

@@ -4,6 +4,8 @@ import re
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.api.served import serving
 from tests.backends.processes import PATIENCE_S, eventually
 from tests.pytorch import needs_torch
@@ -14,6 +16,7 @@ SLOW_AT_FIRST = 'exec "$@" --input-wait 0.$((SHUNTER_RESTART_COUNT ? 0 : 3))'
 
 
 @needs_torch
+@pytest.mark.slow
 def test_a_job_that_is_preempted_and_resumed_ends_with_the_same_weights():
     with serving(cluster="a100=1x1,cpu=1x1", min_run="0s") as served:
         client, folder = served.client, served.folder

@@ -123,6 +123,7 @@ def test_a_config_or_its_folder_names_the_model(tokens, tmp_path):
 
 
 @needs_torch
+@pytest.mark.slow
 def test_a_profiled_llama_is_as_fast_as_torchtitan_measured_and_scales(shunter, tokens, tmp_path):
     (tmp_path / "llama.py").write_text(MODEL)
     shunter("profile", f"{tmp_path}/llama.py:build", "--no-measure", "--name=mine")

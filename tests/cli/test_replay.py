@@ -97,6 +97,7 @@ def test_help_loads_no_heavy_library():
     assert not {"numpy", "scipy", "pydantic", "psutil", "bs4", "torch"} & set(loaded.split())
 
 
+@pytest.mark.slow
 def test_philly_under_fifo_matches_the_independent_figure(shunter):
     philly = data_path("philly/philly.csv.gz")
     out = shunter("simulate", philly, "--cluster", "gpu=1x640", "--policy", "fifo", "--json")[1]

@@ -12,6 +12,7 @@ DAY_S = 24 * HOUR_S
 
 
 @pytest.mark.parametrize(("name", "owners"), [("no preemption", 1), *((n, 6) for n in ARENAS)])
+@pytest.mark.slow
 def test_a_gang_of_a_whole_kind_runs_while_small_jobs_still_arrive(name, owners):
     arena = ARENAS[name]
     rows = gangs_among_small_jobs(arena, owners, 3, days=12)[:-2]
@@ -76,6 +77,7 @@ def test_an_owner_of_many_large_gangs_cannot_live_on_drains():
     assert sum(began[str(n)] < 40 * HOUR_S for n in range(160)) >= 72
 
 
+@pytest.mark.slow
 def test_a_gang_larger_than_its_owners_share_is_not_stopped_over_and_over():
     arena = ARENAS["two kinds"]
     runs = arena.replay(gangs_among_small_jobs(arena, 6, 0, days=10), "shunter").runs

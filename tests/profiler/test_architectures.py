@@ -8,6 +8,7 @@ from shunter.profiler.inputs import Input
 BUILT_IN = built_in_references().models
 
 
+@pytest.mark.slow
 def test_the_data_file_is_what_the_profiler_counts():
     # Stepping through 400 frames of speech is slow, and the work is in proportion to them.
     short_clip = ARCHITECTURES["deepspeech2"]._replace(inputs=[Input((1, 161, 8))])

@@ -42,6 +42,7 @@ def needs_a_mount_namespace():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs a mount namespace")
 
 
+@pytest.mark.slow
 def test_faults_at_random_lose_nothing_repeat_nothing_and_leak_nothing():
     needs_a_mount_namespace()
     faults, verdict = trial(20)
@@ -199,6 +200,7 @@ def flood_many_logs(disk):
         ("clear_the_disk", 32),
     ],
 )
+@pytest.mark.slow
 def test_on_a_small_disk(tmp_path, story, mib):
     (disk := tmp_path / "disk").mkdir()
     script = f'mount -t tmpfs -o size={mib}m tmpfs "$0" && exec "$@"'

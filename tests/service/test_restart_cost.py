@@ -5,6 +5,8 @@ import sqlite3
 import sys
 from contextlib import closing
 
+import pytest
+
 from tests.api.served import serving
 from tests.backends.processes import PATIENCE_S, eventually
 
@@ -19,6 +21,7 @@ for step in range(first + 1, 2001):
 """
 
 
+@pytest.mark.slow
 def test_the_time_until_an_unchanged_script_works_again_is_learned():
     with serving(cluster="gpu=1x1", min_run="0s") as served:
         (served.folder / "train.py").write_text(SLOW_TO_LOAD)

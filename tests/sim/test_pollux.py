@@ -108,6 +108,7 @@ def test_each_kind_runs_by_its_own_table_and_a_job_pays_its_own_restart(tmp_path
     assert any("no table for v100" in note for note in result.notes)
 
 
+@pytest.mark.slow
 def test_sias_first_workload_ends_sooner_with_few_restarts():
     speeds, references = read_profiles([data_path("sia/tables")])
     trace = read_trace(data_path("sia/workloads/workload-1.csv"))

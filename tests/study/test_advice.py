@@ -208,6 +208,7 @@ def test_a_plans_headline_is_the_purchases_own_gain_in_completion_time(shunter, 
     assert "today, under fairshare" in shunter(*words)[1]
 
 
+@pytest.mark.slow
 def test_a_headline_holds_for_every_seed_shown(example):
     together = whatif.compare(*example, ["backfill", "shunter"])
     alone = [compare(*example, ["backfill", "shunter"], seed=seed).finding for seed in range(3)]
