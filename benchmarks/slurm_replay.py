@@ -21,7 +21,7 @@ from shunter.sim.generate import log_uniform
 from tests.engines.slurm.config import GPUS_A_NODE, KINDS, RACK_OF
 from tests.engines.slurm.partitioned import ACCOUNT_OF, partitioned_site
 
-SEEDS = (1, 2, 3)
+SEEDS = (4, 5, 6)
 ARRIVALS_S, LOAD = 900, 1.1
 PARTITIONS = {"a100": 45, "v100": 25, "any": 30}
 SIZES = {1: 50, 2: 30, 4: 17, 8: 3}

@@ -26,8 +26,11 @@ _UNLIMITED_S = 365 * DAY_S
 _WHOLE_CLUSTER = Partition(-1)
 _MOST_PASSED = 100
 """Slurm's default_queue_depth. Backfill looks at the rest."""
-_TICK_S = 1.0
-"""The controller looks this often whether a pass has been asked for."""
+_TICK_S = 0.99
+"""The controller looks every second whether a pass has been asked for.
+
+A log rounds times down, so the pass most likely came before the next second's submissions.
+"""
 
 
 class _Timers(NamedTuple):
