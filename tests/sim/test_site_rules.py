@@ -186,6 +186,17 @@ def test_backfill_runs_as_often_and_looks_as_far_as_it_is_set_to(
     assert (starts(result)["short"], starts(result)["long"]) == (short_s, long_s)
 
 
+def test_a_pass_comes_before_the_next_seconds_jobs_and_no_sooner_than_the_batch_delay(replay):
+    rules = "scheduler: {batch_delay: 3s, backfill: false, weights: {size: 1}}"
+    lines = "small,10,100,1", "large,11,100,4", "larger,111,100,4"
+    result = replay(ONE_NODE + rules, "id,submit,duration,gpus", "first,0,1,1", *lines)
+    assert starts(result) == pytest.approx(
+        {"first": 1, "small": 11, "large": 112, "larger": 213}, abs=0.1
+    )
+    result = replay(ONE_NODE + rules, "id,submit,duration,gpus", "a,0,9,1", "b,2,9,1")
+    assert starts(result) == pytest.approx({"a": 1, "b": 4}, abs=0.1)
+
+
 def test_only_a_job_that_ends_before_a_reservation_starts_on_its_nodes(replay):
     rules = "reservations: [{nodes: n, start: 1000, end: 2000}]"
     lines = "id,submit,duration,gpus,time_limit", "long,0,3000,1,1h", "short,5,10,1,10m"
