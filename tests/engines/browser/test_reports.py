@@ -220,7 +220,7 @@ def test_a_plan_plots_the_purchases_of_its_json(page, report, tmp_path):
     rows = page.locator("#purchases details tr:has(td)")
     cells = rows.evaluate_all("rows => rows.map(r => [1, 2].map(n => r.cells[n].textContent))")
     bought = answer["purchases"]
-    assert cells == [[f"{b['price']:,.0f}", readable_time(b["mean_wait_s"])] for b in bought]
+    assert cells == [[f"{b['price']:,.0f}", readable_time(b["mean_jct_s"])] for b in bought]
     prices = page.locator("#purchases .chart").evaluate("c => c.data.map(trace => trace.x)")
     assert (prices[0], prices[3]) == ([b["price"] for b in bought], [answer["best"]["price"]])
     assert page.locator("#fewer .js-plotly-plot").count() == 1

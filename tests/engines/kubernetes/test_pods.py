@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 from tests.backends.processes import eventually
+from tests.engines.kubernetes.api import RefusedError
 from tests.engines.kubernetes.cluster import BUDGETS, PODS, SHADOW, install_chart
 from tests.engines.kubernetes.objects import GPU, T4, until
 
@@ -104,7 +105,18 @@ def add_urgent(site):
     classes = "/apis/scheduling.k8s.io/v1/priorityclasses"
     if not site.api.find(f"{classes}/urgent"):
         site.api.create(classes, {"metadata": {"name": "urgent"}, "value": 1000})
-    site.add_pod("urgent", priorityClassName="urgent")
+
+    def is_admitted():
+        try:
+            site.add_pod("urgent", priorityClassName="urgent")
+        except RefusedError as refusal:
+            # Admission reads the classes from a cache, which lags behind.
+            if "no PriorityClass" not in str(refusal):
+                raise
+            return False
+        return True
+
+    eventually(is_admitted)
 
 
 def test_an_urgent_pod_evicts_one_that_allows_it(site, serve, relay):

@@ -48,8 +48,8 @@ class Timeline {
     };
     // Plotly takes the end of a swipe for a click. The browser cancels a pointer that scrolls.
     let isSwipe = false;
-    this.chart.onpointerdown = () => (isSwipe = false);
-    this.chart.onpointercancel = () => (isSwipe = true);
+    this.chart.addEventListener("pointerdown", () => (isSwipe = false));
+    this.chart.addEventListener("pointercancel", () => (isSwipe = true));
     this.chart.on("plotly_click", ({ points: [point] }) => {
       if (isSwipe) return;
       const bar = point.data.type === "bar";
