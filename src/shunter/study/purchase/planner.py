@@ -192,7 +192,7 @@ def _use(inputs: Inputs, cluster: Cluster, offer: Offer, options: Options) -> Of
         ),
         {pair: it for pair, it in workload.estimated.items() if pair[0] == kind},
         [name for name, each in rules.partitions.items() if each.nodes & new],
-        [name for name, nodes in rules.features.items() if nodes & new],
+        [name for name, nodes in rules.features.items() if nodes & new and name != kind],
     )
 
 
