@@ -4,6 +4,7 @@ One case cannot apply: that closing leaves nothing. Jobs belong to Slurm, and mu
 service. The opposite is tested in its place. Another is restated below.
 """
 
+import re
 import time
 from contextlib import closing, suppress
 from itertools import count
@@ -51,7 +52,7 @@ class SlurmRig(SiteRig):
 
     def output(self, start: Start) -> str:
         name = f"shunter-{start.job_id}{'-sample' if start.sample else ''}.out"
-        return (self.folder / name).read_text()
+        return re.sub(r"(?m)^slurmstepd.*failed signal.*\n", "", (self.folder / name).read_text())
 
     def _submitted(self) -> set[str]:
         rows = self._site.run("squeue", "--noheader", "--states=all", "--format=%i %T").splitlines()

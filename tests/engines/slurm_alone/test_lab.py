@@ -88,7 +88,10 @@ def test_three_unlike_servers_go_from_descriptions_to_a_job_on_two_of_them(bare)
     shunter(bare, f"cancel {blocked}")
     urgent = "shunter submit --id-only --output /dev/null --gpus t4:1 --priority 1 true"
     bare.ok("ada", f"cd /; shunter wait $({urgent})")
-    eventually(lambda: "saved\nrun 1" in shunter(bare, f"logs {low}"), 0.3)
+    # Slurm may complain in between that the job left before its signal had gone round.
+    eventually(
+        lambda: re.search(r"saved\n(slurmstepd.*\n)*run 1", shunter(bare, f"logs {low}")), 0.3
+    )
     shunter(bare, f"cancel {low}")
 
     # A job that ends while the service is away, and that Slurm then forgets, still counts once.
