@@ -352,6 +352,22 @@ def test_without_a_check_or_a_match_nothing_is_advised(shunter, site, cluster, m
     assert not found.advice and "the site's policy failed" in found.finding
 
 
+def test_spare_devices_are_named_by_kind(tmp_path):
+    nodes = "{names: g1, kind: a100, devices: 1}, {names: v1, kind: v100, devices: 4}"
+    site = slurm_site(tmp_path, nodes, *one_at_a_time("own", "g1", "gres/gpu=1", 4, 3600))
+    assert whatif.plan(*site, workers=1).finding.endswith("devices (60%): 3 v100.")
+
+
+def test_settings_that_no_replay_follows_are_among_the_assumptions(site, tmp_path):
+    (conf := tmp_path / "slurm.conf").write_text(
+        "NodeName=h[1-2] Gres=gpu:h100:4\nNodeName=l[1-2] Gres=gpu:l40s:4\n"
+        "PartitionName=h100 Nodes=h[1-2] QOS=short\n"
+        "PartitionName=l40s Nodes=l[1-2] OverSubscribe=EXCLUSIVE\n"
+    )
+    said = str(compare(site, conf, "slurm", limit=10).assumptions)
+    assert "OverSubscribe" in said and "caps of partitions" in said
+
+
 def test_holds_that_a_log_counts_as_waiting_are_named_and_can_be_left_out(log):
     path = log(
         "id,submit,duration,gpus,wait", "held,0,100,1,5000", "a,900,100,1,2", "b,4950,10,1,2"
