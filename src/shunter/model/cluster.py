@@ -93,6 +93,11 @@ class Cluster:
         return builds
 
     @cached_property
+    def every_node(self) -> int:
+        """A mask."""
+        return (1 << len(self.nodes)) - 1
+
+    @cached_property
     def nodes_with(self) -> dict[str, int]:
         """A mask for each kind."""
         builds = self.builds.items()

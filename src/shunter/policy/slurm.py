@@ -53,7 +53,7 @@ class Slurm(QueueingPolicy):
         self._rules, self._partitions = site.scheduler or FAIR_SHARE, site.partitions
         self._priorities = Multifactor(ledger.cluster, self._rules)
         self._timers = _Timers()
-        self._every_node = (1 << len(ledger.cluster.nodes)) - 1
+        self._every_node = ledger.cluster.every_node
         weights = {**site.node_weights}
         weights[1] = weights.get(1, 0) | self._every_node & ~sum(weights.values())
         self._lightest = list(

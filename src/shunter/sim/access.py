@@ -107,7 +107,7 @@ class SiteAccess:
         nodes = partition.nodes & featuring or partition.nodes
         if asked.reservation is not None:
             nodes = self._rules.reservations[asked.reservation].nodes
-        is_everywhere = not ~nodes & (1 << len(self._cluster.nodes)) - 1
+        is_everywhere = not ~nodes & self._cluster.every_node
         cause = (
             f"only partition {asked.partition} takes it" if asked.partition else "its constraint"
         )

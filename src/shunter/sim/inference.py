@@ -29,7 +29,7 @@ def with_inferred_rules(cluster: Cluster, trace: Trace) -> Cluster:
         partitions = _joined(cluster, partitions, strays)
     # A partition of which the log shows nothing, such as one on another cluster, bars nothing.
     whole = {name for name, each in partitions.items() if not each.nodes and name in inferred}
-    partitions |= {name: Partition((1 << len(cluster.nodes)) - 1) for name in whole}
+    partitions |= {name: Partition(cluster.every_node) for name in whole}
     if inferred:
         notes.append(_described(cluster, {name: partitions[name] for name in inferred}))
         rules = replace(rules, inferred=(*rules.inferred, "partitions"))

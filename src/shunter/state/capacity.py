@@ -93,7 +93,7 @@ class Capacity:
         self.cpu_milli = [node.cpu_milli for node in cluster.nodes]
         self.memory_mib = [node.memory_mib for node in cluster.nodes]
         self.healthy = [False] * len(cluster.nodes)
-        self.unhealthy = (1 << len(cluster.nodes)) - 1
+        self.unhealthy = cluster.every_node
         """The same as a mask."""
         self._pools = {kind: _Pool() for kind in cluster.devices}
         self._cpu_room, self._memory_room = _Headroom(self.cpu_milli), _Headroom(self.memory_mib)

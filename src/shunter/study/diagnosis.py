@@ -52,7 +52,7 @@ class _Record:
 
     def __init__(self, facts: Facts, cluster: Cluster, partition: str | None) -> None:
         rows, own = facts.rows, cluster.rules.partitions.get(partition or "")
-        inside = own.nodes if own else (1 << len(cluster.nodes)) - 1
+        inside = own.nodes if own else cluster.every_node
         index = {node.name: at for at, node in enumerate(cluster.nodes)}
         ran_on = cache(lambda hosts: nodes_named(hosts, index))
         self.rows = rows

@@ -14,7 +14,7 @@ from shunter.formats.slurm.gres import parse_gres
 from shunter.model.errors import quoted
 from shunter.model.gpu_names import closest_name
 from shunter.model.job import Config, Eligibility
-from shunter.model.masks import Closure, members, narrow
+from shunter.model.masks import Closure, members, narrow, union
 
 _GPU = re.compile(r"(?<![^,])(?:gres[:/])?gpu(?:[:=][^,]*)?(?![^,])")
 
@@ -59,7 +59,7 @@ def configs_of(request: SlurmRequest, kinds: Set[str], fleet: SlurmNodes) -> tup
         raise ValueError("it needs several nodes, and names several partitions")
     if request.required and len(names_in(request.required)) != needs.nodes:
         raise ValueError("its node list is not as long as its count of nodes")
-    inside = reduce(or_, (fleet.partitions.get(name, 0) for name in request.partitions.split(",")))
+    inside = union(fleet.partitions.get(name, 0) for name in request.partitions.split(","))
     if not inside:
         return ()
     closures, configs, causes = _closures(request, inside, fleet), [], []

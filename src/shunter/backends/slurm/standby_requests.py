@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import reduce
-from operator import or_
 
 from shunter.backends.launch import Launches
 from shunter.backends.site import QueuedJob
@@ -13,7 +11,7 @@ from shunter.backends.slurm.programs import Call
 from shunter.backends.slurm.sbatch import sbatch
 from shunter.formats.slurm.gres import UNTYPED
 from shunter.model.commands import Start
-from shunter.model.masks import members
+from shunter.model.masks import members, union
 
 
 def standby_comment(
@@ -53,7 +51,7 @@ def standby_call(
     # A gang could otherwise get unlike GPUs.
     is_mixed = any(fleet.is_mixed(kind, fleet.kinds.get(kind, 0)) for kind in kinds)
     if alike[1:] and not (is_mixed or start.config.parts[1:]):
-        others = reduce(or_, (mask for kind, mask in fleet.kinds.items() if kind not in kinds), 0)
+        others = union(mask for kind, mask in fleet.kinds.items() if kind not in kinds)
         excluded = [fleet.cluster.nodes[index].name for index in members(others)]
         config = start.config._replace(
             kind=UNTYPED,

@@ -75,7 +75,7 @@ class Multifactor:
         cpus = config.amount(CPUS) / (sum(node.cpu_milli for node in nodes) / 1000 or inf)
         size = (len(config.parts) / len(nodes) + cpus) / 2
         yield "size", 1 - size if self._rules.favor_small else size
-        inside = [nodes[index] for index in members(partition.nodes & (1 << len(nodes)) - 1)]
+        inside = [nodes[index] for index in members(partition.nodes & self._cluster.every_node)]
         for name, total in (
             (CPUS, sum(node.cpu_milli for node in inside) / 1000),
             (MEMORY, sum(node.memory_mib for node in inside)),
