@@ -236,10 +236,12 @@ def test_the_service_applies_and_withdraws_the_routes_of_a_job_that_declares_tra
     )
     state = tmp_path / "state"
     with Service(setup_of(read_service_config(tmp_path / "service.yaml"), state), state) as service:
-        job = submit(service, tmp_path, "cp rules seen", devices=2, iteration_ms=200, comm_ms="80")
+        script = "cp rules seen-$PET_NODE_RANK"
+        job = submit(service, tmp_path, script, devices=2, iteration_ms=200, comm_ms="80")
         assert ended(service, job).exit_code == 0
     applied = ["leaf0 del", "leaf0 add", "leaf1 del", "leaf1 add"]
-    assert (tmp_path / "seen").read_text().splitlines() == applied
+    for rank in range(2):
+        assert (tmp_path / f"seen-{rank}").read_text().splitlines() == applied
     assert (tmp_path / "rules").read_text().splitlines() == [*applied, "leaf1 del", "leaf0 del"]
 
 
