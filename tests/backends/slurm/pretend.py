@@ -8,6 +8,7 @@ from itertools import count
 from threading import RLock
 
 from shunter.backends.slurm.programs import SlurmError
+from shunter.backends.slurm.supervisor import STOP, STOPPED_STATUS
 
 FAR = "4070908800"
 NODES = {"n1": "a100", "n2": "a100", "n3": "v100", "n4": "v100"}
@@ -21,7 +22,7 @@ class PretendSlurm:
         self.starts_jobs, self.ignored, self.partition_state = True, set(), "up"
         self.array_rows, self.exits_on_signal, self.node_state = [], True, "idle"
         self.version, self.settings, self.gres, self.steps = "24.11.5", {}, {}, []
-        self.watchdogs = {}
+        self.watchdogs, self.submissions = {}, []
         self.writes_left = None
         """When none are, nothing answers, as if the caller had died."""
         self._ids, self._watchdog_ids, self._lock = count(1), count(900_000), RLock()
@@ -50,6 +51,7 @@ class PretendSlurm:
         with self._lock:
             if call.words[0] != "sh":
                 answer = self._run(call.words)
+                self.submissions += [call] * ("--no-requeue" in call.words)
                 if call.output:
                     call.output.parent.mkdir(exist_ok=True)
                     call.output.write_text(answer)
@@ -157,7 +159,9 @@ class PretendSlurm:
         if [self.watchdogs.pop(each) for each in words if each in self.watchdogs]:
             return
         is_signal = any(word.startswith("--signal") for word in words)
-        if self.exits_on_signal or not is_signal:
+        if self.exits_on_signal and f"--signal={int(STOP)}" in words:
+            self.jobs[words[-1]].update(State="FAILED", exit_code=f"{STOPPED_STATUS}:0")
+        elif self.exits_on_signal or not is_signal:
             self.jobs[words[-1]]["State"] = "COMPLETED" if is_signal else "CANCELLED"
 
     def _sbatch(self, *words) -> str | None:

@@ -13,8 +13,6 @@ HAND_BACK_S = 4
 QUICK = (*STEER, f"--hand-back-after={HAND_BACK_S}s")
 BUSY_S = 3.0
 """Placing the first jobs, preempting them and placing the next takes about so long."""
-SIGNAL_S = 1.5
-"""A signal on its way needs a moment, or it would meet a job that is just ending."""
 HANDLERS = {
     "exits": "trap 'exit 0' USR1",
     "fails": "trap 'exit 1' USR1",
@@ -86,7 +84,6 @@ def abandon_submitted(site: Site, seed: int) -> Outcome:
     jobs = [f"{ids['low']}_{at}" for at in range(4)]
     jobs += [f"{ids['array']}_{at}" for at in range(3)] if "array" in ids else []
     jobs += [ids[role] for role in ("urgent", "last") if role in ids]
-    time.sleep(SIGNAL_S)
     site.finish(name)
     site.await_that(lambda: time.sleep(0.3) or not site.queue() or time.time() > killed_s + 90)
     settled_s, lines = time.time() - killed_s, log.read_text().splitlines()
@@ -135,7 +132,6 @@ def abandon(site: Site, seed: int) -> Outcome:
     )
     notes = {"signalled" for row in rows if "signalled" in row}
     notes |= {"placed" for row in rows if row.startswith("PENDING") and "placed" in row}
-    time.sleep(SIGNAL_S)
     site.finish(name)
 
     def has_settled():

@@ -7,7 +7,7 @@ from itertools import count
 import pytest
 
 from shunter.remote import Client
-from tests.backends.processes import PATIENCE_S
+from tests.backends.processes import PATIENCE_S, eventually
 from tests.engines.slurm.abandonment import QUICK, abandon_submitted, quick_slurm
 from tests.engines.slurm.site import STEER, opt_in, until
 
@@ -74,7 +74,6 @@ def test_a_preempted_job_finishes_once_after_whichever_change_the_service_dies(s
         if service.process.poll() is None:
             break
         site.calls.stop_pausing()
-        time.sleep(0.5)
         site.finish(name)
         site.await_that(lambda: "end" in said(site) and len(site.queue()) == 1)
         again = site.serve(*QUICK, state=service.state)
@@ -259,6 +258,29 @@ def test_a_run_whose_signal_was_only_due_when_the_service_died_has_finished(site
         ["finished"] * 2,
         2,
     )
+
+
+@pytest.mark.parametrize(("status", "service_dies"), [(0, False), (0, True), (3, True)])
+def test_a_run_that_ends_just_before_its_signal_does_not_run_again(site, status, service_dies):
+    site.await_state("RUNNING", site.sbatch(until("rest"), "--nodelist=n[2-4]", "--gres=gpu:4"))
+    service = site.serve(*QUICK)
+    script = f"trap 'exit 0' TERM; echo start >>said; {until('low')}; exit {status}"
+    low = submit(site, script, devices=4, preemptible=True, priority=-1)
+    site.await_that(lambda: said(site))
+
+    def finish_first(step):
+        if step.side == "before" and "--signal" in step.call:
+            site.finish("low")
+            eventually(lambda: site.state(step.job) in ("COMPLETED", "FAILED"))
+            if service_dies:
+                service.kill()
+
+    site.calls.pause_for(finish_first)
+    site.await_state("COMPLETED", site.sbatch("true", "--gres=gpu:4", *opt_in()))
+    site.await_that(lambda: len(site.queue()) == 1)
+    if service_dies:
+        site.serve(*QUICK, state=service.state)
+    assert (ended(site, low)["exit_code"], said(site)) == (status, ["start"])
 
 
 def test_a_run_is_preempted_though_its_standby_was_not_withdrawn(site):

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from shunter.backends.slurm.comments import (
     ASIDE,
+    UNLESS,
     Comment,
     SteeringStage,
     StopSignal,
@@ -120,10 +121,11 @@ def take_back(entry: SlurmJob) -> Series:
     return [_update(entry, f"StartTime={PARKED_UNTIL}", "Dependency=")]
 
 
-def activate(entry: SlurmJob) -> Series:
-    """A standby that was set aside is the job from now on."""
+def activate(entry: SlurmJob, unless: str) -> Series:
+    """A standby that was set aside is the job from now on, `unless` that run ends by itself."""
     assert entry.submitted
-    terms = tuple(each for each in entry.submitted.terms if each != ASIDE)
+    terms = tuple(it for it in entry.submitted.terms if it.partition(":")[0] not in (ASIDE, UNLESS))
+    terms += (f"{UNLESS}:{unless}",) * bool(unless)
     return reword(entry, entry.submitted._replace(terms=terms))
 
 

@@ -18,7 +18,7 @@ from shunter.model.errors import quoted
 
 SUBMITTED = "shunter-run"
 """Begins the comment of a job that the service has submitted itself."""
-STANDBY, ASIDE = "standby", "aside"
+STANDBY, ASIDE, UNLESS = "standby", "aside", "unless"
 
 WATCHDOG = "shunter-watchdog"
 
@@ -90,7 +90,8 @@ class SubmittedComment(NamedTuple):
     run: str
     """The id of a run, or STANDBY."""
     terms: tuple[str, ...] = ()
-    """For a hand-back: what it awaits, its array's throttle, or ASIDE if it is not the job."""
+    """For a hand-back: what it awaits, its array's throttle, ASIDE if it is not the job, or
+    `unless:ID` if it is the job unless that one's command ends by itself."""
 
     def __str__(self) -> str:
         return " ".join((SUBMITTED, self.origin, self.run, *self.terms))

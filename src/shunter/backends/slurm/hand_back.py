@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from shunter.backends.slurm import comments, parking
 from shunter.backends.slurm.programs import Call, Programs
+from shunter.backends.slurm.supervisor import STOPPED_STATUS
 
 _ROUNDS = 7
 
@@ -35,6 +36,7 @@ def script(*, for_good: bool, dry_run: bool = False, only: Sequence[str] = ()) -
         "mark": " (it was handed back)" * for_good,
         "rounds": 0 if dry_run else _ROUNDS,
         "release": _text("release.awk"),
+        "stopped": STOPPED_STATUS,
         "only": " ".join(only),
     }
     head = "".join(f"{name}={shlex.quote(str(value))}\n" for name, value in values.items())

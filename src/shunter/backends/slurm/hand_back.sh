@@ -3,11 +3,12 @@
 #
 # hand_back.py sets these first: opted_in, note, mistyped (patterns), parked_from, parked_to,
 # own_second, opt_in_from, opt_in_to (times), mark (for comments), rounds (0 for a dry run),
-# release (a program for awk), and only (the ids of jobs of `shunter submit`, or empty for all jobs).
+# release (a program for awk), stopped (the exit status of a run that was stopped), and only (the
+# ids of jobs of `shunter submit`, or empty for all jobs).
 # It prints "due JOB HELD" for each job that it finds, and "failed JOB CAUSE".
 
 export SLURM_TIME_FORMAT=%s LC_ALL=C opted_in note mistyped parked_from parked_to own_second
-export opt_in_from opt_in_to mark only
+export opt_in_from opt_in_to mark stopped only
 me=$(id -u)
 set -f
 
@@ -19,6 +20,7 @@ plan() {
     for field in JobID JobArrayID UserID State SubmitTime EligibleTime RestartCnt PriorityLong; do
         form="$form$field:0$cut,"
     done
+    form="${form}exit_code:0$cut,"
     rows=$(squeue --all --states=all --array --sort=i --noheader "--Format=${form}Comment:0") ||
         return
     printf '%s\n' "$rows" | awk -F "$cut" -v me="$me" "$release"
@@ -31,7 +33,7 @@ plan() {
             print id, line
             line = ""
         }
-        NF != 9 || (me != 0 && $3 != me) { next }
+        NF != 10 || (me != 0 && $3 != me) { next }
         $1 == record {
             # The waiting tasks of an array share a record, which one update changes.
             split($2, parts, "_")
@@ -44,7 +46,7 @@ plan() {
             flush()
             record = $1; id = $2; tasks = 1; spans = ""
             split(id, parts, "_"); array = parts[1]; first = last = parts[2] + 0
-            state = $4; begin = $6 + 0; comment = $9
+            state = $4; begin = $6 + 0; comment = $10
             waits = state ~ /^(PENDING|REQUEUED|REQUEUE_HOLD|SPECIAL_EXIT|RESV_DEL_HOLD|EXPEDITING)$/
             parked = waits && begin >= env("parked_from") + 0 && begin < env("parked_to") + 0
             own = comment; sub(/;.*/, "", own)

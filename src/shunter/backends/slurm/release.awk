@@ -1,8 +1,8 @@
 # For hand_back.sh: what is due for the jobs of `shunter submit`, from the same rows as for the rest.
 #
 # One such job may have several in Slurm: its runs, and a standby. The newest that has not ended
-# counts, unless it is set aside. It is released once the others are cancelled, and is then told
-# the ids of the jobs that it awaits.
+# counts, unless it is set aside, or the run that it was to follow has finished the job. It is
+# released once the others are cancelled, and is then told the ids of the jobs that it awaits.
 
 function due(at, action, fields) {
     if (me != 0 && owner[at] != me) return
@@ -15,17 +15,23 @@ function await(condition, at) {
     needs = needs "," condition ":" id[at]
 }
 
-NF != 9 { next }
-{ listed[$2] = 1 }
-$9 ~ /^shunter-run [0-9a-f-]+ [0-9a-z]+( [0-9a-z:_-]+)*$/ {
+NF != 10 { next }
+{
+    listed[$2] = 1
+    # Older versions print the status of wait(2).
+    was_stopped = $9 == ENVIRON["stopped"] ":0" || $9 == ENVIRON["stopped"] * 256
+    has_finished[$2] = $4 ~ /^(COMPLETED|FAILED)$/ && !was_stopped
+}
+$10 ~ /^shunter-run [0-9a-f-]+ [0-9a-z]+( [0-9a-z:_-]+)*$/ {
     at = ++count
-    id[at] = $2; owner[at] = $3; state[at] = $4; terms[at] = $9
+    id[at] = $2; owner[at] = $3; state[at] = $4; terms[at] = $10
     waits = $4 == "PENDING"
     held[at] = waits && $8 == 0
     live[at] = $4 ~ /^(PENDING|RUNNING|SUSPENDED|STOPPED|CONFIGURING)$/
     parked[at] = waits && $6 + 0 >= ENVIRON["parked_from"] + 0 && $6 + 0 < ENVIRON["parked_to"] + 0
-    aside[at] = $9 ~ / aside( |$)/
-    split($9, words, " ")
+    unless[at] = match($10, / unless:[0-9]+/) ? substr($10, RSTART + 8, RLENGTH - 8) : ""
+    aside[at] = $10 ~ / aside( |$)/ || has_finished[unless[at]]
+    split($10, words, " ")
     job[at] = $3 ":" words[2]
     pieces = split(words[2], piece, "-")
     array[at] = $3 ":" piece[1] "-" piece[pieces]
@@ -47,10 +53,11 @@ END {
     for (at = 1; at <= count; at++) {
         if (at != counts[job[at]] || !parked[at]) continue
         needs = unsettled = ""
-        if (at in leaving) await("afterany", leaving[at])
+        if (at in leaving) await(unless[at] ? "afternotok" : "afterany", leaving[at])
         said = split(terms[at], words, " ")
         for (word = 4; word <= said; word++) {
             split(words[word], term, ":")
+            if (term[1] == "unless") continue
             if (term[1] == "throttle") {
                 ahead = lined[array[at]] + 1 - term[2]
                 if (ahead > 0) await("afterany", line[array[at], ahead])

@@ -17,6 +17,7 @@ from shunter.backends.slurm import supervisor
 from shunter.backends.slurm.comments import SubmittedComment
 from shunter.backends.slurm.parking import PARKED_UNTIL
 from shunter.backends.slurm.programs import Call
+from shunter.backends.slurm.supervisor import STOPPED_STATUS
 from shunter.formats.jobs.description import Recipient
 from shunter.formats.jobs.values import RUN_TOKEN
 from shunter.formats.slurm.gres import UNTYPED
@@ -43,7 +44,7 @@ command -v -- "$SHUNTER_WORD_0" >/dev/null || {{ echo '{NOT_FOUND}' >&2; exit 12
 
 _FIRST_NODE = 'export MASTER_ADDR="$SLURMD_NODENAME" PET_MASTER_ADDR="$SLURMD_NODENAME"\n'
 
-_ON_EACH_NODE = """trap 'exit 143' WINCH
+_ON_EACH_NODE = """trap 'exit {stopped}' WINCH
 srun --ntasks-per-node=1 --kill-on-bad-exit --export=ALL /bin/sh -c {as_rank} rank {script} "$@"
 """
 
@@ -59,7 +60,7 @@ shift
 /bin/sh -c "$script" rank "$@"
 """
 
-_SUPERVISED = """if "$SHUNTER_PYTHON" -Ic 'import {module}' 2>/dev/null; then
+_SUPERVISED = """if "$SHUNTER_PYTHON" -Ic 'from {module} import STOPPED_STATUS' 2>/dev/null; then
     exec "$SHUNTER_PYTHON" -Im {module} {signal} {grace_s} {warn_s} {recipient} "$@"
 fi
 """
@@ -67,6 +68,8 @@ fi
 # For a node without Shunter. Unless Slurm tracks processes by cgroup, it loses those that
 # detach, and they keep their GPUs.
 _UNSUPERVISED = """trap : TERM INT HUP QUIT USR1 USR2 ALRM XCPU
+stopped=
+trap 'stopped={stopped}' WINCH
 all() {{
     PATH=/usr/bin:/bin
     grep -lsxzF "{token}=$SHUNTER_RUN_NAME $$" /proc/[0-9]*/environ | cut -d/ -f3
@@ -82,7 +85,7 @@ listener=$!
     listener="$listener $!"
 }}
 ({token}="$SHUNTER_RUN_NAME $$"; export {token}; exec "$@")
-code=$? tenths={tenths} left=$(all) PATH=/usr/bin:/bin
+code=${{stopped:-$?}} tenths={tenths} left=$(all) PATH=/usr/bin:/bin
 kill -s TERM $listener $left 2>/dev/null
 while [ -n "$left" ]; do
     [ $((tenths -= 1)) -gt 0 ] || kill -s KILL $left 2>/dev/null
@@ -206,12 +209,15 @@ def _body(command: str, start: Start, launch: Launch) -> str:
         recipient=recipient,
         chosen="all" if recipient is Recipient.TREE else "topmost",
         token=RUN_TOKEN,
+        stopped=STOPPED_STATUS,
     )
     if launch.job.slurm_env is None:
         # Lightning would take its ranks to have been started already.
         script = f"unset SLURM_NTASKS\n{script}"
     if starts_on_each_node(start, launch):
-        script = _ON_EACH_NODE.format(as_rank=shlex.quote(_AS_RANK), script=shlex.quote(script))
+        script = _ON_EACH_NODE.format(
+            as_rank=shlex.quote(_AS_RANK), script=shlex.quote(script), stopped=STOPPED_STATUS
+        )
     return f"set -- {command}\n{_FIRST_NODE * (len(start.config.parts) > 1)}{script}"
 
 

@@ -124,11 +124,11 @@ class Standbys:
         standby = self._all.get(job_id)
         return not (standby and not standby.is_withdrawn and (standby.waits or standby.again_s))
 
-    def activation(self, job_id: str) -> changes.Series:
+    def activation(self, job_id: str, unless: str) -> changes.Series:
         standby = self._all.get(job_id)
-        return (
-            changes.activate(standby.entry) if standby and standby.entry and standby.waits else []
-        )
+        if not (standby and standby.entry and standby.waits):
+            return []
+        return changes.activate(standby.entry, unless)
 
     def withdrawal(self, job_id: str) -> changes.Series | None:
         """What comes before a run's release. None while that must wait."""

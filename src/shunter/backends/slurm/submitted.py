@@ -36,13 +36,14 @@ from shunter.backends.slurm.sbatch import (
     starts_on_each_node,
 )
 from shunter.backends.slurm.standbys import Standbys
-from shunter.backends.slurm.supervisor import STOP
+from shunter.backends.slurm.supervisor import STOP, STOPPED_STATUS
 from shunter.formats.jobs.description import Recipient
 from shunter.model.events import Outcome
 
 _MISSING = 127
 _SIGNAL_TRIES = 3
-_WARNED = ".warned"
+_TOLD, _SIGNALLED = ".told", ".signalled"
+"""Notes that are made just as a run's supervisor is told to stop it, or its steps are signalled."""
 _DELISTED_S = 300.0
 """An sbatch that was under way when its job ended has arrived by then."""
 
@@ -77,8 +78,8 @@ class SubmittedJobs:
         run.error, run.is_warned = cause or "", run.was_told and cause is not None
 
     def acknowledge(self, run_id: int) -> None:
-        self._ids.remove(run_id)
-        self._ids.remove(f"{run_id}{_WARNED}")
+        for note in ("", _TOLD, _SIGNALLED):
+            self._ids.remove(f"{run_id}{note}")
 
     def delist(self, origin: str) -> None:
         if origin in self.origins:
@@ -95,8 +96,8 @@ class SubmittedJobs:
             it.start.job_id: it for it in self._runs.live.values() if isinstance(it, SubmittedRun)
         }
         for job_id, run in live.items():
-            if run.was_told and not run.is_warned:
-                run.is_warned = self._warning_note(run).exists()
+            if run.was_told:
+                run.is_warned = self._is_warned(run, polled)
             if run.slurm_id and not run.is_recorded:
                 self._record(run)
             if run.is_recorded and self._standbys.is_now(job_id, run):
@@ -217,19 +218,32 @@ class SubmittedJobs:
             if run.signalled_s:
                 return []
             run.warning = [changes.send_signal(entry, run.launch.stop_signal, changes.STEPS)]
+            note = _SIGNALLED
         else:
             # It is sent again and again, as a supervisor that is still starting ignores it.
             scopes = [changes.WHOLE_JOB] + [changes.STEPS] * (has_steps and has_ranks)
             calls = (changes.send_signal(entry, STOP, scope) for scope in scopes)
             run.warning = [call._replace(is_repeated=True) for call in calls]
-        for call in self._standbys.activation(run.start.job_id) if run.was_told else ():
+            note = _TOLD
+        unless = "" if note == _SIGNALLED or self._note(run, _SIGNALLED).exists() else entry.id
+        for call in self._standbys.activation(run.start.job_id, unless) if run.was_told else ():
             run.warning[0] = call._replace(then=run.warning[0].words)
-        run.warning[0] = run.warning[0]._replace(witness=self._warning_note(run))
+        run.warning[0] = run.warning[0]._replace(witness=self._note(run, note))
         return run.warning
 
-    def _warning_note(self, run: SubmittedRun) -> Path:
-        """It is made just as the signal is sent. A run that ends before then has finished."""
-        return self._ids.folder / f"{run.start.run_id}{_WARNED}"
+    def _is_warned(self, run: SubmittedRun, polled: SlurmState) -> bool:
+        """Only a supervisor can say whether its command has exited before the signal came."""
+        if self._note(run, _SIGNALLED).exists():
+            return True
+        entry = polled.entries.get(run.slurm_id)
+        ending = entry.ending if entry else polled.endings.get(run.slurm_id)
+        if ending and ending.state in changes.EXITS:
+            # Some versions' sacct takes 128 off.
+            return (ending.code or 0) % 128 == STOPPED_STATUS % 128
+        return run.is_warned or self._note(run, _TOLD).exists()
+
+    def _note(self, run: SubmittedRun, suffix: str) -> Path:
+        return self._ids.folder / f"{run.start.run_id}{suffix}"
 
     def _end(self, run: SubmittedRun, ending: Ending) -> None:
         outcome, error = verdict(ending)

@@ -17,6 +17,8 @@ import psutil
 from shunter.backends.local.supervision.shutdown import Shutdown, adopt_orphans, warn_ahead
 
 STOP = signal.SIGWINCH
+STOPPED_STATUS = 128 + signal.SIGTERM
+"""Many programs exit 0 once they have saved, so their own status would pass for the job's end."""
 
 _OUTLIVED = ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "ALRM", "XCPU")
 """Whoever sends one of these to the whole job has reached the command too."""
@@ -28,12 +30,14 @@ def supervise(
 ) -> int:
     """Gives the command's exit status, as a shell would, once no process is left.
 
+    It gives STOPPED_STATUS instead if the command was still running when it was told to stop.
     After `warn_s`, unless that is zero, the job gets its signal and runs on.
     """
     adopt_orphans()
     for name in _OUTLIVED:
         signal.signal(signal.Signals[f"SIG{name}"], lambda *_: None)
     told: list[bool] = []
+    was_stopped = False
     signal.signal(STOP, lambda *_: told.append(True))
     command = subprocess.Popen(["/bin/sh", "-c", 'exec "$@"', "sh", *words], close_fds=False)
     process, shutdown, code = psutil.Process(command.pid), None, 0
@@ -49,7 +53,8 @@ def supervise(
                 else:
                     (shutdown := Shutdown(grace_s, None)).end_leftovers()
             elif told and not shutdown:
-                (shutdown := Shutdown(grace_s, None)).warn(number, process, whole_tree=whole_tree)
+                shutdown = Shutdown(grace_s, None)
+                was_stopped = shutdown.warn(number, process, whole_tree=whole_tree)
             elif not pid:
                 if shutdown:
                     shutdown.advance()
@@ -60,6 +65,8 @@ def supervise(
                 got = signal.sigtimedwait([signal.SIGCHLD, STOP], _STEP_S if shutdown else _IDLE_S)
                 if got and got.si_signo == STOP:
                     told.append(True)
+    if was_stopped:
+        return STOPPED_STATUS
     return code if code >= 0 else 128 - code
 
 

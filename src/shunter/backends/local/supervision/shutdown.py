@@ -50,7 +50,8 @@ class Shutdown:
         self._term_at_s = 0.0
         self._signalled: set[psutil.Process] = set()
 
-    def warn(self, number: int, command: psutil.Process, *, whole_tree: bool) -> None:
+    def warn(self, number: int, command: psutil.Process, *, whole_tree: bool) -> bool:
+        """False if the command has exited first, and so keeps its result."""
         self._number, self._awaited = number, [command]
         tree = descendants() if whole_tree else [command]
         if whole_tree and (found := find_recipients(tree, number)).warned:
@@ -59,8 +60,10 @@ class Shutdown:
             tree = found.warned[::-1]
             _each(psutil.Process.suspend, [it.process for it in self._ancestors if it.is_shell])
             self._doubt_reported_end(found.programs)
+        is_in_time = is_alive(command)
         self._signal(number, tree)
         self._term_at_s = inf
+        return is_in_time
 
     def end_leftovers(self) -> None:
         """In place of a warning, once the command has exited by itself."""

@@ -160,9 +160,9 @@ class Supervisor:
         told, signalled = self._listen(timeout_s)
         # A command that has just ended keeps its result, unless a shutdown signalled it with us.
         if signalled or (told and self._reap(command)):
-            if not self._shutdown and (signalled or self._report["code"] is None):
+            is_due = not self._shutdown and (signalled or self._report["code"] is None)
+            if is_due and (self._stop(command, self._order["stop_signal"]) or signalled):
                 self._report["stopped"], self._report["told"] = True, bool(told)
-                self._stop(command, self._order["stop_signal"])
             if HURRY in told:
                 (self._shutdown or self._new_shutdown()).kill_at_s = 0.0
 
@@ -191,10 +191,10 @@ class Supervisor:
         client.close()
         return b"" if self._order["folder"] else STOP
 
-    def _stop(self, command: CommandProcess, number: int) -> None:
+    def _stop(self, command: CommandProcess, number: int) -> bool:
         """The command has not been reaped, so its id is still its own."""
         process, whole_tree = psutil.Process(command.pid), self._order["whole_tree"]
-        self._new_shutdown().warn(number, process, whole_tree=whole_tree)
+        return self._new_shutdown().warn(number, process, whole_tree=whole_tree)
 
     def _new_shutdown(self) -> Shutdown:
         self._shutdown = Shutdown(self._order["grace_s"], self._order["reports"])
