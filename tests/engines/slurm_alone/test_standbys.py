@@ -260,6 +260,17 @@ def test_a_run_whose_signal_was_only_due_when_the_service_died_has_finished(site
     )
 
 
+def finish_before_the_signal(site, service_to_kill=None):
+    def finish_first(step):
+        if step.side == "before" and "--signal" in step.call:
+            site.finish("low")
+            eventually(lambda: site.state(step.job) in ("COMPLETED", "FAILED"))
+            if service_to_kill:
+                service_to_kill.kill()
+
+    site.calls.pause_for(finish_first)
+
+
 @pytest.mark.parametrize(("status", "service_dies"), [(0, False), (0, True), (3, True)])
 def test_a_run_that_ends_just_before_its_signal_does_not_run_again(site, status, service_dies):
     site.await_state("RUNNING", site.sbatch(until("rest"), "--nodelist=n[2-4]", "--gres=gpu:4"))
@@ -267,20 +278,55 @@ def test_a_run_that_ends_just_before_its_signal_does_not_run_again(site, status,
     script = f"trap 'exit 0' TERM; echo start >>said; {until('low')}; exit {status}"
     low = submit(site, script, devices=4, preemptible=True, priority=-1)
     site.await_that(lambda: said(site))
-
-    def finish_first(step):
-        if step.side == "before" and "--signal" in step.call:
-            site.finish("low")
-            eventually(lambda: site.state(step.job) in ("COMPLETED", "FAILED"))
-            if service_dies:
-                service.kill()
-
-    site.calls.pause_for(finish_first)
+    finish_before_the_signal(site, service_dies and service)
     site.await_state("COMPLETED", site.sbatch("true", "--gres=gpu:4", *opt_in()))
     site.await_that(lambda: len(site.queue()) == 1)
     if service_dies:
         site.serve(*QUICK, state=service.state)
     assert (ended(site, low)["exit_code"], said(site)) == (status, ["start"])
+
+
+def test_a_service_returns_to_a_finished_run_whose_standby_has_run_too(site):
+    site.await_state("RUNNING", site.sbatch(until("rest"), "--nodelist=n[2-4]", "--gres=gpu:4"))
+    service = site.serve(*STEER)
+    low = submit(
+        site, f"echo start >>said; {until('low')}", devices=4, preemptible=True, priority=-1
+    )
+    site.await_that(lambda: said(site))
+    finish_before_the_signal(site, service)
+    site.sbatch("true", "--gres=gpu:4", *opt_in())
+    site.await_that(service.process.poll)
+    site.calls.stop_pausing()
+    site.run("scontrol", "update", f"JobId={(standby := standbys(site)[low])}", "StartTime=now")
+    site.await_state("COMPLETED", standby)
+    site.serve(*STEER, state=service.state)
+    assert ended(site, low)["state"] == "finished"
+
+
+def test_a_sample_that_ends_just_before_its_signal_has_not_finished_its_job(site):
+    site.await_state("RUNNING", site.sbatch(until("rest"), "--nodelist=n[2,4]", "--gres=gpu:4"))
+    service = site.serve(*QUICK)
+    sample = ["sh", "-c", f"echo sample{{fraction}} >>said; {until('low')}"]
+    fields = {"kinds": {"a100": {}, "v100": {}}, "sample": sample, "devices": 4}
+    submit(site, "echo whole >>said", preemptible=True, priority=-1, **fields)
+    site.await_that(lambda: said(site))
+    finish_before_the_signal(site, service)
+    for kind in ("a100", "v100"):
+        site.sbatch("true", f"--gres=gpu:{kind}:4", *opt_in())
+    site.await_that(lambda: "whole" in said(site))
+
+
+def test_a_job_that_saves_at_its_time_limit_while_the_service_is_away_has_not_finished(site):
+    service = site.serve(*STEER)
+    trap = f"trap 'echo saved >>said; {until('saving')}; exit 0' TERM"
+    (site.folder / "train.sh").write_text(f"{trap}; {until('never')}")
+    job = submit(site, "srun sh train.sh", devices=1, time_limit_s=3)
+    site.await_that(lambda: said(site))
+    service.kill()
+    site.finish("saving")
+    site.await_that(lambda: not site.queue())
+    site.serve(*STEER, state=service.state)
+    assert ended(site, job)["error"] == "exceeded its time limit"
 
 
 def test_a_run_is_preempted_though_its_standby_was_not_withdrawn(site):

@@ -10,14 +10,20 @@ function due(at, action, fields) {
     print id[at], owner[at], held[at], action, 0, "-" fields, "-"
 }
 
+# Whether the run that a standby follows has yet to show that it was stopped.
+function is_undecided(at) {
+    return unless[at] in listed && listed[unless[at]] ~ /^(RUNNING|SUSPENDED|STOPPED|COMPLETING)$/
+}
+
 function await(condition, at) {
+    if (condition != "afterany" && is_undecided(at)) unsettled = 1
     if (state[at] == "COMPLETED" && condition != "afternotok") return
     needs = needs "," condition ":" id[at]
 }
 
 NF != 10 { next }
 {
-    listed[$2] = 1
+    listed[$2] = $4
     # Older versions print the status of wait(2).
     was_stopped = $9 == ENVIRON["stopped"] ":0" || $9 == ENVIRON["stopped"] * 256
     has_finished[$2] = $4 ~ /^(COMPLETED|FAILED)$/ && !was_stopped
@@ -53,7 +59,11 @@ END {
     for (at = 1; at <= count; at++) {
         if (at != counts[job[at]] || !parked[at]) continue
         needs = unsettled = ""
-        if (at in leaving) await(unless[at] ? "afternotok" : "afterany", leaving[at])
+        if (is_undecided(at)) {
+            due(at, "await")
+            continue
+        }
+        if (at in leaving) await("afterany", leaving[at])
         said = split(terms[at], words, " ")
         for (word = 4; word <= said; word++) {
             split(words[word], term, ":")

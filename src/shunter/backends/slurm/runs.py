@@ -85,7 +85,9 @@ class SubmittedRun(SlurmRun):
     """When Slurm last listed it."""
     is_recorded: bool = False
     is_warned: bool = False
-    """Whether its signal has been sent."""
+    """Whether its signal has been sent, and may have come in time."""
+    has_exited: bool = False
+    """Once it was told to stop, be it by itself or on the signal."""
 
     @property
     def name(self) -> str:
@@ -97,6 +99,10 @@ class SubmittedRun(SlurmRun):
         return (
             bool(self.slurm_id) and self.start.sample is None and not (self.is_warned or self.error)
         )
+
+    @property
+    def has_outrun_its_signal(self) -> bool:
+        return self.has_exited and self.is_the_job
 
     @property
     def needs_standby(self) -> bool:

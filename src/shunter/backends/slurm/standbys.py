@@ -208,11 +208,11 @@ class Standbys:
         is_aside = entry and entry.submitted and ASIDE in entry.submitted.terms
         is_void = standby.is_withdrawn or is_aside or (run and run.is_the_job)
         is_dropped = is_unknown and time.monotonic() < standby.seen_s + REMEMBERED_S
-        if job_id not in self._origins and entry and entry.is_active:
+        is_over = job_id not in self._origins or (run and run.has_outrun_its_signal)
+        if is_over and entry and entry.is_active:
+            self._note_withdrawal(job_id, standby)
             self._pending.want(entry.id, changes.cancel(entry))
-        elif (
-            job_id not in self._origins or is_dropped or (is_void and (is_cancelled or is_unknown))
-        ):
+        elif is_over or is_dropped or (is_void and (is_cancelled or is_unknown)):
             self.forget(job_id)
         else:
             start_s = min(

@@ -76,6 +76,9 @@ class SubmittedJobs:
     def recover(self, run: SubmittedRun) -> None:
         run.slurm_id, cause = self._ids.read(run.start.run_id)
         run.error, run.is_warned = cause or "", run.was_told and cause is not None
+        is_limited = run.launch.time_left_s(run.start) is not None
+        has_note = any(self._note(run, each).exists() for each in (_TOLD, _SIGNALLED))
+        run.timed_out = is_limited and has_note and not run.was_told
 
     def acknowledge(self, run_id: int) -> None:
         for note in ("", _TOLD, _SIGNALLED):
@@ -97,7 +100,7 @@ class SubmittedJobs:
         }
         for job_id, run in live.items():
             if run.was_told:
-                run.is_warned = self._is_warned(run, polled)
+                self._note_warning(run, polled)
             if run.slurm_id and not run.is_recorded:
                 self._record(run)
             if run.is_recorded and self._standbys.is_now(job_id, run):
@@ -225,22 +228,23 @@ class SubmittedJobs:
             calls = (changes.send_signal(entry, STOP, scope) for scope in scopes)
             run.warning = [call._replace(is_repeated=True) for call in calls]
             note = _TOLD
-        unless = "" if note == _SIGNALLED or self._note(run, _SIGNALLED).exists() else entry.id
+        can_tell = note == _TOLD and not self._note(run, _SIGNALLED).exists()
+        unless = entry.id if can_tell and run.start.sample is None else ""
         for call in self._standbys.activation(run.start.job_id, unless) if run.was_told else ():
             run.warning[0] = call._replace(then=run.warning[0].words)
         run.warning[0] = run.warning[0]._replace(witness=self._note(run, note))
         return run.warning
 
-    def _is_warned(self, run: SubmittedRun, polled: SlurmState) -> bool:
+    def _note_warning(self, run: SubmittedRun, polled: SlurmState) -> None:
         """Only a supervisor can say whether its command has exited before the signal came."""
-        if self._note(run, _SIGNALLED).exists():
-            return True
         entry = polled.entries.get(run.slurm_id)
         ending = entry.ending if entry else polled.endings.get(run.slurm_id)
         if ending and ending.state in changes.EXITS:
             # Some versions' sacct takes 128 off.
-            return (ending.code or 0) % 128 == STOPPED_STATUS % 128
-        return run.is_warned or self._note(run, _TOLD).exists()
+            run.has_exited, run.is_warned = True, (ending.code or 0) % 128 == STOPPED_STATUS % 128
+        else:
+            run.is_warned |= self._note(run, _TOLD).exists()
+        run.is_warned |= self._note(run, _SIGNALLED).exists()
 
     def _note(self, run: SubmittedRun, suffix: str) -> Path:
         return self._ids.folder / f"{run.start.run_id}{suffix}"

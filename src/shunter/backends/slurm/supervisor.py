@@ -22,6 +22,7 @@ STOPPED_STATUS = 128 + signal.SIGTERM
 
 _OUTLIVED = ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "ALRM", "XCPU")
 """Whoever sends one of these to the whole job has reached the command too."""
+_AWAITED = (signal.SIGCHLD, STOP, signal.SIGTERM)
 _STEP_S, _IDLE_S = 0.05, 0.5
 
 
@@ -30,7 +31,8 @@ def supervise(
 ) -> int:
     """Gives the command's exit status, as a shell would, once no process is left.
 
-    It gives STOPPED_STATUS instead if the command was still running when it was told to stop.
+    It gives STOPPED_STATUS instead if the command was still running when it was told to stop,
+    here or by TERM from outside.
     After `warn_s`, unless that is zero, the job gets its signal and runs on.
     """
     adopt_orphans()
@@ -41,20 +43,23 @@ def supervise(
     signal.signal(STOP, lambda *_: told.append(True))
     command = subprocess.Popen(["/bin/sh", "-c", 'exec "$@"', "sh", *words], close_fds=False)
     process, shutdown, code = psutil.Process(command.pid), None, 0
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD, STOP])
+    signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
     warn_at_s = time.monotonic() + (warn_s or inf)
     with suppress(ChildProcessError):
         while True:
             pid, status = os.waitpid(-1, os.WNOHANG)
             if pid == command.pid:
                 code = command.returncode = os.waitstatus_to_exitcode(status)
+                was_stopped |= not shutdown and _is_from_outside(
+                    signal.sigtimedwait([signal.SIGTERM], 0)
+                )
                 if shutdown:
                     shutdown.note_exit()
                 else:
                     (shutdown := Shutdown(grace_s, None)).end_leftovers()
             elif told and not shutdown:
                 shutdown = Shutdown(grace_s, None)
-                was_stopped = shutdown.warn(number, process, whole_tree=whole_tree)
+                was_stopped |= shutdown.warn(number, process, whole_tree=whole_tree)
             elif not pid:
                 if shutdown:
                     shutdown.advance()
@@ -62,12 +67,20 @@ def supervise(
                     warn_ahead(number, None if whole_tree else process)
                     # A second one might be taken as an order not to save.
                     warn_at_s, number = inf, signal.SIGTERM
-                got = signal.sigtimedwait([signal.SIGCHLD, STOP], _STEP_S if shutdown else _IDLE_S)
+                got = signal.sigtimedwait(_AWAITED, _STEP_S if shutdown else _IDLE_S)
                 if got and got.si_signo == STOP:
                     told.append(True)
+                was_stopped |= not shutdown and _is_from_outside(got)
     if was_stopped:
         return STOPPED_STATUS
     return code if code >= 0 else 128 - code
+
+
+def _is_from_outside(got: signal.struct_siginfo | None) -> bool:
+    """Whether it is TERM from Slurm or from init, and not from a script's `kill 0`."""
+    if not got or got.si_signo != signal.SIGTERM:
+        return False
+    return any(got.si_pid == each.pid for each in psutil.Process().parents())
 
 
 if __name__ == "__main__":
