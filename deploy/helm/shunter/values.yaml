@@ -7,16 +7,18 @@ image:
 
 # What pods put in spec.schedulerName. It also names the Lease.
 schedulerName: shunter
-# One leads, and the others stand by. With shadow or persistence there is one.
+# Without persistence, one leads and the others stand by. Otherwise, and with shadow, there is one.
 replicas: 2
 # Only read the cluster, and log what would have been done.
 shadow: false
 # The only namespaces in which `shunter submit --image` may run jobs. Each must exist.
 # Whoever has a token for one of these teams can run any image there.
 jobNamespaces: []
-# Keep history, tokens and submitted jobs on a volume. jobNamespaces needs it.
+# The pod template on which those jobs' pods are built, for volumes, RDMA and the like.
+jobTemplate: {}
+# Keep holds, usage, what was learned, tokens and submitted jobs on a volume. jobNamespaces needs it.
 persistence:
-  enabled: false
+  enabled: true
   size: 10Gi
   # By default the cluster's. Choose block storage: SQLite is not safe on NFS.
   storageClassName: ""

@@ -53,6 +53,16 @@ class NodeState(NamedTuple):
     """Why it takes no more jobs, if so."""
 
 
+class Wait(NamedTuple):
+    """Why a job has not started."""
+
+    words: str
+    lacks_node: bool = False
+    """Whether one more node might let it start."""
+    nodes: tuple[str, ...] = ()
+    """Those that are kept for it while other jobs leave them."""
+
+
 @dataclass
 class SiteReport:
     """How things stand. It may repeat what has not changed."""
@@ -81,8 +91,13 @@ class Site(Backend, Protocol):
     def adopt(self, starts: Iterable[Start]) -> None:
         """Right after a report that has runs, with a Start for each."""
 
-    def nodes(self, known: Mapping[int, NodeState]) -> Iterable[NodeState]:
+    def nodes(
+        self, known: Mapping[int, NodeState], drained: Collection[str]
+    ) -> Iterable[NodeState]:
         """Last in each report's turn: at least those that may no longer be as `known`."""
+
+    def why_unstoppable(self, job_id: str) -> str:
+        """For a job that runs, and would not come back if it were stopped."""
 
     def bind(self, job: Job, description: JobDescription) -> Job:
         """For a job that was submitted to the service. Raises InputError."""
@@ -99,7 +114,7 @@ class Site(Backend, Protocol):
     def wants_reasons(self) -> Iterable[str]:
         """The origins of the waiting jobs whose reasons it would publish now."""
 
-    def explain(self, reasons: Mapping[str, str]) -> None:
+    def explain(self, reasons: Mapping[str, Wait]) -> None:
         """For each of those, though maybe empty."""
 
     def trouble(self) -> str:

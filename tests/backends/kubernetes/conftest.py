@@ -4,7 +4,7 @@ import pytest
 
 from shunter.backends.kubernetes import backend, explainer, pending, reporter
 from shunter.backends.kubernetes.client import connection, lease
-from shunter.backends.kubernetes.runs import gangs
+from shunter.backends.kubernetes.runs import life_cycle
 from shunter.model.settings import Settings
 from shunter.policy.registry import POLICIES
 from shunter.report.reasons import describe, describe_refusal
@@ -16,7 +16,8 @@ from tests.backends.processes import eventually
 HASTE = [
     (backend, "_TICK_S", 0.01),
     (connection, "_GATHER_S", 0.002),
-    (gangs, "PATIENCE_S", 0.3),
+    (life_cycle, "PATIENCE_S", 0.3),
+    (life_cycle, "JOB_BACK_OFF_S", 0.2),
     (lease, "_RETRY_S", 0.02),
     (reporter, "_RESYNC_GAP_S", 0.01),
     (pending, "_RECONSIDER_EVERY_S", 0.01),
@@ -39,7 +40,9 @@ def serve(api, tmp_path, monkeypatch):
         monkeypatch.setattr(module, name, value)
     services = []
 
-    def start(state="state", is_shadow=False, policy="shunter", job_namespaces=("default",)):
+    def start(
+        state="state", is_shadow=False, policy="shunter", job_namespaces=("default",), **more
+    ):
         if services:
             services.pop().close()
         access = backend.KubernetesAccess(
@@ -48,7 +51,7 @@ def serve(api, tmp_path, monkeypatch):
         setup = Setup(
             backend.present_cluster(api),
             POLICIES[policy],
-            Settings(min_run=0, restart_cost=0),
+            Settings(min_run=0, restart_cost=0, **more),
             partial(backend.KubernetesBackend, access, tmp_path / state / "logs"),
             lambda *refused: describe_refusal(setup.cluster, *refused),
             describe_reason=describe,

@@ -1,7 +1,7 @@
 """An API server in memory, with the adapter's methods. Like a real one, it takes any binding."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from copy import deepcopy
 from itertools import count
 from queue import SimpleQueue
@@ -15,16 +15,17 @@ GPU = "nvidia.com/gpu"
 NOW = "2026-01-01T00:00:00Z"
 
 
-def gang(name, size):
+def gang(name, size, may_run_again=True):
     marks = {"pod-group-name": name, "pod-group-total-count": str(size)}
-    return {f"kueue.x-k8s.io/{key}": value for key, value in marks.items()}
+    notes = {f"kueue.x-k8s.io/{key}": value for key, value in marks.items()}
+    return notes | {"shunter/preemptible": str(may_run_again)}
 
 
 class PretendApi(Api):
     """`before` and `after` see each write's path, and may raise ApiError."""
 
     def __init__(self):
-        self.things = {kind: {} for kind in ("nodes", "pods", "leases")}
+        self.things = defaultdict(dict)
         self.writes, self.overcommitted, self.events, self.logs = [], [], [], {}
         self.before = self.after = lambda path: None
         self.is_silent = False
@@ -80,9 +81,10 @@ class PretendApi(Api):
     def close(self):
         self._end_watches(None)
 
-    def call(self, method, path, body=None):
+    def call(self, method, path, body=None, form=""):
         words = urlsplit(path).path.split("/")
-        first = words.index("namespaces") + 2 if "namespaces" in words else 3
+        first = 3 if words[1] == "api" else 4
+        first += 2 * (words[first] == "namespaces" and len(words) > first + 2)
         kind, name, part, *_ = [*words[first:], "", ""]
         if method == "GET":
             with self.lock:

@@ -16,8 +16,9 @@ import pytest
 from shunter.backends.kubernetes.client.api import Api, ApiError, RateLimit
 from shunter.backends.kubernetes.client.credentials import Credentials
 from shunter.backends.kubernetes.client.lease import DURATION_S, TRUSTED_S, Lease
-from shunter.backends.kubernetes.client.writes import copy_of
-from shunter.backends.kubernetes.runs.pod_run import PodRun, hear_lines
+from shunter.backends.kubernetes.client.removals import copy_of
+from shunter.backends.kubernetes.runs.pod_run import PodRun
+from shunter.backends.kubernetes.runs.progress import hear_lines
 from shunter.cli.serving.kubernetes import reach_kubernetes
 from shunter.formats.config.service_options import ServiceConfig
 from shunter.model.commands import Start

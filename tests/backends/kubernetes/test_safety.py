@@ -2,7 +2,6 @@
 
 import re
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -10,19 +9,19 @@ import yaml
 from shunter.backends.kubernetes.cache import ClusterCache, view_node
 from shunter.backends.kubernetes.client.connection import WatchUpdate
 from shunter.backends.kubernetes.client.credentials import Credentials
-from shunter.backends.kubernetes.client.writes import Writes
 from shunter.backends.kubernetes.pending import PendingPods
 from shunter.backends.kubernetes.pod_view import view_pod
+from shunter.backends.kubernetes.rosters import Rosters
 from shunter.cli.serving.kubernetes import reach_kubernetes
 from shunter.formats.config.service_options import ServiceConfig
 from shunter.formats.jobs.description import JobDescription
 from shunter.model.errors import InputError
-from shunter.model.reasons import OverLimit
-from shunter.report.reasons import describe
+from shunter.model.teams import ALL_KINDS, Team, Teams
 from shunter.service.errors import Unrunnable
 from tests.backends.kubernetes.pretend import NOW, gang
 from tests.backends.kubernetes.test_scheduling import (
     ADMIN,
+    BUDGET,
     PREEMPTIBLE,
     await_bound,
     bound,
@@ -32,11 +31,6 @@ from tests.backends.kubernetes_objects.made import REQUIRED, node, pod
 from tests.backends.processes import eventually
 
 ROOT = Path(__file__).parents[3]
-
-
-class Alone:
-    def of(self, _):
-        return 1
 
 
 def test_alike_pods_do_not_share_what_anti_affinity_closes_to_one():
@@ -53,9 +47,9 @@ def test_alike_pods_do_not_share_what_anti_affinity_closes_to_one():
         WatchUpdate({each["metadata"]["uid"]: view_pod("shunter", each) for each in pods})
     )
     cache.renew_fleet()
-    pending, obstacles = PendingPods(cache, Alone()), {}
+    pending, obstacles = PendingPods(cache, Rosters(None, cache)), {}
     for name, waiting in cache.pods.items():
-        pending.note_crowding(waiting.origin, (waiting.info.demand,))
+        pending.note_refusal(waiting.origin)
         obstacles[name] = pending.describe(waiting.origin, None).obstacle
     assert "anti-affinity" in obstacles["x"]
     assert obstacles["y"] == ""
@@ -63,11 +57,11 @@ def test_alike_pods_do_not_share_what_anti_affinity_closes_to_one():
 
 def test_the_copy_of_a_pod_beyond_its_gang_goes_if_the_original_stays(api, serve):
     api.add_node("a", gpus=2)
-    api.add_pod("gang-0", notes=gang("g", 1))
+    api.add_pod("gang-0", notes=gang("g", 1, may_run_again=False))
     api.add_pod("gang-1", notes=gang("g", 1) | PREEMPTIBLE)
     serve()
     await_bound(api, "gang", 2)
-    api.before = refusing("/eviction", 429)
+    api.before = refusing("/eviction", 429, BUDGET)
     api.add_pod("urgent", priority=10)
     eventually(lambda: ("DELETE", "pods", "") in api.writes)
     assert api.placed() == {"gang-0": "a", "gang-1": "a", "urgent": None}
@@ -166,9 +160,29 @@ def test_only_a_wait_for_room_calls_for_more_nodes(api, serve):
     assert {condition_reason(api, name) for name in ("held", "gang-0")} == {"NotAdmitted"}
 
 
-@pytest.mark.parametrize("limit", [OverLimit("vision", "", 2, 0, 1), OverLimit("a", "t4", 1, 2, 2)])
-def test_a_teams_limit_calls_for_no_more_nodes(api, limit):
-    api.add_pod("p")
-    writes = Writes(SimpleNamespace(api=api, ask=None, may_write=lambda: True), "shunter")
-    assert writes.mark_waiting(view_pod("shunter", api.things["pods"]["p"]), describe(limit, 0))
-    assert condition_reason(api, "p") == "NotAdmitted"
+@pytest.mark.parametrize(
+    ("asks", "reason"),
+    [
+        ({"gpus": 8}, "Unschedulable"),
+        ({"nodeSelector": {"pool": "new"}}, "Unschedulable"),
+        ({"notes": {"shunter/kinds": "h100"}}, "NotAdmitted"),
+        ({"notes": {"shunter/time-limit": "soon"}}, "NotAdmitted"),
+        ({"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "c"}}]}, "NotAdmitted"),
+    ],
+)
+def test_an_autoscaler_is_called_only_where_a_new_node_could_help(api, serve, asks, reason):
+    api.add_node("a")
+    api.add_pod("p", **asks)
+    serve()
+    eventually(lambda: api.reason("p"))
+    assert condition_reason(api, "p") == reason
+
+
+@pytest.mark.parametrize("gpus", [1, 3])
+def test_a_teams_limit_calls_for_no_more_nodes(api, serve, gpus):
+    api.add_node("a", gpus=8)
+    api.add_pod("first", 2)
+    api.add_pod("second", gpus)
+    serve(teams=Teams((Team("default", limit={ALL_KINDS: 2}),)))
+    eventually(lambda: api.reason("second"))
+    assert condition_reason(api, "second") == "NotAdmitted"

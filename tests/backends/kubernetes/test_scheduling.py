@@ -10,12 +10,13 @@ from shunter.backends.kubernetes.client.api import NO_ANSWER, ApiError
 from shunter.formats.jobs.description import JobDescription
 from shunter.policy.registry import POLICIES
 from shunter.service.access import Caller
-from shunter.service.errors import Unrunnable
+from shunter.service.errors import Conflict, Unrunnable
 from tests.backends.kubernetes.pretend import GPU, gang
 from tests.backends.processes import eventually
 
 ADMIN = Caller(0, "root", is_admin=True)
 PREEMPTIBLE = {"shunter/preemptible": "true"}
+BUDGET = "Cannot evict pod as it would violate the pod's disruption budget."
 
 
 def bound(api, prefix=""):
@@ -31,10 +32,10 @@ def states(service):
     return {job.name: job.state for job in [*service.history(ADMIN), *service.queue(ADMIN)]}
 
 
-def refusing(words, status=403):
+def refusing(words, status=403, message="not today"):
     def refuse(path):
         if path.endswith(words):
-            raise ApiError(status, "not today")
+            raise ApiError(status, message)
 
     return refuse
 
@@ -79,8 +80,8 @@ def test_a_half_bound_gang_is_completed_ahead_of_older_pods(api, serve, state):
     api.add_node("a")
     serve().close()
     api.add_pod("older", 2)
-    api.add_pod("gang-0", 2, gang("g", 2), nodeName="a")
-    api.add_pod("gang-1", 2, gang("g", 2))
+    api.add_pod("gang-0", 2, gang("g", 2, may_run_again=False), nodeName="a")
+    api.add_pod("gang-1", 2, gang("g", 2, may_run_again=False))
     service = serve(state)
     await_bound(api, "gang", 2)
     assert states(service) == {"g": "running", "older": "waiting"}
@@ -144,7 +145,7 @@ def test_a_budget_sends_the_urgent_pod_to_another_victim(api, serve):
     def guard_first_victim(path):
         if "eviction" in path and refused in ([], [path]):
             refused[:] = [path]
-            raise ApiError(429, "budget")
+            raise ApiError(429, BUDGET)
 
     api.before = guard_first_victim
     api.add_pod("urgent", priority=10)
@@ -171,7 +172,7 @@ def test_a_copy_is_dropped_if_its_original_stays(api, serve):
     api.add_pod("victim", notes=PREEMPTIBLE)
     serve()
     await_bound(api, "", 1)
-    api.before = refusing("/eviction", 429)
+    api.before = refusing("/eviction", 429, BUDGET)
     api.add_pod("urgent", priority=10)
     eventually(lambda: ("DELETE", "pods", "") in api.writes)
     assert api.placed() == {"victim": "a", "urgent": None}
@@ -221,12 +222,14 @@ def test_a_relist_finds_what_the_watch_missed(api, serve):
 
 def test_cancel_deletes_and_hold_keeps(api, serve):
     api.add_node("a")
-    for name in ("cancelled", "held"):
-        api.add_pod(name)
+    api.add_pod("cancelled")
+    api.add_pod("held", notes=PREEMPTIBLE)
     service = serve()
     await_bound(api, "", 2)
+    with pytest.raises(Conflict, match="would not come back: its pod has no controller"):
+        service.hold(ADMIN, "1", discard_work=True)
     service.cancel(ADMIN, "1")
-    service.hold(ADMIN, "2", discard_work=True)
+    service.hold(ADMIN, "2")
     eventually(lambda: states(service) == {"cancelled": "cancelled", "held": "held"})
     assert list(api.placed().values()) == [None]
     service.release(ADMIN, "2")

@@ -7,7 +7,7 @@ import pytest
 from shunter.backends.kubernetes.client.api import ApiError
 from shunter.backends.kubernetes.client.connection import Connection
 from shunter.backends.kubernetes.pod_view import WHOLE
-from shunter.backends.kubernetes.runs import gangs, upkeep
+from shunter.backends.kubernetes.runs import life_cycle, upkeep
 from tests.backends.kubernetes.pretend import gang
 from tests.backends.kubernetes.test_scheduling import states
 from tests.backends.processes import eventually
@@ -28,7 +28,7 @@ def finish_and_delete(api):
 
 
 def see_the_rest_finish(api, service):
-    time.sleep(3 * gangs.PATIENCE_S)
+    time.sleep(3 * life_cycle.PATIENCE_S)
     assert api.placed() == {"gang-0": "a"}
     api.end("gang-0")
     eventually(lambda: states(service) == {"g": "finished"})

@@ -2,8 +2,9 @@
 
 from shunter.formats.kubernetes.node_index import NodeIndex
 from shunter.formats.kubernetes.nodes import read_node
+from shunter.formats.kubernetes.occupancy import Occupancy
 from shunter.formats.kubernetes.pods import read_pod
-from shunter.formats.kubernetes.shapes import shape_of
+from shunter.formats.kubernetes.shapes import Shaper
 
 GPU, PRODUCT = "nvidia.com/gpu", "nvidia.com/gpu.product"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -39,10 +40,13 @@ def in_rank_order(pods):
     return sorted(pods, key=lambda pod: pod.rank)
 
 
-def shape(nodes, *pods):
-    return shape_of(in_rank_order(map(read_pod, pods)), nodes)
+def shape(nodes, *pods, occupancy=None, **options):
+    occupancy = occupancy or Occupancy()
+    infos = in_rank_order(occupancy.resolve(read_pod(each)) for each in pods)
+    return Shaper(nodes, occupancy).shape(infos, **options)
 
 
-def open_to(nodes, *pods):
-    masks = [nodes.cluster.hosts(each, each.parts[0]) for each in shape(nodes, *pods).configs]
+def open_to(nodes, *pods, **options):
+    configs = shape(nodes, *pods, **options).configs
+    masks = [nodes.cluster.hosts(each, each.parts[0]) for each in configs]
     return {name for name, index in nodes.index.items() if any(m >> index & 1 for m in masks)}

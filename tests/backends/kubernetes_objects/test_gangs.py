@@ -3,13 +3,15 @@ from collections import Counter
 
 import pytest
 
-from shunter.formats.kubernetes.gang_markers import gang_size
+from shunter.formats.kubernetes import fitting, kinds
 from shunter.formats.kubernetes.occupancy import Occupancy
 from shunter.formats.kubernetes.pods import read_pod
-from shunter.formats.kubernetes.shapes import shape_of
+from shunter.formats.kubernetes.rosters import read_roster
 from shunter.state.capacity import Capacity
 from tests.backends.kubernetes_objects.made import (
     GPU,
+    PRODUCT,
+    REQUIRED,
     fleet,
     in_rank_order,
     node,
@@ -25,13 +27,17 @@ TWO_BY_THREE = {"replicas": 2, "template": {"spec": {"parallelism": 3}}}
 MPI = {f"{KUBEFLOW}job-name": "g", f"{KUBEFLOW}operator-name": "mpi-operator"}
 MPI_SPEC = {"mpiReplicaSpecs": {"Launcher": {}, "Worker": {"replicas": 4}}}
 VOLCANO = {"scheduling.k8s.io/group-name": "g"}
+CLIQUE = "nvidia.com/gpu.clique"
 TWO_NODES = fleet(node("a"), node("b"))
 
 
 def assign(nodes, *pods):
-    planned = shape(nodes, *pods)
-    (config,) = planned.configs
-    return planned.assign(config.kind, Capacity(nodes.cluster).find(config), nodes, Occupancy())
+    (layout,) = shape(nodes, *pods).layouts
+    return fitting.assign(layout, Capacity(nodes.cluster).find(layout.config), nodes, Occupancy())
+
+
+def gang_size(gang, source):
+    return read_roster(gang, source).size
 
 
 def workers(count, **changes):
@@ -45,7 +51,11 @@ def workers(count, **changes):
         ({"scheduling.x-k8s.io/pod-group": "g", f"{JOBSET}jobset-name": "j"}, {"minMember": 3}, 3),
         (VOLCANO, {"minMember": 2}, 2),
         (VOLCANO | {"scheduling.volcano.sh/group-min-member": "4"}, None, 4),
-        ({f"{JOBSET}jobset-name": "g"}, {"replicatedJobs": [TWO_BY_THREE] * 2}, 12),
+        (
+            {f"{JOBSET}jobset-name": "g"},
+            {"replicatedJobs": [TWO_BY_THREE | {"name": it} for it in "ab"]},
+            12,
+        ),
         (MPI, MPI_SPEC, 5),
         (MPI, MPI_SPEC | {"launcherCreationPolicy": "WaitForWorkersReady"}, 4),
         (INDEXED | {"shunter/gang": "true"}, {"parallelism": 8, "completions": 6}, 6),
@@ -62,26 +72,133 @@ def test_a_kubeflow_job_is_found_through_its_pods_owner():
     owned["metadata"]["ownerReferences"] = [owner]
     gang = read_pod(owned).gang
     spec = {"pytorchReplicaSpecs": {"Master": {"replicas": 1}, "Worker": {"replicas": 3}}}
-    assert (gang.source.plural, gang_size(gang, {"spec": spec})) == ("pytorchjobs", 4)
+    assert (gang.source in kinds.KUBEFLOW, gang_size(gang, {"spec": spec})) == (True, 4)
     with pytest.raises(ValueError, match=r"PyTorchJob g .* does not exist"):
         gang_size(gang, None)
     with pytest.raises(ValueError, match="does not say how many"):
         gang_size(gang, {"spec": {"pytorchReplicaSpecs": 3}})
 
 
-def test_a_jobset_does_not_await_pods_that_come_only_later():
-    def size(first):
-        jobs = [{"name": first}, {"name": "node", "dependsOn": [{"name": first}]}]
-        spec = {"replicatedJobs": [TWO_BY_THREE | job for job in jobs]}
-        return gang_size(member("node").gang, {"spec": spec})
+def jobset_member(job):
+    return read_pod(pod(labels={f"{JOBSET}jobset-name": "g", f"{JOBSET}replicatedjob-name": job}))
 
-    def member(job):
-        return read_pod(
-            pod(labels={f"{JOBSET}jobset-name": "g", f"{JOBSET}replicatedjob-name": job})
-        )
 
-    assert (size("dataset-initializer"), size("driver")) == (6, 1)
-    assert member("dataset-initializer").gang is None
+def replicated(name, pods, gpus=1, **more):
+    return {
+        "name": name,
+        "template": {"spec": {"parallelism": pods, "template": pod(gpus=gpus)}},
+    } | more
+
+
+def after(name, status):
+    return [{"name": name, "status": status}]
+
+
+NODES_THEN_LAUNCHER = [
+    replicated("node", 3),
+    replicated("launcher", 1, dependsOn=after("node", "Ready")),
+]
+PIPELINE = [replicated("prepare", 2), replicated("node", 4, dependsOn=after("prepare", "Complete"))]
+EXCLUSIVE = {"annotations": {"alpha.jobset.sigs.k8s.io/exclusive-topology": "rack"}}
+
+
+@pytest.mark.parametrize(
+    ("member", "jobs", "more", "first_and_size"),
+    [
+        ("node", NODES_THEN_LAUNCHER, {}, (3, 4)),
+        (
+            "node",
+            [replicated("node", 3), replicated("l", 1, 0, dependsOn=after("node", "Ready"))],
+            {},
+            (3, 3),
+        ),
+        ("prepare", PIPELINE, {}, (2, 2)),
+        ("node", PIPELINE, {}, (4, 4)),
+        (
+            "node",
+            [
+                replicated("model-initializer", 1),
+                replicated("node", 2, dependsOn=after("model-initializer", "Complete")),
+            ],
+            {},
+            (2, 2),
+        ),
+        ("node", [replicated("node", 4, replicas=2)], {"metadata": EXCLUSIVE}, (2, 8)),
+    ],
+)
+def test_a_jobset_starts_with_its_first_pods_and_room_for_the_rest(
+    member, jobs, more, first_and_size
+):
+    roster = read_roster(jobset_member(member).gang, {"spec": {"replicatedJobs": jobs}} | more)
+    assert (roster.first, roster.size) == first_and_size
+    assert jobset_member("dataset-initializer").gang is None
+
+
+@pytest.mark.parametrize(
+    ("spec", "source"),
+    [
+        (
+            {"schedulingGroup": {"podGroupName": "g"}},
+            {"schedulingPolicy": {"gang": {"minCount": 3}}},
+        ),
+        (
+            {"workloadRef": {"name": "g", "podGroup": "workers"}},
+            {
+                "podGroups": [
+                    {"name": "driver", "policy": {"basic": {}}},
+                    {"name": "workers", "policy": {"gang": {"minCount": 3}}},
+                ]
+            },
+        ),
+    ],
+)
+def test_kubernetes_own_pod_groups(spec, source):
+    read = read_pod(pod(**spec))
+    assert (read.faults, gang_size(read.gang, {"spec": source})) == ((), 3)
+
+
+@pytest.mark.parametrize(("autoscales", "size"), [(False, 1 + 3 * 2 + 1), (True, 1 + 2 + 1)])
+def test_a_ray_cluster_is_its_head_and_the_workers_that_it_must_have(autoscales, size):
+    head = pod()
+    head["metadata"]["ownerReferences"] = [
+        {"apiVersion": "ray.io/v1", "kind": "RayCluster", "name": "g"}
+    ]
+    groups = [
+        {"replicas": 3, "minReplicas": 1, "maxReplicas": 5, "numOfHosts": 2},
+        {"replicas": 0, "minReplicas": 1},
+        {"replicas": 9, "minReplicas": 9, "suspend": True},
+    ]
+    spec = {"workerGroupSpecs": groups, "enableInTreeAutoscaling": autoscales}
+    assert gang_size(read_pod(head).gang, {"spec": spec}) == size
+
+
+def test_members_keep_to_their_own_selectors():
+    racks = fleet(*(node(name, labels={"rack": name[0]}) for name in ("a1", "a2", "b1")))
+    pods = [pod(f"w-{at}", 4, nodeSelector={"rack": rack}) for at, rack in enumerate("aba")]
+    assert sorted(zip(assign(racks, *pods), "aba", strict=True)) == [
+        ("a1", "a"),
+        ("a2", "a"),
+        ("b1", "b"),
+    ]
+    assert "4 pods" in shape(racks, *pods, pod("w-3", nodeSelector={"rack": "b"})).cause
+
+
+def test_members_that_name_unlike_gpus_get_them():
+    nodes = fleet(node("big"), node("small", product="Tesla-T4"))
+    pods = [
+        pod(f"w-{at}", nodeSelector={PRODUCT: it.labels[PRODUCT]})
+        for at, it in enumerate(nodes.nodes)
+    ]
+    assert assign(nodes, *pods) == ["big", "small"]
+
+
+def test_a_gang_takes_the_tightest_domain_that_holds_it():
+    cliques = {"a1": "a", "b1": "b", "b2": "b", "c1": "c", "c2": "c", "c3": "c"}
+    nodes = fleet(*(node(name, labels={CLIQUE: each}) for name, each in cliques.items()))
+    term = {"topologyKey": CLIQUE, "labelSelector": {"matchLabels": {"job": "x"}}}
+    marks = {"gpus": 4, "labels": {"job": "x"}, "affinity": {"podAffinity": {REQUIRED: [term]}}}
+    assert sorted(assign(nodes, *workers(2, **marks))) == ["b1", "b2"]
+    assert "within their rules" in shape(nodes, *workers(4, **marks)).cause
 
 
 def test_what_is_no_gang():
@@ -130,15 +247,16 @@ def test_whatever_the_core_places_fits_every_node():
     for _ in range(300):
         nodes = fleet(*(node(f"n{at}", rng.choice([0, 2, 4, 8])) for at in range(5)))
         asks = [(rng.choice([0, 1, 1, 2, 4]), rng.randint(1, 20)) for _ in range(rng.randint(1, 6))]
-        pods = [read_pod(pod(f"w-{at}", gpus, {"cpu": cpu})) for at, (gpus, cpu) in enumerate(asks)]
-        planned = shape_of(pods, nodes)
+        pods = [pod(f"w-{at}", gpus, {"cpu": cpu}) for at, (gpus, cpu) in enumerate(asks)]
+        planned = shape(nodes, *pods)
         assert bool(planned.configs) != bool(planned.cause)
-        for config in planned.configs:
-            placement, gpus, cpus = Capacity(nodes.cluster).find(config), Counter(), Counter()
+        for layout in planned.layouts:
+            placement = Capacity(nodes.cluster).find(layout.config)
+            gpus, cpus = Counter(), Counter()
             try:
-                names = planned.assign(config.kind, placement, nodes, Occupancy())
+                names = fitting.assign(layout, placement, nodes, Occupancy())
             except ValueError:
-                assert planned.layout(config.kind).apart
+                assert sum(map(len, layout.parts)) < len(pods)
                 continue
             for name, ask in zip(names, asks, strict=True):
                 gpus[name] += ask[0]

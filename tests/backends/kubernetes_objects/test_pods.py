@@ -2,10 +2,11 @@ import pytest
 
 from shunter.backends.binding import job_of
 from shunter.formats.kubernetes.constraints import Requirement
+from shunter.formats.kubernetes.fitting import assign
 from shunter.formats.kubernetes.occupancy import Occupancy
-from shunter.formats.kubernetes.pods import read_pod, with_volumes
+from shunter.formats.kubernetes.pods import read_pod
 from shunter.formats.kubernetes.resources import effective_requests
-from shunter.formats.kubernetes.shapes import describe_pods, shape_of
+from shunter.formats.kubernetes.shapes import describe_pods
 from shunter.model.cluster import Slot
 from shunter.model.job import ANY_NODE, NO_DEVICE
 from tests.backends.kubernetes_objects.made import (
@@ -115,11 +116,10 @@ def test_alike_pods_look_at_each_node_once(monkeypatch):
 @pytest.mark.parametrize(
     ("changes", "named"),
     [
-        ({"affinity": {"podAffinity": {REQUIRED: [{"topologyKey": ZONE}]}}}, "podAffinity"),
-        ({"affinity": {"podAntiAffinity": {REQUIRED: [{"topologyKey": ZONE}]}}}, "podAntiAffinity"),
-        ({"topologySpreadConstraints": [{"whenUnsatisfiable": "DoNotSchedule"}]}, "topologySpread"),
-        ({"resourceClaims": [{"name": "gpu"}]}, "resourceClaims"),
-        ({"workloadRef": {"name": "w"}}, "spec.workloadRef"),
+        ({"affinity": {"podAffinity": {REQUIRED: [{"topologyKey": ZONE}]}}}, "its pod affinity"),
+        ({"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "t"}]}, "template t"),
+        ({"resourceClaims": [{"name": "gpu", "resourceClaimName": "c"}]}, "claim c does not"),
+        ({"nodePool": "x"}, "spec.nodePool"),
         ({"volumes": [{"name": "v", "iscsi": {}}]}, "iscsi"),
         ({"volumes": [{"name": "v", "ephemeral": {}}]}, "claim p-v"),
         ({"schedulingGates": [{"name": "example.com/wait"}]}, "gate example.com/wait"),
@@ -148,26 +148,13 @@ def test_a_slice_does_not_stand_in_for_a_whole_gpu():
     nodes = fleet(node("whole"), node("sliced", 8, product="Tesla-T4-SHARED"))
     asks = {"nodeSelector": {PRODUCT: "Tesla-T4-SHARED"}}
     assert open_to(nodes, pod()) == {"whole"}
-    assert not shape_of([read_pod(pod())], nodes, ((0b01, "that is full"),)).configs
+    crowded, ported = Occupancy(), pod(ports=[PORT])
+    crowded.hold("h", "whole", read_pod(ported).demand)
+    assert not shape(nodes, ported, occupancy=crowded, was_refused=True).configs
     assert open_to(nodes, pod(**asks)) == {"sliced"}
     assert open_to(nodes, pod(annotations={"shunter/kinds": "t4-shared,a100"})) == set(nodes.index)
     assert "time-sliced" in shape(nodes, pod(gpus=2, **asks)).cause
     assert shape(nodes, pod(gpus=0)).configs[0].kind == NO_DEVICE
-
-
-def test_volumes_narrow_the_nodes_or_say_why_not():
-    def mounted(volume, phase="Bound"):
-        claim = {"metadata": {}, "spec": {"volumeName": "pv"}, "status": {"phase": phase}}
-        read = read_pod(pod(volumes=[{"name": "v", "persistentVolumeClaim": {"claimName": "c"}}]))
-        claims = {"vision/c": claim}
-        return shape_of([with_volumes(read, claims, {"pv": volume})], ZONES)
-
-    affinity = {"required": {"nodeSelectorTerms": [term(ZONE, "In", "west")]}}
-    (config,) = mounted({"metadata": {}, "spec": {"nodeAffinity": affinity}}).configs
-    assert config.eligible.nodes == 0b010 and "the volume pv's" in config.eligible.cause
-    (config,) = mounted({"metadata": {"labels": {ZONE: "east"}}, "spec": {}}).configs
-    assert config.eligible.nodes == 0b101
-    assert "claim c is not bound" in mounted(None, "Pending").cause
 
 
 AVERSE = {"topologyKey": ZONE, "labelSelector": {"matchLabels": {"app": "x"}}}
@@ -187,22 +174,22 @@ PORT = {"hostPort": 80}
 )
 def test_bound_pods_close_a_node_until_they_leave(holder, comer, cause):
     nodes = fleet(node("a", labels={ZONE: "east"}, has={"rdma/ib": "1"}))
-    occupancy, read, slots = Occupancy(), read_pod(pod(**comer)), (Slot(0, (0,)),)
+    occupancy, slots = Occupancy(), (Slot(0, (0,)),)
     occupancy.hold("h", "a", read_pod(pod("h", **holder)).demand)
-    planned = shape_of([read], nodes)
+    (layout,) = shape(nodes, pod(**comer)).layouts
     if cause:
-        assert cause in shape_of([read], nodes, occupancy.closures(nodes, [read.demand])).cause
+        assert cause in shape(nodes, pod(**comer), occupancy=occupancy, was_refused=True).cause
         with pytest.raises(ValueError, match=cause):
-            planned.assign("a100", slots, nodes, occupancy)
+            assign(layout, slots, nodes, occupancy)
         occupancy.release("h")
-    assert planned.assign("a100", slots, nodes, occupancy) == ["a"]
+    assert assign(layout, slots, nodes, occupancy) == ["a"]
 
 
 def test_a_node_takes_only_so_many_pods():
     nodes, occupancy = fleet(node("a", has={"pods": "1"})), Occupancy()
     demand = read_pod(pod(gpus=0)).demand
     occupancy.hold("h", "a", demand)
-    assert occupancy.closures(nodes, [demand]) == ((1, "with no room for its pods"),)
+    assert occupancy.uncounted(nodes, demand) == ((1, "with no room for its pods"),)
     assert occupancy.used["a"][GPU] == 0
 
 
@@ -211,7 +198,7 @@ def test_annotations_reach_the_job():
     said |= {"batch-size": "64", "steps": "100"}
     annotations = {f"shunter/{name}": text for name, text in said.items()}
     pods = [read_pod(pod(gpus=2, annotations=annotations, priority=9))]
-    job = job_of(describe_pods("p", pods, shape_of(pods, ZONES)), "1", 0, "", pods[0].namespace)
+    job = job_of(describe_pods("p", pods, 2), "1", 0, "", pods[0].namespace)
     assert (job.team, job.priority, job.preemptible, job.time_limit_s) == ("vision", 9, True, 5400)
     assert (job.model, job.batch_size, job.steps) == ("ResNet-50", 32, 200)
     assert pods[0].declared.progress == 0.25

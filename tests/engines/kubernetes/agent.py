@@ -1,10 +1,11 @@
 """Stands in for every node's kubelet: runs bound pods, reports on them and serves their logs.
 
 It ignores images, volumes, probes and all but a pod's first container, and never restarts one.
-Unlike a kubelet it admits whatever is bound, so that the auditor sees a scheduler's mistakes.
+Unless it is told otherwise it admits whatever is bound, so that the auditor sees mistakes.
 """
 
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
 from math import inf
 from pathlib import Path
@@ -32,9 +33,15 @@ class _PodWorker(Thread):
         """Its object or its node has gone: the processes die, and nothing more is reported."""
         self.deleting = Event()
         self._began = _now()
+        self.is_over = has_ended(pod)
+        self.is_refused = agent.refuses(pod)
 
     def run(self) -> None:
-        if not has_ended(self.pod):
+        if self.is_refused:
+            cause = {"reason": "UnexpectedAdmissionError", "message": "Pod was rejected: no device"}
+            status = {"status": {"phase": "Failed", **cause}, "metadata": {"uid": self._uid}}
+            self._insist(lambda: self._agent.api.patch(f"{pod_path(self.pod)}/status", status))
+        elif not has_ended(self.pod):
             self._run_container()
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": self._uid}}
         while not self.abandoned.is_set():
@@ -57,7 +64,7 @@ class _PodWorker(Thread):
             self._report("Running", {"running": {"startedAt": self._began}})
             timed_out = self._watch_over(container)
         finally:
-            code = container.end()
+            code, self.is_over = container.end(), True
         self._report_end(code, {"reason": "Error" if code else "Completed"}, timed_out)
 
     def _watch_over(self, container: Container) -> bool:
@@ -116,11 +123,15 @@ class NodeAgent:
         self.api, self.folder = plane.api, folder
         self._workers: dict[str, _PodWorker] = {}
         self._dead_nodes: set[str] = set()
+        self.refuses: Callable[[dict], bool] = lambda pod: False
         agent = self
 
         class Logs(Handler):
             def do_GET(self) -> None:
-                self.reply(200, agent._logs_at(self.path), "text/plain")
+                try:
+                    self.reply(200, agent._logs_at(self.path), "text/plain")
+                except RefusedError as refusal:
+                    self.reply(refusal.status, b"", "text/plain")
 
         self._server = Server(plane.folder, Logs)
         self.port = self._server.server_port
@@ -128,6 +139,10 @@ class NodeAgent:
 
     def log_of(self, pod: dict) -> Path:
         return self.folder / f"{pod['metadata']['uid']}.log"
+
+    def running_on(self, node: str) -> list[dict]:
+        workers = (it for it in list(self._workers.values()) if not (it.is_over or it.is_refused))
+        return [each.pod for each in workers if each.pod["spec"]["nodeName"] == node]
 
     def power_off(self, node: str) -> None:
         self._dead_nodes.add(node)

@@ -40,6 +40,7 @@ class Auditor:
         self._api = api
         self.bound: dict[str, dict] = {}
         """By uid, the last form of every pod that was ever bound."""
+        self.before_deletion: dict[str, dict] = {}
         self.bound_at: dict[str, float] = {}
         self.ended_at: dict[str, float] = {}
         self._holding: dict[str, Counter] = {}
@@ -49,10 +50,15 @@ class Auditor:
         self._gone: set[str] = set()
         self._nodes = Watch(api, "/api/v1/nodes", self._heard_of_node)
         self._pods = Watch(api, "/api/v1/pods", self._heard_of_pod)
+        self.given_twice: list[str] = []
+        """The devices that two resource claims have had at once."""
+        self._devices: dict[str, set[str]] = {}
+        self._claims = Watch(api, "/apis/resource.k8s.io/v1/resourceclaims", self._heard_of_claim)
 
     def close(self) -> None:
         self._nodes.close()
         self._pods.close()
+        self._claims.close()
 
     def catch_up(self) -> None:
         """Returns once all that has happened to pods so far has been heard."""
@@ -98,6 +104,15 @@ class Auditor:
     def _heard_of_node(self, _change: str, node: dict) -> None:
         self._room[node["metadata"]["name"]] = _amounts(node["status"]["allocatable"])
 
+    def _heard_of_claim(self, change: str, claim: dict) -> None:
+        allocation = claim["status"].get("allocation", {}) if change != "DELETED" else {}
+        results = allocation.get("devices", {}).get("results", ())
+        devices = {f"{each['driver']}/{each['pool']}/{each['device']}" for each in results}
+        if self._devices.pop(claim["metadata"]["uid"], set()) != devices:
+            self.given_twice += [it for held in self._devices.values() for it in devices & held]
+        if devices:
+            self._devices[claim["metadata"]["uid"]] = devices
+
     def _heard_of_pod(self, change: str, pod: dict) -> None:
         uid = pod["metadata"]["uid"]
         if node := pod["spec"].get("nodeName"):
@@ -107,6 +122,8 @@ class Auditor:
                 self._used[node] += self._holding[uid]
                 self._peak[node] |= self._used[node]
             self.bound[uid] = pod
+            if "deletionTimestamp" not in pod["metadata"] or uid not in self.before_deletion:
+                self.before_deletion[uid] = pod
             self.bound_at.setdefault(uid, time.monotonic())
             if is_over:
                 self._used[node] -= self._holding.pop(uid, Counter())

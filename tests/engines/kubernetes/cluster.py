@@ -1,11 +1,11 @@
 """A cluster as its owners and users see it: nodes, pods, `kubectl`, and Shunter from its chart."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from tests.backends.processes import eventually
 from tests.engines.kubernetes.agent import NodeAgent
-from tests.engines.kubernetes.api import pod_path
+from tests.engines.kubernetes.api import RefusedError, has_ended, pod_path
 from tests.engines.kubernetes.auditor import Auditor
 from tests.engines.kubernetes.control_plane import PORT, ROOT, ControlPlane
 from tests.engines.kubernetes.objects import node, pod
@@ -18,8 +18,27 @@ BUDGETS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
 LIVE, SHADOW = "shunter", "shunter-shadow"
 """Each is the name of a release and of its namespace."""
 
+STATEFUL_SETS = "/apis/apps/v1/namespaces/default/statefulsets"
+DRA, STORAGE = "/apis/resource.k8s.io/v1", "/apis/storage.k8s.io/v1"
+CLAIMS, VOLUME_CLAIMS = (
+    f"{DRA}/namespaces/default/resourceclaims",
+    "/api/v1/namespaces/default/persistentvolumeclaims",
+)
+VOLUMES = "/api/v1/persistentvolumes"
+
 _CLEARED = (
     JOBS,
+    STATEFUL_SETS,
+    *(
+        f"{DRA}/{it}"
+        for it in ("resourceslices", "deviceclasses", "namespaces/default/resourceclaimtemplates")
+    ),
+    *(
+        f"{STORAGE}/{it}"
+        for it in ("storageclasses", "csinodes", "csidrivers", "volumeattachments")
+    ),
+    f"{STORAGE}/namespaces/default/csistoragecapacities",
+    *(CLAIMS, VOLUME_CLAIMS, VOLUMES),
     BUDGETS,
     PODS,
     "/api/v1/nodes",
@@ -32,7 +51,17 @@ def clear(plane: ControlPlane) -> None:
     def is_empty() -> bool:
         for path in _CLEARED:
             plane.api.delete(path, gracePeriodSeconds=0, propagationPolicy="Background")
-        return not plane.api.items(PODS)
+        left = [
+            (path, it)
+            for path in (PODS, CLAIMS, VOLUME_CLAIMS, VOLUMES)
+            for it in plane.api.items(path)
+        ]
+        for path, thing in left:
+            with suppress(RefusedError):
+                plane.api.patch(
+                    f"{path}/{thing['metadata']['name']}", {"metadata": {"finalizers": None}}
+                )
+        return not left
 
     eventually(is_empty, every_s=0.1)
 
@@ -75,6 +104,70 @@ class Site(ExitStack):
 
     def add_pod(self, name: str, **shape) -> dict:
         return self.api.create(PODS, pod(name, **shape))
+
+    def add_urgent(self, name: str = "urgent", **shape) -> None:
+        """A pod of a high priority class."""
+        classes = "/apis/scheduling.k8s.io/v1/priorityclasses"
+        if not self.api.find(f"{classes}/urgent"):
+            self.api.create(classes, {"metadata": {"name": "urgent"}, "value": 1000})
+
+        def is_admitted():
+            try:
+                self.add_pod(name, priorityClassName="urgent", **shape)
+            except RefusedError as refusal:
+                # Admission reads the classes from a cache, which lags behind.
+                if "no PriorityClass" not in str(refusal):
+                    raise
+                return False
+            return True
+
+        eventually(is_admitted)
+
+    def start_kube_scheduler(self, name: str = "default-scheduler") -> None:
+        self.plane.start_scheduler(name)
+        self.callback(self.plane.kill, "kube-scheduler")
+
+    def kill_node(self, name: str) -> None:
+        """With what the controllers do five minutes later. Its pods stay terminating."""
+        self.agent.power_off(name)
+        status = {"conditions": [{"type": "Ready", "status": "Unknown"}]}
+        self.api.patch(f"/api/v1/nodes/{name}/status", {"status": status})
+        self.kill_pods(name)
+
+    def kill_pods(self, node: str) -> None:
+        cause = {"type": "DisruptionTarget", "status": "True", "reason": "DeletionByTaintManager"}
+        for each in self.pods():
+            if each["spec"].get("nodeName") == node and not has_ended(each):
+                with suppress(RefusedError):
+                    change = {"status": {"conditions": [cause]}}
+                    self.api.patch(f"{pod_path(each)}/status", change, "strategic-merge")
+                    self.api.delete(pod_path(each))
+
+    def live(self, prefix: str = "") -> list[dict]:
+        """The pods that run, and are not terminating."""
+        return [
+            it for it in self.pods(prefix, "Running") if "deletionTimestamp" not in it["metadata"]
+        ]
+
+    def await_live(self, prefix: str, count: int) -> list[dict]:
+        eventually(lambda: len(self.live(prefix)) == count, every_s=0.1)
+        return self.live(prefix)
+
+    def await_event(self, words: str) -> None:
+        path = "/api/v1/namespaces/default/events"
+        eventually(lambda: any(words in it["message"] for it in self.api.items(path)), every_s=0.1)
+
+    def await_job(self, name: str) -> dict:
+        """Its status, once it has succeeded."""
+
+        def has_succeeded() -> bool:
+            status = self.api.get(f"{JOBS}/{name}")["status"]
+            true = {it["type"] for it in status.get("conditions", ()) if it["status"] == "True"}
+            assert "FailureTarget" not in true, status
+            return "Complete" in true
+
+        eventually(has_succeeded, every_s=0.1)
+        return self.api.get(f"{JOBS}/{name}")["status"]
 
     def pod(self, name: str) -> dict | None:
         return self.api.find(f"{PODS}/{name}")

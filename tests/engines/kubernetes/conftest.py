@@ -21,7 +21,7 @@ def plane():
 
 @pytest.fixture(scope="package")
 def chart(plane):
-    install_chart(plane, LIVE, "--set=jobNamespaces={default}", "--set=persistence.enabled=true")
+    install_chart(plane, LIVE, "--set=jobNamespaces={default}")
 
 
 @pytest.fixture
@@ -41,6 +41,7 @@ def site(unjudged_site):
     yield unjudged_site
     assert unjudged_site.auditor.overcommitted() == []
     assert unjudged_site.auditor.half_started() == []
+    assert unjudged_site.auditor.given_twice == []
     assert [each.logged("error") for each in unjudged_site.services if each.logged("error")] == []
 
 

@@ -17,6 +17,13 @@ ROOT = Path(__file__).parents[3]
 PROGRAMS = ROOT / ".engines/kubernetes/bin"
 PORT = 6443
 ETCD = "http://127.0.0.1:2379"
+_CONTROLLERS = (
+    *("job", "statefulset", "deployment", "replicaset", "serviceaccount", "garbagecollector"),
+    *("podgc", "namespace", "disruption", "resource-claim-controller", "persistentvolume-binder"),
+    *("pv-protection", "pvc-protection"),
+)
+_GATES = "--feature-gates=DRAPartitionableDevices=true,DRADeviceTaints=true"
+"""They are on by default from Kubernetes 1.36."""
 
 
 class ControlPlane:
@@ -52,7 +59,9 @@ class ControlPlane:
             f"--kubeconfig={self.kubeconfig}",
             "--leader-elect=false",
             "--secure-port=0",
-            "--controllers=job,serviceaccount,garbagecollector,namespace,disruption",
+            f"--controllers={','.join(_CONTROLLERS)}",
+            "--pvclaimbinder-sync-period=2s",
+            *(f"--kube-api-{limit}=5000" for limit in ("qps", "burst")),
         )
         self.await_path("/api/v1/namespaces/default/serviceaccounts/default")
 
@@ -72,10 +81,24 @@ class ControlPlane:
             "--service-account-signing-key-file=accounts.key",
             f"--service-account-issuer=https://127.0.0.1:{PORT}",
             "--service-cluster-ip-range=10.96.0.0/24",
+            _GATES,
+            "--runtime-config=resource.k8s.io/v1alpha3=true",
             # It taints each new node until the node lifecycle controller has seen it.
             "--disable-admission-plugins=TaintNodesByCondition",
         )
         self.await_path("/readyz")
+
+    def start_scheduler(self, name: str = "default-scheduler", **more) -> subprocess.Popen:
+        """The real kube-scheduler, under that name, with keys of its configuration."""
+        config = {
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "clientConnection": {"kubeconfig": str(self.kubeconfig), "qps": 5000, "burst": 5000},
+            "leaderElection": {"leaderElect": False},
+            "profiles": [{"schedulerName": name}],
+        }
+        (path := self.folder / "scheduler.json").write_text(json.dumps(config | more))
+        return self.spawn("kube-scheduler", f"--config={path}", "--secure-port=0", _GATES)
 
     def spawn(self, program: str, *arguments: str) -> subprocess.Popen:
         with (self.folder / f"{program}.log").open("ab") as log:

@@ -58,35 +58,29 @@ def pod(
     }
 
 
-def kueue_gang(name: str, size: int) -> dict:
+PREEMPTIBLE = {"shunter/preemptible": "true"}
+
+
+def saves(name: str) -> list[str]:
+    """As `until`, but it exits 0 on TERM, as many programs do once they have saved."""
+    return [*until(name)[:2], until(name)[2].replace("exit 143", "exit 0")]
+
+
+def kueue_gang(name: str, size: int, annotations=None) -> dict:
     """The arguments of `pod` for a member of a gang that needs no other object."""
     return {
         "labels": {"kueue.x-k8s.io/pod-group-name": name, **gang_labels(name, size)},
-        "annotations": {"kueue.x-k8s.io/pod-group-total-count": str(size)},
+        "annotations": {"kueue.x-k8s.io/pod-group-total-count": str(size), **(annotations or {})},
     }
 
 
-def indexed_job(name: str, size: int, **shape) -> dict:
-    """A gang whose controller replaces the pods that are disrupted."""
-    template = pod(
-        "", labels=gang_labels(name, size), annotations={"shunter/gang": "true"}, **shape
-    )
-    ignored = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
-    spec = {"completionMode": "Indexed", "completions": size, "parallelism": size}
-    spec |= {"template": template, "podFailurePolicy": {"rules": [ignored]}}
-    return {"metadata": {"name": name}, "spec": spec}
+def job(name: str, size: int = 1, spec=None, **shape) -> dict:
+    """An Indexed Job with all of Kubernetes' defaults: six failures, whatever their cause."""
+    own = {"completionMode": "Indexed", "completions": size, "parallelism": size}
+    return {"metadata": {"name": name}, "spec": own | {"template": pod("", **shape)} | (spec or {})}
 
 
-def definition(group: str, version: str, kind: str) -> dict:
-    """Of a custom resource whose operator is not installed."""
-    plural = f"{kind.lower()}s"
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    return {
-        "metadata": {"name": f"{plural}.{group}"},
-        "spec": {
-            "group": group,
-            "scope": "Namespaced",
-            "names": {"plural": plural, "kind": kind},
-            "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
-        },
-    }
+def indexed_job(name: str, size: int, spec=None, annotations=None, **shape) -> dict:
+    """The same as a gang."""
+    notes = {"shunter/gang": "true", **(annotations or {})}
+    return job(name, size, spec, labels=gang_labels(name, size), annotations=notes, **shape)

@@ -19,6 +19,8 @@ class Relay:
         """How many watches the API server has ended as too old."""
         self.loses_request: Callable[[str], bool] = lambda path: False
         self.loses_answer: Callable[[str], bool] = lambda path: False
+        self.throttles: Callable[[str], int] = lambda path: 0
+        """For how many seconds a write is asked to wait, as a busy API server would ask."""
         self._watches: set[socket.socket] = set()
         self._watching = Event()
         self._watching.set()
@@ -71,6 +73,11 @@ class Relay:
             client.close_connection = self.loses_request(path)
         if client.close_connection:
             return
+        if client.command != "GET" and (seconds := self.throttles(path)):
+            self.answered.append((client.command, path, 429))
+            said = b"Too many requests, please try again later."
+            client.reply(429, said, "text/plain", **{"Retry-After": str(seconds)})
+            return
         with closing(self._api.connect(None)) as server:
             server.request(client.command, address, body, headers)
             link, reply = server.sock, server.getresponse()
@@ -95,3 +102,4 @@ class Relay:
         for line in reply:
             self.expiries += b'"reason":"Expired"' in line
             client.wfile.write(b"%x\r\n%b\r\n" % (len(line), line))
+        client.wfile.write(b"0\r\n\r\n")

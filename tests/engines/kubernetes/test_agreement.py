@@ -1,56 +1,85 @@
-"""Shunter and the real kube-scheduler must agree on whether a pod fits a node."""
+"""Shunter and the real kube-scheduler must agree on whether, and where, a pod can be bound.
 
-import random
+Shunter gets each drawn cluster first. kube-scheduler then gets its twin, in which only the node
+that Shunter chose has room, or all have if it chose none.
+"""
 
-from shunter.formats.kubernetes.pods import read_pod
-from shunter.formats.kubernetes.shapes import shape_of
-from tests.backends.kubernetes_objects.made import GPU, REQUIRED, fleet, node, pod, taint
+import os
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
 from tests.backends.processes import eventually
-from tests.engines.kubernetes.cluster import PODS, Site
+from tests.engines.kubernetes import devices, volumes
+from tests.engines.kubernetes.cluster import VOLUME_CLAIMS, VOLUMES, Site, chart_kubeconfig, clear
+from tests.engines.kubernetes.drawn import FEATURES, Case
 
-CASES = 120
-
-
-def container(rng, name, **more):
-    resources = {rng.choice(["requests", "limits"]): {"cpu": rng.choice(["0.1", "900m", "1", "2"])}}
-    return {"name": name, "image": "none", "resources": resources, **more}
+FIRST_SEED, CASES, AT_ONCE = int(os.environ.get("FIRST_SEED", "0")), 500, 125
+QUIET_S = 3
 
 
-def rule(rng):
-    operator = rng.choice(["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"])
-    values = [] if "Exist" in operator else [rng.choice(["3", "10"])]
-    return {"key": "age", "operator": operator, "values": values}
+def make(site, cases, scheduler):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda case: case.make(scheduler), cases))
+
+    def have_controllers_acted():
+        claims = (it for it in site.api.items(VOLUME_CLAIMS) if it["spec"].get("volumeName"))
+        named = ((it["spec"].get("resourceClaims", ()), it["status"]) for it in site.pods())
+        return (
+            all(each["status"]["phase"] == "Bound" for each in claims)
+            and all(each["status"]["phase"] != "Pending" for each in site.api.items(VOLUMES))
+            and all(
+                sum("resourceClaimTemplateName" in it for it in own)
+                == len(status.get("resourceClaimStatuses", ()))
+                for own, status in named
+            )
+        )
+
+    eventually(have_controllers_acted, every_s=0.5)
 
 
-def case(rng, name):
-    labels = {"case": name, **rng.choice([{}, {"age": "3"}, {"age": "10"}, {"age": "old"}])}
-    effect = rng.choice(["NoSchedule", "NoExecute", "PreferNoSchedule"])
-    taints = [taint("team", "x", effect)] * rng.randint(0, 1)
-    made = pod(name, nodeSelector={"case": name}, containers=[container(rng, "main")])
-    made["metadata"], spec = {"name": name}, made["spec"]
-    spec["containers"][0]["resources"].setdefault("limits", {})[GPU] = rng.choice([0, 1, 1, 4, 5])
-    spec["initContainers"] = [
-        container(rng, f"init-{at}", restartPolicy=rng.choice([None, "Always"]))
-        for at in range(rng.randint(0, 3))
-    ]
-    toleration = rng.choice([{"operator": "Exists"}, {"value": "x"}, {"value": "y"}])
-    spec["tolerations"] = [toleration | {"key": "team", "effect": rng.choice(["", "NoSchedule"])}]
-    if terms := [{"matchExpressions": [rule(rng)]} for _ in range(rng.randint(0, 2))]:
-        spec["affinity"] = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}
-    return node(name, labels=labels, has={"cpu": "3"}, taints=taints), made
+def verdicts(site, prefix):
+    """By seed, the number of its node, or else why it waits, once none has changed for a while."""
+    found, changed_s = {}, time.monotonic()
+
+    def have_settled():
+        nonlocal found, changed_s
+        before, found = found, {}
+        for pod in site.pods(prefix):
+            node, said = pod["spec"].get("nodeName"), pod["status"].get("conditions") or [{}]
+            found[int(pod["metadata"]["name"][1:])] = (
+                int(node[-1]) if node else said[0].get("message")
+            )
+        if any(type(found[seed]) is not type(before.get(seed)) for seed in found):
+            changed_s = time.monotonic()
+        return None not in found.values() and time.monotonic() > changed_s + QUIET_S
+
+    eventually(have_settled, every_s=0.5)
+    return found
 
 
-def test_a_pod_fits_where_kube_scheduler_says_it_does(plane, tmp_path):
-    rng, ours = random.Random(0), {}
+@pytest.mark.parametrize("first", range(FIRST_SEED, FIRST_SEED + CASES, AT_ONCE))
+def test_a_pod_is_bound_where_kube_scheduler_would_bind_it(plane, chart, tmp_path, first):
+    seeds = range(first, first + AT_ONCE)
+    clear(plane)
     with Site(plane, tmp_path, runs_pods=False) as site:
-        for name in (f"case-{number}" for number in range(CASES)):
-            host, guest = case(rng, name)
-            nodes = fleet(plane.api.create("/api/v1/nodes", host))
-            ours[name] = bool(shape_of([read_pod(plane.api.create(PODS, guest))], nodes).configs)
-        options = ("--leader-elect=false", "--secure-port=0")
-        plane.spawn("kube-scheduler", f"--kubeconfig={plane.kubeconfig}", *options)
-        site.callback(plane.kill, "kube-scheduler")
-        eventually(lambda: all(each["status"].get("conditions") for each in site.pods()), every_s=1)
-        theirs = {each["metadata"]["name"]: "nodeName" in each["spec"] for each in site.pods()}
-    assert ours == theirs
-    assert CASES / 5 < sum(ours.values()) < CASES * 4 / 5
+        devices.install_driver(site)
+        volumes.run_provisioner(site)
+        cases = {seed: Case(site, f"s{seed}", seed) for seed in seeds}
+        make(site, cases.values(), "shunter")
+        service = site.start_shunter(chart_kubeconfig(plane))
+        service.await_logged("ready")
+        ours = verdicts(site, "s")
+        assert (service.process.poll(), site.auditor.given_twice) == (None, [])
+        service.kill()
+        chosen = {seed: it if isinstance(it, int) else None for seed, it in ours.items()}
+        make(site, [Case(site, f"k{it}", it, chosen[it]) for it in seeds], "default-scheduler")
+        site.start_kube_scheduler()
+        theirs = verdicts(site, "k")
+    unlike = {it: (ours[it], theirs[it]) for it in seeds if type(ours[it]) is not type(theirs[it])}
+    assert not unlike, "\n".join(map(str, unlike.items()))
+    seen = Counter((it, chosen[seed] is None) for seed in seeds for it in cases[seed].features)
+    print(sorted(seen.items()), sum(each is not None for each in chosen.values()), "were bound")
+    assert all(seen[feature, waits] >= 5 for feature in FEATURES for waits in (False, True))

@@ -11,7 +11,8 @@ from shunter.formats.config.teams_file import read_teams
 from shunter.formats.kubernetes.pods import read_pod, unsupported
 from tests.backends.kubernetes_objects.test_manifests import GANG, NODES, ON_CPUS, made
 from tests.backends.processes import eventually
-from tests.engines.kubernetes.cluster import CHART, LIVE, PODS, chart_kubeconfig
+from tests.engines.kubernetes.api import pod_path
+from tests.engines.kubernetes.cluster import CHART, LIVE, PODS, chart_kubeconfig, install_chart
 
 
 def rendered(plane, *options):
@@ -30,7 +31,7 @@ def test_the_charts_pod_is_admitted_under_the_restricted_standard(plane):
     spec = objects["Deployment"]["spec"]
     pod = {"metadata": {"name": "p"}, "spec": spec["template"]["spec"]}
     admitted = plane.api.create("/api/v1/namespaces/trial/pods?dryRun=All", pod)
-    assert (spec["replicas"], admitted["spec"]["schedulerName"]) == (2, "default-scheduler")
+    assert admitted["spec"]["schedulerName"] == "default-scheduler"
 
 
 def test_the_service_accepts_the_charts_configuration(plane, tmp_path):
@@ -51,7 +52,7 @@ def probed(port, probe):
 def test_both_replicas_are_alive_and_only_the_leader_is_ready(site, chart, tmp_path):
     site.add_node("a")
     for port, readiness in ((8751, 200), (8752, 503)):
-        objects = rendered(site.plane, f"--set=port={port}")
+        objects = rendered(site.plane, f"--set=port={port},persistence.enabled=false")
         (config := tmp_path / f"{port}.yaml").write_text(
             objects["ConfigMap"]["data"]["shunter.yaml"]
         )
@@ -63,6 +64,23 @@ def test_both_replicas_are_alive_and_only_the_leader_is_ready(site, chart, tmp_p
             eventually(lambda: probed(port, container[probe]) == status, every_s=0.2)  # noqa: B023
 
 
+def test_a_release_without_a_volume_upgrades_to_the_defaults_and_its_rollout_ends(site):
+    install_chart(site.plane, "older", "--set=persistence.enabled=false")
+    site.callback(site.plane.run, "helm", "uninstall", "older", "-n", "older")
+    site.plane.run("helm", "upgrade", "older", CHART, "-n", "older", "--reset-values")
+
+    def make_the_leader_ready():
+        pods = site.api.items("/api/v1/namespaces/older/pods")
+        for pod in pods if len(pods) == 1 else ():
+            status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+            site.api.patch(f"{pod_path(pod)}/status", {"status": status})
+            return any("persistentVolumeClaim" in each for each in pod["spec"]["volumes"])
+        return False
+
+    eventually(make_the_leader_ready, every_s=0.1)
+    site.plane.run("kubectl", "rollout", "status", "deployment/older", "-n", "older")
+
+
 def test_an_images_pods_are_admitted_as_they_were_made(plane):
     for pod in (*made(GANG, time_limit_s=5), *made(ON_CPUS, "echo", "$(A)\n'", env={"a.b": "$"})):
         admitted = read_pod(plane.api.create(f"{PODS}?dryRun=All", pod))
@@ -72,6 +90,6 @@ def test_an_images_pods_are_admitted_as_they_were_made(plane):
 def test_every_field_of_the_real_pod_spec_has_been_considered(plane):
     schemas = plane.api.get("/openapi/v3/api/v1")["components"]["schemas"]
     fields = schemas["io.k8s.api.core.v1.PodSpec"]["properties"]
-    examined = {"affinity", "resourceClaims", "topologySpreadConstraints", "volumes"}
+    examined = {"volumes"}
     assert examined < fields.keys()
     assert list(unsupported(dict.fromkeys(fields.keys() - examined, "set"))) == []

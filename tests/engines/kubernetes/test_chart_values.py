@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from shunter.formats.config.service_file import read_service_config
+from shunter.formats.kubernetes.job_template import read_job_template
 from tests.engines.kubernetes.cluster import CHART
 from tests.engines.kubernetes.control_plane import PROGRAMS
 
@@ -24,19 +25,28 @@ def render(folder, *values):
     if done.returncode:
         raise ValueError(done.stderr)
     objects = {each["kind"]: each for each in yaml.safe_load_all(done.stdout) if each}
-    (config := folder / "shunter.yaml").write_text(objects["ConfigMap"]["data"]["shunter.yaml"])
-    return objects, read_service_config(config)
+    for name, text in objects["ConfigMap"]["data"].items():
+        (folder / name).write_text(text)
+    return objects, read_service_config(folder / "shunter.yaml")
 
 
-def test_by_default_there_is_a_standby_and_no_image_may_run(tmp_path):
+def test_by_default_the_state_outlives_the_pod_and_no_image_may_run(tmp_path):
     objects, config = render(tmp_path)
-    assert (objects["Deployment"]["spec"]["replicas"], config.job_namespaces) == (2, [])
-    assert "PersistentVolumeClaim" not in objects
+    spec = objects["Deployment"]["spec"]["template"]["spec"]
+    mounts = spec["containers"][0]["volumeMounts"]
+    (name,) = (each["name"] for each in mounts if config.state.is_relative_to(each["mountPath"]))
+    assert any(each["name"] == name and "persistentVolumeClaim" in each for each in spec["volumes"])
+    assert config.job_namespaces == []
+
+
+def test_a_job_template_reaches_the_service(tmp_path):
+    _, config = render(tmp_path, "jobTemplate.spec.hostIPC=true")
+    assert read_job_template(config.job_template) == {"spec": {"hostIPC": True}}
 
 
 def test_job_namespaces_need_a_volume(tmp_path):
     with pytest.raises(ValueError, match=r"jobNamespaces needs persistence\.enabled"):
-        render(tmp_path, "jobNamespaces={vision}")
+        render(tmp_path, "jobNamespaces={vision}", "persistence.enabled=false")
 
 
 def test_a_volume_never_has_two_writers(tmp_path):

@@ -7,28 +7,23 @@ import pytest
 from tests.backends.processes import eventually
 from tests.engines.kubernetes.api import RefusedError
 from tests.engines.kubernetes.cluster import JOBS, PODS, chart_kubeconfig
-from tests.engines.kubernetes.objects import indexed_job, kueue_gang, until
+from tests.engines.kubernetes.objects import PREEMPTIBLE, indexed_job, kueue_gang, until
 
 ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 
 
-def add_gang(site, size, gpus):
+def add_gang(site, size, gpus, annotations=None):
     for n in range(size):
-        site.add_pod(f"gang-{n}", gpus=gpus, command=until("gang"), **kueue_gang("gang", size))
+        marks = kueue_gang("gang", size, annotations)
+        site.add_pod(f"gang-{n}", gpus=gpus, command=until("gang"), **marks)
 
 
 def see_gang_through(site, size):
     """It runs whole, and then succeeds."""
-    eventually(lambda: len(live_members(site)) == size, every_s=0.1)
+    site.await_live("gang", size)
     assert site.auditor.half_started() == []
     site.finish("gang")
     site.await_pods("gang", "Succeeded", size)
-
-
-def live_members(site):
-    return [
-        pod for pod in site.pods("gang", "Running") if "deletionTimestamp" not in pod["metadata"]
-    ]
 
 
 def bindings_after(passed: int):
@@ -168,7 +163,7 @@ def test_a_refused_pod_shows_the_error_and_lets_the_next_one_start(site, serve, 
 
 def test_a_gang_with_a_refused_member_is_rolled_back_and_later_runs(site, serve, refuse):
     site.add_node("a")
-    add_gang(site, 4, gpus=1)
+    add_gang(site, 4, gpus=1, annotations=PREEMPTIBLE)
     allow = refuse("gang-3")
     serve()
     eventually(lambda: len(site.auditor.ever_bound("gang")) >= 3, every_s=0.1)

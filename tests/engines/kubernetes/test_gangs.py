@@ -5,7 +5,8 @@ import pytest
 from tests.backends.processes import eventually
 from tests.engines.kubernetes.auditor import gang_labels
 from tests.engines.kubernetes.cluster import JOBS
-from tests.engines.kubernetes.objects import definition, indexed_job, kueue_gang, until
+from tests.engines.kubernetes.objects import indexed_job, job, kueue_gang, until
+from tests.engines.kubernetes.operators import define
 
 PAIR_OF_JOBS = [{"name": "w", "replicas": 2, "template": {"spec": {"parallelism": 1}}}]
 ROLES = {"Master": {"replicas": 1}, "Worker": {"replicas": 1}}
@@ -22,10 +23,7 @@ def markers(plane):
     """By system, the arguments of `pod` for a member of a gang of two."""
     made = {}
     for name, (group, version, kind, spec) in SOURCES.items():
-        defined = definition(group, version, kind)
-        plane.api.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", defined)
-        path = f"/apis/{group}/{version}/namespaces/default/{kind.lower()}s"
-        plane.await_path(path)
+        path = define(plane, group, version, kind)
         body = {"apiVersion": f"{group}/{version}", "kind": kind, "metadata": {"name": name}}
         made[name] = plane.api.create(path, body | {"spec": spec})
     owner = {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "name": "kubeflow"}
@@ -71,9 +69,7 @@ def test_a_gang_waits_for_all_its_members_and_for_room_for_all(site, serve, mark
 def test_an_indexed_job_that_does_not_opt_in_is_a_sweep(site, serve):
     site.add_node("a", gpus=1)
     serve()
-    sweep = indexed_job("sweep", 3)
-    sweep["spec"]["template"]["metadata"] = {}
-    site.api.create(JOBS, sweep)
+    site.api.create(JOBS, job("sweep", 3))
     assert len(site.await_pods("sweep", "Succeeded", 3)) == 3
 
 

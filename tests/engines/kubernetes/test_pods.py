@@ -5,7 +5,6 @@ import subprocess
 import sys
 
 from tests.backends.processes import eventually
-from tests.engines.kubernetes.api import RefusedError
 from tests.engines.kubernetes.cluster import BUDGETS, PODS, SHADOW, install_chart
 from tests.engines.kubernetes.objects import GPU, T4, until
 
@@ -32,16 +31,16 @@ def test_a_pod_that_cannot_run_says_why_and_holds_up_no_other(site, serve):
     site.add_node("a", taints=[{"key": "reserved", "value": "vision", "effect": "NoSchedule"}])
     serve()
     tolerant = {"tolerations": [{"key": "reserved", "operator": "Exists"}]}
-    apart = {REQUIRED: [{"topologyKey": "kubernetes.io/hostname", "labelSelector": {}}]}
+    near = {REQUIRED: [{"topologyKey": "rack", "labelSelector": {}}]}
     site.add_pod("bad-taint")
-    site.add_pod("bad-affinity", affinity={"podAntiAffinity": apart}, **tolerant)
+    site.add_pod("bad-affinity", affinity={"podAffinity": near}, **tolerant)
     site.add_pod("bad-note", annotations={"shunter/time-limit": "soon"}, **tolerant)
     site.add_pod("bad-selector", nodeSelector={"zone": "moon"}, **tolerant)
     site.add_pod("good", **tolerant)
     site.await_pods("good", "Succeeded")
     for name, words in {
         "bad-taint": "reserved=vision:NoSchedule",
-        "bad-affinity": "podAntiAffinity",
+        "bad-affinity": "pod affinity on rack",
         "bad-note": "shunter/time-limit: 'soon'",
         "bad-selector": "zone=moon",
     }.items():
@@ -101,27 +100,9 @@ def start_victim(site, serve):
     return site.await_pods("victim", "Running")[0]["metadata"]["uid"]
 
 
-def add_urgent(site):
-    classes = "/apis/scheduling.k8s.io/v1/priorityclasses"
-    if not site.api.find(f"{classes}/urgent"):
-        site.api.create(classes, {"metadata": {"name": "urgent"}, "value": 1000})
-
-    def is_admitted():
-        try:
-            site.add_pod("urgent", priorityClassName="urgent")
-        except RefusedError as refusal:
-            # Admission reads the classes from a cache, which lags behind.
-            if "no PriorityClass" not in str(refusal):
-                raise
-            return False
-        return True
-
-    eventually(is_admitted)
-
-
 def test_an_urgent_pod_evicts_one_that_allows_it(site, serve, relay):
     victim = start_victim(site, serve)
-    add_urgent(site)
+    site.add_urgent()
     site.await_pods("urgent", "Succeeded")
     assert (site.folder / "saved").exists()
     assert relay.statuses("/eviction") == [201]
@@ -134,7 +115,7 @@ def test_a_disruption_budget_keeps_a_pod_from_eviction(site, serve, relay):
     spec = {"minAvailable": 1, "selector": {"matchLabels": {"app": "victim"}}}
     site.api.create(BUDGETS, {"metadata": {"name": "keep"}, "spec": spec})
     eventually(lambda: site.api.get(f"{BUDGETS}/keep")["status"]["currentHealthy"])
-    add_urgent(site)
+    site.add_urgent()
     eventually(lambda: 429 in relay.statuses("/eviction?dryRun=All"))
     eventually(lambda: "disruption budget" in site.plane.run("kubectl", "describe", "pod/victim"))
     assert "deletionTimestamp" not in site.pod("victim")["metadata"]

@@ -27,11 +27,15 @@ subjects:
 {{- $_ := set $fixed "shadow" .Values.shadow }}
 {{- $_ := set $fixed "open_metrics" .Values.openMetrics }}
 {{- if .Values.teams }}{{ $_ := set $fixed "teams" "teams.yaml" }}{{ end }}
+{{- if .Values.jobTemplate }}{{ $_ := set $fixed "job_template" "job-template.yaml" }}{{ end }}
 {{- range $key, $value := .Values.config }}
 {{- if hasKey $fixed $key }}{{ fail (printf "config.%s is set by the chart; see values.yaml" $key) }}{{ end }}
 {{- $_ := set $fixed $key $value }}
 {{- end -}}
 shunter.yaml: {{ toYaml $fixed | quote }}
+{{- with .Values.jobTemplate }}
+job-template.yaml: {{ toYaml . | quote }}
+{{- end }}
 {{- with .Values.teams }}
 teams.yaml: {{ toYaml . | quote }}
 {{- end }}

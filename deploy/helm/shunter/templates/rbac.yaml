@@ -8,16 +8,31 @@ metadata:
   name: {{ include "shunter.wideName" . }}
 rules:
   - apiGroups: [""]
-    resources: [nodes, pods, persistentvolumeclaims, persistentvolumes]
+    resources: [nodes, namespaces, pods, persistentvolumeclaims, persistentvolumes]
     verbs: [list, watch]
-  # The objects that give a gang's size.
-  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
-  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get]}
-  - {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups], verbs: [get]}
-  - apiGroups: [kubeflow.org]
-    resources: [pytorchjobs, tfjobs, mpijobs, xgboostjobs, paddlejobs, jaxjobs]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceslices, resourceclaims]
+    verbs: [list, watch]
+  # The objects that say what a gang is made of, and what would make its pods again.
+  - apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io, scheduling.volcano.sh]
+    resources: [podgroups, workloads]
+    verbs: [get]
+  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get]}
+  - {apiGroups: [ray.io], resources: [rayclusters], verbs: [get]}
+  - apiGroups: &owners [batch, jobset.x-k8s.io, trainer.kubeflow.org, kubeflow.org, ray.io]
+    resources: [jobs, jobsets, trainjobs, pytorchjobs, tfjobs, mpijobs, xgboostjobs, paddlejobs, jaxjobs, rayjobs]
     verbs: [get]
   {{- if not .Values.shadow }}
+  - apiGroups: *owners
+    resources: [jobs, jobsets, trainjobs, pytorchjobs, tfjobs, mpijobs, xgboostjobs, paddlejobs, jaxjobs, rayjobs]
+    verbs: [list, patch]
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get, patch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, patch, update]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status, resourceclaims/binding], verbs: [patch]}
   - {apiGroups: [""], resources: [pods], verbs: [get, create, delete]}
   - {apiGroups: [""], resources: [pods/binding, pods/eviction, events], verbs: [create]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}

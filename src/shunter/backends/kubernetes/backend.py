@@ -1,40 +1,50 @@
 """Puts the parts together, and takes the service's commands to them."""
 
 import time
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from functools import partial
+from http import HTTPStatus
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from shunter.backends.base import DeviceUse, Exit
-from shunter.backends.kubernetes.cache import CLAIMS, VOLUMES, ClusterCache, view_node, view_storage
-from shunter.backends.kubernetes.client.api import Api, RateLimit
+from shunter.backends.kubernetes.cache import ClusterCache, view_namespace, view_node
+from shunter.backends.kubernetes.claim_cache import READERS
+from shunter.backends.kubernetes.client.api import Api, ApiError, RateLimit
 from shunter.backends.kubernetes.client.connection import Connection
 from shunter.backends.kubernetes.client.lease import Lease
+from shunter.backends.kubernetes.client.paths import path_of
+from shunter.backends.kubernetes.client.removals import Removals, ShadowRemovals
 from shunter.backends.kubernetes.client.writes import ShadowWrites, Writes
 from shunter.backends.kubernetes.explainer import Explainer
-from shunter.backends.kubernetes.pending import GangSizes, PendingPods
+from shunter.backends.kubernetes.pending import PendingPods
 from shunter.backends.kubernetes.pod_view import Pod, view_pod
 from shunter.backends.kubernetes.reporter import PodReporter
+from shunter.backends.kubernetes.rosters import Rosters
+from shunter.backends.kubernetes.runs.binder import Seat
 from shunter.backends.kubernetes.runs.gangs import Gangs
-from shunter.backends.kubernetes.runs.pod_run import PodRun
+from shunter.backends.kubernetes.runs.life_cycle import count_members
+from shunter.backends.kubernetes.runs.pod_run import PodRun, Vacancy
 from shunter.backends.kubernetes.runs.pod_tail import LOOKS_A_SECOND, PodTail
 from shunter.backends.kubernetes.submitted.image_jobs import (
     ImageJobs,
     PodLogs,
-    bind_image,
     origin_of,
 )
 from shunter.backends.launch import Launches, User
-from shunter.backends.site import NodeState, SiteReport
+from shunter.backends.site import NodeState, SiteReport, Wait
 from shunter.backends.tails import LogTail
 from shunter.formats.jobs.description import JobDescription
+from shunter.formats.kubernetes import Json
+from shunter.formats.kubernetes.dra.claims import SLICES
+from shunter.formats.kubernetes.dra.devices import Inventory, read_slice
+from shunter.formats.kubernetes.fitting import assign
 from shunter.formats.kubernetes.node_index import NodeIndex
+from shunter.formats.kubernetes.owners import why_irreplaceable
 from shunter.model.cluster import Cluster
 from shunter.model.commands import Command, SetPhase, Start, Stop
 from shunter.model.events import Event, Outcome
 from shunter.model.job import Job
-from shunter.model.masks import mask_of
 
 _TICK_S = 0.25
 
@@ -47,37 +57,52 @@ class KubernetesAccess(NamedTuple):
     lease_namespace: str
     is_shadow: bool = False
     job_namespaces: frozenset[str] = frozenset()
+    job_template: Json | None = None
 
 
 def present_cluster(api: Api) -> Cluster:
     """Raises ApiError."""
     listed = (each for page in api.pages("/api/v1/nodes") for each in page["items"] or ())
-    return NodeIndex([view_node(each) for each in listed]).cluster
+    nodes = {node.name: node for node in map(view_node, listed)}
+    try:
+        slices = [
+            read_slice(it) for page in api.pages(path_of(SLICES)) for it in page["items"] or ()
+        ]
+    except ApiError as error:
+        if error.status != HTTPStatus.NOT_FOUND:
+            raise
+        slices = []
+    return NodeIndex(list(map(Inventory(slices, nodes).equip, nodes.values()))).cluster
 
 
 class KubernetesBackend:
     """A Kubernetes cluster as a site of the service."""
 
     def __init__(self, access: KubernetesAccess, logs: Path, launches: Launches) -> None:
-        api, name, namespace, is_shadow, allowed = access
+        api, name, namespace, is_shadow, allowed, template = access
         lease = None if is_shadow else Lease(api, namespace, name)
         connection = self._connection = Connection(api, lease)
         cache = self._cache = ClusterCache(is_shadow)
         writes = (ShadowWrites if is_shadow else Writes)(connection, name)
         self._explainer = Explainer(cache, writes)
-        self._gangs = Gangs(cache, writes, self._explainer)
-        self._pending = PendingPods(cache, GangSizes(connection, cache))
+        removals = (ShadowRemovals if is_shadow else Removals)(writes)
+        rosters = Rosters(connection, cache)
+        self._gangs = Gangs(cache, writes, removals, rosters, self._explainer)
+        self._pending = PendingPods(cache, rosters)
         self._reporter = PodReporter(cache, self._gangs, self._pending, self._explainer)
         self._origins: dict[str, str] = {}
         self._stored: list[PodRun] = []
         pod_logs = PodLogs(api, logs)
-        self._images = ImageJobs(cache, self._gangs, writes, pod_logs, launches, name, allowed)
+        self._images = ImageJobs(
+            cache, self._gangs, writes, pod_logs, launches, name, allowed, template or {}
+        )
         self._looks, self._is_shadow = RateLimit(LOOKS_A_SECOND), is_shadow
         self._is_current = False
         connection.watch("nodes", view_node, cache.hear_nodes)
         connection.watch("pods", partial(view_pod, name), cache.hear_pods)
-        for plural in (CLAIMS, VOLUMES):
-            connection.watch(plural, view_storage, partial(cache.hear_storage, plural))
+        connection.watch("namespaces", view_namespace, cache.hear_namespaces)
+        for plural, read in READERS.items():
+            connection.watch(plural, read, partial(cache.claims.hear, plural))
 
     def wait(self, timeout_s: float) -> list[Event]:
         gangs, cache = self._gangs, self._cache
@@ -86,6 +111,7 @@ class KubernetesBackend:
         # Asked first, as a watch is current only once it has posted what it had missed.
         self._is_current = not self._connection.trouble()
         self._connection.deliver()
+        cache.take_in_claims()
         if self._is_current:
             self._resume_stored()
             self._images.tend()
@@ -93,7 +119,7 @@ class KubernetesBackend:
             due = gangs.runs.values() if cache.fleet_is_stale else {*changed, *gangs.unsettled}
             for run in list(due):
                 # A stored run's size is not known before the first resync.
-                gangs.count_members(run)
+                count_members(cache, run)
                 if self._reporter.has_synced or not run.assigned:
                     gangs.review(run)
             cache.last_seen = {
@@ -105,6 +131,7 @@ class KubernetesBackend:
             if not gangs.binder.is_busy:
                 gangs.marks.send()
             gangs.sweeper.sweep()
+            gangs.remover.resume_owners()
         events, gangs.events = gangs.events, []
         return events
 
@@ -124,6 +151,7 @@ class KubernetesBackend:
         if gangs.binder.is_busy and not self._connection.trouble():
             # The pass took time, in which other schedulers may have bound pods.
             self._connection.deliver()
+            self._cache.take_in_claims()
             gangs.binder.dispatch()
 
     def recover(self, live: Iterable[Start], stopping: Container[int] = ()) -> list[Event]:
@@ -141,11 +169,22 @@ class KubernetesBackend:
         for start in starts:
             self._gangs.place(self._gangs.runs[self._origins[start.job_id]], start)
 
-    def nodes(self, known: Mapping[int, NodeState]) -> Iterable[NodeState]:
+    def nodes(
+        self, known: Mapping[int, NodeState], drained: Collection[str]
+    ) -> Iterable[NodeState]:
+        self._cache.drain(drained)
         return self._reporter.nodes(known)
 
+    def why_unstoppable(self, job_id: str) -> str:
+        origin = self._origins.get(job_id, "")
+        pods = () if origin in self._gangs.disposable else self._cache.members(origin)
+        causes = (
+            why_irreplaceable(pod.info, pod.owner) for pod in pods if self._cache.is_live(pod)
+        )
+        return next(filter(None, causes), "")
+
     def bind(self, job: Job, description: JobDescription) -> Job:
-        return bind_image(job, description, self._cache.fleet, self._images.namespaces)
+        return self._images.bind(job, description)
 
     def enlist(self, job_id: str, origin: str | None, job: Job) -> str:
         if not origin:
@@ -166,8 +205,14 @@ class KubernetesBackend:
     def wants_reasons(self) -> Iterable[str]:
         return self._explainer.due() if self._is_current and not self._gangs.binder.is_busy else ()
 
-    def explain(self, reasons: Mapping[str, str]) -> None:
-        self._explainer.explain(reasons)
+    def explain(self, reasons: Mapping[str, Wait]) -> None:
+        own = self._pending.obstacles
+        self._explainer.explain(
+            {
+                key: it._replace(lacks_node=own.get(key, it.lacks_node))
+                for key, it in reasons.items()
+            }
+        )
         if self._is_current and not self._gangs.binder.is_busy:
             self._explainer.send_events()
 
@@ -214,33 +259,44 @@ class KubernetesBackend:
         if origin in self._reporter.submitted:
             self._images.start(run)
             return
-        pods, shape = self._pending.gang(origin) or ([], None)
-        if not shape or start.config not in shape.configs:
+        found = self._pending.candidate(origin)
+        layouts = found.shape.layouts if found else ()
+        if not (
+            found and (layout := next((it for it in layouts if it.config == start.config), None))
+        ):
             gangs.finish(run, Outcome.NOT_STARTED, error="its pods have changed")
             return
-        layout, fleet = shape.layout(run.kind), cache.fleet
-        closed = mask_of(bool(cache.closure(n.name)) for n in fleet.nodes) if layout.apart else 0
         try:
-            nodes = shape.assign(run.kind, start.placement, fleet, cache.occupancy, closed)
+            nodes = assign(layout, start.placement, cache.fleet, cache.occupancy)
         except ValueError as error:
-            if not any(cache.closure(fleet.nodes[node].name) for node, _ in start.placement):
-                part = max(layout.parts, key=len)
-                self._pending.note_crowding(origin, tuple(shape.demands[each] for each in part))
+            if not any(cache.closure(cache.fleet.nodes[node].name) for node, _ in start.placement):
+                self._pending.note_refusal(origin)
             gangs.finish(run, Outcome.NOT_STARTED, error=str(error))
             return
-        run.size = len(pods)
+        pods, places = found.pods, list(zip(nodes, layout.demands, strict=True))
+        run.size, run.roster, run.generation = len(places), found.roster, pods[0].generation
+        run.vacancies = [Vacancy(node, dict(it.amounts)) for node, it in places[len(pods) :]]
+        # The core may have dealt a pinned gang's parts to its nodes otherwise.
+        gangs.needs_resync |= bool(layout.nodes) and len(set(layout.config.parts)) > 1
         self._pending.started(origin)
-        gangs.binder.bind(run, list(zip(pods, nodes, strict=True)))
+        for pod, (node, demand) in zip(pods, places, strict=False):
+            cache.reserve(pod, node, demand)
+        gangs.binder.bind(
+            run,
+            [Seat(it, node, demand.kind) for it, (node, demand) in zip(pods, places, strict=False)],
+        )
 
     def _resume_stored(self) -> None:
         """The store says only which job each run is. The pods say the rest."""
         for run in self._stored:
             bound = self._cache.bound(run.origin)
-            run.ending = run.ending or (None if bound else Outcome.NOT_STARTED)
+            if not (bound or run.ending):
+                run.leave(Outcome.NOT_STARTED)
             if all(pod.info.has_ended for pod in bound):
                 run.ended_s = max(filter(None, (pod.ended_s for pod in bound)), default=None)
             run.began_s = min([run.began_s, *(pod.started_s for pod in bound)])
             run.assigned = {pod.info.uid: pod.info.node for pod in bound}
             run.size, run.was_whole = len(bound) or 1, bool(bound)
+            run.generation = max(bound, key=lambda pod: pod.created_s).generation if bound else ""
             self._gangs.unsettled.add(run)
         self._stored.clear()

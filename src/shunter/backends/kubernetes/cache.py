@@ -1,18 +1,24 @@
 """What is kept of the objects that are watched."""
 
 import logging
-from collections.abc import Iterable, Iterator
+import time
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 
-from shunter.backends.kubernetes.client.connection import Thing, WatchUpdate
+from shunter.backends.kubernetes.claim_cache import ClaimCache
+from shunter.backends.kubernetes.client.connection import WatchUpdate
 from shunter.backends.kubernetes.pod_view import ForeignPod, Pod, own_origin
 from shunter.formats.kubernetes import Json
+from shunter.formats.kubernetes.demands import Demand
+from shunter.formats.kubernetes.dra.devices import Inventory
 from shunter.formats.kubernetes.node_index import NodeIndex
 from shunter.formats.kubernetes.nodes import NodeInfo, read_node
 from shunter.formats.kubernetes.occupancy import Occupancy
-from shunter.formats.kubernetes.pods import PodInfo, with_volumes
+from shunter.formats.kubernetes.pods import PodInfo
 from shunter.formats.kubernetes.resources import PODS
 
-CLAIMS, VOLUMES = "persistentvolumeclaims", "persistentvolumes"
+OVERSTAY_S = 60.0
+"""Past its grace, after which a terminating pod is no longer awaited."""
 
 _log = logging.getLogger(__name__)
 
@@ -27,10 +33,8 @@ def view_node(node: Json) -> NodeInfo:
         return NodeInfo(name, {}, (), {}, (), is_ready=False, is_cordoned=False)
 
 
-def view_storage(thing: Json) -> Json:
-    kept = ("name", "namespace", "labels", "deletionTimestamp")
-    metadata = {name: value for name, value in thing["metadata"].items() if name in kept}
-    return {"metadata": metadata, "spec": thing["spec"], "status": thing.get("status")}
+def view_namespace(namespace: Json) -> Mapping[str, str]:
+    return namespace["metadata"].get("labels") or {}
 
 
 class ClusterCache:
@@ -52,59 +56,82 @@ class ClusterCache:
         """For each pod that holds room, be it bound or only about to be."""
         self.last_seen: dict[str, Pod] = {}
         """Until their runs have counted them: pods that ended by themselves, or went unwatched."""
-        self._is_shadow, self._is_listed = is_shadow, False
+        self.claims = ClaimCache(self.occupancy)
+        self.rivals: set[str] = set()
+        """Other schedulers' pods that wait for devices."""
+        self.abandoned: set[str] = set()
+        """The pods of deleted nodes that may not be made again. The cluster collects them."""
+        self.heirs: dict[str, str] = {}
+        """By uid, the origin of a pod that stands for one that was removed."""
+        self.is_shadow, self._is_listed = is_shadow, False
+        self._awaited: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self._drained: set[str] = set()
         self._really_bound: dict[str, str] = {}
         """In shadow mode: the pods that it places, and where each really went."""
-        self._storage: dict[str, dict[str, Json]] = {CLAIMS: {}, VOLUMES: {}}
-        self._claimants: dict[str, None] = {}
         self._alone: set[str] = set()
         self._discarded: set[str] = set()
 
     def hear_nodes(self, changes: WatchUpdate[NodeInfo]) -> None:
-        for name, node in _each(changes, self.nodes):
+        for name, node in changes.each(self.nodes):
             before = self.nodes.pop(name, None)
             if node:
                 self.nodes[name] = node
             if node != before:
-                self.changed_nodes.add(name)
+                self._note_closure(name)
                 self.fleet_is_stale |= not (node and before) or _shape(node) != _shape(before)
 
     def hear_pods(self, changes: WatchUpdate[Pod | ForeignPod | None]) -> None:
-        for uid, pod in _each(changes, self.pods | self.node_of if changes.is_whole else {}):
+        for uid, pod in changes.each(
+            {*self.pods, *self.node_of, *self.rivals} if changes.is_whole else ()
+        ):
+            self.rivals.discard(uid)
             if isinstance(pod, ForeignPod):
-                self.node_of[uid] = pod.node
-                self.occupancy.hold(uid, *pod)
-                self.changed_nodes.add(pod.node)
+                self.release(uid)
+                self.rivals.update([uid] * pod.is_rival)
+                if pod.node:
+                    self._hold(uid, pod.node, pod.demand)
             elif pod:
-                self._put(self._unplaced(pod) if self._is_shadow else pod)
+                self._put(self._unplaced(pod) if self.is_shadow else pod)
             else:
                 if changes.is_whole and uid in self.pods:
                     self._remember(self.pods[uid])
                 self._drop(uid)
                 self.release(uid)
-                self._alone.discard(uid)
-                self._discarded.discard(uid)
+                for marked in (self._alone, self._discarded, self.abandoned):
+                    marked.discard(uid)
                 self._really_bound.pop(uid, None)
+                self.heirs.pop(uid, None)
         self._is_listed = True
 
-    def hear_storage(self, plural: str, changes: WatchUpdate[Json]) -> None:
-        known = self._storage[plural]
-        for name, thing in _each(changes, known):
-            known.pop(name, None)
-            if thing:
-                known[name] = thing
-        self.changed |= {self.pods[uid].origin: None for uid in self._claimants}
+    def hear_namespaces(self, changes: WatchUpdate[Mapping[str, str]]) -> None:
+        for name, labels in changes.things.items():
+            self.occupancy.neighbours.label_namespace(name, labels)
+        self.claims.has_moved = True
+
+    def take_in_claims(self) -> None:
+        """Once the watches' news has been delivered."""
+        claims = self.claims
+        self.changed |= {
+            self.pods[it].origin: None for it in claims.take_changed_pods() if it in self.pods
+        }
+        self.changed_nodes |= claims.changed_nodes
+        self.fleet_is_stale |= claims.are_devices_stale
+        claims.changed_nodes, claims.are_devices_stale = set(), False
+
+    def drain(self, names: Collection[str]) -> None:
+        """Those that the service keeps jobs off."""
+        changed, self._drained = self._drained ^ {*names}, {*names}
+        for name in changed:
+            self._note_closure(name)
 
     def resolved(self, pod: Pod) -> PodInfo:
-        """With what its volumes ask of a node."""
-        if not pod.info.claims:
-            return pod.info
-        return with_volumes(pod.info, self._storage[CLAIMS], self._storage[VOLUMES])
+        return self.occupancy.resolve(pod.info)
 
-    def claim(self, pod: Pod, node: str) -> None:
+    def reserve(self, pod: Pod, node: str, demand: Demand) -> None:
+        """For a pod that is to be bound where it has no obstacle."""
         self.release(pod.info.uid)
         self.node_of[pod.info.uid] = node
-        self.occupancy.hold(pod.info.uid, node, pod.info.demand)
+        self.occupancy.reserve(pod.info.uid, self.fleet.nodes[self.fleet.index[node]], demand)
         self.changed_nodes.add(node)
 
     def release(self, uid: str) -> None:
@@ -122,6 +149,26 @@ class ClusterCache:
         self._discarded.add(pod.info.uid)
         self._put(self.pods[pod.info.uid])
 
+    def await_heir(self, pod: Pod) -> None:
+        """The next pod that its controller makes in its place is the same job."""
+        if pod.owner and not pod.info.gang and pod.origin not in self._awaited[pod.place]:
+            self._awaited[pod.place].append(pod.origin)
+
+    def await_no_heir(self, origin: str) -> None:
+        for place, origins in list(self._awaited.items()):
+            if not (left := [each for each in origins if each != origin]):
+                del self._awaited[place]
+            origins[:] = left
+
+    def is_live(self, pod: Pod) -> bool:
+        return bool(pod.info.node) and pod.is_active and pod.info.uid not in self.abandoned
+
+    def is_lost(self, pod: Pod) -> bool:
+        """Whether it is terminating, and no kubelet can be expected to finish that."""
+        node = self.nodes.get(pod.info.node)
+        is_unattended = bool(pod.info.node) and not (node and node.is_ready)
+        return pod.is_terminating and (is_unattended or time.time() > pod.gone_by_s + OVERSTAY_S)
+
     def members(self, origin: str) -> list[Pod]:
         return list(self.groups.get(origin, {}).values())
 
@@ -129,9 +176,15 @@ class ClusterCache:
         return [pod for pod in self.members(origin) if pod.info.node]
 
     def waiting(self, origin: str) -> list[Pod]:
-        """In rank order. A copy does not count until the pod that it replaces is going."""
+        """In rank order. A copy does not count until the pod that it replaces is going.
+
+        Of two gangs with one name, the earlier is being deleted.
+        """
         unbound = (pod for pod in self.members(origin) if pod.info.uid not in self.node_of)
-        pods = (pod for pod in unbound if pod.is_active and not self.is_spare(pod))
+        pods = [pod for pod in unbound if pod.is_active and not self.is_spare(pod)]
+        if pods[1:]:
+            newest = max(pods, key=lambda pod: pod.created_s).generation
+            pods = [pod for pod in pods if pod.generation == newest]
         return sorted(pods, key=lambda pod: pod.info.rank)
 
     def is_spare(self, pod: Pod) -> bool:
@@ -149,11 +202,30 @@ class ClusterCache:
         return "at its limit of pods" if is_full else ""
 
     def renew_fleet(self) -> None:
-        self.fleet = NodeIndex([self.nodes[name] for name in sorted(self.nodes)])
+        inventory = Inventory(self.claims.slices.values(), self.nodes)
+        self.occupancy.allocator.restock(inventory)
+        self.fleet = NodeIndex([inventory.equip(self.nodes[name]) for name in sorted(self.nodes)])
         self.fleet_is_stale = False
+
+    def _note_closure(self, name: str) -> None:
+        self.changed_nodes.add(name)
+        self.occupancy.closed.discard(name)
+        if name in self._drained or self.closure(name, counts_pods=False):
+            self.occupancy.closed.add(name)
+
+    def _hold(self, uid: str, node: str, demand: Demand) -> None:
+        self.release(uid)
+        self.node_of[uid] = node
+        self.occupancy.hold(uid, node, demand)
+        self.changed_nodes.add(node)
 
     def _put(self, pod: Pod) -> None:
         info = pod.info
+        is_new = self._awaited and info.uid not in self.pods and not (info.gang or info.node)
+        if is_new and (origins := self._awaited.get(pod.place)):
+            self.heirs[info.uid] = origins.pop(0)
+        if info.uid in self.heirs:
+            pod = pod._replace(origin=self.heirs[info.uid])
         if info.uid in self._alone:
             pod = pod._replace(origin=own_origin(info), info=info._replace(gang=None))
         if info.uid in self._discarded:
@@ -165,17 +237,17 @@ class ClusterCache:
             self._remember(pod)
             self.release(info.uid)
         elif info.node:
-            self.claim(pod, info.node)
-        elif info.claims:
-            self._claimants[info.uid] = None
+            self._hold(info.uid, info.node, info.demand)
+        else:
+            self.claims.follow(info.uid, info.demand)
 
     def _remember(self, pod: Pod) -> None:
         if pod.info.uid in self.node_of and not pod.is_terminating:
             self.last_seen[pod.info.uid] = pod
 
     def _drop(self, uid: str) -> None:
-        self._claimants.pop(uid, None)
         if pod := self.pods.pop(uid, None):
+            self.claims.unfollow(uid, pod.info.demand)
             self.changed[pod.origin] = None
             del self.groups[pod.origin][uid]
             if not self.groups[pod.origin]:
@@ -190,12 +262,6 @@ class ClusterCache:
             _log.info({"event": "really_bound", "pod": pod.title, "node": node})
         self._really_bound[uid] = node
         return pod._replace(info=pod.info._replace(node=""))
-
-
-def _each(changes: WatchUpdate[Thing], known: Iterable[str]) -> Iterator[tuple[str, Thing | None]]:
-    if changes.is_whole:
-        yield from [(uid, None) for uid in known if uid not in changes.things]
-    yield from changes.things.items()
 
 
 def _shape(node: NodeInfo) -> NodeInfo:

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from sortedcontainers import SortedList
 
 from shunter.backends.kubernetes.cache import ClusterCache
-from shunter.backends.kubernetes.client.writes import Writes
+from shunter.backends.kubernetes.client.writes import Waiting, Writes
 from shunter.backends.kubernetes.pod_view import Pod
+from shunter.backends.site import Wait
 
 _PODS_A_SECOND = 50
 _FIRST_WAIT_S = 0.3
@@ -25,7 +26,7 @@ class _Said(NamedTuple):
     """What a job's pods were last told, and when to look again."""
 
     due_s: float
-    message: str = ""
+    wait: Wait = Wait("")
     times: int = 0
 
 
@@ -60,23 +61,26 @@ class Explainer:
         first = self._pending[: max(int(self._allowance), 0)]
         return [origin for due_s, origin in first if due_s <= now_s]
 
-    def explain(self, reasons: Mapping[str, str]) -> None:
+    def explain(self, reasons: Mapping[str, Wait]) -> None:
         """A reason that keeps changing, as one with a time in it does, is told ever less often."""
         for origin, reason in reasons.items():
             _, before, times = self._said[origin]
-            message, gap_s = reason[:_LONGEST_MESSAGE] or before, _LOOK_AGAIN_S
-            if message != before:
+            wait, gap_s = reason if reason.words else before, _LOOK_AGAIN_S
+            if wait != before:
                 self._told[origin], times = set(), times + 1
                 gap_s = min(1.5 ** min(times, 20), _LONGEST_GAP_S)
             told = self._told.setdefault(origin, set())
-            for pod in self._cache.waiting(origin) if message else ():
+            pods = self._cache.waiting(origin) if wait.words else []
+            for at, pod in enumerate(pods):
                 # The API server itself explains a gate.
                 if pod.info.uid not in told and not pod.info.gates and self._allowance >= 1:
                     told.add(pod.info.uid)
                     self._allowance -= 1
-                    work = partial(self._writes.mark_waiting, pod, message)
+                    node = wait.nodes[at * len(wait.nodes) // len(pods)] if wait.nodes else None
+                    said = Waiting(wait.words[:_LONGEST_MESSAGE], wait.lacks_node, node)
+                    work = partial(self._writes.mark_waiting, pod, said)
                     self._writes.ask(work, partial(_unless_told, told, pod.info.uid))
-            self._plan(origin, _Said(time.monotonic() + gap_s, message, times))
+            self._plan(origin, _Said(time.monotonic() + gap_s, wait, times))
 
     def send_events(self) -> None:
         """With what the reasons have left of the allowance."""

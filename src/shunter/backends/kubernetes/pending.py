@@ -2,119 +2,78 @@
 
 import time
 from dataclasses import replace
-from functools import partial
 from itertools import islice
-from math import ceil
-from urllib.parse import quote
+from typing import NamedTuple
 
 from shunter.backends.binding import job_of
 from shunter.backends.kubernetes.cache import ClusterCache
-from shunter.backends.kubernetes.client.api import ApiError
-from shunter.backends.kubernetes.client.connection import Connection
 from shunter.backends.kubernetes.pod_view import Pod
+from shunter.backends.kubernetes.rosters import UNREAD, Rosters
 from shunter.backends.kubernetes.runs.pod_run import PodRun
 from shunter.backends.site import ExternalJob
-from shunter.formats.kubernetes.gang_markers import Gang, gang_size
-from shunter.formats.kubernetes.pods import Demand, PodInfo
-from shunter.formats.kubernetes.shapes import GangLayout, GangShape, describe_pods, shape_of
-from shunter.model.job import NO_DEVICE, Config
-from shunter.model.masks import Closure, members
+from shunter.formats.kubernetes.owners import why_irreplaceable
+from shunter.formats.kubernetes.pods import PodInfo
+from shunter.formats.kubernetes.rosters import Roster
+from shunter.formats.kubernetes.shapes import GangShape, Shaper, describe_pods
+from shunter.model.job import NO_DEVICE
 
-UNREAD = "its gang's size is being read"
+RETURN_S = 120.0
+"""How long a job outlives the pods that were removed, for their owner to make them again."""
 
-_ASK_AGAIN_S = 5.0
 _RETRIES_A_PASS = 100
 """The engine does not count pods, and would put any number of tiny ones on the next node too."""
 _QUICK_RETRIES = 50
 _RECONSIDER_EVERY_S = 1.0
+_FORGIVE_S = 60.0
+"""Then a provisioner is asked again for the nodes that it has refused."""
 
 
-class GangSizes:
-    """How many pods each gang needs, from its marker or from the object that the marker names.
+class Candidate(NamedTuple):
+    """A job that could start. Its shape also has room for the members that come later."""
 
-    Those objects are read and not watched, as a cluster may lack their very kinds.
-    """
-
-    def __init__(self, connection: Connection, cache: ClusterCache) -> None:
-        self.asking: set[str] = set()
-        self._connection, self._cache = connection, cache
-        self._known: dict[str, int | str] = {}
-        self._ask_again_s = 0.0
-
-    def of(self, pod: Pod) -> int | str:
-        """Or why it is not known."""
-        gang = pod.info.gang
-        if not gang or gang.size:
-            return (gang and gang.size) or pod.stated_size or 1
-        if pod.origin not in self._known:
-            self._known[pod.origin] = UNREAD
-            self._ask(pod.origin, pod.info.namespace, gang)
-        return self._known[pod.origin]
-
-    def forget(self, origin: str) -> None:
-        self._known.pop(origin, None)
-
-    def refresh(self, held_back: dict[str, None]) -> None:
-        """For the gangs that wait for their object, or for more members."""
-        if time.monotonic() >= self._ask_again_s:
-            self._ask_again_s = time.monotonic() + _ASK_AGAIN_S
-            for origin in (held_back.keys() & self._known.keys()) - self.asking:
-                for pod in self._cache.members(origin)[:1]:
-                    if pod.info.gang:
-                        self._ask(origin, pod.info.namespace, pod.info.gang)
-
-    def _ask(self, origin: str, namespace: str, gang: Gang) -> None:
-        self.asking.add(origin)
-        self._connection.ask(partial(self._read, namespace, gang), partial(self._hear, origin))
-
-    def _read(self, namespace: str, gang: Gang) -> int | str:
-        assert gang.source
-        version, kind, plural = gang.source
-        name = gang.name[:253]
-        path = f"/apis/{version}/namespaces/{namespace}/{plural}/{quote(name, safe='')}"
-        self._connection.api.await_turn()
-        try:
-            return gang_size(gang, self._connection.api.find(path))
-        except ApiError as error:
-            return f"the {kind} {name} cannot be read: {error}"
-        except ValueError as error:
-            return str(error)
-
-    def _hear(self, origin: str, size: int | str) -> None:
-        self.asking.discard(origin)
-        if self._known.get(origin, size) != size:
-            self._known[origin] = size
-            self._cache.changed[origin] = None
+    pods: list[Pod]
+    roster: Roster
+    shape: GangShape
 
 
 class PendingPods:
     """Describes each group of pods to the service as a job, and again whenever that changes."""
 
-    def __init__(self, cache: ClusterCache, sizes: GangSizes) -> None:
+    def __init__(self, cache: ClusterCache, rosters: Rosters) -> None:
         self.told: dict[str, ExternalJob] = {}
-        self.held_back: dict[str, None] = {}
         self.retries: dict[str, None] = {}
-        self._cache, self.sizes = cache, sizes
-        self._shapes: dict[str, tuple[list[str], GangShape]] = {}
+        self.obstacles: dict[str, bool] = {}
+        """For the jobs that have one, whether a new node might remove it."""
+        self.has_moved = False
+        self._cache, self.rosters = cache, rosters
+        self._shaper = Shaper(cache.fleet, cache.occupancy)
+        self._candidates: dict[str, Candidate] = {}
         self._tries: dict[str, int] = {}
-        self._crowded: dict[str, tuple[Demand, ...]] = {}
-        """What was refused for a host port, or for a resource that the engine does not count."""
-        self._closures: dict[tuple[tuple[Demand, ...], int], tuple[Closure, ...]] = {}
-        self._gangs: dict[str, None] = {}
-        """Those that wait, and could be dealt to their nodes in several ways."""
-        self._roomy: dict[tuple[tuple[Demand, ...], Config], int] = {}
-        self.has_moved, self._looked_s = False, 0.0
+        self._refused: set[str] = set()
+        """For something that the engine does not count, such as a host port."""
+        self._sensitive: dict[str, None] = {}
+        """Those whose shapes depend on what other pods hold."""
+        self._incomplete: dict[str, Pod] = {}
+        self._returning: dict[str, float] = {}
+        self._looked_s, self._forgive_s = 0.0, time.monotonic() + _FORGIVE_S
 
-    def gang(self, origin: str) -> tuple[list[Pod], GangShape] | None:
-        """The pods that the job's configurations were made for, if they all still wait."""
-        uids, shape = self._shapes.get(origin, ([], None))
+    def renew(self) -> None:
+        """The list of nodes has changed."""
+        self._shaper = Shaper(self._cache.fleet, self._cache.occupancy)
+
+    def candidate(self, origin: str) -> Candidate | None:
+        """If the pods that its configurations were made for all still wait."""
+        found = self._candidates.get(origin)
         waiting = {pod.info.uid: pod for pod in self._cache.waiting(origin)}
-        if shape and all(uid in waiting for uid in uids):
-            return [waiting[uid] for uid in uids], shape
+        if found and all(pod.info.uid in waiting for pod in found.pods):
+            return found._replace(pods=[waiting[pod.info.uid] for pod in found.pods])
         return None
 
-    def note_crowding(self, origin: str, demands: tuple[Demand, ...]) -> None:
-        self._crowded[origin] = demands
+    def note_refusal(self, origin: str) -> None:
+        self._refused.add(origin)
+
+    def await_return(self, origin: str) -> None:
+        self._returning[origin] = time.monotonic() + RETURN_S
 
     def retry(self, origin: str, has_run: bool) -> None:
         """Without the engine's back-off, unless that has been tried too often."""
@@ -129,114 +88,133 @@ class PendingPods:
         return taken
 
     def reconsidered(self) -> list[str]:
-        """The jobs whose shapes depend on the occupancy, if that has changed. It begins a pass."""
-        self._closures.clear()
-        self._roomy.clear()
-        if not self.has_moved or time.monotonic() < self._looked_s + _RECONSIDER_EVERY_S:
+        """The jobs that may have changed, though their pods have not. It begins a pass."""
+        cache, now_s = self._cache, time.monotonic()
+        self._shaper.expire()
+        if now_s < self._looked_s + _RECONSIDER_EVERY_S:
             return []
-        self.has_moved, self._looked_s = False, time.monotonic()
-        return [*self._crowded, *self._gangs]
+        for pod in self._incomplete.values():
+            self.rosters.confirm(pod)
+        if (refusals := cache.occupancy.storage.refusals) and now_s >= self._forgive_s:
+            self.has_moved = True
+            refusals.clear()
+        self._forgive_s = self._forgive_s if refusals else now_s + _FORGIVE_S
+        has_moved = self.has_moved or cache.claims.has_moved
+        self.has_moved, cache.claims.has_moved, self._looked_s = False, False, now_s
+        overdue = [origin for origin, until_s in self._returning.items() if now_s > until_s]
+        return [*overdue, *(self._sensitive if has_moved else ())]
 
     def describe(self, origin: str, run: PodRun | None) -> ExternalJob | None:
-        cache = self._cache
-        self.held_back.pop(origin, None)
-        self._shapes.pop(origin, None)
-        self._gangs.pop(origin, None)
+        self._clear(origin)
         if run:
             return self._describe_running(run)
-        if not (pods := cache.waiting(origin)):
-            return None
-        size, cause = self.sizes.of(pods[0]), ""
-        if isinstance(size, str):
-            cause = size
-        elif len(pods) < (needed := max(size - self._finished(pods[0]), 1)):
-            cause = f"its gang has {len(pods):,} of its {size:,} pods"
-        else:
-            pods = pods[:needed]
-        infos = [cache.resolved(pod) for pod in pods]
-        shape = shape_of(infos, cache.fleet, self._closed_to(origin))
-        if cause and not any(info.faults for info in infos):
-            shape = GangShape(shape.demands, (), cause)
+        if not (pods := self._cache.waiting(origin)):
+            is_awaited = time.monotonic() < self._returning.get(origin, 0.0) and origin in self.told
+            obstacle = "its owner has yet to make its pods again"
+            return self.told[origin]._replace(obstacle=obstacle) if is_awaited else None
+        self._returning.pop(origin, None)
+        pods, roster, cause = self._gather(pods)
+        infos = [self._resolved(pod) for pod in pods]
+        if roster.later and not cause:
+            infos += roster.expected(infos, roster.size - len(pods))
+        shape = self._shaper.shape(infos, was_refused=origin in self._refused)
         if cause:
-            self.held_back[origin] = None
+            self._incomplete[origin] = pods[0]
+            shape = GangShape((), shape.cause if any(info.faults for info in infos) else cause)
         else:
-            if infos[1:] and shape.layouts:
-                self._gangs[origin] = None
-                shape = self._spread(infos, shape, self._closed_to(origin))
-            self._shapes[origin] = [info.uid for info in infos], shape
-        return _external_job(pods, shape, shape.cause or cause)
+            self._candidates[origin] = Candidate(pods, roster, shape)
+        demand = infos[0].demand
+        is_bound_up = demand.is_particular or (
+            shape.cause and (demand.volumes or demand.claim_keys)
+        )
+        if infos[1:] or is_bound_up or origin in self._refused:
+            self._sensitive[origin] = None
+        if shape.cause:
+            self.obstacles[origin] = shape.lacks_node
+        return _external_job(pods, infos, shape)
 
     def started(self, origin: str) -> None:
-        self._crowded.pop(origin, None)
-        self._gangs.pop(origin, None)
+        self._refused.discard(origin)
+        self._clear(origin)
 
     def forget(self, origin: str) -> None:
-        for each in (self.told, self.retries, self._tries, self._crowded, self.held_back):
+        self.started(origin)
+        for each in (self.told, self.retries, self._tries):
             each.pop(origin, None)
-        self.sizes.forget(origin)
+        self.rosters.forget(origin)
+        if self._returning.pop(origin, None):
+            self._cache.await_no_heir(origin)
+
+    def _clear(self, origin: str) -> None:
+        for each in (self._candidates, self._sensitive, self._incomplete, self.obstacles):
+            each.pop(origin, None)
+
+    def _gather(self, pods: list[Pod]) -> tuple[list[Pod], Roster, str]:
+        """Those that start together, or else why none can yet."""
+        roster = self.rosters.of(pods[0])
+        if isinstance(roster, str):
+            return pods, Roster(len(pods)), roster
+        size, finished = roster.size, self._finished(pods[0]) if roster.size > 1 else 0
+        roster = roster._replace(size=max(size - finished, 1))
+        if len(pods) < roster.first:
+            return pods, roster, f"its gang has {len(pods):,} of its {size:,} pods"
+        # Its object may have been scaled up.
+        is_sure = len(pods) <= roster.size or self.rosters.confirm(pods[0])
+        return pods[: roster.size], roster, "" if is_sure else UNREAD
+
+    def _resolved(self, pod: Pod) -> PodInfo:
+        cache, info = self._cache, self._cache.resolved(pod)
+        keys = () if cache.is_shadow else info.demand.claim_keys
+        if any(cache.occupancy.allocator.withdrawal(info.uid, key) for key in keys):
+            return info._replace(
+                faults=("its resource claims are being freed after a failed start",)
+            )
+        return info
 
     def _describe_running(self, run: PodRun) -> ExternalJob | None:
-        assigned = (self._cache.pods[uid] for uid in run.assigned if uid in self._cache.pods)
-        pods = sorted(assigned, key=lambda pod: pod.info.rank)
-        if not pods:
+        cache = self._cache
+        assigned = (cache.pods[uid] for uid in run.assigned if uid in cache.pods)
+        if not (pods := sorted(assigned, key=lambda pod: pod.info.rank)):
             return self.told.get(run.origin)
-        infos = [self._cache.resolved(pod) for pod in pods]
-        return _external_job(pods, shape_of(infos, self._cache.fleet), "")
-
-    def _spread(
-        self, pods: list[PodInfo], tight: GangShape, closed: tuple[Closure, ...]
-    ) -> GangShape:
-        """On the fewest nodes that have room now, or else on the fewest that ever could."""
-        shape, most = tight, len(pods)
-        while not any(self._has_room(shape, layout) for layout in shape.layouts):
-            if not shape.layouts or most == 1:
-                return tight
-            most = ceil(min(most, max(len(each.parts[-1]) for each in shape.layouts)) / 2)
-            first = pods[0]._replace(declared=pods[0].declared._replace(pods_per_node=most))
-            shape = shape_of([first, *pods[1:]], self._cache.fleet, closed)
-        return shape
-
-    def _has_room(self, shape: GangShape, layout: GangLayout) -> bool:
-        cache, config = self._cache, layout.config
-        demands = tuple(shape.demands[each] for each in layout.parts[0])
-        if (demands, config) not in self._roomy:
-            hosts = members(cache.fleet.cluster.hosts(config, config.parts[0]))
-            self._roomy[demands, config] = sum(
-                not (cache.closure(node.name) or cache.occupancy.lack(node, demands))
-                for node in map(cache.fleet.nodes.__getitem__, hosts)
-            )
-        return self._roomy[demands, config] >= len(layout.parts)
+        infos = [
+            _as_placed(cache.resolved(it), cache.occupancy.amounts(it.info.uid)) for it in pods
+        ]
+        return _external_job(pods, infos, self._shaper.shape_of_running(infos))
 
     def _finished(self, pod: Pod) -> int:
         """Members that will not come again, having succeeded. Those of a namesake do not count."""
         return sum(
-            each.info.has_ended and not each.exit_code and each.controller == pod.controller
+            each.info.has_ended and not (each.exit_code or each.is_terminating)
             for each in self._cache.members(pod.origin)
-            if pod.controller or pod.replaces
+            if each.owner == pod.owner and (pod.owner or pod.replaces)
         )
 
-    def _closed_to(self, origin: str) -> tuple[Closure, ...]:
-        if not (demands := self._crowded.get(origin)):
-            return ()
-        occupancy, fleet = self._cache.occupancy, self._cache.fleet
-        # Equal demands may have other labels, and so be repelled from other nodes.
-        key = demands, occupancy.repelled(fleet, demands)
-        if key not in self._closures:
-            self._closures[key] = occupancy.closures(fleet, demands)
-        return self._closures[key]
 
-
-def _external_job(pods: list[Pod], shape: GangShape, obstacle: str) -> ExternalJob:
-    first, infos = pods[0].info, [pod.info for pod in pods]
-    description = describe_pods(
-        first.gang.name if first.gang else first.name, infos, shape, pods[0].workload.recognition
+def _as_placed(info: PodInfo, held: dict[str, int]) -> PodInfo:
+    amounts = tuple(sorted(held.items())) or info.demand.amounts
+    return (
+        info
+        if amounts == info.demand.amounts
+        else info._replace(demand=replace(info.demand, amounts=amounts))
     )
+
+
+def _external_job(pods: list[Pod], infos: list[PodInfo], shape: GangShape) -> ExternalJob:
+    first, demands = (
+        infos[0],
+        shape.layouts[0].demands if shape.layouts else [it.demand for it in infos],
+    )
+    devices = sum(each.device_count for each in demands)
+    name = first.gang.name if first.gang else first.name
+    description = describe_pods(name, infos, devices, pods[0].workload.recognition)
+    job = job_of(description, "", min(pod.created_s for pod in pods), *[first.namespace] * 2)
     job = replace(
-        job_of(description, "", min(pod.created_s for pod in pods), *[first.namespace] * 2),
+        job,
         configs=shape.configs,
         may_preempt=all(info.may_preempt for info in infos),
+        preemptible=job.preemptible
+        and not any(why_irreplaceable(it.info, it.owner) for it in pods),
     )
-    devices = sum(sum(info.demand.devices.values()) for info in infos)
     kinds = [each.kind for each in job.configs if each.kind != NO_DEVICE]
     request = f"{kinds[0] if len(kinds) == 1 else 'gpu'}:{devices}"
-    return ExternalJob(description, job, request, obstacle)
+    return ExternalJob(description, job, request, shape.cause)

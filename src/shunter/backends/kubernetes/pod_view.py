@@ -1,13 +1,18 @@
 """What is kept of each pod. It is made on the watch's thread, and the JSON is then dropped."""
 
 import re
+from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache
+from math import inf
 from typing import NamedTuple
 
-from shunter.formats.kubernetes import Json
+from shunter.formats.kubernetes import Json, first_set
 from shunter.formats.kubernetes.annotations import PREFIX
-from shunter.formats.kubernetes.pods import Demand, PodInfo, read_pod
+from shunter.formats.kubernetes.demands import Demand
+from shunter.formats.kubernetes.gang_markers import BATCH
+from shunter.formats.kubernetes.owners import Owner, controller_of
+from shunter.formats.kubernetes.pods import PodInfo, read_pod
 from shunter.formats.kubernetes.workloads import Workload, read_workload
 
 REPLACES = f"{PREFIX}replaces"
@@ -18,16 +23,23 @@ SUBMISSION = f"{PREFIX}submission"
 SIZE = f"{PREFIX}run-size"
 WHOLE = f"{PREFIX}gang-was-whole"
 """Once all its gang was bound. It holds the pod's own uid, so that it is void on a copy."""
+UNTRACKED = f"{PREFIX}untracked"
+"""On a Job's pod, from when its finalizer is taken off until it is evicted."""
 TIMED_OUT = "exceeded its time limit"
 
+_REFUSALS = ("OutOf", "UnexpectedAdmissionError", "NodeAffinity", "TopologyAffinityError")
+_ORDINAL = "statefulset.kubernetes.io/pod-name"
 _NOT_FOUND = re.compile(r'exec: "(.{1,200}?)": (executable file not found|stat .*no such file)')
 
 
 class ForeignPod(NamedTuple):
-    """Another scheduler's pod, while it holds part of a node."""
+    """Another scheduler's pod, while it holds part of a node or waits for devices."""
 
     node: str
+    """Its own, or the one for which it is nominated, if any."""
     demand: Demand
+    is_rival: bool = False
+    """Whether it waits for devices, and so may be given some at any moment."""
 
 
 class Pod(NamedTuple):
@@ -39,15 +51,21 @@ class Pod(NamedTuple):
     created_s: float
     started_s: float
     ended_s: float | None
-    controller: str
-    """The uid of what would make it again. A bare pod has none."""
+    owner: Owner | None
+    """A bare pod has none."""
     is_terminating: bool
+    gone_by_s: float
+    """When the grace of one that is terminating ends."""
+    is_ready: bool
+    was_refused: bool
+    """By its kubelet, so that it never ran."""
     exit_code: int
     """Once it has ended."""
     error: str
     replaces: str
     stated_size: int | None
     gang_was_whole: bool
+    is_untracked: bool
     workload: Workload
 
     @property
@@ -57,6 +75,21 @@ class Pod(NamedTuple):
     @property
     def is_active(self) -> bool:
         return not (self.info.has_ended or self.is_terminating)
+
+    @property
+    def owner_uid(self) -> str:
+        return self.owner.uid if self.owner else ""
+
+    @property
+    def generation(self) -> str:
+        """It tells its gang from an earlier one of the same name."""
+        return self.info.gang.uid if self.info.gang else ""
+
+    @property
+    def place(self) -> tuple[str, str]:
+        """Among its controller's pods. Its replacement has the same."""
+        labels = self.info.demand.labels
+        return self.owner_uid, first_set(labels, f"{BATCH}job-completion-index", _ORDINAL)
 
     def error_among(self, pods: int) -> str:
         return f"pod {self.info.name}: {self.error}" if self.error and pods > 1 else self.error
@@ -69,12 +102,10 @@ class Pod(NamedTuple):
 def view_pod(scheduler_name: str, pod: Json) -> Pod | ForeignPod | None:
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status") or {}
     is_ours = spec.get("schedulerName") == scheduler_name
-    if not (is_ours or spec.get("nodeName")):
-        return None
     info = read_pod(pod)
     if not is_ours:
-        return None if info.has_ended else ForeignPod(info.node, info.demand)
-    notes, owners = metadata.get("annotations") or {}, metadata.get("ownerReferences") or ()
+        return _foreign(info, status.get("nominatedNodeName", ""), "resourceClaims" in spec)
+    notes, deleted = metadata.get("annotations") or {}, metadata.get("deletionTimestamp")
     if SUBMISSION in notes:
         origin = submission_origin(info.namespace, notes[SUBMISSION])
     else:
@@ -89,12 +120,16 @@ def view_pod(scheduler_name: str, pod: Json) -> Pod | ForeignPod | None:
         _instant(created),
         _instant(status.get("startTime") or created),
         max((_instant(end["finishedAt"]) for end in ends if end.get("finishedAt")), default=None),
-        next((owner["uid"] for owner in owners if owner.get("controller")), ""),
-        "deletionTimestamp" in metadata,
+        controller_of(metadata),
+        bool(deleted),
+        _instant(deleted) if deleted else inf,
+        any(_is_ready(each) for each in status.get("conditions") or ()),
+        info.has_ended and _was_refused(status),
         *_failure(status, ends),
         notes.get(REPLACES, ""),
         int(size) if size.isdecimal() and len(size) < 10 else None,
         notes.get(WHOLE) == info.uid,
+        UNTRACKED in notes,
         read_workload(pod),
     )
 
@@ -106,6 +141,25 @@ def own_origin(info: PodInfo, first_uid: str | None = None) -> str:
 
 def submission_origin(namespace: str, token: str) -> str:
     return f"{namespace}/submission/{token[:64]}"
+
+
+def _foreign(info: PodInfo, nominated: str, has_claims: bool) -> ForeignPod | None:
+    if info.node:
+        return None if info.has_ended else ForeignPod(info.node, info.demand)
+    is_rival = has_claims or bool(info.demand.devices)
+    if info.has_ended or info.gates or info.demand.is_terminating or not (nominated or is_rival):
+        return None
+    # It may yet go elsewhere, so nobody's affinity is met by it.
+    return ForeignPod(nominated, replace(info.demand, labels={}), is_rival)
+
+
+def _is_ready(condition: Json) -> bool:
+    return (condition["type"], condition["status"]) == ("Ready", "True")
+
+
+def _was_refused(status: Json) -> bool:
+    said = f"{status.get('message')}".startswith("Pod was rejected")
+    return said or f"{status.get('reason')}".startswith(_REFUSALS)
 
 
 def _failure(status: Json, ends: list[Json]) -> tuple[int, str]:

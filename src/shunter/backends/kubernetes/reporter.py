@@ -7,11 +7,14 @@ from dataclasses import dataclass, field
 
 from shunter.backends.kubernetes.cache import ClusterCache
 from shunter.backends.kubernetes.explainer import Explainer
-from shunter.backends.kubernetes.pending import UNREAD, PendingPods
+from shunter.backends.kubernetes.pending import PendingPods
+from shunter.backends.kubernetes.rosters import UNREAD
 from shunter.backends.kubernetes.runs.gangs import Gangs
+from shunter.backends.kubernetes.runs.life_cycle import count_members
 from shunter.backends.kubernetes.runs.pod_run import PodRun
 from shunter.backends.site import NodeState, SiteReport, SiteRun
 from shunter.formats.kubernetes.resources import CPU, MEMORY, MIB
+from shunter.formats.kubernetes.rosters import Roster
 from shunter.model.events import HeldOutside
 from shunter.model.job import NO_DEVICE, Config
 
@@ -39,11 +42,12 @@ class PodReporter:
 
     def report(self) -> SiteReport | None:
         cache, gangs, pending, now_s = self.cache, self.gangs, self.pending, time.monotonic()
-        pending.sizes.refresh(pending.held_back)
         if not self.has_synced and not self._knows_sizes():
             return None
         over, gangs.over = gangs.over, {}
         for origin, run in over.items():
+            if run.will_return:
+                pending.await_return(origin)
             if run.was_whole or not run.failures:
                 pending.retry(origin, run.was_whole)
         origins = cache.changed | dict.fromkeys([*over, *pending.reconsidered()])
@@ -93,14 +97,14 @@ class PodReporter:
             report.jobs[origin] = pending.told[origin] = job
 
     def _is_running(self, origin: str) -> bool:
-        return any(pod.is_active for pod in self.cache.bound(origin))
+        return any(map(self.cache.is_live, self.cache.members(origin)))
 
     def _knows_sizes(self) -> bool:
         """A gang that was left half bound gets the first pick of the free nodes."""
         for group in self.cache.groups.values():
             if pod := next((pod for pod in group.values() if not pod.info.has_ended), None):
-                self.pending.sizes.of(pod)
-        return not self.pending.sizes.asking
+                self.pending.rosters.of(pod)
+        return self.pending.rosters.are_read
 
     def _resync(self) -> SiteReport:
         cache, gangs, now_s = self.cache, self.gangs, time.monotonic()
@@ -109,6 +113,7 @@ class PodReporter:
         report = SiteReport(has_all_jobs=True, retries=self.pending.take_retries())
         if cache.fleet_is_stale:
             cache.renew_fleet()
+            self.pending.renew()
             report.cluster = cache.fleet.cluster
         for origin in list(cache.groups):
             if (is_first or origin not in gangs.runs) and self._is_running(origin):
@@ -123,20 +128,23 @@ class PodReporter:
         return report
 
     def _take_over(self, origin: str) -> None:
-        gangs = self.gangs
-        bound = self.cache.bound(origin)
-        live = [pod for pod in bound if not pod.info.has_ended]
+        cache, gangs = self.cache, self.gangs
+        live = list(filter(cache.is_live, cache.members(origin)))
         began_s = min(time.time(), *(pod.started_s for pod in live))
         run = gangs.runs.get(origin) or gangs.open(PodRun(origin, 1, began_s))
-        size = self.pending.sizes.of(live[0])
-        run.size, run.began_s = size if isinstance(size, int) else len(live), began_s
+        roster, run.generation = self.pending.rosters.of(live[0]), live[0].generation
+        run.roster = Roster(len(live)) if isinstance(roster, str) else roster
+        run.size, run.began_s = run.roster.size, began_s
+        bound = [pod for pod in cache.bound(origin) if pod.generation == run.generation]
         run.assigned |= {pod.info.uid: pod.info.node for pod in bound}
+        run.amounts |= {pod.info.uid: cache.occupancy.amounts(pod.info.uid) for pod in live}
         gangs.unsettled.add(run)
-        gangs.count_members(run)
+        count_members(cache, run)
         if any(pod.gang_was_whole for pod in live):
-            run.was_whole, run.unseen = True, max(run.size - len(bound), 0)
+            run.become_whole()
+            run.unseen = max(run.size - len(bound), 0)
         if not (run.ending or run.requests):
-            gangs.make_whole(run)
+            gangs.complete(run)
 
 
 def _held_outside(
@@ -155,13 +163,13 @@ def _held_outside(
                 booked[pool.resource] = len(devices)
         for uid, name in run.assigned.items():
             if name == node.name == cache.node_of.get(uid):
-                for resource, amount in cache.pods[uid].info.demand.amounts:
+                for resource, amount in cache.occupancy.amounts(uid).items():
                     if covered := min(amount, booked.get(resource, 0)):
                         booked[resource] -= covered
                         rest[resource] -= covered
     taken: list[int] = []
     for pool in node.pools:
-        if count := rest.get(pool.resource):
+        if (count := rest.get(pool.resource, 0)) > 0:
             # Pods name no device, so any will do that the engine has not given out.
             free = (each for each in reversed(node.indexes(pool.resource)) if each not in ours)
             taken += sorted(free, key=lambda each: each not in before.devices)[:count]
@@ -172,12 +180,15 @@ def _locate(cache: ClusterCache, run: PodRun) -> SiteRun:
     """As one configuration. What does not fit that form is held outside."""
     fleet, parts = cache.fleet, defaultdict[int, Counter[str]](Counter)
     for uid, name in run.assigned.items():
-        if name in fleet.index and uid in cache.pods:
-            parts[fleet.index[name]].update(dict(cache.pods[uid].info.demand.amounts))
+        if name in fleet.index:
+            parts[fleet.index[name]].update(cache.occupancy.amounts(uid))
+    for name, amounts in run.vacancies:
+        if name in fleet.index and name not in cache.occupancy.closed:
+            parts[fleet.index[name]].update(amounts)
     by_kind: dict[str, dict[int, int]] = defaultdict(dict)
-    for index, amounts in parts.items():
-        pool = next((each for each in fleet.nodes[index].pools if amounts[each.resource]), None)
-        by_kind[pool.kind if pool else NO_DEVICE][index] = amounts[pool.resource] if pool else 0
+    for index, held in parts.items():
+        pool = next((each for each in fleet.nodes[index].pools if held[each.resource]), None)
+        by_kind[pool.kind if pool else NO_DEVICE][index] = held[pool.resource] if pool else 0
     kind = max(by_kind, key=lambda each: (each != NO_DEVICE, len(by_kind[each])), default=NO_DEVICE)
     cpu_milli, memory = (
         min((parts[node][each] for node in by_kind[kind]), default=0) for each in (CPU, MEMORY)

@@ -3,7 +3,7 @@
 import logging
 import os
 import threading
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -15,6 +15,7 @@ from shunter.backends.site import (
     Queue,
     Remark,
     SiteReport,
+    Wait,
     submission_token,
 )
 from shunter.backends.slurm.admission import Admission
@@ -123,9 +124,15 @@ class SlurmBackend:
                 # Where its devices were only guessed, the next report guesses again.
                 run.assigned = run.assigned and assigned
 
-    def nodes(self, known: Mapping[int, NodeState]) -> Iterable[NodeState]:
+    def nodes(
+        self, known: Mapping[int, NodeState], drained: Collection[str]
+    ) -> Iterable[NodeState]:
         assert self._polled
         return node_states(self._polled, self._runs.live.values())
+
+    def why_unstoppable(self, job_id: str) -> str:
+        """Only a submitted job can be held here, and it is then submitted again."""
+        return ""
 
     def send(self, commands: Iterable[Command]) -> None:
         for command in commands:
@@ -204,7 +211,7 @@ class SlurmBackend:
     def wants_reasons(self) -> Iterable[str]:
         return ()
 
-    def explain(self, reasons: Mapping[str, str]) -> None:
+    def explain(self, reasons: Mapping[str, Wait]) -> None:
         """Reasons stay in the service: each would cost Slurm's controller an update."""
 
     def trouble(self) -> str:

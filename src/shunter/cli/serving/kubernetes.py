@@ -8,6 +8,7 @@ from pathlib import Path
 from shunter.backends.base import Backend
 from shunter.backends.launch import Launches
 from shunter.formats.config.service_options import ServiceConfig
+from shunter.formats.kubernetes.job_template import read_job_template
 from shunter.model.cluster import Cluster
 from shunter.model.errors import InputError, quoted
 
@@ -43,6 +44,7 @@ def reach_kubernetes(
     if config.scheduler_name == "default-scheduler" and not config.shadow:
         cause = "default-scheduler needs --shadow, or two schedulers would bind and evict its pods"
         raise InputError(f"--scheduler-name: {cause}")
+    template = read_job_template(config.job_template) if config.job_template else None
     credentials = Credentials(config.kubeconfig)
     api = Api(credentials, config.api_rate)
     try:
@@ -51,5 +53,7 @@ def reach_kubernetes(
         raise InputError(f"cannot list the nodes of {credentials.server}: {error}") from None
     namespace = config.lease_namespace or credentials.namespace
     allowed = frozenset(config.job_namespaces)
-    access = KubernetesAccess(api, config.scheduler_name, namespace, bool(config.shadow), allowed)
+    access = KubernetesAccess(
+        api, config.scheduler_name, namespace, bool(config.shadow), allowed, template
+    )
     return cluster, partial(KubernetesBackend, access, state / "logs")

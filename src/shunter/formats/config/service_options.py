@@ -143,6 +143,9 @@ class ServiceConfig(LiveOptions):
     job_namespaces: Annotated[
         list[str], _kubernetes("Where `submit --image` may make pods.", has_flag=False)
     ] = field(default_factory=list)
+    job_template: Annotated[
+        Path | None, _kubernetes("The pod template of `submit --image`.", has_flag=False)
+    ] = None
     api_rate: Annotated[
         float, _kubernetes("The most requests a second.", "N", bounds=(1, MAX_NUMBER))
     ] = 1000

@@ -1,14 +1,24 @@
 """Kubernetes objects, as the plain JSON that its API serves, in the core's terms. No I/O.
 
-`read_node` and `read_pod` digest one object each. Pods with equal `gang.key` are one job, complete
-at `gang_size` members. `shape_of` gives that job's configurations on a `NodeIndex`, and
-`GangShape.assign` turns the core's placement into a node for each pod.
+`read_node` and `read_pod` digest one object each. Pods with equal `gang.key` are one job, whose
+`Roster` says when it is complete. A `Shaper` gives its configurations on a `NodeIndex`, and
+`assign` turns the core's placement into a node for each pod, given the `Occupancy`.
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 Json = dict[str, Any]
+
+
+class Patch(NamedTuple):
+    """A merge patch for one object."""
+
+    plural: str
+    key: str
+    """`NAME` or `NAMESPACE/NAME`."""
+    body: Json
+    subresource: str = ""
 
 
 def first_set(marks: Mapping[str, str], *names: str) -> str:

@@ -49,13 +49,14 @@ class NodeIndex:
         self.cluster = Cluster(tuple(node.node for node in nodes), memory_mib, _read_fabric(nodes))
         self.closures = lru_cache(_REMEMBERED)(self._closures)
         self.too_small = lru_cache(_REMEMBERED)(self._too_small)
+        self.domains = lru_cache(_REMEMBERED)(self._domains)
         self._meeting = lru_cache(_REMEMBERED)(self._find_meeting)
 
+    def unmatched(self, selector: Selector) -> Closure:
+        return self.everywhere & ~self.matching(selector), f"not matching {selector}"
+
     def _closures(self, constraints: Constraints) -> tuple[Closure, ...]:
-        unmatched = [
-            (self.everywhere & ~self._matching(selector), f"not matching {selector}")
-            for selector in constraints.selectors
-        ]
+        unmatched = map(self.unmatched, constraints.selectors)
         tainted = [
             (nodes, f"with the untolerated taint {taint}")
             for taint, nodes in self._tainted.items()
@@ -68,7 +69,15 @@ class NodeIndex:
         having = mask_of(node.allocatable.get(resource, 0) >= amount for node in self.nodes)
         return ~having, f"with too little allocatable {resource}"
 
-    def _matching(self, selector: Selector) -> int:
+    def _domains(self, key: str) -> dict[str, int]:
+        """For each value of this label, the nodes that have it."""
+        masks: dict[str, int] = defaultdict(int)
+        for index, node in enumerate(self.nodes):
+            if key in node.labels:
+                masks[node.labels[key]] |= 1 << index
+        return dict(masks)
+
+    def matching(self, selector: Selector) -> int:
         nodes = 0
         for term in filter(None, selector.terms):
             meeting = self.everywhere

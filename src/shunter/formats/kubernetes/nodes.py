@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from shunter.formats.kubernetes import Json, first_set
@@ -13,13 +14,18 @@ NVIDIA = "nvidia.com/gpu"
 KIND_LABEL = "shunter/kind"
 """On a node, in place of the name that the other labels would give."""
 
+CLAIMED = "claimed/"
+"""With a kind, the resource under which the GPUs of resource slices are counted."""
+
+_AMD, _AMD_PARTITION = "amd.com/gpu", re.compile(r"amd\.com/([sdtqc]px_nps\d)")
 _MIG, _SHARED = "nvidia.com/mig-", ".shared"
 _OTHER_MAKERS = {
-    "amd.com/gpu": "amd-gpu",
     "gpu.intel.com/i915": "intel-gpu",
     "gpu.intel.com/xe": "intel-gpu",
     "habana.ai/gaudi": "gaudi",
     "aws.amazon.com/neuron": "neuron",
+    "aws.amazon.com/neurondevice": "neurondevice",
+    "aws.amazon.com/neuroncore": "neuroncore",
     "google.com/tpu": "tpu",
 }
 _GKE = "cloud.google.com/gke-"
@@ -69,8 +75,16 @@ class DevicePool(NamedTuple):
         return self.replicas == 1 and not self.is_partition
 
 
+@lru_cache(maxsize=1024)
 def is_device(resource: str) -> bool:
-    return resource in (NVIDIA, NVIDIA + _SHARED, *_OTHER_MAKERS) or resource.startswith(_MIG)
+    is_whole = resource in (NVIDIA, NVIDIA + _SHARED, _AMD, *_OTHER_MAKERS)
+    return is_whole or resource.startswith((_MIG, CLAIMED)) or bool(_AMD_PARTITION.match(resource))
+
+
+def gpu_kind(product: str, profile: str, memory_mib: int | None, labels: Mapping[str, str]) -> str:
+    """Of a GPU, or of its MIG slice with that profile, on a node with these labels."""
+    model = labels.get(KIND_LABEL) or _model(product, labels, None if profile else memory_mib)
+    return _kind_name(model + (f"-mig-{profile}" if profile else ""))
 
 
 def _read_pools(labels: Mapping[str, str], allocatable: Amounts) -> tuple[DevicePool, ...]:
@@ -82,11 +96,13 @@ def _read_pools(labels: Mapping[str, str], allocatable: Amounts) -> tuple[Device
 
 
 def _pool(resource: str, count: int, labels: Mapping[str, str], allocatable: Amounts) -> DevicePool:
+    if resource.startswith("amd.com/"):
+        return _amd_pool(resource, count, labels)
     if resource in _OTHER_MAKERS:
-        named = (KIND_LABEL, f"{resource}.product-name", f"{_GKE}tpu-accelerator")
-        return DevicePool(
-            resource, _kind_name(first_set(labels, *named) or _OTHER_MAKERS[resource]), count
-        )
+        named = first_set(labels, KIND_LABEL, f"{resource}.product-name", f"{_GKE}tpu-accelerator")
+        # A node offers the same chips both whole and core by core.
+        part = "-core" * (bool(named) and resource.endswith("core"))
+        return DevicePool(resource, _kind_name(named + part or _OTHER_MAKERS[resource]), count)
     plain = resource.removesuffix(_SHARED)
     own_product = labels.get(f"{plain}.product", "")
     product = (labels.get(f"{NVIDIA}.product") or own_product).removesuffix("-SHARED")
@@ -102,9 +118,19 @@ def _pool(resource: str, count: int, labels: Mapping[str, str], allocatable: Amo
         is_marked = resource != plain or own_product.endswith("-SHARED")
         replicas = max(count // (_number(labels, f"{plain}.count") or count), 1 + is_marked)
     memory_mib = _number(labels, f"{plain}.memory", *([] if profile else _CLOUD_MEMORY))
-    model = labels.get(KIND_LABEL) or _model(product, labels, None if profile else memory_mib)
-    kind = model + (f"-mig-{profile}" if profile else "") + ("-shared" if replicas > 1 else "")
-    return DevicePool(resource, _kind_name(kind), count, replicas, bool(profile), memory_mib)
+    kind = gpu_kind(product, profile, memory_mib, labels) + ("-shared" if replicas > 1 else "")
+    return DevicePool(resource, kind, count, replicas, bool(profile), memory_mib)
+
+
+def _amd_pool(resource: str, count: int, labels: Mapping[str, str]) -> DevicePool:
+    """A partition is named by its resource, or else by a label if all of the node's are alike."""
+    named = _AMD_PARTITION.match(resource)
+    labelled = (f"{_AMD}.compute-memory-partition", "amd.com/compute-memory-partition")
+    mode = (named[1] if named else first_set(labels, *labelled)).lower()
+    is_partition = bool(mode) and not mode.startswith("spx")
+    model = first_set(labels, KIND_LABEL, f"{_AMD}.product-name") or "amd-gpu"
+    kind = f"{model}-{mode.replace('_', '-')}" if is_partition else model
+    return DevicePool(resource, _kind_name(kind), count, is_partition=is_partition)
 
 
 def _model(product: str, labels: Mapping[str, str], memory_mib: int | None) -> str:

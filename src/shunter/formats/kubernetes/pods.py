@@ -1,23 +1,17 @@
 """Reads Pods, and finds what Shunter does not support in them."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from shunter.formats.kubernetes import Json
 from shunter.formats.kubernetes.annotations import Annotations, read_annotations
-from shunter.formats.kubernetes.constraints import (
-    REQUIRED,
-    AntiAffinity,
-    Constraints,
-    claim_names,
-    read_anti_affinities,
-    read_constraints,
-    volume_selectors,
-)
+from shunter.formats.kubernetes.constraints import read_constraints
+from shunter.formats.kubernetes.demands import Demand
+from shunter.formats.kubernetes.dra.claims import claim_keys
 from shunter.formats.kubernetes.gang_markers import Gang, Rank, read_gang, read_rank
-from shunter.formats.kubernetes.nodes import is_device
-from shunter.formats.kubernetes.resources import Amounts, HostPort, effective_requests, host_ports
+from shunter.formats.kubernetes.pod_affinity import read_rules
+from shunter.formats.kubernetes.resources import effective_requests, host_ports
+from shunter.formats.kubernetes.volumes import volume_keys
 
 # fmt: off
 _KNOWN_FIELDS = frozenset({
@@ -29,32 +23,13 @@ _KNOWN_FIELDS = frozenset({
     "runtimeClassName", "schedulerName", "schedulingGates", "securityContext", "serviceAccount",
     "serviceAccountName", "setHostnameAsFQDN", "shareProcessNamespace", "subdomain",
     "terminationGracePeriodSeconds", "tolerations", "topologySpreadConstraints", "volumes",
+    "schedulingGroup", "workloadRef",
 })
-"""Those of Kubernetes 1.34. One that a later release adds may well be a constraint."""
+"""Those of Kubernetes 1.34, and its successors' gangs. Another may well be a constraint."""
 # fmt: on
 
 _EXCLUSIVE_DISKS = ("awsElasticBlockStore", "gcePersistentDisk", "iscsi", "rbd")
 """Named in the pod itself, these forbid a node on which another pod has the same disk."""
-
-
-@dataclass(frozen=True, slots=True)
-class Demand:
-    """All that decides where a pod fits. Alike pods' are equal, and hash alike."""
-
-    amounts: tuple[tuple[str, int], ...]
-    ports: frozenset[HostPort]
-    constraints: Constraints
-    anti_affinities: tuple[AntiAffinity, ...] = ()
-    namespace: str = field(default="", compare=False)
-    labels: Mapping[str, str] = field(default_factory=dict, compare=False)
-    """With the namespace, only for other pods' anti-affinity. They differ among alike pods."""
-
-    def amount(self, resource: str) -> int:
-        return next((amount for name, amount in self.amounts if name == resource), 0)
-
-    @property
-    def devices(self) -> Amounts:
-        return {name: amount for name, amount in self.amounts if is_device(name)}
 
 
 class PodInfo(NamedTuple):
@@ -69,8 +44,6 @@ class PodInfo(NamedTuple):
     has_ended: bool
     """Then it holds nothing. One that is only being deleted still does."""
     demand: Demand
-    claims: tuple[str, ...]
-    """The volume claims that `with_volumes` has yet to follow."""
     priority: int
     may_preempt: bool
     declared: Annotations
@@ -89,10 +62,11 @@ def read_pod(pod: Json) -> PodInfo:
     if not declared.time_limit and (deadline_s := spec.get("activeDeadlineSeconds")):
         declared = declared._replace(time_limit=deadline_s)
     faults += [f"Shunter does not support {each}" for each in unsupported(spec)]
-    gang, amounts = None, {}
+    gang, amounts, claims = None, {}, tuple[str, ...]()
     try:
         amounts = effective_requests(pod)
-        gang = read_gang(metadata, declared)
+        gang = read_gang(pod, declared)
+        claims = claim_keys(pod)
     except ValueError as error:
         faults.append(str(error))
     namespace = metadata.get("namespace", "default")
@@ -100,9 +74,12 @@ def read_pod(pod: Json) -> PodInfo:
         tuple(sorted(amounts.items())),
         host_ports(spec),
         read_constraints(spec),
-        read_anti_affinities(pod),
+        read_rules(pod),
+        volume_keys(pod),
         namespace,
         metadata.get("labels") or {},
+        "deletionTimestamp" in metadata,
+        claims,
     )
     return PodInfo(
         metadata.get("uid", ""),
@@ -111,7 +88,6 @@ def read_pod(pod: Json) -> PodInfo:
         spec.get("nodeName") or "",
         (pod.get("status") or {}).get("phase") in ("Succeeded", "Failed"),
         demand,
-        claim_names(pod),
         spec.get("priority") or 0,
         spec.get("preemptionPolicy") != "Never",
         declared,
@@ -122,30 +98,8 @@ def read_pod(pod: Json) -> PodInfo:
     )
 
 
-def with_volumes(pod: PodInfo, claims: Mapping[str, Json], volumes: Mapping[str, Json]) -> PodInfo:
-    """Adds its volumes' constraints, or faults. Claims go by `NAMESPACE/NAME`."""
-    selectors, faults = list(pod.demand.constraints.selectors), list(pod.faults)
-    for name in pod.claims:
-        try:
-            selectors += volume_selectors(name, claims.get(f"{pod.namespace}/{name}"), volumes)
-        except ValueError as error:
-            faults.append(str(error))
-    constraints = pod.demand.constraints._replace(selectors=tuple(selectors))
-    demand = replace(pod.demand, constraints=constraints)
-    return pod._replace(demand=demand, claims=(), faults=tuple(faults))
-
-
 def unsupported(spec: Json) -> Iterator[str]:
     """The hard constraints that Shunter cannot keep, and so will not ignore."""
-    affinity = spec.get("affinity") or {}
-    for name in ("podAffinity", "podAntiAffinity"):
-        if (affinity.get(name) or {}).get(REQUIRED):
-            yield f"required {name}"
-    for spread in spec.get("topologySpreadConstraints") or ():
-        if spread.get("whenUnsatisfiable") != "ScheduleAnyway":
-            yield f"topologySpreadConstraints with DoNotSchedule (on {spread.get('topologyKey')})"
-    if spec.get("resourceClaims"):
-        yield "resourceClaims (dynamic resource allocation)"
     for volume in spec.get("volumes") or ():
         for disk in filter(volume.__contains__, _EXCLUSIVE_DISKS):
             yield f"the inline {disk} volume {volume['name']}"

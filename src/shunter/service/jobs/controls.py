@@ -43,6 +43,9 @@ class Controls:
 
     def hold(self, caller: Caller, job_id: str, discard_work: bool = False) -> Changes:
         tasks = self._unended(caller, job_id, "hold")
+        site = self._scheduler.setup.site
+        if site and (cause := site.why_unstoppable(tasks[0].id)):
+            raise Conflict(f"job {job_id} would not come back: {cause}; `shunter cancel` ends it")
         spared = [] if discard_work else [task for task in tasks if _would_lose_work(task)]
         if len(spared) == len(tasks):
             raise Conflict(

@@ -119,10 +119,7 @@ class Runs:
         task = self.tasks[start.run_id] = register.tasks[start.job_id]
         run = task.run = TaskRun(start, register.now_s)
         register.changes.runs[start.run_id] = run
-        nodes = self._setup.cluster.nodes
-        task.kind = start.config.kind
-        task.devices = " ".join(f"{nodes[n].name}:{i}" for n, held in start.placement for i in held)
-        task.devices = task.devices or " ".join(nodes[slot.node].name for slot in start.placement)
+        self.note_place(task, start)
         counters.started += 1
         if start.sample is None:
             task.runs += 1
@@ -138,12 +135,18 @@ class Runs:
         if start.packed and (partner := self.partner(task)) and partner.run:
             run.partners.append(partner.id)
             partner.run.partners.append(task.id)
-        register.touch(task)
         facts = {"batch_size": start.batch_size, "sample": start.sample, "packed": start.packed}
         how = {name: value for name, value in facts.items() if value}
         register.log(
             event, job=task.id, run=start.run_id, kind=task.kind, devices=task.devices, **how
         )
+
+    def note_place(self, task: Task, start: Start) -> None:
+        nodes = self._setup.cluster.nodes
+        task.kind = start.config.kind
+        task.devices = " ".join(f"{nodes[n].name}:{i}" for n, held in start.placement for i in held)
+        task.devices = task.devices or " ".join(nodes[slot.node].name for slot in start.placement)
+        self._register.touch(task)
 
     def _notify(self, cause: Command | RunProgressed | TrafficObserved) -> None:
         if task := self.tasks.get(cause.run_id):

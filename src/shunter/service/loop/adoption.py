@@ -35,6 +35,8 @@ def adopt_runs(scheduler: "Scheduler", runs: Mapping[Task, SiteRun]) -> set[int]
         run, start = task.run, task.run.start
         if (start.config, start.placement) != (config, placement):
             start = replace(start, config=config, placement=placement, route=None)
+            if placement:
+                scheduler.runs.note_place(task, start)
         job, state = _as_it_runs(task.job(), start, reported), engine.ledger.jobs.get(task.id)
         is_same = (start, reported.is_stopping) == (run.start, run.stopping)
         is_same &= run.stopping or not placement or bool(state and state.job == job)

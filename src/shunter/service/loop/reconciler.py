@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from shunter.backends.site import ExternalJob, NodeState, Site, SiteReport
+from shunter.backends.site import ExternalJob, NodeState, Site, SiteReport, Wait
 from shunter.model.cluster import Cluster
 from shunter.model.events import HeldOutside, NodeDrained, NodeUndrained
-from shunter.model.reasons import Held
+from shunter.model.reasons import BackingOff, Held, QuotaReason, WaitingForExit
 from shunter.service.jobs.runs import MISFIT
 from shunter.service.jobs.tasks import NO_TASK, Fate, Submission, Task
 from shunter.service.loop.adoption import adopt_runs
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 NOBODY = -1
 """The uid of an external job. Only an admin may change one."""
 
+_NOT_FOR_ROOM = Held | BackingOff | QuotaReason | WaitingForExit
 _GONE = "it was removed, or replaced, in the cluster"
 _HELD_THERE = "somebody has held it in Slurm, until `scontrol release`"
 
@@ -53,7 +54,7 @@ class Reconciler:
             self._site.adopt(task.run.start for task in runs if task.run)
         if is_new:
             recall_history(self._scheduler)
-        for state in self._site.nodes(self._nodes):
+        for state in self._site.nodes(self._nodes, self._register.drained):
             self._hear_node(state)
 
     def recall(self, tasks: Iterable[Task]) -> None:
@@ -80,13 +81,19 @@ class Reconciler:
                 self._site.delist(job_id)
 
     def explain(self) -> None:
-        reasons = dict.fromkeys(self._site.wants_reasons(), "")
-        for origin in reasons:
-            if (task := self._tasks.get(origin)) and not task.run:
-                reason = Held() if task.is_held else self._scheduler.engine.reason(task.id)
-                words = self._setup.describe_reason(reason, self._register.now_s) if reason else ""
-                reasons[origin] = task.error or words
-        self._site.explain(reasons)
+        self._site.explain(
+            {it: self._wait(self._tasks.get(it)) for it in self._site.wants_reasons()}
+        )
+
+    def _wait(self, task: Task | None) -> Wait:
+        if not task or task.run:
+            return Wait("")
+        engine, names = self._scheduler.engine, self._setup.cluster.nodes
+        reason = Held() if task.is_held else engine.reason(task.id)
+        words = self._setup.describe_reason(reason, self._register.now_s) if reason else ""
+        if isinstance(reason, WaitingForExit) and (run := engine.ledger.jobs[task.id].run):
+            return Wait(words, nodes=tuple(names[each.node].name for each in run.placement))
+        return Wait(task.error or words, bool(reason) and not isinstance(reason, _NOT_FOR_ROOM))
 
     def _enlist(self, task: Task) -> None:
         origin = self._site.enlist(task.id, task.submission.origin, task.submission.job)

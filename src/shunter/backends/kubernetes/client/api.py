@@ -7,7 +7,7 @@ timeout, and its models drop the fields of newer releases, which may be constrai
 import random
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from http import HTTPStatus
@@ -22,11 +22,14 @@ from shunter.backends.kubernetes.client.credentials import Credentials
 from shunter.formats.kubernetes import Json
 
 NO_ANSWER = 0
+MERGE, STRATEGIC = "merge-patch+json", "strategic-merge-patch+json"
+PROTOBUF = "vnd.kubernetes.protobuf"
 _TIMEOUT_S = 15.0
 _PAGE = 500
 _HEADERS = {"User-Agent": "shunter", "Accept-Encoding": "identity"}
 _LONGEST_MESSAGE = 500
 _LONGEST_BACK_OFF_S = 5.0
+_LONGEST_PAUSE_S = 60
 _BROKEN = (OSError, HTTPException, httpx2.HTTPError, httpx2.InvalidURL, msgspec.DecodeError)
 
 
@@ -40,7 +43,12 @@ class ApiError(Exception):
     @property
     def is_transient(self) -> bool:
         """The request may or may not have taken effect, and another try may work."""
-        return self.status in (NO_ANSWER, HTTPStatus.TOO_MANY_REQUESTS) or self.status >= 500
+        return self.status == NO_ANSWER or self.is_throttling or self.status >= 500
+
+    @property
+    def is_throttling(self) -> bool:
+        """A disruption budget's refusal has the same status."""
+        return self.status == HTTPStatus.TOO_MANY_REQUESTS and "disruption budget" not in str(self)
 
 
 def back_off_s(failures: int) -> float:
@@ -63,12 +71,19 @@ class RateLimit:
 class Api:
     """A client of one API server. Any thread may call, and a failure raises ApiError."""
 
+    _throttled_until_s = 0.0
+
     def __init__(self, credentials: Credentials, per_s: float) -> None:
         self._credentials, self._limit = credentials, RateLimit(per_s)
         self._pool = httpx2.HTTPTransport(verify=credentials.tls)
         self._client = self._connect(_TIMEOUT_S, self._pool)
         self._idle: list[HTTPConnection] = []
         self._streams: set[socket.socket] = set()
+
+    @property
+    def is_throttled(self) -> bool:
+        """Whether the server has asked that no write be made for now."""
+        return time.monotonic() < self._throttled_until_s
 
     def await_turn(self) -> None:
         """Before each call, apart from the Lease's, which must not queue behind bindings."""
@@ -90,6 +105,14 @@ class Api:
                 raise
             return None
 
+    def find_any(self, paths: Iterable[str]) -> tuple[str, Json | None]:
+        """The first that exists, with its path."""
+        for path in paths:
+            self.await_turn()
+            if found := self.find(path):
+                return path, found
+        return "", None
+
     def pages(self, path: str) -> Iterator[Json]:
         token = ""
         while True:
@@ -98,21 +121,27 @@ class Api:
             if not (token := page["metadata"].get("continue")):
                 return
 
-    def call(self, method: str, path: str, body: Json | None = None) -> bytes:
-        form = "strategic-merge-patch+json" if method == "PATCH" else "json"
+    def call(
+        self, method: str, path: str, body: Json | bytes | None = None, form: str = "json"
+    ) -> bytes:
         headers = {"Content-Type": f"application/{form}"}
-        data = None if body is None else msgspec.json.encode(body)
+        headers |= {"Accept": headers["Content-Type"]} if method == "GET" else {}
+        data = msgspec.json.encode(body) if isinstance(body, dict) else body
         try:
             is_binding = method == "POST" and path.partition("?")[0].endswith("/binding")
             answer = self._post_binding(path, data, headers) if is_binding else None
             if not answer:
                 reply = self._client.request(method, path, content=data, headers=headers)
-                answer = reply.status_code, reply.content
+                answer = reply.status_code, reply.content, reply.headers.get("Retry-After", "")
         except _BROKEN as error:
             raise ApiError(NO_ANSWER, f"no answer from the API server: {error}") from None
-        if answer[0] >= HTTPStatus.MULTIPLE_CHOICES:
-            raise _refusal(*answer)
-        return answer[1]
+        status, content, retry_after = answer
+        if status < HTTPStatus.MULTIPLE_CHOICES:
+            return content
+        if (refusal := _refusal(status, content)).is_throttling:
+            pause_s = min(int(retry_after[:9]) if retry_after.isdecimal() else 1, _LONGEST_PAUSE_S)
+            self._throttled_until_s = max(self._throttled_until_s, time.monotonic() + pause_s)
+        raise refusal
 
     def stream(self, path: str, silence_s: float) -> Iterator[Json]:
         """A watch's events, after an empty one that says it is open."""
@@ -144,8 +173,8 @@ class Api:
 
     def _post_binding(
         self, path: str, data: bytes | None, headers: dict[str, str]
-    ) -> tuple[int, bytes] | None:
-        """The status and the body, or None if httpx2 must first renew the token."""
+    ) -> tuple[int, bytes, str] | None:
+        """The status, the body and `Retry-After`, or None if httpx2 must first renew the token."""
         # A binding takes 0.31 ms of CPU here, 0.78 in httpx2 and 0.95 in lightkube. Through
         # httpx2, the service needed a third more CPU time to bind 2,000 pods.
         server = self._client.base_url
@@ -159,7 +188,7 @@ class Api:
             headers = _HEADERS | headers | self._credentials.authorization
             connection.request("POST", server.raw_path.decode().rstrip("/") + path, data, headers)
             reply = connection.getresponse()
-            answer = reply.status, reply.read()
+            answer = reply.status, reply.read(), reply.getheader("Retry-After", "")
         except _BROKEN:
             connection.close()
             # The others are as old, and would each fail in turn.

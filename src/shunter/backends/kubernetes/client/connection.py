@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +14,7 @@ from urllib.parse import quote
 
 from shunter.backends.kubernetes.client.api import Api, ApiError, back_off_s
 from shunter.backends.kubernetes.client.lease import Lease
+from shunter.backends.kubernetes.client.paths import SINCE_1_34, path_of
 from shunter.backends.site import LeadershipLost
 from shunter.formats.kubernetes import Json
 
@@ -40,6 +41,11 @@ class WatchUpdate(NamedTuple, Generic[Thing]):
     is_whole: bool = False
     """Whether all that it leaves out is gone."""
 
+    def each(self, known: Iterable[str]) -> Iterator[tuple[str, Thing | None]]:
+        if self.is_whole:
+            yield from [(key, None) for key in known if key not in self.things]
+        yield from self.things.items()
+
 
 @dataclass
 class Watch(Generic[Thing]):
@@ -50,6 +56,8 @@ class Watch(Generic[Thing]):
     read: Callable[[Json], Thing]
     """Keeps what is needed of an object."""
     tell: Callable[[WatchUpdate[Thing]], None]
+    is_optional: bool = False
+    """Whether a cluster may lack the kind, and then has no such objects."""
     trouble: str = "it has not been listed yet"
     _version: str = ""
     _current_from_s: float | None = None
@@ -63,10 +71,16 @@ class Watch(Generic[Thing]):
         while not closing.is_set():
             began_s = time.monotonic()
             try:
-                catch_up_s = _CATCH_UP_S if self._version else 0.0
+                # One that has only just timed out has missed next to nothing.
+                catch_up_s = _CATCH_UP_S if self._version and (self.trouble or failures) else 0.0
                 self._version = self._version or self._list()
                 self._follow(catch_up_s)
             except ApiError as error:
+                if self.is_optional and error.status == HTTPStatus.NOT_FOUND:
+                    self.tell(WatchUpdate({}, is_whole=True))
+                    self._version, self._current_from_s, self.trouble = "", 0.0, ""
+                    closing.wait(_WATCH_S)
+                    continue
                 # A server that was restored from a backup has not reached our version.
                 if error.status in (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT):
                     self._version = ""
@@ -125,7 +139,9 @@ class Connection:
         read: Callable[[Json], Result],
         hear: Callable[[WatchUpdate[Result]], None],
     ) -> None:
-        watch = Watch(self.api, f"/api/v1/{plural}", read, partial(self._post, hear))
+        watch = Watch(
+            self.api, path_of(plural), read, partial(self._post, hear), plural in SINCE_1_34
+        )
         self._watches[plural] = watch
 
         def follow() -> None:

@@ -1,25 +1,39 @@
-"""A run, and what its pods say of their progress in their logs or in an annotation."""
+"""One run of a job: its pods, their nodes, and how far it has come."""
 
-import time
-from contextlib import suppress
 from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple
 
-from shunter.backends.progress import (
-    CHECKPOINT,
-    TRAFFIC,
-    Meter,
-    ProgressMark,
-    is_stopping,
-    parse_mark,
-    parse_traffic_report,
-)
+from shunter.backends.kubernetes.pod_view import Pod
+from shunter.backends.progress import Meter
+from shunter.formats.kubernetes.rosters import Roster
 from shunter.model.commands import Start
-from shunter.model.events import Event, Outcome, RunCheckpointed, TrafficObserved
+from shunter.model.events import Outcome
+
+
+class Phase(Enum):
+    """Where a run is in its life."""
+
+    FORMING = auto()
+    """Some member has never been bound."""
+    WHOLE = auto()
+    """Each member is on a node, or has ended by itself."""
+    SHORT = auto()
+    """It was whole, and a member has gone."""
+    LEAVING = auto()
+    """Its pods are being taken off their nodes."""
+
+
+class Vacancy(NamedTuple):
+    """Room that the engine keeps for a member that is missing."""
+
+    node: str
+    amounts: dict[str, int]
 
 
 @dataclass(eq=False, slots=True)
 class PodRun:
-    """One run of a job: its pods, their nodes, and what is being done about them."""
+    """A single pod is a gang of one."""
 
     origin: str
     size: int
@@ -29,28 +43,40 @@ class PodRun:
     """None for one that was found running, until the service has given it an id."""
     kind: str = ""
     """The one that was chosen, if it was this scheduler that chose."""
+    roster: Roster = field(default=Roster(1))
+    generation: str = ""
+    phase: Phase = Phase.FORMING
+    was_whole: bool = False
     assigned: dict[str, str] = field(default_factory=dict)
     """By uid, the node of each member that holds room."""
-    vacated: list[str] = field(default_factory=list)
-    """Nodes on which the engine keeps room for a member that is missing."""
+    amounts: dict[str, dict[str, int]] = field(default_factory=dict)
+    """By uid, what each of a gang's members took."""
+    vacancies: list[Vacancy] = field(default_factory=list)
     ended: dict[str, tuple[int, str]] = field(default_factory=dict)
     """By uid, the exit code and error of each member that ended by itself."""
+    refused: dict[str, Pod] = field(default_factory=dict)
+    """Those among them that their kubelets turned away."""
     unseen: int = 0
     """Members of a whole gang that went while nobody watched. They are taken to have finished."""
+    losses: int = 0
     requests: int = 0
     """Under way. Nothing is decided about the run until they are answered."""
-    was_whole: bool = False
     short_since_s: float | None = None
+    """Since a missing member could have been bound, for all that is known."""
     retry_s: float = 0.0
     failures: int = 0
+    deferrals: int = 0
+    """Of bindings on which the API server gave no verdict."""
     error: str = ""
     ending: Outcome | None = None
-    """Once its pods are to go."""
+    """Once it is leaving."""
     is_stopping: bool = False
     """Whether that is the engine's wish."""
     evicted: set[str] = field(default_factory=set)
+    will_return: bool = False
+    """Whether its owner is to make the pods that were removed."""
     protected_until_s: float = 0.0
-    """After a refused eviction."""
+    """After a refused removal."""
     meter: Meter | None = None
     lines: list[str] = field(default_factory=list)
     """The reports at the end of its log, when that was last read."""
@@ -60,44 +86,20 @@ class PodRun:
     is_unfinished: bool = False
     """Whether it has said so, as it stopped."""
 
+    def become_whole(self) -> None:
+        self.phase, self.was_whole = Phase.LEAVING if self.ending else Phase.WHOLE, True
+        self.short_since_s, self.failures, self.deferrals = None, 0, 0
 
-def hear_lines(run: PodRun, tail: list[str]) -> list[Event]:
-    """`tail` is the end of its log, and may overlap the last one."""
-    assert run.start
-    lines = [line for line in tail if line.startswith(("progress ", f"{TRAFFIC} ", CHECKPOINT))]
-    seen = max(
-        (at + 1 for at in range(len(lines)) if _ends_alike(lines[: at + 1], run.lines)), default=0
-    )
-    run.lines = lines or run.lines
-    marks, events = [], dict[str, Event]()
-    for line in lines[seen:]:
-        # The rest of the log is the job's own, and may begin with the same words.
-        with suppress(ValueError):
-            if line.strip() == CHECKPOINT or is_stopping(line):
-                run.is_unfinished = is_stopping(line)
-                events[CHECKPOINT] = RunCheckpointed(run.start.run_id)
-            elif line.startswith(TRAFFIC):
-                events[TRAFFIC] = TrafficObserved(run.start.run_id, parse_traffic_report(line))
-            else:
-                marks.append(parse_mark(line))
-    return [*_measure(run, marks), *events.values()]
+    def leave(self, outcome: Outcome, error: str = "") -> None:
+        self.phase, self.ending, self.error = Phase.LEAVING, outcome, error or self.error
 
+    def stay(self) -> None:
+        """Its pods could not be removed. The next review finds whether it is whole."""
+        self.phase = Phase.SHORT if self.was_whole else Phase.FORMING
+        self.ending, self.is_stopping, self.will_return = None, False, False
+        self.evicted.clear()
 
-def hear_fraction(run: PodRun, done: float) -> list[Event]:
-    return [] if run.meter and run.meter.done == done else _measure(run, [ProgressMark(done)])
-
-
-def _ends_alike(lines: list[str], earlier: list[str]) -> bool:
-    count = min(len(lines), len(earlier))
-    return count > 0 and lines[-count:] == earlier[-count:]
-
-
-def _measure(run: PodRun, marks: list[ProgressMark]) -> list[Event]:
-    assert run.start
-    if not marks:
-        return []
-    if marks[-1].time_s is None:
-        marks[-1] = marks[-1]._replace(time_s=time.time())
-    run.meter = run.meter or Meter(run.start.run_id, None)
-    report = run.meter.read(marks)
-    return [report] if report else []
+    def vacate(self, uid: str, *, is_for_good: bool = False) -> None:
+        node, amounts = self.assigned.pop(uid), self.amounts.pop(uid, {})
+        if not is_for_good:
+            self.vacancies.append(Vacancy(node, amounts))

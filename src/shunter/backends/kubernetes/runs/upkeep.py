@@ -1,23 +1,31 @@
 """Writes that nothing waits for, and that are repeated until they land."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from shunter.backends.kubernetes.cache import ClusterCache
-from shunter.backends.kubernetes.client.writes import WriteFailure, Writes
-from shunter.backends.kubernetes.pod_view import Pod
+from shunter.backends.kubernetes.client.removals import Removals
+from shunter.backends.kubernetes.client.writes import Patched, WriteFailure, Writes
+from shunter.backends.kubernetes.pod_view import FIRST_UID, WHOLE, Pod
 from shunter.backends.kubernetes.runs.pod_run import PodRun
 
 _TRY_AGAIN_S = 5.0
 
 
 class Sweeper:
-    """Deletes the pods that are not wanted: a cancelled job's, and copies whose originals stay."""
+    """Deletes a cancelled job's pods, and undoes what was done for a step that was then not taken.
 
-    def __init__(self, cache: ClusterCache, writes: Writes, runs: dict[str, PodRun]) -> None:
-        self._cache, self._writes, self._runs = cache, writes, runs
+    It goes by what the cluster shows, so it also clears up after a leader that has died.
+    """
+
+    def __init__(
+        self, cache: ClusterCache, writes: Writes, removals: Removals, runs: dict[str, PodRun]
+    ) -> None:
+        self._cache, self._writes, self._removals, self._runs = cache, writes, removals, runs
         self._unwanted: dict[str, Pod] = {}
+        self._undoing: set[str] = set()
+        self._again: dict[str, None] = {}
         self._due_s = 0.0
 
     def discard(self, pods: Iterable[Pod]) -> None:
@@ -27,26 +35,44 @@ class Sweeper:
                 self._cache.discard(pod)
 
     def sweep(self) -> None:
-        cache = self._cache
-        for origin in cache.changed:
+        cache, is_due = self._cache, time.monotonic() >= self._due_s
+        again, self._again = (self._again, {}) if is_due else ({}, self._again)
+        for origin in cache.changed | again:
             run = self._runs.get(origin)
             for pod in () if run and run.ending else cache.members(origin):
-                if pod.replaces and not pod.info.node and cache.is_spare(pod):
-                    self._drop_copy(pod, cache.pods[pod.replaces], run)
-        if self._unwanted and time.monotonic() >= self._due_s:
+                if pod.info.uid not in self._undoing and pod.is_active and not cache.is_shadow:
+                    self._undo(pod, run)
+        if self._unwanted and is_due:
             pods, self._unwanted = self._unwanted, {}
             self._writes.ask(partial(self._writes.delete, pods.values()), partial(self._hear, pods))
 
-    def _drop_copy(self, copy: Pod, original: Pod, run: PodRun | None) -> None:
-        """No eviction may begin meanwhile, as it would take this copy for its own."""
+    def _undo(self, pod: Pod, run: PodRun | None) -> None:
+        cache, uid = self._cache, pod.info.uid
+        if pod.is_untracked:
+            self._ask(pod, run, partial(self._removals.track_again, pod))
+        elif pod.replaces and not pod.info.node and cache.is_spare(pod):
+            self._ask(pod, run, partial(self._removals.drop_copy, pod, cache.pods[pod.replaces]))
+        elif uid not in cache.node_of and (keys := pod.info.demand.claim_keys):
+            withdrawals = (cache.occupancy.allocator.withdrawal(uid, key) for key in keys)
+            if patches := list(filter(None, withdrawals)):
+                self._ask(pod, None, partial(self._writes.apply, patches))
 
-        def hear(_: None) -> None:
+    def _ask(self, pod: Pod, run: PodRun | None, work: Callable[[], Patched | bool]) -> None:
+        """No removal may begin meanwhile, as it would take what is being undone for its own."""
+
+        def hear(result: Patched | bool) -> None:
+            self._undoing.remove(pod.info.uid)
             if run:
                 run.requests -= 1
+            if isinstance(result, Patched):
+                self._cache.claims.absorb(result.things)
+            if result is False or (isinstance(result, Patched) and result.failure):
+                self._again[pod.origin], self._due_s = None, time.monotonic() + _TRY_AGAIN_S
 
+        self._undoing.add(pod.info.uid)
         if run:
             run.requests += 1
-        self._writes.ask(partial(self._writes.drop_copy, copy, original), hear)
+        self._writes.ask(work, hear)
 
     def _hear(self, pods: dict[str, Pod], failure: WriteFailure | None) -> None:
         if failure:
@@ -54,32 +80,37 @@ class Sweeper:
             self._due_s = time.monotonic() + _TRY_AGAIN_S
 
 
-class GangMarks:
-    """Notes on a gang's pods that it was wholly bound, which no later list of pods could show."""
+class PodMarks:
+    """Notes on pods what no later list of them could show."""
 
     def __init__(self, cache: ClusterCache, writes: Writes) -> None:
         self._cache, self._writes = cache, writes
-        self._owed: set[str] = set()
+        self._owed: dict[str, dict[str, str]] = {}
         self._asked: set[str] = set()
+        self._heirs: set[str] = set()
         self._due_s = 0.0
 
     def note_whole(self, run: PodRun) -> None:
         """Every member gets a mark, as any of them may be the last that is left."""
-        if run.size > 1:
-            self._owed.update(run.assigned)
+        for uid in run.assigned.keys() - self._asked if run.size > 1 else ():
+            if not self._cache.pods[uid].gang_was_whole:
+                self._owed[uid] = {WHOLE: uid}
 
     def send(self) -> None:
+        heirs = self._cache.heirs
+        for uid in heirs.keys() - self._heirs:
+            self._owed[uid] = {FIRST_UID: heirs[uid].rpartition("/")[2]}
+        self._heirs = set(heirs)
         if time.monotonic() < self._due_s:
             return
-        owed, self._owed = self._owed - self._asked, set()
-        for uid in owed:
-            pod = self._cache.pods.get(uid)
-            if pod and not (pod.gang_was_whole or pod.is_terminating):
+        owed, self._owed = self._owed, {}
+        for uid, notes in owed.items():
+            if (pod := self._cache.pods.get(uid)) and not pod.is_terminating:
                 self._asked.add(uid)
-                self._writes.ask(partial(self._writes.mark_whole, pod), partial(self._hear, uid))
+                work = partial(self._writes.mark, pod, {"annotations": notes})
+                self._writes.ask(work, partial(self._hear, uid, notes))
 
-    def _hear(self, uid: str, has_landed: bool) -> None:
-        self._asked.remove(uid)
+    def _hear(self, uid: str, notes: dict[str, str], has_landed: bool) -> None:
+        self._asked.discard(uid)
         if not has_landed:
-            self._owed.add(uid)
-            self._due_s = time.monotonic() + _TRY_AGAIN_S
+            self._owed[uid], self._due_s = notes, time.monotonic() + _TRY_AGAIN_S

@@ -17,8 +17,10 @@ from shunter.backends.kubernetes.cache import ClusterCache
 from shunter.backends.kubernetes.client.api import Api, ApiError
 from shunter.backends.kubernetes.client.writes import WriteFailure, Writes
 from shunter.backends.kubernetes.pod_view import SIZE, SUBMISSION, TIMED_OUT, Pod, submission_origin
-from shunter.backends.kubernetes.runs.gangs import PATIENCE_S, Gangs
-from shunter.backends.kubernetes.runs.pod_run import PodRun, hear_lines
+from shunter.backends.kubernetes.runs.gangs import Gangs
+from shunter.backends.kubernetes.runs.life_cycle import PATIENCE_S
+from shunter.backends.kubernetes.runs.pod_run import PodRun, Vacancy
+from shunter.backends.kubernetes.runs.progress import hear_lines
 from shunter.backends.kubernetes.submitted.manifests import (
     cadence_patch,
     image_eligibility,
@@ -27,7 +29,7 @@ from shunter.backends.kubernetes.submitted.manifests import (
 from shunter.backends.launch import Launches
 from shunter.backends.site import submission_token
 from shunter.formats.jobs.description import JobDescription
-from shunter.formats.kubernetes.node_index import NodeIndex
+from shunter.formats.kubernetes import Json
 from shunter.model.errors import InputError
 from shunter.model.events import Outcome
 from shunter.model.gpu_names import closest_name
@@ -42,24 +44,6 @@ _MOST_BYTES = 16 * 2**20
 """Of one run's log."""
 
 _LINES_A_LOOK = 200
-
-
-def bind_image(
-    job: Job, description: JobDescription, fleet: NodeIndex, allowed: frozenset[str]
-) -> Job:
-    # Stored jobs are bound again after a restart, and the list may have shrunk since.
-    if job.id == _UNSTORED and (bar := _bar(job.team or "default", allowed)):
-        raise InputError(bar)
-    job = bind_to_hosts(job, description, fleet.cluster)
-    configs = list(job.configs)
-    # As for any pod, a slice is no stand-in for a whole GPU unless it is named.
-    slices = {kind for pools in fleet.kinds.values() for kind in pools if not pools[kind].is_whole}
-    if any(each.devices and each.kind not in slices for each in configs):
-        unnamed = {kind for kind in slices if not closest_name(description.kinds, kind)}
-        configs = [each for each in configs if each.kind not in unnamed]
-    open_to = (each._replace(eligible=image_eligibility(fleet, each.kind)) for each in configs)
-    sampled = job.sample_kinds & {each.kind for each in configs}
-    return replace(job, configs=tuple(open_to), sample_kinds=sampled)
 
 
 def origin_of(job_id: str, job: Job) -> str:
@@ -138,7 +122,31 @@ class ImageJobs:
     launches: Launches
     scheduler_name: str
     namespaces: frozenset[str]
+    template: Json
     _watched: dict[str, _Watched] = field(default_factory=dict)
+
+    def bind(self, job: Job, description: JobDescription) -> Job:
+        fleet, namespace = self.cache.fleet, job.team or "default"
+        # Stored jobs are bound again after a restart, and the list may have shrunk since.
+        if job.id == _UNSTORED and (bar := _bar(namespace, self.namespaces)):
+            raise InputError(bar)
+        job = bind_to_hosts(job, description, fleet.cluster)
+        configs = list(job.configs)
+        # As for any pod, a slice is no stand-in for a whole GPU unless it is named.
+        slices = {it for pools in fleet.kinds.values() for it in pools if not pools[it].is_whole}
+        if any(each.devices and each.kind not in slices for each in configs):
+            unnamed = {kind for kind in slices if not closest_name(description.kinds, kind)}
+            configs = [each for each in configs if each.kind not in unnamed]
+        open_to = partial(
+            image_eligibility,
+            fleet,
+            self.cache.occupancy,
+            template=self.template,
+            namespace=namespace,
+        )
+        configs = [each._replace(eligible=open_to(each.kind)) for each in configs]
+        sampled = job.sample_kinds & {each.kind for each in configs}
+        return replace(job, configs=tuple(configs), sample_kinds=sampled)
 
     def follow(self, run: PodRun) -> _Watched:
         assert run.start
@@ -162,9 +170,10 @@ class ImageJobs:
             name=watched.name,
             namespace=namespace,
             scheduler_name=self.scheduler_name,
+            template=self.template,
             annotations={SUBMISSION: token, SIZE: str(run.size)},
         )
-        run.vacated = [each["spec"].pop("nodeName") for each in manifests]
+        run.vacancies = [Vacancy(each["spec"].pop("nodeName"), {}) for each in manifests]
         self.gangs.sweeper.discard(self.cache.members(run.origin))
         run.requests += 1
         self.writes.ask(
@@ -205,14 +214,14 @@ class ImageJobs:
         run = watched.run
         watched.unseen_until_s = time.monotonic() + (_LOOK_EVERY_S if failure else PATIENCE_S)
         if failure:
-            run.ending, run.error = run.ending or Outcome.NOT_STARTED, failure.cause
+            run.leave(run.ending or Outcome.NOT_STARTED, failure.cause)
             run.failures += 1
 
     def _end_if_failed(self, run: PodRun, own: list[Pod]) -> None:
         """Nothing will replace a rank, so the others would wait for it for ever."""
         failed = [pod for pod in own if pod.exit_code and not pod.is_terminating]
         if failed and not run.ending:
-            run.ending, run.error = Outcome.FAILED, failed[0].error_among(run.size)
+            run.leave(Outcome.FAILED, failed[0].error_among(run.size))
             run.timed_out = any(pod.error == TIMED_OUT for pod in failed)
 
     def _look(self, watched: _Watched, own: list[Pod]) -> None:

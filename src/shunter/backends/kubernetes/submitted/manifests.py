@@ -12,8 +12,11 @@ from shunter.backends.launch import Launch
 from shunter.backends.local.rendezvous import LOOPBACK, Rendezvous
 from shunter.formats.kubernetes import Json
 from shunter.formats.kubernetes.annotations import CADENCE, PREFIX
-from shunter.formats.kubernetes.constraints import read_constraints
+from shunter.formats.kubernetes.job_template import MAIN, merged, with_defaults
 from shunter.formats.kubernetes.node_index import NodeIndex
+from shunter.formats.kubernetes.nodes import CLAIMED
+from shunter.formats.kubernetes.occupancy import Occupancy
+from shunter.formats.kubernetes.pods import read_pod
 from shunter.model.commands import Start
 from shunter.model.job import Eligibility
 from shunter.model.masks import narrow
@@ -23,16 +26,34 @@ RUN_LABEL, JOB_LABEL = f"{PREFIX}run-id", f"{PREFIX}job-id"
 SUBDOMAIN = "shunter-jobs"
 """The chart's headless Service, through which ranks find the first by name."""
 
+_SPEC_DEFAULTS = {
+    # As a container's process 1, a command without a handler would never hear TERM.
+    "shareProcessNamespace": True,
+    "automountServiceAccountToken": False,
+    "enableServiceLinks": False,
+    "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
+}
+_CONTAINER_DEFAULTS = {"securityContext": {"allowPrivilegeEscalation": False}}
 _PORT = 29500
 _FOLDER = "/var/run/shunter"
 _CADENCE_FILE = {"path": "cadence", "fieldRef": {"fieldPath": f"metadata.annotations['{CADENCE}']"}}
 
 
-def image_eligibility(fleet: NodeIndex, kind: str) -> Eligibility:
-    """The nodes whose taints the pods of this kind will tolerate."""
+def image_eligibility(
+    fleet: NodeIndex, occupancy: Occupancy, kind: str, template: Json, namespace: str
+) -> Eligibility:
+    """The nodes that the template and their taints leave to the pods of this kind."""
     resources = [resource for resource, kinds in fleet.kinds.items() if kind in kinds]
-    constraints = read_constraints({"tolerations": _tolerations(resources)})
-    return Eligibility(*narrow(fleet.everywhere, fleet.closures(constraints)))
+    pod = {
+        "metadata": {"name": "sample", "namespace": namespace},
+        "spec": {"tolerations": _tolerations(resources)},
+    }
+    demand = occupancy.resolve(read_pod(merged(template, pod, {}))).demand
+    claimed = (
+        fleet.offering.get((CLAIMED + kind, kind), 0),
+        "whose GPUs only a resource claim can ask for",
+    )
+    return Eligibility(*narrow(fleet.everywhere, (*demand.lasting_closures(fleet), claimed)))
 
 
 def image_pods(
@@ -43,6 +64,7 @@ def image_pods(
     name: str,
     namespace: str,
     scheduler_name: str,
+    template: Json,
     annotations: Mapping[str, str] | None = None,
 ) -> list[Json]:
     """In rank order, named `name-RANK`. A kind that no node advertises is the CPU form.
@@ -50,19 +72,19 @@ def image_pods(
     The image keeps its own environment and folder: the job's variables go on top.
     """
     first = f"{name}-0.{SUBDOMAIN}" if start.placement[1:] else LOOPBACK
-    pods = []
+    pods, template = [], with_defaults(template, _SPEC_DEFAULTS, _CONTAINER_DEFAULTS)
     for rank, (node, devices) in enumerate(start.placement):
         pools = [pool for pool in fleet.nodes[node].pools if pool.kind == start.config.kind]
         limits = {pool.resource: str(len(devices)) for pool in pools[:1] if devices}
-        requests = {"cpu": f"{start.config.cpu_milli}m", "memory": f"{start.config.memory_mib}Mi"}
+        asked = {"cpu": f"{start.config.cpu_milli}m", "memory": f"{start.config.memory_mib}Mi"}
+        requests = {resource: amount for resource, amount in asked.items() if amount[0] != "0"}
         variables = _variables(start, launch, rank, first, has_devices=bool(limits))
         container = {
-            "name": "main",
+            "name": MAIN,
             "image": launch.job.image,
             "command": [_literal(word) for word in launch.arguments(start.sample)],
             "env": [{"name": key, "value": _literal(text)} for key, text in variables.items()],
             "resources": {"requests": requests | limits, "limits": limits},
-            "securityContext": {"allowPrivilegeEscalation": False},
             "volumeMounts": [{"name": "shunter", "mountPath": _FOLDER, "readOnly": True}],
         }
         spec = {
@@ -71,14 +93,8 @@ def image_pods(
             "hostname": f"{name}-{rank}",
             "subdomain": SUBDOMAIN,
             "restartPolicy": "Never",
-            # As a container's process 1, a command without a handler would never hear TERM.
-            "shareProcessNamespace": True,
-            "automountServiceAccountToken": False,
-            "enableServiceLinks": False,
-            "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
             "terminationGracePeriodSeconds": ceil(launch.job.effective_grace_s),
             "tolerations": _tolerations(list(limits)),
-            "containers": [container],
             "volumes": [{"name": "shunter", "downwardAPI": {"items": [_CADENCE_FILE]}}],
         }
         if (left_s := launch.time_left_s(start)) is not None:
@@ -93,7 +109,8 @@ def image_pods(
             },
             "annotations": {**(annotations or {}), f"{PREFIX}rank": str(rank), CADENCE: ""},
         }
-        pods.append({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+        pods.append(merged(template, pod, container))
     return pods
 
 

@@ -1,0 +1,1 @@
+"""Dynamic resource allocation, as in `resource.k8s.io/v1`."""

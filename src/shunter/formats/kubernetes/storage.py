@@ -1,0 +1,224 @@
+"""Where pods' volumes are, can be bound or made, and can be attached."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from shunter.formats.kubernetes import Json, Patch
+from shunter.formats.kubernetes.constraints import Selector, selects
+from shunter.formats.kubernetes.nodes import NodeInfo
+from shunter.formats.kubernetes.volumes import (
+    READERS,
+    SELECTED_NODE,
+    VOLUME_CLAIMS,
+    VOLUMES,
+    Capacity,
+    StorageClass,
+    Volume,
+    VolumeClaim,
+)
+
+
+class _Choice(NamedTuple):
+    """For a claim that waits for its first consumer, until the API server has it."""
+
+    pod: str
+    node: str
+    volume: str
+    """Empty if one is to be made."""
+
+
+class Storage:
+    """The cluster's volumes, and the claims of the pods that hold room."""
+
+    def __init__(self) -> None:
+        self._objects: dict[str, dict[str, Any]] = {plural: {} for plural in READERS}
+        self._claims: dict[str, VolumeClaim] = self._objects[VOLUME_CLAIMS]
+        self._volumes: dict[str, Volume] = self._objects[VOLUMES]
+        self._classes: dict[str, StorageClass] = self._objects["storageclasses"]
+        self._attached: dict[str, Counter[str]] = defaultdict(Counter)
+        """By node, the volumes that have attachments."""
+        self._mounted: dict[str, Counter[str]] = defaultdict(Counter)
+        """By node, the claims of its pods."""
+        self._users: Counter[str] = Counter()
+        self._choices: dict[str, _Choice] = {}
+        self._suitable: dict[str, list[str]] = {}
+        self.refusals: set[tuple[str, str]] = set()
+        """The claims and nodes for which a provisioner has lately given up."""
+
+    def known(self, plural: str) -> dict[str, Any]:
+        return self._objects[plural]
+
+    def put(self, plural: str, key: str, thing: Any) -> None:
+        before = self._objects[plural].pop(key, None)
+        if thing is not None:
+            self._objects[plural][key] = thing
+        if plural == "volumeattachments":
+            for each, step in ((before, -1), (thing, 1)):
+                if each:
+                    self._attached[each[0]][each[1]] += step
+        self._suitable.clear()
+
+    def selectors(self, key: str) -> tuple[Selector, ...]:
+        """Of a claim's volume, if it has one. Raises ValueError with why its pod must wait."""
+        what = f"the volume claim {key.partition('/')[2]}"
+        if not (claim := self._claims.get(key)):
+            raise ValueError(f"{what} does not exist")
+        if claim.is_deleting:
+            raise ValueError(f"{what} is being deleted")
+        if claim.is_bound:
+            if claim.volume not in self._volumes:
+                raise ValueError(f"the volume {claim.volume} of {what} does not exist")
+            return self._volumes[claim.volume].selectors
+        made_by = self._classes.get(claim.storage_class)
+        if claim.volume or not (made_by and made_by.waits_for_pod):
+            raise ValueError(f"{what} is not bound, and does not wait for its first consumer")
+        return ()
+
+    def is_contested(self, key: str) -> bool:
+        """Whether what other pods hold decides where it can be used."""
+        claim = self._claims.get(key)
+        return bool(claim and (not claim.is_bound or "ReadWriteOncePod" in claim.access_modes))
+
+    def obstacle(self, node: NodeInfo, keys: Sequence[str]) -> str:
+        """Empty if a pod with these claims can go there now."""
+        for key in filter(self._claims.__contains__, keys):
+            if self._users[key] and "ReadWriteOncePod" in self._claims[key].access_modes:
+                return f"closed while another pod has the volume claim {key.partition('/')[2]}"
+        try:
+            chosen = self._choose(node, keys)
+        except ValueError as error:
+            return str(error)
+        return self._over_limit(node.name, [self._handle(it, chosen.get(it, "")) for it in keys])
+
+    def hold(self, node: str, keys: Sequence[str]) -> None:
+        self._mounted[node].update(keys)
+        self._users.update(keys)
+
+    def reserve(self, uid: str, node: NodeInfo, keys: Sequence[str]) -> None:
+        """Where there is no obstacle, keeps volumes for this pod's unbound claims."""
+        for key, volume in self._choose(node, keys).items():
+            self._choices.setdefault(key, _Choice(uid, node.name, volume))
+
+    def release(self, uid: str, node: str, keys: Sequence[str]) -> None:
+        for key in keys:
+            for counts in (self._mounted[node], self._users):
+                counts[key] -= 1
+                if not counts[key]:
+                    del counts[key]
+            if key in self._choices and self._choices[key].pod == uid:
+                del self._choices[key]
+
+    def patches(self, uid: str, keys: Iterable[str]) -> Iterator[Patch]:
+        """Those that have the cluster's controllers bind or make what was reserved."""
+        for key in keys:
+            choice, claim = self._choices.get(key), self._claims[key]
+            if not choice or choice.pod != uid:
+                continue
+            if not choice.volume and not claim.selected_node:
+                yield Patch(VOLUME_CLAIMS, key, _noting(claim.version, SELECTED_NODE, choice.node))
+            elif choice.volume and not (volume := self._volumes[choice.volume]).claim:
+                namespace, _, name = key.partition("/")
+                kept = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "uid": claim.uid}
+                spec = {"claimRef": kept | {"namespace": namespace, "name": name}}
+                noted = _noting(volume.version, "pv.kubernetes.io/bound-by-controller", "yes")
+                yield Patch(VOLUMES, choice.volume, noted | {"spec": spec})
+
+    def are_bound(self, node: str, keys: Iterable[str]) -> bool:
+        """Once the patches are in. Raises ValueError if one of them has been undone."""
+        waiting = [key for key in keys if key in self._claims and not self._claims[key].is_bound]
+        for key in waiting:
+            claim = self._claims[key]
+            is_kept = claim.volume or any(self._volumes[it].claim for it in self._suited(key))
+            if not (is_kept or claim.selected_node == node):
+                self.refusals.add((key, node))
+                raise ValueError(f"no volume could be made on {node} for {key.partition('/')[2]}")
+        return not waiting and all(
+            self._claims[key].volume in self._volumes for key in keys if key in self._claims
+        )
+
+    def _choose(self, node: NodeInfo, keys: Sequence[str]) -> dict[str, str]:
+        """The smallest claim chooses first, and takes the smallest volume. Raises ValueError."""
+        chosen: dict[str, str] = {}
+        waiting = [key for key in keys if key in self._claims and not self._claims[key].is_bound]
+        for key in sorted(waiting, key=lambda each: self._claims[each].size):
+            taken = {it.volume for other, it in self._choices.items() if other != key}
+            claim, choice = self._claims[key], self._choices.get(key)
+            selected = claim.selected_node or (choice.node if choice and not choice.volume else "")
+            volumes = [] if selected else [choice.volume] if choice else self._suited(key)
+            reachable = (
+                name
+                for name in volumes
+                if name in self._volumes and name not in taken and name not in chosen.values()
+                if all(each.matches(node) for each in self._volumes[name].selectors)
+            )
+            chosen[key] = next(reachable, "")
+            is_kept = any(choice or self._volumes[name].claim for name in volumes[:1])
+            may_be_made = (
+                not is_kept
+                and selected in ("", node.name)
+                and (key, node.name) not in self.refusals
+            )
+            if not (chosen[key] or (may_be_made and self._can_be_made(claim, node))):
+                raise ValueError(f"with no volume for the claim {key.partition('/')[2]}")
+        return chosen
+
+    def _suited(self, key: str) -> list[str]:
+        """The smallest first, or only the one that is kept for it."""
+        if key not in self._suitable:
+            claim = self._claims[key]
+            fitting = {
+                name: it
+                for name, it in self._volumes.items()
+                if (it.storage_class, it.form) == (claim.storage_class, claim.form)
+                if it.size >= claim.size and not it.is_deleting
+            }
+            own = [
+                name for name, it in fitting.items() if it.claim in ((key, ""), (key, claim.uid))
+            ]
+            free = (
+                name
+                for name, it in fitting.items()
+                if it.is_available and not it.claim and claim.access_modes <= it.access_modes
+                if selects(claim.selector, it.labels)
+            )
+            self._suitable[key] = own[:1] or sorted(free, key=lambda name: fitting[name].size)
+        return self._suitable[key]
+
+    def _can_be_made(self, claim: VolumeClaim, node: NodeInfo) -> bool:
+        made_by = self._classes.get(claim.storage_class)
+        if not (made_by and made_by.provisioner):
+            return False
+        if made_by.topologies and not made_by.topologies.matches(node):
+            return False
+        capacities: Iterable[Capacity] = self._objects["csistoragecapacities"].values()
+        return not self._objects["csidrivers"].get(made_by.provisioner) or any(
+            each.storage_class == claim.storage_class
+            and each.size >= claim.size
+            and selects(each.nodes, node.labels)
+            for each in capacities
+        )
+
+    def _over_limit(self, node: str, handles: list[tuple[str, str] | None]) -> str:
+        if not (limits := self._objects["csinodes"].get(node)):
+            return ""
+        mounted = set(filter(None, map(self._handle, self._mounted[node])))
+        new = Counter(driver for driver, _ in set(filter(None, handles)) - mounted)
+        attached = (self._volumes.get(name) for name in +self._attached[node])
+        held = mounted | {each.handle for each in attached if each and each.handle}
+        there = Counter(driver for driver, _ in held)
+        full = (it for it in new if it in limits and there[it] + new[it] > limits[it])
+        return next((f"at its limit of volumes of {driver}" for driver in full), "")
+
+    def _handle(self, key: str, chosen: str = "") -> tuple[str, str] | None:
+        if not (claim := self._claims.get(key)):
+            return None
+        kept = self._choices[key].volume if key in self._choices else ""
+        if volume := self._volumes.get(claim.volume or kept or chosen):
+            return volume.handle
+        made_by = self._classes.get(claim.storage_class)
+        return (made_by.provisioner, key) if made_by else None
+
+
+def _noting(version: str, annotation: str, value: str) -> Json:
+    return {"metadata": {"resourceVersion": version, "annotations": {annotation: value}}}
