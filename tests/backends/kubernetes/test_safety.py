@@ -44,7 +44,7 @@ def test_alike_pods_do_not_share_what_anti_affinity_closes_to_one():
     cache = ClusterCache()
     cache.hear_nodes(WatchUpdate({"a": view_node(node("a", labels={"host": "a"}))}))
     cache.hear_pods(
-        WatchUpdate({each["metadata"]["uid"]: view_pod("shunter", each) for each in pods})
+        WatchUpdate({each["metadata"]["uid"]: view_pod("shunter", {}, each) for each in pods})
     )
     cache.renew_fleet()
     pending, obstacles = PendingPods(cache, Rosters(None, cache)), {}

@@ -175,7 +175,14 @@ class Case:
             )
             size = draw.choice(["5Gi", "10Gi", "20Gi"])
             volumes.add_volume(
-                site, f"{name}-{at}", name, _HOST, draw.choice(self._nodes), size, **form
+                site,
+                f"{name}-{at}",
+                name,
+                _HOST,
+                draw.choice(self._nodes),
+                size,
+                **form,
+                **volumes.LOCAL,
             )
         sizes = [draw.choice(["5Gi", "10Gi"]) for _ in range(draw.choice([0, 1, 1, 2]))]
         mounted = [

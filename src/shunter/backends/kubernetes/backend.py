@@ -99,7 +99,7 @@ class KubernetesBackend:
         self._looks, self._is_shadow = RateLimit(LOOKS_A_SECOND), is_shadow
         self._is_current = False
         connection.watch("nodes", view_node, cache.hear_nodes)
-        connection.watch("pods", partial(view_pod, name), cache.hear_pods)
+        connection.watch("pods", partial(view_pod, name, cache.pods), cache.hear_pods)
         connection.watch("namespaces", view_namespace, cache.hear_namespaces)
         for plural, read in READERS.items():
             connection.watch(plural, read, partial(cache.claims.hear, plural))

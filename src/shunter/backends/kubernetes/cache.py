@@ -227,7 +227,7 @@ class ClusterCache:
         if info.uid in self.heirs:
             pod = pod._replace(origin=self.heirs[info.uid])
         if info.uid in self._alone:
-            pod = pod._replace(origin=own_origin(info), info=info._replace(gang=None))
+            pod = pod._replace(origin=own_origin(info), info=info._replace(gang=None), digest=0)
         if info.uid in self._discarded:
             pod = pod._replace(is_terminating=True)
         self._drop(info.uid)

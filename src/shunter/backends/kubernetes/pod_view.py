@@ -1,18 +1,21 @@
 """What is kept of each pod. It is made on the watch's thread, and the JSON is then dropped."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache
 from math import inf
 from typing import NamedTuple
 
+import msgspec
+
 from shunter.formats.kubernetes import Json, first_set
 from shunter.formats.kubernetes.annotations import PREFIX
 from shunter.formats.kubernetes.demands import Demand
 from shunter.formats.kubernetes.gang_markers import BATCH
 from shunter.formats.kubernetes.owners import Owner, controller_of
-from shunter.formats.kubernetes.pods import PodInfo, read_pod
+from shunter.formats.kubernetes.pods import PodInfo, has_ended, read_pod
 from shunter.formats.kubernetes.workloads import Workload, read_workload
 
 REPLACES = f"{PREFIX}replaces"
@@ -28,6 +31,8 @@ UNTRACKED = f"{PREFIX}untracked"
 TIMED_OUT = "exceeded its time limit"
 
 _REFUSALS = ("OutOf", "UnexpectedAdmissionError", "NodeAffinity", "TopologyAffinityError")
+_READ_METADATA = ("labels", "annotations", "ownerReferences", "deletionTimestamp")
+_READ_STATUS = ("containerStatuses", "initContainerStatuses", "resourceClaimStatuses")
 _ORDINAL = "statefulset.kubernetes.io/pod-name"
 _NOT_FOUND = re.compile(r'exec: "(.{1,200}?)": (executable file not found|stat .*no such file)')
 
@@ -67,6 +72,8 @@ class Pod(NamedTuple):
     gang_was_whole: bool
     is_untracked: bool
     workload: Workload
+    digest: int
+    """Of all that `info` was read from, but for its node and its phase."""
 
     @property
     def path(self) -> str:
@@ -99,12 +106,18 @@ class Pod(NamedTuple):
         return f"{self.info.namespace}/{self.info.name}"
 
 
-def view_pod(scheduler_name: str, pod: Json) -> Pod | ForeignPod | None:
+def view_pod(scheduler_name: str, known: Mapping[str, Pod], pod: Json) -> Pod | ForeignPod | None:
+    """Most changes are of a pod's node or its state, and the rest is then taken from `known`."""
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status") or {}
-    is_ours = spec.get("schedulerName") == scheduler_name
-    info = read_pod(pod)
-    if not is_ours:
-        return _foreign(info, status.get("nominatedNodeName", ""), "resourceClaims" in spec)
+    if spec.get("schedulerName") != scheduler_name:
+        return _foreign(
+            read_pod(pod), status.get("nominatedNodeName", ""), "resourceClaims" in spec
+        )
+    before, digest = known.get(metadata["uid"]), _digest(metadata, spec, status)
+    if before and before.digest == digest:
+        info = before.info._replace(node=spec.get("nodeName") or "", has_ended=has_ended(pod))
+    else:
+        info = read_pod(pod)
     notes, deleted = metadata.get("annotations") or {}, metadata.get("deletionTimestamp")
     if SUBMISSION in notes:
         origin = submission_origin(info.namespace, notes[SUBMISSION])
@@ -130,7 +143,8 @@ def view_pod(scheduler_name: str, pod: Json) -> Pod | ForeignPod | None:
         int(size) if size.isdecimal() and len(size) < 10 else None,
         notes.get(WHOLE) == info.uid,
         UNTRACKED in notes,
-        read_workload(pod),
+        before.workload if before else read_workload(pod),
+        digest,
     )
 
 
@@ -141,6 +155,15 @@ def own_origin(info: PodInfo, first_uid: str | None = None) -> str:
 
 def submission_origin(namespace: str, token: str) -> str:
     return f"{namespace}/submission/{token[:64]}"
+
+
+def _digest(metadata: Json, spec: Json, status: Json) -> int:
+    parts = [
+        {"nodeName": ""} | spec | {"nodeName": ""},
+        *map(metadata.get, _READ_METADATA),
+        *map(status.get, _READ_STATUS),
+    ]
+    return hash(msgspec.json.encode(parts))
 
 
 def _foreign(info: PodInfo, nominated: str, has_claims: bool) -> ForeignPod | None:

@@ -5,10 +5,12 @@
 `assign` turns the core's placement into a node for each pod, given the `Occupancy`.
 """
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeVar, cast
 
 Json = dict[str, Any]
+_Value = TypeVar("_Value", bound=Hashable)
 
 
 class Patch(NamedTuple):
@@ -19,6 +21,16 @@ class Patch(NamedTuple):
     """`NAME` or `NAMESPACE/NAME`."""
     body: Json
     subresource: str = ""
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _first_equal(value: Hashable) -> Any:
+    return value
+
+
+def shared(value: _Value) -> _Value:
+    """One copy for all the objects that have an equal one."""
+    return cast("_Value", _first_equal(value))
 
 
 def first_set(marks: Mapping[str, str], *names: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from shunter.formats.kubernetes import Json
+from shunter.formats.kubernetes import Json, shared
 from shunter.formats.kubernetes.annotations import Annotations, read_annotations
 from shunter.formats.kubernetes.constraints import read_constraints
 from shunter.formats.kubernetes.demands import Demand
@@ -71,9 +71,9 @@ def read_pod(pod: Json) -> PodInfo:
         faults.append(str(error))
     namespace = metadata.get("namespace", "default")
     demand = Demand(
-        tuple(sorted(amounts.items())),
-        host_ports(spec),
-        read_constraints(spec),
+        shared(tuple(sorted(amounts.items()))),
+        shared(host_ports(spec)),
+        shared(read_constraints(spec)),
         read_rules(pod),
         volume_keys(pod),
         namespace,
@@ -86,16 +86,20 @@ def read_pod(pod: Json) -> PodInfo:
         namespace,
         metadata["name"],
         spec.get("nodeName") or "",
-        (pod.get("status") or {}).get("phase") in ("Succeeded", "Failed"),
+        has_ended(pod),
         demand,
         spec.get("priority") or 0,
         spec.get("preemptionPolicy") != "Never",
-        declared,
+        shared(declared),
         gang,
         read_rank(metadata, declared),
         tuple(gate["name"] for gate in spec.get("schedulingGates") or ()),
         tuple(faults),
     )
+
+
+def has_ended(pod: Json) -> bool:
+    return (pod.get("status") or {}).get("phase") in ("Succeeded", "Failed")
 
 
 def unsupported(spec: Json) -> Iterator[str]:

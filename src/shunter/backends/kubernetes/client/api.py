@@ -128,8 +128,7 @@ class Api:
         headers |= {"Accept": headers["Content-Type"]} if method == "GET" else {}
         data = msgspec.json.encode(body) if isinstance(body, dict) else body
         try:
-            is_binding = method == "POST" and path.partition("?")[0].endswith("/binding")
-            answer = self._post_binding(path, data, headers) if is_binding else None
+            answer = None if method == "GET" else self._write(method, path, data, headers)
             if not answer:
                 reply = self._client.request(method, path, content=data, headers=headers)
                 answer = reply.status_code, reply.content, reply.headers.get("Retry-After", "")
@@ -171,8 +170,8 @@ class Api:
                 # TLS's own shutdown would take the connection from under its reader.
                 socket.socket.shutdown(connection, socket.SHUT_RDWR)
 
-    def _post_binding(
-        self, path: str, data: bytes | None, headers: dict[str, str]
+    def _write(
+        self, method: str, path: str, data: bytes | None, headers: dict[str, str]
     ) -> tuple[int, bytes, str] | None:
         """The status, the body and `Retry-After`, or None if httpx2 must first renew the token."""
         # A binding takes 0.31 ms of CPU here, 0.78 in httpx2 and 0.95 in lightkube. Through
@@ -186,7 +185,7 @@ class Api:
             connection = connect(server.netloc.decode(), timeout=_TIMEOUT_S)
         try:
             headers = _HEADERS | headers | self._credentials.authorization
-            connection.request("POST", server.raw_path.decode().rstrip("/") + path, data, headers)
+            connection.request(method, server.raw_path.decode().rstrip("/") + path, data, headers)
             reply = connection.getresponse()
             answer = reply.status, reply.read(), reply.getheader("Retry-After", "")
         except _BROKEN:

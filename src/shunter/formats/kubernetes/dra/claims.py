@@ -1,10 +1,9 @@
 """Reads resource claims and device classes."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import NamedTuple
 
-from shunter.formats.kubernetes import Json
+from shunter.formats.kubernetes import Json, shared
 from shunter.formats.kubernetes.constraints import (
     Selector,
     Toleration,
@@ -104,7 +103,7 @@ def read_claim(claim: Json) -> Claim:
     )
     return Claim(
         metadata["resourceVersion"],
-        _shared(ClaimSpec(requests, matches)),
+        shared(ClaimSpec(requests, matches)),
         devices.get("config") or [],
         next(_unsupported(devices), ""),
         "deletionTimestamp" in metadata,
@@ -119,11 +118,6 @@ def read_claim(claim: Json) -> Claim:
 def read_class(thing: Json) -> DeviceClass:
     spec = thing.get("spec") or {}
     return DeviceClass(_expressions(spec), spec.get("config") or [])
-
-
-@lru_cache(maxsize=256)
-def _shared(spec: ClaimSpec) -> ClaimSpec:
-    return spec
 
 
 def _alternatives(request: Json) -> Iterator[DeviceRequest]:
