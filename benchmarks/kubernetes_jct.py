@@ -18,11 +18,14 @@ PRODUCTS = {"k80": "Tesla-K80", "p100": "Tesla-P100-PCIE-16GB", "v100": "Tesla-V
 """From slow to fast."""
 NODES_A_KIND, GPUS_A_NODE = 2, 4
 SLOWEST_S = (10, 100)
-SEEDS, SIDE_BY_SIDE = (0, 1, 2), 6
+SEEDS, SIDE_BY_SIDE = (0, 1, 2), 5
 LOADS = {"A queue": (1.25, 150), "No queue": (0.4, 60)}
 """The share of the GPUs that jobs would keep busy on kinds drawn at random, and how many come."""
 
+IN_A_FILE = "A queue, settings in files"
+
 _TRAIN = """\
+[ "$1" != --config ] || set -- $(cat "$2")
 step=0
 while [ $((step += 1)) -le 10 ]; do
     sleep "$(cat "speeds/$HOSTNAME-${NODE%-*}")"
@@ -57,7 +60,7 @@ def jobs_of(seed: int, load: float, count: int) -> Iterator[Job]:
         yield Job(arrival_s, arguments, seconds)
 
 
-def shape_of(job: Job) -> dict:
+def shape_of(arguments: list[str]) -> dict:
     """It prefers the faster kinds, which only kube-scheduler reads, and says nothing to Shunter."""
     preferred = [
         {
@@ -71,7 +74,7 @@ def shape_of(job: Job) -> dict:
     ]
     fields = {"NODE": "spec.nodeName", "HOSTNAME": "metadata.name"}
     return {
-        "command": ["sh", "train.sh", *job.arguments],
+        "command": ["sh", "train.sh", *arguments],
         "env": [
             {"name": key, "valueFrom": {"fieldRef": {"fieldPath": it}}}
             for key, it in fields.items()
@@ -84,7 +87,7 @@ def shape_of(job: Job) -> dict:
 
 def play(scheduler: str, load: str, seed: int) -> tuple[float, float, float]:
     """Mean JCT, mean wait and longest wait."""
-    jobs, created_at = list(jobs_of(seed, *LOADS[load])), {}
+    jobs, created_at = list(jobs_of(seed, *LOADS[load.partition(",")[0]])), {}
     with new_site(runs_pods=True) as site:
         (site.folder / "train.sh").write_text(_TRAIN)
         (site.folder / "speeds").mkdir()
@@ -99,8 +102,14 @@ def play(scheduler: str, load: str, seed: int) -> tuple[float, float, float]:
         began_s = time.monotonic()
         for n, job in enumerate(jobs):
             time.sleep(max(began_s + job.arrival_s - time.monotonic(), 0))
+            arguments, config = job.arguments, site.folder / f"config-{n}.yaml"
+            if load == IN_A_FILE:
+                config.write_text(" ".join(arguments))
+                arguments = ["--config", config.name]
             created_s = time.monotonic()
-            created_at[site.add_pod(f"job-{n}", **shape_of(job))["metadata"]["uid"]] = created_s
+            created_at[site.add_pod(f"job-{n}", **shape_of(arguments))["metadata"]["uid"]] = (
+                created_s
+            )
         await_count(ended_at, len(jobs) + 1, process)
         if len(site.pods("job", "Succeeded")) != len(jobs):
             sys.exit("some pods did not succeed")
@@ -114,10 +123,15 @@ def play(scheduler: str, load: str, seed: int) -> tuple[float, float, float]:
 
 def report() -> str:
     runs = [(scheduler, load, seed) for load in LOADS for seed in SEEDS for scheduler in SCHEDULERS]
+    runs += [("Shunter", IN_A_FILE, seed) for seed in SEEDS]
     with ProcessPoolExecutor(SIDE_BY_SIDE) as pool:
         results = dict(zip(runs, pool.map(play, *zip(*runs, strict=True)), strict=True))
+    # kube-scheduler reads no command.
+    results |= {
+        ("kube-scheduler", IN_A_FILE, it): results["kube-scheduler", "A queue", it] for it in SEEDS
+    }
     rows = []
-    for load in LOADS:
+    for load in (*LOADS, IN_A_FILE):
         by_seed = {
             it: [results[name, load, it] for name in ("kube-scheduler", "Shunter")] for it in SEEDS
         }

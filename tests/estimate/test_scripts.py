@@ -4,9 +4,12 @@ from dataclasses import replace
 
 import pytest
 
+from shunter.backends.binding import job_of
 from shunter.engine.engine import Engine
 from shunter.estimate.estimator import Estimator
 from shunter.formats.clusters.reader import read_cluster
+from shunter.formats.jobs.description import JobDescription
+from shunter.formats.jobs.recognition import invocation_of, recognise
 from shunter.formats.references.built_in import built_in_references
 from shunter.model.commands import Stop
 from shunter.model.events import JobSubmitted, LogRead, RunStartedOver
@@ -126,3 +129,39 @@ def test_a_job_that_starts_over_is_not_preempted_by_an_equal(policy, starts_over
     if starts_over:
         urgent = replace(short, id="urgent", priority=1)
         assert Stop(start.run_id) in engine.step(10**5 + 1, [JobSubmitted(urgent)]).commands
+
+
+def typed(command):
+    found = recognise(invocation_of(command.split()))
+    made = job_of(JobDescription.of_external("job", 1, recognition=found), "new", 0, "", "")
+    return replace(made, configs=tuple(map(Config, KINDS)))
+
+
+def test_a_run_tells_how_long_the_same_settings_take_for_another_number_of_epochs():
+    estimator = taught((typed("python train.py --size 3 --epochs 10"), "h100", 600))
+    longer = typed("python train.py --size 3 --epochs 90")
+    assert estimator.total_s(longer, "h100") == pytest.approx(5400)
+    assert estimator.is_measured(JobState(longer, 0, longer.configs))
+    for unlike in ("--size 4 --epochs 90", "--size 3 --steps 90", "--size 3 --epochs 90 --steps 5"):
+        assert not estimator.by_script.by_length(typed(f"python train.py {unlike}"))
+
+
+def test_a_first_run_is_forecast_from_its_model_and_steps_and_its_script_corrects_that():
+    short, long = (
+        typed(f"python train.py --model resnet50 -b 64 --steps {it}") for it in (100, 5000)
+    )
+    first_s = taught().total_s(long, "h100")
+    assert first_s == pytest.approx(50 * taught().total_s(short, "h100"))
+    assert 5000 * 64 / 10_000 < first_s < 5000 * 64 / 500
+    other = typed("python train.py --model resnet18 -b 32 --steps 9000")
+    slow = taught((other, "h100", 3 * taught().total_s(other, "h100")))
+    assert slow.total_s(long, "h100") == pytest.approx(3 * first_s)
+
+
+def test_a_scripts_own_runs_overrule_its_length():
+    same = typed("python train.py --model resnet50 -b 64 --steps 5000")
+    estimator = taught(
+        (typed("python train.py --model resnet50 -b 64 --steps 50"), "h100", 1),
+        (same, "h100", 4000),
+    )
+    assert estimator.total_s(same, "h100") == pytest.approx(4000)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from math import exp, log
+from math import exp, inf, log
 from statistics import fmean
 from typing import TYPE_CHECKING
 
@@ -11,12 +11,14 @@ from shunter.estimate.history import DurationHistory
 from shunter.estimate.kinds import KindSpeeds
 from shunter.estimate.scripts import Scripts, ScriptTimes
 from shunter.model.job import Job
-from shunter.model.references import Shape
+from shunter.model.references import Estimate, Origin, Shape
 
 if TYPE_CHECKING:
     from shunter.estimate.similar.model import Similarity
 
 _TIMED_OUT = 0.95
+_SAME_SETTINGS, _SAME_MODEL = 0.5, 1.2
+"""The spreads of a forecast by length, from runs of other lengths and from a model."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,42 @@ class ByScript:
         if len(job.configs) == 1:
             return self._scripts.times(job, 0, lambda: ({job.configs[0].kind: 1.0}, True))
         return self._scripts.times(job, self._kinds().version, partial(self.prior_times, job))
+
+    def forecast(self, job: Job) -> Estimate:
+        """Its time on its fastest kind, by its stated length or else by history."""
+        return self.by_length(job) or self._history.forecast(job)
+
+    def by_length(self, job: Job) -> Estimate | None:
+        """For a first run with these settings: from runs of other lengths, or else its model."""
+        if not (job.length and self.applies_to(job)) or self._history.has_seen(job):
+            return None
+        if pace := self._history.pace(job, is_relative=False):
+            estimate = Estimate(pace * job.length.amount, _SAME_SETTINGS, Origin.HISTORY)
+        elif step_s := self._step_s(job):
+            pace = self._history.pace(job, is_relative=True) or 1.0
+            estimate = Estimate(pace * step_s * job.length.amount, _SAME_MODEL, Origin.GUESS)
+        else:
+            return None
+        return estimate._replace(value=min(estimate.value, job.time_limit_s or inf))
+
+    def learn_pace(self, job: Job, on_fastest_s: float) -> None:
+        if job.length and self.applies_to(job) and on_fastest_s > 0:
+            pace = on_fastest_s / job.length.amount
+            self._history.record_pace(job, pace, is_relative=False)
+            if step_s := self._step_s(job):
+                self._history.record_pace(job, pace / step_s, is_relative=True)
+
+    def _step_s(self, job: Job) -> float | None:
+        """On its fastest kind, if its command names a model and a batch size."""
+        size = job.length.batch_size if job.length else 0
+        if not (size and (model := self.stand_in(job))):
+            return None
+        similarity = self._similarity()
+        shapes = (Shape(each.kind.lower(), size, each.devices) for each in job.configs)
+        rated = (each for each in shapes if each.devices and similarity.has_datasheet(each.kind))
+        return min(
+            (size * it.devices / similarity.speed(model, it).value for it in rated), default=None
+        )
 
     def usual_gain(self, job: Job, kind: str, other: str) -> float:
         """The logarithm of how much faster its owner's other scripts run on `kind`."""

@@ -122,6 +122,8 @@ class Estimator(Predictor):
         if self.history.by_script and served_on:
             served_s = self.by_script.on_fastest_s(job, served_s, served_on)
         self.history.record(job, served_s, has_finished)
+        if has_finished:
+            self.by_script.learn_pace(job, served_s)
 
     def forget(self, job: Job) -> None:
         if self._evidence.pop(job.id, None):

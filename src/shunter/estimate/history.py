@@ -1,6 +1,7 @@
 from collections import OrderedDict, deque
 from collections.abc import Hashable
 from itertools import islice
+from statistics import median
 from typing import NamedTuple
 
 from shunter.estimate.news import News
@@ -14,6 +15,7 @@ _LIKE, _OWNER, _EVERYONE = 1.4, 1.8, 2.0
 
 _RUNS_KEPT = 50
 _RUNS_OF_EVERYONE = 100
+_PACES_USED = 9
 _GROUPS_KEPT = 100_000
 """Some sites give every job a name of its own."""
 
@@ -73,6 +75,21 @@ class DurationHistory:
                 group.typical_s.append(duration_s)
         while len(groups) > _GROUPS_KEPT:
             self._news.note("durations", self.by_script, groups.popitem(last=False)[0])
+
+    def record_pace(self, job: Job, pace: float, *, is_relative: bool) -> None:
+        """The time of one of its steps or epochs, or that over what its model should take."""
+        key = _pace_key(job, is_relative)
+        group = self._groups.get(key) or self._new_group(key)
+        self._groups.move_to_end(key)
+        self._news.note("durations", self.by_script, key)
+        group.typical_s.append(pace)
+
+    def pace(self, job: Job, *, is_relative: bool) -> float | None:
+        group = self._groups.get(_pace_key(job, is_relative))
+        return median(islice(reversed(group.typical_s), _PACES_USED)) if group else None
+
+    def has_seen(self, job: Job) -> bool:
+        return self._nearest(job, is_typical=True)[1] == _LIKE
 
     @property
     def is_empty(self) -> bool:
@@ -150,3 +167,10 @@ class DurationHistory:
         own = ((*like, *script), _LIKE), ((job.user, *script), _LIKE)
         siblings = [((job.user, job.name, None), _OWNER)] if job.variant else []
         return *own, *siblings, (like, _OWNER), *wider
+
+
+def _pace_key(job: Job, is_relative: bool) -> Hashable:
+    """All of a script's variants share the relative one."""
+    assert job.length
+    like = () if is_relative else (job.length.variant, job.configs[0].parts)
+    return job.user, job.name, ("pace", *like)

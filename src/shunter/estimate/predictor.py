@@ -200,6 +200,7 @@ class Predictor:
             or job.elastic
             or (job.model and job.steps)
             or (job.id in self._evidence and self._evidence[job.id].totals)
+            or (job.length and self.by_script.by_length(job))
         )
 
     def knows_speed(self, state: JobState, kind: str) -> bool:
@@ -274,7 +275,7 @@ class Predictor:
 
     def _totals(self, job: Job, options: Sequence[RunOption]) -> list[Estimate]:
         own = self._evidence[job.id].totals if job.id in self._evidence else {}
-        times = self.by_script.times(job)
+        times, forecast = self.by_script.times(job), self.by_script.forecast
         if times and times.durations and not own and all(o.config in job.configs for o in options):
             return [steady_total(times, option.config.kind) for option in options]
         if job.configs[1:] and (
@@ -283,18 +284,18 @@ class Predictor:
             by_kind = times.by_kind_s if times else self.by_script.prior_times(job)[0]
             if all(option.config.kind in by_kind for option in options):
                 return scaled_totals(
-                    job, options, partial(times_of, by_kind), own, None, self.history
+                    job, options, partial(times_of, by_kind), own, None, self.history, forecast
                 )
         if job.model or job.elastic:
             samples = self._trainings.samples(job)
             relative_times = partial(self._trainings.seconds_per_sample, job)
-            return scaled_totals(job, options, relative_times, own, samples, self.history)
+            return scaled_totals(job, options, relative_times, own, samples, self.history, forecast)
         if own:
             relative_times = partial(times_by_kind, self.kinds, job.user)
-            return scaled_totals(job, options, relative_times, own, None, self.history)
+            return scaled_totals(job, options, relative_times, own, None, self.history, forecast)
         if len(job.configs) == 1:
-            return [positive(*self.history.forecast(job))] * len(options)
-        return forecast_by_kind(job, options, self.history, self.kinds)
+            return [positive(*forecast(job))] * len(options)
+        return forecast_by_kind(job, options, self.history, self.kinds, forecast(job))
 
 
 def _declared(job: Job, kind: str) -> RunOption:

@@ -44,10 +44,14 @@ def steady_total(times: ScriptTimes, kind: str) -> Estimate:
 
 
 def forecast_by_kind(
-    job: Job, options: Sequence[RunOption], history: DurationHistory, kinds: KindSpeeds
+    job: Job,
+    options: Sequence[RunOption],
+    history: DurationHistory,
+    kinds: KindSpeeds,
+    forecast: Estimate,
 ) -> list[Estimate]:
     """`scaled_totals` in short, for the commonest job: only its owner's history tells of it."""
-    speed, forecast, user = kinds.speed, history.forecast(job), job.user
+    speed, user = kinds.speed, job.user
     power = 1 if job.sample_kinds or job.steps or history.by_script else _TIE
     best = max([speed(config.kind, user) for config in job.configs])
     spread = hypot(forecast.spread, _KIND_RATIO_SPREAD)
@@ -64,10 +68,11 @@ def scaled_totals(
     own: Mapping[RunOption, Estimate],
     samples: float | None,
     history: DurationHistory,
+    forecast_of: Callable[[Job], Estimate],
 ) -> list[Estimate]:
     """Relative times, brought to scale by the most trusted thing that is known of the job.
 
-    That is its `own` measured totals, the count of `samples` that it trains on, or else history.
+    That is its `own` measured totals, the count of `samples` that it trains on, or else a forecast.
     """
     anchors = list(own) or [RunOption(config, job.batch_size) for config in job.configs]
     relative = relative_times([*options, *anchors])
@@ -83,7 +88,7 @@ def scaled_totals(
         anchor = min(own, key=lambda option: own[option].spread)
         scale = own[anchor]._replace(value=own[anchor].value / at_anchors[anchor].value)
     else:
-        forecast = history.forecast(job)
+        forecast = forecast_of(job)
         scale = forecast._replace(value=forecast.value / min(at_anchors.values()).value)
     return [
         own[option]

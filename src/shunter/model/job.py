@@ -138,6 +138,16 @@ class RunOption(NamedTuple):
     batch_size: int | None
 
 
+class StatedLength(NamedTuple):
+    """The count of steps or epochs in a job's command. It is a hint, and ends nothing."""
+
+    amount: int
+    variant: str
+    """A checksum of the script's other settings."""
+    batch_size: int = 0
+    """Of one device, if the count is of steps and the command gives that too."""
+
+
 @dataclass(frozen=True, slots=True)
 class Job:
     """A job as it was submitted: its owner, its configurations and what it allows."""
@@ -175,6 +185,7 @@ class Job:
     starts_over: bool = False
     """Whether it has turned out to lose its work when it is preempted."""
     standing: Standing = NO_STANDING
+    length: StatedLength | None = None
 
     @property
     def resumes(self) -> bool:

@@ -104,3 +104,42 @@ def test_a_bad_list_names_its_cause(tmp_path, items, cause):
     (path := tmp_path / "nodes.json").write_text(json.dumps({"items": items}))
     with pytest.raises(InputError, match=cause):
         read_cluster(str(path))
+
+
+MI300X = {"amd.com/gpu.product-name": "AMD_Instinct_MI300X_OAM"}
+
+
+@pytest.mark.parametrize(
+    ("has", "labels", "kinds"),
+    [
+        ({"nvidia.com/gpu": "8"}, {PRODUCT: "NVIDIA-H100-80GB-HBM3"}, {"h100": 8}),
+        ({"nvidia.com/gpu": "8"}, {PRODUCT: "NVIDIA-H100-PCIe"}, {"h100-pcie": 8}),
+        (
+            {"amd.com/gpu": "8"},
+            MI300X | {"amd.com/compute-memory-partition": "spx_nps1"},
+            {"mi300x": 8},
+        ),
+        (
+            {"amd.com/gpu": "64"},
+            MI300X | {"amd.com/compute-memory-partition": "cpx_nps4"},
+            {"mi300x-cpx-nps4": 64},
+        ),
+        (
+            {"amd.com/spx_nps1": "5", "amd.com/cpx_nps1": "24"},
+            MI300X,
+            {"mi300x": 5, "mi300x-cpx-nps1": 24},
+        ),
+        (
+            {"aws.amazon.com/neuron": "16", "aws.amazon.com/neuroncore": "32"},
+            {},
+            {"neuron": 16, "neuroncore": 32},
+        ),
+    ],
+)
+def test_forms_and_partitions_are_kinds_of_their_own(has, labels, kinds):
+    pools = read_node(node("a", 0, labels, has)).pools
+    found = {
+        it.kind.removeprefix("amd_instinct_").replace("_oam", ""): it.count_advertised
+        for it in pools
+    }
+    assert found == kinds

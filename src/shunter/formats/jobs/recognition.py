@@ -18,6 +18,7 @@ from zlib import crc32
 
 from shunter.formats.jobs.shell_text import ASSIGNMENT, SHELLS, ShellCommand, commands_in
 from shunter.formats.jobs.steady_names import steady_name
+from shunter.model.job import StatedLength
 from shunter.model.limits import MAX_ARGUMENTS, MAX_NAME_CHARACTERS
 
 MAX_VARIANT_CHARACTERS = 2000
@@ -31,6 +32,7 @@ _EPOCHS = re.compile(r"(?:(?:num|n|nb|max|total)_?)?(?:train_)?epochs?")
 _STEPS = re.compile(
     r"(?:(?:num|n|max|total)_)?(?:train(?:ing)?_)?(?:steps|iters|iterations)|(?:num|n|max)_(?:step|iter)"
 )
+_BATCH = re.compile(r"(?:per_(?:device|gpu)_)?(?:train_)?batch(?:_?size)?|bsz?")
 _SIZES = re.compile(
     r"model|arch|backbone|batch|\bm?bsz?\b|epoch|steps|iters|iterations|episodes|samples|layers?\b"
     r"|hidden|heads|embd|embed|\bdim\b|width|depth|\bsize\b|\blen\b|length|resolution|\bres\b|imgsz"
@@ -75,6 +77,19 @@ class Recognition:
     """Whether it trains several times, in a shell's loop or by itself. None if nothing says."""
     uses_trainer: bool = False
     draws_with_rich: bool = False
+
+    @property
+    def length(self) -> StatedLength | None:
+        """If its command states one count, and the script trains once."""
+        settings = [each.partition("=") for each in self.variant.split()]
+        counts = [(name, value) for name, _, value in settings if _is_length(name)]
+        if self.is_repeated or len(counts) != 1 or not (amount := _whole([counts[0][1]])):
+            return None
+        ((counted, _),) = counts
+        others = " ".join(name if name == counted else f"{name}={it}" for name, _, it in settings)
+        sizes = [value for name, _, value in settings if _BATCH.fullmatch(name.rpartition(".")[2])]
+        is_of_steps = _STEPS.fullmatch(counted.rpartition(".")[2])
+        return StatedLength(amount, checksum(others), _whole(sizes) if is_of_steps else 0)
 
 
 class Invocation(NamedTuple):
