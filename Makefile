@@ -38,6 +38,7 @@ test-engines: .venv/.torch .engines/kubernetes/.installed $(SLURMS)
 	$(BIN)/pytest -q tests/engines/test_real_packets.py tests/engines/test_torchrun.py \
 		tests/engines/test_resume.py tests/engines/test_stock_trainers.py
 	$(MAKE) --jobs --keep-going --output-sync $(SIDE_BY_SIDE)
+	$(BIN)/pytest -q -n 2 --dist worksteal -m slow tests/engines/kubernetes
 	TESTED_SLURM=22.05 $(BIN)/pytest -q -n 3 tests/engines/slurm_alone/test_versions.py
 
 # Debian has this version only in its testing suite, which moves on, so CI leaves it out.
@@ -48,9 +49,9 @@ test-newest-slurm: .venv/.torch .engines/slurm-26.05/.installed
 test-gpu: .venv/.torch
 	$(BIN)/pytest -q tests/gpu
 
-# These mostly wait, each for its own servers.
+# These mostly wait, each for its own servers. The slow ones keep the cores busy, and come after.
 $(SIDE_BY_SIDE): engine-%:
-	$(BIN)/pytest -q tests/engines/$*
+	$(BIN)/pytest -q -m "not slow" tests/engines/$*
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -31,6 +31,7 @@ def report(seed: int = 0, faults: int = FAULTS) -> str:
         "Removed by Shunter": outcome.removed,
         "Lost to others": outcome.lost,
         "Refused by a kubelet": outcome.refused,
+        "Claims withdrawn after an overlap": outcome.overlaps,
         "Wrong results": len(outcome.wrong),
         "Gangs incomplete for over 5 s": sum(each > 5 for each in outcome.partial_s),
         "Longest, s": max(outcome.partial_s),

@@ -158,6 +158,15 @@ def test_a_first_run_is_forecast_from_its_model_and_steps_and_its_script_correct
     assert slow.total_s(long, "h100") == pytest.approx(3 * first_s)
 
 
+def test_a_smoke_test_is_not_scaled_up():
+    smoke, real = (
+        typed(f"python train.py --model resnet50 -b 64 --steps {it}") for it in (10, 100_000)
+    )
+    assert taught((smoke, "h100", 60)).total_s(real, "h100") == pytest.approx(
+        taught().total_s(real, "h100")
+    )
+
+
 def test_a_scripts_own_runs_overrule_its_length():
     same = typed("python train.py --model resnet50 -b 64 --steps 5000")
     estimator = taught(

@@ -46,21 +46,22 @@ class ByScript:
         """For a first run with these settings: from runs of other lengths, or else its model."""
         if not (job.length and self.applies_to(job)) or self._history.has_seen(job):
             return None
-        if pace := self._history.pace(job, is_relative=False):
-            estimate = Estimate(pace * job.length.amount, _SAME_SETTINGS, Origin.HISTORY)
+        amount, scaled_s = job.length.amount, self._history.scaled_s
+        if time_s := scaled_s(job, amount, is_relative=False):
+            estimate = Estimate(time_s, _SAME_SETTINGS, Origin.HISTORY)
         elif step_s := self._step_s(job):
-            pace = self._history.pace(job, is_relative=True) or 1.0
-            estimate = Estimate(pace * step_s * job.length.amount, _SAME_MODEL, Origin.GUESS)
+            time_s = scaled_s(job, step_s * amount, is_relative=True) or step_s * amount
+            estimate = Estimate(time_s, _SAME_MODEL, Origin.GUESS)
         else:
             return None
         return estimate._replace(value=min(estimate.value, job.time_limit_s or inf))
 
     def learn_pace(self, job: Job, on_fastest_s: float) -> None:
         if job.length and self.applies_to(job) and on_fastest_s > 0:
-            pace = on_fastest_s / job.length.amount
-            self._history.record_pace(job, pace, is_relative=False)
+            record, amount = self._history.record_pace, job.length.amount
+            record(job, amount, on_fastest_s, is_relative=False)
             if step_s := self._step_s(job):
-                self._history.record_pace(job, pace / step_s, is_relative=True)
+                record(job, step_s * amount, on_fastest_s, is_relative=True)
 
     def _step_s(self, job: Job) -> float | None:
         """On its fastest kind, if its command names a model and a batch size."""

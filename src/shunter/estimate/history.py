@@ -15,7 +15,7 @@ _LIKE, _OWNER, _EVERYONE = 1.4, 1.8, 2.0
 
 _RUNS_KEPT = 50
 _RUNS_OF_EVERYONE = 100
-_PACES_USED = 9
+_PACES_USED, _MOST_SCALED = 9, 10
 _GROUPS_KEPT = 100_000
 """Some sites give every job a name of its own."""
 
@@ -76,17 +76,21 @@ class DurationHistory:
         while len(groups) > _GROUPS_KEPT:
             self._news.note("durations", self.by_script, groups.popitem(last=False)[0])
 
-    def record_pace(self, job: Job, pace: float, *, is_relative: bool) -> None:
-        """The time of one of its steps or epochs, or that over what its model should take."""
+    def record_pace(self, job: Job, size: float, took_s: float, *, is_relative: bool) -> None:
+        """`size` is its count of steps or epochs, or what its model should take for them."""
         key = _pace_key(job, is_relative)
         group = self._groups.get(key) or self._new_group(key)
         self._groups.move_to_end(key)
         self._news.note("durations", self.by_script, key)
-        group.typical_s.append(pace)
+        group.recent_s.append(size)
+        group.typical_s.append(took_s)
 
-    def pace(self, job: Job, *, is_relative: bool) -> float | None:
+    def scaled_s(self, job: Job, size: float, *, is_relative: bool) -> float | None:
+        """Far shorter runs do not count, as they may have been mostly start-up."""
         group = self._groups.get(_pace_key(job, is_relative))
-        return median(islice(reversed(group.typical_s), _PACES_USED)) if group else None
+        runs = zip(group.recent_s, group.typical_s, strict=True) if group else ()
+        paces = [took_s / own for own, took_s in runs if own * _MOST_SCALED >= size]
+        return size * median(paces[-_PACES_USED:]) if paces else None
 
     def has_seen(self, job: Job) -> bool:
         return self._nearest(job, is_typical=True)[1] == _LIKE

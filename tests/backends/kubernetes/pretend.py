@@ -37,10 +37,15 @@ class PretendApi(Api):
         status = {"allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
         self.put("nodes", {"metadata": {"name": name}, "spec": {}, "status": status})
 
-    def add_pod(self, name, gpus=1, notes=None, port=None, **spec):
+    def add_pod(self, name, gpus=1, notes=None, port=None, metadata=(), **spec):
         container = {"name": "main", "resources": {"limits": {GPU: str(gpus)}}}
         container["ports"] = [{"containerPort": port, "hostPort": port}] if port else []
-        metadata = {"name": name, "namespace": "default", "annotations": notes or {}}
+        metadata = {
+            "name": name,
+            "namespace": "default",
+            "annotations": notes or {},
+            **dict(metadata),
+        }
         spec = {"schedulerName": "shunter", "containers": [container], **spec}
         self.put("pods", {"metadata": metadata, "spec": spec})
 

@@ -33,7 +33,8 @@ TWO_NODES = fleet(node("a"), node("b"))
 
 def assign(nodes, *pods):
     (layout,) = shape(nodes, *pods).layouts
-    return fitting.assign(layout, Capacity(nodes.cluster).find(layout.config), nodes, Occupancy())
+    homes = fitting.assign(layout, Capacity(nodes.cluster).find(layout.config), nodes, Occupancy())
+    return [homes[at] for at in range(len(pods))]
 
 
 def gang_size(gang, source):
@@ -201,6 +202,32 @@ def test_a_gang_takes_the_tightest_domain_that_holds_it():
     assert "within their rules" in shape(nodes, *workers(4, **marks)).cause
 
 
+def near(job, key, name="podAffinity"):
+    return {
+        name: {REQUIRED: [{"topologyKey": key, "labelSelector": {"matchLabels": {"job": job}}}]}
+    }
+
+
+def test_each_job_of_a_gang_gets_a_rack_of_its_own():
+    racks = fleet(*(node(name, labels={"rack": name[0]}) for name in ("a1", "a2", "b1", "b2")))
+    pods = [
+        pod(
+            f"w-{at}",
+            4,
+            labels={"job": own},
+            affinity=near(own, "rack") | near(other, "rack", "podAntiAffinity"),
+        )
+        for at, (own, other) in enumerate(["xy", "xy", "yx", "yx"])
+    ]
+    assert "".join(each[0] for each in assign(racks, *pods)) in ("aabb", "bbaa")
+
+
+def test_workers_may_have_to_be_near_their_head():
+    racks = fleet(node("a1", labels={"rack": "a"}), node("cpu", 0, labels={"rack": "b"}))
+    head = pod("w-0", 0, labels={"job": "head"})
+    assert assign(racks, head, pod("w-1", affinity=near("head", "rack"))) == ["a1", "a1"]
+
+
 def test_what_is_no_gang():
     assert read_pod(pod(labels=INDEXED)).gang is None
     assert read_pod(pod(annotations=VOLCANO | {"shunter/gang": "false"})).gang is None
@@ -258,7 +285,7 @@ def test_whatever_the_core_places_fits_every_node():
             except ValueError:
                 assert sum(map(len, layout.parts)) < len(pods)
                 continue
-            for name, ask in zip(names, asks, strict=True):
+            for name, ask in ((names[at], each) for at, each in enumerate(asks)):
                 gpus[name] += ask[0]
                 cpus[name] += ask[1]
             assert +gpus == {f"n{at}": len(devices) for at, devices in placement if devices}

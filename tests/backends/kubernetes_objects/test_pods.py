@@ -182,7 +182,7 @@ def test_bound_pods_close_a_node_until_they_leave(holder, comer, cause):
         with pytest.raises(ValueError, match=cause):
             assign(layout, slots, nodes, occupancy)
         occupancy.release("h")
-    assert assign(layout, slots, nodes, occupancy) == ["a"]
+    assert assign(layout, slots, nodes, occupancy) == {0: "a"}
 
 
 def test_a_node_takes_only_so_many_pods():

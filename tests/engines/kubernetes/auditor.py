@@ -52,7 +52,11 @@ class Auditor:
         self._pods = Watch(api, "/api/v1/pods", self._heard_of_pod)
         self.given_twice: list[str] = []
         """The devices that two resource claims have had at once."""
-        self._devices: dict[str, set[str]] = {}
+        self.overlaps: dict[tuple[str, str], tuple[str, str]] = {}
+        """By those claims, the names of their pods."""
+        self.withdrawn: set[tuple[str, str]] = set()
+        """The pairs of which one claim was freed before its pod was bound."""
+        self._devices: dict[str, tuple[set[str], dict]] = {}
         self._claims = Watch(api, "/apis/resource.k8s.io/v1/resourceclaims", self._heard_of_claim)
 
     def close(self) -> None:
@@ -108,10 +112,17 @@ class Auditor:
         allocation = claim["status"].get("allocation", {}) if change != "DELETED" else {}
         results = allocation.get("devices", {}).get("results", ())
         devices = {f"{each['driver']}/{each['pool']}/{each['device']}" for each in results}
-        if self._devices.pop(claim["metadata"]["uid"], set()) != devices:
-            self.given_twice += [it for held in self._devices.values() for it in devices & held]
+        uid, consumer = claim["metadata"]["uid"], [{}, *claim["status"].get("reservedFor", ())][-1]
+        before, last = self._devices.pop(uid, (set(), {}))
+        if before != devices:
+            if last.get("uid") not in self.bound:
+                self.withdrawn |= {pair for pair in self.overlaps if uid in pair}
+            for other, (held, theirs) in self._devices.items():
+                if devices & held:
+                    self.given_twice += devices & held
+                    self.overlaps[uid, other] = consumer.get("name", ""), theirs.get("name", "")
         if devices:
-            self._devices[claim["metadata"]["uid"]] = devices
+            self._devices[uid] = devices, consumer
 
     def _heard_of_pod(self, change: str, pod: dict) -> None:
         uid = pod["metadata"]["uid"]

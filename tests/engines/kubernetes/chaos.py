@@ -32,6 +32,8 @@ class Outcome(NamedTuple):
     """Those that a dead node or kube-scheduler took."""
     refused: int
     """Those that a kubelet turned away, as both schedulers had given out the same GPUs at once."""
+    overlaps: int
+    """How often both had allocated one device, until Shunter withdrew its claim."""
     wrong: list[str]
     partial_s: list[float]
     """How long each gang that was incomplete held GPUs."""
@@ -191,7 +193,11 @@ class Chaos:
                     site.auditor.before_deletion[pod["metadata"]["uid"]]
                 )
         wrong = [f"{name} never ended" for name in self._unfinished()]
-        wrong += [f"{each} was given twice" for each in site.auditor.given_twice]
+        for pair, names in site.auditor.overlaps.items():
+            is_race = any(each.startswith("their") for each in names)
+            wrong += [f"{names} had one device"] * (
+                not is_race or pair not in site.auditor.withdrawn
+            )
         wrong += [
             f"the service logged {it}" for each in site.services for it in each.logged("error")
         ]
@@ -218,6 +224,7 @@ class Chaos:
             removed,
             lost.total(),
             all_refused,
+            len(site.auditor.withdrawn),
             wrong,
             self._partial_s,
         )

@@ -155,10 +155,10 @@ def run_train_job(site: Site, name: str, replicated_jobs: list[dict]) -> dict:
 
 
 def run_pytorch_job(site: Site, name: str, template: dict, workers: int) -> Callable[[], bool]:
-    """Gives a test of whether it has succeeded, which it has once its master exits 0."""
+    """Gives a test of whether it has ended: by its master's success, or by a terminating pod."""
     roles = {"Master": {"replicas": 1}, "Worker": {"replicas": workers}}
     job = create(site, "PyTorchJob", name, {"pytorchReplicaSpecs": roles, "runPolicy": {}})
-    succeeded = Event()
+    ended = Event()
 
     def step():
         pods = {each["metadata"]["name"]: each for each in site.pods(name)}
@@ -167,9 +167,10 @@ def run_pytorch_job(site: Site, name: str, template: dict, workers: int) -> Call
                 site.api.delete(pod_path(each))
             return
         master = pods.get(f"{name}-master-0")
-        if master and master["status"]["phase"] == "Succeeded":
-            succeeded.set()
-        for role, each in () if succeeded.is_set() else roles.items():
+        has_failed = any("deletionTimestamp" in each["metadata"] for each in pods.values())
+        if has_failed or (master and master["status"]["phase"] == "Succeeded"):
+            ended.set()
+        for role, each in () if ended.is_set() else roles.items():
             for at in range(each["replicas"]):
                 marks = {"job-name": name, "replica-type": role.lower(), "replica-index": str(at)}
                 labels = {f"training.kubeflow.org/{key}": value for key, value in marks.items()}
@@ -177,7 +178,7 @@ def run_pytorch_job(site: Site, name: str, template: dict, workers: int) -> Call
                     site.api.create(PODS, marked(template, own, labels, owner=job))
 
     keep_reconciling(site, step)
-    return succeeded.is_set
+    return ended.is_set
 
 
 def run_leader_worker_set(site: Site, name: str, template: dict, size: int, startup: str) -> None:

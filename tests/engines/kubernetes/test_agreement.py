@@ -60,6 +60,7 @@ def verdicts(site, prefix):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", range(FIRST_SEED, FIRST_SEED + CASES, AT_ONCE))
 def test_a_pod_is_bound_where_kube_scheduler_would_bind_it(plane, chart, tmp_path, first):
     seeds = range(first, first + AT_ONCE)

@@ -1,8 +1,11 @@
 """A short form of the benchmark's run of faults."""
 
+import pytest
+
 from tests.engines.kubernetes.chaos import FAULTS, Chaos
 
 
+@pytest.mark.slow
 def test_no_job_suffers_from_what_shunter_does_among_faults(unjudged_site, relay, chart):
     outcome = Chaos(unjudged_site, relay, seed=1).play(30)
     assert outcome.wrong == []

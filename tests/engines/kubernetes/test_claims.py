@@ -65,6 +65,15 @@ def test_slices_of_one_gpu_are_found_for_a_claim_that_asks_for_that(site, serve)
     assert [each.startswith("a/gpu-1-mig") for each in devices_of(site)] == [True] * 3
 
 
+def test_a_gang_with_unlike_claims_gets_devices_that_suit_each(site, serve):
+    add_gpu_node(site, "a", 3)
+    serve()
+    same = [{"matchAttribute": "resource.kubernetes.io/pcieRoot"}]
+    for n, spec in enumerate([claim_spec(asking()), claim_spec(asking(2), constraints=same)]):
+        site.add_pod(f"gang-{n}", **add_claim(site, f"c-{n}", spec), **kueue_gang("gang", 2))
+    site.await_pods("gang", "Succeeded", 2)
+
+
 def test_slices_that_overlap_take_turns(site, serve):
     site.add_node("a", gpus=0)
     add_slice(site, devices.partitionable("a"))

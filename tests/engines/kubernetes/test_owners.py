@@ -113,6 +113,19 @@ def test_a_pod_that_was_not_evicted_after_all_is_counted_again(site, serve, rela
     assert len(site.auditor.ever_bound("sweep")) == 2
 
 
+def test_a_job_that_would_make_no_more_pods_keeps_those_it_has(site, serve):
+    site.add_node("a", gpus=1)
+    serve(*HASTY)
+    command = ("sh", "-c", f"mkdir first && exit; {until('end')[2]}")
+    spec = {"completionMode": "NonIndexed", "completions": None}
+    site.api.create(JOBS, job("queue", 2, spec, annotations=PREEMPTIBLE, command=command))
+    eventually(lambda: site.api.get(f"{JOBS}/queue")["status"].get("succeeded"), every_s=0.1)
+    site.await_live("queue", 1)
+    site.add_urgent()
+    site.await_event("the Job queue would not make its pod again")
+    assert len(site.live("queue")) == 1
+
+
 def test_an_unknown_owners_pod_is_not_preempted(site, serve):
     site.add_node("a", gpus=1)
     serve(*HASTY)
@@ -144,13 +157,14 @@ def test_kueues_job_is_preempted_within_its_admission(site, serve, relay):
     assert "failed" not in site.await_job("gang")
 
 
-def test_a_pytorch_job_is_suspended_so_its_masters_exit_does_not_end_it(site, serve):
+def test_a_pytorch_job_is_suspended_until_its_pods_are_gone(site, serve):
     site.add_node("a")
     serve(*HASTY)
-    template = pod("", command=saves("torch"), annotations=PREEMPTIBLE)
-    has_succeeded = operators.run_pytorch_job(site, "torch", template, workers=3)
+    slow = [*saves("torch")[:2], saves("torch")[2].replace("exit 0", "sleep 2; exit 0")]
+    template = pod("", command=slow, annotations=PREEMPTIBLE, terminationGracePeriodSeconds=30)
+    has_ended = operators.run_pytorch_job(site, "torch", template, workers=3)
     preempt(site, "torch", 4, gpus=4)
-    assert not has_succeeded()
+    assert not has_ended()
 
 
 def test_a_ray_job_that_cannot_be_suspended_keeps_its_head(site, serve):

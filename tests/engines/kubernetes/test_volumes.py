@@ -38,6 +38,18 @@ def test_a_volume_is_made_for_its_first_consumer_and_elsewhere_if_that_fails(sit
     assert {*nodes_of(site.await_pods("p", "Succeeded")).values(), *refused} == {"a", "b"}
 
 
+def test_a_gang_on_two_nodes_gets_one_shared_volume_made(site, serve):
+    add_class(site, "files")
+    for name in "ab":
+        site.add_node(name, labels={"site": "here"})
+    volumes.run_provisioner(site, reach=("site", "here"))
+    serve()
+    mounted = [add_volume_claim(site, "shared", "files", accessModes=["ReadWriteMany"])]
+    for n in range(2):
+        site.add_pod(f"gang-{n}", gpus=4, volumes=mounted, **kueue_gang("gang", 2))
+    site.await_pods("gang", "Succeeded", 2)
+
+
 def test_a_claim_is_not_bound_to_a_volume_that_its_node_could_not_attach(site, serve):
     add_class(site, "made-by-hand", "kubernetes.io/no-provisioner")
     site.add_node("a")

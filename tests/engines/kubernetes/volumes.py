@@ -45,7 +45,7 @@ def limit_attachments(site: Site, node: str, count: int) -> None:
     )
 
 
-def run_provisioner(site: Site, is_full=lambda node: False) -> None:
+def run_provisioner(site: Site, is_full=lambda node: False, reach=None) -> None:
     """It makes a volume on the selected node, or else asks for another node to be selected."""
 
     def heard(change, claim):
@@ -64,7 +64,11 @@ def run_provisioner(site: Site, is_full=lambda node: False) -> None:
                 "provisioner"
             ]
             more = {"claimRef": kept, "csi": {"driver": driver, "volumeHandle": f"for-{name}"}}
-            size, host = spec["resources"]["requests"]["storage"], "kubernetes.io/hostname"
-            add_volume(site, f"for-{name}", spec["storageClassName"], host, node, size, **more)
+            more["accessModes"] = spec["accessModes"]
+            size, label = (
+                spec["resources"]["requests"]["storage"],
+                reach or ("kubernetes.io/hostname", node),
+            )
+            add_volume(site, f"for-{name}", spec["storageClassName"], *label, size, **more)
 
     site.callback(Watch(site.api, VOLUME_CLAIMS, heard).close)

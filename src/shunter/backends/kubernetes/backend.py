@@ -9,7 +9,7 @@ from typing import BinaryIO, NamedTuple
 
 from shunter.backends.base import DeviceUse, Exit
 from shunter.backends.kubernetes.cache import ClusterCache, view_namespace, view_node
-from shunter.backends.kubernetes.claim_cache import READERS
+from shunter.backends.kubernetes.claim_cache import PLURALS, view
 from shunter.backends.kubernetes.client.api import Api, ApiError, RateLimit
 from shunter.backends.kubernetes.client.connection import Connection
 from shunter.backends.kubernetes.client.lease import Lease
@@ -21,7 +21,7 @@ from shunter.backends.kubernetes.pending import PendingPods
 from shunter.backends.kubernetes.pod_view import Pod, view_pod
 from shunter.backends.kubernetes.reporter import PodReporter
 from shunter.backends.kubernetes.rosters import Rosters
-from shunter.backends.kubernetes.runs.binder import Seat
+from shunter.backends.kubernetes.runs.binder import Seat, seat_all
 from shunter.backends.kubernetes.runs.gangs import Gangs
 from shunter.backends.kubernetes.runs.life_cycle import count_members
 from shunter.backends.kubernetes.runs.pod_run import PodRun, Vacancy
@@ -37,7 +37,7 @@ from shunter.backends.tails import LogTail
 from shunter.formats.jobs.description import JobDescription
 from shunter.formats.kubernetes import Json
 from shunter.formats.kubernetes.dra.claims import SLICES
-from shunter.formats.kubernetes.dra.devices import Inventory, read_slice
+from shunter.formats.kubernetes.dra.devices import Inventory
 from shunter.formats.kubernetes.fitting import assign
 from shunter.formats.kubernetes.node_index import NodeIndex
 from shunter.formats.kubernetes.owners import why_irreplaceable
@@ -66,13 +66,15 @@ def present_cluster(api: Api) -> Cluster:
     nodes = {node.name: node for node in map(view_node, listed)}
     try:
         slices = [
-            read_slice(it) for page in api.pages(path_of(SLICES)) for it in page["items"] or ()
+            view(SLICES, it) for page in api.pages(path_of(SLICES)) for it in page["items"] or ()
         ]
     except ApiError as error:
         if error.status != HTTPStatus.NOT_FOUND:
             raise
         slices = []
-    return NodeIndex(list(map(Inventory(slices, nodes).equip, nodes.values()))).cluster
+    return NodeIndex(
+        list(map(Inventory(filter(None, slices), nodes).equip, nodes.values()))
+    ).cluster
 
 
 class KubernetesBackend:
@@ -101,8 +103,8 @@ class KubernetesBackend:
         connection.watch("nodes", view_node, cache.hear_nodes)
         connection.watch("pods", partial(view_pod, name, cache.pods), cache.hear_pods)
         connection.watch("namespaces", view_namespace, cache.hear_namespaces)
-        for plural, read in READERS.items():
-            connection.watch(plural, read, partial(cache.claims.hear, plural))
+        for plural in PLURALS:
+            connection.watch(plural, partial(view, plural), partial(cache.claims.hear, plural))
 
     def wait(self, timeout_s: float) -> list[Event]:
         gangs, cache = self._gangs, self._cache
@@ -268,23 +270,22 @@ class KubernetesBackend:
             return
         try:
             nodes = assign(layout, start.placement, cache.fleet, cache.occupancy)
+            pods, demands = dict(enumerate(found.pods)), layout.demands
+            seats = [Seat(pods[at], nodes[at], demands[at].kind) for at in nodes if at in pods]
+            seat_all(cache, seats)
         except ValueError as error:
             if not any(cache.closure(cache.fleet.nodes[node].name) for node, _ in start.placement):
                 self._pending.note_refusal(origin)
             gangs.finish(run, Outcome.NOT_STARTED, error=str(error))
             return
-        pods, places = found.pods, list(zip(nodes, layout.demands, strict=True))
-        run.size, run.roster, run.generation = len(places), found.roster, pods[0].generation
-        run.vacancies = [Vacancy(node, dict(it.amounts)) for node, it in places[len(pods) :]]
+        run.size, run.roster, run.generation = len(nodes), found.roster, pods[0].generation
+        run.vacancies = [
+            Vacancy(nodes[at], dict(demands[at].amounts)) for at in nodes if at not in pods
+        ]
         # The core may have dealt a pinned gang's parts to its nodes otherwise.
-        gangs.needs_resync |= bool(layout.nodes) and len(set(layout.config.parts)) > 1
+        gangs.needs_resync |= bool(layout.homes) and len(set(layout.config.parts)) > 1
         self._pending.started(origin)
-        for pod, (node, demand) in zip(pods, places, strict=False):
-            cache.reserve(pod, node, demand)
-        gangs.binder.bind(
-            run,
-            [Seat(it, node, demand.kind) for it, (node, demand) in zip(pods, places, strict=False)],
-        )
+        gangs.binder.bind(run, seats)
 
     def _resume_stored(self) -> None:
         """The store says only which job each run is. The pods say the rest."""

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 
 from shunter.backends.kubernetes.claim_cache import ClaimCache
 from shunter.backends.kubernetes.client.connection import WatchUpdate
-from shunter.backends.kubernetes.pod_view import ForeignPod, Pod, own_origin
+from shunter.backends.kubernetes.pod_view import ForeignPod, Pod
 from shunter.formats.kubernetes import Json
 from shunter.formats.kubernetes.demands import Demand
 from shunter.formats.kubernetes.dra.devices import Inventory
@@ -61,14 +61,15 @@ class ClusterCache:
         """Other schedulers' pods that wait for devices."""
         self.abandoned: set[str] = set()
         """The pods of deleted nodes that may not be made again. The cluster collects them."""
-        self.heirs: dict[str, str] = {}
-        """By uid, the origin of a pod that stands for one that was removed."""
+        self.moved: dict[str, str] = {}
+        """By uid, the origin of a pod that is of another job than it seems."""
         self.is_shadow, self._is_listed = is_shadow, False
         self._awaited: dict[tuple[str, str], list[str]] = defaultdict(list)
         self._drained: set[str] = set()
         self._really_bound: dict[str, str] = {}
         """In shadow mode: the pods that it places, and where each really went."""
-        self._alone: set[str] = set()
+        self._apart: dict[str, set[str]] = defaultdict(set)
+        """By gang, the pods beyond its size."""
         self._discarded: set[str] = set()
 
     def hear_nodes(self, changes: WatchUpdate[NodeInfo]) -> None:
@@ -97,10 +98,10 @@ class ClusterCache:
                     self._remember(self.pods[uid])
                 self._drop(uid)
                 self.release(uid)
-                for marked in (self._alone, self._discarded, self.abandoned):
+                for marked in (self._discarded, self.abandoned):
                     marked.discard(uid)
                 self._really_bound.pop(uid, None)
-                self.heirs.pop(uid, None)
+                self.moved.pop(uid, None)
         self._is_listed = True
 
     def hear_namespaces(self, changes: WatchUpdate[Mapping[str, str]]) -> None:
@@ -139,10 +140,20 @@ class ClusterCache:
             self.occupancy.release(uid)
             self.changed_nodes.add(node)
 
-    def set_apart(self, pod: Pod) -> None:
-        """A pod beyond its gang's size becomes a job of its own."""
-        self._alone.add(pod.info.uid)
+    def move(self, pod: Pod, origin: str) -> None:
+        self.moved[pod.info.uid] = origin
         self._put(pod)
+
+    def spare_members(self, origin: str) -> int:
+        """Those that run beyond a gang's size, as jobs of their own. They make up for a loss."""
+        if origin not in self._apart:
+            return 0
+        self._apart[origin] &= self.pods.keys()
+        return sum(self.is_live(self.pods[uid]) for uid in self._apart[origin])
+
+    def forget(self, origin: str) -> None:
+        if not self.spare_members(origin):
+            self._apart.pop(origin, None)
 
     def discard(self, pod: Pod) -> None:
         """It counts as terminating from now, though its deletion may take a while."""
@@ -173,7 +184,14 @@ class ClusterCache:
         return list(self.groups.get(origin, {}).values())
 
     def bound(self, origin: str) -> list[Pod]:
-        return [pod for pod in self.members(origin) if pod.info.node]
+        """Less those that have failed, and have been replaced since."""
+        pods = [pod for pod in self.members(origin) if pod.info.node]
+        last_s = max((pod.created_s for pod in pods), default=0.0)
+        return [
+            it
+            for it in pods
+            if not it.exit_code or last_s <= it.created_s or last_s < (it.ended_s or 0)
+        ]
 
     def waiting(self, origin: str) -> list[Pod]:
         """In rank order. A copy does not count until the pod that it replaces is going.
@@ -221,13 +239,15 @@ class ClusterCache:
 
     def _put(self, pod: Pod) -> None:
         info = pod.info
-        is_new = self._awaited and info.uid not in self.pods and not (info.gang or info.node)
+        is_new = self._awaited and info.uid not in self.pods and not info.node
         if is_new and (origins := self._awaited.get(pod.place)):
-            self.heirs[info.uid] = origins.pop(0)
-        if info.uid in self.heirs:
-            pod = pod._replace(origin=self.heirs[info.uid])
-        if info.uid in self._alone:
-            pod = pod._replace(origin=own_origin(info), info=info._replace(gang=None), digest=0)
+            self.moved[info.uid] = origins.pop(0)
+        if info.uid in self.moved:
+            pod = pod._replace(origin=self.moved[info.uid])
+        if info.gang and pod.is_alone:
+            self._apart[info.gang.key].add(info.uid)
+            self.changed[info.gang.key] = None
+            pod = pod._replace(info=info._replace(gang=None), digest=0)
         if info.uid in self._discarded:
             pod = pod._replace(is_terminating=True)
         self._drop(info.uid)

@@ -1,5 +1,6 @@
 """What is kept of pods' claims, and of the volumes and devices that could meet them."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -12,12 +13,25 @@ from shunter.formats.kubernetes.dra.devices import Slice, read_slice
 from shunter.formats.kubernetes.occupancy import Occupancy
 from shunter.formats.kubernetes.volumes import VOLUME_CLAIMS
 
-READERS: dict[str, Callable[[Json], Any]] = {
+_READERS: dict[str, Callable[[Json], Any]] = {
     **volumes.READERS,
     CLAIMS: read_claim,
     CLASSES: read_class,
     SLICES: read_slice,
 }
+PLURALS = tuple(_READERS)
+
+_log = logging.getLogger(__name__)
+
+
+def view(plural: str, thing: Json) -> Any:
+    """One that cannot be read counts as absent, and so holds up only the pods that need it."""
+    try:
+        return _READERS[plural](thing)
+    except ValueError as error:
+        name = thing["metadata"]["name"]
+        _log.warning({"event": "object_unusable", "of": plural, "name": name, "cause": str(error)})
+        return None
 
 
 class ClaimCache:
@@ -43,7 +57,7 @@ class ClaimCache:
         """The answers to writes, which may come before the watch shows them, or after."""
         for (plural, key), thing in things.items():
             if key in self._known(plural):
-                self.hear(plural, WatchUpdate({key: READERS[plural](thing)}))
+                self.hear(plural, WatchUpdate({key: view(plural, thing)}))
 
     def follow(self, uid: str, demand: Demand) -> None:
         """A pod that waits."""

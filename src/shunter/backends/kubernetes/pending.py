@@ -11,6 +11,7 @@ from shunter.backends.kubernetes.pod_view import Pod
 from shunter.backends.kubernetes.rosters import UNREAD, Rosters
 from shunter.backends.kubernetes.runs.pod_run import PodRun
 from shunter.backends.site import ExternalJob
+from shunter.formats.kubernetes.kinds import STATEFUL_SET
 from shunter.formats.kubernetes.owners import why_irreplaceable
 from shunter.formats.kubernetes.pods import PodInfo
 from shunter.formats.kubernetes.rosters import Roster
@@ -54,7 +55,7 @@ class PendingPods:
         self._sensitive: dict[str, None] = {}
         """Those whose shapes depend on what other pods hold."""
         self._incomplete: dict[str, Pod] = {}
-        self._returning: dict[str, float] = {}
+        self.returning: dict[str, float] = {}
         self._looked_s, self._forgive_s = 0.0, time.monotonic() + _FORGIVE_S
 
     def renew(self) -> None:
@@ -73,7 +74,7 @@ class PendingPods:
         self._refused.add(origin)
 
     def await_return(self, origin: str) -> None:
-        self._returning[origin] = time.monotonic() + RETURN_S
+        self.returning[origin] = time.monotonic() + RETURN_S
 
     def retry(self, origin: str, has_run: bool) -> None:
         """Without the engine's back-off, unless that has been tried too often."""
@@ -101,7 +102,7 @@ class PendingPods:
         self._forgive_s = self._forgive_s if refusals else now_s + _FORGIVE_S
         has_moved = self.has_moved or cache.claims.has_moved
         self.has_moved, cache.claims.has_moved, self._looked_s = False, False, now_s
-        overdue = [origin for origin, until_s in self._returning.items() if now_s > until_s]
+        overdue = [origin for origin, until_s in self.returning.items() if now_s > until_s]
         return [*overdue, *(self._sensitive if has_moved else ())]
 
     def describe(self, origin: str, run: PodRun | None) -> ExternalJob | None:
@@ -109,10 +110,10 @@ class PendingPods:
         if run:
             return self._describe_running(run)
         if not (pods := self._cache.waiting(origin)):
-            is_awaited = time.monotonic() < self._returning.get(origin, 0.0) and origin in self.told
+            is_awaited = time.monotonic() < self.returning.get(origin, 0.0) and origin in self.told
             obstacle = "its owner has yet to make its pods again"
             return self.told[origin]._replace(obstacle=obstacle) if is_awaited else None
-        self._returning.pop(origin, None)
+        self.returning.pop(origin, None)
         pods, roster, cause = self._gather(pods)
         infos = [self._resolved(pod) for pod in pods]
         if roster.later and not cause:
@@ -142,7 +143,8 @@ class PendingPods:
         for each in (self.told, self.retries, self._tries):
             each.pop(origin, None)
         self.rosters.forget(origin)
-        if self._returning.pop(origin, None):
+        self._cache.forget(origin)
+        if self.returning.pop(origin, None):
             self._cache.await_no_heir(origin)
 
     def _clear(self, origin: str) -> None:
@@ -154,8 +156,10 @@ class PendingPods:
         roster = self.rosters.of(pods[0])
         if isinstance(roster, str):
             return pods, Roster(len(pods)), roster
-        size, finished = roster.size, self._finished(pods[0]) if roster.size > 1 else 0
+        size, finished = roster.size, self._finished(pods[0], roster) if roster.size > 1 else 0
         roster = roster._replace(size=max(size - finished, 1))
+        if roster.later and (lost := self._blocking(pods[0])):
+            return pods, roster, f"the pod {lost} is terminating, and cannot be replaced till then"
         if len(pods) < roster.first:
             return pods, roster, f"its gang has {len(pods):,} of its {size:,} pods"
         # Its object may have been scaled up.
@@ -181,12 +185,24 @@ class PendingPods:
         ]
         return _external_job(pods, infos, self._shaper.shape_of_running(infos))
 
-    def _finished(self, pod: Pod) -> int:
-        """Members that will not come again, having succeeded. Those of a namesake do not count."""
-        return sum(
+    def _blocking(self, pod: Pod) -> str:
+        """A StatefulSet makes a pod again only once its name is free."""
+        members = self._cache.members(pod.origin)
+        going = (
+            it for it in members if it.is_terminating and it.owner and it.owner.kind == STATEFUL_SET
+        )
+        return next((each.info.name for each in going), "")
+
+    def _finished(self, pod: Pod, roster: Roster) -> int:
+        """Members that need not come: they have succeeded, or run as jobs of their own."""
+        others = dict(roster.other_gangs)
+        return self._cache.spare_members(pod.origin) + sum(
             each.info.has_ended and not (each.exit_code or each.is_terminating)
             for each in self._cache.members(pod.origin)
-            if each.owner == pod.owner and (pod.owner or pod.replaces)
+            if each.generation == pod.generation
+            and not (each.info.gang and each.info.gang.part in others)
+            # Without a generation, only its owner tells a namesake's pod.
+            if pod.generation or (each.owner == pod.owner and (pod.owner or pod.replaces))
         )
 
 

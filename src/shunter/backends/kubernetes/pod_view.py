@@ -20,6 +20,8 @@ from shunter.formats.kubernetes.workloads import Workload, read_workload
 
 REPLACES = f"{PREFIX}replaces"
 """On a copy of a bare pod: the uid of the pod whose place it takes."""
+ORIGIN = f"{PREFIX}origin"
+"""On a controller's pod that is of another job than it seems: that origin, less its namespace."""
 FIRST_UID, FIRST_NAME = f"{PREFIX}first-uid", f"{PREFIX}first-name"
 SUBMISSION = f"{PREFIX}submission"
 """On the pods of `submit --image`, with the next: the job, and how many pods its run has."""
@@ -88,6 +90,11 @@ class Pod(NamedTuple):
         return self.owner.uid if self.owner else ""
 
     @property
+    def is_alone(self) -> bool:
+        """Whether it is a job by itself, whatever its marker says."""
+        return self.origin.split("/")[1] == "pod"
+
+    @property
     def generation(self) -> str:
         """It tells its gang from an earlier one of the same name."""
         return self.info.gang.uid if self.info.gang else ""
@@ -118,9 +125,12 @@ def view_pod(scheduler_name: str, known: Mapping[str, Pod], pod: Json) -> Pod | 
         info = before.info._replace(node=spec.get("nodeName") or "", has_ended=has_ended(pod))
     else:
         info = read_pod(pod)
+    owner = controller_of(metadata)
     notes, deleted = metadata.get("annotations") or {}, metadata.get("deletionTimestamp")
     if SUBMISSION in notes:
         origin = submission_origin(info.namespace, notes[SUBMISSION])
+    elif ORIGIN in notes and owner:
+        origin = f"{info.namespace}/{notes[ORIGIN][:400]}"
     else:
         origin = info.gang.key if info.gang else own_origin(info, notes.get(FIRST_UID))
     created, size = metadata["creationTimestamp"], notes.get(SIZE, "")
@@ -133,7 +143,7 @@ def view_pod(scheduler_name: str, known: Mapping[str, Pod], pod: Json) -> Pod | 
         _instant(created),
         _instant(status.get("startTime") or created),
         max((_instant(end["finishedAt"]) for end in ends if end.get("finishedAt")), default=None),
-        controller_of(metadata),
+        owner,
         bool(deleted),
         _instant(deleted) if deleted else inf,
         any(_is_ready(each) for each in status.get("conditions") or ()),

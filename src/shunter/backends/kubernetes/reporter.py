@@ -121,7 +121,7 @@ class PodReporter:
         gangs.needs_resync = False
         runs = gangs.runs.values()
         self._protected = [run for run in runs if now_s < run.protected_until_s]
-        for origin in {**cache.groups, **gangs.runs}:
+        for origin in {**cache.groups, **gangs.runs, **self.pending.returning}:
             self._describe(origin, report, is_resync=True)
         cache.changed_nodes |= cache.nodes.keys()
         report.runs = {run.origin: _locate(cache, run) for run in runs}

@@ -5,7 +5,7 @@ own selectors or must share an NVLink domain, it is offered only the nodes that 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 
 from shunter.formats.kubernetes.demands import Demand
@@ -53,37 +53,36 @@ class Trial(AbstractContextManager["Trial"]):
             cause = f"{node.name} is a node {obstacle}"
         return cause
 
-    def place_the_rest(self) -> str:
+    def place_the_rest(self, but: Container[int] = (), preferred: Sequence[int] = ()) -> str:
         """The core may have promised any node's CPUs in this pass, so spare those with devices."""
         fleet = self._fleet
-        for member in (at for at in range(len(self._demands)) if at not in self.nodes):
+        for member in (
+            at for at in range(len(self._demands)) if at not in self.nodes and at not in but
+        ):
             open_to = fleet.everywhere & ~self._occupancy.closed_mask(fleet)
-            allowed = members(narrow(open_to, closures_of(fleet, [self._demands[member]]))[0])
-            if self.place(
-                member, iter(sorted(allowed, key=lambda it: bool(fleet.nodes[it].pools)))
-            ):
+            allowed = narrow(open_to, closures_of(fleet, [self._demands[member]]))[0]
+            others = sorted(members(allowed), key=lambda it: bool(fleet.nodes[it].pools))
+            if self.place(member, (it for it in (*preferred, *others) if allowed >> it & 1)):
                 return "no node has room for the gang's member that needs no device"
         return ""
 
 
 def assign(
     layout: GangLayout, placement: Placement, fleet: NodeIndex, occupancy: Occupancy
-) -> list[str]:
-    """A node's name for each member. Raises ValueError with the cause if one does not fit."""
-    demands, waiting, nodes = layout.demands, list(layout.parts), list(layout.nodes)
-    parts = list(layout.parts) if nodes else []
-    for node, devices in () if nodes else placement:
-        parts.append(next(each for each in waiting if devices_of(demands, each) == len(devices)))
-        waiting.remove(parts[-1])
-        nodes.append(node)
-    homes = {member: node for node, part in zip(nodes, parts, strict=True) for member in part}
+) -> dict[int, str]:
+    """A node's name for each member, in the order in which they fit. Raises ValueError."""
+    demands, waiting, homes = layout.demands, list(layout.parts), dict(layout.homes)
+    for node, devices in () if homes else placement:
+        part = next(each for each in waiting if devices_of(demands, each) == len(devices))
+        waiting.remove(part)
+        homes |= dict.fromkeys(part, node)
     with Trial(fleet, occupancy, demands) as trial:
-        for member in _in_turn(demands, fleet, homes) if layout.nodes else homes:
-            if cause := trial.place(member, iter([homes[member]])):
+        for member, node in homes.items():
+            if cause := trial.place(member, iter([node])):
                 raise ValueError(cause)
         if cause := trial.place_the_rest():
             raise ValueError(cause)
-        return [fleet.nodes[trial.nodes[member]].name for member in range(len(demands))]
+        return {member: fleet.nodes[node].name for member, node in trial.nodes.items()}
 
 
 def pin(
@@ -96,37 +95,51 @@ def pin(
         it: narrow(having, closures_of(fleet, [it]))[0] for it in {demands[at] for at in workers}
     }
     resource = next(iter(demands[workers[0]].devices), CPU)
-    needed = sum(demands[at].amount(resource) for at in workers)
     free = {
         index: fleet.nodes[index].allocatable.get(resource, 0)
         - occupancy.used[fleet.nodes[index].name][resource]
         for index in members(union(allowed.values()))
     }
+    needed = sum(demands[at].amount(resource) for at in workers)
+    judge, in_turn = (
+        occupancy.as_if_idle() if if_idle else occupancy,
+        _in_turn(demands, fleet, workers),
+    )
+    for order in _orders(_domains(demands, fleet), free, needed):
+        if not if_idle and sum(max(free[each], 0) for each in order) < needed:
+            continue
+        # Workers may have to be near a member without devices, which must then be there first.
+        for leads in (False, True) if len(workers) < len(demands) else (False,):
+            with Trial(fleet, judge, demands) as trial:
+                if leads and trial.place_the_rest(but=workers, preferred=order):
+                    continue
+                crowd: Counter[int] = Counter()
+                for member in in_turn:
+                    mask = allowed[demands[member]]
+                    nodes = (
+                        it for it in (*crowd, *order) if mask >> it & 1 and crowd[it] < most_a_node
+                    )
+                    if trial.place(member, nodes):
+                        break
+                    crowd[trial.nodes[member]] += 1
+                else:
+                    if not trial.place_the_rest():
+                        return _pinned(offer, fleet, trial.nodes)
+    return None
+
+
+def _orders(domains: list[int], free: dict[int, int], needed: int) -> Iterator[list[int]]:
+    """The nodes to try: each domain alone, the tightest first, and then all, the roomiest first."""
 
     def by_room(room: int) -> tuple[bool, int]:
-        """The tightest that holds them all, and then the roomiest."""
         return room < needed, room if room >= needed else -room
 
-    order = sorted(free, key=lambda index: by_room(free[index]))
-    room = {it: sum(free.get(index, 0) for index in members(it)) for it in _domains(demands, fleet)}
-    judge = occupancy.as_if_idle() if if_idle else occupancy
-    for domain in sorted(room, key=lambda each: by_room(room[each])):
-        if room[domain] < needed and not if_idle:
-            break
-        with Trial(fleet, judge, demands) as trial:
-            crowd: Counter[int] = Counter()
-            for member in _in_turn(demands, fleet, workers):
-                mask = allowed[demands[member]] & domain
-                candidates = (
-                    it for it in (*crowd, *order) if mask >> it & 1 and crowd[it] < most_a_node
-                )
-                if trial.place(member, candidates):
-                    break
-                crowd[trial.nodes[member]] += 1
-            else:
-                if not trial.place_the_rest():
-                    return _pinned(offer, fleet, {at: trial.nodes[at] for at in workers})
-    return None
+    own = ([each for each in members(domain) if each in free] for domain in domains)
+    orders = [sorted(each, key=lambda index: by_room(free[index])) for each in own if each]
+    rooms = [(sum(free[index] for index in each), each) for each in orders]
+    yield from (each for _, each in sorted(rooms, key=lambda each: by_room(each[0])))
+    if rooms[1:]:
+        yield [index for _, each in sorted(rooms, reverse=True) for index in each]
 
 
 def _in_turn(demands: Sequence[Demand], fleet: NodeIndex, some: Iterable[int]) -> list[int]:
@@ -148,8 +161,8 @@ def _domains(demands: Sequence[Demand], fleet: NodeIndex) -> list[int]:
 def _pinned(offer: Offer, fleet: NodeIndex, homes: dict[int, int]) -> GangLayout:
     """The core books the least that any of the nodes needs, and the rest is held outside."""
     demands, on_node = offer.demands, defaultdict[int, list[int]](list)
-    for member, node in homes.items():
-        on_node[node].append(member)
+    for member in workers_of(demands):
+        on_node[homes[member]].append(member)
     nodes = sorted(on_node, key=lambda each: -devices_of(demands, on_node[each]))
     parts = tuple(tuple(on_node[each]) for each in nodes)
     own = [each for each in nodes if offer.kind in (NO_DEVICE, *fleet.cluster.nodes[each].devices)]
@@ -161,4 +174,4 @@ def _pinned(offer: Offer, fleet: NodeIndex, homes: dict[int, int]) -> GangLayout
         memory_mib=min((each[MEMORY] for each in loads), default=0) // MIB,
         eligible=Eligibility(union(1 << each for each in own), _PINNED),
     )
-    return GangLayout(config, demands, parts, tuple(nodes))
+    return GangLayout(config, demands, parts, tuple(homes.items()))

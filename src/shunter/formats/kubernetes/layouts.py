@@ -30,8 +30,8 @@ class GangLayout(NamedTuple):
     demands: tuple[Demand, ...]
     parts: tuple[tuple[int, ...], ...]
     """The members on each node."""
-    nodes: tuple[int, ...] = ()
-    """Each part's, unless that is the core's choice."""
+    homes: tuple[tuple[int, int], ...] = ()
+    """Each member with its node, in the order of their placing, unless the core is to choose."""
 
 
 def workers_of(demands: Sequence[Demand]) -> list[int]:

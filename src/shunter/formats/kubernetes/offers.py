@@ -121,14 +121,19 @@ class OfferBook:
             for (name, kind), nodes in fleet.offering.items()
             if name.startswith(CLAIMED)
         }
-        is_met = False
+        is_met, met = False, {each for each, it in others.items() if _is_open(fleet, it)}
         for kind, nodes in offered.items():
             variants = {each: self._variant(each, kind) for each in distinct}
-            if any(each.devices for each in variants.values()):
+            met |= {key for key, it in variants.items() if it.devices}
+            are_met = (it.devices or _is_open(fleet, others[key]) for key, it in variants.items())
+            if any(each.devices for each in variants.values()) and all(are_met):
                 variants = {key: it if it.devices else others[key] for key, it in variants.items()}
                 is_met = True
                 yield Offer(kind, nodes, _unnamed(kinds, kind), _alike(demands, variants))
-        if not is_met or all(narrow(fleet.everywhere, it.closed)[0] for it in others.values()):
+        needs_no_gpu = all(_is_open(fleet, each) for each in others.values())
+        if not (is_met or needs_no_gpu) and met == distinct and len(distinct) > 1:
+            raise ValueError("Shunter does not support claims for unlike GPUs in one gang")
+        if needs_no_gpu or not is_met:
             yield Offer(NO_DEVICE, fleet.everywhere, (), _alike(demands, others))
 
     def _variant(self, demand: Demand, kind: str | None) -> Demand:
@@ -177,6 +182,10 @@ class OfferBook:
     def _free(self, node: NodeInfo, kind: str | None) -> int:
         resource = f"{CLAIMED}{kind}"
         return node.allocatable.get(resource, 0) - self.occupancy.used[node.name][resource]
+
+
+def _is_open(fleet: NodeIndex, demand: Demand) -> bool:
+    return bool(narrow(fleet.everywhere, demand.closed)[0])
 
 
 def _unnamed(kinds: frozenset[str] | None, kind: str) -> tuple[Closure, ...]:

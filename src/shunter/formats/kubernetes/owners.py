@@ -75,6 +75,9 @@ def suspendable(pods: Sequence[PodInfo], lineages: Sequence[Lineage]) -> tuple[O
     ]
     if not all(tops) or len({top[0][0] for top in tops}) > 1 or any(map(_is_kueues, pods)):
         return None
+    jobs = (thing for each in lineages for it, thing in each if thing and it.kind == kinds.JOB)
+    if any(map(_is_winding_down, jobs)):
+        return None
     owner, thing = tops[0][0]
     if not (thing and owner.kind and owner.kind.suspend):
         return None
@@ -114,9 +117,7 @@ def means_for(pod: PodInfo, lineage: Lineage) -> Means:
     if is_read(owner) and not thing:
         raise ValueError(f"{owner} does not exist")
     if thing and owner.kind == kinds.JOB:
-        spec = thing["spec"]
-        is_winding_down = not spec.get("completions") and thing.get("status", {}).get("succeeded")
-        if is_winding_down or _is_managed_elsewhere(spec):
+        if _is_winding_down(thing) or _is_managed_elsewhere(thing["spec"]):
             raise ValueError(f"{owner} would not make its pod again")
         return Means.UNTRACK
     is_head = owner.kind == kinds.RAY_CLUSTER and pod.demand.labels.get(RAY_ROLE) == "head"
@@ -125,6 +126,11 @@ def means_for(pod: PodInfo, lineage: Lineage) -> Means:
     if owner.kind in (kinds.STATEFUL_SET, kinds.REPLICA_SET, kinds.RAY_CLUSTER, kinds.MPI_JOB):
         return Means.EVICT
     raise ValueError(f"an eviction could end {owner}, which cannot be suspended")
+
+
+def _is_winding_down(job: Json) -> bool:
+    """A Job without `completions` makes no more pods once one has succeeded."""
+    return not job["spec"].get("completions") and bool(job.get("status", {}).get("succeeded"))
 
 
 def _is_kueues(pod: PodInfo) -> bool:

@@ -27,6 +27,8 @@ class Roster(NamedTuple):
     """By which a Job's controller puts off a replacement."""
     bears_losses: bool = False
     """Whether the rest can go on working without a member."""
+    other_gangs: tuple[tuple[str, int], ...] = ()
+    """The parts of its object that run before or after it, each with its gang's number."""
 
     @property
     def first(self) -> int:
@@ -149,7 +151,8 @@ def _jobset(source: Json, part: str) -> Roster:
             now = 0 if name in awaiting else replicas if _is_exclusive(source, job) else pods
             first += now
             later += [(template["template"], pods - now)] if pods > now else []
-    return _staged(first, later)
+    others = tuple(each for each in waves.items() if each[1] != waves.get(part, 0))
+    return _staged(first, later)._replace(other_gangs=others)
 
 
 def _is_exclusive(jobset: Json, job: Json) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from shunter.formats.kubernetes import Json, Patch
 from shunter.formats.kubernetes.constraints import Selector, selects
+from shunter.formats.kubernetes.label_index import LabelIndex
 from shunter.formats.kubernetes.nodes import NodeInfo
 from shunter.formats.kubernetes.volumes import (
     READERS,
@@ -18,6 +19,8 @@ from shunter.formats.kubernetes.volumes import (
     VolumeClaim,
 )
 
+_SHARED_MODES = {"ReadWriteMany", "ReadOnlyMany"}
+
 
 class _Choice(NamedTuple):
     """For a claim that waits for its first consumer, until the API server has it."""
@@ -26,6 +29,15 @@ class _Choice(NamedTuple):
     node: str
     volume: str
     """Empty if one is to be made."""
+
+
+class _Indexes(NamedTuple):
+    """Made again after a change, when they are next needed."""
+
+    kept: dict[tuple[str, str], str]
+    """By claim, the volume that names it."""
+    free: LabelIndex
+    capacities: LabelIndex
 
 
 class Storage:
@@ -42,7 +54,8 @@ class Storage:
         """By node, the claims of its pods."""
         self._users: Counter[str] = Counter()
         self._choices: dict[str, _Choice] = {}
-        self._suitable: dict[str, list[str]] = {}
+        self._capacities: dict[str, Capacity] = self._objects["csistoragecapacities"]
+        self._indexed: _Indexes | None = None
         self.refusals: set[tuple[str, str]] = set()
         """The claims and nodes for which a provisioner has lately given up."""
 
@@ -57,7 +70,8 @@ class Storage:
             for each, step in ((before, -1), (thing, 1)):
                 if each:
                     self._attached[each[0]][each[1]] += step
-        self._suitable.clear()
+        if plural in (VOLUMES, "csistoragecapacities"):
+            self._indexed = None
 
     def selectors(self, key: str) -> tuple[Selector, ...]:
         """Of a claim's volume, if it has one. Raises ValueError with why its pod must wait."""
@@ -129,8 +143,7 @@ class Storage:
         waiting = [key for key in keys if key in self._claims and not self._claims[key].is_bound]
         for key in waiting:
             claim = self._claims[key]
-            is_kept = claim.volume or any(self._volumes[it].claim for it in self._suited(key))
-            if not (is_kept or claim.selected_node == node):
+            if not (claim.volume or claim.selected_node or self._kept_for(key)):
                 self.refusals.add((key, node))
                 raise ValueError(f"no volume could be made on {node} for {key.partition('/')[2]}")
         return not waiting and all(
@@ -142,48 +155,43 @@ class Storage:
         chosen: dict[str, str] = {}
         waiting = [key for key in keys if key in self._claims and not self._claims[key].is_bound]
         for key in sorted(waiting, key=lambda each: self._claims[each].size):
-            taken = {it.volume for other, it in self._choices.items() if other != key}
             claim, choice = self._claims[key], self._choices.get(key)
+            if choice and not choice.volume and claim.access_modes & _SHARED_MODES:
+                # Where else it can be reached shows once it is made, before any pod is bound.
+                chosen[key] = ""
+                continue
             selected = claim.selected_node or (choice.node if choice and not choice.volume else "")
-            volumes = [] if selected else [choice.volume] if choice else self._suited(key)
-            reachable = (
-                name
-                for name in volumes
-                if name in self._volumes and name not in taken and name not in chosen.values()
-                if all(each.matches(node) for each in self._volumes[name].selectors)
+            kept = (choice and choice.volume) or self._kept_for(key)
+            volumes = (
+                [] if selected else [kept] if kept else self._free(claim, node, chosen.values())
             )
+            reachable = (it for it in volumes if it in self._volumes and self._reaches(it, node))
             chosen[key] = next(reachable, "")
-            is_kept = any(choice or self._volumes[name].claim for name in volumes[:1])
-            may_be_made = (
-                not is_kept
-                and selected in ("", node.name)
-                and (key, node.name) not in self.refusals
-            )
+            may_be_made = selected == node.name or not (kept or selected)
+            may_be_made &= (key, node.name) not in self.refusals
             if not (chosen[key] or (may_be_made and self._can_be_made(claim, node))):
                 raise ValueError(f"with no volume for the claim {key.partition('/')[2]}")
         return chosen
 
-    def _suited(self, key: str) -> list[str]:
-        """The smallest first, or only the one that is kept for it."""
-        if key not in self._suitable:
-            claim = self._claims[key]
-            fitting = {
-                name: it
-                for name, it in self._volumes.items()
-                if (it.storage_class, it.form) == (claim.storage_class, claim.form)
-                if it.size >= claim.size and not it.is_deleting
-            }
-            own = [
-                name for name, it in fitting.items() if it.claim in ((key, ""), (key, claim.uid))
-            ]
-            free = (
-                name
-                for name, it in fitting.items()
-                if it.is_available and not it.claim and claim.access_modes <= it.access_modes
-                if selects(claim.selector, it.labels)
-            )
-            self._suitable[key] = own[:1] or sorted(free, key=lambda name: fitting[name].size)
-        return self._suitable[key]
+    def _kept_for(self, key: str) -> str:
+        claim, kept = self._claims[key], self._indexes().kept
+        name = kept.get((key, claim.uid)) or kept.get((key, ""), "")
+        return name if name and _fits(self._volumes[name], claim) else ""
+
+    def _free(self, claim: VolumeClaim, node: NodeInfo, chosen: Iterable[str]) -> list[str]:
+        """The smallest first."""
+        near = {name: self._volumes[name] for name in self._indexes().free.near(node.labels)}
+        names = [
+            name
+            for name, it in near.items()
+            if _fits(it, claim) and claim.access_modes <= it.access_modes
+            if selects(claim.selector, it.labels) and name not in chosen
+        ]
+        taken = {each.volume for each in self._choices.values()} if names else set()
+        return sorted((it for it in names if it not in taken), key=lambda name: near[name].size)
+
+    def _reaches(self, volume: str, node: NodeInfo) -> bool:
+        return all(each.matches(node) for each in self._volumes[volume].selectors)
 
     def _can_be_made(self, claim: VolumeClaim, node: NodeInfo) -> bool:
         made_by = self._classes.get(claim.storage_class)
@@ -191,13 +199,26 @@ class Storage:
             return False
         if made_by.topologies and not made_by.topologies.matches(node):
             return False
-        capacities: Iterable[Capacity] = self._objects["csistoragecapacities"].values()
+        near = self._indexes().capacities.near(node.labels)
         return not self._objects["csidrivers"].get(made_by.provisioner) or any(
             each.storage_class == claim.storage_class
             and each.size >= claim.size
             and selects(each.nodes, node.labels)
-            for each in capacities
+            for each in map(self._capacities.__getitem__, near)
         )
+
+    def _indexes(self) -> _Indexes:
+        if not self._indexed:
+            volumes = self._volumes.items()
+            free = ((name, it) for name, it in volumes if it.is_available and not it.claim)
+            self._indexed = _Indexes(
+                {it.claim: name for name, it in volumes if it.claim},
+                LabelIndex(
+                    (name, it.selectors[0].terms if it.selectors else [()]) for name, it in free
+                ),
+                LabelIndex((name, [it.nodes or ()]) for name, it in self._capacities.items()),
+            )
+        return self._indexed
 
     def _over_limit(self, node: str, handles: list[tuple[str, str] | None]) -> str:
         if not (limits := self._objects["csinodes"].get(node)):
@@ -218,6 +239,11 @@ class Storage:
             return volume.handle
         made_by = self._classes.get(claim.storage_class)
         return (made_by.provisioner, key) if made_by else None
+
+
+def _fits(volume: Volume, claim: VolumeClaim) -> bool:
+    is_alike = (volume.storage_class, volume.form) == (claim.storage_class, claim.form)
+    return is_alike and volume.size >= claim.size and not volume.is_deleting
 
 
 def _noting(version: str, annotation: str, value: str) -> Json:

@@ -54,6 +54,7 @@ class Suspended(NamedTuple):
 
     kind: Kind
     path: str
+    uid: str
 
 
 class Removed(NamedTuple):
@@ -193,7 +194,9 @@ class Removals:
         base, _, plural = path.removesuffix(query).rpartition("/")
         for metadata in (each["metadata"] for each in (listed or {}).get("items") or ()):
             yield Suspended(
-                kind, f"{base}/namespaces/{metadata['namespace']}/{plural}/{metadata['name']}"
+                kind,
+                f"{base}/namespaces/{metadata['namespace']}/{plural}/{metadata['name']}",
+                metadata["uid"],
             )
 
     def _is_ours(self, thing: Json) -> bool:
@@ -203,7 +206,9 @@ class Removals:
     def _address(pod: Pod, owner: Owner, thing: Json) -> Suspended:
         assert owner.kind
         paths = owner.kind.paths(pod.info.namespace, owner.name)
-        return Suspended(owner.kind, next(it for it in paths if f"/{thing['apiVersion']}/" in it))
+        return Suspended(
+            owner.kind, next(it for it in paths if f"/{thing['apiVersion']}/" in it), owner.uid
+        )
 
     @staticmethod
     def _is_staying(pod: Json | None) -> bool:

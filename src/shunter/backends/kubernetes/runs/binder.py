@@ -199,6 +199,15 @@ class Binder:
         self.answered(run, bound, failure)
 
 
+def seat_all(cache: ClusterCache, seats: list[Seat]) -> None:
+    """Or else none. Raises ValueError with the cause."""
+    for seat in seats:
+        if cause := seat_if_free(cache, seat):
+            for each in seats:
+                cache.release(each.pod.info.uid)
+            raise ValueError(cause)
+
+
 def seat_if_free(cache: ClusterCache, seat: Seat) -> str:
     """Gives a pod its room, or says why not, as the watches know it this instant."""
     pod, name, kind = seat

@@ -9,6 +9,7 @@ from shunter.backends.kubernetes.client.api import back_off_s
 from shunter.backends.kubernetes.client.removals import Removals
 from shunter.backends.kubernetes.client.writes import WriteFailure, Writes
 from shunter.backends.kubernetes.explainer import Explainer
+from shunter.backends.kubernetes.pod_view import own_origin
 from shunter.backends.kubernetes.rosters import Rosters
 from shunter.backends.kubernetes.runs import life_cycle
 from shunter.backends.kubernetes.runs.binder import Binder, Seat
@@ -71,7 +72,8 @@ class Gangs:
 
     def stop(self, run: PodRun) -> None:
         run.leave(Outcome.STOPPED)
-        run.is_stopping = True
+        # A hold asks again as soon as it is refused.
+        run.is_stopping, run.retry_s = True, max(run.retry_s, run.protected_until_s)
         self.unsettled.add(run)
 
     def review(self, run: PodRun) -> None:
@@ -92,6 +94,7 @@ class Gangs:
 
     def complete(self, run: PodRun) -> None:
         """Binds what has come for a run that is not leaving, and settles its phase."""
+        life_cycle.part_with_later_gangs(self._cache, run)
         census, size = take_census(self._cache, run), run.size
         if census.missing > 0 and census.staying:
             if not life_cycle.follow_size(run, census.staying[0], self._rosters):
@@ -107,7 +110,7 @@ class Gangs:
         run.error, run.vacancies = "", run.vacancies[: len(run.ended)]
         self.marks.note_whole(run)
         for pod in census.surplus:
-            self._cache.set_apart(pod)
+            self._cache.move(pod, own_origin(pod.info))
         if not (census.newcomers or census.leaving):
             self.unsettled.discard(run)
 

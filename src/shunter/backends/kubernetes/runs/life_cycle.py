@@ -64,13 +64,21 @@ def count_members(cache: ClusterCache, run: PodRun) -> None:
             run.losses += 1
 
 
+def part_with_later_gangs(cache: ClusterCache, run: PodRun) -> None:
+    """A JobSet's pods do not say which of its jobs run at once."""
+    others = dict(run.roster.other_gangs)
+    for pod in cache.waiting(run.origin) if others else ():
+        if (gang := pod.info.gang) and gang.part in others:
+            cache.move(pod, f"{gang.key}/{others[gang.part]}")
+
+
 def take_census(cache: ClusterCache, run: PodRun) -> Census:
     pods = [cache.pods[uid] for uid, node in run.assigned.items() if node in cache.nodes]
     staying = [pod for pod in pods if not pod.is_terminating]
     waiting = [pod for pod in cache.waiting(run.origin) if pod.generation == run.generation]
     succeeded = sum(not code for code, _ in run.ended.values())
     failed = len(run.ended) - succeeded - len(run.refused)
-    unfilled = run.size - len(staying) - succeeded
+    unfilled = run.size - len(staying) - succeeded - cache.spare_members(run.origin)
     # A replacement shows that a member which went unseen had not finished after all.
     run.unseen = min(run.unseen, max(unfilled - len(waiting), 0))
     missing = unfilled - run.unseen - max(failed - len(waiting), 0)

@@ -21,7 +21,10 @@ _TRY_AGAIN_S = 1.0
 
 
 class _Suspension(NamedTuple):
-    """An owner is resumed once its pods are going, and at the latest at `until_s`."""
+    """An owner is resumed once its pods are gone, or at `until_s` if they have not begun to go.
+
+    Kubeflow's operator would take a terminating pod for one that has failed, or has succeeded.
+    """
 
     run: PodRun | None = None
     pods: tuple[str, ...] = ()
@@ -65,16 +68,16 @@ class Remover:
             self._look_s = None
             self.writes.ask(self.removals.left_suspended, self._hear_of_earlier)
         for owner, (run, uids, until_s) in list(self._suspended.items()):
-            staying = [pods[uid] for uid in uids if uid in pods and pods[uid].is_active]
-            if now_s >= until_s or (run and not staying):
-                del self._suspended[owner]
-                self.writes.ask(
-                    partial(self.removals.resume, owner), partial(self._hear_resumed, owner)
-                )
-                if run and staying and run.ending:
-                    self._refuse(
-                        run, staying, WriteFailure("its owner did not act on being suspended")
-                    )
+            there = [pods[uid] for uid in uids if uid in pods]
+            staying = [pod for pod in there if pod.is_active]
+            is_leaving = any(pod.is_terminating and not self.cache.is_lost(pod) for pod in there)
+            if is_leaving or (now_s < until_s and (staying or not uids)):
+                continue
+            del self._suspended[owner]
+            hear = partial(self._hear_resumed, owner)
+            self.writes.ask(partial(self.removals.resume, owner), hear)
+            if run and staying and run.ending:
+                self._refuse(run, staying, WriteFailure("its owner did not act on being suspended"))
 
     def _has_siblings(self, run: PodRun, pods: list[Pod]) -> bool:
         owners = {pod.owner for pod in pods if pod.owner}
@@ -116,7 +119,9 @@ class Remover:
     def _hear_of_earlier(self, owners: list[Suspended] | None) -> None:
         self._look_s = time.monotonic() + 5 * _TRY_AGAIN_S if owners is None else None
         for owner in owners or ():
-            self._suspended.setdefault(owner, _Suspension())
+            uids = tuple(uid for uid, pod in self.cache.pods.items() if pod.owner_uid == owner.uid)
+            until_s = time.monotonic() + PROTECTED_S * bool(uids)
+            self._suspended.setdefault(owner, _Suspension(None, uids, until_s))
 
     def _hear_resumed(self, owner: Suspended, has_landed: bool) -> None:
         if not has_landed:

@@ -7,7 +7,7 @@ from functools import partial
 from shunter.backends.kubernetes.cache import ClusterCache
 from shunter.backends.kubernetes.client.removals import Removals
 from shunter.backends.kubernetes.client.writes import Patched, WriteFailure, Writes
-from shunter.backends.kubernetes.pod_view import FIRST_UID, WHOLE, Pod
+from shunter.backends.kubernetes.pod_view import ORIGIN, WHOLE, Pod
 from shunter.backends.kubernetes.runs.pod_run import PodRun
 
 _TRY_AGAIN_S = 5.0
@@ -87,20 +87,21 @@ class PodMarks:
         self._cache, self._writes = cache, writes
         self._owed: dict[str, dict[str, str]] = {}
         self._asked: set[str] = set()
-        self._heirs: set[str] = set()
+        self._moved: set[str] = set()
         self._due_s = 0.0
 
     def note_whole(self, run: PodRun) -> None:
         """Every member gets a mark, as any of them may be the last that is left."""
         for uid in run.assigned.keys() - self._asked if run.size > 1 else ():
             if not self._cache.pods[uid].gang_was_whole:
-                self._owed[uid] = {WHOLE: uid}
+                self._owed[uid] = self._owed.get(uid, {}) | {WHOLE: uid}
 
     def send(self) -> None:
-        heirs = self._cache.heirs
-        for uid in heirs.keys() - self._heirs:
-            self._owed[uid] = {FIRST_UID: heirs[uid].rpartition("/")[2]}
-        self._heirs = set(heirs)
+        moved = self._cache.moved
+        for uid in moved.keys() - self._moved:
+            if self._cache.pods[uid].owner:
+                self._owed[uid] = self._owed.get(uid, {}) | {ORIGIN: moved[uid].partition("/")[2]}
+        self._moved = set(moved)
         if time.monotonic() < self._due_s:
             return
         owed, self._owed = self._owed, {}

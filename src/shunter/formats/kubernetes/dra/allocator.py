@@ -39,6 +39,7 @@ class Allocator:
         self._kept: dict[str, _Kept] = {}
         self._booked: dict[str, tuple[DeviceId, ...]] = {}
         self._holders: Counter[DeviceId] = Counter()
+        self._charged: dict[DeviceId, str] = {}
         self._left: dict[CounterId, Fraction] = defaultdict(Fraction)
 
     def as_if_idle(self, used: dict[str, Counter[str]]) -> "Allocator":
@@ -204,8 +205,11 @@ class Allocator:
         if device := self.inventory.devices.get(device_id):
             for counter, amount in device.counters:
                 self._left[counter] -= sign * amount
-            if device.kind:
-                self._used[device.node][CLAIMED + device.kind] += sign
+            # A change of its node's labels may have renamed its kind since it was charged.
+            kind = device.kind if sign > 0 else self._charged.pop(device_id, "")
+            if kind:
+                self._used[device.node][CLAIMED + kind] += sign
+                self._charged |= {device_id: kind} if sign > 0 else {}
 
 
 def _nodes(picks: list[Pick]) -> Json | None:

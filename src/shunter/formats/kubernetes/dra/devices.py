@@ -141,6 +141,9 @@ class Inventory:
 
 def _kind_of(device: Device, node: NodeInfo) -> str:
     """NVIDIA's driver may offer each GPU a second time, for virtual machines."""
+    if node.pools:
+        # Its device plugin offers the same GPUs, and the core must count them once.
+        return ""
     driver = device.id[0]
     if not driver.startswith("gpu.") or device.attribute("type") == "vfio" or device.unsupported:
         return ""

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
 
@@ -37,12 +38,23 @@ class Search:
         With one it may try alternatives that kube-scheduler would never reach, so it passes on.
         """
         requests = [(at, each) for at, claim in enumerate(self.claims) for each in claim.requests]
+        if kind not in (None, NO_DEVICE) and not self._could_take(kind):
+            return None
         for is_strict in (True, False) if kind and requests[1:] else (True,):
             self._steps = 0
             for _ in self._solutions(requests, kind, is_strict):
                 if kind in (None, NO_DEVICE) or any(it.kind for _, _, it in self._picks):
                     return self._picks
         return None
+
+    def _could_take(self, kind: str | None) -> bool:
+        """Otherwise every set of its other devices would be tried in vain."""
+        own = [each for each in self.devices if each.kind == kind and each.id not in self.taken]
+        for request in (it for claim in self.claims for each in claim.requests for it in each):
+            with suppress(ValueError):
+                if any(self._is_asked_for(request, each) for each in own):
+                    return True
+        return False
 
     def _solutions(
         self,
@@ -93,6 +105,8 @@ class Search:
                 self._picks.pop()
 
     def _is_asked_for(self, request: DeviceRequest, device: Device) -> bool:
+        if request.device_class not in self.classes:
+            raise ValueError(f"the device class {request.device_class} does not exist")
         selectors = (*self.classes[request.device_class].selectors, *request.selectors)
         return not device.unsupported and all(map(device.meets, selectors))
 

@@ -7,7 +7,7 @@ that is equal for equal values.
 import re
 from collections.abc import Callable
 from fractions import Fraction
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from shunter.formats.kubernetes import Json
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 _VERSION = re.compile(r"(\d{1,19})\.(\d{1,19})\.(\d{1,19})(?:-([\w.-]+))?(?:\+[\w.-]+)?", re.ASCII)
 _DOMAIN = re.compile(r"""['"]([a-z0-9.-]{1,63})['"]""")
+_TESTED = re.compile(_DOMAIN.pattern + r"\s*in\s")
+"""A domain whose presence is asked about must not be given its empty map."""
 _LONGEST_CAUSE = 150
 
 
@@ -55,7 +57,9 @@ def _compiled(expression: str) -> tuple["cel.Expression", dict[str, Json]]:
     except RuntimeError as error:
         cause = str(error).partition("\n")[0].partition("ERROR: ")[2][:_LONGEST_CAUSE]
         raise ValueError(f"Shunter does not support a device selector: {cause}") from None
-    return program, {domain: {} for domain in _DOMAIN.findall(expression)}
+    return program, {
+        it: {} for it in _DOMAIN.findall(expression) if it not in _TESTED.findall(expression)
+    }
 
 
 @cache
@@ -74,8 +78,8 @@ def _environment() -> "cel.Env":
         ("compareTo", [value, value], integer, _compare),
         ("isGreaterThan", [value, value], truth, lambda one, other: _compare(one, other) > 0),
         ("isLessThan", [value, value], truth, lambda one, other: _compare(one, other) < 0),
-        ("add", [value, kinds.DYN], value, lambda one, other: _sum(one, other, 1)),
-        ("sub", [value, kinds.DYN], value, lambda one, other: _sum(one, other, -1)),
+        *(("add", [value, it], value, partial(_sum, 1)) for it in (value, integer)),
+        *(("sub", [value, it], value, partial(_sum, -1)) for it in (value, integer)),
         ("sign", [value], integer, lambda it: _compare(it, b"0")),
         ("isInteger", [value], truth, lambda it: amount_of(it).denominator == 1),
         ("asInteger", [value], integer, lambda it: int(it.decode())),
@@ -84,10 +88,11 @@ def _environment() -> "cel.Env":
         ("minor", [value], integer, lambda it: _precedence(it)[1]),
         ("patch", [value], integer, lambda it: _precedence(it)[2]),
     ]
-    declared = [
-        cel.FunctionDecl(name, [cel.Overload(name, result, given, given[0] is value, work)])
-        for name, given, result, work in functions
-    ]
+    overloads: dict[str, list[cel.Overload]] = {}
+    for at, (name, given, result, work) in enumerate(functions):
+        overload = cel.Overload(f"{name}{at}", result, given, given[0] is value, work)
+        overloads.setdefault(name, []).append(overload)
+    declared = [cel.FunctionDecl(*each) for each in overloads.items()]
     extensions = [
         ext_strings.ExtStrings(),
         ext_bindings.ExtBindings(),
@@ -108,7 +113,7 @@ def _is_valid(parse: Callable[[str], bytes], text: str) -> bool:
         return False
 
 
-def _sum(one: bytes, other: bytes | int, sign: int) -> bytes:
+def _sum(sign: int, one: bytes, other: bytes | int) -> bytes:
     return _encoded(amount_of(one) + sign * (other if isinstance(other, int) else amount_of(other)))
 
 
