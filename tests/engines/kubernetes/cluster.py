@@ -1,5 +1,6 @@
 """A cluster as its owners and users see it: nodes, pods, `kubectl`, and Shunter from its chart."""
 
+import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -136,6 +137,8 @@ class Site(ExitStack):
 
     def kill_pods(self, node: str) -> None:
         cause = {"type": "DisruptionTarget", "status": "True", "reason": "DeletionByTaintManager"}
+        # Without its time, the disruption controller may take it for stale, and clear it.
+        cause["lastTransitionTime"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         for each in self.pods():
             if each["spec"].get("nodeName") == node and not has_ended(each):
                 with suppress(RefusedError):

@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 
+import yaml
+
 from tests.backends.processes import eventually
 from tests.engines.kubernetes.cluster import BUDGETS, PODS, SHADOW, install_chart
 from tests.engines.kubernetes.objects import GPU, T4, until
@@ -128,7 +130,8 @@ def test_a_disruption_budget_keeps_a_pod_from_eviction(site, serve, relay):
 def test_shadow_mode_reports_under_a_role_that_can_only_read(site, serve, relay):
     install_chart(site.plane, SHADOW, "--set=shadow=true")
     granted = site.plane.run("helm", "get", "manifest", SHADOW, "-n", SHADOW)
-    assert not any(verb in granted for verb in ("create", "patch", "update", "delete"))
+    rules = (rule for each in yaml.safe_load_all(granted) if each for rule in each.get("rules", ()))
+    assert {verb for rule in rules for verb in rule["verbs"]} == {"get", "list", "watch"}
     site.add_node("a")
     created = site.add_pod("p")
     shadow = serve("--shadow", release=SHADOW)
