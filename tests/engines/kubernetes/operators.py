@@ -148,6 +148,7 @@ def run_train_job(site: Site, name: str, replicated_jobs: list[dict]) -> dict:
                 template = marked(spec["template"], labels=marks, annotations=marks)
                 template["spec"]["restartPolicy"] = "OnFailure"
                 metadata = {"name": path.rpartition("/")[2], "ownerReferences": owned_by(jobset)}
+                metadata["labels"] = marks
                 site.api.create(JOBS, {"metadata": metadata, "spec": spec | {"template": template}})
 
     keep_reconciling(site, step)

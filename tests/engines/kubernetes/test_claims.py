@@ -162,6 +162,23 @@ def test_a_gangs_claims_are_freed_if_it_is_not_bound(site, serve, relay, leader_
     assert seen[0] == 2
 
 
+def test_the_claims_of_a_job_that_is_stopped_as_it_starts_are_freed(site, serve, relay):
+    add_gpu_node(site, "a", 2)
+    service, held = serve(), []
+
+    def holds_it(path):
+        if path.endswith("/status") and "resourceclaims" in path and not held:
+            held.append(service.run("hold", "1", "--discard-work").returncode)
+        return False
+
+    relay.loses_answer = holds_it
+    site.add_pod("one", annotations=PREEMPTIBLE, **add_template(site, "one", claim_spec(asking())))
+    eventually(lambda: held == [0])
+    eventually(lambda: not allocations(site))
+    assert not service.run("release", "1").returncode
+    site.await_pods("one", "Succeeded")
+
+
 def test_a_job_with_claims_is_preempted_and_runs_again(site, serve):
     add_gpu_node(site, "a", 2)
     serve(*HASTY)

@@ -3,11 +3,14 @@
 import json
 import time
 
+import pytest
+
 from tests.backends.processes import eventually
 from tests.engines.kubernetes.api import pod_path
 from tests.engines.kubernetes.auditor import gang_labels
 from tests.engines.kubernetes.cluster import JOBS
 from tests.engines.kubernetes.objects import PREEMPTIBLE, indexed_job, job, kueue_gang, until
+from tests.engines.kubernetes.operators import run_train_job
 from tests.engines.kubernetes.test_owners import HASTY, jobs_of, uids
 from tests.engines.kubernetes.test_pods import nodes_of
 
@@ -55,6 +58,41 @@ def test_a_gang_without_room_for_a_dead_nodes_member_gives_its_gpus_back(site, s
     site.await_live("gang", 2)
     site.finish("gang")
     assert site.await_job("gang")["failed"] == 1
+
+
+@pytest.mark.parametrize("is_in_a_jobset", [False, True])
+def test_a_gang_starts_again_without_a_member_that_succeeded_and_was_deleted(
+    site, serve, is_in_a_jobset
+):
+    site.add_node("a")
+    serve(*HASTY)
+    command = ["sh", "-c", f"[ $JOB_COMPLETION_INDEX = 0 ] || {{ {until('gang')[2]}; }}"]
+    made = indexed_job("gang", 3, annotations=PREEMPTIBLE, command=command)
+    if is_in_a_jobset:
+        run_train_job(site, "gang", [{"name": "node", "template": {"spec": made["spec"]}}])
+    else:
+        site.api.create(JOBS, made)
+    name = "gang-node-0" if is_in_a_jobset else "gang"
+    eventually(lambda: (site.api.find(f"{JOBS}/{name}") or {}).get("status", {}).get("succeeded"))
+    site.remove(*site.pods("gang", "Succeeded"))
+    before = uids(site.await_live("gang", 2))
+    site.add_urgent(gpus=4)
+    site.await_pods("urgent", "Succeeded")
+    assert not uids(site.await_live("gang", 2)) & before
+    site.finish("gang")
+    assert site.await_job(name)["succeeded"] == 3
+
+
+def test_a_gang_that_is_released_while_incomplete_starts_once_it_is_whole(site, serve):
+    site.add_node("a")
+    service = serve()
+    site.add_pod("gang-0", **kueue_gang("gang", 2))
+    site.await_reason("gang-0", "1 of its 2 pods")
+    for command in ("hold", "release"):
+        assert not service.run(command, "1").returncode
+    assert "1 of its 2 pods" in service.run("why", "1").stdout
+    site.add_pod("gang-1", **kueue_gang("gang", 2))
+    site.await_pods("gang", "Succeeded", 2)
 
 
 def test_members_keep_to_their_own_nodes_as_under_topology_aware_scheduling(site, serve):

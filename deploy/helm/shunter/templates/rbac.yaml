@@ -24,11 +24,11 @@ rules:
   - {apiGroups: [ray.io], resources: [rayclusters], verbs: [get]}
   - apiGroups: &owners [batch, jobset.x-k8s.io, trainer.kubeflow.org, kubeflow.org, ray.io]
     resources: [jobs, jobsets, trainjobs, pytorchjobs, tfjobs, mpijobs, xgboostjobs, paddlejobs, jaxjobs, rayjobs]
-    verbs: [get]
+    verbs: [get, list]
   {{- if not .Values.shadow }}
   - apiGroups: *owners
     resources: [jobs, jobsets, trainjobs, pytorchjobs, tfjobs, mpijobs, xgboostjobs, paddlejobs, jaxjobs, rayjobs]
-    verbs: [list, patch]
+    verbs: [patch]
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get, patch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, patch, update]}

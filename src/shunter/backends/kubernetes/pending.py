@@ -196,7 +196,7 @@ class PendingPods:
     def _finished(self, pod: Pod, roster: Roster) -> int:
         """Members that need not come: they have succeeded, or run as jobs of their own."""
         others = dict(roster.other_gangs)
-        return self._cache.spare_members(pod.origin) + sum(
+        seen = sum(
             each.info.has_ended and not (each.exit_code or each.is_terminating)
             for each in self._cache.members(pod.origin)
             if each.generation == pod.generation
@@ -204,6 +204,7 @@ class PendingPods:
             # Without a generation, only its owner tells a namesake's pod.
             if pod.generation or (each.owner == pod.owner and (pod.owner or pod.replaces))
         )
+        return self._cache.spare_members(pod.origin) + max(seen, roster.succeeded)
 
 
 def _as_placed(info: PodInfo, held: dict[str, int]) -> PodInfo:

@@ -6,12 +6,14 @@ They are read and not watched, as a cluster may lack their very kinds.
 import time
 from dataclasses import dataclass
 from functools import partial
+from urllib.parse import quote
 
 from shunter.backends.kubernetes.cache import ClusterCache
 from shunter.backends.kubernetes.client.api import ApiError
 from shunter.backends.kubernetes.client.connection import Connection
 from shunter.backends.kubernetes.pod_view import Pod
-from shunter.formats.kubernetes.gang_markers import Gang
+from shunter.formats.kubernetes import Json, kinds
+from shunter.formats.kubernetes.gang_markers import JOBSET, Gang
 from shunter.formats.kubernetes.rosters import Roster, read_roster
 
 UNREAD = "its gang's size is being read"
@@ -80,12 +82,18 @@ class Rosters:
         assert gang.source
         try:
             _, source = self._connection.api.find_any(gang.source.paths(namespace, gang.name))
-            return read_roster(gang, source)
+            is_jobset = source and gang.source == kinds.JOBSET
+            return read_roster(gang, source, self._jobs(namespace, gang.name) if is_jobset else ())
         except ApiError as error:
             what = f"the {gang.source.name} {gang.name[:253]}"
             return ApiError(error.status, f"{what} cannot be read: {error}")
         except ValueError as error:
             return str(error)
+
+    def _jobs(self, namespace: str, jobset: str) -> list[Json]:
+        selector = quote(f"{JOBSET}jobset-name={jobset}")
+        path = f"/apis/batch/v1/namespaces/{namespace}/jobs?labelSelector={selector}"
+        return self._connection.api.get(path)["items"] or []
 
     def _hear(
         self,

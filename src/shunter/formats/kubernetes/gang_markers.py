@@ -8,10 +8,10 @@ from shunter.formats.kubernetes.annotations import Annotations
 from shunter.formats.kubernetes.kinds import Kind
 from shunter.formats.text.values import parse_positive_count
 
-KUEUE, LWS = "kueue.x-k8s.io/", "leaderworkerset.sigs.k8s.io/"
+KUEUE, LWS, JOBSET = "kueue.x-k8s.io/", "leaderworkerset.sigs.k8s.io/", "jobset.sigs.k8s.io/"
 BATCH, RAY_ROLE = "batch.kubernetes.io/", "ray.io/node-type"
 
-_JOBSET, _KUBEFLOW = "jobset.sigs.k8s.io/", "training.kubeflow.org/"
+_KUBEFLOW = "training.kubeflow.org/"
 _VOLCANO_SIZE = "scheduling.volcano.sh/group-min-member"
 _LEADING_ROLES = ("launcher", "master", "chief", "driver", "leader", "head")
 
@@ -87,13 +87,13 @@ def _in_group(marks: Mapping[str, str], spec: Json) -> Gang | None:
 
 
 def _of_owner(marks: Mapping[str, str], owners: list[Json]) -> Gang | None:
-    if name := marks.get(f"{_JOBSET}jobset-name"):
+    if name := marks.get(f"{JOBSET}jobset-name"):
         return Gang(
-            f"jobset.{marks.get(f'{_JOBSET}restart-attempt', '0')}/{name}",
+            f"jobset.{marks.get(f'{JOBSET}restart-attempt', '0')}/{name}",
             name,
             source=kinds.JOBSET,
-            uid=marks.get(f"{_JOBSET}jobset-uid", ""),
-            part=marks.get(f"{_JOBSET}replicatedjob-name", ""),
+            uid=marks.get(f"{JOBSET}jobset-uid", ""),
+            part=marks.get(f"{JOBSET}replicatedjob-name", ""),
         )
     for owner in owners:
         kind = kinds.kind_of(owner)
@@ -114,7 +114,7 @@ def read_rank(metadata: Json, declared: Annotations) -> Rank:
     if declared.rank is not None:
         return -1, "", 0, declared.rank, name
     marks = _marks(metadata)
-    roles = (f"{_KUBEFLOW}replica-type", f"{_JOBSET}replicatedjob-name", f"{_KUBEFLOW}job-role")
+    roles = (f"{_KUBEFLOW}replica-type", f"{JOBSET}replicatedjob-name", f"{_KUBEFLOW}job-role")
     role = first_set(marks, *roles, "volcano.sh/task-spec", RAY_ROLE).lower()
     index = first_set(
         marks,
@@ -124,7 +124,7 @@ def read_rank(metadata: Json, declared: Annotations) -> Rank:
         f"{BATCH}job-completion-index",
         "volcano.sh/task-index",
     )
-    job, pod = _index(marks.get(f"{_JOBSET}job-index", "")), _index(index or name.split("-")[-1])
+    job, pod = _index(marks.get(f"{JOBSET}job-index", "")), _index(index or name.split("-")[-1])
     return role not in _LEADING_ROLES, role, job, pod, name
 
 

@@ -1,13 +1,13 @@
 """How many pods a gang has, and when its owner makes them, from the object that it names."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from shunter.formats.kubernetes import Json, kinds
 from shunter.formats.kubernetes.constraints import Constraints
 from shunter.formats.kubernetes.demands import Demand
-from shunter.formats.kubernetes.gang_markers import Gang, is_initializer
+from shunter.formats.kubernetes.gang_markers import JOBSET, Gang, is_initializer
 from shunter.formats.kubernetes.pods import PodInfo, read_pod
 from shunter.formats.text.values import parse_positive_count
 
@@ -25,6 +25,8 @@ class Roster(NamedTuple):
     """Those among them that are made only once the others are on nodes, or ready."""
     failures: int = 0
     """By which a Job's controller puts off a replacement."""
+    succeeded: int = 0
+    """As its Jobs count them. Such a pod is not made again, even if it is deleted."""
     bears_losses: bool = False
     """Whether the rest can go on working without a member."""
     other_gangs: tuple[tuple[str, int], ...] = ()
@@ -45,8 +47,8 @@ class Roster(NamedTuple):
         ]
 
 
-def read_roster(gang: Gang, source: Json | None) -> Roster:
-    """Raises ValueError with why its pods wait."""
+def read_roster(gang: Gang, source: Json | None, jobs: Sequence[Json] = ()) -> Roster:
+    """`jobs` are those of a JobSet. Raises ValueError with why its pods wait."""
     if gang.size and not source:
         return Roster(gang.size, ((None, gang.size - 1),) * gang.is_staged)
     assert gang.source
@@ -54,7 +56,7 @@ def read_roster(gang: Gang, source: Json | None) -> Roster:
     if source is None or gang.uid not in ("", source.get("metadata", {}).get("uid")):
         raise ValueError(f"{what} does not exist")
     try:
-        roster = _read(gang, source)
+        roster = _read(gang, source, jobs)
         return roster._replace(size=parse_positive_count(str(roster.size)))
     except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
         # A custom resource is only as well checked as its definition.
@@ -66,7 +68,7 @@ def pods_at_once(job: Json) -> int:
     return int(min(parallelism, job.get("completions") or parallelism))
 
 
-def _read(gang: Gang, source: Json) -> Roster:
+def _read(gang: Gang, source: Json, jobs: Sequence[Json]) -> Roster:
     spec = source.get("spec") or {}
     match gang.source:
         case kinds.COSCHEDULING | kinds.VOLCANO:
@@ -77,9 +79,10 @@ def _read(gang: Gang, source: Json) -> Roster:
             (group,) = (each for each in spec["podGroups"] if each["name"] == gang.part)
             return _native(group["policy"])
         case kinds.JOB:
-            return Roster(pods_at_once(spec), failures=source.get("status", {}).get("failed", 0))
+            return _with_outcomes(Roster(pods_at_once(spec)), [source])
         case kinds.JOBSET:
-            return _jobset(source, gang.part)
+            roster = _jobset(source, gang.part)
+            return _with_outcomes(roster, [it for it in jobs if _is_of(it, source, roster)])
         case kinds.LEADER_WORKER_SET:
             size, workers = gang.size or 1, spec["leaderWorkerTemplate"]["workerTemplate"]
             is_staged = gang.is_staged or spec.get("startupPolicy") == "LeaderReady"
@@ -87,6 +90,25 @@ def _read(gang: Gang, source: Json) -> Roster:
         case kinds.RAY_CLUSTER:
             return Roster(1 + sum(_ray_workers(spec)), bears_losses=True)
     return _kubeflow(spec)
+
+
+def _with_outcomes(roster: Roster, jobs: Sequence[Json]) -> Roster:
+    states = [job.get("status") or {} for job in jobs]
+    failures = max((each.get("failed", 0) for each in states), default=0)
+    return roster._replace(
+        failures=failures, succeeded=sum(it.get("succeeded", 0) for it in states)
+    )
+
+
+def _is_of(job: Json, jobset: Json, roster: Roster) -> bool:
+    """Whether a Job's pods are in this gang, and not in an earlier one of the same name."""
+    labels, attempt = job["metadata"]["labels"], (jobset.get("status") or {}).get("restarts", 0)
+    part, uid = labels.get(f"{JOBSET}replicatedjob-name", ""), jobset["metadata"]["uid"]
+    return (
+        labels.get(f"{JOBSET}restart-attempt") == str(attempt)
+        and any(each["uid"] == uid for each in job["metadata"].get("ownerReferences") or ())
+        and not (is_initializer(part) or part in dict(roster.other_gangs))
+    )
 
 
 def _native(policy: Json) -> Roster:

@@ -67,7 +67,7 @@ class Controls:
         self._register.log("release", job=job_id, by=caller.name)
         for task in tasks:
             if task.is_held:
-                self._register.set_fate(task, None)
+                self._register.set_fate(task, Fate.HELD if task.obstacle else None, task.obstacle)
         return Changes([task.id for task in tasks], [], are_all_stops=False)
 
     def drain(self, caller: Caller, node: str, note: str | None) -> None:

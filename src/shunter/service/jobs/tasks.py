@@ -140,6 +140,8 @@ class Task:
     """Whether it has reported a checkpoint, and so is taken to resume."""
     left_s: float = 0.0
     """When its last run ended."""
+    obstacle: str = ""
+    """Why its site could not start it, at the last report. No release lifts that."""
     offered: bool = False
     """Whether the engine has it."""
     id: str = field(init=False)

@@ -179,8 +179,9 @@ class Reconciler:
                 number, NOBODY, job.user, team, submit_s, 1, description, origin
             )
             task = Task(submission, NO_TASK, eligible_s=submit_s)
-            if obstacle := self._describe(task, external):
-                task.fate, task.error = Fate.HELD, obstacle
+            self._describe(task, external)
+            if task.obstacle:
+                task.fate, task.error = Fate.HELD, task.obstacle
             register.changes.submissions.append(submission)
             register.touch(task)
             register.log("submitted", job=submission.id, request=submission.request, origin=origin)
@@ -194,23 +195,24 @@ class Reconciler:
         if external and external == self._applied.get(task.id):
             return
         before = task.submission.job
-        obstacle = self._describe(task, external) if external else _GONE
+        if external:
+            self._describe(task, external)
         if task.run or task.fate is Fate.CANCELLED:
             return
         if not external:
-            self._register.set_fate(task, Fate.CANCELLED, obstacle)
-        elif not task.is_held or task.error:  # A person's hold is not the site's to lift.
-            self._applied[task.id] = external
+            self._register.set_fate(task, Fate.CANCELLED, _GONE)
+            return
+        self._applied[task.id], obstacle = external, task.obstacle
+        if not task.is_held or task.error:  # A person's hold is not the site's to lift.
             if obstacle != task.error:
                 self._register.set_fate(task, Fate.HELD if obstacle else None, obstacle)
             elif task.submission.job != before:
                 self._offer_again(task)
 
-    def _describe(self, task: Task, external: ExternalJob) -> str:
-        """Gives what keeps it from the engine, if anything."""
+    def _describe(self, task: Task, external: ExternalJob) -> None:
         submission = task.submission
         submission.job = replace(external.job, id=task.id, team=submission.team)
         submission.description, submission.request = external.description, external.request
-        if external.obstacle or not (refusal := self._scheduler.engine.refusal(submission.job)):
-            return external.obstacle
-        return self._setup.describe_refusal(submission.job, [], refusal.quota)
+        task.obstacle = external.obstacle
+        if not task.obstacle and (refusal := self._scheduler.engine.refusal(submission.job)):
+            task.obstacle = self._setup.describe_refusal(submission.job, [], refusal.quota)

@@ -26,6 +26,8 @@ class Sweeper:
         self._unwanted: dict[str, Pod] = {}
         self._undoing: set[str] = set()
         self._again: dict[str, None] = {}
+        self._put_off: dict[str, None] = {}
+        """Those with a step under way, whose end may not show as a change of any pod."""
         self._due_s = 0.0
 
     def discard(self, pods: Iterable[Pod]) -> None:
@@ -37,14 +39,22 @@ class Sweeper:
     def sweep(self) -> None:
         cache, is_due = self._cache, time.monotonic() >= self._due_s
         again, self._again = (self._again, {}) if is_due else ({}, self._again)
-        for origin in cache.changed | again:
+        origins, self._put_off = cache.changed | again | self._put_off, {}
+        for origin in () if cache.is_shadow else origins:
             run = self._runs.get(origin)
-            for pod in () if run and run.ending else cache.members(origin):
-                if pod.info.uid not in self._undoing and pod.is_active and not cache.is_shadow:
+            for pod in cache.members(origin):
+                if (run and run.ending) or self._is_in_hand(pod):
+                    self._put_off[origin] = None
+                elif pod.is_active:
                     self._undo(pod, run)
         if self._unwanted and is_due:
             pods, self._unwanted = self._unwanted, {}
             self._writes.ask(partial(self._writes.delete, pods.values()), partial(self._hear, pods))
+
+    def _is_in_hand(self, pod: Pod) -> bool:
+        info = pod.info
+        is_claiming = info.demand.claim_keys and not info.node and info.uid in self._cache.node_of
+        return bool(is_claiming) or info.uid in self._undoing
 
     def _undo(self, pod: Pod, run: PodRun | None) -> None:
         cache, uid = self._cache, pod.info.uid
