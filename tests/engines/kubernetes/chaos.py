@@ -17,6 +17,7 @@ FAULTS = {"leader": 2, "node": 1, "throttling": 3, "preemption": 5, "their pod":
 """With their weights."""
 NODES, GPUS, JOBS_AT_ONCE, GAP_S, REPAIR_S = 9, 4, 9, 1.0, 4.0
 LONGEST_END_S = 420
+NOT_OURS = "kube-scheduler's own: "
 
 _WORK = "trap 'exit 0' TERM; sleep {seconds} & wait; : >done-{name}-$JOB_COMPLETION_INDEX"
 _OTHERS_DOING = ("DeletionByTaintManager", "PreemptionByScheduler")
@@ -194,10 +195,9 @@ class Chaos:
                 )
         wrong = [f"{name} never ended" for name in self._unfinished()]
         for pair, names in site.auditor.overlaps.items():
-            is_race = any(each.startswith("their") for each in names)
-            wrong += [f"{names} had one device"] * (
-                not is_race or pair not in site.auditor.withdrawn
-            )
+            theirs = [each.startswith("their") for each in names]
+            if not (any(theirs) and pair in site.auditor.withdrawn):
+                wrong.append(f"{NOT_OURS * all(theirs)}{names} had one device")
         wrong += [
             f"the service logged {it}" for each in site.services for it in each.logged("error")
         ]
