@@ -50,9 +50,11 @@ def in_parallel(work: Callable[[Case], Result], cases: Sequence[Case]) -> dict[C
         return dict(zip(cases, pool.map(work, cases), strict=True))
 
 
-def leaf_spine(nodes: int, devices: int, leaves: int, spines: int, gbps: float = 100) -> Cluster:
+def leaf_spine(
+    nodes: int, devices: int, leaves: int, spines: int, gbps: float = 100, **more: Any
+) -> Cluster:
     leaf_of = tuple(node * leaves // nodes for node in range(nodes))
-    fabric = Fabric(leaf_of, tuple(map(str, range(leaves))), spines, gbps, gbps)
+    fabric = Fabric(leaf_of, tuple(map(str, range(leaves))), spines, gbps, gbps, **more)
     return Cluster(tuple(Node(f"n{n}", ("gpu",) * devices) for n in range(nodes)), fabric=fabric)
 
 

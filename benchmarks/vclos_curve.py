@@ -21,7 +21,27 @@ from shunter.sim.replay import Simulation
 from shunter.sim.scenario import Scenario
 
 SIZES, LOADS, SEEDS, DETAIL_LOAD = (512, 2048), (0.6, 0.8, 0.9), range(5), 0.8
-ROUTINGS = [*(each for each in Routing if each is not Routing.AUTO), Routing.AUTO]
+
+
+class Network(NamedTuple):
+    routing: Routing
+    spines: int = 32
+    """Each leaf has 32 uplinks, so with 8 spines there are 4 links to each."""
+    is_optical: bool = False
+
+    def __str__(self) -> str:
+        return (
+            f"`{self.routing}`" + ", optical" * self.is_optical + ", 8 spines" * (self.spines == 8)
+        )
+
+
+IDEAL = Network(Routing.IDEAL)
+NETWORKS = [
+    IDEAL,
+    *map(Network, (Routing.ECMP, Routing.BALANCED, Routing.SOURCE, Routing.VCLOS, Routing.AUTO)),
+    *(Network(Routing.OCS_VCLOS, spines) for spines in (32, 8)),
+    *(Network(Routing.AUTO, spines, True) for spines in (32, 8)),
+]
 
 
 class Result(NamedTuple):
@@ -37,8 +57,8 @@ def philly_durations_s() -> list[float]:
     return [min(max(row.duration_s, 1000), 100_000) for row in read_trace(PHILLY).rows]
 
 
-def measure(case: tuple[int, float, int, Routing]) -> Result:
-    gpus, load, seed, routing = case
+def measure(case: tuple[int, float, int, Network]) -> Result:
+    gpus, load, seed, (routing, spines, is_optical) = case
 
     def draw(chance: Random, user: int) -> TraceRow:
         row = PRESETS["vclos"].draw(chance, user)
@@ -49,8 +69,11 @@ def measure(case: tuple[int, float, int, Routing]) -> Result:
         "generated", "native", generate(preset, preset.jobs, preset.users, load, seed), []
     )
     scenario = Scenario(Settings(routing=routing, interleave=routing is Routing.AUTO), seed=seed)
+    cluster = leaf_spine(
+        gpus // 4, 4, gpus // 32, spines, parallel=32 // spines, is_optical=is_optical
+    )
     began_s = time.process_time()
-    replay = Simulation(trace, leaf_spine(gpus // 4, 4, gpus // 32, 32), "fifo", scenario).run()
+    replay = Simulation(trace, cluster, "fifo", scenario).run()
     cpu_s, by_tenant = time.process_time() - began_s, defaultdict(list)
     for outcome in replay.jobs:
         if len(outcome.job.configs[0].parts) > 1:
@@ -61,25 +84,25 @@ def measure(case: tuple[int, float, int, Routing]) -> Result:
 
 
 def report() -> str:
-    results = in_parallel(measure, list(product(SIZES, LOADS, SEEDS, ROUTINGS)))
+    results = in_parallel(measure, list(product(SIZES, LOADS, SEEDS, NETWORKS)))
 
-    def runs(gpus: int, load: float, routing: Routing) -> list[Result]:
+    def runs(gpus: int, load: float, routing: Network) -> list[Result]:
         return [results[gpus, load, seed, routing] for seed in SEEDS]
 
-    def jct(gpus: int, load: float, routing: Routing) -> str:
+    def jct(gpus: int, load: float, routing: Network) -> str:
         own_s, ideal_s = (
             fmean(run.summary.mean_jct_s for run in runs(gpus, load, each))
-            for each in (routing, Routing.IDEAL)
+            for each in (routing, IDEAL)
         )
-        return f"{own_s:,.0f}" + f" ({own_s / ideal_s - 1:+.1%})" * (routing is not Routing.IDEAL)
+        return f"{own_s:,.0f}" + f" ({own_s / ideal_s - 1:+.1%})" * (routing != IDEAL)
 
-    def details(gpus: int, routing: Routing) -> list[object]:
+    def details(gpus: int, routing: Network) -> list[object]:
         seeds = runs(gpus, DETAIL_LOAD, routing)
         networks = [(run.summary.network, run.summary.makespan_s) for run in seeds]
         p99s = [p99 for run in seeds for p99 in run.tenant_p99s]
         return [
             gpus,
-            f"`{routing}`",
+            str(routing),
             fmean(run.summary.mean_run_s for run in seeds),
             fmean(run.summary.mean_wait_s for run in seeds),
             f"{min(p99s):.2f} to {max(p99s):.2f}",
@@ -92,10 +115,10 @@ def report() -> str:
     points = list(product(SIZES, LOADS))
     curve = table(
         ["Routing", *(f"{gpus:,} GPUs, load {load}" for gpus, load in points)],
-        ([f"`{routing}`", *(jct(*point, routing) for point in points)] for routing in ROUTINGS),
+        ([str(routing), *(jct(*point, routing) for point in points)] for routing in NETWORKS),
     )
     header = "GPUs|Routing|Run s|Wait s|Tenants' p99 slowdown|Its deviation|Shape|Links|CPU s"
-    detail = table(header.split("|"), (details(*each) for each in product(SIZES, ROUTINGS)))
+    detail = table(header.split("|"), (details(*each) for each in product(SIZES, NETWORKS)))
     peak_mib = max(result.peak_mib for result in results.values())
     return (
         f"{curve}\n\nAt load {DETAIL_LOAD}:\n\n{detail}\n\nNo process passed {peak_mib:,.0f} MiB."

@@ -81,9 +81,10 @@ def audit(result, device_limit=1000):
 
 
 def fabric_cluster(nodes, devices, leaves, spines, **fields):
-    leaf_of = tuple(node * leaves // nodes for node in range(nodes))
-    fields = {"link_gbps": 100.0, "nic_gbps": 100.0} | fields
-    fabric = Fabric(leaf_of, tuple(map(str, range(leaves))), spines, **fields)
+    """With rails, `leaves` counts the units."""
+    fields = {"link_gbps": 100.0, "nic_gbps": 100.0, "rails": 1} | fields
+    leaf_of = tuple(node * leaves // nodes * fields["rails"] for node in range(nodes))
+    fabric = Fabric(leaf_of, tuple(map(str, range(leaves * fields["rails"]))), spines, **fields)
     return Cluster(tuple(Node(f"n{n}", ("gpu",) * devices) for n in range(nodes)), fabric=fabric)
 
 

@@ -1,5 +1,6 @@
 """From a placement and its route to commands for switches."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 
 import pytest
@@ -9,8 +10,10 @@ from shunter.backends.network.switches import Switches
 from shunter.formats.config.network_access import NetworkAccess, RouteFormat
 from shunter.model.cluster import Cluster, Node, Slot
 from shunter.model.commands import Start
+from shunter.model.errors import PartError
 from shunter.model.fabric import Circuit, Fabric, Route
 from shunter.model.job import Config
+from tests.backends.processes import eventually
 
 FABRIC = Fabric((0, 0, 1, 1), ("east", "west"), spines=4, link_gbps=100, nic_gbps=100)
 NODES = tuple(Node(f"n{index}", ("gpu", "gpu")) for index in range(4))
@@ -22,6 +25,25 @@ ROUTE = Route((1, 0), ((1, 3), (1, 3)), exclusive=True)
 def commands(step, fabric=FABRIC, site=SITE, route=ROUTE):
     edits = edits_for(Cluster(NODES, fabric=fabric), site, PLACEMENT, route)
     return [f"{edit.switch}: {' '.join(words)}" for edit in edits for words in getattr(edit, step)]
+
+
+@pytest.fixture
+def switches_on(tmp_path):
+    def opened(fabric):
+        site = replace(SITE, route_command=("true",))
+        switches = Switches(Cluster(NODES, fabric=fabric), site, tmp_path / "infiniband")
+        switches.open(tmp_path, lambda: None)
+        stack.callback(switches.close)
+        return switches
+
+    with ExitStack() as stack:
+        yield opened
+
+
+def kept(switches, route):
+    switches.keep(start := Start(1, "job", Config("gpu", (2, 2)), PLACEMENT, route=route))
+    eventually(lambda: switches.is_settled(1))
+    return start
 
 
 def test_each_rank_gets_the_uplink_of_its_virtual_spine():
@@ -36,15 +58,15 @@ def test_each_rank_gets_the_uplink_of_its_virtual_spine():
 def test_nvue_commits_once_on_each_leaf():
     site = replace(SITE, route_format=RouteFormat.NVUE)
     assert commands("apply", site=site)[:5] == [
-        "west: nv set router pbr map shunter rule 1002 match source-ip 10.0.3.0/32",
-        "west: nv set router pbr map shunter rule 1002 action nexthop-group link1",
-        "west: nv set router pbr map shunter rule 1003 match source-ip 10.0.3.1/32",
-        "west: nv set router pbr map shunter rule 1003 action nexthop-group link3",
+        "west: nv set router pbr map shunter rule 698 match source-ip 10.0.3.0/32",
+        "west: nv set router pbr map shunter rule 698 action nexthop-group link1",
+        "west: nv set router pbr map shunter rule 697 match source-ip 10.0.3.1/32",
+        "west: nv set router pbr map shunter rule 697 action nexthop-group link3",
         "west: nv config apply -y",
     ]
     assert commands("withdraw", site=site)[3:] == [
-        "east: nv unset router pbr map shunter rule 1000",
-        "east: nv unset router pbr map shunter rule 1001",
+        "east: nv unset router pbr map shunter rule 700",
+        "east: nv unset router pbr map shunter rule 699",
         "east: nv config apply -y",
     ]
 
@@ -73,9 +95,68 @@ def test_circuits_come_first_and_stay():
         (FABRIC, ROUTE._replace(circuits=(Circuit(1, 1, None, 2, 0),)), "spine's circuits"),
     ],
 )
-def test_isolation_is_not_claimed_where_rules_cannot_give_it(fabric, route, cause):
-    switches = Switches(Cluster(NODES, fabric=fabric), replace(SITE, route_command=("true",)))
-    start = Start(1, "job", Config("gpu", (2, 2)), PLACEMENT, route=route)
-    switches.routed.add(1)
-    assert cause in switches.why_not_isolated(start)
+def test_isolation_is_not_claimed_where_rules_cannot_give_it(switches_on, fabric, route, cause):
+    switches = switches_on(fabric)
+    assert cause in switches.isolation(start := kept(switches, route))
     assert not switches.isolated(start)
+
+
+def test_a_run_is_isolated_only_while_all_that_cross_its_leaves_have_rules(switches_on):
+    switches = switches_on(FABRIC)
+    start = kept(switches, ROUTE)
+    assert switches.isolated(start)
+    switches.keep(Start(2, "loose", start.config, (Slot(1, (0, 1)), Slot(2, (0, 1)))))
+    assert "job loose crosses its leaves" in switches.isolation(start)
+    switches.release(2)
+    assert switches.isolated(start)
+    switches.outsiders = [1]
+    assert "does not schedule" in switches.isolation(start)
+
+
+@pytest.mark.parametrize(
+    ("layer", "state", "is_isolated"),
+    [
+        ("InfiniBand", "4: ACTIVE", False),
+        ("InfiniBand", "1: DOWN", True),
+        ("Ethernet", "4: ACTIVE", True),
+    ],
+)
+def test_isolation_is_not_claimed_on_infiniband(switches_on, tmp_path, layer, state, is_isolated):
+    (port := tmp_path / "infiniband/mlx5_0/ports/1").mkdir(parents=True)
+    (port / "link_layer").write_text(f"{layer}\n")
+    (port / "state").write_text(f"{state}\n")
+    switches = switches_on(FABRIC)
+    assert switches.isolated(kept(switches, ROUTE)) is is_isolated
+
+
+def test_with_rails_each_nics_rule_goes_to_its_own_rails_leaf():
+    names = ("east-rail0", "east-rail1", "west-rail0", "west-rail1")
+    fabric = replace(FABRIC, leaf_of=(0, 0, 2, 2), leaf_names=names, rails=2)
+    route = Route((2, 3, 0, 1), ((1,),) * 4, exclusive=True)
+    assert commands("apply", fabric, route=route) == [
+        "west-rail0: ip rule add from 10.0.3.0 priority 1001 lookup 1001",
+        "west-rail1: ip rule add from 10.0.3.1 priority 1001 lookup 1001",
+        "east-rail0: ip rule add from 10.0.0.0 priority 1000 lookup 1001",
+        "east-rail1: ip rule add from 10.0.0.1 priority 1000 lookup 1001",
+    ]
+
+
+def test_ranks_that_a_site_starts_in_another_order_keep_to_their_own_leaves_links():
+    route = Route((1, 0), ((1, 3), (0, 2)), exclusive=True)
+    edits = edits_for(Cluster(NODES, fabric=FABRIC), SITE, PLACEMENT[::-1], route)
+    links = [(edit.switch, edit.apply[0][-1]) for edit in edits]
+    assert links == [("east", "1000"), ("east", "1002"), ("west", "1001"), ("west", "1003")]
+
+
+@pytest.mark.parametrize(
+    ("fabric", "cause"),
+    [
+        (replace(FABRIC, parallel=2), "NVUE has room for 600"),
+        (replace(FABRIC, is_infiniband=True), "InfiniBand"),
+    ],
+)
+def test_rules_that_the_switches_could_not_take_are_refused(fabric, cause):
+    site = replace(SITE, route_command=("ssh", "{switch}"), route_format=RouteFormat.NVUE)
+    nodes = tuple(replace(node, devices=("gpu",) * 151) for node in NODES)
+    with pytest.raises(PartError, match=cause):
+        site.check_against(Cluster(nodes, fabric=fabric))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 from itertools import count
 
@@ -14,7 +15,7 @@ from shunter.backends.local.logs import LogFolder
 from shunter.backends.network.switches import Switches
 from shunter.formats.config.network_access import NetworkAccess
 from shunter.model.cluster import Cluster, Node, Slot
-from shunter.model.commands import SetPhase, Start, Stop
+from shunter.model.commands import SetPhase, SetRoute, Start, Stop
 from shunter.model.events import Outcome, RunEnded, TrafficObserved
 from shunter.model.fabric import Fabric, Route
 from shunter.model.job import Config
@@ -32,7 +33,8 @@ ROUTE = Route((1, 0), ((0,), (0,)), exclusive=True)
 SWITCH = """
     while [ -e "hold-$3-$0" ]; do touch held; sleep 0.02; done
     if [ -e "refuse-$3-$0" ]; then echo refused >&2; exit 1; fi
-    if [ $3 = add ]; then touch "rule-$0-$5"; else rm "rule-$0-$5"; fi"""
+    echo $PPID >supervisor
+    if [ $3 = add ]; then echo $9 >"rule-$0-$5"; else rm "rule-$0-$5"; fi"""
 
 
 class GangRig(LocalRig):
@@ -161,6 +163,25 @@ def test_a_rule_that_cannot_be_withdrawn_is_named_and_spares_no_other(rig):
     assert rig.rules() == ["rule-leaf0-127.0.0.1"]
     (command,) = rig.switches.left_behind
     assert command.endswith("leaf0 ip rule del from 127.0.0.1 priority 1000")
+
+
+def test_a_new_route_replaces_the_rules_while_the_job_runs(rig):
+    start = rig.start(
+        "touch ran; until grep -qs 1001 rule-leaf0-*; do sleep 0.02; done", route=ROUTE
+    )
+    rig.serve_until("ran")
+    rig.backend.send([SetRoute(start.run_id, ROUTE._replace(uplinks=((1,), (1,))))])
+    assert rig.end().outcome is Outcome.COMPLETED
+    assert rig.rules() == rig.switches.left_behind == []
+
+
+def test_the_rules_of_a_route_supervisor_that_was_killed_are_withdrawn_by_the_next(rig):
+    rig.start("touch ran; until [ -e go ]; do sleep 0.02; done", route=ROUTE)
+    rig.serve_until("ran")
+    os.kill(int((rig.folder / "supervisor").read_text()), signal.SIGKILL)
+    (rig.folder / "go").touch()
+    assert rig.end().outcome is Outcome.COMPLETED
+    assert rig.rules() == rig.switches.left_behind == []
 
 
 @pytest.mark.parametrize("is_refused", [False, True])

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shunter.backends.local.logs import LogFolder
+from shunter.backends.local.logs import LogFolder, open_for
 from shunter.backends.local.reports import ReportFile, ReportWatcher
 from shunter.backends.progress import Meter, ProgressMark, parse_mark
 from shunter.model.cluster import Slot
@@ -19,7 +19,7 @@ from tests.backends.rigs import launch_of
 
 @pytest.fixture
 def file(tmp_path):
-    file = ReportFile(tmp_path / "reports")
+    file = ReportFile(path := tmp_path / "reports", open_for(None, path, 0o600))
     yield file
     file.close()
 

@@ -73,11 +73,11 @@ def _check_limits(ledger, teams):
 
 def _check_links(result):
     free_at_s = defaultdict(float)
-    for run in result.runs:
-        if run.route and run.route.exclusive and run.end_s > run.start_s:
-            for link in run.route.links:
-                assert free_at_s[link] <= run.start_s, "a reserved link has two owners"
-                free_at_s[link] = run.end_s
+    held = (each for run in result.runs for each in run.routes)
+    for start_s, end_s, route in sorted(held, key=lambda each: each[0]):
+        for link in route.links if route.exclusive and end_s > start_s else ():
+            assert free_at_s[link] <= start_s, "a reserved link has two owners"
+            free_at_s[link] = end_s
 
 
 def _check_who_finished(world, result, teams):

@@ -51,6 +51,7 @@ def _fabrics(draw, nodes):
         parallel=draw(among(1, 2)),
         pod_of=tuple(leaf * 2 // leaves for leaf in range(leaves)) if has_pods else (),
         core_links=int(has_pods),
+        is_optical=draw(among(False, False, True)),
     )
 
 
@@ -149,7 +150,16 @@ def worlds(draw):
 def crowded_fabrics(draw):
     """Gangs that span leaves and contend for links, as they seldom do in `worlds`."""
     leaves, spines = draw(among(4, 3, 6)), draw(among(2, 1, 4))
-    cluster = fabric_cluster(12, 2, leaves, spines, parallel=draw(among(1, 2)))
+    kind = draw(
+        among(
+            {},
+            {"rails": 2},
+            {"is_optical": True},
+            {"is_optical": True, "rails": 2},
+            {"is_infiniband": True},
+        )
+    )
+    cluster = fabric_cluster(12, 2, leaves, spines, parallel=draw(among(1, 2)), **kind)
     sizes = among(8, 10, 6, 4, 2, 7, 12)
     gang = st.tuples(among(0, 100, 1000), _seconds, sizes, st.none() | _traffic, st.booleans())
     rows = [

@@ -78,7 +78,10 @@ def test_no_port_has_two_owners_and_no_live_circuit_is_rewired(shape, seed):
             switches.take(route)
             hardware.start(route)
         taken = Counter(leaf for each in hardware.live for leaf, _ in each.links)
-        assert all(switches.free_ports(n) == hardware.uplinks - taken[n] for n in range(shape[0]))
+        assert all(
+            switches.free_masks()[n].bit_count() == hardware.uplinks - taken[n]
+            for n in range(shape[0])
+        )
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -149,4 +152,4 @@ def test_a_refused_route_leaves_no_trace():
         switches.take(stale)
     with pytest.raises(ValueError, match="not live"):
         switches.give_back(stale)
-    assert [switches.free_ports(leaf) for leaf in range(4)] == [4, 4, 0, 0]
+    assert [mask.bit_count() for mask in switches.free_masks()] == [4, 4, 0, 0]

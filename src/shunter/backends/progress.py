@@ -7,7 +7,7 @@ from math import isfinite
 from typing import NamedTuple
 
 from shunter.model.events import RunProgressed
-from shunter.model.traffic import Phase, Traffic
+from shunter.model.traffic import Cadence, Phase, Traffic
 
 CHECKPOINT = "checkpoint"
 """The line that says that a job has saved its state."""
@@ -131,6 +131,10 @@ def parse_traffic_report(line: str) -> Traffic:
         phases.append(Phase(start_ms, end_ms - start_ms))
         quiet_from_ms = end_ms
     return Traffic(iteration_ms, tuple(phases))
+
+
+def cadence_line(cadence: Cadence) -> str:
+    return f"{float(cadence.period_ms)!r} {float(cadence.shift_ms)!r}"
 
 
 def is_news(traffic: Traffic, told: Traffic | None) -> bool:

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 from shunter.backends.base import Backend
 from shunter.formats.jobs.description import Condition, JobDescription
-from shunter.model.cluster import Cluster
+from shunter.model.cluster import Cluster, Placement
 from shunter.model.commands import Command, Start
 from shunter.model.events import HeldOutside
 from shunter.model.job import Config, Job
@@ -98,6 +98,12 @@ class Site(Backend, Protocol):
 
     def why_unstoppable(self, job_id: str) -> str:
         """For a job that runs, and would not come back if it were stopped."""
+
+    def in_rank_order(self, start: Start) -> Placement:
+        """The run's placement, in the order in which the site numbers its ranks."""
+
+    def why_rules_may_miss(self, job_id: str) -> str:
+        """For a job that runs, and may send from other addresses than those of its nodes' NICs."""
 
     def bind(self, job: Job, description: JobDescription) -> Job:
         """For a job that was submitted to the service. Raises InputError."""

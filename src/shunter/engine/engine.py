@@ -29,7 +29,6 @@ from shunter.model.events import (
     RunStartedOver,
     TrafficObserved,
 )
-from shunter.model.fabric import Routing
 from shunter.model.job import Job
 from shunter.model.reasons import Reason, WaitingForExit
 from shunter.model.records import JobPreempted, JobRefused, PlanRejected, Record
@@ -37,12 +36,12 @@ from shunter.policy.base import Policy
 from shunter.policy.fifo import Fifo
 from shunter.policy.place.teams import Reclaimer
 from shunter.state.checker import Checker
-from shunter.state.draft import Chooser, Draft, InvalidPlan
+from shunter.state.draft import Draft, InvalidPlan
 from shunter.state.entries import Run
 from shunter.state.ledger import Ledger
 
 if TYPE_CHECKING:
-    from shunter.policy.interleave.affinity import Interleaver
+    from shunter.engine.network import NetworkControl
 
 
 class Step(NamedTuple):
@@ -64,7 +63,7 @@ class Engine:
         self, cluster: Cluster, policy: type[Policy], estimator: Estimator, *, live: bool = False
     ) -> None:
         settings = estimator.settings
-        self.ledger = Ledger(cluster, settings.routing, settings.teams)
+        self.ledger = Ledger(cluster, settings.routing, settings.teams, settings.placement)
         self._estimator = estimator
         estimator.history.by_script = policy.forecasts_by_script
         self._policy = policy(self.ledger, estimator)
@@ -72,8 +71,12 @@ class Engine:
         self._checker = Checker(cluster, settings.routing, settings.teams)
         quotas = self.ledger.quotas
         self._reclaimer = Reclaimer(self._policy, quotas) if quotas else None
-        self._interleaver: Interleaver | None = None
-        self._chooser = self._policy.chooser(self._share_links() if cluster.fabric else None)
+        self._network: NetworkControl | None = None
+        if cluster.fabric:
+            from shunter.engine import network
+
+            self._network = network.NetworkControl(self._policy, self._checker)
+        self._chooser = self._policy.chooser(self._network.sharing if self._network else None)
         self._draft = Draft(self.ledger)
         self._jobs = Lifecycle(self.ledger, estimator, self._checker)
         self._dispatcher = self._jobs.dispatcher
@@ -86,7 +89,10 @@ class Engine:
     def restore(self, snapshot: Snapshot) -> list[JobRefused]:
         """Before the first step. Its runs must lie on this cluster; other jobs may not fit it."""
         self._draft.wake_at(self._draft.now_s)
-        return self._handover.restore(snapshot)
+        refused = self._handover.restore(snapshot)
+        if self._network:
+            self._network.adopt(each.start.run_id for each in snapshot.runs)
+        return refused
 
     def refusal(self, job: Job) -> JobRefused | None:
         """What submitting the job would meet with. It changes nothing."""
@@ -119,7 +125,7 @@ class Engine:
     def step(self, now_s: float, events: Iterable[Event]) -> Step:
         jobs, news = self._jobs, self.hear(now_s, events)
         if news and not any(news) and now_s < self._draft.wake_s and not jobs.backing_off:
-            return Step(self._with_phases([]), [], self._draft.wake_s)
+            return Step(self._with_network([]), [], self._draft.wake_s)
         retry_s = jobs.retry_due() if jobs.backing_off else inf
         self._policy.commit(None)
         self._draft = self._plan()
@@ -130,7 +136,7 @@ class Engine:
                 self._dispatcher.stop(run)
                 if run.launched:
                     jobs.records.append(JobPreempted(run.state.job.id))
-        commands = self._with_phases(self._dispatcher.flush(now_s))
+        commands = self._with_network(self._dispatcher.flush(now_s))
         self._policy.commit(self._draft)
         return Step(commands, jobs.records, min(self._draft.wake_s, retry_s))
 
@@ -164,8 +170,8 @@ class Engine:
             case JobSubmitted():
                 self._jobs.admit(event.job)
             case RunEnded():
-                if self._interleaver:
-                    self._interleaver.forget(event.run_id)
+                if self._network:
+                    self._network.forget(event.run_id)
                 self._jobs.end(event)
             case RunProgressed() | LogRead():
                 return self._note_progress(event) and self._policy.replans_on_progress
@@ -178,34 +184,24 @@ class Engine:
             case TrafficObserved():
                 if self.ledger.cluster.fabric and (run := self.ledger.runs.get(event.run_id)):
                     self._estimator.traffic.observed(run.state.job, run.config, event.traffic)
-                    if self._interleaver:
-                        self._interleaver.learn(run, event.traffic, event.links)
+                    if self._network:
+                        self._network.observe(run, event)
                 return False
             case JobResubmitted():
                 self._jobs.admit(event.job, event)
             case RunsFound():
                 self._handover.adopt(event.runs)
+                if self._network:
+                    self._network.adopt(each.start.run_id for each in event.runs)
             case JobWithdrawn():
                 self._jobs.withdraw(event.job_id)
             case _:
                 self._change_node(event)
         return True
 
-    def _with_phases(self, commands: list[Command]) -> list[Command]:
-        return [*commands, *self._interleaver.phases(commands)] if self._interleaver else commands
-
-    def _share_links(self) -> Chooser | None:
-        """Joins the choice of links and phases to whichever policy runs."""
-        from shunter.policy.interleave.affinity import Interleaver
-        from shunter.policy.place.sharing import Sharing
-
-        routing, wanted = self._estimator.settings.routing, self._estimator.settings.interleave
-        interleave = self._policy.interleaves if wanted is None else wanted
-        if interleave and not routing.isolates and routing is not Routing.IDEAL:
-            self._interleaver = Interleaver(self.ledger)
-        elif routing is not Routing.AUTO:
-            return None
-        return Sharing(self.ledger, self._estimator, bool(self._interleaver)).choose
+    def _with_network(self, commands: list[Command]) -> list[Command]:
+        leaving = self._dispatcher.leaving.values()
+        return [*commands, *self._network.follow(commands, leaving)] if self._network else commands
 
     def _plan(self) -> Draft:
         try:

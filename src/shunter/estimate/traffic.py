@@ -7,8 +7,13 @@ from shunter.estimate.news import News, Subject
 from shunter.model.job import Config, Job
 from shunter.model.traffic import Collective, Phase, Traffic
 
+Pattern = tuple[tuple[float, Phase], ...]
+"""Who sends to whom in a job's phases, whenever they are, each with its share of the Up time."""
+
 _UNKNOWN_DUTY = 0.2
-_DUTY_MEMORY = 0.05
+_UNKNOWN_DENSE = 0.3
+_MEMORY = 0.05
+_RING, _ALL_TO_ALL = (Phase(0, 1, 1, it) for it in (Collective.RING, Collective.ALL_TO_ALL))
 
 _GRADIENT_BYTES = 4
 """Frameworks reduce gradients in single precision unless told otherwise."""
@@ -24,30 +29,49 @@ class TrafficBeliefs:
     news: News = field(default_factory=News)
     _by_job: dict[str, Traffic] = field(default_factory=dict)
     by_model: dict[Subject, Traffic] = field(default_factory=dict)
-    _usual_duty: float = _UNKNOWN_DUTY
+    usual_duty: float = _UNKNOWN_DUTY
+    _usual_dense: float = _UNKNOWN_DENSE
+    """The share of jobs in which every rank sends to other leaves, and not just a ring's ends."""
 
     def of(self, job: Job, config: Config) -> Traffic | None:
-        alike = self.by_model.get((job.user, job.model, job.batch_size, config.devices))
-        if known := self._by_job.get(job.id) or job.traffic or alike:
+        alike = self.by_model.get(_key(job, config))
+        if known := self.own(job) or alike:
             return known
         if job.model and job.steps and (parameters := self.parameters(job.model)):
             iteration_ms = 1000 * self.total_s(job, config.kind) / job.steps
             return derived_traffic(parameters, config.devices, iteration_ms, self.nic_gbps)
         return None
 
-    def duty(self, job: Job, config: Config) -> float:
-        traffic = self.of(job, config)
-        return traffic.duty if traffic else self._usual_duty
+    def own(self, job: Job) -> Traffic | None:
+        """As it was last observed, or else declared."""
+        return self._by_job.get(job.id) or job.traffic
+
+    def duty(self, traffic: Traffic | None) -> float:
+        """For what `of` has given."""
+        return traffic.duty if traffic else self.usual_duty
+
+    def pattern(self, traffic: Traffic | None) -> Pattern:
+        if not (traffic and traffic.phases):
+            return (1 - self._usual_dense, _RING), (self._usual_dense, _ALL_TO_ALL)
+        up_ms = sum(phase.length_ms for phase in traffic.phases)
+        return tuple((it.length_ms / up_ms, Phase(0, 1, 1, *it[3:])) for it in traffic.phases)
 
     def observed(self, job: Job, config: Config, traffic: Traffic) -> None:
         self._by_job[job.id] = traffic
-        if job.model:
-            self.by_model[key := (job.user, job.model, job.batch_size, config.devices)] = traffic
+        if job.model or job.name:
+            self.by_model[key := _key(job, config)] = traffic
             self.news.note("traffic", key)
-        self._usual_duty += _DUTY_MEMORY * (traffic.duty - self._usual_duty)
+        is_dense = any(phase.collective is Collective.ALL_TO_ALL for phase in traffic.phases)
+        self.usual_duty += _MEMORY * (traffic.duty - self.usual_duty)
+        self._usual_dense += _MEMORY * (is_dense - self._usual_dense)
 
     def forget(self, job: Job) -> None:
         self._by_job.pop(job.id, None)
+
+
+def _key(job: Job, config: Config) -> Subject:
+    """Without a model, it is the script that says which jobs are alike."""
+    return job.user, job.model or (job.name, job.variant), job.batch_size, config.devices
 
 
 def derived_traffic(

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import inf
 from typing import NamedTuple
@@ -38,13 +38,27 @@ Placement = tuple[Slot, ...]
 """In rank order."""
 
 
-def devices_by_leaf(fabric: Fabric, placement: Placement) -> dict[int, int]:
-    """In rank order."""
+def spanned_leaves(fabric: Fabric, placement: Placement) -> dict[int, int]:
+    """A gang's NICs on each leaf, in rank order. Empty if none of its flows needs an uplink."""
     counts: dict[int, int] = {}
+    if fabric.rails > 1:
+        slots = [(fabric.leaf_of[node], devices) for node, devices in placement if devices]
+        leaves = (first + device % fabric.rails for first, devices in slots for device in devices)
+        return dict(Counter(leaves)) if len(set(slots)) > 1 else {}
     for node, devices in placement:
         if devices:
             counts[fabric.leaf_of[node]] = counts.get(fabric.leaf_of[node], 0) + len(devices)
-    return counts
+    return counts if len(counts) > 1 else {}
+
+
+def flows_at_once(fabric: Fabric, placement: Placement) -> dict[int, int]:
+    """The most that one step sends out of each spanned leaf, or into it: each has two ends."""
+    counts, ranks = spanned_leaves(fabric, placement), sum(len(it) for _, it in placement)
+    if fabric.rails > 1:
+        if len({devices for _, devices in placement}) > 1:
+            return counts
+        ranks = len(placement)
+    return {leaf: min(count, ranks - count) for leaf, count in counts.items()}
 
 
 @dataclass(frozen=True)
@@ -123,3 +137,19 @@ class Cluster:
         """Whether the configuration would fit if nothing else ran."""
         needed = {part: nodes for nodes, part in enumerate(config.parts, 1)}
         return all(self.hosts(config, part).bit_count() >= nodes for part, nodes in needed.items())
+
+
+def wired_as(cluster: Cluster, wiring: Cluster | None) -> Cluster:
+    """With the other's fabric, by the nodes' names. A node that it lacks gets a leaf of its own."""
+    if not (wiring and (fabric := wiring.fabric)):
+        return cluster
+    known = {node.name: leaf for node, leaf in zip(wiring.nodes, fabric.leaf_of, strict=True)}
+    names = list(fabric.leaf_names)
+    for node in cluster.nodes:
+        if node.devices and node.name not in known:
+            known[node.name] = len(names)
+            names += [f"{node.name} (not in the file)"] * fabric.rails
+    leaf_of = tuple(known.get(node.name, 0) for node in cluster.nodes)
+    pod_of = fabric.pod_of + fabric.pod_of[-1:] * (len(names) - len(fabric.leaf_names))
+    fabric = replace(fabric, leaf_of=leaf_of, leaf_names=tuple(names), pod_of=pod_of)
+    return replace(cluster, fabric=fabric)

@@ -41,4 +41,12 @@ class SetPhase:
     """None lets the job run freely again."""
 
 
-Command = Start | Stop | SetPhase
+@dataclass(frozen=True, slots=True)
+class SetRoute:
+    """Move a run's flows to other links, while it goes on."""
+
+    run_id: int
+    route: Route
+
+
+Command = Start | Stop | SetPhase | SetRoute

@@ -18,23 +18,26 @@ class Routing(StrEnum):
 
     @property
     def isolates(self) -> bool:
-        """Whether a gang that spans leaves runs only on links reserved for it."""
+        """Whether a gang waits until it can have a virtual Clos."""
         return self in (Routing.VCLOS, Routing.OCS_VCLOS)
 
-    @property
-    def plans_routes(self) -> bool:
-        return self.isolates or self is Routing.AUTO
+
+class Placing(StrEnum):
+    """How a gang's nodes are chosen on a fabric."""
+
+    LEAVES = "leaves"
+    BLIND = "blind"
 
 
 @dataclass(frozen=True, slots=True)
 class Fabric:
     """A leaf-spine network.
 
-    Each device has a NIC on its node's leaf. Each leaf is wired to every spine of its pod.
+    Each device has a NIC on one leaf. Each leaf is wired to every spine of its pod.
     """
 
     leaf_of: tuple[int, ...]
-    """By node."""
+    """By node. With rails, that of its first NIC, which stands for the node's whole unit."""
     leaf_names: tuple[str, ...]
     spines: int
     """In each pod."""
@@ -47,9 +50,28 @@ class Fabric:
     core_links: int = 0
     """From each spine up to the third tier, at `link_gbps`."""
     switching_s: float = 0.05
-    """How long an optical switch takes to rewire a circuit, under `ocs-vclos`."""
+    """How long an optical switch takes to rewire a circuit."""
     is_guessed: bool = False
     """Only the leaves are known. The links and their rates are assumed."""
+    rails: int = 1
+    """The leaves of one unit of nodes. NIC i of each of its nodes goes to the unit's leaf i."""
+    is_optical: bool = False
+    """Whether optical switches lie between the leaves and the spines."""
+    is_infiniband: bool = False
+    """Then its subnet manager picks the paths, and IP rules have no effect."""
+
+    def leaf(self, node: int, device: int) -> int:
+        return self.leaf_of[node] + device % self.rails
+
+    def plans_routes(self, routing: Routing) -> bool:
+        return routing.isolates or (routing is Routing.AUTO and not self.is_infiniband)
+
+    def rewires(self, routing: Routing) -> bool:
+        return routing is Routing.OCS_VCLOS or (routing is Routing.AUTO and self.is_optical)
+
+    def reserves(self, routing: Routing) -> bool:
+        """Whether a gang that spans leaves runs only on links of its own."""
+        return routing.isolates or self.rewires(routing)
 
     @property
     def uplinks(self) -> int:
@@ -81,22 +103,30 @@ class Circuit(NamedTuple):
 
 
 class Route(NamedTuple):
-    """Planned paths: rank r sends through virtual spine r modulo the width."""
+    """Planned paths: rank r sends through virtual spine r modulo the width.
+
+    With rails, the ranks of each rail are counted apart.
+    """
 
     leaves: tuple[int, ...]
     """In rank order."""
     uplinks: tuple[tuple[int, ...], ...]
-    """For each of those leaves, its uplink to each virtual spine."""
+    """For each of those leaves, its uplinks to the first virtual spine, then to the next.
+
+    A leaf with several to each is so many virtual leaves, which take its ranks a width at a time.
+    """
     exclusive: bool
     """Whether those links are reserved for this job."""
     circuits: tuple[Circuit, ...] = ()
-    """Under `ocs-vclos`, what the uplinks are wired to."""
+    """With optical switches, what the uplinks are wired to."""
     rewired: tuple[Circuit, ...] = ()
     """Those of the circuits that must be switched before the job starts."""
+    virtual_spines: int | None = None
+    """Needed only where a leaf is several virtual leaves."""
 
     @property
     def width(self) -> int:
-        return len(self.uplinks[0])
+        return self.virtual_spines or len(self.uplinks[0])
 
     @property
     def links(self) -> list[tuple[int, int]]:

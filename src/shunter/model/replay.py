@@ -21,6 +21,15 @@ class PastRun(NamedTuple):
     placement: Placement
     batch_size: int | None
     route: Route | None
+    earlier_routes: tuple[tuple[float, Route], ...] = ()
+    """Each with the time at which it was replaced."""
+
+    @property
+    def routes(self) -> list[tuple[float, float, Route]]:
+        """Each with the time from which and until which it held."""
+        ends = [*self.earlier_routes, (self.end_s, self.route)] if self.route else []
+        starts_s = [self.start_s, *(end_s for end_s, _ in ends)]
+        return [(start_s, *each) for start_s, each in zip(starts_s, ends, strict=False)]
 
 
 class NetworkFigures(NamedTuple):

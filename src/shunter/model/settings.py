@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import Annotated
 
 from shunter.model.declaration import DeclaredSettings, Setting, time_setting
-from shunter.model.fabric import Routing
+from shunter.model.fabric import Placing, Routing
 from shunter.model.teams import Teams
 
 _RESTARTS_IN_MIN_RUN = 10
@@ -70,13 +70,16 @@ class SchedulerOptions(DeclaredSettings):
         Routing,
         Setting("How flows get their paths on a fabric. Only a replay takes ideal.", _NETWORK),
     ] = Routing.AUTO
+    placement: Annotated[
+        Placing,
+        Setting("Keep a gang under few leaves, or ignore them as a baseline.", _NETWORK),
+    ] = Placing.LEAVES
     interleave: Annotated[
         bool | None,
         Setting(
             "Shift the phases of jobs that share a link.",
             _NETWORK,
             shown_default="on under shunter",
-            backends=("local", "kubernetes"),
         ),
     ] = None
 

@@ -2,12 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from shunter.estimate.estimator import Estimator
 from shunter.model.job import Config, RunOption
+from shunter.policy import tuning
 from shunter.state.draft import Chooser, Draft
 from shunter.state.entries import JobState, Run
 from shunter.state.ledger import Ledger, Listener
+
+if TYPE_CHECKING:
+    from shunter.policy.network.sharing import Sharing
 
 Options = tuple[Config, ...]
 """The configurations that a policy would give a job, the preferred one first."""
@@ -53,9 +58,22 @@ class Policy(Listener, ABC):
     def recall(self, past: Iterable[Holding]) -> None:
         """Before any job is entered: who held what, in place of a snapshot's account of it."""
 
-    def chooser(self, network: Chooser | None) -> Chooser | None:
-        """What picks a job's place, given what the network would pick. None is best fit."""
-        return network
+    def chooser(self, sharing: "Sharing | None") -> Chooser | None:
+        """What picks a job's place, given what weighs the network. None is best fit."""
+        return sharing.choose if sharing else None
+
+    def urgency(self, state: JobState) -> float:
+        """What a second of a job's delay costs."""
+        return 1.0
+
+    def queue_share(self, config: Config) -> float:
+        """How much longer the whole queue waits for each second that these devices are held."""
+        share = config.size / (sum(self.ledger.cluster.devices.values()) or 1)
+        return tuning.QUEUE_GROWTH * share * len(self.ledger.waiting)
+
+    def cost_of_waiting(self, state: JobState, config: Config) -> float:
+        """For a second, by a job that could start. It holds up all those behind it."""
+        return len(self.ledger.waiting) + self.queue_share(config)
 
     def fastest_first(self, state: JobState) -> Options:
         if len(state.configs) == 1:

@@ -1,6 +1,7 @@
 """The default policy: one cost of delay orders, preempts, reserves and bids."""
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from shunter.estimate.estimator import Estimator
 from shunter.model.cluster import Placement
@@ -13,6 +14,7 @@ from shunter.policy.cache import Cache
 from shunter.policy.cycle import Cycle
 from shunter.policy.match.nominate import nominate
 from shunter.policy.memory import Memory
+from shunter.policy.network.moves import move_apart
 from shunter.policy.order.claims import OBJECTIVES, Appraiser, Offers
 from shunter.policy.order.fairness import Accounts
 from shunter.policy.order.owners import owner_of
@@ -26,6 +28,9 @@ from shunter.state.capacity import NodeFilter
 from shunter.state.draft import Chooser, Draft
 from shunter.state.entries import JobState, Run
 from shunter.state.ledger import Ledger
+
+if TYPE_CHECKING:
+    from shunter.policy.network.sharing import Sharing
 
 
 class Shunter(Policy):
@@ -42,6 +47,7 @@ class Shunter(Policy):
         accounts = Accounts(ledger.cluster, estimator, fairness)
         self.cache = Cache(ledger, estimator, appraiser, accounts)
         self._waste = LeastWaste(ledger.capacity, lambda: self.cache.memory.mix.usual)
+        self._sharing: Sharing | None = None
 
     def aims(self) -> tuple[Objective, float]:
         """Its objective, and how much fairness counts."""
@@ -78,7 +84,9 @@ class Shunter(Policy):
         if cycle.queue.packers:
             pack_and_split(cycle, self.estimator.pairs, self.settings.safe_s)
         if self._is_round_due:
-            cycle.round = hold_round(cycle, held, self.estimator)
+            cycle.round = hold_round(cycle, held, self.estimator, self._sharing)
+        if self._sharing and self.settings.rounds and cycle.queue.resumable:
+            move_apart(cycle, held, self._sharing, self.estimator)
 
     def commit(self, draft: Draft | None) -> None:
         memory, queue, now_s = self.cache.memory, self.cache.queue, self.ledger.now_s
@@ -118,8 +126,18 @@ class Shunter(Policy):
     def recall(self, past: Iterable[Holding]) -> None:
         self.cache.recall(past)
 
-    def chooser(self, network: Chooser | None) -> Chooser:
-        return filters_and_scores(network, self._waste)
+    def chooser(self, sharing: "Sharing | None") -> Chooser:
+        self._sharing = sharing
+        return filters_and_scores(super().chooser(sharing), self._waste)
+
+    def urgency(self, state: JobState) -> float:
+        queue = self.cache.queue
+        return queue.claim(state).urgency if state in queue else 1.0
+
+    def cost_of_waiting(self, state: JobState, config: Config) -> float:
+        """Others may pass it, so it holds them up only by the devices that stay idle."""
+        others = len(self.ledger.waiting) - 1
+        return self.urgency(state) + self.queue_share(config) * others / (others + 1)
 
     def batch_size(self, state: JobState, config: Config) -> int | None:
         options = self.estimator.options(state) if state.job.elastic else ()

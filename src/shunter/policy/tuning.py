@@ -78,6 +78,22 @@ LONGEST_ROUND_GAP_S = 6 * 3600.0
 LEAST_EFFICIENCY = 0.75
 """A job that may keep its size to the end grows only while its devices stay this useful."""
 
+# The network.
+PLACEMENTS_RANKED = 10
+BLIND_PLACEMENTS_RANKED = 200
+"""CASSINI ranks ten, but of the whole cluster and every ten minutes. A job is placed only once."""
+LATER_MEETINGS = 0.3
+"""The share of its time for which a gang is taken to meet a later one, on a leaf with room."""
+LEAST_SLOWDOWN = 0.03
+"""For less, no job waits or moves."""
+WAIT_DOUBT = 1.4
+"""Nothing is reserved for a gang that waits for better links, so others may get there first."""
+QUEUE_GROWTH = 2.0
+"""Devices that are held for longer also delay the jobs that come before the queue has cleared."""
+MOVE_MARGIN = 2.0
+LEAST_MOVE_GAIN = 0.25
+"""Of its loss on the network, or else a gang whose restarts are free would never settle."""
+
 # The other objectives.
 CRITICAL = 0.7
 """A job whose time is this share of the least possible makespan decides it."""

@@ -65,6 +65,7 @@ def status_lines(job: Answer) -> str:
         "state": job["state"],
         "exit code": "" if job["exit_code"] is None else str(job["exit_code"]),
         "note": _note(job),
+        "network": job.get("network"),
         "request": job["request"] + ", preemptible" * job["preemptible"],
         "priority": job["priority"],
         "time limit": job["time_limit_s"] and _brief(job["time_limit_s"]),

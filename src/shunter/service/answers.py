@@ -87,6 +87,8 @@ class JobView:
     """What Slurm calls it."""
     site_words: str = ""
     """Slurm's own reason, and in shadow mode what Shunter would do."""
+    network: str = ""
+    """In `status`, for a gang that spans leaves: whether it is isolated now, and why not."""
 
 
 @dataclass(slots=True)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from shunter.backends.base import Backend
 from shunter.backends.binding import bind, job_of
 from shunter.backends.launch import Launches
+from shunter.backends.network.switches import Switches
 from shunter.backends.site import BatchSite, Site
 from shunter.model.cluster import Cluster
 from shunter.model.job import Job
@@ -48,6 +49,10 @@ class Setup:
     jobs_per_user: int | None = None
     describe_reason: Callable[[Reason, float], str] = lambda reason, _: type(reason).__name__
     """For a site to publish, given the time."""
+    switches: Switches | None = None
+    """The local back end keeps a run's rules itself. For a site, the reconciler does."""
+    wiring: Cluster | None = None
+    """For a site, the file that gives its fabric."""
     names_are_ids: bool = False
     """For a fixed list of jobs whose names all differ."""
     watcher: "Callable[[Scheduler, Sequence[Notice]], None] | None" = None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from shunter.model.commands import Start
+from shunter.model.fabric import Route
 from shunter.model.gpu_names import closest_name
 from shunter.model.job import RunOption
 from shunter.model.replay import JobOutcome
@@ -116,6 +117,7 @@ class TrueRun:
     next: Timer | None = None
     next_report: Timer | None = None
     traffic_report: Timer | None = None
+    past_routes: tuple[tuple[float, Route], ...] = ()
 
     @property
     def keeps_work(self) -> bool:

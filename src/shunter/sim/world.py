@@ -1,9 +1,10 @@
+from dataclasses import replace
 from functools import partial
 from random import Random
 from typing import TYPE_CHECKING
 
 from shunter.model.cluster import Placement
-from shunter.model.commands import Command, SetPhase, Start
+from shunter.model.commands import Command, SetPhase, SetRoute, Start
 from shunter.model.events import (
     Event,
     HeldOutside,
@@ -16,6 +17,7 @@ from shunter.model.events import (
     RunEnded,
     RunProgressed,
 )
+from shunter.model.fabric import Route
 from shunter.model.job import RunOption
 from shunter.model.replay import JobOutcome, PastRun
 from shunter.sim.event_queue import EventQueue, Happening
@@ -80,6 +82,9 @@ class World:
         elif isinstance(command, SetPhase):
             if self._network:
                 self._network.set_cadence(command.run_id, command.cadence)
+        elif isinstance(command, SetRoute):
+            if self._network and (moved := self._runs.get(command.run_id)):
+                self._change_route(moved, command.route, self._network)
         elif stopped := self._runs.get(command.run_id):
             self._halt(stopped)
             time_s = now_s + self._delay_s(self._scenario.stop_delay)
@@ -153,6 +158,13 @@ class World:
             if len(run.start.placement) > 1:
                 time_s = run.since_s + _ITERATIONS_TO_OBSERVE * traffic.iteration_ms / 1000
                 run.traffic_report = self._timers.at(time_s, partial(self._observe, run, network))
+
+    def _change_route(self, run: TrueRun, route: Route, network: "Network") -> None:
+        now_s = self._timers.now_s
+        if run.start_s is not None and run.start.route:
+            run.past_routes += ((now_s, run.start.route),)
+        run.start = replace(run.start, route=route)
+        network.set_route(run.start, now_s)
 
     def _observe(self, run: TrueRun, network: "Network") -> None:
         if event := network.observe(run.start):
@@ -249,7 +261,7 @@ class World:
         if run.start_s is not None:
             job.outcome.on_devices_s += now_s - run.start_s
             where = start.config, start.placement, start.batch_size, start.route
-            self.runs.append(PastRun(start.job_id, run.start_s, now_s, *where))
+            self.runs.append(PastRun(start.job_id, run.start_s, now_s, *where, run.past_routes))
         done = job.saved if job.reports else None
         event = RunEnded(start.run_id, outcome, done, measured_s, error)
         self.events.append(event)

@@ -120,6 +120,9 @@ class Capacity:
     def free_on(self, node: int, kind: str) -> int:
         return 0 if kind == NO_DEVICE else self._pools[kind].free_on.get(node, 0).bit_count()
 
+    def free_mask(self, node: int, kind: str) -> int:
+        return self._pools[kind].free_on.get(node, 0)
+
     def nodes_for(self, config: Config, count: int) -> Iterator[int]:
         """Its eligible nodes with at least so many free devices, the tightest first."""
         if config.kind == NO_DEVICE:
@@ -180,7 +183,7 @@ class Capacity:
         return tuple([Slot(n, tuple(islice(members(free_on[n]), count))) for n, count in pairs])
 
     def route(self, placement: Placement) -> Route | None:
-        """The paths that a gang placed so would be given. There are none without a fabric."""
+        """The links that a gang placed so would have to itself. None without a fabric."""
         return None
 
     def link_rivals(self, nodes: Iterable[int]) -> set[int]:

@@ -1,7 +1,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from shunter.model.cluster import Cluster, Placement, devices_by_leaf
+from shunter.model.cluster import Cluster, Placement, spanned_leaves
 from shunter.model.fabric import Fabric, Route, Routing
 from shunter.model.job import WHOLE, Cap, Config
 from shunter.model.teams import Teams
@@ -18,7 +18,7 @@ class Checker:
         self._teams = teams
         self._team_holds: Counter[tuple[str, str]] = Counter()
         self._cap_holds: Counter[Cap] = Counter()
-        self._fabric, self._isolates = cluster.fabric, routing.isolates
+        self._fabric, self._routing = cluster.fabric, routing
         self._port_users: Counter[tuple[str, int, int]] = Counter()
         self._nodes = cluster.nodes
         self._load = [[0] * len(node.devices) for node in cluster.nodes]
@@ -42,8 +42,7 @@ class Checker:
     def book(self, run: Run, sign: int) -> None:
         """Enter a run or strike it out, whatever the rules say."""
         config, job_id = run.config, run.state.job.id
-        for port in _ports(run.route) if run.route else ():
-            self._port_users[port] += sign
+        self._book_ports(run.route, sign)
         for team in self._teams.path(run.state.job.team) if self._teams else ():
             for kind in team.limits_on(config.kind):
                 self._team_holds[team.name, kind] += sign * config.devices * config.share
@@ -56,6 +55,20 @@ class Checker:
             holders = self._packable_on.setdefault(run.placement, [])
             (holders.append if sign > 0 else holders.remove)(run)
         self.occupy(config, run.placement, sign)
+
+    def accept_route(self, run: Run, before: Route | None) -> None:
+        """Book a run's new route, or raise InvalidPlan and book nothing."""
+        assert self._fabric
+        self._book_ports(before, -1)
+        self._book_ports(run.route, 1)
+        if fault := self._link_fault(run, self._fabric):
+            self._book_ports(run.route, -1)
+            self._book_ports(before, 1)
+            raise InvalidPlan(f"job {run.state.job.id} {fault}")
+
+    def _book_ports(self, route: Route | None, sign: int) -> None:
+        for port in _ports(route) if route and route.exclusive else ():
+            self._port_users[port] += sign
 
     def occupy(self, config: Config, placement: Placement, sign: int) -> None:
         for node, devices in placement:
@@ -104,10 +117,10 @@ class Checker:
         return self._link_fault(run, self._fabric) if self._fabric else None
 
     def _link_fault(self, run: Run, fabric: Fabric) -> str | None:
-        leaves, route = tuple(devices_by_leaf(fabric, run.placement)), run.route
+        leaves, route = tuple(spanned_leaves(fabric, run.placement)), run.route
         if route and route.leaves != leaves:
             return "has a route that does not join its leaves"
-        if not self._isolates or len(leaves) < 2:
+        if not (leaves and fabric.reserves(self._routing)):
             return None
         if not route or not route.exclusive:
             return "spans leaves without links of its own"

@@ -99,7 +99,7 @@ class Draft:
         run = Run(
             ledger.next_run_id, state, config, placement, self.now_s, sample, batch_size, packed
         )
-        run.route = self.capacity.route(placement)
+        run.route = ledger.router(run)
         ledger.next_run_id += 1
         ledger.dequeue(state)
         ledger.open(run)

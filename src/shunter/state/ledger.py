@@ -1,9 +1,12 @@
+from collections.abc import Callable
+
 from shunter.model.cluster import Cluster, Placement
-from shunter.model.fabric import Routing
+from shunter.model.fabric import Placing, Route, Routing
 from shunter.model.job import WHOLE
 from shunter.model.teams import Teams
 from shunter.state.capacity import Capacity
 from shunter.state.entries import JobState, Run
+from shunter.state.network.blind_capacity import BlindCapacity
 from shunter.state.network.fabric_capacity import FabricCapacity
 from shunter.state.quotas import Quotas
 from shunter.state.site_reservations import SiteReservations
@@ -24,21 +27,32 @@ class Listener:
         """Its progress has changed the estimates."""
 
 
+def _capacity(cluster: Cluster, routing: Routing, placing: Placing) -> Capacity:
+    if not (fabric := cluster.fabric):
+        return Capacity(cluster)
+    is_blind = placing is Placing.BLIND and not fabric.reserves(routing)
+    return (BlindCapacity if is_blind else FabricCapacity)(cluster, fabric, routing)
+
+
 class Ledger:
     """Which jobs exist, which of them wait, and which runs hold devices.
 
     This is the planned state: a stopped run is closed at once, though it may be slow to leave.
     """
 
-    def __init__(self, cluster: Cluster, routing: Routing, teams: Teams | None = None) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        routing: Routing,
+        teams: Teams | None = None,
+        placing: Placing = Placing.LEAVES,
+    ) -> None:
         self.cluster = cluster
         self.quotas = Quotas(teams or Teams(), cluster) if teams or cluster.rules.has_caps else None
         self.reservations = SiteReservations(cluster.rules) if cluster.rules.reservations else None
-        self.capacity = (
-            FabricCapacity(cluster, cluster.fabric, routing)
-            if cluster.fabric
-            else Capacity(cluster)
-        )
+        self.capacity = _capacity(cluster, routing, placing)
+        self.router: Callable[[Run], Route | None] = lambda run: self.capacity.route(run.placement)
+        """Plans the paths of a run that is about to start."""
         self.now_s = 0.0
         self.jobs: dict[str, JobState] = {}
         self.waiting: dict[str, JobState] = {}

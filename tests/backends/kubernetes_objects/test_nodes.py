@@ -69,11 +69,14 @@ def test_cordons_and_readiness_are_states_and_not_taints():
     assert not read_node({"metadata": {"name": "new"}}).is_ready
 
 
-def test_leaves_need_a_label_on_every_node_with_devices():
+def test_a_node_without_a_label_is_the_only_one_whose_leaf_is_unknown():
     nodes = [node("a", labels={LEAF: "y"}), node("b", labels={LEAF: "x"}), node("cpu", 0)]
     fabric = fleet(*nodes).cluster.fabric
     assert (fabric.leaf_of[:2], fabric.leaf_names) == ((1, 0), ("x", "y"))
-    assert fleet(*nodes, node("c")).cluster.fabric is None
+    fabric = fleet(*nodes, node("c"), node("d")).cluster.fabric
+    leaves = [fabric.leaf_names[fabric.leaf_of[at]] for at in (0, 1, 3, 4)]
+    assert leaves == ["y", "x", "c (no label)", "d (no label)"]
+    assert fleet(node("c"), node("d")).cluster.fabric is None
 
 
 @pytest.mark.parametrize(("indent", "encoding"), [(4, "utf-8"), (None, "utf-8"), (4, "utf-16")])

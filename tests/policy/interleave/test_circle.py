@@ -5,7 +5,8 @@ import pytest
 from pytest import approx
 
 from shunter.model.traffic import Phase, Traffic
-from shunter.policy.interleave.circle import best_rotation, is_exact, score, unrelated_score
+from shunter.policy.interleave.circle import best_rotation, is_exact, score
+from shunter.policy.interleave.demand import Wave, excess, total
 from tests.policy.interleave.profiles import job, random_job, sampled_score
 
 
@@ -55,6 +56,11 @@ def test_jobs_that_just_fill_the_link_are_packed():
 def test_the_widest_gap_is_chosen():
     gaps = Traffic(100, (Phase(0, 10), Phase(25, 15)))
     assert best_rotation([gaps, job(100, 10)]) == (1, (0, 65))
+
+
+def unrelated_score(jobs):
+    """All relative phases are equally likely."""
+    return 1 - excess(total(Wave.of(each).mix for each in jobs), 1.0)
 
 
 def test_a_score_can_be_negative():

@@ -1,11 +1,12 @@
 from collections import Counter
+from statistics import fmean
 
 import pytest
 
 from shunter.model.cluster import Slot
+from shunter.model.collectives import steps
 from shunter.model.fabric import Route, Routing
 from shunter.model.traffic import Cadence, Collective
-from shunter.sim.network.collectives import steps
 from shunter.sim.network.contention import Contention
 from shunter.sim.network.footprint import Paths, RankPlaces
 from tests.builders import fabric_cluster, sends
@@ -21,9 +22,7 @@ def most_flows_on_a_link(collective, leaves, width):
     paths = Paths(cluster, cluster.fabric, Routing.VCLOS)
     route = Route(tuple(range(leaves)), (tuple(range(width)),) * leaves, True)
     gang = RankPlaces(paths, on(*range(leaves * width)), route, 0)
-    loads = (
-        Counter(paths.links(gang, step).tolist()) for step in steps(collective, leaves * width)
-    )
+    loads = (Counter(it.tolist()) for it in paths.links(gang, steps(collective, leaves * width)))
     return max(max(load.values(), default=0) for load in loads)
 
 
@@ -52,10 +51,11 @@ def test_groups_and_strides_pick_their_ranks():
 def both_models(cluster, jobs, cadences=None):
     """Under source routing, whose paths the slow model works out for itself."""
     fabric, cadences = cluster.fabric, cadences or {}
-    fast, slow = Contention(cluster, fabric, Routing.SOURCE, 0), []
+    fasts, slow = [Contention(cluster, fabric, Routing.SOURCE, seed) for seed in range(8)], []
     for number, (nodes, traffic) in enumerate(jobs):
-        fast.add(number, traffic, on(*nodes), None)
-        fast.set_cadence(number, cadences.get(number))
+        for fast in fasts:
+            fast.add(number, traffic, on(*nodes), None)
+            fast.set_cadence(number, cadences.get(number))
         [phase] = traffic.phases
         pattern, timed = steps(phase.collective, len(nodes)), []
         for step in pattern:
@@ -67,7 +67,10 @@ def both_models(cluster, jobs, cadences=None):
                 flows.append((phase.rate * step.rate, links))
             timed.append((phase.length_ms * step.size / sum(s.size for s in pattern), flows))
         slow.append(SlowJob(phase.start_ms, timed, cadences.get(number)))
-    quick = [traffic.iteration_ms / fast.rate(n).speed for n, (_, traffic) in enumerate(jobs)]
+    quick = [
+        fmean(traffic.iteration_ms / fast.rate(n).speed for fast in fasts)
+        for n, (_, traffic) in enumerate(jobs)
+    ]
     return quick, mean_iterations_ms(slow, 500)
 
 

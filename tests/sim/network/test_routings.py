@@ -4,13 +4,13 @@ from random import Random
 
 import pytest
 
+from shunter.model.collectives import steps
 from shunter.model.events import JobSubmitted
 from shunter.model.fabric import Routing
 from shunter.model.reasons import Fragmented, NoIsolatedPath
 from shunter.model.traffic import Collective
 from shunter.policy.registry import POLICIES
 from shunter.report.metrics import summarise
-from shunter.sim.network.collectives import steps
 from shunter.sim.network.footprint import Paths, RankPlaces
 from shunter.sim.scenario import Estimates
 from tests.builders import (
@@ -79,8 +79,10 @@ def test_isolation_gives_no_link_two_owners_and_no_step_two_flows_on_a_link(rout
             gang, width = RankPlaces(paths, run.placement, run.route, 0), run.route.width
             padded = -(-run.config.devices // width) * width
             for collective in map(Collective, SUPPORTED):
-                for step in steps(collective, run.config.devices, padded=padded):
-                    assert set(Counter(paths.links(gang, step).tolist()).values()) <= {1}
+                for links in paths.links(
+                    gang, steps(collective, run.config.devices, padded=padded)
+                ):
+                    assert set(Counter(links.tolist()).values()) <= {1}
     assert summarise(result).network.modelled_over_capacity_s == 0
 
 
@@ -89,6 +91,9 @@ FABRICS = [
     fabric_cluster(12, 2, 3, 2, parallel=2),
     fabric_cluster(12, 2, 4, 3, pod_of=(0, 0, 1, 1), core_links=1),
     fabric_cluster(7, 4, 5, 1, link_gbps=50.0),
+    fabric_cluster(8, 4, 2, 2, rails=4),
+    fabric_cluster(12, 2, 4, 3, parallel=2, is_optical=True),
+    fabric_cluster(12, 2, 3, 2, rails=2, is_optical=True),
 ]
 
 
@@ -99,7 +104,7 @@ def test_every_policy_finishes_every_job_under_every_routing(routing, policy):
     rows = random_rows(seed, [1, 3, 4, 7, 12, 24], 25)
     rows = [each._replace(nodes=3) if each.devices == 4 else each for each in rows]
     faults = EVERY_FAULT | {"node_mtbf": 50_000, "refusal_rate": 0.05, "echo_rate": 0.1}
-    result = routed(rows, FABRICS[seed % 4], routing, policy, interleave=True, **faults)
+    result = routed(rows, FABRICS[seed % len(FABRICS)], routing, policy, interleave=True, **faults)
     assert summarise(result).jobs_finished == len(rows)
 
 

@@ -95,7 +95,10 @@ class Leaf:
 
 def leaves_of(fabric: Fabric, crossings: list[Crossing]) -> list[Leaf]:
     nodes = Counter(fabric.leaf_of)
-    leaves = [Leaf(name, nodes[index]) for index, name in enumerate(fabric.leaf_names)]
+    leaves = [
+        Leaf(name, nodes[index - index % fabric.rails])
+        for index, name in enumerate(fabric.leaf_names)
+    ]
     for job, spanned, route in crossings:
         for index in spanned:
             leaves[index].jobs.append(job)

@@ -41,7 +41,7 @@ from shunter.formats.kubernetes.dra.devices import Inventory
 from shunter.formats.kubernetes.fitting import assign
 from shunter.formats.kubernetes.node_index import NodeIndex
 from shunter.formats.kubernetes.owners import why_irreplaceable
-from shunter.model.cluster import Cluster
+from shunter.model.cluster import Cluster, Placement
 from shunter.model.commands import Command, SetPhase, Start, Stop
 from shunter.model.events import Event, Outcome
 from shunter.model.job import Job
@@ -184,6 +184,22 @@ class KubernetesBackend:
             why_irreplaceable(pod.info, pod.owner) for pod in pods if self._cache.is_live(pod)
         )
         return next(filter(None, causes), "")
+
+    def in_rank_order(self, start: Start) -> Placement:
+        run, nodes = self._gangs.by_id.get(start.run_id), self._cache.fleet.nodes
+        pods = (
+            [self._cache.pods[it] for it in run.assigned if it in self._cache.pods] if run else []
+        )
+        ranks = {pod.info.uid: pod.info.rank for pod in pods}
+        order = [run.assigned[uid] for uid in sorted(ranks, key=ranks.__getitem__)] if run else []
+        if not all(nodes[slot.node].name in order for slot in start.placement):
+            return start.placement
+        return tuple(sorted(start.placement, key=lambda slot: order.index(nodes[slot.node].name)))
+
+    def why_rules_may_miss(self, job_id: str) -> str:
+        pods = [it for it in self._cache.members(self._origins.get(job_id, "")) if it.is_active]
+        is_sure = pods and all(pod.has_host_network for pod in pods)
+        return "" if is_sure else "its pods lack hostNetwork, and may send from their own addresses"
 
     def bind(self, job: Job, description: JobDescription) -> Job:
         return self._images.bind(job, description)

@@ -73,6 +73,7 @@ class Pod(NamedTuple):
     stated_size: int | None
     gang_was_whole: bool
     is_untracked: bool
+    has_host_network: bool
     workload: Workload
     digest: int
     """Of all that `info` was read from, but for its node and its phase."""
@@ -153,6 +154,7 @@ def view_pod(scheduler_name: str, known: Mapping[str, Pod], pod: Json) -> Pod | 
         int(size) if size.isdecimal() and len(size) < 10 else None,
         notes.get(WHOLE) == info.uid,
         UNTRACKED in notes,
+        bool(spec.get("hostNetwork")),
         before.workload if before else read_workload(pod),
         digest,
     )

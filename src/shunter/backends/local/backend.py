@@ -1,7 +1,7 @@
 """Gives each run a supervisor on each node, and turns what they and jobs report into events.
 
 Starting and recovering are one act: look in the run's folder, and start only what never began.
-A run with routes gets a route supervisor first, and ends only when that has withdrawn them.
+A run with routes begins only once they are in force, and ends only when they are withdrawn.
 """
 
 import socket
@@ -25,7 +25,6 @@ from shunter.backends.local.logs import LogFolder
 from shunter.backends.local.orders import Orders
 from shunter.backends.local.rendezvous import free_port
 from shunter.backends.local.reports import ReportWatcher, write_cadence
-from shunter.backends.local.routes.route_process import RouteProcess
 from shunter.backends.local.run import LocalRun
 from shunter.backends.local.supervision.forker import Forker
 from shunter.backends.local.supervision.member import Member, end_leftover
@@ -33,8 +32,9 @@ from shunter.backends.local.supervision.run_folder import RunFolders, RunPlan
 from shunter.backends.local.supervision.supervisor import HURRY
 from shunter.backends.network.switches import Switches
 from shunter.backends.tails import FileTail, LogTail
-from shunter.model.commands import Command, Start, Stop
+from shunter.model.commands import Command, SetRoute, Start, Stop
 from shunter.model.events import Event, Outcome
+from shunter.model.fabric import Route
 
 _SWEEP_AGAIN_S = 0.05
 _LONGEST_SLEEP_S = 3600.0
@@ -78,6 +78,9 @@ class LocalBackend:
         self._woken, self._waker = socket.socketpair()
         self._waker.setblocking(False)
         self._selector.register(self._woken, EVENT_READ, partial(self._woken.recv, 4096))
+        self._routing: dict[int, LocalRun] = {}
+        """Those for which the switches have yet to answer."""
+        switches.open(state, self.wake)
 
     def recover(self, live: Iterable[Start], stopping: Container[int] = ()) -> list[Event]:
         starts, found = {start.run_id: start for start in live}, self._folders.run_ids()
@@ -98,6 +101,9 @@ class LocalBackend:
             elif isinstance(command, Stop):
                 if run:
                     run.stop()
+            elif isinstance(command, SetRoute):
+                if run:
+                    self._change_route(run, command.route)
             elif run and run.cadence:
                 write_cadence(run.cadence, command.cadence)
 
@@ -107,6 +113,8 @@ class LocalBackend:
         longest_s = min(longest_s, self._reports.next_look_in_s())
         for key, _ in self._selector.select(0 if self._events else min(timeout_s, longest_s)):
             key.data()
+        for run_id in list(filter(self._switches.is_settled, self._routing)):
+            self._hear_routes(self._routing.pop(run_id))
         for run, member in [pair for pair in self._unsupervised if not pair[1].kill_strays()]:
             self._unsupervised.remove((run, member))
             node = self._machine.cluster.nodes[run.start.placement[member.rank].node]
@@ -127,7 +135,7 @@ class LocalBackend:
         if self._exits.pop(run_id, None):
             self._acknowledged.append(run_id)
             if self._lasting:  # Otherwise a summary is still to come.
-                self._switches.routed.discard(run_id)
+                self._switches.crossings.pop(run_id, None)
             with suppress(OSError):
                 self._folders.of(run_id).remove()
 
@@ -151,14 +159,13 @@ class LocalBackend:
                 run.stop()
                 run.tell(HURRY)
             # An error in the midst of a start leaves a run that has nothing to wait for.
-            while any(run.members or run.routes for run in self._runs.values()):
+            while self._routing or any(run.members for run in self._runs.values()):
                 self.wait(inf)
         for run in self._runs.values():
             for member in run.members:
                 member.hang_up()
-            if run.routes:
-                run.routes.withdraw()
         self._runs.clear()
+        self._switches.close()
         for each in (self._reports, self._forker, self._selector, self._woken, self._waker):
             each.close()
 
@@ -200,10 +207,7 @@ class LocalBackend:
         except OSError as error:
             if run.unstarted:
                 run.give_up_starting(error.errno, f"cannot start: {error}")
-        if run.routes:
-            hear = partial(self._hear_routes, run, run.routes)
-            self._selector.register(run.routes.channel, EVENT_READ, hear)
-        if run.members or not run.routes:
+        if run.members or start.run_id not in self._routing:
             self._launch(run)
 
     def _prepare_first_start(self, run: LocalRun, held: set[Place]) -> None:
@@ -217,9 +221,15 @@ class LocalBackend:
             self._route(run)
 
     def _route(self, run: LocalRun) -> None:
-        if run.start.route and self._switches.access.route_command:
-            folder = self._folders.of(run.start.run_id).path
-            run.routes = RouteProcess(run.start, self._switches, self._logs, folder)
+        self._switches.keep(run.start)
+        if (crossing := self._switches.crossings.get(run.start.run_id)) and crossing.has_rules:
+            self._routing[run.start.run_id] = run
+
+    def _change_route(self, run: LocalRun, route: Route) -> None:
+        run.start = replace(run.start, route=route)
+        if (crossing := self._switches.crossings.get(run.start.run_id)) and crossing.is_live:
+            self._logs.note(run.start, run.launch, self._switches.shown(run.start))
+            self._route(run)
 
     def _launch(self, run: LocalRun) -> None:
         unstarted, run.unstarted = run.unstarted, []
@@ -247,19 +257,16 @@ class LocalBackend:
             member.hang_up()
             self._unsupervised.append((run, member))
 
-    def _hear_routes(self, run: LocalRun, routes: RouteProcess) -> None:
-        if not routes.receive():
-            self._selector.unregister(routes.channel)
-            error, run.routes = routes.close(), None
-            if run.unstarted:
-                self._end_unrouted(run, error)
-            elif error and not routes.has_applied:
-                self._logs.note(run.start, run.launch, [f"it goes on without its routes: {error}"])
-            self._conclude_if_gone(run)
-        elif routes.has_applied and run.start.run_id not in self._switches.routed:
-            self._switches.routed.add(run.start.run_id)
+    def _hear_routes(self, run: LocalRun) -> None:
+        crossing = self._switches.crossings[run.start.run_id]
+        if crossing.is_live and not crossing.error:
             self._route_failures.pop(run.start.job_id, None)
-            self._launch(run)
+        elif crossing.is_live and run.unstarted:
+            self._end_unrouted(run, crossing.error)
+        elif crossing.is_live:
+            note = f"it goes on without its routes: {crossing.error}"
+            self._logs.note(run.start, run.launch, [note])
+        self._launch(run)
 
     def _end_unrouted(self, run: LocalRun, error: str) -> None:
         """Its routes were not applied, so it never began."""
@@ -276,10 +283,16 @@ class LocalBackend:
     def _conclude_if_gone(self, run: LocalRun) -> None:
         if run.members:
             return
-        if run.routes:
-            run.routes.withdraw()
-            return
         start = run.start
+        self._switches.release(start.run_id)
+        if not self._switches.is_settled(start.run_id):
+            self._routing[start.run_id] = run
+            return
+        self._routing.pop(start.run_id, None)
+        crossing = self._switches.crossings.get(start.run_id)
+        left = crossing.left_behind if crossing else ()
+        notes = [f"a rule is left behind; to withdraw it: {command}" for command in left]
+        self._logs.note(start, run.launch, notes)
         del self._runs[start.run_id]
         self._gpus.release(start.placement)
         event, self._exits[start.run_id] = run.result()

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from math import inf
 from pathlib import Path
 
-from shunter.backends.launch import Launch, User
+from shunter.backends.launch import Launch
 from shunter.backends.local.logs import LogFolder, open_for
 from shunter.backends.progress import (
     CHECKPOINT,
@@ -18,6 +18,7 @@ from shunter.backends.progress import (
     TRAFFIC,
     Meter,
     ProgressMark,
+    cadence_line,
     is_news,
     is_stopping,
     parse_mark,
@@ -35,7 +36,7 @@ _QUOTED_CHARACTERS = 80
 class ReportFile:
     """The file that a run appends its reports to."""
 
-    def __init__(self, path: Path, user: User | None = None) -> None:
+    def __init__(self, path: Path, file: int) -> None:
         self.path = path.absolute()
         self.first_bad_line: str | None = None
         self.traffic: Traffic | None = None
@@ -45,7 +46,7 @@ class ReportFile:
         """The fraction that was done at the latest checkpoint."""
         self._done: float | None = None
         # Held open, so it does not matter what the job leaves at this path.
-        self._file = open_for(user, path, 0o600)
+        self._file = file
         self._read_bytes = 0
 
     def new_marks(self) -> list[ProgressMark]:
@@ -129,7 +130,8 @@ class ReportWatcher:
         """The run's file. A sample has none, or its own end could pass for the job's."""
         if start.sample is not None:
             return None
-        file = ReportFile(self._logs.of_reports(start), launch.user)
+        path = self._logs.of_reports(start)
+        file = ReportFile(path, open_for(launch.user, path, 0o600))
         self._restart_partners(start)
         source = _Source(start, launch, file, Meter(start.run_id, launch.job.samples))
         # What an adopted run wrote earlier is no news.
@@ -179,6 +181,6 @@ def write_cadence(path: Path, cadence: Cadence | None) -> None:
         else:
             # A rank must never read half a line.
             draft = path.with_suffix(".draft")
-            draft.write_text(f"{float(cadence.period_ms)!r} {float(cadence.shift_ms)!r}\n")
+            draft.write_text(f"{cadence_line(cadence)}\n")
             draft.chmod(0o644)
             draft.replace(path)

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from shunter.backends.base import Exit
 from shunter.backends.launch import Launch
-from shunter.backends.local.routes.route_process import RouteProcess
 from shunter.backends.local.supervision.member import Member
 from shunter.backends.local.supervision.run_folder import ExitReport, RunPlan
 from shunter.backends.local.supervision.supervisor import STOP
@@ -31,7 +30,6 @@ class LocalRun:
     members: list[Member] = field(default_factory=list)
     """Those that are not yet gone."""
     unstarted: list[Member] = field(default_factory=list)
-    routes: RouteProcess | None = None
     told_to_stop: bool = False
     early_end: RunEnded | None = None
     """The first thing that kept it from completing. The other nodes' troubles follow from it."""
@@ -50,8 +48,6 @@ class LocalRun:
     def stop(self) -> None:
         self.told_to_stop = True
         self.tell(STOP)
-        if self.routes and not self.members:
-            self.routes.withdraw()
 
     def tell(self, word: bytes) -> None:
         for member in self.members:

@@ -1,16 +1,22 @@
 """A placement and its route as policy rules and optical circuits, and those as switch commands."""
 
 from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from typing import NamedTuple
 
+import numpy as np
+
 from shunter.formats.config.network_access import NetworkAccess, RouteFormat
-from shunter.model.cluster import Cluster, Placement
+from shunter.model.cluster import Cluster, Placement, spanned_leaves
 from shunter.model.fabric import Circuit, Fabric, Route
+from shunter.model.nics import GangNics, first_ports
 
 FIRST_TABLE = 1000
 """The operator's routing table for link 0. Those for the other links follow."""
 _FIRST_RULE = 1000
 """Lower numbers stay free for the operator's rules, which are to win."""
+_LAST_NVUE_RULE = 700
+"""FRR takes no higher one, so these count down."""
 
 Words = list[str]
 
@@ -61,30 +67,27 @@ def _rules(
 ) -> Iterator[_Rule]:
     fabric = cluster.fabric
     assert fabric
-    first_on_leaf, first_in_cluster = _first_nics(cluster, fabric)
-    ranks = ((node, device) for node, devices in placement for device in devices)
-    for rank, (node, device) in enumerate(ranks):
-        name, leaf = cluster.nodes[node].name, fabric.leaf_of[node]
+    on_leaf = first_ports(cluster, fabric)
+    in_cluster = list(accumulate((len(node.devices) for node in cluster.nodes), initial=0))
+    nics, by_leaf = (
+        GangNics.of(fabric, placement),
+        dict(zip(route.leaves, route.uplinks, strict=True)),
+    )
+    # A site may start the ranks in another order than was planned.
+    route = route._replace(
+        uplinks=tuple(map(by_leaf.__getitem__, spanned_leaves(fabric, placement)))
+    )
+    uplinks = nics.uplinks(route, ranks := np.arange(len(nics.leaves)), ranks).tolist()
+    places = ((node, device) for node, devices in placement for device in devices)
+    for (node, device), uplink in zip(places, uplinks, strict=True):
+        name, leaf = cluster.nodes[node].name, fabric.leaf(node, device)
         source = access.address(name, device) or f"{name}.nic{device}"
-        uplink = route.uplinks[route.leaves.index(leaf)][rank % route.width]
-        yield _Rule(fabric.leaf_names[leaf], source, first_on_leaf[node] + device, uplink)
+        yield _Rule(fabric.leaf_names[leaf], source, on_leaf[node] + device // fabric.rails, uplink)
         if fabric.parallel > 1 and not route.circuits:
             # Left alone, the spine would hash the flow onto a link that another job holds.
             spine, link = divmod(uplink, fabric.parallel)
             spine += fabric.pod(leaf) * fabric.spines
-            yield _Rule(f"spine{spine}", source, first_in_cluster[node] + device, link)
-
-
-def _first_nics(cluster: Cluster, fabric: Fabric) -> tuple[list[int], list[int]]:
-    """By node, the number of its first NIC among its leaf's, and among all."""
-    counts, total = [0] * len(fabric.leaf_names), 0
-    on_leaf, in_cluster = [], []
-    for node, leaf in zip(cluster.nodes, fabric.leaf_of, strict=True):
-        on_leaf.append(counts[leaf])
-        in_cluster.append(total)
-        counts[leaf] += len(node.devices)
-        total += len(node.devices)
-    return on_leaf, in_cluster
+            yield _Rule(f"spine{spine}", source, in_cluster[node] + device, link)
 
 
 def _linux(rules: Iterable[_Rule]) -> Iterator[Edit]:
@@ -104,7 +107,7 @@ def _nvue(rules: Iterable[_Rule]) -> Iterator[Edit]:
     for switch, own in by_switch.items():
         sets, unsets = [], []
         for rule in own:
-            path = ["router", "pbr", "map", "shunter", "rule", str(_FIRST_RULE + rule.number)]
+            path = ["router", "pbr", "map", "shunter", "rule", str(_LAST_NVUE_RULE - rule.number)]
             sets.append(["nv", "set", *path, "match", "source-ip", f"{rule.source}/32"])
             sets.append(["nv", "set", *path, "action", "nexthop-group", f"link{rule.link}"])
             unsets.append(["nv", "unset", *path])

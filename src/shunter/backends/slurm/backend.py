@@ -4,6 +4,8 @@ import logging
 import os
 import threading
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from contextlib import suppress
+from math import inf
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -31,12 +33,16 @@ from shunter.backends.slurm.sbatch import log_path
 from shunter.backends.slurm.standbys import Standbys
 from shunter.backends.slurm.steering import Steering
 from shunter.backends.slurm.submitted import SubmittedJobs
+from shunter.backends.slurm.turns import TurnFiles
 from shunter.backends.slurm.watchdog import RENEWALS, Watchdog
 from shunter.backends.tails import FileTail, LogTail
 from shunter.formats.jobs.description import JobDescription
-from shunter.model.commands import Command, Start, Stop
-from shunter.model.events import Event, Outcome, RunEnded
+from shunter.model.cluster import Placement
+from shunter.model.commands import Command, SetPhase, Start, Stop
+from shunter.model.events import Event, Outcome, RunEnded, TrafficObserved
 from shunter.model.job import Job
+
+_LOOK_FOR_TRAFFIC_S = 0.5
 
 _log = logging.getLogger("shunter.decisions")
 
@@ -50,6 +56,7 @@ class SlurmAccess(NamedTuple):
     partition: str | None = None
     hand_back_s: float = 120.0
     watchdog_options: Sequence[str] = ()
+    gives_turns: bool = False
 
 
 def survey() -> SlurmState:
@@ -64,8 +71,9 @@ class SlurmBackend:
         self, access: SlurmAccess, state: Path, launches: Launches, first: SlurmState
     ) -> None:
         """Stored jobs are bound by `first` until the first report. Raises InputError."""
-        steers, poll_s, start_timeout_s, self._partition, hand_back_s, options = access
+        steers, poll_s, start_timeout_s, self._partition, hand_back_s, options, _ = access
         self.only_advises, self._launches = not steers, launches
+        self._gives_turns = steers and access.gives_turns
         self._woken, programs = threading.Event(), Programs(may_write=steers)
         self._watchdog = Watchdog(hand_back_s, options)
         if steers:
@@ -86,8 +94,12 @@ class SlurmBackend:
         self._is_reported = True
 
     def wait(self, timeout_s: float) -> list[Event]:
-        if self._woken.wait(min(timeout_s, self._poller.due_in_s())):
+        look_s = _LOOK_FOR_TRAFFIC_S if self._turns() else inf
+        if self._woken.wait(min(timeout_s, look_s, self._poller.due_in_s())):
             self._woken.clear()
+        for run_id, files in self._turns().items():
+            if traffic := files.new_traffic():
+                self._runs.events.append(TrafficObserved(run_id, traffic))
         if self._poller.is_due:
             self._poller.begin({}, self._interests())
         if polled := self._poller.take():
@@ -134,6 +146,13 @@ class SlurmBackend:
         """Only a submitted job can be held here, and it is then submitted again."""
         return ""
 
+    def in_rank_order(self, start: Start) -> Placement:
+        """Slurm numbers a job's nodes in the order of its own list, whatever order was asked."""
+        return tuple(sorted(start.placement))
+
+    def why_rules_may_miss(self, job_id: str) -> str:
+        return ""
+
     def send(self, commands: Iterable[Command]) -> None:
         for command in commands:
             run = self._runs.by_id.get(command.run_id)
@@ -142,6 +161,8 @@ class SlurmBackend:
             elif isinstance(command, Stop) and run:
                 run.was_told = True
                 self._poller.hurry()
+            elif isinstance(command, SetPhase) and isinstance(run, SubmittedRun) and run.turns:
+                run.turns.set_cadence(command.cadence)
 
     def advise(self, commands: Iterable[Command]) -> None:
         self._advice.renew({*self._origins.values()})
@@ -252,6 +273,8 @@ class SlurmBackend:
     def close(self) -> None:
         told = {run.origin for run in self._runs.live.values() if run.was_told}
         preempted = () if self.only_advises else told - self._submitted.origins
+        for files in self._turns().values():
+            files.close()
         self._poller.close(preempted, self._watchdog.resign())
 
     @property
@@ -266,11 +289,19 @@ class SlurmBackend:
         run: SlurmRun
         if (origin := self._origins[start.job_id]) in self._submitted.origins:
             run = SubmittedRun(origin, start, assigned, launch=self._launches(start))
+            if self._gives_turns and start.config.parts[1:] and start.sample is None:
+                # Without them it only runs freely.
+                with suppress(OSError):
+                    run.turns = TurnFiles(run.launch, run.name)
         else:
             run = SlurmRun(origin, start, assigned, slurm_id=origin)
         self._runs.open(run)
         self._poller.hurry()
         return run
+
+    def _turns(self) -> dict[int, TurnFiles]:
+        runs = self._runs.by_id.items() if self._gives_turns else ()
+        return {key: it.turns for key, it in runs if isinstance(it, SubmittedRun) and it.turns}
 
     def _interests(self) -> Interests:
         runs = [run for run in self._runs.live.values() if run.slurm_id]

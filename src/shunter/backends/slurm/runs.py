@@ -10,6 +10,7 @@ from shunter.backends.slurm.changes import Series
 from shunter.backends.slurm.nodes import names_in
 from shunter.backends.slurm.poller import SlurmState
 from shunter.backends.slurm.queue import Ending, SlurmJob
+from shunter.backends.slurm.turns import TurnFiles
 from shunter.model.commands import Start
 from shunter.model.events import Event, Outcome, RunEnded
 
@@ -83,6 +84,7 @@ class SubmittedRun(SlurmRun):
     launch: Launch
     seen_s: float = -inf
     """When Slurm last listed it."""
+    turns: TurnFiles | None = None
     is_recorded: bool = False
     is_warned: bool = False
     """Whether its signal has been sent, and may have come in time."""
@@ -139,6 +141,8 @@ class SlurmRuns:
         del self.live[run.origin], self.by_id[run.start.run_id]
         self.ended.add(run.origin)
         run.has_ended = True
+        if isinstance(run, SubmittedRun) and run.turns:
+            run.turns.remove()
         code = ending.code if ending else None
         ended_s = (ending and ending.end_s) or time.time()
         began_s = run.began_s or (ending and ending.start_s) or ended_s

@@ -5,7 +5,7 @@ import re
 import shlex
 import sys
 from base64 import b64decode
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import ceil, inf
 from pathlib import Path
 from zlib import crc32
@@ -111,6 +111,7 @@ def sbatch(
     comment: SubmittedComment,
     most_s: float = inf,
     excluded: Sequence[str] = (),
+    variables: Mapping[str, str] = {},
 ) -> Call:
     """The job is submitted parked, so a second copy after an unanswered call never runs.
 
@@ -157,7 +158,7 @@ def sbatch(
     return Call(
         ("sbatch", "--parsable", "--no-requeue", "--kill-on-invalid-dep=yes", *given),
         script,
-        env | words | own,
+        env | dict(variables) | words | own,
         user=user,
     )
 

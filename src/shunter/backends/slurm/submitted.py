@@ -161,7 +161,8 @@ class SubmittedJobs:
             most_s = polled.rules.partition(partition).longest_s
             terms = (ASIDE,) * (start.sample is not None)
             comment = SubmittedComment(run.origin, str(start.run_id), terms)
-            call = sbatch(start, run.launch, list(run.assigned), partition, comment, most_s)
+            nodes, variables = list(run.assigned), run.turns.variables if run.turns else {}
+            call = sbatch(start, run.launch, nodes, partition, comment, most_s, (), variables)
             series = [call._replace(output=self._ids.folder / str(start.run_id))]
             if self._pending.tries(name, series):
                 self._standbys.make_room(_uid(run), failure := self._pending.failure(name))

@@ -32,8 +32,6 @@ def reach_kubernetes(
         advice = 'in Shunter\'s source directory, run: pip install ".[kubernetes]"'
         cause = f"this back end needs {error.name}; {advice}"
         raise InputError(cause) from None
-    if config.cluster:
-        raise InputError("--cluster: under Kubernetes the nodes are read from the cluster")
     names = {"scheduler-name": config.scheduler_name, "lease-namespace": config.lease_namespace}
     for flag, name in names.items():
         if name is not None and not _NAME.fullmatch(name):

@@ -23,10 +23,10 @@ from shunter.formats.jobs.jobs_file import SlotKind
 from shunter.formats.references import database
 from shunter.formats.references.built_in import built_in_datasheets, built_in_references
 from shunter.formats.references.merging import merge
-from shunter.model.cluster import Cluster
+from shunter.model.cluster import Cluster, wired_as
 from shunter.model.datasheets import SOME_CPU, find_datasheet
 from shunter.model.declaration import declarations
-from shunter.model.errors import InputError, PartError
+from shunter.model.errors import InputError, PartError, quoted
 from shunter.model.fabric import Routing
 from shunter.model.gpu_names import accepts
 from shunter.model.references import Measurement, References
@@ -45,18 +45,19 @@ def setup_of(config: ServiceConfig, state: Path, abandon_runs: bool = False) -> 
     """It checks all that the configuration names, and starts nothing."""
     _check_backend_options(config, abandon_runs)
     live_policy(config)
+    declared, network = _declared_network(config)
     if config.backend != "local":
         from shunter.cli.serving.kubernetes import reach_kubernetes
         from shunter.cli.serving.slurm import reach_slurm
 
         reach = reach_slurm if config.backend == "slurm" else reach_kubernetes
-        cluster, backend = reach(config, state)
-        return make_setup(config, live_settings(config, cluster), cluster, backend)
-    declared, network = declared_cluster(config), config.network or NetworkAccess()
-    try:
-        network.check_against(declared)
-    except PartError as error:
-        raise InputError(": ".join([*map(str, error.location), str(error)])) from None
+        found, backend = reach(config, state)
+        cluster = wired_as(found, declared)
+        setup = make_setup(config, live_settings(config, cluster), cluster, backend)
+        if declared:
+            _check_wiring(found, declared)
+            setup.wiring, setup.switches = declared, Switches(cluster, network)
+        return setup
     machine = find_machine([], declared)
     cluster, switches = machine.cluster, Switches(machine.cluster, network)
     logs = LogFolder(state / "logs", config.log_limit << 20)
@@ -66,8 +67,47 @@ def setup_of(config: ServiceConfig, state: Path, abandon_runs: bool = False) -> 
         return LocalBackend(machine, logs, switches, state, launches, cgroups=cgroups)
 
     setup = make_setup(config, live_settings(config, cluster), cluster, backend_on_machine, machine)
-    setup.abandon_runs = abandon_runs
+    setup.abandon_runs, setup.switches = abandon_runs, switches
     return setup
+
+
+def _declared_network(config: ServiceConfig) -> tuple[Cluster | None, NetworkAccess]:
+    network, is_local = config.network or NetworkAccess(), config.backend == "local"
+    # A site's own topology is enough to keep gangs together, and under Kubernetes for turns.
+    needs_file = config.backend != "kubernetes" or config.cluster or config.routing.isolates
+    declared = declared_cluster(config) if needs_file else None
+    if declared and not (is_local or declared.fabric):
+        site = "Slurm" if config.backend == "slurm" else "Kubernetes"
+        raise InputError(f"--cluster: {site} lists the nodes, so the file must give a `fabric`")
+    try:
+        network.check_against(declared)
+    except PartError as error:
+        raise InputError(": ".join([*map(str, error.location), str(error)])) from None
+    if config.routing.isolates and not network.route_command:
+        cause = f"under --routing {config.routing} jobs would wait for routes that nothing sets"
+        raise InputError(f"{cause}; give `network` a `route_command`")
+    if network.launch and not is_local:
+        raise InputError("network: launch needs --backend local")
+    if network.route_command and (
+        config.shadow or (config.shadow is None and config.backend == "slurm")
+    ):
+        raise InputError("network: route_command changes switches, so it needs --no-shadow")
+    return declared, network
+
+
+def _check_wiring(found: Cluster, declared: Cluster) -> None:
+    """Nodes may come and go, but a file that names none of them is for another cluster."""
+    names, wired = (
+        [node.name for node in found.nodes if node.devices],
+        {it.name for it in declared.nodes},
+    )
+    if names and wired.isdisjoint(names):
+        raise InputError(f"--cluster: it names none of the nodes, such as {quoted(names[0])}")
+    if unknown := [name for name in names if name not in wired]:
+        cause = f"the --cluster file lacks {len(unknown):,} of the nodes, such as {unknown[0]}"
+        print(
+            f"shunter: {cause}; each counts as alone on a leaf, and gets no routes", file=sys.stderr
+        )
 
 
 def _take_cgroups(named: Path | None) -> Cgroups | None:
@@ -127,6 +167,8 @@ def declared_cluster(options: LiveOptions) -> Cluster | None:
     if needs_fabric and not (cluster and cluster.fabric):
         option = "--interleave" if options.interleave else f"--routing {options.routing}"
         raise InputError(f"{option} needs a --cluster file that has a `fabric`")
+    if options.routing.isolates and cluster and cluster.fabric and cluster.fabric.is_infiniband:
+        raise InputError(f"--routing {options.routing} needs IP rules, which InfiniBand ignores")
     return cluster
 
 

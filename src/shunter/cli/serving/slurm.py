@@ -24,8 +24,6 @@ def reach_slurm(
     config: ServiceConfig, state: Path
 ) -> tuple[Cluster, Callable[[Launches], Backend]]:
     """It lists the nodes once, and changes nothing."""
-    if config.cluster:
-        raise InputError("--cluster: under Slurm the nodes are read from the controller")
     try:
         first = survey()
     except SlurmError as error:
@@ -43,6 +41,7 @@ def reach_slurm(
         config.partition,
         config.hand_back_after,
         config.watchdog_options.split(),
+        gives_turns=bool(config.cluster) and config.interleave is not False,
     )
     return first.fleet.cluster, partial(_start, access, state, first)
 

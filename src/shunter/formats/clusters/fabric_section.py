@@ -13,7 +13,12 @@ from shunter.formats.clusters.builder import check_node_name, check_switch_name
 from shunter.formats.limits import MAX_GBPS, MIN_GBPS
 from shunter.formats.text.table import Column, read_table
 from shunter.formats.text.text_file import blaming
-from shunter.formats.text.values import parse_milliseconds, parse_number, parse_positive_count
+from shunter.formats.text.values import (
+    parse_milliseconds,
+    parse_number,
+    parse_positive_count,
+    parse_truth,
+)
 from shunter.formats.text.yaml_file import parsed_by
 from shunter.model.cluster import Node
 from shunter.model.errors import InputError, PartError, quoted
@@ -94,6 +99,9 @@ class FabricSection(BaseModel, extra="forbid", str_strip_whitespace=True):
     link_gbps: Annotated[float, parsed_by(_parse_gbps)]
     nic_gbps: Annotated[float | None, parsed_by(_parse_gbps)] = None
     switching_ms: Annotated[float, parsed_by(parse_milliseconds)] = 50.0
+    rails: Annotated[int, parsed_by(_parse_link_count)] = 1
+    optical: Annotated[bool, parsed_by(parse_truth)] = False
+    infiniband: Annotated[bool, parsed_by(parse_truth)] = False
 
     @model_validator(mode="after")
     def _check_keys(self) -> Self:
@@ -104,6 +112,8 @@ class FabricSection(BaseModel, extra="forbid", str_strip_whitespace=True):
                 raise ValueError(f"the key {key!r} is missing; give it or {instead!r}")
         if self.topology and self.pods:
             raise PartError("leave this out, as the topology gives the pods", "pods")
+        if self.optical and self.infiniband:
+            raise PartError("circuits need IP rules, which InfiniBand ignores", "optical")
         return self
 
     def racks(self, folder: Path) -> dict[str, Rack]:
@@ -122,17 +132,30 @@ class FabricSection(BaseModel, extra="forbid", str_strip_whitespace=True):
         else:
             leaf_names, leaf_of, pod_of = _follow(racks, hosts)
         self._check_core(pods := max(pod_of) + 1)
-        nic_gbps = self.nic_gbps or self.link_gbps
+        nic_gbps, most_nics = (
+            self.nic_gbps or self.link_gbps,
+            _most_nics(nodes, leaf_of, self.rails),
+        )
+        if self.rails > 1:
+            _check_rails(nodes, self.rails)
+            leaf_of = tuple(unit * self.rails for unit in leaf_of)
+            leaf_names = tuple(
+                f"{it}-rail{rail}" for it in leaf_names for rail in range(self.rails)
+            )
+            pod_of = tuple(pod for pod in pod_of for _ in range(self.rails))
         fabric = Fabric(
             leaf_of,
             leaf_names,
-            self.spines or self._spines_for(_most_nics(nodes, leaf_of) * nic_gbps),
+            self.spines or self._spines_for(most_nics * nic_gbps),
             self.link_gbps,
             nic_gbps,
             self.parallel,
             pod_of if pods > 1 else (),
             self.core_links,
             self.switching_ms / 1000,
+            rails=self.rails,
+            is_optical=self.optical,
+            is_infiniband=self.infiniband,
         )
         _check_size(fabric, pods)
         return fabric
@@ -204,11 +227,17 @@ def _follow(
     )
 
 
-def _most_nics(nodes: Sequence[Node], leaf_of: Sequence[int]) -> int:
+def _most_nics(nodes: Sequence[Node], leaf_of: Sequence[int], rails: int) -> int:
     nics: Counter[int] = Counter()
     for node, leaf in zip(nodes, leaf_of, strict=True):
-        nics[leaf] += len(node.devices)
+        nics[leaf] += -(-len(node.devices) // rails)
     return max(nics.values())
+
+
+def _check_rails(nodes: Sequence[Node], rails: int) -> None:
+    if wide := next((node for node in nodes if len(node.devices) > rails), None):
+        cause = f"the node {quoted(wide.name)} has {len(wide.devices)} devices"
+        raise PartError(f"{cause}, and each needs a rail of its own", "rails")
 
 
 def _check_size(fabric: Fabric, pods: int) -> None:

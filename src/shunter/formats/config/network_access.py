@@ -1,5 +1,6 @@
 """How the operator's nodes and switches are reached."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -11,6 +12,7 @@ from shunter.model.spelling import suggestion
 
 NODE = "{node}"
 SWITCH = "{switch}"
+_MOST_NVUE_RULES = 600
 
 
 class RouteFormat(StrEnum):
@@ -53,6 +55,11 @@ class NetworkAccess:
                 raise _fault(f"must say where to put the switch's name: {SWITCH}", "route_command")
             if not self.addresses:
                 raise _fault("needs `addresses`, which the rules match", "route_command")
+            if cluster.fabric.is_infiniband:
+                raise _fault("the fabric is InfiniBand, which ignores IP rules", "route_command")
+            if self.route_format is RouteFormat.NVUE and _most_rules(cluster) > _MOST_NVUE_RULES:
+                cause = f"one switch would number {_most_rules(cluster):,} NICs' rules"
+                raise _fault(f"{cause}, and NVUE has room for {_MOST_NVUE_RULES}", "route_format")
         if self.addresses:
             if not cluster:
                 raise _fault("needs the --cluster whose nodes these are", "addresses")
@@ -75,6 +82,15 @@ class NetworkAccess:
         for node, count in devices.items():
             if count and node not in self.addresses:
                 raise _fault(f"the node {quoted(node)} has none", "addresses")
+
+
+def _most_rules(cluster: Cluster) -> int:
+    """A leaf numbers its own NICs, and a spine with parallel links all of them."""
+    fabric = cluster.fabric
+    assert fabric
+    nodes = enumerate(cluster.nodes)
+    nics = Counter(fabric.leaf(at, it) for at, node in nodes for it in range(len(node.devices)))
+    return nics.total() if fabric.parallel > 1 else max(nics.values(), default=0)
 
 
 def _fault(cause: str, *location: str) -> PartError:

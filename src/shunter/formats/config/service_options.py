@@ -60,7 +60,8 @@ class LiveOptions(SchedulerOptions):
     cluster: Annotated[
         str | None,
         Setting(
-            "Schedule on these devices, even ones that this machine lacks.",
+            "Schedule on these devices, even ones that this machine lacks. Under Kubernetes or"
+            " Slurm, it gives only the fabric.",
             metavar="FILE|KIND=NODESxDEVICES,...",
             shown_default="this machine's",
         ),
@@ -123,7 +124,7 @@ class ServiceConfig(LiveOptions):
     ] = None
     network: Annotated[
         NetworkAccess | None,
-        Setting("How nodes and switches are reached.", has_flag=False, backends=("local",)),
+        Setting("How nodes and switches are reached.", has_flag=False),
     ] = None
     shadow: Annotated[
         bool | None,

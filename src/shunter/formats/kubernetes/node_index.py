@@ -91,22 +91,21 @@ class NodeIndex:
 
 
 def _read_fabric(nodes: Sequence[NodeInfo]) -> Fabric | None:
-    """None unless one label puts every node with devices on a leaf, and there are several.
+    """By the label that most nodes with devices have. One without it is on a leaf of its own.
 
     Labels tell nothing of spines or rates, so the fabric is taken to have full bisection. That is
     enough to keep a gang under few leaves.
     """
     hosts = [node for node in nodes if node.pools]
-    label = next((key for key in _LEAF_LABELS if all(n.labels.get(key) for n in hosts)), None)
-    if label is None:
-        return None
+    label = max(_LEAF_LABELS, key=lambda key: sum(bool(n.labels.get(key)) for n in hosts))
+    names = {node.name: node.labels.get(label) or f"{node.name} (no label)" for node in hosts}
     nics: Counter[str] = Counter()
     for node in hosts:
-        nics[node.labels[label]] += sum(pool.count_advertised for pool in node.pools)
-    if len(nics) < 2:
+        nics[names[node.name]] += sum(pool.count_advertised for pool in node.pools)
+    if len(nics) < 2 or not any(node.labels.get(label) for node in hosts):
         return None
     leaves = {name: index for index, name in enumerate(sorted(nics))}
     # A node without devices has no NIC in this model, so its leaf does not matter.
-    leaf_of = tuple(leaves.get(node.labels.get(label, ""), 0) for node in nodes)
+    leaf_of = tuple(leaves.get(names.get(node.name, ""), 0) for node in nodes)
     spines = min(max(nics.values()), _MOST_SPINES)
-    return Fabric(leaf_of, tuple(leaves), spines, _ASSUMED_GBPS, _ASSUMED_GBPS)
+    return Fabric(leaf_of, tuple(leaves), spines, _ASSUMED_GBPS, _ASSUMED_GBPS, is_guessed=True)

@@ -53,10 +53,8 @@ def _runs(replay: Replay) -> Iterator[Sequence[Cell]]:
 def _links(replay: Replay, fabric: Fabric) -> Iterator[Sequence[Cell]]:
     """A direct optical circuit between two leaves has no spine."""
     for run in replay.runs:
-        if run.route and run.route.exclusive:
-            wired = {
-                (circuit.leaf, circuit.switch): circuit.spine for circuit in run.route.circuits
-            }
-            for leaf, uplink in run.route.links:
+        for start_s, end_s, route in run.routes:
+            wired = {(circuit.leaf, circuit.switch): circuit.spine for circuit in route.circuits}
+            for leaf, uplink in route.links if route.exclusive else ():
                 spine = wired.get((leaf, uplink)) if wired else uplink // fabric.parallel
-                yield run.job_id, run.start_s, run.end_s, fabric.leaf_names[leaf], spine, uplink
+                yield run.job_id, start_s, end_s, fabric.leaf_names[leaf], spine, uplink

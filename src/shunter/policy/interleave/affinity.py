@@ -3,9 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping
 from math import frexp, fsum
 
-from shunter.model.cluster import Placement, devices_by_leaf
-from shunter.model.commands import Command, SetPhase, Stop
-from shunter.model.fabric import Fabric, Route
+from shunter.model.commands import SetPhase
 from shunter.model.traffic import Cadence, Traffic
 from shunter.policy.interleave.graph import Link, components, has_loop, links_by_job, shared
 from shunter.policy.interleave.padding import (
@@ -16,8 +14,6 @@ from shunter.policy.interleave.padding import (
     best_plan,
 )
 from shunter.policy.interleave.stretch import at_worst, free_slowdown, least_share, peak
-from shunter.state.entries import Run
-from shunter.state.ledger import Ledger
 
 _FAMILY_SPREAD = 1.06
 _PARTS_TRIED = 4
@@ -30,38 +26,37 @@ _MOST_LOOPED_CROSSINGS = 32
 class Interleaver:
     """Keeps the running jobs' cadences up to date, beside whichever policy starts them."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        assert ledger.cluster.fabric
-        self._runs, self._fabric = ledger.runs, ledger.cluster.fabric
+    def __init__(self) -> None:
         self._traffic: dict[int, Traffic] = {}
         self._links: dict[int, frozenset[Hashable]] = {}
         self._users: dict[Hashable, set[int]] = {}
         self._cadences: dict[int, Cadence] = {}
         self._changed: set[int] = set()
+        self._in_doubt: set[int] = set()
 
-    def learn(self, run: Run, traffic: Traffic, links: frozenset[Hashable] | None) -> None:
-        if links is None:
-            links = likely_links(self._fabric, run.placement, run.route)
-        self._leave_links(run.id)
-        self._traffic[run.id], self._links[run.id] = traffic, links
+    def doubt(self, run_id: int) -> None:
+        """An earlier scheduler may have given it a cadence."""
+        self._in_doubt.add(run_id)
+
+    def traffic(self, run_id: int) -> Traffic | None:
+        return self._traffic.get(run_id)
+
+    def learn(self, run_id: int, traffic: Traffic, links: frozenset[Hashable]) -> None:
+        self._leave_links(run_id)
+        self._traffic[run_id], self._links[run_id] = traffic, links
         for link in links:
-            self._users.setdefault(link, set()).add(run.id)
-        self._changed.add(run.id)
+            self._users.setdefault(link, set()).add(run_id)
+        self._changed.add(run_id)
 
     def forget(self, run_id: int) -> None:
         self._leave_links(run_id)
         self._traffic.pop(run_id, None)
         self._cadences.pop(run_id, None)
         self._changed.discard(run_id)
+        self._in_doubt.discard(run_id)
 
-    def phases(self, sent: list[Command]) -> list[SetPhase]:
-        """After these starts and stops, plan again each part of the graph that has changed."""
-        for command in sent:
-            if isinstance(command, Stop):
-                self.forget(command.run_id)
-            elif traffic := (run := self._runs[command.run_id]).state.job.traffic:
-                # A guess is good enough to rank placements, but a wrong period costs a job dearly.
-                self.learn(run, traffic, None)
+    def phases(self) -> list[SetPhase]:
+        """Plans again each part of the graph that has changed."""
         commands = []
         while self._changed:
             members, links = self._component(min(self._changed))
@@ -73,7 +68,8 @@ class Interleaver:
                 if cadence != self._cadences.pop(run_id, None):
                     commands.append(SetPhase(run_id, cadence))
             self._cadences |= cadences
-        return commands
+        doubted, self._in_doubt = self._in_doubt - self._cadences.keys(), set()
+        return [*(SetPhase(run_id, None) for run_id in sorted(doubted)), *commands]
 
     def _component(self, first: int) -> tuple[set[int], set[frozenset[int]]]:
         members, links, frontier = {first}, set(), [first]
@@ -89,14 +85,6 @@ class Interleaver:
         for link in self._links.pop(run_id, ()):
             self._users[link].discard(run_id)
             self._changed |= self._users[link]
-
-
-def likely_links(fabric: Fabric, placement: Placement, route: Route | None) -> frozenset[Hashable]:
-    """A planned route's links. Otherwise any may be hit, so a leaf's uplinks count as one."""
-    if route:
-        return frozenset(route.links)
-    leaves = devices_by_leaf(fabric, placement)
-    return frozenset(leaves if len(leaves) > 1 else ())
 
 
 def plan_cadences(

@@ -5,7 +5,6 @@ score = 1 - mean over the unified circle of max(0, total demand - capacity) / ca
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from math import gcd, lcm
 from typing import NamedTuple
 
@@ -54,11 +53,6 @@ def is_exact(jobs: Sequence[Traffic]) -> bool:
     return len(_circles([Wave.of(job) for job in jobs], _SCORE_WORK)) <= 1
 
 
-def unrelated_score(jobs: Iterable[Traffic], capacity: float = 1.0) -> float:
-    """The score of jobs that run freely, so that all their relative phases are equally likely."""
-    return _score_of_independent(map(_mix_of, jobs), capacity)
-
-
 def best_rotation(jobs: Sequence[Traffic], capacity: float = 1.0) -> Rotation:
     """The optimum for two jobs; for more, the best that a search of bounded effort finds."""
     waves = [Wave.of(job) for job in jobs]
@@ -74,11 +68,6 @@ def best_rotation(jobs: Sequence[Traffic], capacity: float = 1.0) -> Rotation:
     # A search that was cut short has no guarantee of its own.
     unshifted = Rotation(score(jobs, None, capacity), (0.0,) * len(jobs))
     return unshifted if unshifted.score > shifted.score else shifted
-
-
-@lru_cache(maxsize=4096)
-def _mix_of(job: Traffic) -> Mix:
-    return Wave.of(job).mix
 
 
 def _score_of_independent(mixes: Iterable[Mix], capacity: float) -> float:

@@ -51,17 +51,3 @@ def has_loop(links: Sequence[Link]) -> bool:
     """A forest has as many edges as vertices, less one for each tree."""
     trees = components(links)
     return sum(map(len, links)) > len(links) + sum(map(len, trees)) - len(trees)
-
-
-def makes_loop(links: Iterable[frozenset[int]], new_links: Iterable[frozenset[int]]) -> bool:
-    """Whether a new job would close a loop by crossing `new_links`, each the jobs already on it.
-
-    Loops that are there without it do not count.
-    """
-    crossed = merge(new_links)
-    if len(crossed) < 2:
-        return False
-    return any(
-        sum(link <= component for link in crossed) > 1
-        for component in components({*links, *crossed})
-    )

@@ -1,7 +1,4 @@
-"""Periods for one group of jobs: small multiples of one beat, long enough for every iteration.
-
-They also score a candidate placement by the company that a job would keep.
-"""
+"""Periods for one group of jobs: small multiples of one beat, long enough for every iteration."""
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -10,10 +7,9 @@ from math import ceil, gcd, lcm
 from typing import NamedTuple
 
 from shunter.model.traffic import Cadence, Traffic
-from shunter.policy.interleave.circle import unrelated_score
 from shunter.policy.interleave.demand import TICKS_A_MS, Wave, excess, mix_over_circle, ticks
 from shunter.policy.interleave.graph import Link
-from shunter.policy.interleave.rotation import graph_shifts, least_excess
+from shunter.policy.interleave.rotation import graph_shifts
 from shunter.policy.interleave.stretch import free_slowdown, longest_iterations
 
 MOST_FAMILIES = 6
@@ -28,8 +24,7 @@ _MOST_TRIALS = 4
 _MOST_PHASES_PLAYED = 40
 _NO_EXCESS = 1e-9
 _GROWTH = 1.06
-
-_RANKING_EFFORT = 30
+_PAIR = frozenset({0, 1})
 
 
 class ContendingJobs(NamedTuple):
@@ -184,29 +179,14 @@ def _trial(
     return cadences, max(ms * MARGIN / n for ms, n in zip(lengths, beats, strict=True))
 
 
-def candidate_score(
-    new: Traffic, neighbours: Sequence[Sequence[Traffic]], capacity: float = 1.0
-) -> float:
-    """The mean best score of the links that it would share, given the jobs already on each."""
-    scores = [_link_score((*others, new), capacity) for others in neighbours if others]
-    return sum(scores) / len(scores) if scores else 1.0
-
-
 @lru_cache(maxsize=16384)
-def _link_score(on_link: tuple[Traffic, ...], capacity: float) -> float:
-    jobs = tuple(job for job in on_link if job.duty > 0)
-    unrelated = unrelated_score(jobs, capacity)
-    periods = tuple(job.iteration_ms for job in jobs)
-    if unrelated == 1 or len(jobs) < 2 or len(set(periods)) > MOST_FAMILIES:
-        return unrelated
-    load = sum(job.duty for job in jobs)
-    free = sum(free_slowdown(job, load - job.duty, capacity) for job in jobs)
-    group = ContendingJobs(jobs, periods, (frozenset(range(len(jobs))),), capacity)
-    if not (options := promising(group, free)):
-        return unrelated
-    # The planned periods would score 1 even for jobs that they slow down badly. So the jobs
-    # are padded only as far as the common multiple needs.
-    beats = options[0].beats
-    beat = max(-(-ticks(period) // n) for period, n in zip(periods, beats, strict=True))
-    padded = [Wave(beat * n, Wave.of(job).ups) for job, n in zip(jobs, beats, strict=True)]
-    return max(unrelated, round(1 - least_excess(padded, capacity, _RANKING_EFFORT) / capacity, 9))
+def slowdowns_in_turn(one: Traffic, other: Traffic) -> tuple[float, float] | None:
+    """Of two jobs alone on a link, at the periods that promise most. None if turns do not pay."""
+    if not (one.duty and other.duty):
+        return None
+    free = free_slowdown(one, other.duty, 1.0) + free_slowdown(other, one.duty, 1.0)
+    periods_ms = one.iteration_ms, other.iteration_ms
+    if not (options := promising(ContendingJobs((one, other), periods_ms, (_PAIR,), 1.0), free)):
+        return None
+    _, beat_ms, (first, second) = options[0]
+    return beat_ms * first / periods_ms[0] - 1, beat_ms * second / periods_ms[1] - 1

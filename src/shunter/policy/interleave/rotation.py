@@ -61,11 +61,6 @@ def find_shifts(
     return [(shifts[job] - shifts[0]) % wave.period for job, wave in enumerate(waves)]
 
 
-def least_excess(waves: Sequence[Wave], capacity: float, effort: int) -> float:
-    """On one link. Cheaper than finding the shifts, as they need no centring."""
-    return _Search(waves, [range(len(waves))], capacity, effort).pack()[0]
-
-
 class _Search:
     """One search for shifts, with the effort that it has left."""
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from heapq import heappop, heappush
 from itertools import chain, count
+from typing import TYPE_CHECKING
 
 from shunter.model.cluster import Slot
 from shunter.model.job import Config, RunOption
@@ -17,6 +18,9 @@ from shunter.state.capacity import NodeFilter
 from shunter.state.draft import Draft
 from shunter.state.entries import JobState, Run
 
+if TYPE_CHECKING:
+    from shunter.policy.network.sharing import Sharing
+
 
 class Rules:
     """The protections, quotas and reservations that bind one round.
@@ -25,8 +29,14 @@ class Rules:
     """
 
     def __init__(
-        self, draft: Draft, bidders: list[Bidder], held: Backfilling, safe_s: float
+        self,
+        draft: Draft,
+        bidders: list[Bidder],
+        held: Backfilling,
+        safe_s: float,
+        sharing: "Sharing | None",
     ) -> None:
+        self._sharing = sharing
         self._draft, self._held, self._quotas = draft, held, draft.quotas
         self._turns = {each.state: Turn(each.state, each.claim) for each in bidders}
         runs = [run for each in bidders if (run := each.state.run)]
@@ -36,6 +46,10 @@ class Rules:
 
     def is_safe(self, run: Run) -> bool:
         return run in self._safe
+
+    def network_speed(self, run: Run | None) -> float:
+        """The share of its speed that a run's links leave it."""
+        return 1 / (1 + self._sharing.loss_of(run).slowdown) if run and self._sharing else 1.0
 
     def pins(self, run: Run) -> bool:
         """Whether no bidder may have its devices."""
@@ -182,9 +196,16 @@ class Mover:
             for other, offer in enumerate(bidder.offers)
             if offer[0] == kind and offer[1] < size and offer[2] > floor
         ]
+        state, speed = bidder.state, self._rules.network_speed
+        before = speed(state.run)
         for each in (at, *sorted(lesser, key=bidder.value, reverse=True)):
-            if self._start(bidder.state, bidder.menu.options[each], size):
-                return
+            mark = self._draft.mark()
+            if self._start(state, bidder.menu.options[each], size):
+                # The bids knew nothing of places, and its new links may undo the gain.
+                after = speed(state.run)
+                if after >= before or bidder.value(each) * after > floor * before:
+                    return
+                self._draft.undo(mark)
 
     def _start(self, state: JobState, option: RunOption, won_size: float) -> bool:
         draft, rules, (config, batch_size) = self._draft, self._rules, option

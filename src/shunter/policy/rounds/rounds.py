@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from heapq import merge, nsmallest
 from itertools import islice
 from math import inf
+from typing import TYPE_CHECKING
 
 from shunter.estimate.estimator import Estimator
 from shunter.model.job import NO_DEVICE
@@ -24,10 +25,15 @@ from shunter.policy.rounds.moves import Mover, Rules
 from shunter.state.draft import Draft
 from shunter.state.entries import JobState, Run
 
+if TYPE_CHECKING:
+    from shunter.policy.network.sharing import Sharing
+
 _GOLDEN_STEP = 0.618
 
 
-def hold_round(cycle: Cycle, held: Backfilling, estimator: Estimator) -> LastRound:
+def hold_round(
+    cycle: Cycle, held: Backfilling, estimator: Estimator, sharing: "Sharing | None"
+) -> LastRound:
     """Gives what to remember of it."""
     draft, queue, last = cycle.draft, cycle.queue, cycle.cache.memory.last_round
     now_s, movable = draft.now_s, [r for r in draft.runs if is_movable(r.state) and not r.sample]
@@ -37,7 +43,7 @@ def hold_round(cycle: Cycle, held: Backfilling, estimator: Estimator) -> LastRou
     states += waiting_bidders(queue, int(cycle.cache.accounts.devices))
     states += [run.state for run, starts, _ in draft.actions if not (starts or run.state.run)]
     bidders = _bidders(cycle, list(dict.fromkeys(filter(is_movable, states))), estimator)
-    rules = Rules(draft, bidders, held, estimator.settings.safe_s)
+    rules = Rules(draft, bidders, held, estimator.settings.safe_s, sharing)
     tiers: dict[int, list[Bidder]] = {}
     for bidder in bidders:
         tiers.setdefault(bidder.state.job.priority, []).append(bidder)

@@ -11,7 +11,7 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
-from shunter.model.commands import SetPhase, Start
+from shunter.model.commands import SetPhase, SetRoute, Start
 from shunter.model.events import JobSubmitted, Outcome, RunEnded, RunProgressed, TrafficObserved
 from shunter.model.records import JobFailed, PlanRejected
 from shunter.model.traffic import Cadence
@@ -198,6 +198,8 @@ def notice_line(view: RunView, notice: Notice) -> str:
             news = f"communicates for {up_ms:.0f} ms of every {traffic.iteration_ms:.0f}"
         case SetPhase(cadence=Cadence(period_ms, shift_ms)):
             news = f"is given a turn every {period_ms:.0f} ms, shifted by {shift_ms:.0f}"
+        case SetRoute():
+            news = "is routed over other links"
         case SetPhase():
             news = "runs freely again"
         case RunProgressed():
@@ -220,4 +222,4 @@ def _routes(view: RunView, start: Start) -> str:
     if not start.route:
         return ""
     applies = view.switches.access.route_command
-    return "; applying its routes" if applies else f"; {view.isolation(start)}"
+    return "; applying its routes" if applies else f"; {view.switches.isolation(start)}"

@@ -32,7 +32,7 @@ def summary_text(view: RunView, now_s: float) -> str:
     lines += [as_text(f"{each.name}: {each.error}") for each in statuses if each.error]
     for status in statuses:
         if status.runs and (start := status.runs[-1].start).route:
-            lines.append(as_text(f"{status.name}: {view.isolation(start)}"))
+            lines.append(as_text(f"{status.name}: {view.switches.isolation(start)}"))
     if left := view.switches.left_behind:
         lines += ["rules may be left behind; to withdraw them:", *(f"  {as_text(c)}" for c in left)]
     return "\n".join([*lines, f"{view.tally()} in {duration(now_s - view.began_s)}"])

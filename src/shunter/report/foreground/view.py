@@ -144,11 +144,6 @@ class RunView:
             if run := status.present_run:
                 run.ran_s = now_s - run.start_s
 
-    def isolation(self, start: Start) -> str:
-        """For a run that has a route."""
-        cause = self.switches.why_not_isolated(start)
-        return f"not isolated: {cause}" if cause else "isolated on links of its own"
-
     def devices(self, run: Start) -> str:
         """The kind, and each device's number among those of its kind on its node."""
         kind, nodes = run.config.kind, self.cluster.nodes

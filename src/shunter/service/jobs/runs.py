@@ -9,7 +9,7 @@ from shunter.backends.base import Exit
 from shunter.engine.engine import Step
 from shunter.estimate.estimator import Estimator
 from shunter.formats.logs.beginning import Reached
-from shunter.model.commands import Command, Start, Stop
+from shunter.model.commands import Command, SetRoute, Start, Stop
 from shunter.model.events import (
     Event,
     Outcome,
@@ -58,6 +58,8 @@ class Runs:
                 self.start(command)
             elif isinstance(command, Stop):
                 self._stop(command.run_id)
+            elif isinstance(command, SetRoute):
+                self._change_route(command)
             self._notify(command)
         register.outbox.commands += step.commands
 
@@ -158,6 +160,12 @@ class Runs:
             task.run.stopping = True
             self._register.changes.runs[run_id] = task.run
             self._register.log("stop", job=task.id, run=run_id, cause=task.fate or "preempted")
+
+    def _change_route(self, command: SetRoute) -> None:
+        if (task := self.tasks.get(command.run_id)) and (run := task.run):
+            run.start = replace(run.start, route=command.route)
+            self._register.changes.runs[command.run_id] = run
+            self._register.log("route", job=task.id, run=command.run_id)
 
     def partner(self, task: Task) -> Task | None:
         """The other job that is on its device now."""

@@ -5,13 +5,14 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from shunter.backends.site import ExternalJob, NodeState, Site, SiteReport, Wait
-from shunter.model.cluster import Cluster
+from shunter.model.cluster import Cluster, wired_as
 from shunter.model.events import HeldOutside, NodeDrained, NodeUndrained
 from shunter.model.reasons import BackingOff, Held, QuotaReason, WaitingForExit
 from shunter.service.jobs.runs import MISFIT
 from shunter.service.jobs.tasks import NO_TASK, Fate, Submission, Task
 from shunter.service.loop.adoption import adopt_runs
 from shunter.service.loop.recovery import recall_history
+from shunter.service.loop.site_routes import SiteRoutes
 
 if TYPE_CHECKING:
     from shunter.service.loop.scheduler import Scheduler
@@ -37,11 +38,14 @@ class Reconciler:
         self._applied: dict[str, ExternalJob] = {}
         """By job id, the report that a waiting job's state follows from."""
         self._nodes: dict[int, NodeState] = {}
+        self._routes = SiteRoutes(site, self._setup.switches) if self._setup.switches else None
 
     def hear(self) -> None:
         if not (report := self._site.report()):
             return
-        is_new = report.cluster is not None and self._hear_cluster(report.cluster)
+        is_new = report.cluster is not None and self._hear_cluster(
+            wired_as(report.cluster, self._setup.wiring)
+        )
         self._hear_jobs(report)
         for origin, is_held in report.holds.items():
             self._hear_hold(self._tasks[origin], is_held)
@@ -84,6 +88,12 @@ class Reconciler:
         self._site.explain(
             {it: self._wait(self._tasks.get(it)) for it in self._site.wants_reasons()}
         )
+
+    def route(self) -> None:
+        if self._routes and self.has_heard:
+            starts = (task.run.start for task in self._scheduler.runs.tasks.values() if task.run)
+            outsiders = [node for node, state in self._nodes.items() if state.held.devices]
+            self._routes.follow(self._setup.cluster, starts, outsiders)
 
     def _wait(self, task: Task | None) -> Wait:
         if not task or task.run:

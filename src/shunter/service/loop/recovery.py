@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from shunter.backends.base import Exit
 from shunter.engine.snapshot import PastUse, Snapshot
-from shunter.model.cluster import Cluster, Slot
+from shunter.model.cluster import Cluster, Slot, spanned_leaves
 from shunter.model.commands import Start
 from shunter.model.errors import InputError
 from shunter.model.events import FoundRun, Outcome, RunEnded, RunsFound
@@ -144,7 +144,7 @@ def _on_cluster(stored: StoredRun, cluster: Cluster) -> Start | None:
         start = replace(start, config=start.config._replace(kind=kind))
         placement.append(Slot(indexes[name], devices))
     route, fabric = start.route, cluster.fabric
-    leaves = dict.fromkeys(fabric.leaf_of[node] for node, _ in placement) if fabric else {}
+    leaves = spanned_leaves(fabric, tuple(placement)) if fabric else {}
     if route and not (fabric and route.leaves == (*leaves,) and _has_links(fabric, route)):
         # The wiring has changed, so its rules would name other leaves' links.
         route = None

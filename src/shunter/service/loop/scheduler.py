@@ -61,6 +61,8 @@ class Scheduler:
                 setup.batch_site.follow(ServiceQueue(self.register, self.runs.tasks, self.reads))
                 self.register.has_begun = setup.batch_site.has_begun
             self.reconciler = Reconciler(self.backend, self)
+            if setup.switches:
+                setup.switches.open(database.path.parent, self.backend.wake)
         self.device_use: dict[tuple[int, int], DeviceUse] = {}
         self._closed: set[tuple[int, int]] = set()
         self.unsaved = ""
@@ -157,6 +159,8 @@ class Scheduler:
             self._save()
         self._progress.close()
         self.backend.close()
+        if self.reconciler and self.setup.switches:
+            self.setup.switches.close()
         self._rememberer.shutdown()
 
     def _decide(self, events: list[Event]) -> float:
@@ -231,6 +235,7 @@ class Scheduler:
         if self.reconciler:
             self.reconciler.delist(outbox.ended)
             self.reconciler.explain()
+            self.reconciler.route()
         if outbox.log:
             self._progress.follow_runs()
         for run_id in outbox.exits:

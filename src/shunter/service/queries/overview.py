@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+from shunter.model.cluster import spanned_leaves
 from shunter.model.fabric import Fabric, Route
 from shunter.service.access import Caller
 from shunter.service.answers import JobPhase, JobView
@@ -90,8 +91,7 @@ class Overview:
             for task in self._scheduler.runs.tasks.values():
                 assert task.run
                 start = task.run.start
-                leaves = [*dict.fromkeys(fabric.leaf_of[slot.node] for slot in start.placement)]
-                if len(leaves) > 1:
+                if leaves := list(spanned_leaves(fabric, start.placement)):
                     crossings.append(Crossing(task.id, leaves, start.route))
             return fabric, crossings
 

@@ -77,6 +77,8 @@ class Views:
                 view.log = str(log) if (log := log_of(task)) else None
                 view.taken_for = taken_for.get(task.submission) or self._taken_for(task)
                 taken_for[task.submission] = view.taken_for
+            if task.run and (switches := self._scheduler.setup.switches):
+                view.network = switches.isolation(task.run.start)
             view.warning = view.warning or STARTS_OVER * (
                 task.runs > 1 and self._scheduler.reads.has_step(task, STARTED_OVER)
             )

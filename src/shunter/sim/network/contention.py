@@ -8,6 +8,7 @@ a cadence is where that puts it.
 from dataclasses import dataclass, field
 from math import ceil
 from typing import NamedTuple
+from zlib import crc32
 
 import numpy as np
 
@@ -52,7 +53,7 @@ class Contention:
     def __init__(self, cluster: Cluster, fabric: Fabric, routing: Routing, seed: int) -> None:
         self._paths = Paths(cluster, fabric, routing)
         self._capacity = fabric.link_gbps / fabric.nic_gbps
-        self._chance = np.random.default_rng(abs(seed))
+        self._seed = abs(seed)
         self._senders: dict[int, _Sender] = {}
         self._on_leaf: list[dict[int, None]] = [{} for _ in fabric.leaf_names]
         self._far: dict[int, None] = {}
@@ -61,6 +62,9 @@ class Contention:
 
     def footprint(self, run_id: int) -> Footprint:
         return self._senders[run_id].footprint
+
+    def cadence(self, run_id: int) -> Cadence | None:
+        return self._senders[run_id].cadence
 
     def shares_links(self, run_id: int) -> bool:
         return bool(self._senders[run_id].neighbours)
@@ -82,15 +86,22 @@ class Contention:
         return int(sender.footprint.links[column]), cadences
 
     def add(
-        self, run_id: int, traffic: Traffic, placement: Placement, route: Route | None
+        self,
+        run_id: int,
+        traffic: Traffic,
+        placement: Placement,
+        route: Route | None,
+        name: str = "",
     ) -> list[int]:
-        gang = RankPlaces(self._paths, placement, route, int(self._chance.integers(2**62)))
+        """Its hashes and phases follow from its name, so other jobs' fates do not change them."""
+        chance = np.random.default_rng([self._seed, crc32((name or str(run_id)).encode())])
+        gang = RankPlaces(self._paths, placement, route, int(chance.integers(2**62)))
         footprint = Footprint(traffic, gang, self._paths, self._capacity)
-        times_ms = self._chance.permutation(_STRATA) * footprint.iteration_ms
+        times_ms = chance.permutation(_STRATA) * footprint.iteration_ms
         sender = self._senders[run_id] = _Sender(footprint, footprint.step_at(times_ms))
         if len(footprint.links):
             self._paths.load[footprint.links] += footprint.mean_load()
-            leaves = set(gang.leaves.tolist())
+            leaves = set(gang.nics.leaves.tolist())
             groups = [self._on_leaf[leaf] for leaf in sorted(leaves)]
             groups += [self._far] if len(set(map(self._fabric.pod, leaves))) > 1 else []
             for other_id in dict.fromkeys(other for group in groups for other in group):
@@ -138,26 +149,30 @@ class Contention:
         """Each step's stretch in each sample, and the samples' weights."""
         own = sender.footprint
         shared = np.unique(np.concatenate([ours for ours, _ in sender.neighbours.values()]))
-        flows = own.flows[:-1, shared]
-        # Where all its steps see the same, one column of samples serves them all.
+        flows = own.flows[:-1, shared].T
+        # Where all its steps see the same, one row of samples serves them all.
         varies = sender.cadence or (own.rates != own.rates[0]).any()
-        rates = own.rates if varies else own.rates[:1]
-        others = np.zeros((_SAMPLES, len(rates), len(shared)))
-        crowds = np.zeros((_SAMPLES, len(shared)), dtype=int)
+        rates = (own.rates if varies else own.rates[:1])[:, None]
+        others = np.zeros((len(shared), len(rates), _SAMPLES))
+        crowds = np.zeros((len(shared), _SAMPLES), dtype=np.int16)
         for other_id, (ours, theirs) in sender.neighbours.items():
-            other, columns = self._senders[other_id], np.searchsorted(shared, ours)
-            at = self._steps_met(sender, other)
-            met = other.footprint.flows[:, theirs][at]
+            other, rows = self._senders[other_id], np.searchsorted(shared, ours)
+            at = self._steps_met(sender, other).T
+            met = other.footprint.flows.T[theirs].take(at, axis=1)
             # Under max-min sharing, a faster flow takes no more from us than we take ourselves.
-            felt = np.minimum(np.append(other.footprint.rates, 0.0)[at], rates)
-            others[:, :, columns] += met * felt[:, :, None]
+            others[rows] += met * np.minimum(other.footprint.rates_or_silence[at], rates)
             if not other.cadence:
-                crowds[:, columns] += met[:, 0] > 0
-        active = others.any(axis=(1, 2))
-        loads = (others[active] + flows * own.rates[:, None]) * (flows > 0)
-        stretches = np.vstack([np.maximum(loads.max(axis=2), own.alone), own.alone])
+                crowds[rows] += met[:, 0] > 0
+        active = others.any(axis=(0, 1))
+        others, mine = others[:, :, active], flows * own.rates
+        loads = np.empty((len(own.rates), others.shape[2]))
+        for step, load in enumerate(mine.T):
+            used = load.nonzero()[0]
+            seen = others[used, step if varies else 0] + load[used, None]
+            loads[step] = seen.max(axis=0, initial=own.alone[step])
+        stretches = np.vstack([loads.T, own.alone])
         # Free jobs linger while they overlap: under fair sharing, n of them n! times as long.
-        weights = _FACTORIALS[np.minimum(crowds[active].max(axis=1), len(_FACTORIALS) - 1)]
+        weights = _FACTORIALS[np.minimum(crowds.max(axis=0)[active], len(_FACTORIALS) - 1)]
         weights = np.append(weights, _SAMPLES - len(weights))
         return stretches, weights / weights.sum()
 

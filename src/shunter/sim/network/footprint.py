@@ -1,20 +1,17 @@
 """Which links a job's flows take: by hash, by load, by their source port, or as planned."""
 
-from collections import Counter
-from math import ceil
+from collections.abc import Sequence
 
 import numpy as np
 
 from shunter.model.cluster import Cluster, Placement
+from shunter.model.collectives import CollectiveStep
 from shunter.model.fabric import Fabric, Route, Routing
-from shunter.model.traffic import Collective, Phase, Traffic
-from shunter.sim.network.collectives import CollectiveStep, steps
+from shunter.model.nics import GangNics, first_ports
+from shunter.model.traffic import Phase, Traffic
 
 _SAME_STEP = 1000.0
 """A flow of the same step is certain to be on a link at the same time; any other only may be."""
-
-_MOST_STEPS = 12
-"""An all-to-all has a step for each rank, and so many stand for them all."""
 
 
 class RankPlaces:
@@ -23,9 +20,9 @@ class RankPlaces:
     def __init__(
         self, paths: "Paths", placement: Placement, route: Route | None, salt: int
     ) -> None:
-        self.nodes = np.array([node for node, devices in placement for _ in devices])
-        self.leaves = paths.leaf_of[self.nodes]
-        self.ports = paths.first_port[self.nodes] + [d for _, devices in placement for d in devices]
+        nics = self.nics = GangNics.of(paths.fabric, placement)
+        firsts = paths.first_port[[node for node, _ in placement]]
+        self.ports = firsts[nics.slots] + nics.devices // paths.fabric.rails
         self.route = route
         self.salt = salt
 
@@ -34,54 +31,50 @@ class Paths:
     """Routes flows over the links. Each direction of each link has a number."""
 
     def __init__(self, cluster: Cluster, fabric: Fabric, routing: Routing) -> None:
-        self._fabric = fabric
+        self.fabric = fabric
         self._routing = routing
-        self.leaf_of = np.array(fabric.leaf_of)
         self._pod_of = np.array([fabric.pod(leaf) for leaf in range(len(fabric.leaf_names))])
-        used, firsts = Counter[int](), []
-        for leaf, node in zip(fabric.leaf_of, cluster.nodes, strict=True):
-            firsts.append(used[leaf])
-            used[leaf] += len(node.devices)
-        self.first_port = np.array(firsts)
+        self.first_port = np.array(first_ports(cluster, fabric))
         self._first_core = 2 * len(fabric.leaf_names) * fabric.uplinks
         cores = 2 * (int(self._pod_of.max()) + 1) * fabric.spines * fabric.core_links
         self.load = np.zeros(self._first_core + cores)
         """The mean traffic on each link, which balanced routing looks at."""
 
-    def links(self, gang: RankPlaces, step: CollectiveStep) -> np.ndarray:
-        """A link's number once for each flow of the step that crosses it."""
-        crossing = gang.leaves[step.sources] != gang.leaves[step.targets]
-        if self._routing is Routing.IDEAL or not crossing.any():
-            return np.empty(0, dtype=int)
-        sources, targets = step.sources[crossing], step.targets[crossing]
-        here, there, fabric = gang.leaves[sources], gang.leaves[targets], self._fabric
-        hashes = _hash(gang.salt, sources, targets)
+    def links(self, gang: RankPlaces, steps: Sequence[CollectiveStep]) -> list[np.ndarray]:
+        """For each step, a link's number once for each of its flows that crosses it."""
+        nics, fabric = gang.nics, self.fabric
+        sources, targets, numbers = nics.crossing(steps)
+        if self._routing is Routing.IDEAL or not len(sources):
+            return [np.empty(0, dtype=int)] * len(steps)
+        here, there = nics.leaves[sources], nics.leaves[targets]
+        hashes = _hash(gang.salt, sources, targets) if self._routing is Routing.ECMP else here
         if gang.route:
-            table = np.zeros((len(fabric.leaf_names), gang.route.width), dtype=int)
-            table[list(gang.route.leaves)] = gang.route.uplinks
-            virtual = sources % gang.route.width
-            up, down = table[here, virtual], table[there, virtual]
+            up, down = (nics.uplinks(gang.route, ends, sources) for ends in (sources, targets))
         elif self._routing is Routing.ECMP:
             up = hashes % fabric.uplinks
             # The spine hashes again among its parallel links.
             down = up - up % fabric.parallel + (hashes >> 12) % fabric.parallel
         elif self._routing is Routing.BALANCED:
-            up = down = self._least_loaded(here, there)
+            ends = np.searchsorted(numbers, np.arange(1, len(steps)))
+            each = map(self._least_loaded, np.split(here, ends), np.split(there, ends))
+            up = down = np.concatenate(list(each))
         else:
             up = down = gang.ports[sources] % fabric.uplinks
         links = [2 * (here * fabric.uplinks + up), 2 * (there * fabric.uplinks + down) + 1]
-        far = self._pod_of[here] != self._pod_of[there]
-        if fabric.core_links and far.any():
+        owners = [numbers, numbers]
+        if fabric.core_links and (far := self._pod_of[here] != self._pod_of[there]).any():
             spread = hashes >> 20 if self._routing is Routing.ECMP else here + up
             for leaves, direction in ((here, 0), (there, 1)):
                 spine = self._pod_of[leaves] * fabric.spines + up // fabric.parallel
                 core = spine * fabric.core_links + spread % fabric.core_links
                 links.append((self._first_core + 2 * core + direction)[far])
-        return np.concatenate(links)
+                owners.append(numbers[far])
+        crossed, owner = np.concatenate(links), np.concatenate(owners)
+        return [crossed[owner == number] for number in range(len(steps))]
 
     def _least_loaded(self, here: np.ndarray, there: np.ndarray) -> np.ndarray:
         """Counts the way down too, which flatters a real switch that sees only its own links."""
-        loads = self.load[: self._first_core].reshape(-1, self._fabric.uplinks, 2)
+        loads = self.load[: self._first_core].reshape(-1, self.fabric.uplinks, 2)
         ups, downs, chosen = loads[:, :, 0].copy(), loads[:, :, 1].copy(), []
         for source, target in zip(here.tolist(), there.tolist(), strict=True):
             up, down = ups[source], downs[target]
@@ -89,7 +82,7 @@ class Paths:
             up[uplink] += _SAME_STEP
             down[uplink] += _SAME_STEP
             chosen.append(uplink)
-        return np.array(chosen)
+        return np.array(chosen, dtype=int)
 
 
 def _hash(salt: int, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -117,6 +110,7 @@ class Footprint:
         self.rates = np.array([row[2] for row in rows])
         """What each flow of a step would send, as a share of a link."""
         self.rates /= capacity
+        self.rates_or_silence = np.append(self.rates, 0.0)
         crossed = [row[3] for row in rows]
         crossings = np.concatenate([*crossed, np.empty(0, int)])
         self.links, columns = np.unique(crossings, return_inverse=True)
@@ -161,7 +155,9 @@ class Footprint:
             own = self.phases == number
             start_ms, end_ms = float(self.starts_ms[own][0]), float(self.ends_ms[own][-1])
             rate = min(float(self.peaks[own].max()), 1.0)
-            phases.append(Phase(start_ms, end_ms - start_ms, rate))
+            phases.append(
+                Phase(start_ms, end_ms - start_ms, rate, *self.traffic.phases[number][3:])
+            )
         used_ms = self.lengths_ms @ (self.flows[:-1] > 0)
         busy = self.links[used_ms >= 0.4 * self.lengths_ms[self.peaks > 0].sum()]
         return Traffic(self.iteration_ms, tuple(phases)), frozenset(busy.tolist())
@@ -171,19 +167,11 @@ def _timed_steps(
     phase: Phase, gang: RankPlaces, paths: Paths
 ) -> list[tuple[float, float, np.ndarray]]:
     """A phase's time is shared among the steps that leave a node, by their bytes."""
-    ranks, padded, longer = len(gang.nodes), None, 1.0
-    whole = phase.stride == 1 and (phase.group or ranks) >= ranks
-    if gang.route and gang.route.exclusive and whole and phase.collective is Collective.ALL_TO_ALL:
-        # Padding to whole virtual leaves keeps the flows apart, at the price of idle steps.
-        padded = ceil(ranks / gang.route.width) * gang.route.width
-        longer = (padded - 1) / (ranks - 1)
-    leaving = [
-        step
-        for step in steps(phase.collective, ranks, phase.stride, phase.group, padded, _MOST_STEPS)
-        if (gang.nodes[step.sources] != gang.nodes[step.targets]).any()
-    ]
+    # Padding to whole virtual leaves keeps the flows apart, at the price of idle steps.
+    padding = gang.route.width if gang.route and gang.route.exclusive else 1
+    leaving, longer = gang.nics.steps(phase, padding)
     per_size_ms = longer * phase.length_ms / (sum(step.size for step in leaving) or 1)
     return [
-        (step.size * per_size_ms, phase.rate * step.rate, paths.links(gang, step))
-        for step in leaving
+        (step.size * per_size_ms, phase.rate * step.rate, links)
+        for step, links in zip(leaving, paths.links(gang, leaving) if leaving else (), strict=True)
     ]

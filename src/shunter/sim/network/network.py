@@ -1,10 +1,11 @@
 """The simulated network as the world sees it, and what it keeps for a report."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from shunter.model.cluster import Cluster, devices_by_leaf
+from shunter.model.cluster import Cluster, spanned_leaves
 from shunter.model.commands import Start
 from shunter.model.events import TrafficObserved
 from shunter.model.fabric import Fabric, Routing
@@ -30,6 +31,7 @@ class Network:
         self._recorder = LinkRecorder(self._contention, fabric) if scenario.record_links else None
         self._ratings: dict[int, tuple[Rating, float]] = {}
         self._sending: set[int] = set()
+        self._starts: Counter[str] = Counter()
         self._stale: dict[int, None] = {}
         self._times_ms: list[np.ndarray] = []
         self._counts: list[np.ndarray] = []
@@ -38,14 +40,16 @@ class Network:
         """Whether any job's paths or phases were left to chance."""
 
     def add(self, start: Start, traffic: Traffic, now_s: float) -> None:
-        leaves = devices_by_leaf(self.fabric, start.placement)
-        if len(leaves) < 2 or self._scenario.settings.routing is Routing.IDEAL:
+        leaves = spanned_leaves(self.fabric, start.placement)
+        if not leaves or self._scenario.settings.routing is Routing.IDEAL:
             undisturbed = Rating(1.0, np.array([traffic.iteration_ms]), np.ones(1), 0.0)
             self._ratings[start.run_id] = undisturbed, now_s
             return
         self._sending.add(start.run_id)
         self.has_drawn = True
-        self._mark(self._contention.add(start.run_id, traffic, start.placement, start.route))
+        self._starts[start.job_id] += 1
+        name = f"{start.job_id!a} {self._starts[start.job_id]}"
+        self._mark(self._contention.add(start.run_id, traffic, start.placement, start.route, name))
         if self._recorder:
             self._recorder.add(start.run_id, start.job_id)
 
@@ -57,6 +61,15 @@ class Network:
             self._mark(self._contention.remove(run_id))
             if self._recorder:
                 self._recorder.remove(run_id, now_s)
+
+    def set_route(self, start: Start, now_s: float) -> None:
+        """`start` has the new one."""
+        if start.run_id in self._sending:
+            traffic = self._contention.footprint(start.run_id).traffic
+            cadence = self._contention.cadence(start.run_id)
+            self.remove(start.run_id, now_s)
+            self.add(start, traffic, now_s)
+            self.set_cadence(start.run_id, cadence)
 
     def set_cadence(self, run_id: int, cadence: Cadence | None) -> None:
         if run_id in self._sending:
@@ -85,7 +98,8 @@ class Network:
             phase._replace(start_ms=phase.start_ms * error, length_ms=phase.length_ms * error)
             for phase in traffic.phases
         )
-        return TrafficObserved(start.run_id, Traffic(traffic.iteration_ms * error, phases), links)
+        timed = Traffic(traffic.iteration_ms * error, phases)
+        return TrafficObserved(start.run_id, timed, None if start.route else links)
 
     def iteration_figures_ms(self) -> tuple[float, float]:
         """The mean and the 99th percentile, over every iteration of every job with traffic."""
@@ -134,12 +148,15 @@ class LinkRecorder:
         self._contention = contention
         self._fabric = fabric
         self._runs: dict[int, _Run] = {}
+        self._all: list[_Run] = []
+        """A run that is routed again is here once for each route."""
         self._sharing: set[str] = set()
         self._meetings: dict[frozenset[str], Meeting] = {}
 
     def add(self, run_id: int, job_id: str) -> None:
         footprint = self._contention.footprint(run_id)
         self._runs[run_id] = _Run(job_id, footprint.links, footprint.mean_load())
+        self._all.append(self._runs[run_id])
 
     def rated(self, run_id: int, rating: Rating, now_s: float) -> None:
         """Every change among a run's neighbours rates it anew, and so ends its meeting."""
@@ -162,7 +179,7 @@ class LinkRecorder:
     def log(self, end_s: float) -> LinkLog:
         fabric, edges_s = self._fabric, np.linspace(0.0, end_s or 1.0, _SLICES + 1)
         loads, crowded = np.zeros((self._contention.link_count, _SLICES)), np.zeros(_SLICES)
-        for run in self._runs.values():
+        for run in (each for each in self._all if each.changes):
             times_s, speeds, overloads = np.array(run.changes).T
             speed = _slice_means(times_s, speeds, edges_s)
             active = np.flatnonzero(speed)

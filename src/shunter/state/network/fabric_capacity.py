@@ -1,35 +1,31 @@
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
-from itertools import islice
+"""What is free on a cluster with a fabric: placement by leaf, and links beside devices."""
 
-from shunter.model.cluster import Cluster, Placement, devices_by_leaf
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache, reduce
+from itertools import islice
+from operator import and_
+
+from shunter.model.cluster import Cluster, Placement, Slot, spanned_leaves
 from shunter.model.fabric import Fabric, Route, Routing
 from shunter.model.job import WHOLE, Config
 from shunter.model.masks import members
 from shunter.model.reasons import Fragmented, NoIsolatedPath, Reason
 from shunter.state.capacity import Capacity, NodeFilter
 from shunter.state.network import spreads
-from shunter.state.network.links import FreeLinks, LinkLoads
-from shunter.state.network.optical import OpticalSwitches
+from shunter.state.network.reserved_routes import ReservedRoutes
 from shunter.state.network.spreads import Spread, VirtualClos
 
-CANDIDATES = 10
-_OPTICAL_TRIES = 3
+_CLOSES_TRIED = 3
 
 
 class FabricCapacity(Capacity):
-    """What is free on a cluster with a fabric: placement by leaf, and links beside devices.
-
-    Every routing gets the same three stages: one node, one leaf, several leaves.
-    """
+    """Every routing gets the same three stages: one node, one leaf, several leaves."""
 
     def __init__(self, cluster: Cluster, fabric: Fabric, routing: Routing) -> None:
-        self._fabric = fabric
-        self._routing = routing
-        self._links = FreeLinks(fabric)
-        self._loads = LinkLoads(fabric)
-        self._optical = OpticalSwitches(fabric) if routing is Routing.OCS_VCLOS else None
+        self.fabric = fabric
+        self.reserved = ReservedRoutes(fabric, routing) if fabric.reserves(routing) else None
+        self._isolates = routing.isolates
         self._layouts = cache(self._find_layouts)
         self._leaf_sizes = cache(self._find_leaf_sizes)
         self._found: dict[Config, Placement | None] = {}
@@ -38,50 +34,42 @@ class FabricCapacity(Capacity):
 
     def find(self, config: Config, allowed: NodeFilter | None = None) -> Placement | None:
         if allowed:
-            return next(self.candidates(config, allowed), None)
+            return self._find(config, allowed)
         if config not in self._found:
-            self._found[config] = next(self.candidates(config), None)
+            self._found[config] = self._find(config, None)
         return self._found[config]
 
-    def candidates(self, config: Config, allowed: NodeFilter | None = None) -> Iterator[Placement]:
-        """The best placement first. Others follow only where they would share links."""
-        plain = super().find(config, allowed)
-        if not plain or not config.devices or config.share < WHOLE:
-            yield from [plain] if plain else []
-        elif len(config.parts) == 1:
-            yield self._on_one_node(config, plain, allowed)
-        elif config.parts[-1] < config.parts[0] and (
-            together := self._on_one_leaf(config, allowed)
-        ):
-            yield together
-        else:
-            count = config.parts[0]
-            nodes = [
-                n for n in self.nodes_for(config, count) if self.admits(n, count, config, allowed)
-            ]
-            found = False
-            for spread in self._spreads(config, nodes, ()):
-                found = True
-                yield self.slots(config, self._pick(nodes, spread))
-            # Unlike nodes may hold a gang that no spread of equal ones does.
-            plain = tuple(sorted(plain, key=lambda slot: self._fabric.leaf_of[slot.node]))
-            if not found and self._may_be_irregular(config) and self._can_route(plain):
-                yield plain
+    def hosts(self, config: Config, allowed: NodeFilter | None) -> list[int]:
+        """The nodes that could take a gang's largest part now, the tightest first."""
+        count = config.parts[0]
+        nodes = self.nodes_for(config, count)
+        if not (allowed or config.cpu_milli or config.memory_mib):
+            return list(nodes)
+        return [node for node in nodes if self.admits(node, count, config, allowed)]
+
+    def by_leaf(self, nodes: Iterable[int]) -> Counter[int]:
+        return Counter(map(self.fabric.leaf_of.__getitem__, nodes))
+
+    def placed(self, config: Config, nodes: list[int], spread: Spread) -> Placement:
+        return self.slots(config, self._pick(nodes, spread))
+
+    def slots(self, config: Config, nodes: list[int]) -> Placement:
+        """With rails, the same devices on every node where that can be."""
+        if self.fabric.rails > 1 and nodes[1:]:
+            common = list(members(reduce(and_, (self.free_mask(n, config.kind) for n in nodes))))
+            if len(common) >= config.parts[0]:
+                parts = zip(nodes, config.parts, strict=True)
+                return tuple(Slot(node, tuple(common[:count])) for node, count in parts)
+        return super().slots(config, nodes)
 
     def route(self, placement: Placement) -> Route | None:
-        """None within one leaf, where the fabric picks the paths, or where no links are free."""
-        devices = devices_by_leaf(self._fabric, placement)
-        if len(devices) < 2 or not self._routing.plans_routes:
-            return None
-        if not self._routing.isolates:
-            return self._loads.plan(devices)
-        width = min(self._fabric.links_for(max(devices.values())), self._fabric.uplinks)
-        return (self._optical or self._links).plan(list(devices), width)
+        """The links that it would have to itself, under a routing that reserves them."""
+        spans = self.reserved and spanned_leaves(self.fabric, placement)
+        return self.reserved.plan(placement) if self.reserved and spans else None
 
-    def overlap(self, placement: Placement, route: Route | None) -> float:
-        """How many of other gangs' flows one placed so should expect on its planned links."""
-        devices = devices_by_leaf(self._fabric, placement)
-        return self._loads.overlap(devices, route) if route else 0.0
+    def can_route(self, placement: Placement) -> bool:
+        spans = self.reserved and spanned_leaves(self.fabric, placement)
+        return not spans or self.route(placement) is not None
 
     def gang_nodes(self, config: Config, nodes: list[int], freed: Iterable[Route]) -> list[int]:
         uneven = config.parts[-1] < config.parts[0]
@@ -91,23 +79,30 @@ class FabricCapacity(Capacity):
         return self._pick(nodes, spread) if spread else []
 
     def link_rivals(self, nodes: Iterable[int]) -> set[int]:
-        leaves = {self._fabric.leaf_of[node] for node in nodes}
-        if not self._routing.isolates or len(leaves) < 2:
+        leaves = self.by_leaf(nodes)
+        if not self._isolates or len(leaves) < 2:
             return set()
-        return {node for node, leaf in enumerate(self._fabric.leaf_of) if leaf in leaves}
+        return {node for node, leaf in enumerate(self.fabric.leaf_of) if leaf in leaves}
 
     def shortage(self, config: Config) -> Reason:
         if not super().find(config):
             return super().shortage(config)
-        nodes = self.nodes_for(config, config.parts[0])
-        free = Counter(self._fabric.leaf_of[node] for node in nodes)
+        free = self.by_leaf(self.nodes_for(config, config.parts[0]))
         shaped = (
-            next(spreads.virtual_closes(self._fabric, free, self._fabric.all_uplinks, layout), None)
+            next(spreads.virtual_closes(self.fabric, free, self.fabric.all_uplinks, layout), None)
             for layout in self._layouts(config)
         )
-        if self._may_be_irregular(config) or any(shaped):
+        takes_any_shape = self._may_be_irregular(config) or (
+            self.reserved and self.reserved.rewires
+        )
+        if takes_any_shape or any(shaped):
             return NoIsolatedPath()
         return Fragmented(config.kind, config.parts, self.free_for(config))
+
+    def book_links(self, route: Route | None, sign: int) -> None:
+        if route and route.exclusive and self.reserved:
+            self.reserved.book(route, sign)
+            self._found.clear()
 
     def set_health(self, node: int, healthy: bool) -> None:
         super().set_health(node, healthy)
@@ -117,18 +112,35 @@ class FabricCapacity(Capacity):
         super()._add(config, placement, route, sign)
         self._found.clear()
         for node, devices in placement:
-            self._busy[self._fabric.leaf_of[node]] += sign * len(devices)
-        if route:
-            links = self._optical or self._links
-            (links.take if sign > 0 else links.give_back)(route)
-            if not route.exclusive:
-                self._loads.add(devices_by_leaf(self._fabric, placement), route, sign)
+            self._busy[self.fabric.leaf_of[node]] += sign * len(devices)
+        self.book_links(route, sign)
+
+    def _find(self, config: Config, allowed: NodeFilter | None) -> Placement | None:
+        plain = super().find(config, allowed)
+        if not plain or not config.devices or config.share < WHOLE:
+            return plain
+        if len(config.parts) == 1:
+            return self._on_one_node(config, plain, allowed)
+        return next(filter(self.can_route, self._candidates(config, plain, allowed)), None)
+
+    def _candidates(
+        self, config: Config, plain: Placement, allowed: NodeFilter | None
+    ) -> Iterator[Placement]:
+        if config.parts[-1] < config.parts[0] and (together := self._on_one_leaf(config, allowed)):
+            yield together
+        nodes = self.hosts(config, allowed)
+        for among in (*self._on_the_same_rails(config, nodes), nodes):
+            for spread in self._spreads(config, among, ()):
+                yield self.placed(config, among, spread)
+        # Unlike nodes may hold a gang that no spread of equal ones does.
+        if self._may_be_irregular(config):
+            yield tuple(sorted(plain, key=lambda slot: self.fabric.leaf_of[slot.node]))
 
     def _on_one_node(
         self, config: Config, plain: Placement, allowed: NodeFilter | None
     ) -> Placement:
         """Among equally tight nodes, the one on the busiest leaf, to keep other leaves whole."""
-        kind, count, leaf_of = config.kind, config.parts[0], self._fabric.leaf_of
+        kind, count, leaf_of = config.kind, config.parts[0], self.fabric.leaf_of
         tight = self.nodes_with_exactly(kind, self.free_on(plain[0].node, kind))
         nodes = sorted(tight, key=lambda node: -self._busy[leaf_of[node]])
         node = next(node for node in nodes if self.admits(node, count, config, allowed))
@@ -136,80 +148,79 @@ class FabricCapacity(Capacity):
 
     def _on_one_leaf(self, config: Config, allowed: NodeFilter | None) -> Placement | None:
         """For uneven parts, the smaller of which fit on nodes that a spread would not count."""
-        leaf_of = self._fabric.leaf_of
+        leaf_of = self.fabric.leaf_of
 
         def on(leaf: int) -> NodeFilter:
             return lambda node, count: (
                 leaf_of[node] == leaf and (not allowed or allowed(node, count))
             )
 
-        leaves = {leaf_of[node] for node in self.nodes_for(config, config.parts[0])}
+        leaves = self.by_leaf(self.nodes_for(config, config.parts[0]))
         for leaf in sorted(leaves, key=lambda leaf: (-self._busy[leaf], leaf)):
             if placement := super().find(config, on(leaf)):
                 return placement
         return None
 
+    def _on_the_same_rails(self, config: Config, nodes: list[int]) -> list[list[int]]:
+        """Sets of these nodes that have one block of rails free, the fewest units first."""
+        count, found = config.parts[0], []
+        for first in (
+            range(0, self.fabric.rails - count + 1, count) if self.fabric.rails > 1 else ()
+        ):
+            block = (1 << count) - 1 << first
+            among = [n for n in nodes if self.free_mask(n, config.kind) & block == block]
+            if near := spreads.nearest(self.fabric, self.by_leaf(among), len(config.parts)):
+                found.append((len(near), first, among))
+        return [among for *_, among in sorted(found)]
+
     def _spreads(
         self, config: Config, nodes: list[int], freed: Sequence[Route]
     ) -> Iterator[Spread]:
-        fabric, needed = self._fabric, len(config.parts)
-        free = Counter(fabric.leaf_of[node] for node in nodes)
-        near = spreads.nearest(fabric, free, needed)
-        if near is None or len(near) == 1:
-            yield from [near] if near else []
+        free, needed = self.by_leaf(nodes), len(config.parts)
+        if not (near := spreads.nearest(self.fabric, free, needed)):
             return
-        isolated = self._isolated(config, free, freed) if self._routing.plans_routes else None
-        # Free to share, a gang spreads out only to keep its own flows apart: it crowds later ones.
-        widest = 1 << (max(near.values()) * config.parts[0] - 1).bit_length()
-        collides = fabric.links_for(widest) > fabric.uplinks
-        if isolated and (self._routing.isolates or collides or len(isolated) <= len(near)):
-            yield isolated
-        elif not self._routing.isolates:
+        if len(near) == 1 or not (reserved := self.reserved):
             yield near
-            yield from islice(self._as_near(free, near, needed), CANDIDATES - 1)
+            return
 
-    def _as_near(self, free: Counter[int], near: Spread, needed: int) -> Iterator[Spread]:
-        """Other spreads over as few leaves, each without one more of the leaves used so far."""
-        leaves = len(near)
-        while True:
-            del free[next(reversed(near))]
-            other = spreads.nearest(self._fabric, free, needed)
-            if other is None or len(other) > leaves:
-                return
-            yield (near := other)
+        def as_if_placed(spread: Spread) -> Placement:
+            parts = zip(self._pick(nodes, spread), config.parts, strict=True)
+            return tuple(Slot(node, tuple(range(count))) for node, count in parts)
 
-    def _isolated(
-        self, config: Config, free: Counter[int], freed: Sequence[Route]
-    ) -> Spread | None:
-        fabric, optical = self._fabric, self._optical
-        if optical:
-            ports = Counter(leaf for route in freed for leaf, _ in route.links)
-            # Any free port can be switched to any spine, so only their number matters here.
-            masks = [
-                (1 << optical.free_ports(leaf) + ports[leaf]) - 1 for leaf in range(len(self._busy))
-            ]
-        else:
-            masks = self._links.free_masks(freed)
-        for layout in self._layouts(config):
-            closes = spreads.virtual_closes(fabric, free, masks, layout)
-            for spread in islice(closes, _OPTICAL_TRIES):
-                if not optical or optical.plan(list(spread), layout.width, freed):
-                    return spread
-        return None
+        masks, rails = reserved.links.free_masks(freed), self.fabric.rails
+        masks = [reduce(and_, masks[leaf : leaf + rails]) for leaf in range(len(masks))]
+        for spread in self._irregular(config, free, masks) if reserved.rewires else ():
+            if reserved.plan_in_full(as_if_placed(spread), freed):
+                yield spread
+        for layout in self._layouts(config) if self._isolates else ():
+            closes = spreads.virtual_closes(self.fabric, free, masks, layout)
+            for spread in islice(closes, _CLOSES_TRIED):
+                if reserved.plan(as_if_placed(spread), freed):
+                    yield spread
+        if not self._isolates:
+            yield near
+
+    def _irregular(
+        self, config: Config, free: Mapping[int, int], masks: Sequence[int]
+    ) -> Iterator[Spread]:
+        """The nearest, then as far as leaves have ports, then in ever larger blocks of nodes."""
+        fabric, needed = self.fabric, len(config.parts)
+        links = fabric.links_for(-(-config.parts[0] // fabric.rails))
+        ported = {leaf: min(n, masks[leaf].bit_count() // links) for leaf, n in free.items()}
+        blocks = (1 << power for power in range(max(free.values()).bit_length()))
+        rooms = [free, *({leaf: n - n % size for leaf, n in ported.items()} for size in blocks)]
+        found = (spreads.nearest(fabric, +Counter(room), needed) for room in rooms)
+        return map(dict, dict.fromkeys(tuple(each.items()) for each in found if each))
 
     def _may_be_irregular(self, config: Config) -> bool:
         """A gang that no leaf and no virtual Clos could ever hold must still run."""
-        if not self._routing.isolates:
+        if not self._isolates:
             return True
         sizes = self._leaf_sizes(config)
         return not self._layouts(config) and max(sizes.values(), default=0) < len(config.parts)
 
-    def _can_route(self, placement: Placement) -> bool:
-        spans = len(devices_by_leaf(self._fabric, placement)) > 1
-        return not (self._routing.isolates and spans) or self.route(placement) is not None
-
     def _pick(self, nodes: list[int], spread: Spread) -> list[int]:
-        leaf_of = self._fabric.leaf_of
+        leaf_of = self.fabric.leaf_of
         return [
             node
             for leaf, count in spread.items()
@@ -217,8 +228,7 @@ class FabricCapacity(Capacity):
         ]
 
     def _find_layouts(self, config: Config) -> list[VirtualClos]:
-        return spreads.layouts(self._fabric, self._leaf_sizes(config), config.parts)
+        return spreads.layouts(self.fabric, self._leaf_sizes(config), config.parts)
 
     def _find_leaf_sizes(self, config: Config) -> Counter[int]:
-        nodes = members(self.cluster.hosts(config, config.parts[0]))
-        return Counter(self._fabric.leaf_of[node] for node in nodes)
+        return self.by_leaf(members(self.cluster.hosts(config, config.parts[0])))

@@ -1,6 +1,8 @@
 """OCS-vClos (arXiv 2308.05692): optical circuit switches between the leaves and the spines."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import product
 
 from shunter.model.fabric import Circuit, Fabric, Route
 from shunter.model.masks import members
@@ -22,18 +24,23 @@ class OpticalSwitches:
             of_spine=[leaves * fabric.parallel] * fabric.spines,
         )
 
-    def free_ports(self, leaf: int) -> int:
-        """How many of the leaf's uplinks no live circuit uses."""
-        return self._free.of_leaf[leaf].bit_count()
+    def free_masks(self, freed: Iterable[Route] = ()) -> list[int]:
+        """Any free port can be switched to any spine, so these tell only how many a leaf has."""
+        more = Counter(leaf for route in freed for leaf, _ in route.links)
+        counts = (free.bit_count() + more[leaf] for leaf, free in enumerate(self._free.of_leaf))
+        return [(1 << count) - 1 for count in counts]
 
     def plan(self, leaves: Sequence[int], width: int, freed: Iterable[Route] = ()) -> Route | None:
-        """A route that joins the leaves by `width` virtual spines, were the `freed` routes idle."""
-        if width < 1 or not leaves or len(set(leaves)) < len(leaves):
-            raise ValueError("a route needs distinct leaves and at least one virtual spine")
+        """A route that joins the leaves by `width` virtual spines, were the `freed` routes idle.
+
+        A leaf is listed once for each virtual leaf that it is to be.
+        """
+        if width < 1 or not leaves:
+            raise ValueError("a route needs leaves and at least one virtual spine")
         free = self._free.copy()
         for route in freed:
             free.flip(route.circuits, to_free=True)
-        if any(free.of_leaf[leaf].bit_count() < width for leaf in leaves):
+        if any(free.of_leaf[it].bit_count() < n * width for it, n in Counter(leaves).items()):
             return None
         if len(leaves) == 2 and (direct := self._join_directly(leaves, width, free)):
             return direct
@@ -93,7 +100,7 @@ class OpticalSwitches:
         for spine in sorted(roomy, key=merit)[:_SINGLE_SPINES_TRIED]:
             layout = OpticalLayout(leaves, self._wiring, free)
             layout.exchanges_left = len(leaves) * 2
-            layout.fill(spine, width)
+            layout.fill(spine, width, width)
             if len(layout.virtuals) == width:
                 return layout
         return None
@@ -101,17 +108,22 @@ class OpticalSwitches:
     def _on_several_spines(
         self, leaves: Sequence[int], width: int, free: FreePorts
     ) -> OpticalLayout | None:
-        """Each spine serves all the leaves alike: as wired, then rewired, then with exchanges."""
-        layout = OpticalLayout(leaves, self._wiring, free)
-        spines = sorted(range(len(free.of_spine)), key=lambda spine: -free.of_spine[spine])
-        for spine in spines:
-            layout.reuse(spine, width)
-        for exchanges in (0, _EXCHANGES):
-            layout.exchanges_left = exchanges
-            for spine in spines:
-                layout.fill(spine, width)
-                if len(layout.virtuals) == width:
-                    return layout
+        """Each spine serves all the leaves alike.
+
+        The tightest go first, to keep whole spines for gangs that need them. A few spines reach
+        only some of the switches, so failing that, all take one virtual spine in turn.
+        """
+        roomy = [spine for spine, ports in enumerate(free.of_spine) if ports >= len(leaves)]
+        tightest = sorted(roomy, key=free.of_spine.__getitem__)
+        turns = range(1, max(free.of_spine) // len(leaves) + 1)
+        for order, most in ((tightest, [width]), (tightest[::-1], turns)):
+            layout = OpticalLayout(leaves, self._wiring, free)
+            for exchanges in (0, _EXCHANGES):
+                layout.exchanges_left = exchanges
+                for each, spine in product(most, order):
+                    layout.fill(spine, each, width)
+                    if len(layout.virtuals) == width:
+                        return layout
         return None
 
     def _as_first_wired(

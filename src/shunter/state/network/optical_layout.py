@@ -115,19 +115,10 @@ class OpticalLayout:
         self._open: dict[int, int] = {}
         """By spine, a mask of the switches with room."""
 
-    def fill(self, spine: int, width: int) -> None:
-        """Adds virtual spines on this spine, until it is full or there are `width` in all."""
-        fit = self._free.of_spine[spine] // len(self._leaves) - self.virtuals.count(spine)
-        for _ in range(min(fit, width - len(self.virtuals))):
-            if not self._add_virtual(spine):
-                return
-
-    def reuse(self, spine: int, width: int) -> None:
-        """Adds only the virtual spines on this spine that are wired already."""
-        towards, unused = self._wiring.towards, self._unused
-        while len(self.virtuals) < width and all(
-            towards[leaf][spine] & unused[leaf] for leaf in self._leaves
-        ):
+    def fill(self, spine: int, most: int, width: int) -> None:
+        """Adds virtual spines on this one, until it is full or has `most`, or all have `width`."""
+        fit = min(self._free.of_spine[spine] // len(self._leaves), most)
+        for _ in range(min(fit - self.virtuals.count(spine), width - len(self.virtuals))):
             if not self._add_virtual(spine):
                 return
 
@@ -175,7 +166,8 @@ class OpticalLayout:
             ports[switch] ^= 1 << port
             rewired.append(Circuit(switch, leaf, None, spine, port))
         by_leaf = tuple(map(tuple, uplinks.values()))
-        return Route(tuple(self._leaves), by_leaf, True, (*kept, *rewired), tuple(rewired))
+        circuits = (*kept, *rewired)
+        return Route(tuple(uplinks), by_leaf, True, circuits, tuple(rewired), len(self.virtuals))
 
     def _meet(self, spine: int) -> None:
         if spine not in self._room:

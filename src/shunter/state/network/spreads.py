@@ -6,7 +6,7 @@ from typing import NamedTuple
 from shunter.model.fabric import Fabric
 
 Spread = dict[int, int]
-"""Nodes on each leaf, in rank order."""
+"""Nodes on each leaf, or with rails in each unit, in rank order."""
 
 _SEARCH_STEPS = 400
 
@@ -31,16 +31,16 @@ def layouts(
     fabric: Fabric, leaf_sizes: Mapping[int, int], parts: Sequence[int]
 ) -> list[VirtualClos]:
     """The virtual Closes that could ever hold a gang, fewest leaves first."""
-    nodes, options = len(parts), []
+    nodes, options, nics = len(parts), [], -(-parts[0] // fabric.rails)
     for each in range(min(nodes - 1, max(leaf_sizes.values(), default=0)), 0, -1):
         whole, rest = divmod(nodes, each)
         counts = (each,) * whole + (rest,) * bool(rest)
-        layout = VirtualClos(counts, min(fabric.links_for(each * parts[0]), fabric.uplinks))
+        layout = VirtualClos(counts, min(fabric.links_for(each * nics), fabric.uplinks))
         if next(virtual_closes(fabric, leaf_sizes, fabric.all_uplinks, layout), None):
             options.append(layout)
     # Only a power of two keeps halving-doubling apart, and only a link a device any collective.
     roomy = [
-        each for each in options if fabric.links_for(each.nodes[0] * parts[0]) <= fabric.uplinks
+        each for each in options if fabric.links_for(each.nodes[0] * nics) <= fabric.uplinks
     ] or options
     return [each for each in roomy if each.nodes[0].bit_count() == 1] or roomy
 

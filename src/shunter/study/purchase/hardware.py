@@ -84,16 +84,20 @@ def _like_todays(cluster: Cluster, kind: str, devices: int) -> Node:
 
 def _with_new_leaves(cluster: Cluster, fabric: Fabric, added: Sequence[Node]) -> Fabric:
     """New nodes fill new leaves in the last pod, each as full as today's fullest."""
-    ports = Counter[int]()
+    ports, rails = Counter[int](), fabric.rails
     for node, leaf in zip(cluster.nodes, fabric.leaf_of, strict=True):
-        ports[leaf] += len(node.devices)
+        ports[leaf] += -(-len(node.devices) // rails)
     leaf_of, names, free = list(fabric.leaf_of), list(fabric.leaf_names), 0
     for node in added:
-        if len(node.devices) > free:
-            names.append(f"new-leaf-{len(names)}")
+        if rails > 1 and len(node.devices) > rails:
+            raise InputError(
+                f"a new node of {len(node.devices)} devices does not fit {rails} rails"
+            )
+        if (needed := -(-len(node.devices) // rails)) > free:
+            names += [f"new-leaf-{len(names) + rail}" for rail in range(rails)]
             free = max(ports.values())
-        leaf_of.append(len(names) - 1)
-        free -= len(node.devices)
+        leaf_of.append(len(names) - rails)
+        free -= needed
     pod_of = fabric.pod_of + fabric.pod_of[-1:] * (len(names) - len(fabric.leaf_names))
     return replace(fabric, leaf_of=tuple(leaf_of), leaf_names=tuple(names), pod_of=pod_of)
 

@@ -10,6 +10,7 @@ from math import ceil
 
 from shunter.backends.launch import Launch
 from shunter.backends.local.rendezvous import LOOPBACK, Rendezvous
+from shunter.backends.progress import cadence_line
 from shunter.formats.kubernetes import Json
 from shunter.formats.kubernetes.annotations import CADENCE, PREFIX
 from shunter.formats.kubernetes.job_template import MAIN, merged, with_defaults
@@ -116,7 +117,7 @@ def image_pods(
 
 def cadence_patch(cadence: Cadence | None) -> Json:
     """A merge patch for each of a run's pods."""
-    text = f"{float(cadence.period_ms)!r} {float(cadence.shift_ms)!r}" if cadence else ""
+    text = cadence_line(cadence) if cadence else ""
     return {"metadata": {"annotations": {CADENCE: text}}}
 
 

@@ -1,1 +1,0 @@
-"""Applying a run's routes to the switches."""
