@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
@@ -16,7 +17,6 @@ from tests.engines.leaf_spine import KINDS, LeafSpine, leaf_spine, ring_job
 
 MBIT = 100
 ITERATION_MS = 200
-ITERATIONS = 50
 WARM_UP = 20
 """Even on a link of its own, TCP takes some 15 iterations to settle. The model has no such time."""
 PAYLOAD_SHARE = 1448 / 1514
@@ -31,6 +31,7 @@ class Case(NamedTuple):
     interleave: bool
     runs: int
     up_ms: int = 80
+    iterations: int = 50
 
     @property
     def options(self) -> list[str]:
@@ -39,9 +40,9 @@ class Case(NamedTuple):
 
 CASES = (
     Case("ECMP", 2, "ecmp", False, runs=4),
-    Case("Isolated (`vclos`)", 2, "vclos", False, runs=1),
+    Case("Isolated (`vclos`)", 2, "vclos", False, runs=5, iterations=300),
     Case("Sharing freely", 1, "ecmp", False, runs=2),
-    Case("Shifted (`--interleave`)", 1, "ecmp", True, runs=2),
+    Case("Shifted (`--interleave`)", 1, "ecmp", True, runs=5, iterations=300),
     Case("Sharing freely", 1, "ecmp", False, runs=1, up_ms=160),
 )
 
@@ -51,7 +52,7 @@ def measure(case: Case, fabric: LeafSpine, folder: Path) -> list[list[float]]:
     jobs = [
         ring_job(
             kind,
-            iterations=ITERATIONS,
+            iterations=case.iterations,
             compute_ms=ITERATION_MS - case.up_ms,
             bytes=round(case.up_ms * MBIT * 125 * PAYLOAD_SHARE),
             times=folder / kind,
@@ -103,6 +104,7 @@ def row(case: Case) -> list[object]:
         " / ".join(f"{ours / real - 1:+.0%}" for ours, real in zip(simulated, live, strict=True)),
         ", ".join(f"{mean:.0f}" for mean in sorted(map(fmean, settled))),
         _pair(_mean_and_p99([times_ms(run, 0) for run in runs])),
+        _pair(_mean_and_p99([times_ms(run, case.iterations // 2) for run in runs])),
     ]
 
 
@@ -117,5 +119,7 @@ def _pair(figures: tuple[float, float]) -> str:
 
 def report() -> str:
     header = ["Case", "Spines", "Up", "Live", "Simulated", "Error"]
-    header += ["Live mean of each run", "Live, from the start"]
-    return table(header, map(row, CASES))
+    header += ["Live mean of each run", "Live, from the start", "Live, second half"]
+    # Each has a fabric of its own, and its jobs mostly sleep.
+    with ThreadPoolExecutor(2) as pool:
+        return table(header, pool.map(row, CASES))

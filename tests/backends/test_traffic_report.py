@@ -15,7 +15,8 @@ def test_impossible_traffic_is_refused(rest):
     ("rest", "news"),
     [
         ("100.5 61-100", False),
-        ("97 58-80 82-97", False),
+        ("99 58-80 82-99", False),
+        ("97 58-97", True),
         ("102 60-100", True),
         ("90 50-90", True),
         ("100 10-50", True),

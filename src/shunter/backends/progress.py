@@ -112,6 +112,8 @@ _SHORTEST_MS, _LONGEST_MS = 1.0, 3_600_000.0
 _MOST_PHASES = 16
 _NEWS_IF_LONGER = 0.01
 """A job that needs more than its period keeps missing turns, so even a little more is news."""
+_NEWS_IF_SHORTER = 0.015
+"""That pays for a new cadence within some thirty iterations."""
 _NEWS_OTHERWISE = 0.05
 
 
@@ -139,7 +141,8 @@ def cadence_line(cadence: Cadence) -> str:
 
 def is_news(traffic: Traffic, told: Traffic | None) -> bool:
     """A new cadence costs a job up to a period, so noise must not cause one."""
-    if told is None or traffic.iteration_ms > told.iteration_ms * (1 + _NEWS_IF_LONGER):
+    change = traffic.iteration_ms / told.iteration_ms - 1 if told else 0.0
+    if told is None or not -_NEWS_IF_SHORTER <= change <= _NEWS_IF_LONGER:
         return True
     moves_ms = (
         abs(now - then) for now, then in zip(_outline(traffic), _outline(told), strict=True)

@@ -19,7 +19,8 @@ DRIFT_LIMIT = 0.05
 
 _ITERATIONS_A_REPORT = 10
 _SHORTEST_GAP_S = 1.0
-_REMEMBERED = 60
+_REMEMBERED = 20
+"""Few, as a job speeds up while its connections and caches warm up."""
 _LEAST_DELAYED = 0.2
 """Not the very fastest: a period that only one lucky iteration can keep would cost many turns."""
 _OVERRUNS_BORNE = 3

@@ -93,7 +93,10 @@ class NetworkControl:
             for run in doubtful:
                 self._route_again(run)
         routes, self._new_routes = self._new_routes, {}
-        return [*routes.values(), *(self._interleaver.phases() if self._interleaver else ())]
+        return [
+            *routes.values(),
+            *(self._interleaver.phases(self._ledger.now_s) if self._interleaver else ()),
+        ]
 
     def _give_turns(self, run: Run, traffic: Traffic | None) -> None:
         if self._interleaver and traffic:

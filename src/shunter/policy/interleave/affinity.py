@@ -30,7 +30,9 @@ class Interleaver:
         self._traffic: dict[int, Traffic] = {}
         self._links: dict[int, frozenset[Hashable]] = {}
         self._users: dict[Hashable, set[int]] = {}
+        self._planned: dict[int, Cadence] = {}
         self._cadences: dict[int, Cadence] = {}
+        """The same, as they were sent."""
         self._changed: set[int] = set()
         self._in_doubt: set[int] = set()
 
@@ -51,25 +53,44 @@ class Interleaver:
     def forget(self, run_id: int) -> None:
         self._leave_links(run_id)
         self._traffic.pop(run_id, None)
+        self._planned.pop(run_id, None)
         self._cadences.pop(run_id, None)
         self._changed.discard(run_id)
         self._in_doubt.discard(run_id)
 
-    def phases(self) -> list[SetPhase]:
+    def phases(self, now_s: float) -> list[SetPhase]:
         """Plans again each part of the graph that has changed."""
         commands = []
         while self._changed:
             members, links = self._component(min(self._changed))
             self._changed -= members
             jobs = {run_id: self._traffic[run_id] for run_id in sorted(members)}
-            cadences = plan_cadences(jobs, sorted(links, key=sorted)) if links else {}
+            planned = plan_cadences(jobs, sorted(links, key=sorted)) if links else {}
+            if all(planned.get(run_id) == self._planned.get(run_id) for run_id in jobs):
+                continue
+            cadences = self._without_a_jump(planned, 1000 * now_s)
             for run_id in jobs:
-                cadence = cadences.get(run_id)
-                if cadence != self._cadences.pop(run_id, None):
+                self._planned.pop(run_id, None)
+                if (cadence := cadences.get(run_id)) != self._cadences.pop(run_id, None):
                     commands.append(SetPhase(run_id, cadence))
+            self._planned |= planned
             self._cadences |= cadences
         doubted, self._in_doubt = self._in_doubt - self._cadences.keys(), set()
         return [*(SetPhase(run_id, None) for run_id in sorted(doubted)), *commands]
+
+    def _without_a_jump(self, planned: dict[int, Cadence], now_ms: float) -> dict[int, Cadence]:
+        """Turned together, so that the next turn of one that has a cadence stays where it is.
+
+        Otherwise each would idle for up to a period, after which TCP starts slowly again.
+        """
+        if (anchor := next(filter(self._cadences.__contains__, planned), None)) is None:
+            return planned
+        period_ms, shift_ms = self._cadences[anchor]
+        turn_ms = now_ms + (shift_ms - now_ms) % period_ms - planned[anchor].shift_ms
+        return {
+            run_id: Cadence(period_ms, (shift_ms + turn_ms % period_ms) % period_ms)
+            for run_id, (period_ms, shift_ms) in planned.items()
+        }
 
     def _component(self, first: int) -> tuple[set[int], set[frozenset[int]]]:
         members, links, frontier = {first}, set(), [first]
