@@ -3,6 +3,7 @@
 from itertools import product
 from random import Random
 from statistics import fmean
+from typing import Any
 
 from benchmarks.harness import in_parallel, leaf_spine, table
 from shunter.model.fabric import Routing
@@ -25,6 +26,11 @@ SCHEDULERS = {
     "`shunter`": ("shunter", Routing.AUTO),
     "`shunter --routing ideal`": ("shunter", Routing.IDEAL),
 }
+SCRIPTS: dict[str, dict[str, Any]] = {
+    "Unchanged": {"silent": True},
+    "With hooks": {},
+    "They also resume": {"preemptible": WhichJobs.ALL},
+}
 
 
 def heavy_traffic(chance: Random) -> Traffic:
@@ -41,31 +47,28 @@ def drawn(seed: int) -> Trace:
     return Trace("generated", "native", generate(preset, JOBS, USERS, LOAD, seed), [])
 
 
-def measure(case: tuple[str, WhichJobs, int]) -> Summary:
-    name, preemptible, seed = case
+def measure(case: tuple[str, str, int]) -> Summary:
+    name, scripts, seed = case
     policy, routing = SCHEDULERS[name]
     settings = Settings(routing=routing, interleave=None if routing is Routing.AUTO else False)
-    scenario = Scenario(settings, preemptible=preemptible, seed=seed)
+    scenario = Scenario(settings, seed=seed, **SCRIPTS[scripts])
     cluster = leaf_spine(SERVERS, 1, LEAVES, 1, GBPS)
     return summarise(Simulation(drawn(seed), cluster, policy, scenario).run())
 
 
 def report() -> str:
-    kinds = {"None": WhichJobs.NONE, "All": WhichJobs.ALL}
-    results = in_parallel(measure, list(product(SCHEDULERS, kinds.values(), SEEDS)))
+    results = in_parallel(measure, list(product(SCHEDULERS, SCRIPTS, SEEDS)))
     ideal, plain, *_ = SCHEDULERS
 
-    def row(resuming: str, name: str) -> list[object]:
-        own, base, best = (
-            [results[it, kinds[resuming], s] for s in SEEDS] for it in (name, plain, ideal)
-        )
+    def row(scripts: str, name: str) -> list[object]:
+        own, base, best = ([results[it, scripts, s] for s in SEEDS] for it in (name, plain, ideal))
         times_ms = [[run.network.mean_iteration_ms for run in runs] for runs in (own, base, best)]
         removed = [(b - o) / (b - i) for o, b, i in zip(*times_ms, strict=True)]
         own_ms, base_ms, best_ms = map(fmean, times_ms)
         pooled = (base_ms - own_ms) / (base_ms - best_ms)
         ratios = [o.mean_jct_s / b.mean_jct_s for o, b in zip(own, base, strict=True)]
         return [
-            resuming,
+            scripts,
             name,
             own_ms,
             f"{pooled:.0%} ({min(removed):.0%} to {max(removed):.0%})",
@@ -73,5 +76,5 @@ def report() -> str:
             f"{fmean(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
         ]
 
-    header = "Resuming|Scheduler|Iteration, ms|Slowdown removed|Mean JCT, s|Over `fairshare`'s"
-    return table(header.split("|"), (row(*each) for each in product(kinds, SCHEDULERS)))
+    header = "Scripts|Scheduler|Iteration, ms|Slowdown removed|Mean JCT, s|Over `fairshare`'s"
+    return table(header.split("|"), (row(*each) for each in product(SCRIPTS, SCHEDULERS)))

@@ -1,6 +1,7 @@
 import pytest
 
 from shunter.formats.clusters.reader import read_cluster
+from shunter.model.cluster import Cluster, Node, wired_as
 from shunter.model.errors import InputError
 from shunter.model.fabric import Fabric
 
@@ -51,6 +52,24 @@ def test_wiring_by_name(fabric_of):
     assert fabric == Fabric((1, 0, 2, 0, 1), ("a", "b", "c"), 2, 400, 200, 1, (1, 0, 1), 3, 0.02)
 
 
+def test_with_rails_a_unit_has_a_leaf_for_each_nic_of_a_node(fabric_of):
+    lines = 'leaves: {a: "n[1-4]", b: n5}', "rails: 4", "oversubscription: 2", "link_gbps: 400"
+    fabric = fabric_of(*lines)
+    assert [fabric.leaf_names[fabric.leaf(*nic)] for nic in ((0, 0), (3, 2), (4, 2))] == [
+        "a-rail0",
+        "a-rail2",
+        "b-rail2",
+    ]
+    assert fabric.spines == 2
+
+
+def test_a_site_s_nodes_are_wired_by_name_and_one_that_the_file_lacks_is_alone(save):
+    text = NODES + 'fabric: {leaves: {a: "n[1-2]", b: "n[3-5]"}, spines: 2, link_gbps: 100}'
+    site = Cluster(tuple(Node(name, ("a100",)) for name in ("n4", "new", "n1", "newer", "n3")))
+    fabric = wired_as(site, read_cluster(str(save(text, "cluster.yaml")))).fabric
+    assert (fabric.leaf_of, fabric.spines) == ((1, 2, 0, 3, 1), 2)
+
+
 def test_leaves_fill_pods_evenly(fabric_of):
     fabric = fabric_of("leaves: 5", "pods: 2", "spines: 1", "core_links: 1", "link_gbps: 1")
     assert fabric.pod_of == (0, 0, 0, 1, 1)
@@ -81,6 +100,9 @@ def test_leaves_fill_pods_evenly(fabric_of):
         (["spines: 1", "leaves:", " a: n[1-4]"], "5: leaves: the node 'n5' is on no leaf"),
         (["spines: 1", "leaves:", " a:"], "6: a: expected a host list"),
         (["spines: 1", "leaves:", " a b: n[1-5]"], "6: .* may not hold ' '"),
+        (["leaves: 2", "spines: 1", "rails: 2"], "6: rails: the node 'n1' has 4 devices"),
+        (["leaves: 2", "spines: 1", "optical: maybe"], "6: optical: "),
+        (["leaves: 2", "spines: 1", "optical: true", "infiniband: yes"], "6: optical: .* ignores"),
         (["spines: 1", "topology: absent.csv"], "5: topology: no file 'absent.csv'"),
         (["spines: 1", "topology: t.csv", "pods: 2"], "6: pods: leave this out"),
     ],

@@ -11,6 +11,7 @@ from shunter.formats.clusters.reader import read_cluster
 from shunter.study.purchase.hardware import enlarged, reduced, retirements
 from shunter.study.purchase.search import Effect, Goal, Search
 from shunter.whatif import InputError, Offer, Options
+from tests.builders import fabric_cluster
 from tests.cli.conftest import shunter  # noqa: F401
 
 OFFERS = [Offer("fast", 2, 50), Offer("slow", 2, 20)]
@@ -136,6 +137,14 @@ def test_new_nodes_get_leaves_and_todays_cores(tmp_path):
     assert cluster.devices == {"A100": 28, "h100": 8}
     assert cluster.fabric.leaf_of == (0, 0, 1, 1, 2, 2, 3, 4)
     assert cluster.nodes[-1].cpu_milli == 64_000
+
+
+def test_on_rails_new_nodes_fill_new_units_and_may_not_be_wider_than_the_rails():
+    today = fabric_cluster(4, 2, 2, 2, rails=2)
+    fabric = enlarged(today, [Offer("h100", 2, 1)], (3,)).fabric
+    assert (fabric.leaf_of, len(fabric.leaf_names)) == ((0, 0, 2, 2, 4, 4, 6), 8)
+    with pytest.raises(InputError, match="4 devices does not fit 2 rails"):
+        enlarged(today, [Offer("h100", 4, 1)], (1,))
 
 
 def test_the_command_gives_the_same_plan(shunter, busy, tmp_path):  # noqa: F811

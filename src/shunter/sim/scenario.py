@@ -103,6 +103,11 @@ class Scenario(SimulationOptions):
         delays = self.start_delay, self.stop_delay
         return any((self.node_mtbf, *delays, self.refusal_rate, self.echo_rate))
 
+    @property
+    def reports_traffic(self) -> bool:
+        """Live, that takes the training hooks, which a job that shows nothing does not call."""
+        return not self.silent and self.progress is not WhichJobs.NONE
+
     def measurement_factor(self, *what: Hashable) -> float:
         """A log-normal factor whose logarithm is, on average, `measurement_error` from zero.
 

@@ -155,7 +155,7 @@ class World:
         traffic = run.pace.traffic or traffic_of(truth.row, truth.speeds, network.fabric.nic_gbps)
         if traffic and run.start.config.devices:
             network.add(run.start, traffic, run.since_s)
-            if len(run.start.placement) > 1:
+            if len(run.start.placement) > 1 and self._scenario.reports_traffic:
                 time_s = run.since_s + _ITERATIONS_TO_OBSERVE * traffic.iteration_ms / 1000
                 run.traffic_report = self._timers.at(time_s, partial(self._observe, run, network))
 

@@ -5,7 +5,7 @@ import pytest
 from pytest import approx
 
 from shunter.model.traffic import Cadence, Phase, Traffic
-from shunter.policy.interleave.affinity import plan_cadences
+from shunter.policy.interleave.affinity import Interleaver, plan_cadences
 from tests.policy.interleave.profiles import demand, job, played
 
 
@@ -59,6 +59,24 @@ def test_periods_are_padded_until_nothing_overlaps(jobs, expected):
 )
 def test_jobs_that_would_not_gain_run_freely(jobs):
     assert on_one_link(*jobs) == {}
+
+
+def test_a_new_period_leaves_the_next_turn_in_place_and_the_jobs_apart():
+    interleaver, link, now_ms = Interleaver(), frozenset("a"), 1_700_000_012_345.0
+
+    def planned(iteration_ms, at_ms):
+        for run_id in (1, 2):
+            interleaver.learn(run_id, job(iteration_ms, 80), link)
+        return [command.cadence for command in interleaver.phases(at_ms / 1000)]
+
+    def next_turn_ms(cadence):
+        return (cadence.shift_ms - now_ms) % cadence.period_ms
+
+    before, after = planned(230, now_ms - 10_000), planned(200, now_ms)
+    assert after[0].period_ms == approx(204)
+    assert next_turn_ms(after[0]) == approx(next_turn_ms(before[0]) % 204, abs=0.01)
+    assert 80 <= (after[1].shift_ms - after[0].shift_ms) % 204 <= 204 - 80
+    assert planned(200, now_ms + 777) == []
 
 
 def test_capacity_is_in_nic_rates():

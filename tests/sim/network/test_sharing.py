@@ -1,6 +1,7 @@
 """The network in the choice of a place, a route, a wait and a move."""
 
 from pathlib import Path
+from random import Random
 
 import pytest
 
@@ -11,7 +12,7 @@ from shunter.model.commands import SetRoute
 from shunter.model.fabric import Placing, Routing
 from shunter.policy.interleave.padding import slowdowns_in_turn
 from shunter.report.metrics import summarise
-from shunter.sim.scenario import Estimates
+from shunter.sim.scenario import Estimates, WhichJobs
 from tests.builders import ends, fabric_cluster, replay, row, sends, simulation, starts, transcript
 from tests.sim.network.test_routings import leaves_of, routed
 
@@ -29,6 +30,33 @@ def test_the_default_removes_most_of_what_fair_share_loses_on_shared_leaves():
     assert (best_ms, plain_ms) == pytest.approx((264, 294), abs=1)
     assert our_ms < (best_ms + plain_ms) / 2
     assert ours.mean_jct_s < plain.mean_jct_s
+
+
+@pytest.mark.parametrize("options", [{"silent": True}, {"progress": WhichJobs.NONE}])
+def test_an_unchanged_script_tells_nothing_of_its_traffic_and_takes_no_turns(options):
+    rows, cluster = [row(n, 0, 1000, 3, traffic=VGG) for n in "ab"], fabric_cluster(6, 1, 3, 1)
+    hooked, unchanged = (
+        max(ends(replay(rows, cluster, "shunter", **it)).values()) for it in ({}, options)
+    )
+    assert hooked == pytest.approx(1020, abs=2)
+    assert unchanged == pytest.approx(1200, abs=20)
+
+
+def test_interleaving_does_not_slow_jobs_that_send_for_most_of_their_time():
+    """Such as model-parallel ones, which leave no room for turns."""
+    busy = [sends(400, 330, "all-to-all"), sends(1000, 850), sends(255, 114), sends(700, 600)]
+    chance, cluster = Random(0), fabric_cluster(24, 2, 12, 2)
+    rows = [
+        row(n, 300 * n, chance.uniform(600, 3600), chance.choice((6, 8, 16)), traffic=busy[n % 4])
+        for n in range(40)
+    ]
+    plain_ms, shifted_ms = (
+        replay(
+            rows, cluster, "fairshare", settings={"routing": Routing.ECMP, "interleave": it}
+        ).network.mean_iteration_ms
+        for it in (False, True)
+    )
+    assert shifted_ms <= plain_ms
 
 
 def test_a_gang_keeps_off_a_leaf_that_another_crosses_while_others_are_free():
