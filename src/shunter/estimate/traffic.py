@@ -11,7 +11,8 @@ Pattern = tuple[tuple[float, Phase], ...]
 """Who sends to whom in a job's phases, whenever they are, each with its share of the Up time."""
 
 _UNKNOWN_DUTY = 0.2
-_UNKNOWN_DENSE = 0.3
+_UNKNOWN_DENSE = 0.1
+"""Most scripts use DDP or FSDP, which send around a ring."""
 _MEMORY = 0.05
 _RING, _ALL_TO_ALL = (Phase(0, 1, 1, it) for it in (Collective.RING, Collective.ALL_TO_ALL))
 
