@@ -1,14 +1,17 @@
 """From a placement and its route to commands for switches."""
 
+import os
+import signal
 from contextlib import ExitStack
 from dataclasses import replace
 
 import pytest
 
-from shunter.backends.network.edits import edits_for
+from shunter.backends.network import route_process
+from shunter.backends.network.edits import edits_for, first_nics
 from shunter.backends.network.switches import Switches
 from shunter.formats.config.network_access import NetworkAccess, RouteFormat
-from shunter.model.cluster import Cluster, Node, Slot
+from shunter.model.cluster import Cluster, Node, Slot, wired_as
 from shunter.model.commands import Start
 from shunter.model.errors import PartError
 from shunter.model.fabric import Circuit, Fabric, Route
@@ -23,14 +26,16 @@ ROUTE = Route((1, 0), ((1, 3), (1, 3)), exclusive=True)
 
 
 def commands(step, fabric=FABRIC, site=SITE, route=ROUTE):
-    edits = edits_for(Cluster(NODES, fabric=fabric), site, PLACEMENT, route)
+    cluster = Cluster(NODES, fabric=fabric)
+    edits = edits_for(cluster, site, PLACEMENT, route, first_nics(cluster))
     return [f"{edit.switch}: {' '.join(words)}" for edit in edits for words in getattr(edit, step)]
 
 
 @pytest.fixture
 def switches_on(tmp_path):
-    def opened(fabric):
-        site = replace(SITE, route_command=("true",))
+    def opened(fabric, script="true", **access):
+        command = "sh", "-c", script, "{switch}"
+        site = replace(SITE, route_command=command, folder=tmp_path, **access)
         switches = Switches(Cluster(NODES, fabric=fabric), site, tmp_path / "infiniband")
         switches.open(tmp_path, lambda: None)
         stack.callback(switches.close)
@@ -113,6 +118,55 @@ def test_a_run_is_isolated_only_while_all_that_cross_its_leaves_have_rules(switc
     assert "does not schedule" in switches.isolation(start)
 
 
+def test_a_run_is_not_isolated_while_a_neighbours_rules_are_still_to_come(switches_on, tmp_path):
+    switches = switches_on(FABRIC, "while [ -e hold ]; do sleep 0.02; done")
+    start = kept(switches, ROUTE)
+    (tmp_path / "hold").touch()
+    route = Route((0, 1), ((0, 2), (0, 2)), exclusive=True)
+    switches.keep(Start(2, "new", start.config, (Slot(1, (0, 1)), Slot(2, (0, 1))), route=route))
+    said = switches.isolation(start)
+    (tmp_path / "hold").unlink()
+    assert "job new crosses its leaves" in said
+    eventually(lambda: switches.isolated(start))
+
+
+def test_rules_that_were_refused_are_tried_again(switches_on, tmp_path, monkeypatch):
+    monkeypatch.setattr(route_process, "_AGAIN_S", 0.05)
+    switches = switches_on(FABRIC, "test -e mended")
+    start = kept(switches, ROUTE)
+    assert not switches.isolated(start)
+    (tmp_path / "mended").touch()
+    eventually(lambda: switches.isolated(start))
+
+
+def test_closing_withdraws_the_rules_of_a_supervisor_that_was_killed(switches_on, tmp_path):
+    switches = switches_on(FABRIC, "echo $PPID >supervisor; echo $3 >last")
+    kept(switches, ROUTE)
+    os.kill(int((tmp_path / "supervisor").read_text()), signal.SIGKILL)
+    switches.close()
+    assert (tmp_path / "last").read_text() == "del\n"
+
+
+def test_the_next_service_withdraws_what_the_last_could_not(switches_on, tmp_path):
+    script = "if [ -e down ]; then exit 1; fi; echo $3 >last"
+    switches = switches_on(FABRIC, script, route_format=RouteFormat.NVUE)
+    kept(switches, ROUTE)
+    (tmp_path / "down").touch()
+    switches.close()
+    for name in ("down", "last"):
+        (tmp_path / name).unlink()
+    switches_on(FABRIC, script)
+    eventually((tmp_path / "last").exists)
+
+
+def test_a_rule_keeps_its_number_when_a_site_loses_another_node(switches_on):
+    switches = switches_on(FABRIC, route_format=RouteFormat.NVUE)
+    start = Start(1, "job", Config("gpu", (2, 2)), (Slot(3, (0, 1)), Slot(1, (0, 1))), route=ROUTE)
+    before = switches.shown(start)
+    switches.cluster = wired_as(Cluster(NODES[1:]), switches.cluster)
+    assert switches.shown(replace(start, placement=(Slot(2, (0, 1)), Slot(0, (0, 1))))) == before
+
+
 @pytest.mark.parametrize(
     ("layer", "state", "is_isolated"),
     [
@@ -143,7 +197,8 @@ def test_with_rails_each_nics_rule_goes_to_its_own_rails_leaf():
 
 def test_ranks_that_a_site_starts_in_another_order_keep_to_their_own_leaves_links():
     route = Route((1, 0), ((1, 3), (0, 2)), exclusive=True)
-    edits = edits_for(Cluster(NODES, fabric=FABRIC), SITE, PLACEMENT[::-1], route)
+    cluster = Cluster(NODES, fabric=FABRIC)
+    edits = edits_for(cluster, SITE, PLACEMENT[::-1], route, first_nics(cluster))
     links = [(edit.switch, edit.apply[0][-1]) for edit in edits]
     assert links == [("east", "1000"), ("east", "1002"), ("west", "1001"), ("west", "1003")]
 

@@ -54,6 +54,7 @@ def test_a_setting_that_the_back_end_cannot_follow_is_refused(tmp_path, settings
             for it in ("local", "slurm", "kubernetes")
         ),
         ("local", ", infiniband: true", None, "InfiniBand ignores"),
+        ("local", ", optical: true", ROUTED, "use ocs-vclos"),
         ("slurm", "", ROUTED, "needs --no-shadow"),
         (
             "kubernetes",

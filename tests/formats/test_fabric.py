@@ -101,6 +101,7 @@ def test_leaves_fill_pods_evenly(fabric_of):
         (["spines: 1", "leaves:", " a:"], "6: a: expected a host list"),
         (["spines: 1", "leaves:", " a b: n[1-5]"], "6: .* may not hold ' '"),
         (["leaves: 2", "spines: 1", "rails: 2"], "6: rails: the node 'n1' has 4 devices"),
+        (["leaves: 2", "spines: 1", "pods: 2", "optical: true", "core_links: 1"], "7: .* one pod"),
         (["leaves: 2", "spines: 1", "optical: maybe"], "6: optical: "),
         (["leaves: 2", "spines: 1", "optical: true", "infiniband: yes"], "6: optical: .* ignores"),
         (["spines: 1", "topology: absent.csv"], "5: topology: no file 'absent.csv'"),

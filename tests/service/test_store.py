@@ -2,6 +2,7 @@ import sqlite3
 import stat
 import subprocess
 from contextlib import closing
+from itertools import permutations
 from pathlib import Path
 
 import pytest
@@ -199,6 +200,21 @@ def test_a_gang_keeps_its_links_over_a_restart(lab, tmp_path):
     following = lab.submit(devices=8)
     lab.end(gang)
     assert lab.running == [following]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"), [*permutations((Routing.AUTO, Routing.VCLOS, Routing.OCS_VCLOS), 2)]
+)
+def test_a_gang_is_routed_anew_when_the_routing_has_changed(lab, tmp_path, before, after):
+    (path := tmp_path / "cluster.yaml").write_text(
+        "nodes: [{names: 'n[1-6]', kind: gpu, devices: 1}]\n"
+        "fabric: {leaves: 3, spines: 4, link_gbps: 100}"
+    )
+    gang = lab.start(str(path), routing=before).submit(devices=3)
+    del lab.backend.running[gang]
+    assert lab.start(str(path), routing=after).backend.running[gang].route is None
+    lab.submit(devices=3)
+    assert lab.service.is_alive
 
 
 @pytest.mark.parametrize("fabric", ["fabric: {leaves: 4, spines: 4, link_gbps: 100}", ""])

@@ -19,6 +19,8 @@ _LAST_NVUE_RULE = 700
 """FRR takes no higher one, so these count down."""
 
 Words = list[str]
+FirstNics = dict[str, tuple[int, int]]
+"""By a node's name, the number of its first NIC on its leaf, and in the cluster."""
 
 
 class _Rule(NamedTuple):
@@ -42,13 +44,20 @@ class Edit(NamedTuple):
     withdraw: list[Words]
 
 
+def first_nics(cluster: Cluster) -> FirstNics:
+    on_leaf = first_ports(cluster, cluster.fabric) if cluster.fabric else []
+    in_cluster = accumulate((len(node.devices) for node in cluster.nodes), initial=0)
+    firsts = zip(on_leaf, in_cluster, strict=False)
+    return {node.name: first for node, first in zip(cluster.nodes, firsts, strict=False)}
+
+
 def edits_for(
-    cluster: Cluster, access: NetworkAccess, placement: Placement, route: Route
+    cluster: Cluster, access: NetworkAccess, placement: Placement, route: Route, firsts: FirstNics
 ) -> list[Edit]:
     assert cluster.fabric
     # Not just the rewired ones: the planner takes an earlier job's as made, even if that failed.
     circuits = [_connection(cluster.fabric, each) for each in route.circuits]
-    rules = _rules(cluster, access, placement, route)
+    rules = _rules(cluster, access, placement, route, firsts)
     in_format = _nvue if access.route_format is RouteFormat.NVUE else _linux
     return [*circuits, *in_format(rules)]
 
@@ -63,12 +72,10 @@ def _connection(fabric: Fabric, circuit: Circuit) -> Edit:
 
 
 def _rules(
-    cluster: Cluster, access: NetworkAccess, placement: Placement, route: Route
+    cluster: Cluster, access: NetworkAccess, placement: Placement, route: Route, firsts: FirstNics
 ) -> Iterator[_Rule]:
     fabric = cluster.fabric
     assert fabric
-    on_leaf = first_ports(cluster, fabric)
-    in_cluster = list(accumulate((len(node.devices) for node in cluster.nodes), initial=0))
     nics, by_leaf = (
         GangNics.of(fabric, placement),
         dict(zip(route.leaves, route.uplinks, strict=True)),
@@ -82,12 +89,13 @@ def _rules(
     for (node, device), uplink in zip(places, uplinks, strict=True):
         name, leaf = cluster.nodes[node].name, fabric.leaf(node, device)
         source = access.address(name, device) or f"{name}.nic{device}"
-        yield _Rule(fabric.leaf_names[leaf], source, on_leaf[node] + device // fabric.rails, uplink)
+        on_leaf, in_cluster = firsts[name]
+        yield _Rule(fabric.leaf_names[leaf], source, on_leaf + device // fabric.rails, uplink)
         if fabric.parallel > 1 and not route.circuits:
             # Left alone, the spine would hash the flow onto a link that another job holds.
             spine, link = divmod(uplink, fabric.parallel)
             spine += fabric.pod(leaf) * fabric.spines
-            yield _Rule(f"spine{spine}", source, in_cluster[node] + device, link)
+            yield _Rule(f"spine{spine}", source, in_cluster + device, link)
 
 
 def _linux(rules: Iterable[_Rule]) -> Iterator[Edit]:

@@ -4,6 +4,7 @@ import json
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ from shunter.backends.network.route_supervisor import SwitchCommands, withdrawal
 
 _NO_RUN = 0
 _LONGEST_CLOSE_S = 20.0
+_AGAIN_S = 30.0
 
 
 class Settled(NamedTuple):
@@ -35,6 +37,8 @@ class RouteProcess:
         self._due: dict[int, None] = {_NO_RUN: None} if journal.exists() else {}
         """In the order of the wishes, so that a NIC's old rule goes before its new one comes."""
         self._sent: dict[int, list[SwitchCommands]] = {}
+        self._again_s: dict[int, float] = {}
+        """When to try again for those whose rules were refused."""
         self._process: subprocess.Popen[bytes] | None = None
         self._channel: socket.socket | None = None
         self._is_closed = False
@@ -60,16 +64,16 @@ class RouteProcess:
     def _work(self) -> None:
         while True:
             with self._news:
-                self._news.wait_for(lambda: self._due or self._is_closed)
-                if self._is_closed:
+                if (run_id := self._next_due()) is None:
                     break
-                run_id = next(iter(self._due))
                 changes = self._wanted.setdefault(run_id, [])
             settled = self._ask(run_id, changes) or self._ask(run_id, changes)
             lost = withdrawals(self._sent.pop(run_id, []))
             with self._news:
                 if settled and changes and not settled.error:
                     self._sent[run_id] = changes
+                elif changes:
+                    self._again_s[run_id] = time.monotonic() + _AGAIN_S
                 if self._wanted[run_id] is changes:
                     del self._due[run_id]
                     if not changes:
@@ -77,7 +81,22 @@ class RouteProcess:
                 self._hear(
                     run_id, settled or Settled("the process that applies them died", (*lost,))
                 )
+        if self._sent and not self._ask(_NO_RUN, []):
+            # It has died, so another must withdraw what it had applied.
+            self._ask(_NO_RUN, [])
         self._hang_up()
+
+    def _next_due(self) -> int | None:
+        """None once it is closed."""
+        while not (self._due or self._is_closed):
+            now_s = time.monotonic()
+            self._due |= {run_id: None for run_id, at_s in self._again_s.items() if at_s <= now_s}
+            if not self._due:
+                self._news.wait(min(self._again_s.values()) - now_s if self._again_s else None)
+        if self._is_closed:
+            return None
+        self._again_s.pop(run_id := next(iter(self._due)), None)
+        return run_id
 
     def _ask(self, run_id: int, changes: list[SwitchCommands]) -> Settled | None:
         """None if the process has died. The next begins by withdrawing all, so all is due again."""

@@ -87,11 +87,15 @@ class _Supervisor:
     def __init__(self, journal: Path, workdir: str) -> None:
         self._journal, self._workdir = journal, workdir
         self._kept: dict[int, list[SwitchCommands]] = {}
+        self._stuck: list[SwitchCommands] = []
+        """These stay in the journal, for the next supervisor to try once more."""
 
     def withdraw_journal(self) -> list[str]:
         with suppress(OSError, ValueError):
             self._kept = {0: json.loads(self._journal.read_text())}
-        return self.withdraw_all()
+        left, self._stuck = self.withdraw_all(), []
+        self._write_journal()
+        return left
 
     def withdraw_all(self) -> list[str]:
         return [left for run_id in list(self._kept) for left in self.keep(run_id, [])[1]]
@@ -100,7 +104,9 @@ class _Supervisor:
         """All of them, or else none."""
         before = self._kept.get(run_id, [])
         stale = [each for each in reversed(before) if each not in changes]
-        left = withdrawals(each for each in stale if not _withdraw(each, self._workdir))
+        stuck = [each for each in stale if not _withdraw(each, self._workdir)]
+        self._stuck += stuck
+        left = withdrawals(stuck)
         self._kept[run_id] = changes
         self._write_journal()
         applied = [each for each in before if each in changes]
@@ -118,7 +124,7 @@ class _Supervisor:
         with suppress(OSError):
             draft = self._journal.with_suffix(".draft")
             with draft.open("w") as file:
-                json.dump([each for own in self._kept.values() for each in own], file)
+                json.dump([it for own in (self._stuck, *self._kept.values()) for it in own], file)
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(self._journal)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from shunter.backends.network.edits import Edit, edits_for
+from shunter.backends.network.edits import Edit, edits_for, first_nics
 from shunter.backends.network.route_process import RouteProcess, Settled
 from shunter.backends.network.route_supervisor import SwitchCommands
 from shunter.formats.config.network_access import NetworkAccess
@@ -39,6 +39,8 @@ class Switches:
         self, cluster: Cluster, access: NetworkAccess, devices: Path = _INFINIBAND
     ) -> None:
         self.cluster, self.access = cluster, access
+        self._firsts = first_nics(cluster)
+        """A site's nodes come and go, but a rule must keep its number."""
         self.crossings: dict[int, Crossing] = {}
         """By run id, until they are forgotten."""
         self.left_behind: list[str] = []
@@ -142,7 +144,7 @@ class Switches:
         fabric = self.cluster.fabric
         assert fabric
         for other in list(self.crossings.values()):
-            is_loose = other.is_live and (other.doubt or other.error or not other.has_rules)
+            is_loose = other.is_live and (other.doubt or not self._is_routed(other))
             if is_loose and not leaves.isdisjoint(spanned_leaves(fabric, other.start.placement)):
                 return f"job {other.start.job_id} crosses its leaves without routes that hold"
         firsts = {leaf - leaf % fabric.rails for leaf in leaves}
@@ -151,8 +153,9 @@ class Switches:
         return ""
 
     def _edits(self, start: Start, ranks: Placement) -> list[Edit]:
-        route = start.route
-        return edits_for(self.cluster, self.access, ranks, route) if route and ranks else []
+        if not (start.route and ranks):
+            return []
+        return edits_for(self.cluster, self.access, ranks, start.route, self._firsts)
 
     def _commands(self, edit: Edit) -> SwitchCommands:
         clear, apply, withdraw = (

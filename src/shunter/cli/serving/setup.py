@@ -56,7 +56,7 @@ def setup_of(config: ServiceConfig, state: Path, abandon_runs: bool = False) -> 
         setup = make_setup(config, live_settings(config, cluster), cluster, backend)
         if declared:
             _check_wiring(found, declared)
-            setup.wiring, setup.switches = declared, Switches(cluster, network)
+            setup.wiring, setup.switches = declared, Switches(declared, network)
         return setup
     machine = find_machine([], declared)
     cluster, switches = machine.cluster, Switches(machine.cluster, network)
@@ -169,6 +169,13 @@ def declared_cluster(options: LiveOptions) -> Cluster | None:
         raise InputError(f"{option} needs a --cluster file that has a `fabric`")
     if options.routing.isolates and cluster and cluster.fabric and cluster.fabric.is_infiniband:
         raise InputError(f"--routing {options.routing} needs IP rules, which InfiniBand ignores")
+    if (
+        options.routing is Routing.VCLOS
+        and cluster
+        and cluster.fabric
+        and cluster.fabric.is_optical
+    ):
+        raise InputError("--routing vclos assumes wiring that never changes; use ocs-vclos")
     return cluster
 
 

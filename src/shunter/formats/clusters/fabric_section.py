@@ -163,6 +163,8 @@ class FabricSection(BaseModel, extra="forbid", str_strip_whitespace=True):
     def _check_core(self, pods: int) -> None:
         if pods > 1 and not self.core_links:
             raise PartError(f"the key 'core_links' is missing, so nothing joins the {pods} pods")
+        if pods > 1 and self.optical:
+            raise PartError("circuits are planned only for a fabric of one pod", "optical")
         if pods == 1 and self.core_links:
             raise PartError("a third tier needs two or more pods", "core_links")
 

@@ -11,7 +11,7 @@ from shunter.model.cluster import Cluster, Slot, spanned_leaves
 from shunter.model.commands import Start
 from shunter.model.errors import InputError
 from shunter.model.events import FoundRun, Outcome, RunEnded, RunsFound
-from shunter.model.fabric import Fabric, Route
+from shunter.model.fabric import Fabric, Route, Routing
 from shunter.model.gpu_names import parse_gpu_name
 from shunter.model.job import Job
 from shunter.service.clock import read_clock
@@ -112,7 +112,7 @@ def _attach_runs(
         task = scheduler.runs.tasks[stored.start.run_id] = tasks[stored.start.job_id]
         start: Start | None = replace(stored.start, placement=(), route=None)
         if not setup.site:
-            start = _on_cluster(stored, setup.cluster)
+            start = _on_cluster(stored, setup.cluster, setup.settings.routing)
             kinds = {each.kind for each in task.submission.job.configs}
             start = start if start and start.config.kind in kinds else None
         task.run = TaskRun(
@@ -130,7 +130,7 @@ def _attach_runs(
     return adopted, misplaced
 
 
-def _on_cluster(stored: StoredRun, cluster: Cluster) -> Start | None:
+def _on_cluster(stored: StoredRun, cluster: Cluster, routing: Routing) -> Start | None:
     start, placement = stored.start, []
     indexes = {node.name: index for index, node in enumerate(cluster.nodes)}
     for name, (_, devices) in zip(stored.nodes, start.placement, strict=True):
@@ -145,14 +145,19 @@ def _on_cluster(stored: StoredRun, cluster: Cluster) -> Start | None:
         placement.append(Slot(indexes[name], devices))
     route, fabric = start.route, cluster.fabric
     leaves = spanned_leaves(fabric, tuple(placement)) if fabric else {}
-    if route and not (fabric and route.leaves == (*leaves,) and _has_links(fabric, route)):
-        # The wiring has changed, so its rules would name other leaves' links.
+    if route and not (fabric and route.leaves == (*leaves,) and _suits(route, fabric, routing)):
+        # The wiring or the routing has changed, so it is planned anew.
         route = None
     return replace(start, placement=tuple(placement), route=route)
 
 
-def _has_links(fabric: Fabric, route: Route) -> bool:
-    return all(uplink < fabric.uplinks for _, uplink in route.links)
+def _suits(route: Route, fabric: Fabric, routing: Routing) -> bool:
+    return (
+        fabric.plans_routes(routing)
+        and route.exclusive == fabric.reserves(routing)
+        and bool(route.circuits) == fabric.rewires(routing)
+        and all(uplink < fabric.uplinks for _, uplink in route.links)
+    )
 
 
 def _follow_clock(scheduler: "Scheduler") -> None:
