@@ -236,6 +236,20 @@ def test_cancel_deletes_and_hold_keeps(api, serve):
     await_bound(api, "held", 1)
 
 
+def test_hold_spares_a_bare_pod_whose_binding_the_watch_has_not_shown(api, serve):
+    api.add_node("a", gpus=1)
+    api.add_pod("first")
+    api.add_pod("second")
+    service = serve()
+    await_bound(api, "first", 1)
+    with api.lock:
+        api.end("first")
+        api.is_silent = True
+    await_bound(api, "second", 1)
+    with pytest.raises(Conflict, match="would not come back"):
+        service.hold(ADMIN, "2", discard_work=True)
+
+
 def test_a_deposed_leader_ends(api, serve):
     api.add_node("a")
     service = serve()

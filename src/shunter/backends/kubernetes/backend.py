@@ -180,8 +180,12 @@ class KubernetesBackend:
     def why_unstoppable(self, job_id: str) -> str:
         origin = self._origins.get(job_id, "")
         pods = () if origin in self._gangs.disposable else self._cache.members(origin)
+        # Once it has a run, a pod may be bound although the watch has not said so yet.
+        has_run = origin in self._gangs.runs
         causes = (
-            why_irreplaceable(pod.info, pod.owner) for pod in pods if self._cache.is_live(pod)
+            why_irreplaceable(pod.info, pod.owner)
+            for pod in pods
+            if self._cache.is_live(pod) or (has_run and pod.is_active and not pod.info.node)
         )
         return next(filter(None, causes), "")
 
