@@ -1,8 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SIDE_BY_SIDE := engine-slurm engine-slurm_alone engine-kubernetes engine-browser
+SIDE_BY_SIDE := engine-slurm engine-slurm_alone engine-kubernetes engine-browser engine-day engine-jupyter
 SLURMS := .engines/slurm-24.11/.installed .engines/slurm-22.05/.installed
-EXAMPLE_CLUSTER := a100=2x4,v100=2x4,t4=4x4
 
 # Packages are installed uncompiled, to save minutes, so Python must keep what it compiles on use.
 unexport PYTHONDONTWRITEBYTECODE
@@ -10,9 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test test-slow torch test-install test-engines test-newest-slurm test-gpu lint benchmarks $(SIDE_BY_SIDE)
 
 demo: .venv/.run
-	$(BIN)/shunter run examples/jobs.yaml
-	$(BIN)/shunter generate example --jobs 400 --out .venv/example.csv
-	$(BIN)/shunter compare .venv/example.csv --cluster $(EXAMPLE_CLUSTER)
+	@$(BIN)/python examples/demo/story.py
 
 # Many tests wait for processes, so there are more workers than cores.
 PYTEST = $(BIN)/pytest -q -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --dist worksteal \
@@ -32,9 +29,9 @@ test-install: .venv/.dev
 	$(BIN)/pytest -q tests/install
 
 # Real packets, a real Kubernetes control plane and a real Slurm, in network namespaces of their own.
-# Also torchrun, the trainers, and the pages in Chromium. It needs root, iproute2, openssl and
+# Also torchrun, the trainers, Jupyter, and the pages in Chromium. It needs root, iproute2, openssl and
 # chromium, and micromamba and Debian's apt to install the engines.
-test-engines: .venv/.torch .engines/kubernetes/.installed $(SLURMS)
+test-engines: .venv/.torch .engines/kubernetes/.installed .engines/jupyter/.installed $(SLURMS)
 	$(BIN)/pytest -q tests/engines/test_real_packets.py tests/engines/test_torchrun.py \
 		tests/engines/test_resume.py tests/engines/test_stock_trainers.py
 	$(MAKE) --jobs --keep-going --output-sync $(SIDE_BY_SIDE)

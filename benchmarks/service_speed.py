@@ -118,6 +118,12 @@ def shunter_figures(long_queue: int) -> dict[str, object]:
         for job in jobs:
             client.wait(job)
         figures["handover"] = place.handover_ms()
+        figures["shell"] = place.command_ms(*SHUNTER, "shell", "true")
+        grid = "--param", f"n={','.join(map(str, range(BATCH)))}", "true", "{n}"
+        with blocked(client):
+            figures["grid"] = place.command_ms(*SHUNTER, "submit", *grid)
+            for job in {it["id"].partition("_")[0] for it in client.queue()["jobs"][1:]}:
+                client.cancel(job)
         with blocked(client):
             submit = (*SHUNTER, "submit", "true")
             figures["command"] = 1 / took_s(lambda: place.run(*submit), COMMANDS)
@@ -185,6 +191,8 @@ def report(scale: float = 1.0) -> str:
         "together": (f"The same from {CLIENTS} clients at once", "200"),
         "command": ("Submissions a second, a command for each", ""),
         "handover": ("From one job's end to the next start, ms: median (95th centile)", "100"),
+        "shell": ("`shell true` on a free slot, from the command's start to its end, ms", "500"),
+        "grid": (f"Submitting a grid of {BATCH:,} tasks, whole command, ms", "1,000"),
         "short": (f"Listing {SHORT_QUEUE} jobs, whole command, ms", ""),
         "long": (
             f"`queue` with {long_queue:,} jobs (its first 200 rows), whole command, ms",

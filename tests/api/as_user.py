@@ -12,7 +12,10 @@ from shunter.remote.transport import Transport
 
 
 def become(uid):
-    import_module("encodings.idna")
+    if os.getuid() == uid:
+        return
+    for codec in ("idna", "utf_8_sig"):
+        import_module(f"encodings.{codec}")
     os.setgroups([])
     os.setgid(uid)
     os.setuid(uid)

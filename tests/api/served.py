@@ -55,6 +55,7 @@ class Served:
             ],
             cwd=self.folder,
             env=self.env | (env or {}),
+            stdin=subprocess.DEVNULL,
             stdout=stdout,
             stderr=stderr,
             text=True,

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import time
 
 import pytest
@@ -14,7 +15,7 @@ from shunter.api.dashboard.rendering import TAIL_BYTES
 from shunter.api.tokens import PASS_LIFETIME_S, Tokens
 from shunter.formats.config.service_options import ServiceConfig, parse_address
 from shunter.formats.config.users import name_of
-from shunter.model.events import Outcome
+from shunter.model.events import Outcome, RunProgressed
 from shunter.model.fabric import Routing
 from shunter.model.teams import Team, Teams
 from shunter.service.access import Caller
@@ -31,9 +32,9 @@ def lab(tmp_path):
     lab.stop()
 
 
-def client_of(lab):
+def client_of(lab, **config):
     token = Tokens(lab.state).create(os.geteuid(), name_of(os.geteuid()), "", None).token
-    app = create_app(lab.service, ServiceConfig(), lab.state)
+    app = create_app(lab.service, ServiceConfig(**config), lab.state)
     return TestClient(app, headers=bearer(token))
 
 
@@ -131,6 +132,55 @@ def test_links_are_shared_only_where_routes_are_planned(lab, tmp_path, routing, 
     client = client_of(lab)
     assert texts(client, "links", "[data-label='Jobs that cross']") == ["1 2", "1 2"]
     assert texts(client, "links", "#totals b") == totals
+
+
+def test_searches_find_tasks_parent_teams_ended_jobs_and_free_nodes(lab, tmp_path):
+    (teams := tmp_path / "teams.yaml").write_text(
+        "teams: [{name: research, teams: [{name: vision}]}]"
+    )
+    lab.start("gpu=2x1").end(lab.submit(name="bert"))
+    lab.submit(array=[0, 1, 11], hold=True)
+    lab.submit(team="vision")
+    client = client_of(lab, teams=teams)
+
+    def found(view, text, column="Job"):
+        return texts(client, f"{view}?find={text}", f"[data-label={column}]")
+
+    assert (found("queue", "2_1"), found("queue", "2")) == (["2_1"], ["2_0", "2_1", "2_11"])
+    assert found("queue", "research") == ["3"]
+    assert found("history", "1") == found("history", "ber") == found("history", "me") == ["1"]
+    assert found("history", "gpt") == []
+    assert (found("nodes", "free", "Node"), found("nodes", "me", "Node")) == (["gpu-1"], ["gpu-0"])
+    assert texts(client, "nodes", "#nodes small") == ["me: 0"]
+
+
+@pytest.mark.parametrize(
+    ("held", "others", "words"),
+    [(3, {}, "level"), (4, {"hold": True}, "1 more, which no other"), (4, {}, "1 over")],
+)
+def test_a_team_is_over_only_past_its_guarantee_and_while_another_waits(
+    lab, tmp_path, held, others, words
+):
+    (teams := tmp_path / "teams.yaml").write_text("teams: [{name: a, guarantee: 3}, {name: b}]")
+    lab.start("gpu=1x5").submit(team="a", devices=held)
+    lab.submit(team="b")
+    lab.submit(team="b", **others)
+    assert texts(client_of(lab, teams=teams), "teams", "#teams .wide")[0].startswith(words)
+
+
+def test_the_wording_is_plain_and_progress_shows(lab):
+    running, held = lab.start().submit(), lab.submit(hold=True)
+    lab.backend.tell(RunProgressed(lab.backend.running[running].run_id, 0.25, 0.001))
+    lab.settle()
+    client = client_of(lab)
+    assert texts(client, f"job?id={held}", "#why p")[0] == "held until it is released"
+    assert (
+        client.get("/dashboard/job?id=abc").json()["message"].startswith("a job's id is a number")
+    )
+    lab.service.forecasts([running], 60)
+    assert texts(client, "queue", "[data-label=Done]") == ["25%", ""]
+    assert texts(client, "queue", "[data-label='Ends in']")[0].startswith("12m")
+    assert re.search(r"25% +\d+m", client.get("/v1/jobs.txt").text)
 
 
 def test_a_due_is_the_weights_part_among_siblings_with_jobs():

@@ -183,7 +183,7 @@ def test_an_outsider_takes_only_the_gpus_that_it_has_memory_or_a_queue_on(server
     server.run(41, opened)
     server.run(42, opened | {f"vram_{first.gpu_id}": 900 << 20})
     server.run(43, opened | {"queues/0/gpuid": second.gpu_id})
-    uses = [DeviceUse(0, 0, 900, (42,), 0.0), DeviceUse(0, 1, 283, (43,), 0.0)]
+    uses = [DeviceUse(0, 0, 900, (42,), 0.0, busy=0.0), DeviceUse(0, 1, 283, (43,), 0.0, busy=0.0)]
     assert rig.backend.observe() == uses
     rig.start(["true"])
     assert "process 42," in rig.end().error

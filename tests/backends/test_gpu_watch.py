@@ -36,7 +36,7 @@ def rig(tmp_path, gpu):
 
 def test_a_gpu_that_an_outsider_uses_is_reported_and_left_alone(rig, gpu):
     gpu.pids, gpu.used_mib = [4242], 900
-    assert rig.backend.observe()[0] == DeviceUse(0, 0, 900, (4242,), 0.0)
+    assert rig.backend.observe()[0] == DeviceUse(0, 0, 900, (4242,), 0.0, busy=0.0)
     rig.start(["touch", "ran"])
     end = rig.end()
     assert (end.outcome, "process 4242" in end.error) == (Outcome.NOT_STARTED, True)

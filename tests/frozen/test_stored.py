@@ -79,6 +79,26 @@ def test_a_service_carries_on_from_a_store_of_version_3_or_from_its_journal(tmp_
         job = scheduler.register.tasks["2"].job()
         total = scheduler.estimator.total(job, RunOption(start.config, job.batch_size))
         assert (total.value == 800) is has_store
+        (that_day,) = scheduler.reads.usage(range(20817 * 24, 20817 * 24 + 1)).values()
+        assert that_day.device_s == 901
+    finally:
+        lab.stop()
+
+
+def test_a_service_carries_on_from_a_store_of_version_4(tmp_path):
+    restore("store-v4.sql", tmp_path)
+    lab = Lab(tmp_path)
+    try:
+        (use,) = lab.start("a100=1x1").service.usage(0, 1e11)
+        assert (use.device_s, use.used_s / use.measured_s) == pytest.approx((60, 0.5))
+        lab.service.release(ME, "2_1")
+        ((_, launch),) = lab.backend.launched
+        job = launch.job
+        assert (job.command, job.extra_env, job.time_limit_s) == (
+            ["echo", "0.2"],
+            {"KEY": "0.2"},
+            600,
+        )
     finally:
         lab.stop()
 

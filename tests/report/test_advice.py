@@ -1,12 +1,20 @@
 from shunter.model.reasons import Held, NoFreeDevices
 from shunter.report.advice import WITHHELD, describe_span, describe_suggestion, remedy
 from shunter.report.queue_tables import why_lines
+from shunter.service.answers import JobPhase, JobView
 from shunter.service.forecast.figures import Change, Span, Suggestion, Withheld
 
 
+def waiting(reason, **more):
+    facts = "7_2", "", "", "", JobPhase.WAITING, "", 0, False, None, 0
+    return JobView(*facts, reason=reason, **more)
+
+
 def test_a_remedy_offers_a_smaller_request_only_if_something_is_free():
-    assert remedy(NoFreeDevices("t4", 4, 1)) == "3 more t4 coming free, or asking for at most 1"
-    assert remedy(NoFreeDevices("t4", 4, 0)) == "4 more t4 coming free"
+    words, one_free = "3 more t4 coming free, or asking for at most 1", NoFreeDevices("t4", 4, 1)
+    assert remedy(waiting(one_free)) == f"{words}: `shunter update 7 --gpus t4:1`"
+    assert remedy(waiting(one_free, is_external=True)) == words
+    assert remedy(waiting(NoFreeDevices("t4", 4, 0))) == "4 more t4 coming free"
 
 
 def test_a_span_is_told_from_now():
@@ -19,10 +27,11 @@ def test_a_span_is_told_from_now():
 
 
 def test_a_suggestion_says_what_it_assumes():
-    words = describe_suggestion(Suggestion(Change.DEVICES, "t4", 2, 7200, 2.0, 0, 7200, 600))
-    assert words == (
+    suggestion = Suggestion(Change.DEVICES, "t4", 2, 7200, 2.0, 0, 7200, 600)
+    assert describe_suggestion(suggestion, waiting(None)) == (
         "on 2 t4 with a time limit of 2h00m it should finish 10m00s sooner,"
-        " if it fits and takes 2.0 times as long (linear scaling)"
+        " if it fits and takes 2.0 times as long (linear scaling):"
+        " `shunter update 7 --gpus t4:2 --time 2h`"
     )
 
 
@@ -32,7 +41,8 @@ def test_every_withheld_forecast_has_words():
 
 def test_a_job_that_slurm_holds_is_not_sent_to_shunter_release():
     why = {"id": "3", "state": "held", "reason_words": "held: Dependency", "advice": []}
-    assert why_lines(why | {"remedy": remedy(Held("Dependency"), in_slurm=True)}).splitlines() == [
+    why["remedy"] = remedy(waiting(Held("Dependency"), site_id="9"))
+    assert why_lines(why).splitlines() == [
         "Job 3 is held: Dependency",
         "What would change it: removing that cause in Slurm",
     ]

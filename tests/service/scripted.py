@@ -56,6 +56,16 @@ class ScriptedBackend:
                 self.running[command.job_id] = command
                 self.stopped.discard(command.job_id)
 
+    def why_limit_stays(self, start, job, is_for_admin):
+        return ""
+
+    def update(self, job_id, start):
+        if start:
+            self.launched.append((start, self._launches(start)))
+
+    def join(self, start, command, terminal):
+        return None
+
     def wait(self, timeout_s):
         try:
             events = self._news.get(timeout=timeout_s)

@@ -8,7 +8,7 @@ JOB = JobDescription(command=["true"], workdir="/")
 
 
 def test_the_last_of_a_burst_starts_without_another_call(lab, monkeypatch):
-    monkeypatch.setattr("shunter.service.loop.scheduler._OBSERVE_EVERY_S", 3600)
+    monkeypatch.setattr("shunter.service.jobs.idle._LOOK_EVERY_S", 3600)
     service = lab.start("gpu=1x8").service
     jobs = [service.submit(ME, JOB).id for _ in range(8)]
     eventually(lambda: lab.running == jobs)

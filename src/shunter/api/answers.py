@@ -112,6 +112,21 @@ class Usage:
     usage: list[UsageView]
 
 
+@dataclass
+class Joined:
+    """Under Slurm, the id under which srun can join the job."""
+
+    site_id: str | None
+
+
+@dataclass
+class Site:
+    """What runs the jobs, and where they may have notifications sent."""
+
+    backend: str
+    destinations: list[str]
+
+
 def answer(body: object, status: int = 200) -> Response:
     """Skips FastAPI's check of the body, which takes longer than making a long queue."""
     kind: Any = type(body)
@@ -167,32 +182,32 @@ def status_of(job_id: str, jobs: list[JobView], caller: Caller) -> Status:
     return status
 
 
-def outlook_of(advice: Advice | None) -> Outlook:
+def outlook_of(advice: Advice | None, job: JobView | None = None) -> Outlook:
     now_s = time.time()
     if not advice:
         return Outlook(now_s, None, (), [])
-    return Outlook(now_s, advice.forecast, advice.suggestions, [*_advice_lines(advice, now_s)])
+    return Outlook(now_s, advice.forecast, advice.suggestions, [*_advice_lines(advice, now_s, job)])
 
 
 def why_of(job: JobView, advice: Advice | None, caller: Caller) -> Why:
     jobs_of([job], caller)
     return Why(
-        **vars(outlook_of(advice)),
+        **vars(outlook_of(advice, job)),
         id=job.id,
         state=job.state,
         reason=job.reason,
         reason_type=job.reason_type,
         reason_words=job.reason_words,
-        remedy=wording.remedy(job.reason, in_slurm=bool(job.site_id)) if job.reason else "",
+        remedy=wording.remedy(job),
         error=job.error,
         site_id=job.site_id,
         site_words=job.site_words,
     )
 
 
-def tips_of(job_id: str, advice: Advice | None) -> list[Tip]:
+def tips_of(job: JobView, advice: Advice | None) -> list[Tip]:
     suggestions = advice.suggestions if advice else ()
-    return [Tip(job_id, wording.describe_suggestion(each), each) for each in suggestions]
+    return [Tip(job.id, wording.describe_suggestion(each, job), each) for each in suggestions]
 
 
 def safe_trace(trace: str) -> str:
@@ -207,7 +222,17 @@ def safe_trace(trace: str) -> str:
     return safe.getvalue()
 
 
-def _advice_lines(advice: Advice, now_s: float) -> Iterator[str]:
+def usage_csv(found: Usage) -> str:
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    writer.writerow(["user", "team", "kind", "hours_held", "hours_measured", "hours_used"])
+    for row in found.usage:
+        names = (inert(as_text(name)) for name in (row.user, row.team, row.kind))
+        hours = (f"{it / 3600:.4f}" for it in (row.device_s, row.measured_s, row.used_s))
+        writer.writerow([*names, *hours])
+    return text.getvalue()
+
+
+def _advice_lines(advice: Advice, now_s: float, job: JobView | None) -> Iterator[str]:
     forecast = advice.forecast
     for verb, span in (("start", forecast.start), ("finish", forecast.finish)):
         if span:
@@ -216,4 +241,4 @@ def _advice_lines(advice: Advice, now_s: float) -> Iterator[str]:
         what = "forecast of its end" if forecast.start else "forecast"
         yield f"No {what}: {wording.WITHHELD[forecast.withheld]}"
     for suggestion in advice.suggestions:
-        yield f"Sooner: {wording.describe_suggestion(suggestion)}"
+        yield f"Sooner: {wording.describe_suggestion(suggestion, job)}"

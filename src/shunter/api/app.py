@@ -46,7 +46,7 @@ def create_app(service: Service, config: ServiceConfig, state: Path) -> FastAPI:
     tokens = Tokens(state)
     teams = read_teams(config.teams, service.cluster) if config.teams else Teams()
     app.include_router(job_routes(service))
-    app.include_router(cluster_routes(service, teams))
+    app.include_router(cluster_routes(service, config, teams))
     app.include_router(token_routes(tokens))
     app.include_router(dashboard_routes(service, teams, tokens))
     _add_error_answers(app, service)
@@ -90,7 +90,7 @@ def _first_fault(error: RequestValidationError) -> str:
         return f"the body is not JSON: {fault['ctx']['error']} at character {fault['loc'][-1]}"
     if isinstance(fault.get("input"), bytes):
         return "the body must be sent as application/json"
-    if fault["loc"] == ("path", "job"):
+    if fault["loc"] in (("path", "job"), ("query", "id")):
         return "a job's id is a number such as 71, or 71_3 for a task of an array"
     place = ".".join(ascii(step).strip("'")[:_STEP_CHARACTERS] for step in fault["loc"][1:])
     cause: str = fault["msg"].removeprefix("Value error, ").replace(" after validation", "")

@@ -1,13 +1,17 @@
 """The routes about nodes, usage and tokens, and those for monitoring."""
 
+from typing import Annotated
+
 from fastapi import APIRouter, Depends, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import BaseModel, Field
 
 from shunter.api import answers
 from shunter.api.access import Calling
+from shunter.api.job_routes import Since
 from shunter.api.metrics import exposition
 from shunter.api.tokens import NewToken, Token, Tokens
+from shunter.formats.config.service_options import ServiceConfig
 from shunter.formats.config.users import name_of, uid_of
 from shunter.formats.jobs.description import Name
 from shunter.model.errors import quoted
@@ -25,7 +29,7 @@ class Drain(BaseModel, extra="forbid"):
     note: Name = ""
 
 
-def cluster_routes(service: Service, teams: Teams) -> APIRouter:
+def cluster_routes(service: Service, config: ServiceConfig, teams: Teams) -> APIRouter:
     routes = APIRouter(tags=["cluster"])
 
     @routes.get("/v1/nodes")
@@ -41,8 +45,20 @@ def cluster_routes(service: Service, teams: Teams) -> APIRouter:
         return service.undrain(caller, node)
 
     @routes.get("/v1/usage")
-    def usage(caller: Calling) -> answers.Usage:
-        return answers.Usage(service.usage())
+    def usage(
+        caller: Calling, user: Name | None = None, since_s: Since = None, until_s: Since = None
+    ) -> answers.Usage:
+        """Over whole hours; by default, those of 30 days."""
+        rows = service.usage(since_s, until_s)
+        return answers.Usage([row for row in rows if user in (None, row.user)])
+
+    @routes.get("/v1/usage.csv", response_class=Response)
+    def usage_csv(found: Annotated[answers.Usage, Depends(usage)]) -> Response:
+        return Response(answers.usage_csv(found), media_type="text/csv")
+
+    @routes.get("/v1/site")
+    def site(caller: Calling) -> answers.Site:
+        return answers.Site(config.backend, list(config.notify))
 
     @routes.get("/metrics", response_class=Response)
     def metrics() -> Response:

@@ -1,20 +1,23 @@
 """The routes about jobs. A long wait holds no thread."""
 
 import asyncio
+import json
 import time
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from anyio import CapacityLimiter, move_on_after
 from anyio.to_thread import run_sync
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import PlainTextResponse
+from pydantic import AfterValidator, BaseModel, create_model
 
 from shunter.api import answers
 from shunter.api.access import Calling
 from shunter.api.answers import answer
 from shunter.api.limits import MAX_WAIT_S, out_of_turn
-from shunter.formats.jobs.description import JobDescription, JobId, Name
-from shunter.service.answers import JobPhase, Receipt
+from shunter.formats.jobs.changes import UPDATABLE
+from shunter.formats.jobs.description import Command, JobDescription, JobId, Name
+from shunter.service.answers import JobPhase, Original, Receipt
 from shunter.service.forecast.figures import Withheld
 from shunter.service.service import Service
 
@@ -29,6 +32,31 @@ _SHORT_QUEUE = 200
 """A longer queue shows the forecasts that are ready, and waits for none."""
 _FORECAST_WAIT_S = 2.0
 _TIP_WAIT_S = 0.5
+_MOST_GUEST_BYTES = 32_000
+
+if TYPE_CHECKING:
+    JobChanges = BaseModel
+else:
+    _fields = JobDescription.model_fields.items()
+    JobChanges = create_model(
+        "JobChanges",
+        __config__=JobDescription.model_config,
+        **{name: (each.annotation, each) for name, each in _fields if name in UPDATABLE},
+    )
+
+
+def _short(words: list[str]) -> list[str]:
+    """It must fit into a supervisor's socket at once."""
+    if len(json.dumps(words)) > _MOST_GUEST_BYTES:
+        raise ValueError(f"is over {_MOST_GUEST_BYTES:,} bytes; put it in a script")
+    return words
+
+
+class Guest(BaseModel, extra="forbid"):
+    """A command to run inside a job, and where its terminal waits."""
+
+    command: Annotated[Command, AfterValidator(_short)]
+    terminal: Name
 
 
 def job_routes(service: Service) -> APIRouter:
@@ -65,7 +93,7 @@ def job_routes(service: Service) -> APIRouter:
                     why = await run_sync(
                         service.why, caller, first.id, limiter=slow, abandon_on_cancel=True
                     )
-                    tips = answers.tips_of(first.id, why[1])
+                    tips = answers.tips_of(*why)
         return answers.Queue(time.time(), jobs, len(views) > len(jobs), tips)
 
     @routes.get("/jobs", response_model=answers.Queue)
@@ -145,6 +173,21 @@ def job_routes(service: Service) -> APIRouter:
     @routes.post("/jobs/{job}/release")
     def release(caller: Calling, job: JobId) -> answers.Changed:
         return answers.Changed(service.release(caller, job).changed)
+
+    @routes.post("/jobs/{job}/update", response_model=answers.Status)
+    def update(caller: Calling, job: JobId, changes: JobChanges) -> Response:
+        """Only the fields that are given change. A running job takes few of them."""
+        service.update(caller, job, changes.model_dump(exclude_unset=True))
+        return answer(answers.status_of(job, service.status(caller, job), caller))
+
+    @routes.get("/jobs/{job}/original")
+    def original(caller: Calling, job: JobId) -> Original:
+        return service.original(caller, job)
+
+    @routes.post("/jobs/{job}/join")
+    def join(caller: Calling, job: JobId, guest: Guest) -> answers.Joined:
+        """For `shunter shell --join`."""
+        return answers.Joined(service.join(caller, job, guest.command, guest.terminal))
 
     return routes
 

@@ -8,6 +8,7 @@ from shunter.backends.launch import User
 from shunter.backends.tails import LogTail
 from shunter.model.commands import Command, Start
 from shunter.model.events import Event
+from shunter.model.job import Job
 
 
 class Exit(NamedTuple):
@@ -37,6 +38,8 @@ class DeviceUse(NamedTuple):
     """For how long a run has held it without using it."""
     fault: str = ""
     """Why no job can use it, if so."""
+    busy: float | None = None
+    """Its utilisation, from 0 to 1."""
 
 
 class Backend(Protocol):
@@ -68,6 +71,18 @@ class Backend(Protocol):
         A run that is alive is adopted, and one that never began begins now. Those in `stopping`
         are stopped. The result has the ends that are already known; a run that a reboot or a dead
         supervisor took ends as LOST, maybe in a later `wait`. Any other run is killed unreported.
+        """
+
+    def why_limit_stays(self, start: Start, job: Job, is_for_admin: bool) -> str:
+        """Why a run cannot be given this job's time limit, if so."""
+
+    def update(self, job_id: str, start: Start | None) -> None:
+        """A job's launch has changed. If it has a run, that takes the new time limit."""
+
+    def join(self, start: Start, command: list[str], terminal: str) -> str | None:
+        """Runs a terminal's command inside a run, or gives the id under which srun can.
+
+        Raises InputError.
         """
 
     def exit_of(self, run_id: int) -> Exit:

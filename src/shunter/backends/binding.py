@@ -6,7 +6,7 @@ from math import ceil
 from typing import Any
 
 from shunter.formats.jobs.description import JobDescription
-from shunter.formats.jobs.recognition import checksum
+from shunter.formats.jobs.recognition import Recognition, checksum
 from shunter.formats.jobs.values import ANY_CPU, ANY_GPU
 from shunter.formats.references.built_in import built_in_datasheets
 from shunter.model.cluster import Cluster
@@ -22,20 +22,26 @@ def job_of(description: JobDescription, job_id: str, submit_s: float, user: str,
     elastic, size, samples = description.elastic, description.batch_size, description.samples
     # The core takes a fixed job's batch as one device's, and its steps as all devices'.
     size = size and ceil(size / (1 if elastic else description.devices))
-    found = description.taken_for
     fields: dict[str, Any] = {name: getattr(description, name) for name in _DECLARED} | {
         "team": team,
+        **recognised(description.taken_for),
+        "model": description.model or None,
+        "batch_size": size,
+        "steps": samples and samples / (size or 1),
+    }
+    return Job(job_id, submit_s, (), user, elastic=elastic, traffic=description.traffic, **fields)
+
+
+def recognised(found: Recognition) -> dict[str, Any]:
+    """The fields of a job that follow from what it was taken for."""
+    return {
         "name": found.script,
         # What is learned outlives the job, and so holds none of its words.
         "variant": found.variant and checksum(found.variant),
         "likely_model": found.model,
         "parameters": found.parameters,
         "length": found.length,
-        "model": description.model or None,
-        "batch_size": size,
-        "steps": samples and samples / (size or 1),
     }
-    return Job(job_id, submit_s, (), user, elastic=elastic, traffic=description.traffic, **fields)
 
 
 def family_of(kind: str, slot_cores: Mapping[str, int]) -> str:

@@ -14,25 +14,32 @@ from shunter.model.errors import InputError
 if TYPE_CHECKING:
     import typer
 
-_CLIENTS = "Use a service"
 _MODULES = {
-    "Replay and estimate": {
-        "replays.compare": "simulate compare plan",
-        "replays.importing": "import_",
-        **{f"replays.{name}": name for name in ("generate", "interleave")},
-        **{f"models.{name}": name for name in ("profile", "profiles", "estimate")},
+    "Run your jobs": {
+        "clients.submit": "submit",
+        "clients.shell": "shell",
+        "clients.jobs": "queue status why logs wait cancel hold release history",
+        "clients.changes": "update rerun",
+        "serving.run": "run",
     },
-    "Run jobs": {
-        **{f"serving.{name}": name for name in ("run", "serve", "check_config", "hand_back")},
-        "serving.upkeep": "backup restore prune",
+    "Keep a server or a cluster": {
+        "serving.serve": "serve",
+        "clients.cluster": "nodes usage drain undrain",
+        "clients.token": "token",
         "serving.doctor": "doctor",
         "serving.lab": "setup",
+        "serving.check_config": "check_config",
+        "serving.upkeep": "backup restore prune",
+        "serving.hand_back": "hand_back",
     },
-    _CLIENTS: {
-        "clients.submit": "submit",
-        "clients.jobs": "queue status why logs wait cancel hold release history",
-        "clients.cluster": "nodes drain undrain usage",
-        "clients.token": "token",
+    "Ask what would be better": {
+        "replays.compare": "compare plan simulate",
+        "replays.importing": "import_",
+        "models.estimate": "estimate",
+    },
+    "Network and research": {
+        **{f"replays.{name}": name for name in ("generate", "interleave")},
+        **{f"models.{name}": name for name in ("profile", "profiles")},
     },
 }
 _HOMES = {
@@ -64,7 +71,7 @@ def _app(wanted: Collection[str]) -> "typer.Typer":
             app.add_typer(command, name=word, rich_help_panel=panel)
         else:
             # What follows a job's program is that program's own.
-            settings = {"allow_interspersed_args": word != "submit"}
+            settings = {"allow_interspersed_args": word not in ("submit", "shell")}
             app.command(word, rich_help_panel=panel, context_settings=settings)(command)
     return app
 
@@ -98,30 +105,29 @@ def main() -> None:
 
 
 def _run(words: list[str]) -> None:
-    if not words or words[0] not in _HOMES:
-        _app(_HOMES)(prog_name="shunter")
-    elif _HOMES[words[0]][0] != _CLIENTS:
-        _app(words[:1])(prog_name="shunter")
-    else:
-        try:
-            _run_client(words)
-        finally:
+    is_known = bool(words) and words[0] in _HOMES
+    is_client = is_known and _HOMES[words[0]][1].startswith("clients.")
+    try:
+        if is_client and words[0] == "queue" and {*words[1:]} <= {"--all", "--json"}:
+            # People and scripts poll this. It takes 83 ms of CPU time, and through Typer 149 ms.
+            from shunter.cli.clients.connection import print_queue
+
+            every, as_json = "--all" in words, "--json" in words
+            print_queue(None, None, every=every, forecast=True, as_json=as_json)
+            sys.exit(0)
+        from typer.main import get_command
+
+        from shunter.cli.options import hide_types
+        from shunter.cli.quick import skip_needless_checks
+
+        group = get_command(_app(words[:1] if is_known else _HOMES))
+        if is_client:
+            skip_needless_checks(group)
+        hide_types(group)
+        group(prog_name="shunter")
+    finally:
+        if is_client:
             sys.stdout.flush()
-
-
-def _run_client(words: list[str]) -> None:
-    if words[0] == "queue" and {*words[1:]} <= {"--all", "--json"}:
-        # People and scripts poll this. It takes 83 ms of CPU time, and through Typer 149 ms.
-        from shunter.cli.clients.connection import print_queue
-
-        print_queue(None, None, every="--all" in words, forecast=True, as_json="--json" in words)
-        sys.exit(0)
-    from typer.main import get_command
-
-    from shunter.cli.quick import skip_needless_checks
-
-    skip_needless_checks(group := get_command(_app(words[:1])))
-    group(prog_name="shunter")
 
 
 def _refuse(message: str) -> None:

@@ -8,6 +8,9 @@ import typer
 from shunter.cli.options import Command, parsed, with_parameters
 from shunter.formats.text.durations import parse_duration
 from shunter.model.declaration import Declaration, DeclaredSettings, declarations
+from shunter.model.settings import POLICIES, RESEARCH
+
+_LAST_PANELS = {None: -1, POLICIES: 1, RESEARCH: 2}
 
 Flags = dict[str, Any]
 """By setting, for the flags that were given. The rest are left to a file or to their defaults."""
@@ -16,7 +19,9 @@ Flags = dict[str, Any]
 def with_flags(owner: type[DeclaredSettings]) -> Callable[[Command], Command]:
     """The command's `**given` holds them, for `read_flags`."""
     shown = (each for each in declarations(owner) if each.setting.has_flag)
-    return with_parameters({each.name: _annotation(each) for each in shown})
+    # The help shows panels in the order of their first flags.
+    ordered = sorted(shown, key=lambda each: _LAST_PANELS.get(each.setting.panel, 0))
+    return with_parameters({each.name: _annotation(each) for each in ordered})
 
 
 def read_flags(owner: type[DeclaredSettings], given: dict[str, Any]) -> Flags:

@@ -41,6 +41,15 @@ def with_parameters(annotations: dict[str, object]) -> Callable[[Command], Comma
     return decorate
 
 
+def hide_types(command: Any) -> None:
+    """Typer's help would show `<bool>` beside a switch, and `<list[str]>` beside an argument."""
+    for each in command.get_params(typer.Context(command)):
+        if each.param_type_name == "argument" or each.is_flag:
+            each.display_type_rich = lambda ctx: None
+    for below in getattr(command, "commands", {}).values():
+        hide_types(below)
+
+
 def parsed(flag: str, parse: Callable[[str], Any], text: str) -> Any:
     try:
         return parse(text)

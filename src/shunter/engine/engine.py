@@ -27,6 +27,7 @@ from shunter.model.events import (
     RunProgressed,
     RunsFound,
     RunStartedOver,
+    TimeLimitChanged,
     TrafficObserved,
 )
 from shunter.model.job import Job
@@ -63,7 +64,9 @@ class Engine:
         self, cluster: Cluster, policy: type[Policy], estimator: Estimator, *, live: bool = False
     ) -> None:
         settings = estimator.settings
-        self.ledger = Ledger(cluster, settings.routing, settings.teams, settings.placement)
+        self.ledger = Ledger(
+            cluster, settings.routing, settings.teams, settings.placement, settings.has_caps
+        )
         self._estimator = estimator
         estimator.history.by_script = policy.forecasts_by_script
         self._policy = policy(self.ledger, estimator)
@@ -105,7 +108,7 @@ class Engine:
 
     def hear(self, now_s: float, events: Iterable[Event]) -> list[bool]:
         """The first part of a step. Says of each event whether it calls for a pass."""
-        self.ledger.now_s, self._jobs.records = now_s, []
+        self.ledger.now_s, self._jobs.records, self._jobs.withdrawn = now_s, [], {}
         return [self._apply(event) for event in events]
 
     def advise(self, now_s: float, events: Iterable[Event]) -> list[Command]:
@@ -177,6 +180,11 @@ class Engine:
                 return self._note_progress(event) and self._policy.replans_on_progress
             case RunStartedOver():
                 self._note_start_over(event)
+            case TimeLimitChanged():
+                if run := self.ledger.runs.get(event.run_id):
+                    run.state.job = replace(run.state.job, time_limit_s=event.time_limit_s)
+                    for listener in self.ledger.listeners:
+                        listener.limit_changed(run)
             case RunCheckpointed():
                 if run := self.ledger.runs.get(event.run_id):
                     run.state.checkpointed_s = self.ledger.now_s

@@ -95,6 +95,8 @@ class Lifecycle:
         self.dispatcher = Dispatcher()
         self._ledger, self._estimator, self._checker = ledger, estimator, checker
         self._orders = count()
+        self.withdrawn: dict[tuple[str, float], int] = {}
+        """In this step. A job that comes straight back, with another request, keeps its place."""
         self._hostable = lru_cache(maxsize=4096)(self._find_hostable)
         self._departed: WeakValueDictionary[str, JobState] = WeakValueDictionary()
         """A policy or a leaving run may still hold these, so a job that returns gets its own."""
@@ -130,7 +132,9 @@ class Lifecycle:
 
     def enter(self, job: Job, configs: tuple[Config, ...]) -> JobState:
         """List a job, which as yet neither waits nor runs."""
-        state = JobState(job, next(self._orders), configs, waiting_since_s=self._ledger.now_s)
+        order = self.withdrawn.pop((job.id, job.submit_s), None)
+        order = next(self._orders) if order is None else order
+        state = JobState(job, order, configs, waiting_since_s=self._ledger.now_s)
         if self._departed and (earlier := self._departed.pop(job.id, None)):
             for name in JobState.__dataclass_fields__:
                 setattr(earlier, name, getattr(state, name))
@@ -158,6 +162,7 @@ class Lifecycle:
                 self.dispatcher.stop(run)
             self._unqueue(state)
             self._remove(state)
+            self.withdrawn[job_id, state.job.submit_s] = state.order
         for run in [run for run in self.unplaced.values() if run.state.job.id == job_id]:
             self.dispatcher.stop(self.unplaced.pop(run.id))
 

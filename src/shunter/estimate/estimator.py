@@ -100,6 +100,8 @@ class Estimator(Predictor):
         return not was_measured or abs(reading.done_per_s * expected.value - 1) > _NEWS
 
     def finished(self, job: Job, served_s: float, served_on: Mapping[str, float] = {}) -> None:
+        if job.endless:
+            return
         kinds = served_on if job.configs[1:] else {job.configs[0].kind: served_s}
         for config in job.configs if self.by_script.applies_to(job) and not job.starts_over else ():
             if kinds.get(config.kind, 0.0) >= _WHOLE_RUN * served_s > 0:
@@ -116,6 +118,8 @@ class Estimator(Predictor):
         self, job: Job, served_s: float, has_finished: bool, served_on: Mapping[str, float] = {}
     ) -> None:
         """A crash or a timeout also says how long such jobs hold their devices."""
+        if job.endless:
+            return
         if not has_finished and served_on and self.by_script.applies_to(job):
             failures = {**dict(self.scripts.of(job).failures), **served_on}
             self.scripts.revise(job, failures=tuple(failures.items()))

@@ -27,7 +27,7 @@ from shunter.estimate.traffic import TrafficBeliefs
 from shunter.model.cluster import Cluster
 from shunter.model.datasheets import memory_by_kind
 from shunter.model.job import Job, RunOption
-from shunter.model.references import Estimate, References, Shape
+from shunter.model.references import Estimate, Origin, References, Shape
 from shunter.model.settings import Settings
 from shunter.state.entries import JobState
 
@@ -35,6 +35,9 @@ if TYPE_CHECKING:
     from shunter.estimate.similar.model import Similarity
     from shunter.estimate.training import Trainings
 
+_ENDLESS_S = 366 * 86400.0
+_ENDLESS_TURN_S = 3600.0
+"""An endless job queues as one of this length, or it would always come last."""
 _UNRATED_SPEED = 0.9
 
 _HIGH_SPREADS = 1.3
@@ -218,6 +221,9 @@ class Predictor:
         """A job that has run for long is expected to run on, though not past its time limit."""
         job, run, served_s = state.job, state.run, state.served_by(now_s)
         most_s = state.limit_left_s(now_s)
+        if job.endless:
+            left_s = min(_ENDLESS_S, most_s)
+            return TimeLeft(left_s, left_s, min(_ENDLESS_TURN_S, left_s), served_s)
         if not self.is_measured(state):
             served_on = state.served_on_by(now_s)
             age_s = self.by_script.on_fastest_s(job, served_s, served_on) if served_on else served_s
@@ -274,6 +280,8 @@ class Predictor:
         return [cached[option] for option in options]
 
     def _totals(self, job: Job, options: Sequence[RunOption]) -> list[Estimate]:
+        if job.endless:
+            return [Estimate(job.time_limit_s or _ENDLESS_S, 0.0, Origin.GUESS)] * len(options)
         own = self._evidence[job.id].totals if job.id in self._evidence else {}
         times, forecast = self.by_script.times(job), self.by_script.forecast
         if times and times.durations and not own and all(o.config in job.configs for o in options):

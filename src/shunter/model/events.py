@@ -118,6 +118,14 @@ class RunStartedOver:
 
 
 @dataclass(frozen=True, slots=True)
+class TimeLimitChanged:
+    """A running job's owner has given it another limit, or none."""
+
+    run_id: int
+    time_limit_s: float | None
+
+
+@dataclass(frozen=True, slots=True)
 class RunCheckpointed:
     """A job has saved its work. One that never says so saves when told to stop."""
 
@@ -182,6 +190,7 @@ Event = (
     | RunProgressed
     | LogRead
     | RunStartedOver
+    | TimeLimitChanged
     | RunCheckpointed
     | TrafficObserved
     | RunEnded

@@ -186,6 +186,8 @@ class Job:
     """Whether it has turned out to lose its work when it is preempted."""
     standing: Standing = NO_STANDING
     length: StatedLength | None = None
+    endless: bool = False
+    """Whether it runs until it is ended."""
 
     @property
     def resumes(self) -> bool:

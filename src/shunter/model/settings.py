@@ -9,9 +9,9 @@ from shunter.model.fabric import Placing, Routing
 from shunter.model.teams import Teams
 
 _RESTARTS_IN_MIN_RUN = 10
-_POLICY, _PARTS, _NETWORK = "Policies", "Parts of similarity and shunter", "Network"
+POLICIES, RESEARCH = "Policies", "Network and research"
 
-TEAMS_FILE = Setting("Teams' weights, guarantees and limits.", _POLICY, "FILE")
+TEAMS_FILE = Setting("Teams' weights, guarantees and limits.", POLICIES, "FILE")
 
 
 class Objective(StrEnum):
@@ -34,51 +34,51 @@ class SchedulerOptions(DeclaredSettings):
     """The settings that replays, `run` and `serve` all take. Times are seconds."""
 
     restart_cost: Annotated[
-        float, time_setting("The device time that a job loses whenever it resumes.", _POLICY)
+        float, time_setting("The device time that a job loses whenever it resumes.", POLICIES)
     ] = 30.0
     alpha: Annotated[
-        float, Setting("Under allox: from 0 (fairest) to 1 (fastest).", _POLICY, bounds=(0, 1))
+        float, Setting("Under allox: from 0 (fairest) to 1 (fastest).", RESEARCH, bounds=(0, 1))
     ] = 0.1
     reservations: Annotated[
         Reservations,
         Setting(
             "Which blocked jobs backfill and fairshare reserve for; Slurm's default is all.",
-            _POLICY,
+            RESEARCH,
         ),
     ] = Reservations.FIRST
-    objective: Annotated[Objective, Setting("What the shunter policy aims at.", _POLICY)] = (
+    objective: Annotated[Objective, Setting("What the shunter policy aims at.", POLICIES)] = (
         Objective.COMPLETION
     )
     fairness: Annotated[
-        float, Setting("Under shunter: 1 is fair, 0 ignores owners.", _POLICY, bounds=(0, 1))
+        float, Setting("Under shunter: 1 is fair, 0 ignores owners.", POLICIES, bounds=(0, 1))
     ] = 1.0
     min_run: Annotated[
         float | None,
         time_setting(
-            "How long a run is safe from preemption.", _POLICY, shown_default="ten restarts"
+            "How long a run is safe from preemption.", POLICIES, shown_default="ten restarts"
         ),
     ] = None
     choose_kind: Annotated[
-        bool, Setting("Choose each job's kind by its estimated speeds.", _PARTS)
+        bool, Setting("Choose each job's kind by its estimated speeds.", RESEARCH)
     ] = True
     resize: Annotated[
-        bool, Setting("Choose device count and batch size for jobs that give a range.", _PARTS)
+        bool, Setting("Choose device count and batch size for jobs that give a range.", RESEARCH)
     ] = True
-    rounds: Annotated[bool, Setting("Revisit decisions while jobs run.", _PARTS)] = True
-    packing: Annotated[bool, Setting("Let two jobs that allow it share a device.", _PARTS)] = True
+    rounds: Annotated[bool, Setting("Revisit decisions while jobs run.", RESEARCH)] = True
+    packing: Annotated[bool, Setting("Let two jobs that allow it share a device.", RESEARCH)] = True
     routing: Annotated[
         Routing,
-        Setting("How flows get their paths on a fabric. Only a replay takes ideal.", _NETWORK),
+        Setting("How flows get their paths on a fabric. Only a replay takes ideal.", RESEARCH),
     ] = Routing.AUTO
     placement: Annotated[
         Placing,
-        Setting("Keep a gang under few leaves, or ignore them as a baseline.", _NETWORK),
+        Setting("Keep a gang under few leaves, or ignore them as a baseline.", RESEARCH),
     ] = Placing.LEAVES
     interleave: Annotated[
         bool | None,
         Setting(
             "Shift the phases of jobs that share a link.",
-            _NETWORK,
+            RESEARCH,
             shown_default="on under shunter",
         ),
     ] = None
@@ -89,6 +89,8 @@ class Settings(SchedulerOptions):
     """The options, together with what has been read from files."""
 
     teams: Teams = field(default_factory=Teams)
+    has_caps: bool = False
+    """Whether jobs come with caps that the cluster's own rules do not have."""
     sample_fractions: tuple[float, float] = (0.01, 0.02)
 
     @property

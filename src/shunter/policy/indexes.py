@@ -172,6 +172,10 @@ class Timetable(Listener):
     def run_closed(self, run: Run) -> None:
         self._ends.remove((self.end_s.pop(run), run.id, run))
 
+    def limit_changed(self, run: Run) -> None:
+        self.run_closed(run)
+        self.run_opened(run)
+
     def _overrun_s(self, run: Run) -> float:
         """How much longer a run that is past its expected end should take."""
         now_s, limit_s = self._ledger.now_s, run.state.job.time_limit_s

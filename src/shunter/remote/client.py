@@ -123,6 +123,16 @@ class Client:
     def release(self, job: str) -> Answer:
         return self._post(f"{_job(job)}/release")
 
+    def update(self, job: str, **fields: Any) -> Answer:
+        """Gives the job's status afterwards."""
+        return self._post(f"{_job(job)}/update", fields)
+
+    def original(self, job: str) -> Answer:
+        return self._get(f"{_job(job)}/original")
+
+    def join(self, job: str, command: Sequence[str], terminal: str) -> Answer:
+        return self._post(f"{_job(job)}/join", {"command": command, "terminal": terminal})
+
     def history(
         self, *, user: str | None = None, since_s: float | None = None, limit: int | None = None
     ) -> Answer:
@@ -143,8 +153,18 @@ class Client:
     def undrain(self, node: str) -> Answer:
         return self._post(f"/v1/nodes/{_segment(node)}/undrain")
 
-    def usage(self) -> Answer:
-        return self._get("/v1/usage")
+    def usage(
+        self, *, user: str | None = None, since_s: float | None = None, until_s: float | None = None
+    ) -> Answer:
+        return self._get("/v1/usage", user=user, since_s=since_s, until_s=until_s)
+
+    def usage_csv(
+        self, *, user: str | None = None, since_s: float | None = None, until_s: float | None = None
+    ) -> str:
+        return self._read("/v1/usage.csv", user=user, since_s=since_s, until_s=until_s).decode()
+
+    def site(self) -> Answer:
+        return self._get("/v1/site")
 
     def create_token(
         self, *, user: str | None = None, label: str = "", lifetime_s: float | None = None

@@ -1,9 +1,13 @@
 """Forecasts, and what would get a job going sooner, in plain words."""
 
+import time
+from math import inf
 from typing import assert_never
 
+from shunter.formats.text.durations import in_full
 from shunter.model import reasons
 from shunter.report.reasons import duration
+from shunter.service.answers import JobView
 from shunter.service.forecast.figures import Change, Span, Suggestion, Withheld
 
 WITHHELD = {
@@ -16,8 +20,46 @@ WITHHELD = {
 }
 
 
-def remedy(reason: reasons.Reason, in_slurm: bool = False) -> str:
-    """What would change it."""
+def remedy(job: JobView) -> str:
+    """What would change it, with the command for what its owner can do."""
+    if not job.reason:
+        return ""
+    if isinstance(job.reason, reasons.Held) and not job.site_id:
+        return f"`shunter release {job.id}`"
+    flags = _flags_for(job.reason, time.time())
+    return _remedy(job.reason) + (_command(job, flags) if flags else "")
+
+
+def _command(job: JobView | None, flags: str) -> str:
+    """Without a job, it is one that is yet to be submitted."""
+    if job and job.is_external:
+        return ""
+    return f": `shunter update {job.id.partition('_')[0]} {flags}`" if job else f": `{flags}`"
+
+
+def _flags_for(reason: reasons.Reason, now_s: float) -> str:
+    match reason:
+        case reasons.NoFreeDevices(kind, _, free) if free >= 1:
+            return f"--gpus {kind}:{int(free)}"
+        case reasons.OverLimit(needed=needed) | reasons.OverCap(needed=needed) if needed > 1:
+            return "--gpus N"
+        case reasons.Fragmented() | reasons.NoIsolatedPath():
+            return "--gpus N"
+        case reasons.NoHostRoom():
+            return "--cpus N --memory SIZE"
+        case reasons.Behind() | reasons.Outbid():
+            return "--priority N"
+        case reasons.BehindReservation(_, start_s):
+            gap_s = 0.9 * (start_s - now_s)
+            return f"--time {in_full(gap_s // 60 * 60) if 60 <= gap_s < inf else 'TIME'}"
+        case reasons.WaitingForFaster() | reasons.OverShare() | reasons.NoEligibleNode():
+            return "--gpus KIND:N"
+        case reasons.GuaranteedToOthers():
+            return "--preemptible"
+    return ""
+
+
+def _remedy(reason: reasons.Reason) -> str:
     match reason:
         case reasons.NoFreeDevices(kind, needed, free):
             fewer = f", or asking for at most {free}" if free else ""
@@ -46,15 +88,15 @@ def remedy(reason: reasons.Reason, in_slurm: bool = False) -> str:
             return "a node opening to it, or a request that other nodes accept"
         case reasons.OverLimit(team, _, _, held):
             ending = f"a job of {team} ending, " if held else ""
-            return f"{ending}asking for fewer, or an administrator raising the limit"
+            return f"{ending}an administrator raising the limit, or asking for fewer"
         case reasons.OverCap():
             return "another job under that cap ending, or asking for less"
         case reasons.GuaranteedToOthers():
-            return "making it preemptible, asking for fewer, or a larger guarantee for its team"
+            return "a larger guarantee for its team, asking for fewer, or making it preemptible"
         case reasons.WaitingForMinRun():
             return "that time passing, or a job ending before then"
         case reasons.Held():
-            return "removing that cause in Slurm" if in_slurm else "`shunter release`"
+            return "removing that cause in Slurm"
         case reasons.AwaitsJob(job_id):
             return f"{job_id} ending"
         case reasons.Throttled():
@@ -77,7 +119,16 @@ def describe_span(span: Span, now_s: float) -> str:
     return f"in {ahead(span.likely_s)}" + (f" ({'; '.join(notes)})" if notes else "")
 
 
-def describe_suggestion(suggestion: Suggestion) -> str:
+def describe_suggestion(suggestion: Suggestion, job: JobView | None) -> str:
+    limit_s, gpus = suggestion.time_limit_s, f"--gpus {suggestion.kind}:{suggestion.devices}"
+    limit = f"--time {in_full(limit_s)}" if limit_s else ""
+    flags = {Change.TIME_LIMIT: limit, Change.PREEMPTIBLE: "--preemptible"}.get(
+        suggestion.change, f"{gpus} {limit * (suggestion.slowdown > 1)}".strip()
+    )
+    return _gain(suggestion) + _command(job, flags)
+
+
+def _gain(suggestion: Suggestion) -> str:
     kind, slowdown = suggestion.kind, suggestion.slowdown
     sooner = f"it should finish {duration(suggestion.saves_s)} sooner"
     takes = "as long" if round(slowdown, 1) == 1 else f"{slowdown:.1f} times as long"

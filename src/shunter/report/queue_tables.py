@@ -5,7 +5,8 @@ import time
 from collections import Counter
 from typing import Any
 
-from shunter.report.text import as_text, columns
+from shunter.formats.text.durations import brief, in_full
+from shunter.report.text import after_state, as_text, columns, with_state
 
 Answer = dict[str, Any]
 
@@ -16,17 +17,29 @@ def queue_table(queue: Answer) -> str:
     if not (jobs := queue["jobs"]):
         return "No jobs are waiting or running."
     now_s = queue["now_s"]
-    header = ("ID", "NAME", "USER", "STATE", "REQUEST", "RAN", "STARTS IN", "ENDS IN", "NOTE")
+    header = (
+        "ID",
+        "NAME",
+        "USER",
+        "STATE",
+        "REQUEST",
+        "RAN",
+        "DONE",
+        "STARTS IN",
+        "ENDS IN",
+        "NOTE",
+    )
     has_site = any(job.get("site_id") for job in jobs)
     rows = (
         (
             *[job.get("site_id") or ""] * has_site,
             *_identity(job),
             job["request"],
-            _brief(job["ran_s"]) if job["ran_s"] else "",
+            brief(job["ran_s"]) if job["ran_s"] else "",
+            _done(job),
             _range(span, now_s) if (span := job["forecast"] and job["forecast"]["start"]) else "",
             _range(span, now_s) if (span := job["forecast"] and job["forecast"]["finish"]) else "",
-            _note(job),
+            "; ".join(filter(None, [_params(job), _note(job)])),
         )
         for job in jobs
     )
@@ -47,8 +60,8 @@ def history_table(history: Answer) -> str:
             str(job["exit_code"]),
             job["kind"] or "",
             _instant(job["end_s"]),
-            _brief(job["ran_s"]),
-            job["error"],
+            brief(job["ran_s"]),
+            "; ".join(filter(None, [_params(job), after_state(job["error"], job["state"])])),
         )
         for job in history["jobs"]
     )
@@ -66,13 +79,15 @@ def status_lines(job: Answer) -> str:
         "exit code": "" if job["exit_code"] is None else str(job["exit_code"]),
         "note": _note(job),
         "network": job.get("network"),
-        "request": job["request"] + ", preemptible" * job["preemptible"],
+        "request": _request(job),
+        "parameters": not job["tasks"] and _params(job),
         "priority": job["priority"],
-        "time limit": job["time_limit_s"] and _brief(job["time_limit_s"]),
+        "time limit": job["time_limit_s"] and brief(job["time_limit_s"]),
         "submitted": _instant(job["submit_s"]),
         "started": _instant(job["start_s"]),
         "ended": _instant(job["end_s"]),
-        "ran": job["ran_s"] and _brief(job["ran_s"]),
+        "ran": job["ran_s"] and brief(job["ran_s"]),
+        "done": not job["tasks"] and _done(job),
         "preemptions": job["preemptions"],
         "retries": job["retries_used"],
         "command": job["command"] and shlex.join(job["command"]),
@@ -89,9 +104,9 @@ def _taken_for(found: Answer | None) -> dict[str, str]:
         return {}
     size = found["parameters"] and f"{found['parameters'] / 1e6:,.1f}M parameters"
     times = (
-        f"{_brief(time_s)} on {kind} ({runs} run{'s' * (runs > 1)})"
+        f"{brief(time_s)} on {kind} ({runs} run{'s' * (runs > 1)})"
         if (runs := found["runs"].get(kind))
-        else f"{_brief(time_s)} on {kind} (a guess)"
+        else f"{brief(time_s)} on {kind} (a guess)"
         for kind, time_s in found["times_s"].items()
     )
     return {
@@ -102,8 +117,8 @@ def _taken_for(found: Answer | None) -> dict[str, str]:
 
 
 def why_lines(why: Answer) -> str:
-    words = (why["reason_words"] or why["error"] or "").removeprefix(f"{why['state']}: ")
-    lines = [f"Job {why['id']} is {why['state']}" + (f": {words}" if words else "")]
+    words = with_state(why["reason_words"] or why["error"] or "", why["state"])
+    lines = [f"Job {why['id']} is {words}"]
     if why.get("site_words"):
         lines.append(f"As Slurm's job {why['site_id']}: {why['site_words']}")
     if why["remedy"]:
@@ -117,7 +132,8 @@ def nodes_table(answer: Answer) -> str:
     for node in answer["nodes"]:
         for kind in dict.fromkeys(device["kind"] for device in node["devices"]):
             devices = [device for device in node["devices"] if device["kind"] == kind]
-            jobs = dict.fromkeys(job for device in devices for job in device["jobs"])
+            holders = (zip(it["jobs"], it["users"], strict=True) for it in devices)
+            jobs = dict.fromkeys(f"{job} ({user})" for each in holders for job, user in each)
             busy = sum(bool(device["jobs"] or device["held_outside"]) for device in devices)
             rows.append(
                 (
@@ -141,11 +157,27 @@ def usage_table(answer: Answer) -> str:
             row["team"],
             row["kind"],
             f"{row['device_s'] / 3600:,.2f}",
+            f"{row['used_s'] / 3600:,.2f}" if row["measured_s"] else "",
+            f"{row['used_s'] / row['measured_s']:.0%}" if row["measured_s"] else "",
             f"{row['holding']:g}",
         )
         for row in answer["usage"]
     )
-    return columns(("USER", "TEAM", "KIND", "DEVICE-HOURS", "HOLDING"), rows) or "Nothing has run."
+    header = "USER", "TEAM", "KIND", "HOURS HELD", "HOURS USED", "BUSY", "HOLDING"
+    return columns(header, rows) or "Nothing has run in that time."
+
+
+def request_words(job: Answer) -> str:
+    limit = f"time limit {in_full(job['time_limit_s'])}" if job["time_limit_s"] else "no time limit"
+    return as_text(f"{_request(job)}, {limit}")
+
+
+def _request(job: Answer) -> str:
+    return ", ".join([job["request"], *(it for it in ("preemptible", "endless") if job.get(it))])
+
+
+def _params(job: Answer) -> str:
+    return " ".join(f"{name}={value}" for name, value in job.get("params", {}).items())
 
 
 def tokens_table(answer: Answer) -> str:
@@ -179,13 +211,15 @@ def _note(job: Answer) -> str:
 
 def _own_note(job: Answer) -> str:
     if words := job["reason_words"] or job["error"]:
-        return str(words)
+        return after_state(words, job["state"])
     notes = [" ".join(job["devices"])]
-    if job["done"] is not None:
-        notes.append(f"{job['done']:.0%} done")
     if job["idle_s"]:
-        notes.append(f"GPUs idle for {_brief(job['idle_s'])}")
+        notes.append(f"GPUs idle for {brief(job['idle_s'])}")
     return ", ".join(filter(None, notes))
+
+
+def _done(job: Answer) -> str:
+    return "" if job["done"] is None else f"{job['done']:.0%}"
 
 
 def _device_note(device: Answer) -> str:
@@ -193,7 +227,7 @@ def _device_note(device: Answer) -> str:
         return f"{device['index']} is out of use: {device['fault']}"
     if device["held_outside"]:
         return f"{device['index']} is used outside Shunter"
-    return f"{device['index']} idle for {_brief(device['idle_s'])}" if device["idle_s"] else ""
+    return f"{device['index']} idle for {brief(device['idle_s'])}" if device["idle_s"] else ""
 
 
 def _used(used: float, total: float | None, unit: int) -> str:
@@ -201,20 +235,11 @@ def _used(used: float, total: float | None, unit: int) -> str:
 
 
 def _range(span: Answer, now_s: float) -> str:
-    early = _brief(max(span["early_s"] - now_s, 0))
+    early = brief(max(span["early_s"] - now_s, 0))
     if span["late_s"] is None:
         return f"over {early}"
-    late = _brief(max(span["late_s"] - now_s, 0))
+    late = brief(max(span["late_s"] - now_s, 0))
     return early if early == late else f"{early} to {late}"
-
-
-def _brief(seconds: float) -> str:
-    """Two or three figures, to fit a column."""
-    if seconds < 99.5:
-        return f"{seconds:.0f}s"
-    if seconds < 99.5 * 60:
-        return f"{seconds / 60:.0f}m"
-    return f"{seconds / 3600:.1f}h" if seconds < 48 * 3600 else f"{seconds / 86400:.1f}d"
 
 
 def _instant(time_s: float | None) -> str:

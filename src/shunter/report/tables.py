@@ -24,11 +24,23 @@ def show(*parts: RenderableType, wrap: bool = False) -> None:
         console.print(part, soft_wrap=isinstance(part, str) and not wrap)
 
 
+_UNITS = (3 * 86400, 86400, "d"), (7200, 3600, "h"), (120, 60, "min"), (0, 1, "s")
+"""From what time on each is used, its seconds, and its name."""
+
+
 def readable_time(seconds: float) -> str:
-    for unit_s, unit, below_s in ((1, "s", 120), (60, "min", 7200), (3600, "h", 3 * 86400)):
-        if seconds < below_s:
-            return f"{seconds / unit_s:.1f} {unit}"
-    return f"{seconds / 86400:,.1f} d"
+    return readable_times([seconds])[0]
+
+
+def readable_times(times_s: Sequence[float]) -> list[str]:
+    """In one unit, to be compared: the one that suits the longest, and still shows the shortest."""
+    shortest_s = min(filter(None, times_s), default=0.0)
+    unit_s, unit = next(
+        (unit_s, unit)
+        for from_s, unit_s, unit in _UNITS
+        if unit_s == 1 or (max(times_s) >= from_s and shortest_s >= unit_s / 10)
+    )
+    return [f"{each / unit_s:,.1f} {unit}" for each in times_s]
 
 
 def _readable_cost(cost: float | None) -> str:
@@ -37,24 +49,24 @@ def _readable_cost(cost: float | None) -> str:
     return f"{cost:,.2f}" if cost < 1000 else f"{cost:,.0f}"
 
 
-_FIGURES: dict[str, Callable[[Summary], str]] = {
-    "mean JCT": lambda summary: readable_time(summary.mean_jct_s),
-    "p99 JCT": lambda summary: readable_time(summary.p99_jct_s),
-    "mean run": lambda summary: readable_time(summary.mean_run_s),
-    "mean wait": lambda summary: readable_time(summary.mean_wait_s),
-    "longest wait": lambda summary: readable_time(summary.max_wait_s),
-    "makespan": lambda summary: readable_time(summary.makespan_s),
+_FIGURES: dict[str, Callable[[Summary], str | float]] = {
+    "mean JCT": lambda summary: summary.mean_jct_s,
+    "p99 JCT": lambda summary: summary.p99_jct_s,
+    "mean run": lambda summary: summary.mean_run_s,
+    "mean wait": lambda summary: summary.mean_wait_s,
+    "longest wait": lambda summary: summary.max_wait_s,
+    "makespan": lambda summary: summary.makespan_s,
     "worst slowdown": lambda summary: f"{summary.worst_slowdown:,.1f}",
     "preemptions": lambda summary: f"{summary.preemptions:,}",
     "utilisation": lambda summary: f"{summary.utilisation:.0%}",
 }
-_NETWORK_FIGURES: dict[str, Callable[[NetworkFigures], str]] = {
+_NETWORK_FIGURES: dict[str, Callable[[NetworkFigures], str | float]] = {
     "routing": lambda network: network.routing,
     "mean iteration": lambda network: f"{network.mean_iteration_ms:,.0f} ms",
     "p99 iteration": lambda network: f"{network.p99_iteration_ms:,.0f} ms",
-    "waiting for a shape": lambda network: readable_time(network.shape_fragmentation_s),
-    "waiting for links": lambda network: readable_time(network.link_fragmentation_s),
-    "over capacity (modelled)": lambda network: readable_time(network.modelled_over_capacity_s),
+    "waiting for a shape": lambda network: network.shape_fragmentation_s,
+    "waiting for links": lambda network: network.link_fragmentation_s,
+    "over capacity (modelled)": lambda network: network.modelled_over_capacity_s,
 }
 _POLICIES_A_TABLE = 6
 
@@ -69,15 +81,21 @@ def summary_tables(summaries: Sequence[Summary]) -> list[Table]:
             label = "\n(oracle)" if summary.estimates == "oracle" else ""
             table.add_column(Text(summary.policy + label), justify="right", no_wrap=True)
         for name, figure in _FIGURES.items():
-            table.add_row(name, *map(figure, shown))
+            table.add_row(name, *_cells([*map(figure, summaries)])[first : first + len(shown)])
         costs = [summary.cost for summary in shown]
         if any(cost is not None for cost in costs):
             table.add_row("cost", *map(_readable_cost, costs))
         if networks := [summary.network for summary in shown if summary.network]:
             for name, network_figure in _NETWORK_FIGURES.items():
-                table.add_row(name, *map(network_figure, networks))
+                table.add_row(name, *_cells([*map(network_figure, networks)]))
         tables.append(table)
     return tables
+
+
+def _cells(figures: list[str | float]) -> list[str]:
+    """A figure that is not text yet is a time."""
+    times_s = [each for each in figures if not isinstance(each, str)]
+    return readable_times(times_s) if times_s else [*map(str, figures)]
 
 
 def seed_spread(summaries: Sequence[Summary]) -> str:
@@ -87,7 +105,7 @@ def seed_spread(summaries: Sequence[Summary]) -> str:
 
 
 def _extremes(times_s: list[float]) -> str:
-    return f"{readable_time(min(times_s))} to {readable_time(max(times_s))}"
+    return " to ".join(readable_times([min(times_s), max(times_s)]))
 
 
 def row_account(replay: Replay) -> list[str]:

@@ -16,6 +16,16 @@ def as_text(text: str) -> str:
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
+def with_state(words: str, state: str) -> str:
+    """Such as `failed: exit status 1`, or `cancelled by ann`."""
+    return words if words.startswith(state) else f"{state}: {words}" if words else state
+
+
+def after_state(words: str, state: str) -> str:
+    """A reason or an error for a place beside the job's state, which it would otherwise repeat."""
+    return re.sub(rf"^{state}:? ", "", words)
+
+
 @contextmanager
 def outliving(stream: TextIO) -> Iterator[None]:
     """A closed terminal or pipe ends the output, and nothing else."""

@@ -24,6 +24,11 @@ class Caller(NamedTuple):
         if not self.owns(uid):
             raise Forbidden(f"job {job_id} is another user's")
 
+    def must_be(self, uid: int, job_id: str) -> None:
+        """For what even an admin may not do, as it would run another user's commands."""
+        if self.uid != uid:
+            raise Forbidden(f"job {job_id} is another user's")
+
     def must_be_admin(self, action: str) -> None:
         if not self.is_admin:
             raise Forbidden(f"only an admin may {action}")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Any
 
 from shunter.model.reasons import Reason
 from shunter.service.forecast.figures import Forecast
@@ -89,6 +90,21 @@ class JobView:
     """Slurm's own reason, and in shadow mode what Shunter would do."""
     network: str = ""
     """In `status`, for a gang that spans leaves: whether it is isolated now, and why not."""
+    params: dict[str, str] = field(default_factory=dict)
+    """Its values in its grid, for its owner or an admin."""
+    endless: bool = False
+    is_external: bool = False
+    """Whether it arrived at Slurm or Kubernetes, and was not submitted to the service."""
+
+
+@dataclass(slots=True)
+class Original:
+    """A job as it was submitted, for its owner to run again."""
+
+    fields: dict[str, Any]
+    """Those of its description, without its environment."""
+    states: dict[int, JobPhase]
+    """Of each task that was asked for, by its index. A single job has the index -1."""
 
 
 @dataclass(slots=True)
@@ -124,6 +140,8 @@ class DeviceView:
     """For how long a job has held it without using it."""
     fault: str = ""
     """Why it is out of use, if so."""
+    users: list[str] = field(default_factory=list)
+    """The owner of each of those jobs."""
 
 
 @dataclass(slots=True)
@@ -152,6 +170,10 @@ class UsageView:
     device_s: float
     holding: float
     """Devices now."""
+    measured_s: float = 0.0
+    """The part of `device_s` in which their utilisation was read."""
+    used_s: float = 0.0
+    """That time, weighed by their utilisation."""
 
 
 @dataclass(slots=True)

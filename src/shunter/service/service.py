@@ -7,13 +7,16 @@ import io
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
+from math import inf
 from pathlib import Path
 from typing import Self
 
 from shunter.backends.launch import user_of
 from shunter.formats.jobs.description import JobDescription
+from shunter.formats.jobs.values import Fields
 from shunter.formats.traces.native import write_native
 from shunter.model.cluster import Cluster
 from shunter.model.records import JobFailed
@@ -24,6 +27,7 @@ from shunter.service.answers import (
     LogChunk,
     Metrics,
     NodeView,
+    Original,
     Receipt,
     UsageView,
 )
@@ -146,7 +150,7 @@ class Service:
         """Refuses as `submit` would. An array is forecast by its first task."""
         submission = self._writer.read(partial(self._writer.intake.check, caller, description))
         inputs = partial(inputs_of, self._scheduler, self._writer, [submission.id], submission)
-        return self._forecaster.trial(submission.id, inputs, _ADVICE_WAIT_S)
+        return self._allowed(self._forecaster.trial(submission.id, inputs, _ADVICE_WAIT_S))
 
     def queue(
         self, caller: Caller, user: str | None = None, limit: int | None = None
@@ -169,7 +173,7 @@ class Service:
         view = min(views, key=lambda view: (not view.reason, view.state.has_ended))
         if view.state.has_ended:
             return view, None
-        return view, self._forecaster.advice(view.id, wait_s)
+        return view, self._allowed(self._forecaster.advice(view.id, wait_s))
 
     def wait(self, job_id: str) -> Future[None]:
         """Done once the end is stored. Cancel it to give up, or to time out."""
@@ -212,6 +216,15 @@ class Service:
     def release(self, caller: Caller, job_id: str) -> Changes:
         return self._writer.change(partial(self._controls.release, caller, job_id))
 
+    def update(self, caller: Caller, job_id: str, changes: Fields) -> Changes:
+        return self._writer.change(partial(self._controls.update, caller, job_id, changes))
+
+    def original(self, caller: Caller, job_id: str) -> Original:
+        return self._writer.read(partial(self._views.original, caller, job_id))
+
+    def join(self, caller: Caller, job_id: str, command: list[str], terminal: str) -> str | None:
+        return self._writer.read(partial(self._controls.join, caller, job_id, command, terminal))
+
     def history(
         self,
         caller: Caller,
@@ -242,9 +255,8 @@ class Service:
     def undrain(self, caller: Caller, node: str) -> NodeView:
         return self._set_drained(caller, node, None)
 
-    def usage(self) -> list[UsageView]:
-        """Over the last `USAGE_DAYS`."""
-        return self._writer.read(self._views.usage)
+    def usage(self, since_s: float | None = None, until_s: float | None = None) -> list[UsageView]:
+        return self._writer.read(partial(self._views.usage, since_s, until_s))
 
     def metrics(self) -> Metrics:
         return self._writer.read(self._views.metrics)
@@ -254,6 +266,12 @@ class Service:
             return Health(alive=False, ready=False, problem="the scheduler has stopped")
         trouble = self._writer.read(self._scheduler.trouble)
         return Health(alive=True, ready=not trouble, problem=trouble)
+
+    def _allowed(self, advice: Advice) -> Advice:
+        """Without the suggestions that the site's longest time limit rules out."""
+        most_s = self._setup.limits.max_time or inf
+        kept = tuple(it for it in advice.suggestions if (it.time_limit_s or 0) <= most_s)
+        return replace(advice, suggestions=kept)
 
     def _set_drained(self, caller: Caller, node: str, note: str | None) -> NodeView:
         self._writer.change(partial(self._controls.drain, caller, node, note))

@@ -1,7 +1,7 @@
 """What a service is made of, as its operator has set it up."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from shunter.backends.base import Backend
@@ -16,6 +16,7 @@ from shunter.model.references import References
 from shunter.model.settings import Settings
 from shunter.policy.base import Policy
 from shunter.service.jobs.register import Notice
+from shunter.service.jobs.site_limits import SiteLimits
 from shunter.service.jobs.tasks import Submission
 
 if TYPE_CHECKING:
@@ -47,6 +48,11 @@ class Setup:
     abandon_runs: bool = False
     """Whether to kill stored runs whose devices this cluster lacks, or else refuse to start."""
     jobs_per_user: int | None = None
+    limits: SiteLimits = field(default_factory=SiteLimits)
+    destinations: Mapping[str, str] = field(default_factory=dict)
+    """For notifications: each one's URL, by its name."""
+    told_of_idle: str | None = None
+    """The destination that hears of every idle job."""
     describe_reason: Callable[[Reason, float], str] = lambda reason, _: type(reason).__name__
     """For a site to publish, given the time."""
     switches: Switches | None = None
@@ -71,5 +77,10 @@ class Setup:
             submission.team,
         )
         if self.site and not submission.origin:
-            return self.site.bind(job, submission.description)
-        return bind(job, submission.description, self.cluster, self.slot_cores)
+            job = self.site.bind(job, submission.description)
+        else:
+            job = bind(job, submission.description, self.cluster, self.slot_cores)
+        if submission.description.terminal:
+            on_one_node = tuple(config for config in job.configs if len(config.parts) == 1)
+            job = replace(job, configs=on_one_node or job.configs)
+        return self.limits.capped(job, self.slot_cores)

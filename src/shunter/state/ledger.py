@@ -26,6 +26,9 @@ class Listener:
     def run_reported(self, run: Run) -> None:
         """Its progress has changed the estimates."""
 
+    def limit_changed(self, run: Run) -> None:
+        self.run_reported(run)
+
 
 def _capacity(cluster: Cluster, routing: Routing, placing: Placing) -> Capacity:
     if not (fabric := cluster.fabric):
@@ -46,9 +49,11 @@ class Ledger:
         routing: Routing,
         teams: Teams | None = None,
         placing: Placing = Placing.LEAVES,
+        has_caps: bool = False,
     ) -> None:
         self.cluster = cluster
-        self.quotas = Quotas(teams or Teams(), cluster) if teams or cluster.rules.has_caps else None
+        is_limited = teams or has_caps or cluster.rules.has_caps
+        self.quotas = Quotas(teams or Teams(), cluster) if is_limited else None
         self.reservations = SiteReservations(cluster.rules) if cluster.rules.reservations else None
         self.capacity = _capacity(cluster, routing, placing)
         self.router: Callable[[Run], Route | None] = lambda run: self.capacity.route(run.placement)

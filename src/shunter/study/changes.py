@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from shunter.report.metrics import Summary
-from shunter.report.tables import readable_time
+from shunter.report.tables import readable_times
 
 Pair = tuple[Summary, Summary]
 """Before and after, with one seed."""
@@ -63,5 +63,5 @@ def moves(key: str, pairs: Sequence[Pair]) -> str:
 
 
 def span(times_s: Sequence[float]) -> str:
-    low, high = readable_time(min(times_s)), readable_time(max(times_s))
+    low, high = readable_times([min(times_s), max(times_s)])
     return low if low == high else f"between {low} and {high}"

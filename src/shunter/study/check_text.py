@@ -4,7 +4,7 @@ import rich.box
 import rich.table
 from rich.text import Text
 
-from shunter.report.tables import readable_time
+from shunter.report.tables import readable_times
 from shunter.report.text import as_text
 from shunter.study.check import POOR, Check
 from shunter.study.study import Study
@@ -32,7 +32,7 @@ def check_table(check: Check) -> rich.table.Table:
         )
         name = Text(as_text(each.partition or "all jobs"))
         grade = POOR if each is check.overall and check.lacks_jobs else each.agreement
-        table.add_row(name, f"{each.jobs:,}", *map(readable_time, times_s), grade)
+        table.add_row(name, f"{each.jobs:,}", *readable_times(times_s), grade)
     return table
 
 

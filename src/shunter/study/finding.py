@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from shunter.model.errors import quoted
 from shunter.report.metrics import Summary
-from shunter.report.tables import readable_time
+from shunter.report.tables import readable_time, readable_times
 from shunter.study.changes import both_moves, by_how_much, is_better, span
 from shunter.study.check import CLOSE, POOR
 from shunter.study.diagnosis import likely_holds
@@ -159,9 +159,9 @@ def _mismatch(study: Study) -> str:
     gap = check and check.to_explain
     assert check and gap
     where = f"In partition {quoted(gap.partition)} jobs" if gap.partition else "Jobs"
+    recorded, replayed = readable_times([gap.recorded.mean_s, gap.replayed.mean_s])
     what = (
-        f"{where} waited {readable_time(gap.recorded.mean_s)} on average, and"
-        f" {readable_time(gap.replayed.mean_s)} when replayed under {check.policy}."
+        f"{where} waited {recorded} on average, and {replayed} when replayed under {check.policy}."
     )
     if check.lacks_jobs:
         ran = check.left_out + check.overall.jobs
@@ -185,10 +185,10 @@ def against_the_log(study: Study) -> Iterator[str]:
         yield f"Trust nothing here about {names}, where the replay is poor. {_mismatch(study)}"
     elif check and _differ((whole := check.overall).recorded.p90_s, whole.replayed.p90_s):
         holds = likely_holds(study.facts, study.inputs.trace)
+        recorded, replayed = readable_times([whole.recorded.p90_s, whole.replayed.p90_s])
         yield (
             "The replay matches the log's mean wait, but not who waited: 9 in 10 jobs waited at"
-            f" most {readable_time(whole.recorded.p90_s)} at the site, and at most"
-            f" {readable_time(whole.replayed.p90_s)} in the replay of {name}."
+            f" most {recorded} at the site, and at most {replayed} in the replay of {name}."
         ) + f" Most likely {holds}." * bool(holds)
     elif not study.is_site_policy:
         yield f"The baseline, {name}, may not be what the site runs; --site-policy names that."
@@ -240,9 +240,10 @@ def _longest_wait(study: Study) -> Iterator[str]:
             max(each.summary.max_wait_s for each in side) for side in zip(*pairs, strict=True)
         )
         if new_s > old_s and _differ(old_s, new_s):
+            new, old = readable_times([new_s, old_s])
             yield (
-                f"Some job would wait {readable_time(new_s)} under {study.name(study.challenger)},"
-                f" where none waits over {readable_time(old_s)} under {study.name(study.baseline)}."
+                f"Some job would wait {new} under {study.name(study.challenger)},"
+                f" where none waits over {old} under {study.name(study.baseline)}."
             )
 
 

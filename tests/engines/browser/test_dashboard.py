@@ -35,6 +35,9 @@ def site(tmp_path_factory):
         files[name] = tmp_path_factory.mktemp(name) / f"{name}.yaml"
         files[name].write_text(json.dumps(content))
     settings = {name: str(path) for name, path in files.items()}
+    nodes = enumerate(("a1", "a2", "a3", "a4", "v1", "v2"))
+    addresses = {name: [f"127.0.{at}.1", f"127.0.{at}.2"] for at, name in nodes}
+    settings["network"] = {"addresses": addresses, "route_command": ["true", "{switch}"]}
     with serving(admins=[int(ADMIN)], routing="vclos", **settings) as served:
         api = served.client
         tokens = {user: api.create_token(user=user)["token"] for user in (OWNER, OTHER, ADMIN)}
@@ -90,6 +93,35 @@ def expect_only(faults, cause):
     assert faults
     assert all(re.search(cause, fault) for fault in faults), faults
     faults.clear()
+
+
+def test_the_readers_place_stays_in_a_busy_log_and_on_the_way_back_from_a_job(page):
+    with serving() as served:
+        script = "n=0; while :; do seq $n $((n += 5000)); sleep 0.2; done"
+        job = served.client.submit(["sh", "-c", script])["id"]
+        held = served.client.submit(["true"], array=[*range(90)], hold=True)["id"]
+        eventually(lambda: sum(map(len, served.client.logs(job))) > 1 << 17)
+        sign_in(page, served, served.client.create_token()["token"], f"job?id={job}")
+        (log := page.locator("pre#log")).evaluate("log => log.scrollTo(0, 500)")
+        place = "log => [log.scrollTop, log.textContent]"
+        before = log.evaluate(place)
+        for _ in range(2):
+            expect(page.locator("#updated")).not_to_have_text(page.inner_text("#updated"))
+        assert log.evaluate(place) == before
+        log.evaluate("log => log.scrollTo(0, log.scrollHeight)")
+        eventually(lambda: log.evaluate(place)[1] != before[1], every_s=0.2)
+
+        visit(page, "queue", "Queue")
+        (
+            link := page.get_by_role("link", name=f"{held}_80", exact=True)
+        ).scroll_into_view_if_needed()
+        down = page.evaluate("scrollY")
+        link.click()
+        expect(page.locator("main h1")).to_contain_text(f"Job {held}_80")
+        page.go_back()
+        expect(page.locator("main h1")).to_contain_text("Queue")
+        assert page.evaluate("scrollY") == down > 0
+        page.close()
 
 
 def test_the_figures_are_those_of_the_api(page, site):

@@ -22,10 +22,16 @@ class Share:
     device_s: float = 0.0
     jobs: Counter[JobPhase] = field(default_factory=Counter)
     below: list["Share"] = field(default_factory=list)
+    keeps_others_waiting: bool = False
+    """Whether a job of any other team waits."""
 
     @property
     def holding(self) -> float:
         return sum(self.held.values())
+
+    @property
+    def guaranteed(self) -> float:
+        return sum(self.team.guarantee.values())
 
     @property
     def is_active(self) -> bool:
@@ -57,14 +63,20 @@ def shares_of(
     for (name, phase), count in jobs.items():
         for share in paths[name]:
             share.jobs[phase] += count
-    return [*_divide(top, devices)]
+    shares, waiting = [*_divide(top, devices)], sum(it.jobs[JobPhase.WAITING] for it in top)
+    for share in shares:
+        share.keeps_others_waiting = waiting > share.jobs[JobPhase.WAITING]
+    return shares
 
 
 def _divide(siblings: list[Share], devices: float) -> Iterator[Share]:
-    weight = sum(share.team.weight for share in siblings if share.is_active)
+    """Guarantees that pass a team's part by weight come first, and the others share the rest."""
+    active = [share for share in siblings if share.is_active]
+    weight = sum(share.team.weight for share in active)
+    for share in sorted(active, key=lambda it: -it.guaranteed / it.team.weight):
+        share.due = max(devices * share.team.weight / weight, share.guaranteed)
+        devices, weight = max(devices - share.due, 0.0), weight - share.team.weight
     for share in siblings:
-        if share.is_active:
-            share.due = devices * share.team.weight / weight
         yield share
         yield from _divide(share.below, share.due)
 

@@ -13,7 +13,7 @@ from starlette.responses import Response
 from shunter.api.metrics import DEVICE_STATES, device_state
 from shunter.report import advice
 from shunter.report.reasons import duration
-from shunter.report.text import as_output, as_text
+from shunter.report.text import after_state, as_output, as_text
 from shunter.service.answers import LogChunk
 
 ROWS = 100
@@ -95,6 +95,7 @@ _templates.filters |= {
     "duration": duration,
     "figure": lambda number: f"{number:,.2f}".rstrip("0").rstrip("."),
     "command": shlex.join,
+    "after_state": after_state,
 }
 
 

@@ -4,8 +4,10 @@ Each view asks the service as the caller, just as the API does.
 No cookie is set: a browser would also send it to other ports of this host, and for other sites.
 """
 
+import re
 import time
 from collections import Counter, defaultdict
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
@@ -24,11 +26,12 @@ from shunter.api.dashboard.rendering import (
 )
 from shunter.api.metrics import device_state
 from shunter.api.tokens import Tokens
-from shunter.formats.jobs.description import JobId, Name
+from shunter.formats.jobs.description import JOB_ID, JobId, Name
 from shunter.model.teams import Teams
 from shunter.service.access import Caller
 from shunter.service.answers import JobPhase
 from shunter.service.errors import Forbidden
+from shunter.service.jobs.tasks import Task
 from shunter.service.queries.views import USAGE_DAYS
 from shunter.service.service import Service
 
@@ -60,6 +63,15 @@ def dashboard_routes(service: Service, tree: Teams, tokens: Tokens) -> APIRouter
         frame = {"problem": service.health().problem, "has_fabric": bool(service.cluster.fabric)}
         return render(view, query=query, caller=caller, now_s=time.time(), **frame, **facts)
 
+    def is_wanted(find: str, task: Task) -> bool:
+        """A job's id is matched whole, or 4 would find 40 too."""
+        if not find:
+            return True
+        whole = task.submission
+        if re.fullmatch(JOB_ID, find.strip()):
+            return find.strip() in (task.id, whole.id, whole.name, whole.user)
+        return _matches(find, whole.name, whole.user, *(it.name for it in tree.path(whole.team)))
+
     @routes.post(f"{DASHBOARD_PATH}/pass")
     async def sign_in(request: Request) -> Response:
         if not (made := tokens.pass_for(secret_of(request.scope))):
@@ -73,7 +85,7 @@ def dashboard_routes(service: Service, tree: Teams, tokens: Tokens) -> APIRouter
         found = service.overview.queue(
             caller,
             state,
-            lambda spec: _matches(find, spec.id, spec.name, spec.user, spec.team),
+            partial(is_wanted, find),
             lambda matches: Paging(page, matches).window,
         )
         if jobs := answers.jobs_of(found.jobs, caller):
@@ -85,7 +97,7 @@ def dashboard_routes(service: Service, tree: Teams, tokens: Tokens) -> APIRouter
 
     @routes.get(f"{DASHBOARD_PATH}/history")
     def history(caller: Calling, find: Name = "", page: Page = 1) -> Response:
-        jobs = service.history(caller, find or None, None, _HISTORY_JOBS)[::-1]
+        jobs = service.overview.history(caller, partial(is_wanted, find), _HISTORY_JOBS)
         paging = Paging(page, len(jobs))
         facts = {"jobs": jobs[paging.window], "paging": paging, "most": _HISTORY_JOBS}
         return show("history", caller, {"find": find}, **facts)
@@ -112,7 +124,9 @@ def dashboard_routes(service: Service, tree: Teams, tokens: Tokens) -> APIRouter
         for node in service.nodes():
             for device in node.devices:
                 kinds[device.kind][device_state(node, device)] += 1
-            if not find or _matches(find, node.name, node.state, *{d.kind for d in node.devices}):
+            states = {device_state(node, device) for device in node.devices}
+            holders = {name for device in node.devices for name in (device.kind, *device.users)}
+            if _matches(find, node.name, node.state, *states, *holders):
                 found.append(node)
         paging = Paging(page, len(found))
         facts = {"nodes": found[paging.window], "paging": paging, "kinds": kinds}

@@ -43,6 +43,7 @@ from shunter.formats.kubernetes.node_index import NodeIndex
 from shunter.formats.kubernetes.owners import why_irreplaceable
 from shunter.model.cluster import Cluster, Placement
 from shunter.model.commands import Command, SetPhase, Start, Stop
+from shunter.model.errors import InputError
 from shunter.model.events import Event, Outcome
 from shunter.model.job import Job
 
@@ -217,6 +218,15 @@ class KubernetesBackend:
 
     def delist(self, job_id: str) -> None:
         self._reporter.forget(self._origins.pop(job_id))
+
+    def why_limit_stays(self, start: Start, job: Job, is_for_admin: bool) -> str:
+        return "its pods have been made with a deadline"
+
+    def update(self, job_id: str, start: Start | None) -> None:
+        """Pods are made only when a run starts."""
+
+    def join(self, start: Start, command: list[str], terminal: str) -> str | None:
+        raise InputError("use `kubectl exec`")
 
     def dismiss(self, job_id: str) -> None:
         origin = self._origins[job_id]

@@ -33,13 +33,16 @@ from shunter.backends.local.supervision.supervisor import HURRY
 from shunter.backends.network.switches import Switches
 from shunter.backends.tails import FileTail, LogTail
 from shunter.model.commands import Command, SetRoute, Start, Stop
+from shunter.model.errors import InputError
 from shunter.model.events import Event, Outcome
 from shunter.model.fabric import Route
+from shunter.model.job import Job
 
 _SWEEP_AGAIN_S = 0.05
 _LONGEST_SLEEP_S = 3600.0
 _ENDS_REMEMBERED = 1024
 _TRIES_TO_ROUTE = 3
+_TOO_OLD = "an earlier release of Shunter has started it"
 
 
 class LocalBackend:
@@ -128,6 +131,24 @@ class LocalBackend:
         with suppress(OSError):
             self._waker.send(b"!")
 
+    def why_limit_stays(self, start: Start, job: Job, is_for_admin: bool) -> str:
+        run = self._runs.get(start.run_id)
+        return _TOO_OLD if run and not all(it.takes_requests for it in run.members) else ""
+
+    def update(self, job_id: str, start: Start | None) -> None:
+        if start and (run := self._runs.get(start.run_id)):
+            run.launch = self._launches(start)
+            run.tell_time_limit()
+
+    def join(self, start: Start, command: list[str], terminal: str) -> str | None:
+        run = self._runs.get(start.run_id)
+        if not (run and (member := next((it for it in run.members if it.channel), None))):
+            raise InputError("it has no process just now")
+        if not member.takes_requests:
+            raise InputError(_TOO_OLD)
+        member.ask({"join": command, "terminal": terminal})
+        return None
+
     def exit_of(self, run_id: int) -> Exit:
         return self._exits[run_id]
 
@@ -201,6 +222,8 @@ class LocalBackend:
             elif any(member.channel for member in run.members):
                 # Its rules were withdrawn when the last scheduler ended.
                 self._route(run)
+                # It may have been updated just before that scheduler ended.
+                run.tell_time_limit()
                 for member in run.members:
                     if member.channel and "cgroup" in (folder.record(member.rank) or {}):
                         self._orders.confine(run, member)

@@ -66,6 +66,7 @@ class Orders:
         has_error_log = is_whole and launch.error_log not in (None, log)
         return LaunchOrder(
             arguments=arguments,
+            terminal=job.terminal,
             workdir=str(launch.workdir),
             env=self._environment(run, member, cores, hides_gpus),
             script=self._script(run, member, len(arguments) - len(own)),

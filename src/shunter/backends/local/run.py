@@ -53,6 +53,10 @@ class LocalRun:
         for member in self.members:
             member.tell(word)
 
+    def tell_time_limit(self) -> None:
+        for member in self.members:
+            member.ask({"time_limit_s": self.launch.time_left_s(self.start)})
+
     def member_ended(self, member: Member, node: str) -> None:
         self.members.remove(member)
         where = f" on {node}" if self.start.placement[1:] else ""

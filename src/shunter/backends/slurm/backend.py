@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from math import inf
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -34,11 +35,13 @@ from shunter.backends.slurm.standbys import Standbys
 from shunter.backends.slurm.steering import Steering
 from shunter.backends.slurm.submitted import SubmittedJobs
 from shunter.backends.slurm.turns import TurnFiles
+from shunter.backends.slurm.use_reader import UseReader
 from shunter.backends.slurm.watchdog import RENEWALS, Watchdog
 from shunter.backends.tails import FileTail, LogTail
 from shunter.formats.jobs.description import JobDescription
 from shunter.model.cluster import Placement
 from shunter.model.commands import Command, SetPhase, Start, Stop
+from shunter.model.errors import InputError
 from shunter.model.events import Event, Outcome, RunEnded, TrafficObserved
 from shunter.model.job import Job
 
@@ -90,6 +93,7 @@ class SlurmBackend:
             runs, self._poller.pending, standbys, state, start_timeout_s
         )
         self._reporter = SlurmReporter(runs, describer, self._submitted, steers, first.fleet)
+        self._use = UseReader()
         self._polled: SlurmState | None = None
         self._is_reported = True
 
@@ -164,6 +168,35 @@ class SlurmBackend:
             elif isinstance(command, SetPhase) and isinstance(run, SubmittedRun) and run.turns:
                 run.turns.set_cadence(command.cadence)
 
+    def why_limit_stays(self, start: Start, job: Job, is_for_admin: bool) -> str:
+        run = self._runs.by_id.get(start.run_id)
+        if not isinstance(run, SubmittedRun) or run.timed_out:
+            return "it is ending"
+        if run.launch.job.warn_ahead_s:
+            return "the time of its --signal was fixed when it started"
+        if is_for_admin or (job.time_limit_s or inf) <= (run.launch.job.time_limit_s or inf):
+            return ""
+        # The service raises it as an operator, whom Slurm would exempt from its rules.
+        if self._admission.rules.config.enforces_limits:
+            return "Slurm's accounting sets limits here, so only an admin may raise it"
+        allowed = next(
+            (it for it in job.configs if it.kind == start.config.kind), start.config
+        ).eligible
+        return "" if all(allowed.allows(node) for node, _ in start.placement) else allowed.cause
+
+    def update(self, job_id: str, start: Start | None) -> None:
+        self._standbys.outdate(job_id)
+        if start and isinstance(run := self._runs.by_id.get(start.run_id), SubmittedRun):
+            limit_s = self._launches(start).job.time_limit_s
+            run.has_new_limit |= limit_s != run.launch.job.time_limit_s
+            job = run.launch.job.model_copy(update={"time_limit_s": limit_s})
+            run.launch = replace(run.launch, job=job)
+
+    def join(self, start: Start, command: list[str], terminal: str) -> str | None:
+        if not ((run := self._runs.by_id.get(start.run_id)) and run.began_s):
+            raise InputError("Slurm has yet to start it")
+        return run.slurm_id
+
     def advise(self, commands: Iterable[Command]) -> None:
         self._advice.renew({*self._origins.values()})
         for command in commands:
@@ -211,7 +244,10 @@ class SlurmBackend:
         self._poller.hurry()
 
     def is_behind(self, submission_id: str) -> bool:
-        return submission_id in self._standbys.owed
+        limited = (it.start.job_id for it in self._submitted_runs() if it.has_new_limit)
+        return submission_id in self._standbys.owed or any(
+            job_id.partition("_")[0] == submission_id for job_id in limited
+        )
 
     def has_begun(self, job_id: str) -> bool:
         standby = self._standbys.departed.get(job_id)
@@ -246,7 +282,7 @@ class SlurmBackend:
         self._submitted.acknowledge(run_id)
 
     def observe(self) -> list[DeviceUse]:
-        return []
+        return self._use.observe(self._submitted_runs())
 
     def tail(self, start: Start) -> LogTail | None:
         run = self._runs.by_id.get(start.run_id)
@@ -298,6 +334,9 @@ class SlurmBackend:
         self._runs.open(run)
         self._poller.hurry()
         return run
+
+    def _submitted_runs(self) -> list[SubmittedRun]:
+        return [run for run in self._runs.live.values() if isinstance(run, SubmittedRun)]
 
     def _turns(self) -> dict[int, TurnFiles]:
         runs = self._runs.by_id.items() if self._gives_turns else ()

@@ -107,6 +107,13 @@ def conclude(entry: SlurmJob) -> Series:
     return requeue(entry) if is_under_way else []
 
 
+def set_time_limit(entry: SlurmJob, minutes: int | None) -> Series:
+    """Not as the owner, who may only lower it."""
+    return [
+        Call(("scontrol", "update", f"JobId={entry.id}", f"TimeLimit={minutes or 'UNLIMITED'}"))
+    ]
+
+
 def send_signal(entry: SlurmJob, signal: int, scope: tuple[str, ...]) -> Call:
     return Call(("scancel", *scope, f"--signal={int(signal)}", entry.id))
 

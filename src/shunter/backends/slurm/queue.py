@@ -25,6 +25,7 @@ from shunter.backends.slurm.parking import OPT_IN_DELAY_S, OWN_SECOND, PARKED_S
 from shunter.backends.slurm.programs import Programs, SlurmError
 from shunter.formats.jobs.file_patterns import expand
 from shunter.formats.text.durations import parse_listed_duration
+from shunter.terminal import JOINING_STEP
 
 _ENDED = frozenset(
     {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY", "DEADLINE"}
@@ -246,8 +247,8 @@ class QueueReader:
 
 def read_steps(programs: Programs, ids: Collection[str]) -> dict[str, bool]:
     """Whether srun has started anything in each of these jobs. Raises SlurmError."""
-    rows = programs.table(["squeue", "--all", "--steps"], ["StepID"]) if ids else ()
-    steps = (row["StepID"].partition(".") for row in rows)
+    rows = programs.table(["squeue", "--all", "--steps"], ["StepID", "StepName"]) if ids else ()
+    steps = (row["StepID"].partition(".") for row in rows if row["StepName"] != JOINING_STEP)
     return dict.fromkeys(ids, False) | {job: True for job, _, step in steps if step[:1].isdigit()}
 
 

@@ -86,6 +86,8 @@ class SubmittedRun(SlurmRun):
     """When Slurm last listed it."""
     turns: TurnFiles | None = None
     is_recorded: bool = False
+    has_new_limit: bool = False
+    """Whether Slurm may have yet to learn of it."""
     is_warned: bool = False
     """Whether its signal has been sent, and may have come in time."""
     has_exited: bool = False

@@ -1,5 +1,6 @@
 """The sbatch call, and its script, for one run of a job that was submitted to the service."""
 
+import inspect
 import os
 import re
 import shlex
@@ -13,15 +14,17 @@ from zlib import crc32
 from shunter.backends.launch import Launch
 from shunter.backends.local.identity import is_another
 from shunter.backends.local.rendezvous import LOOPBACK, PORTS, Rendezvous, inheritable
-from shunter.backends.slurm import supervisor
+from shunter.backends.slurm import gpu_use, supervisor
 from shunter.backends.slurm.comments import SubmittedComment
 from shunter.backends.slurm.parking import PARKED_UNTIL
 from shunter.backends.slurm.programs import Call
 from shunter.backends.slurm.supervisor import STOPPED_STATUS
+from shunter.backends.slurm.use_reader import use_file
 from shunter.formats.jobs.description import Recipient
 from shunter.formats.jobs.values import RUN_TOKEN
 from shunter.formats.slurm.gres import UNTYPED
 from shunter.model.commands import Start
+from shunter.terminal import relay
 
 NOT_FOUND = "shunter: command not found"
 
@@ -41,6 +44,10 @@ SHUNTER_WORD_{position}=$SHUNTER_COPY
 _FIND_COMMAND = f"""\
 command -v -- "$SHUNTER_WORD_0" >/dev/null || {{ echo '{NOT_FOUND}' >&2; exit 127; }}
 """
+
+_RELAY = """\
+"$([ -x "$SHUNTER_PYTHON" ] && echo "$SHUNTER_PYTHON" || echo python3)" -ISc \\
+'import os; exec(os.environ.pop("SHUNTER_RELAY"))'"""
 
 _FIRST_NODE = 'export MASTER_ADDR="$SLURMD_NODENAME" PET_MASTER_ADDR="$SLURMD_NODENAME"\n'
 
@@ -146,21 +153,29 @@ def sbatch(
         options["--gpus"] = f"{kind}{config.devices}"
     elif config.devices:
         options["--gres"] = f"gpu:{kind}{config.parts[0]}"
-    if (left_s := launch.time_left_s(start)) is not None:
-        options["--time"] = max(ceil(min(left_s + launch.job.effective_grace_s, most_s) / 60), 1)
+    options["--time"] = limit_minutes(start, launch, most_s)
     given = [f"{option}={value}" for option, value in options.items() if value]
     user = launch.user if is_another(launch.user) else None
     # The command's words travel in variables, so no shell parses one.
     words = {f"SHUNTER_WORD_{at}": word for at, word in enumerate(launch.arguments(start.sample))}
     late = {name: env.pop(name) for name in list(env) if _WOULD_DIRECT_SBATCH.fullmatch(name)}
     head, own = _head(start, launch, run_name, late)
-    script = head + _body(" ".join(f'"${name}"' for name in words), start, launch)
+    command = " ".join(f'"${name}"' for name in words)
+    if launch.job.terminal:
+        own["SHUNTER_RELAY"], command = inspect.getsource(relay), f"{_RELAY} {command}"
+    script = head + _FIND_COMMAND * (not launch.job.terminal) + _body(command, start, launch)
     return Call(
         ("sbatch", "--parsable", "--no-requeue", "--kill-on-invalid-dep=yes", *given),
         script,
         env | dict(variables) | words | own,
         user=user,
     )
+
+
+def limit_minutes(start: Start, launch: Launch, most_s: float) -> int | None:
+    if (left_s := launch.time_left_s(start)) is None:
+        return None
+    return max(ceil(min(left_s + launch.job.effective_grace_s, most_s) / 60), 1)
 
 
 def script_copy(start: Start, launch: Launch, run_name: str) -> Path | None:
@@ -189,7 +204,7 @@ def _head(
     if script := launch.script(start.sample):
         head += _COPY_SCRIPT.format(base64=script.base64, position=script.position)
         variables["SHUNTER_COPY"] = str(script_copy(start, launch, run_name))
-    return head + _FIND_COMMAND, variables
+    return head, variables
 
 
 def starts_on_each_node(start: Start, launch: Launch) -> bool:
@@ -231,6 +246,7 @@ def _environment(start: Start, launch: Launch, run_name: str) -> dict[str, str]:
     given = launch.variables(start) | {
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
         "PWD": launch.workdir,
+        gpu_use.VARIABLE: use_file(launch, run_name.partition(" ")[0]),
         "SHUNTER_PYTHON": sys.executable,
         "SHUNTER_RUN_NAME": run_name,
         "SLURM_CONF": os.getenv("SLURM_CONF"),

@@ -35,6 +35,8 @@ class _Standby:
 
     slurm_id: str = ""
     is_withdrawn: bool = False
+    is_outdated: bool = False
+    """Whether its job has been updated, so that another must take its place."""
     entry: SlurmJob | None = None
     seen_s: float = -inf
     submission: changes.Series = field(default_factory=list)
@@ -148,6 +150,10 @@ class Standbys:
             held = sum(bool(it.entry and it.entry.uid == uid) for it in self._all.values())
             self._allowed[uid] = held // 2
 
+    def outdate(self, job_id: str) -> None:
+        if standby := self._all.get(job_id):
+            standby.is_outdated = True
+
     def forget(self, job_id: str) -> None:
         self._all.pop(job_id, None)
         self._files.remove(job_id)
@@ -184,7 +190,7 @@ class Standbys:
         if not self.queue or self._any_released or (standby.is_held and job_id in self._origins):
             return False
         if job_id in wanted:
-            return standby.is_withdrawn
+            return standby.is_withdrawn or standby.is_outdated
         # A run that is yet to be released withdraws it just then.
         return not (run and job_id in self._queued and not run.began_s)
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import chain
+from math import inf
 from pathlib import Path
 from typing import BinaryIO
 
@@ -30,6 +31,7 @@ from shunter.backends.slurm.runs import (
 )
 from shunter.backends.slurm.sbatch import (
     NOT_FOUND,
+    limit_minutes,
     log_path,
     sbatch,
     script_copy,
@@ -37,6 +39,7 @@ from shunter.backends.slurm.sbatch import (
 )
 from shunter.backends.slurm.standbys import Standbys
 from shunter.backends.slurm.supervisor import STOP, STOPPED_STATUS
+from shunter.backends.slurm.use_reader import use_file
 from shunter.formats.jobs.description import Recipient
 from shunter.model.events import Outcome
 
@@ -78,6 +81,8 @@ class SubmittedJobs:
         run.error, run.is_warned = cause or "", run.was_told and cause is not None
         is_limited = run.launch.time_left_s(run.start) is not None
         has_note = any(self._note(run, each).exists() for each in (_TOLD, _SIGNALLED))
+        # It may have been updated just before the last service ended.
+        run.has_new_limit = is_limited
         run.timed_out = is_limited and has_note and not run.was_told
 
     def acknowledge(self, run_id: int) -> None:
@@ -207,7 +212,9 @@ class SubmittedJobs:
         # Slurm's limit is in whole minutes, and its start is cut to a whole second.
         is_over = left_s is not None and time.time() > run.began_s + 1 + left_s
         run.timed_out |= is_over and not run.was_told
-        if not (run.was_told or run.timed_out) or entry.id not in polled.has_steps:
+        if not (run.was_told or run.timed_out):
+            return self._new_limit(run, entry, polled)
+        if entry.id not in polled.has_steps:
             return []
         if run.was_told and not run.is_warned and self._standbys.lacks(run.start.job_id):
             return []
@@ -235,6 +242,13 @@ class SubmittedJobs:
             run.warning[0] = call._replace(then=run.warning[0].words)
         run.warning[0] = run.warning[0]._replace(witness=self._note(run, note))
         return run.warning
+
+    def _new_limit(self, run: SubmittedRun, entry: SlurmJob, polled: SlurmState) -> changes.Series:
+        most_s = polled.rules.partition(entry.request.partitions).longest_s
+        minutes = limit_minutes(run.start, run.launch, most_s)
+        minutes = minutes or (None if most_s == inf else int(most_s // 60))
+        run.has_new_limit &= entry.time_limit_s != (minutes and 60 * minutes)
+        return changes.set_time_limit(entry, minutes) if run.has_new_limit else []
 
     def _note_warning(self, run: SubmittedRun, polled: SlurmState) -> None:
         """Only a supervisor can say whether its command has exited before the signal came."""
@@ -265,6 +279,10 @@ class SubmittedJobs:
             error += f", and left no log here; is {run.launch.workdir} shared with its node?"
         if copy := script_copy(run.start, run.launch, run.name):
             remove_as(run.launch.user, copy)
+        if ending.state not in changes.EXITS and run.began_s:
+            # Its supervisors may not have lived to do so.
+            for rank in range(len(run.start.config.parts)):
+                remove_as(run.launch.user, Path(f"{use_file(run.launch, run.origin)}.{rank}"))
         self._runs.finish(run, outcome, error, ending)
 
     def _record(self, run: SubmittedRun) -> None:

@@ -14,7 +14,9 @@ from math import inf
 
 import psutil
 
+from shunter.backends.containers import command_to_end, with_wrappers
 from shunter.backends.local.supervision.shutdown import Shutdown, adopt_orphans, warn_ahead
+from shunter.backends.slurm import gpu_use
 
 STOP = signal.SIGWINCH
 STOPPED_STATUS = 128 + signal.SIGTERM
@@ -41,11 +43,12 @@ def supervise(
     told: list[bool] = []
     was_stopped = False
     signal.signal(STOP, lambda *_: told.append(True))
-    command = subprocess.Popen(["/bin/sh", "-c", 'exec "$@"', "sh", *words], close_fds=False)
+    arguments = ["/bin/sh", "-c", 'exec "$@"', "sh", *words]
+    command = subprocess.Popen(arguments, env=with_wrappers(os.environ), close_fds=False)
     process, shutdown, code = psutil.Process(command.pid), None, 0
     signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
     warn_at_s = time.monotonic() + (warn_s or inf)
-    with suppress(ChildProcessError):
+    with gpu_use.reporting(), suppress(ChildProcessError):
         while True:
             pid, status = os.waitpid(-1, os.WNOHANG)
             if pid == command.pid:
@@ -71,6 +74,8 @@ def supervise(
                 if got and got.si_signo == STOP:
                     told.append(True)
                 was_stopped |= not shutdown and _is_from_outside(got)
+    if ending := command_to_end(os.environ):
+        subprocess.run(ending, check=False)
     if was_stopped:
         return STOPPED_STATUS
     return code if code >= 0 else 128 - code

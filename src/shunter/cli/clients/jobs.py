@@ -15,7 +15,7 @@ from shunter.model.errors import InputError
 from shunter.remote import Client, Refused
 from shunter.remote.client import Answer
 from shunter.report import queue_tables as tables
-from shunter.report.text import as_output, as_text
+from shunter.report.text import as_output, as_text, with_state
 
 _TIMED_OUT = 124
 """As from timeout(1)."""
@@ -172,8 +172,7 @@ def _listed(jobs: list[str]) -> str:
 
 
 def _outcome(job: Answer) -> str:
-    error = f": {job['error']}" if job["error"] else ""
-    return as_text(f"Job {job['id']} {job['state']}{error}")
+    return as_text(f"Job {job['id']} {with_state(job['error'], job['state'])}")
 
 
 def _change(

@@ -9,57 +9,61 @@ from typing import Annotated, Any
 import typer
 
 from shunter.cli.clients.connection import service, show, warn
-from shunter.cli.options import AsJson, parsed, with_parameters
-from shunter.formats.jobs.options import OPTIONS, JobOption
+from shunter.cli.clients.job_flags import (
+    IdOnly,
+    KindCommands,
+    Parameters,
+    Variables,
+    read_job_flags,
+    with_job_flags,
+)
+from shunter.cli.options import AsJson, parsed
+from shunter.formats.jobs.grid import PLACEHOLDER, parse_parameter
 from shunter.formats.jobs.submission import FILES, from_files, with_script
 from shunter.formats.jobs.values import Fields, parse_variable, split_command
 from shunter.model.errors import InputError, quoted
 from shunter.remote.client import Answer
 from shunter.report.text import as_text
 
-
-def _annotation(option: JobOption) -> object:
-    flags = [option.flag, *option.aliases] if option.metavar else []
-    flag = typer.Option(
-        *flags, metavar=option.metavar, help=option.help, rich_help_panel=option.panel
-    )
-    kind = list[str] if option.repeats else str if option.metavar else bool
-    return Annotated[kind | None, flag]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only check and forecast.")]
 
 
-@with_parameters({option.name: _annotation(option) for option in OPTIONS.values()})
+@with_job_flags()
 def submit(
     command: Annotated[
         list[str],
         typer.Argument(metavar="COMMAND...", help="A script's #SBATCH lines count; flags win."),
     ],
-    on: Annotated[
-        list[str] | None, typer.Option(metavar="KIND=COMMAND", help="Another command on that kind.")
-    ] = None,
-    env: Annotated[
-        list[str] | None, typer.Option(metavar="[KIND:]NAME=VALUE", help="Add to your environment.")
-    ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only check and forecast.")] = False,
-    id_only: Annotated[
-        bool, typer.Option("--id-only", "--parsable", help="Print only the id.")
-    ] = False,
+    param: Parameters = None,
+    env: Variables = None,
+    on: KindCommands = None,
+    dry_run: DryRun = False,
+    id_only: IdOnly = False,
     as_json: AsJson = False,
     **given: Any,
 ) -> None:
     """Queue a command, to run in this directory and environment."""
+    flags = read_job_flags(given) | grid_of(param)
+    send(assemble(command, flags, on or [], env or [], warn), dry_run, id_only, as_json)
+
+
+def send(fields: Fields, dry_run: bool, id_only: bool, as_json: bool) -> None:
     if id_only and (dry_run or as_json):
         raise InputError("--id-only goes with neither --dry-run nor --json")
-    flags: Fields = {}
-    for name, option in OPTIONS.items():
-        if (value := given.get(name)) is not None:
-            text = ",".join(value) if option.repeats else str(value)
-            flags |= parsed(option.flag, option.read, text)
-    fields = assemble(command, flags, on or [], env or [], warn)
     with service() as client:
         if dry_run:
             show(client.dry_run(**fields), as_json, _advice)
         else:
             show(client.submit(**fields), as_json, (lambda job: job["id"]) if id_only else _receipt)
+
+
+def grid_of(parameters: list[str] | None) -> Fields:
+    grid: dict[str, list[str]] = {}
+    for text in parameters or ():
+        name, values = parsed("--param", parse_parameter, text)
+        if grid.setdefault(name, values) is not values:
+            raise InputError(f"--param: {name} is given twice")
+    return {"params": grid} if grid else {}
 
 
 def _receipt(receipt: Answer) -> str:
@@ -80,7 +84,7 @@ def assemble(
     variables: list[str],
     warn: Callable[[str], None],
 ) -> Fields:
-    given = [_variable(text) for text in variables]
+    given = [read_variable(text) for text in variables]
     if for_all := {name: value for kind, name, value in given if not kind}:
         flags = flags | {"extra_env": for_all}
     if is_image := "image" in flags:
@@ -106,7 +110,7 @@ def assemble(
     return fields
 
 
-def _variable(text: str) -> tuple[str, str, str]:
+def read_variable(text: str) -> tuple[str, str, str]:
     """Its kind, name and value."""
     place, has_value, value = text.partition("=")
     kind, _, name = place.rpartition(":")
@@ -118,7 +122,7 @@ def _variable(text: str) -> tuple[str, str, str]:
 def _first_absent(fields: Fields, workdir: Path) -> str:
     """Its owner would otherwise learn of it only after the wait."""
     folders = [os.path.dirname(fields[field]) for field in FILES if field in fields]  # noqa: PTH120
-    for folder in (str(workdir), *(each for each in folders if "%" not in each)):
+    for folder in (str(workdir), *(each for each in folders if not _varies(each))):
         if not os.path.isdir(folder):  # noqa: PTH112
             return f"there is no folder {folder}"
     for own in fields.get("kinds", {}).values() or [{}]:
@@ -128,10 +132,14 @@ def _first_absent(fields: Fields, workdir: Path) -> str:
         )
         places = os.pathsep.join(str(workdir / place) for place in path.split(os.pathsep))
         found = shutil.which(str(workdir / program) if "/" in program else program, path=places)
-        if not (found or program in fields.get("scripts", ())):
+        if not (found or program in fields.get("scripts", ()) or PLACEHOLDER.search(program)):
             advice = " (give a command's words unquoted, or use sh -c)" * (" " in program)
             return f"there is no command {quoted(program)}{advice}"
     return ""
+
+
+def _varies(path: str) -> bool:
+    return "%" in path or bool(PLACEHOLDER.search(path))
 
 
 def _environment(warn: Callable[[str], None]) -> dict[str, str]:

@@ -45,7 +45,6 @@ def serve(
     chosen = replace(read_service_config(config) if config else ServiceConfig(), **flags)
     folder = (chosen.state or default_state()).absolute()
     setup = setup_of(chosen, folder, abandon_runs)
-    setup.jobs_per_user = chosen.jobs_per_user
     _log_as_json()
     with Service(setup, folder) as service:
         serve_http(

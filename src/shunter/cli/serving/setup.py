@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
 
@@ -36,6 +37,7 @@ from shunter.policy.base import Policy
 from shunter.policy.registry import policy_named
 from shunter.report.reasons import describe, describe_refusal
 from shunter.report.text import outliving
+from shunter.service.jobs.site_limits import SiteLimits
 from shunter.service.setup import SERVICE_ORIGIN, Setup
 
 _BACKENDS = ("local", "kubernetes", "slurm")
@@ -143,6 +145,11 @@ def make_setup(
         SERVICE_ORIGIN if is_service else "shunter run",
         describe_reason=describe,
     )
+    if isinstance(options, ServiceConfig):
+        setup.jobs_per_user = options.jobs_per_user
+        setup.limits = SiteLimits(*(getattr(options, each.name) for each in fields(SiteLimits)))
+        setup.settings = replace(settings, has_caps=setup.limits.has_caps)
+        setup.destinations, setup.told_of_idle = options.notify, options.notify_idle
     return setup
 
 

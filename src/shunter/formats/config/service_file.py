@@ -7,9 +7,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, ValidationInfo, create_model, model_validator
 
+from shunter.formats.config.destinations import parse_destination
 from shunter.formats.config.network_section import Network
 from shunter.formats.config.service_options import ServiceConfig, Tls
 from shunter.formats.config.users import uid_of
+from shunter.formats.jobs.values import parse_destinations
 from shunter.formats.text.durations import parse_duration
 from shunter.formats.text.values import parse_count, parse_number, parse_truth
 from shunter.formats.text.yaml_file import Section, Text, parsed_by, read_yaml, source_of
@@ -30,6 +32,12 @@ def _existing(path: Path) -> Path:
 def _find_cluster(given: str, info: ValidationInfo) -> str:
     path = _beside_the_file(Path(given), info)
     return given if "=" in given and not path.is_file() else str(_existing(path))
+
+
+def _parse_destination_name(text: str) -> str:
+    if parse_destinations(text) != [text]:
+        raise ValueError("a destination's name holds no comma, and is not `none`")
+    return text
 
 
 _Place = Annotated[Path, parsed_by(Path), AfterValidator(_beside_the_file)]
@@ -57,6 +65,10 @@ _FORMS: dict[object, object] = {
     "cluster": Annotated[Text, AfterValidator(_find_cluster)],
     "admins": list[Annotated[int, parsed_by(uid_of)]],
     "network": Network,
+    "notify": dict[
+        Annotated[str, parsed_by(_parse_destination_name)],
+        Annotated[str, parsed_by(parse_destination)],
+    ],
     "tls": Annotated[_TlsSection, AfterValidator(lambda given: Tls(**dict(given)))],
 }
 """How the file writes what is not a single plain value, by its key or else by its type."""

@@ -9,10 +9,10 @@ from shunter.formats.config.network_access import NetworkAccess
 from shunter.formats.limits import MAX_NUMBER
 from shunter.formats.text.values import parse_memory_mib
 from shunter.model.declaration import Setting, time_setting
-from shunter.model.errors import quoted
-from shunter.model.settings import TEAMS_FILE, SchedulerOptions
+from shunter.model.errors import InputError, quoted
+from shunter.model.settings import POLICIES, TEAMS_FILE, SchedulerOptions
 
-_SLURM = "Under Slurm"
+_SLURM, _RULES = "Under Slurm", "Rules for submitted jobs"
 _ADDRESS = re.compile(r"(?:(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*)):)?([0-9]{1,5})")
 
 
@@ -39,6 +39,10 @@ def _slurm_time(help: str, least_s: float = 0.1, **more: Any) -> Setting:
     return time_setting(help, _SLURM, least_s=least_s, backends=("slurm",), **more)
 
 
+def _cap(help: str) -> Setting:
+    return Setting(help, _RULES, "N", bounds=(1, 200_000))
+
+
 class Tls(NamedTuple):
     """The files with which the service speaks HTTPS."""
 
@@ -54,7 +58,8 @@ class LiveOptions(SchedulerOptions):
         str,
         Setting(
             "Who runs when, and on what: such as fifo, backfill, fairshare or allox.",
-            metavar="NAME",
+            POLICIES,
+            "NAME",
         ),
     ] = "shunter"
     cluster: Annotated[
@@ -110,9 +115,29 @@ class ServiceConfig(LiveOptions):
             backends=("local",),
         ),
     ] = 4096
-    jobs_per_user: Annotated[
-        int, Setting("The most jobs that one user may have queued.", None, "N", bounds=(1, 200_000))
-    ] = 50_000
+    default_time: Annotated[
+        float | None, time_setting("The time limit of a job that gives none.", _RULES, 1)
+    ] = None
+    max_time: Annotated[float | None, time_setting("The longest time limit.", _RULES, 1)] = None
+    gpus_per_user: Annotated[int | None, _cap("The most GPUs that one user may hold.")] = None
+    running_per_user: Annotated[int | None, _cap("The most jobs that one user may run.")] = None
+    jobs_per_user: Annotated[int, _cap("The most jobs that one user may have queued.")] = 50_000
+    reclaim_idle: Annotated[
+        float | None,
+        time_setting(
+            "End a job whose GPUs have all been idle so long, after a warning.",
+            _RULES,
+            1,
+            shown_default="never",
+            backends=("local", "slurm"),
+        ),
+    ] = None
+    notify: Annotated[
+        dict[str, str], Setting("Where users may have notifications sent.", has_flag=False)
+    ] = field(default_factory=dict)
+    notify_idle: Annotated[
+        str | None, Setting("The destination that hears of every idle job.", has_flag=False)
+    ] = None
     cgroup: Annotated[
         Path | None,
         Setting(
@@ -169,6 +194,13 @@ class ServiceConfig(LiveOptions):
     partition: Annotated[
         str | None, Setting("Where `submit` runs jobs.", _SLURM, "NAME", backends=("slurm",))
     ] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.max_time and (self.default_time or 0) > self.max_time:
+            raise InputError("--default-time is longer than --max-time")
+        if self.notify_idle and self.notify_idle not in self.notify:
+            raise InputError(f"notify_idle: `notify` has no destination {quoted(self.notify_idle)}")
 
     @property
     def url(self) -> str | None:

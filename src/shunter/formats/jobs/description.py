@@ -2,7 +2,7 @@
 
 import re
 from base64 import b64decode
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
+from shunter.formats.jobs import grid
 from shunter.formats.jobs.recognition import (
     MAX_VARIANT_CHARACTERS,
     Recognition,
@@ -19,7 +20,7 @@ from shunter.formats.jobs.recognition import (
 )
 from shunter.formats.jobs.scripts import MAX_SCRIPT_BYTES
 from shunter.formats.jobs.steady_names import repository_of
-from shunter.formats.jobs.values import DEFAULT_GRACE_S, parse_signal
+from shunter.formats.jobs.values import DEFAULT_GRACE_S, Occasion, parse_signal
 from shunter.formats.logs.pattern import parse_pattern
 from shunter.formats.traffic import check_groups, parse_traffic
 from shunter.model.errors import PartError
@@ -36,6 +37,7 @@ MAX_TEXT_BYTES = 512 * 1024
 MAX_ARRAY_TASKS = 10_000
 MAX_DEPENDENCIES = 1000
 MAX_KINDS = 32
+MAX_PARAMETERS = 32
 MAX_RETRIES = 100
 JOB_ID = r"^[1-9][0-9]{0,14}(_(0|[1-9][0-9]{0,8}))?$"
 _MAX_DEVICES = 100_000
@@ -117,6 +119,10 @@ Count = Annotated[int, Field(ge=1, le=10**15)]
 Cpus = Annotated[float, Field(ge=0, le=10**6)]
 Mebibytes = Annotated[int, Field(ge=0, le=2**40)]
 Base64 = Annotated[str, AfterValidator(_base64)]
+ParameterName = Annotated[str, Field(pattern=f"^{grid.NAME}$")]
+Values = Annotated[
+    list[Annotated[Word, Field(max_length=4096)]], Field(min_length=1, max_length=MAX_ARRAY_TASKS)
+]
 Condition = Literal["afterok", "afterany", "afternotok"]
 
 
@@ -166,6 +172,11 @@ class JobDescription(_Part):
     extra_env: Environment = Field(
         {}, description="Variables on top of that, which also win over Shunter's defaults."
     )
+    env_names: list[Word] = Field(
+        [],
+        max_length=MAX_VARIABLES * (MAX_KINDS + 1),
+        description="The service sets these: the variables on top, as `NAME` or `KIND:NAME`.",
+    )
     scripts: dict[Word, Base64] = Field(
         {},
         max_length=2 * (MAX_KINDS + 1),
@@ -191,6 +202,8 @@ class JobDescription(_Part):
     memory_mib: Mebibytes = 0
     device_memory_mib: Count | None = None
     time_limit_s: float | None = Field(None, gt=0, le=MAX_SECONDS)
+    endless: bool = Field(False, description="It runs until it is ended, as a server does.")
+    terminal: bool = Field(False, description="It is the job of a `shunter shell`.")
     priority: int = Field(0, ge=-(10**15), le=10**15)
     preemptible: bool = False
     signal: Annotated[Name, AfterValidator(lambda name: parse_signal(name).name[3:])] = "TERM"
@@ -229,11 +242,18 @@ class JobDescription(_Part):
     array: list[Annotated[int, Field(ge=0, lt=10**9)]] = Field(
         [], max_length=MAX_ARRAY_TASKS, description="The tasks' indexes."
     )
+    params: dict[ParameterName, Values] = Field(
+        {},
+        max_length=MAX_PARAMETERS,
+        description="A task for each combination, or for those of `array`, replaces each `{NAME}`.",
+    )
     throttle: Count | None = Field(None, description="The most tasks under way at once.")
     dependencies: list[Dependency] = Field([], max_length=MAX_DEPENDENCIES)
     singleton: bool = Field(False, description="It waits for its owner's jobs of the same name.")
     retries: int = Field(0, ge=0, le=MAX_RETRIES)
     hold: bool = False
+    notify: list[Name] = Field([], max_length=16, description="Among the service's destinations.")
+    notify_on: list[Occasion] = Field([Occasion.END, Occasion.IDLE], max_length=len(Occasion))
     nonce: Name = Field("", description="The service sets this to tell apart jobs with one id.")
     key: Name | None = Field(None, description="A repeat with the same key adds no job.")
 
@@ -257,6 +277,23 @@ class JobDescription(_Part):
     @property
     def shown_name(self) -> str:
         return self.name or Path(self.command[0]).name[:MAX_NAME_CHARACTERS]
+
+    @property
+    def indexes(self) -> Sequence[int]:
+        """Those of its tasks. Empty unless it is an array."""
+        return sorted(self.array) or range(grid.size_of(self.params) if self.params else 0)
+
+    @property
+    def unused_params(self) -> list[str]:
+        """Ask while it has its environments."""
+        used = set(grid.names_in(self._templates()))
+        return [name for name in self.params if name not in used]
+
+    @property
+    def given_names(self) -> list[str]:
+        """Likewise. They are those of the variables that its submitter has added."""
+        by_kind = (f"{kind}:{name}" for kind, own in self.kinds.items() for name in own.env)
+        return [*self.extra_env, *by_kind]
 
     @property
     def effective_grace_s(self) -> float:
@@ -321,6 +358,23 @@ class JobDescription(_Part):
             changes["sample"] = own.sample
         return self.model_copy(update=changes)
 
+    def of_task(self, index: int) -> Self:
+        """With the values of that task of its grid, but for those in the names of files."""
+        if not (values := grid.values_at(self.params, index)):
+            return self
+
+        def fill(part: "JobDescription | Alternative", variables: str) -> dict[str, object]:
+            commands = {"command": part.command, "sample": part.sample}
+            own = {name: grid.filled(it, values) for name, it in getattr(part, variables).items()}
+            return {variables: own} | {
+                field: words and [grid.filled(word, values) for word in words]
+                for field, words in commands.items()
+            }
+
+        kinds = {kind: own.model_copy(update=fill(own, "env")) for kind, own in self.kinds.items()}
+        changes = {"kinds": kinds, "recognition": self.taken_for.with_values(values)}
+        return self.model_copy(update=fill(self, "extra_env") | changes)
+
     def environments(self) -> Environments:
         kinds = {kind.lower(): own.env for kind, own in self.kinds.items()}
         return {"": self.env, _EXTRA: self.extra_env, _SCRIPTS: self.scripts} | kinds
@@ -342,12 +396,18 @@ class JobDescription(_Part):
 
     def _faults(self) -> Iterator[PartError]:
         counts = [each.devices or self.devices for each in self.kinds.values()] or [self.devices]
-        if len(" ".join(self._words()).encode()) >= MAX_TEXT_BYTES:
+        if len(" ".join(self._words()).encode()) + self._most_filled() >= MAX_TEXT_BYTES:
             yield PartError(f"the command and environment are over {MAX_TEXT_BYTES // 1024} KiB")
         if len(set(self.array)) < len(self.array):
             yield PartError("the array repeats an index")
-        if self.throttle and not self.array:
+        if self.throttle and not (self.array or self.params):
             yield PartError("a throttle needs an array")
+        if self.params:
+            yield from self._grid_faults()
+        if self.terminal and (self.array or self.params or self.preemptible or self.retries):
+            yield PartError(
+                "a shell runs once, so it is no array, and is neither preempted nor retried"
+            )
         if (self.max_devices or self.devices) < self.devices:
             yield PartError("max_devices is below devices")
         if self.max_batch_size and not (self.batch_size and self.batch_size <= self.max_batch_size):
@@ -364,6 +424,25 @@ class JobDescription(_Part):
         if self.pack and min(counts) > 1:
             yield PartError("only a job that can run on one device can share it", "pack")
         yield from self._traffic_faults(counts)
+
+    def _grid_faults(self) -> Iterator[PartError]:
+        if (size := grid.size_of(self.params)) > MAX_ARRAY_TASKS:
+            yield PartError(
+                f"the grid has {size:,} tasks, and an array at most {MAX_ARRAY_TASKS:,}"
+            )
+        if max(self.array, default=0) >= size:
+            yield PartError(f"the grid's tasks are 0 to {size - 1}", "array")
+
+    def _most_filled(self) -> int:
+        """The bytes that its values may add."""
+        longest = {name: max(len(it.encode()) for it in own) for name, own in self.params.items()}
+        return sum(longest.get(it, 0) for it in grid.names_in(self._templates())) if longest else 0
+
+    def _templates(self) -> list[str]:
+        words = [*self.command, *(self.sample or ()), *self.extra_env.values()]
+        for own in self.kinds.values():
+            words += (*(own.command or ()), *(own.sample or ()), *own.env.values())
+        return [*words, self.output or "", self.error_output or "", self.input or ""]
 
     def _traffic_faults(self, counts: list[int]) -> Iterator[PartError]:
         for field in ("iteration_ms", "collective"):

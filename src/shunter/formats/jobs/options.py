@@ -24,7 +24,7 @@ from shunter.formats.traffic import parse_collective
 
 TIME = "TIME"
 _NEEDS, _WHEN, _STOPS = "What it needs", "When it runs", "How it stops"
-_MODEL, _SENDS = "What it trains", "What it sends"
+_MODEL, _SENDS = "What it trains", "Network and research"
 
 
 @dataclass(frozen=True)
@@ -97,6 +97,9 @@ _ALL = (
         aliases=("--time", "-t"),
     ),
     JobOption(
+        "endless", _NEEDS, None, "It runs until ended, so no job waits for it.", is_key=False
+    ),
+    JobOption(
         "array",
         _WHEN,
         "0-15%2",
@@ -104,6 +107,9 @@ _ALL = (
         job.parse_array,
         aliases=("-a",),
         is_key=False,
+    ),
+    JobOption(
+        "throttle", _WHEN, "N", "The most tasks at once.", parse_positive_count, is_key=False
     ),
     JobOption(
         "dependency",
@@ -119,6 +125,24 @@ _ALL = (
     JobOption("team", _WHEN, "NAME", "Whose quota it counts against.", plain_name),
     JobOption("hold", _WHEN, None, "Wait for `release`.", is_key=False),
     JobOption("retries", _WHEN, "N", "How often to run again after a failure.", parse_count),
+    JobOption(
+        "notify",
+        _WHEN,
+        "NAME",
+        "Notify this destination of the site's.",
+        job.parse_destinations,
+        repeats=True,
+        is_key=False,
+    ),
+    JobOption(
+        "notify_on",
+        _WHEN,
+        "EVENTS",
+        "Any of start,end,fail,idle; by default end,idle.",
+        job.parse_occasions,
+        repeats=True,
+        is_key=False,
+    ),
     JobOption("preemptible", _STOPS, None, "It may be stopped for others, and will resume."),
     JobOption(
         "signal",

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import PurePosixPath
@@ -16,6 +16,7 @@ from posixpath import join
 from typing import NamedTuple
 from zlib import crc32
 
+from shunter.formats.jobs.grid import PLACEHOLDER, filled
 from shunter.formats.jobs.shell_text import ASSIGNMENT, SHELLS, ShellCommand, commands_in
 from shunter.formats.jobs.steady_names import steady_name
 from shunter.model.job import StatedLength
@@ -90,6 +91,29 @@ class Recognition:
         sizes = [value for name, _, value in settings if _BATCH.fullmatch(name.rpartition(".")[2])]
         is_of_steps = _STEPS.fullmatch(counted.rpartition(".")[2])
         return StatedLength(amount, checksum(others), _whole(sizes) if is_of_steps else 0)
+
+    def with_values(self, values: Mapping[str, str]) -> "Recognition":
+        """For one task of a grid, so that tasks are alike just where separate jobs would be."""
+        words = []
+        for word in self.variant.split():
+            name, _, value = word.partition("=")
+            if not PLACEHOLDER.search(word):
+                words.append(word)
+            elif value:
+                words.append(f"{name}={_shown(filled(value, values), 'data' not in name)}")
+            else:
+                words += (operand for operand, _ in _settings([filled(name, values)]))
+        given = Invocation("", "", dict(word.partition("=")[::2] for word in words))
+        steps = _whole(given.named(_STEPS)) or (0 if given.has_config else self.steps)
+        return replace(
+            self,
+            script=filled(self.script, values)[:MAX_NAME_CHARACTERS],
+            variant=" ".join(words)[:MAX_VARIANT_CHARACTERS],
+            model=_shown(filled(self.model, values)) if "{" in self.model else self.model,
+            epochs=_whole(given.named(_EPOCHS)) or (0 if given.has_config else self.epochs),
+            steps=steps,
+            batches=self.batches and steps,
+        )
 
 
 class Invocation(NamedTuple):
@@ -232,7 +256,9 @@ def _settings(words: list[str], has_operands: bool = True) -> Iterator[tuple[str
             name, value = assignment.groups()
         else:
             if has_operands and (
-                word.endswith(_CONFIGS) or re.fullmatch(r"[A-Za-z][\w-]{0,40}", word)
+                word.endswith(_CONFIGS)
+                or re.fullmatch(r"[A-Za-z][\w-]{0,40}", word)
+                or PLACEHOLDER.fullmatch(word)
             ):
                 steady = _shown(word, with_folder=True)
                 if not _INCIDENTAL.search(re.sub(r"[\W\d_]", " ", steady.lower())):
@@ -259,7 +285,7 @@ def _is_length(name: str) -> bool:
 
 def _shown(value: str, with_folder: bool = False) -> str:
     """The end of a path, without what differs from run to run. Other text may be secret."""
-    if not re.fullmatch(r"[\w./~$+,-]{0,4096}", value):
+    if not re.fullmatch(r"[\w./~$+,-]{0,4096}", PLACEHOLDER.sub("", value)):
         return checksum(value)
     return "/".join(map(steady_name, value.rstrip("/").split("/")[-1 - with_folder :]))
 

@@ -5,6 +5,7 @@ Each parser raises ValueError with the cause. Those that give `Fields` set sever
 
 import re
 import shlex
+from enum import StrEnum
 from signal import Signals
 from typing import Any
 
@@ -52,6 +53,16 @@ _CONDITIONS = ("afterok", "afterany", "afternotok")
 _INDEXES = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([0-9]{1,9}))?)?")
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 _NEEDS_SHELL = re.compile(r"^\w+=|[|&;<>]+|[`\n]|\$[\w{(]+")
+
+
+class Occasion(StrEnum):
+    """When a job's owner may be notified."""
+
+    START = "start"
+    END = "end"
+    FAIL = "fail"
+    """Any end but a success."""
+    IDLE = "idle"
 
 
 def split_command(text: str) -> list[str]:
@@ -126,6 +137,18 @@ def parse_recipient(text: str) -> str:
     if (word := text.strip().lower()) not in ("tree", "command"):
         raise ValueError("the recipient is tree or command")
     return word
+
+
+def parse_destinations(text: str) -> list[str]:
+    names = [] if text.strip().lower() == "none" else text.split(",")
+    return list(dict.fromkeys(map(parse_name, names)))
+
+
+def parse_occasions(text: str) -> list[str]:
+    words = list(dict.fromkeys(word.strip().lower() for word in text.split(",")))
+    if unknown := [word for word in words if word not in set(Occasion)]:
+        raise ValueError(f"{quoted(unknown[0])} is not one of {', '.join(Occasion)}")
+    return words
 
 
 def parse_gpus(text: str) -> Fields:

@@ -4,6 +4,7 @@ Each parser raises ValueError with the cause.
 """
 
 import re
+from math import ceil
 
 from shunter.formats.text.notation import SHORT_CLOCKS, AmbiguousError
 from shunter.formats.text.values import AMOUNT, in_range
@@ -57,6 +58,24 @@ def parse_listed_duration(text: str) -> float | None:
 def parse_recorded_wait(text: str) -> float | None:
     """Logs mark an unknown wait as negative, and a clock that was set back gives one too."""
     return None if text.startswith("-") else parse_duration(text)
+
+
+def brief(seconds: float) -> str:
+    """Two or three figures, to fit a column."""
+    if seconds < 99.5:
+        return f"{seconds:.0f}s"
+    if seconds < 99.5 * 60:
+        return f"{seconds / 60:.0f}m"
+    return f"{seconds / 3600:.1f}h" if seconds < 48 * 3600 else f"{seconds / 86400:.1f}d"
+
+
+def in_full(seconds: float) -> str:
+    """As a flag takes it: `1d2h30m`."""
+    terms, rest = [], ceil(seconds)
+    for unit in "dhms":
+        count, rest = divmod(rest, _SECONDS_IN[unit])
+        terms += [f"{count}{unit}"] * bool(count)
+    return "".join(terms) or "0s"
 
 
 def _from_clock(match: re.Match[str]) -> float:

@@ -173,6 +173,7 @@ class WaitingJobs:
             job.batch_size,
             job.pack_kinds,
             job.variant,
+            job.endless,
         )
         return _script(state), job.model, asked, job.preemptible, job.may_preempt, state.configs
 

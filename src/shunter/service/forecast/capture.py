@@ -33,7 +33,7 @@ def inputs_of(
     snapshot, entries = writer.read(partial(_glance, scheduler, trial))
     deferred, throttles = [], dict[str, Throttle]()
     for submission, tasks, kept_back, after, withheld in entries:
-        if submission.description.array and submission is not trial:
+        if submission.is_array and submission is not trial:
             throttle = Throttle(submission.id, submission.throttle, len(tasks))
             throttles |= dict.fromkeys((task.id for task in tasks), throttle)
         for task in kept_back:
@@ -47,6 +47,8 @@ def still_true(forecast: Forecast, task: Task | None) -> Forecast:
     """A forecast may be older than its job's hold, or its start."""
     if task and task.fate and task.is_held:
         return Forecast(withheld=Withheld.HELD)
+    if task and task.description.endless and not task.description.time_limit_s:
+        forecast = replace(forecast, finish=None, withheld=None if task.run else forecast.withheld)
     if forecast.start and task and task.phase is JobPhase.RUNNING:
         return replace(forecast, start=None)
     return forecast
@@ -56,7 +58,7 @@ def _glance(scheduler: Scheduler, trial: Submission | None) -> tuple[Snapshot, l
     register, entries = scheduler.register, []
     for submission in register.submissions.values():
         # The engine has all that a plain job needs.
-        if submission.description.array or not submission.live[submission.id].offered:
+        if submission.is_array or not submission.live[submission.id].offered:
             entries.append(_entry(register, submission, list(submission.live.values())))
     if trial:
         task = Task(trial, NO_TASK, Fate.HELD if trial.description.hold else None)

@@ -26,6 +26,8 @@ def by_limit(job: Job, belief: Belief) -> Callable[[RunOption], float]:
 
 def drawn(draw: int, draws: int, job: Job, belief: Belief) -> Callable[[RunOption], float]:
     """How much longer a job runs in one of so many draws."""
+    if job.endless:
+        return by_limit(job, belief)
 
     def left_s(option: RunOption) -> float:
         chance = _quantile(job, draw, draws)

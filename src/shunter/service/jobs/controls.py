@@ -1,14 +1,23 @@
-"""What users and admins change: holds, cancellations and drains. For the writer's thread."""
+"""What users and admins ask of jobs and nodes that exist. For the writer's thread."""
 
 from collections.abc import Sequence
 from itertools import filterfalse
 from typing import NamedTuple
 
+from shunter.formats.jobs.values import Fields
+from shunter.model.errors import InputError
 from shunter.model.events import NodeDrained, NodeUndrained
 from shunter.service.access import Caller
 from shunter.service.errors import Conflict, NotFound, no_such_job
 from shunter.service.jobs.tasks import Fate, Task
+from shunter.service.jobs.updates import update
 from shunter.service.loop.scheduler import Scheduler
+
+_IN_SLURM = {
+    "cancel": "scancel ",
+    "update": "scontrol update JobId=",
+    "join": "srun --overlap --jobid=",
+}
 
 
 class Changes(NamedTuple):
@@ -37,8 +46,7 @@ class Controls:
         self._register.log("cancel", job=job_id, by=caller.name)
         for task in tasks:
             if task.fate is not Fate.CANCELLED:
-                self._register.set_fate(task, Fate.CANCELLED, f"cancelled by {caller.name}")
-                self._register.outbox.cancelled.append(task.id)
+                self._register.cancel(task, f"cancelled by {caller.name}")
         return changes
 
     def hold(self, caller: Caller, job_id: str, discard_work: bool = False) -> Changes:
@@ -70,6 +78,29 @@ class Controls:
                 self._register.set_fate(task, Fate.HELD if task.obstacle else None, task.obstacle)
         return Changes([task.id for task in tasks], [], are_all_stops=False)
 
+    def update(self, caller: Caller, job_id: str, changes: Fields) -> Changes:
+        tasks = self._unended(caller, job_id, "update")
+        submission = tasks[0].submission
+        if submission.origin:
+            raise Conflict(f"job {job_id} came from the cluster, so change it there")
+        if job_id != submission.id and len(submission.live) > 1:
+            raise Conflict(f"an array's tasks have one request, so update job {submission.id}")
+        update(self._scheduler, caller, submission, changes)
+        return Changes([task.id for task in tasks], [], are_all_stops=False)
+
+    def join(self, caller: Caller, job_id: str, command: list[str], terminal: str) -> str | None:
+        """Starts a terminal's relay in the job. Under Slurm it gives the id for srun to join."""
+        task, *others = self._unended(caller, job_id, "join")
+        caller.must_be(task.submission.uid, job_id)
+        if others:
+            raise Conflict(f"job {job_id} is an array; name one of its tasks, such as {task.id}")
+        if not task.run or task.run.stopping:
+            raise Conflict(f"job {job_id} is not running, but {task.phase}")
+        try:
+            return self._scheduler.backend.join(task.run.start, command, terminal)
+        except InputError as error:
+            raise Conflict(f"job {job_id} cannot be joined: {error}") from None
+
     def drain(self, caller: Caller, node: str, note: str | None) -> None:
         """Without a note, undrain."""
         register, action = self._register, "undrain" if note is None else "drain"
@@ -94,8 +125,8 @@ class Controls:
         if not any_task:
             raise no_such_job(job_id)
         if live and any_task.submission.origin and self._scheduler.setup.batch_site:
-            program = "scancel" if action == "cancel" else f"scontrol {action}"
-            raise Conflict(f"job {job_id} is Slurm's; use `{program} {any_task.submission.origin}`")
+            program = _IN_SLURM.get(action, f"scontrol {action} ")
+            raise Conflict(f"job {job_id} is Slurm's; use `{program}{any_task.submission.origin}`")
         caller.must_own(any_task.submission.uid, job_id)
         return live
 

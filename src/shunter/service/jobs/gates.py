@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from shunter.formats.jobs.description import Condition
@@ -30,24 +31,24 @@ class Gates:
         """Each owner's submissions of one name, the oldest first."""
 
     def open(self, submission: Submission) -> None:
-        gate = self._gates[submission] = _Gate()
-        self._namesakes.setdefault(_name(submission), OrderedDict())[submission] = None
-        for each in submission.description.dependencies:
-            gate.unmet.setdefault(each.job, []).append(each.condition)
-            self._dependants.setdefault(each.job, {})[submission] = None
+        self._gates[submission] = _Gate()
+        self._link(submission)
 
     def close(self, submission: Submission) -> None:
-        for job_id in self._gates.pop(submission).unmet:
-            self._dependants[job_id].pop(submission)
-            if not self._dependants[job_id]:
-                del self._dependants[job_id]
+        self._unlink(submission)
+        del self._gates[submission]
         self._changed.pop(submission, None)
+
+    @contextmanager
+    def changing(self, submission: Submission) -> Iterator[None]:
+        """For a change to its name or to what it waits for."""
+        self._unlink(submission)
+        yield
+        self._link(submission)
         namesakes = self._namesakes[_name(submission)]
-        del namesakes[submission]
-        if namesakes:
-            self._changed[next(iter(namesakes))] = None
-        else:
-            del self._namesakes[_name(submission)]
+        for later in [each for each in namesakes if each.number > submission.number]:
+            namesakes.move_to_end(later)
+        self._changed[submission] = None
 
     def join(self, task: Task) -> None:
         gate = self._gates[task.submission]
@@ -99,6 +100,25 @@ class Gates:
             return None
         first = next(iter(self._namesakes.get(_name(submission), ())), submission)
         return None if first is submission else first
+
+    def _link(self, submission: Submission) -> None:
+        self._namesakes.setdefault(_name(submission), OrderedDict())[submission] = None
+        for each in submission.description.dependencies:
+            self._gates[submission].unmet.setdefault(each.job, []).append(each.condition)
+            self._dependants.setdefault(each.job, {})[submission] = None
+
+    def _unlink(self, submission: Submission) -> None:
+        unmet, self._gates[submission].unmet = self._gates[submission].unmet, {}
+        for job_id in unmet:
+            self._dependants[job_id].pop(submission)
+            if not self._dependants[job_id]:
+                del self._dependants[job_id]
+        namesakes = self._namesakes[_name(submission)]
+        del namesakes[submission]
+        if namesakes:
+            self._changed[next(iter(namesakes))] = None
+        else:
+            del self._namesakes[_name(submission)]
 
 
 def _name(submission: Submission) -> tuple[int, str]:

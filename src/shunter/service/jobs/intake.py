@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from hashlib import sha256
 from secrets import token_hex
 
+from shunter.backends import containers
 from shunter.formats.jobs.description import JobDescription
 from shunter.formats.jobs.values import DEFAULT_GRACE_S
-from shunter.model.errors import InputError
+from shunter.model.errors import InputError, quoted
 from shunter.model.events import JobSubmitted
 from shunter.service.access import Caller, team_for
 from shunter.service.answers import Receipt
@@ -46,28 +47,44 @@ class Intake:
         runs_as_user = self._setup.batch_site or not self._setup.site
         if runs_as_user and os.geteuid() not in (0, caller.uid):
             raise Forbidden("this service is not root, so it runs only its owner's jobs")
+        batch_site = self._setup.batch_site
+        if batch_site and batch_site.only_advises:
+            raise Unrunnable("this service only advises; use sbatch, or start it with --no-shadow")
+        if bool(description.image) != bool(self._setup.site and not batch_site):
+            cause = "runs no images" if description.image else "runs only images; give --image"
+            raise Unrunnable(f"this service {cause}")
+        if not description.image and (cause := containers.refusal(description.command)):
+            raise Unrunnable(cause)
+        if unused := description.unused_params:
+            raise Unrunnable(
+                f"nothing uses the parameter {unused[0]}; write {{{unused[0]}}} for it"
+            )
         team = team_for(caller, description, self._setup.settings.teams)
         body = description.with_environments({}).model_copy(
             update={
                 "recognition": description.taken_for,
-                "array": description.array[:1],
+                "array": list(description.indexes[:1]),
+                "env_names": description.given_names,
+                "time_limit_s": self._setup.limits.time_limit_s(description),
                 "key": None,
                 "nonce": token_hex(6),
             }
         )
-        size = len(description.array) or 1
+        size = len(description.indexes) or 1
         submission = Submission(0, caller.uid, caller.name, team, self._register.now_s, size, body)
         submission.goes_by_name = self._setup.names_are_ids
-        batch_site = self._setup.batch_site
-        if batch_site and batch_site.only_advises:
-            raise Unrunnable("this service only advises; use sbatch, or start it with --no-shadow")
-        if bool(body.image) != bool(self._setup.site and not batch_site):
-            cause = "runs no images" if body.image else "runs only images; give --image"
-            raise Unrunnable(f"this service {cause}")
+        self.bind(submission)
+        return submission
+
+    def bind(self, submission: Submission) -> None:
+        """Gives it its job. Raises if that could never run."""
+        body = submission.description
         try:
             submission.job = self._setup.bind(submission)
         except InputError as error:
             raise Unrunnable(str(error)) from None
+        if body.terminal and not all(len(it.parts) == 1 for it in submission.job.configs):
+            raise Unrunnable("a shell runs on one node, and no node has that many GPUs")
         if refusal := self._scheduler.engine.refusal(submission.job):
             kinds = [kind.lower() for kind in body.kinds]
             cause = self._setup.describe_refusal(submission.job, kinds, refusal.quota)
@@ -75,7 +92,9 @@ class Intake:
         for each in body.dependencies:
             if self._reads.finished_well(each.job) is None:
                 raise Unrunnable(f"it depends on job {each.job}, and there is no such job")
-        return submission
+        if unknown := [name for name in body.notify if name not in self._setup.destinations]:
+            known = ", ".join(self._setup.destinations) or "none, until an admin sets `notify`"
+            raise Unrunnable(f"{quoted(unknown[0])} is not among the destinations here: {known}")
 
     def accept(
         self, batch: Sequence[tuple[Caller, JobDescription]], trouble: str
@@ -138,7 +157,7 @@ class Intake:
         fate = Fate.HELD if body.hold else None
         is_gated = fate or body.dependencies or body.throttle or body.singleton
         eligible_s = None if is_gated else submission.submit_s
-        indexes = sorted(description.array) or [NO_TASK]
+        indexes = description.indexes or [NO_TASK]
         tasks = [Task(submission, index, fate, eligible_s) for index in indexes]
         writes.put_jobs(commit, tasks)
         added += tasks

@@ -51,7 +51,9 @@ class Progress:
             self._drop(run_id)
         for run_id in tasks.keys() - self._seen:
             run = tasks[run_id].run
-            if run and run.start.sample is None and (tail := self._tail(run.start)):
+            # What a server prints while it loads is no progress.
+            is_read = run and run.start.sample is None and not tasks[run_id].description.endless
+            if run and is_read and (tail := self._tail(run.start)):
                 self._follow(tasks[run_id], run, tail)
         self._seen = set(tasks)
 

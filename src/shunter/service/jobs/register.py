@@ -5,13 +5,16 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from shunter.formats.jobs.values import Occasion
+from shunter.formats.text.durations import brief
 from shunter.model.commands import Command
-from shunter.model.events import Event, JobWithdrawn
+from shunter.model.events import Event, JobWithdrawn, TimeLimitChanged
 from shunter.model.records import JobFailed, PlanRejected
 from shunter.model.references import References
 from shunter.service.answers import Counters
 from shunter.service.jobs.gates import Gates
 from shunter.service.jobs.tasks import Fate, Submission, Task, TaskRun
+from shunter.service.notifier import Notification
 from shunter.service.store.writes import JobStep, UnsavedChanges
 
 NOT_RUN_CODE = 1
@@ -38,6 +41,8 @@ class Outbox:
     log: list[dict[str, object]] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
     measured: list[References] = field(default_factory=list)
+    updated: list[Task] = field(default_factory=list)
+    notifications: list[Notification] = field(default_factory=list)
 
 
 class Register:
@@ -99,10 +104,46 @@ class Register:
             self.jobs_by_uid[submission.uid] += 1
             if task.run or not task.fate:
                 self.gates.join(task)
-        over = [
-            job_id for job_id in awaited if not (job_id in self.submissions or job_id in self.tasks)
-        ]
-        self._spread(deque((job_id, bool(finished_well(job_id))) for job_id in over))
+        self._settle_ended(awaited, finished_well)
+
+    def update(
+        self, submission: Submission, draft: Submission, finished_well: Callable[[str], bool | None]
+    ) -> None:
+        """Its waiting jobs go to the engine anew, and keep the time that they have waited."""
+        with self.gates.changing(submission):
+            submission.become(draft)
+        self.changes.updated[submission] = None
+        self.outbox.updated += submission.live.values()
+        for task in submission.live.values():
+            self.touch(task)
+            if task.run:
+                task.run.is_outdated = True
+                if task.run.start.sample is None:
+                    limit_s = submission.description.time_limit_s
+                    self.events.append(TimeLimitChanged(task.run.start.run_id, limit_s))
+            elif not task.fate:
+                self.take_back(task)
+                self.set_aside(task)
+        self._settle_ended(self.gates.unmet(submission), finished_well)
+
+    def notify(
+        self,
+        submission: Submission,
+        job_id: str,
+        occasions: set[Occasion],
+        verb: str,
+        news: str,
+        also: str | None = None,
+    ) -> None:
+        """Others may read it, so it holds nothing that the queue does not show to all."""
+        body, user = submission.description, submission.user
+        chosen = body.notify if occasions.intersection(body.notify_on) else []
+        name = "".join(letter if letter.isprintable() else " " for letter in submission.name)
+        text = f"Job {job_id} ({name}) of {user} {verb}: {news}."
+        for destination in dict.fromkeys(filter(None, [*chosen, also])):
+            self.outbox.notifications.append(
+                Notification(destination, user, f"Job {job_id} {verb}", text)
+            )
 
     def take_events(self) -> list[Event]:
         for task in self.gates.let_through():
@@ -147,6 +188,10 @@ class Register:
         if not task.run:
             self.set_aside(task)
 
+    def cancel(self, task: Task, cause: str) -> None:
+        self.set_fate(task, Fate.CANCELLED, cause)
+        self.outbox.cancelled.append(task.id)
+
     def set_aside(self, task: Task) -> None:
         """Put a job that has no run, and that the engine lacks, where its fate says."""
         self.gates.leave(task)
@@ -156,6 +201,24 @@ class Register:
             self._spread(deque(self._end(task)))
         else:
             self.gates.join(task)
+
+    def _settle_ended(
+        self, awaited: Iterable[str], finished_well: Callable[[str], bool | None]
+    ) -> None:
+        over = [it for it in awaited if not (it in self.submissions or it in self.tasks)]
+        self._spread(deque((job_id, bool(finished_well(job_id))) for job_id in over))
+
+    def _notify_of_end(self, last: Task) -> None:
+        whole = last.submission
+        occasions = {Occasion.END} | (set() if whole.all_finished else {Occasion.FAIL})
+        if whole.is_array:
+            verb = "has finished" if whole.all_finished else "has ended"
+            how = "all of its tasks" if whole.all_finished else "not all of its tasks"
+            news = f"{how} succeeded"
+        else:
+            verb = "was cancelled" if last.fate is Fate.CANCELLED else f"has {last.fate}"
+            news = f"it ran for {brief(last.ran_s)}, and its exit code is {last.exit_code}"
+        self.notify(whole, whole.id, occasions, verb, news)
 
     def _spread(self, news: deque[tuple[str, bool]]) -> None:
         """Tell dependants of ends, down a chain of any length."""
@@ -188,5 +251,7 @@ class Register:
             self.bytes_by_uid[submission.uid] -= submission.stored_bytes
             self.gates.close(submission)
             news[submission.id] = submission.all_finished
+            if submission.description.notify:
+                self._notify_of_end(task)
         self.outbox.ended += news
         return list(news.items())

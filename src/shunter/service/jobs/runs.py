@@ -8,6 +8,7 @@ from signal import SIGKILL
 from shunter.backends.base import Exit
 from shunter.engine.engine import Step
 from shunter.estimate.estimator import Estimator
+from shunter.formats.jobs.values import Occasion
 from shunter.formats.logs.beginning import Reached
 from shunter.model.commands import Command, SetRoute, Start, Stop
 from shunter.model.events import (
@@ -113,6 +114,8 @@ class Runs:
         if run.start.sample is None:
             self._count(task, run, event.outcome, exit)
         self._keep_from_running_again(task)
+        if run.is_outdated:
+            register.take_back(task)
         if not task.offered:
             register.set_aside(task)
 
@@ -128,6 +131,9 @@ class Runs:
             run.resumes_at = (
                 task.done if task.description.preemptible and not task.has_saved else None
             )
+            if not (whole := task.submission).has_started:
+                whole.has_started, where = True, f"it runs on {task.devices}"
+                register.notify(whole, whole.id, {Occasion.START}, "has started", where)
             if task.start_s is None:
                 task.start_s = register.now_s
                 counters.first_starts += 1

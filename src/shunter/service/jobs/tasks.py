@@ -5,10 +5,13 @@ from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
 
+from shunter.backends.binding import recognised
 from shunter.backends.launch import ArrayTask, Launch, user_of
 from shunter.backends.local.slurm_setting import short_host_name
+from shunter.formats.jobs import grid
 from shunter.formats.jobs.description import JobDescription
-from shunter.formats.jobs.file_patterns import expand
+from shunter.formats.jobs.file_patterns import expand, literal
+from shunter.formats.jobs.recognition import Recognition
 from shunter.formats.logs.beginning import Reached
 from shunter.formats.logs.reader import Reading
 from shunter.model.commands import Start
@@ -61,10 +64,15 @@ class Submission:
     """Of those that have ended."""
     stored_bytes: int = 0
     has_environment: bool = True
+    has_started: bool = False
 
     @property
     def id(self) -> str:
         return self.name if self.goes_by_name else str(self.number)
+
+    @property
+    def is_array(self) -> bool:
+        return bool(self.description.array)
 
     @property
     def throttle(self) -> int:
@@ -77,6 +85,10 @@ class Submission:
     @cached_property
     def request(self) -> str:
         return self.description.request
+
+    def become(self, draft: "Submission") -> None:
+        self.description, self.team, self.job = draft.description, draft.team, draft.job
+        self.name, self.request = draft.name, draft.request
 
 
 @dataclass(slots=True)
@@ -102,6 +114,10 @@ class TaskRun:
     reports_alone: list[RunProgressed] = field(default_factory=list)
     shared_report: RunProgressed | None = None
     """Its latest, if that was made beside a partner."""
+    is_outdated: bool = False
+    """Whether its job has been updated, so that the engine's request is no longer the right one."""
+    warned_s: float | None = None
+    """When its owner was told that its GPUs are idle, by the monotonic clock."""
 
 
 @dataclass(slots=True, eq=False)
@@ -156,6 +172,15 @@ class Task:
         return self.submission.description
 
     @property
+    def params(self) -> dict[str, str]:
+        return grid.values_at(self.description.params, max(self.index, 0))
+
+    @property
+    def taken_for(self) -> Recognition:
+        found = self.description.taken_for
+        return found.with_values(self.params) if self.description.params else found
+
+    @property
     def resumes(self) -> bool:
         return self.description.preemptible and not self.starts_over
 
@@ -178,6 +203,7 @@ class Task:
             id=self.id,
             submit_s=self.eligible_s or self.submission.submit_s,
             starts_over=self.starts_over,
+            **(recognised(self.taken_for) if self.description.params else {}),
         )
 
     def resubmitted(self, job: Job | None = None) -> JobResubmitted:
@@ -213,4 +239,5 @@ def _file_of(task: Task, pattern: str | None) -> Path | None:
     submission, index = task.submission, max(task.index, 0)
     values = {"j": task.id, "J": task.id, "A": submission.id, "a": str(index), "b": str(index % 10)}
     names = {"N": short_host_name(), "u": submission.user, "x": submission.name.replace("/", "_")}
+    pattern = grid.filled(pattern, {name: literal(it) for name, it in task.params.items()})
     return Path(expand(pattern, values | names))

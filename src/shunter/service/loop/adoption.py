@@ -10,9 +10,9 @@ from shunter.backends.site import SiteRun
 from shunter.model.cluster import Cluster, Placement, Slot
 from shunter.model.commands import Start
 from shunter.model.events import RunsFound
-from shunter.model.job import NO_DEVICE, Config, Job
+from shunter.model.job import NO_DEVICE, Config
 from shunter.service.jobs.tasks import Task
-from shunter.service.loop.recovery import found
+from shunter.service.loop.recovery import as_it_runs, found
 
 if TYPE_CHECKING:
     from shunter.service.loop.scheduler import Scheduler
@@ -37,7 +37,8 @@ def adopt_runs(scheduler: "Scheduler", runs: Mapping[Task, SiteRun]) -> set[int]
             start = replace(start, config=config, placement=placement, route=None)
             if placement:
                 scheduler.runs.note_place(task, start)
-        job, state = _as_it_runs(task.job(), start, reported), engine.ledger.jobs.get(task.id)
+        job = replace(task.job(), preemptible=False) if reported.is_protected else task.job()
+        job, state = as_it_runs(job, start), engine.ledger.jobs.get(task.id)
         is_same = (start, reported.is_stopping) == (run.start, run.stopping)
         is_same &= run.stopping or not placement or bool(state and state.job == job)
         if not (is_same and engine.knows(start.run_id)):
@@ -84,13 +85,14 @@ def _has_stayed(task: Task, reported: SiteRun) -> bool:
 
 
 def _config_of(task: Task, config: Config, placement: Placement) -> Config:
-    """One of the job's own, if that is the same but for the nodes that it may use."""
+    """One of the job's own, if that is the same but for its nodes and its caps."""
     if placement:
         config = config._replace(
             parts=tuple(sorted((len(each) for _, each in placement), reverse=True))
         )
     own = task.submission.job.configs
-    return next((each for each in own if each._replace(eligible=config.eligible) == config), config)
+    alike = (it for it in own if it._replace(eligible=config.eligible, caps=config.caps) == config)
+    return next(alike, config)
 
 
 def _open(scheduler: "Scheduler", task: Task, start: Start, start_s: float) -> None:
@@ -102,12 +104,3 @@ def _open(scheduler: "Scheduler", task: Task, start: Start, start_s: float) -> N
     assert task.run
     task.start_s = task.run.start_s = min(start_s, register.now_s)
     register.gates.join(task)
-
-
-def _as_it_runs(job: Job, start: Start, reported: SiteRun) -> Job:
-    """Policies expect a run to have one of its job's configurations."""
-    job = replace(job, preemptible=False) if reported.is_protected else job
-    kinds = {each.kind for each in job.configs}
-    if start.config in job.configs or (job.elastic and start.config.kind in kinds):
-        return job
-    return replace(job, configs=(start.config,), elastic=None, sample_kinds=frozenset())

@@ -36,6 +36,7 @@ def recover(scheduler: "Scheduler") -> None:
     for submission in {task.submission for task in tasks.values()}:
         submission.job = setup.bind(submission)
         submission.all_finished = bool(reads.finished_well(submission.id))
+        submission.has_started = reads.has_started(submission)
         submission.stored_bytes = sizes.get(submission.number, 0)
         submission.has_environment = bool(submission.origin or submission.stored_bytes)
     for task in tasks.values():
@@ -70,7 +71,16 @@ def found(task: Task, job: Job | None = None) -> FoundRun:
     """For the engine. One that is stopping goes through its gate again, once it has left."""
     assert task.run
     task.offered = bool(task.run.start.placement) and not task.run.stopping
-    return FoundRun(task.resubmitted(job), task.run.start, task.run.start_s, task.run.stopping)
+    past = task.resubmitted(job or as_it_runs(task.job(), task.run.start))
+    return FoundRun(past, task.run.start, task.run.start_s, task.run.stopping)
+
+
+def as_it_runs(job: Job, start: Start) -> Job:
+    """Policies expect a run to have one of its job's configurations."""
+    kinds = {each.kind for each in job.configs}
+    if start.config in job.configs or (job.elastic and start.config.kind in kinds):
+        return job
+    return replace(job, configs=(start.config,), elastic=None, sample_kinds=frozenset())
 
 
 def recall_history(scheduler: "Scheduler") -> None:
@@ -97,7 +107,7 @@ def recall_history(scheduler: "Scheduler") -> None:
 
 def past_use(reads: Reads, now_s: float) -> Iterator[PastUse]:
     """Each day's use, as so many devices held until the end of that day, or until now."""
-    for day, user, team, kind, device_s in reads.usage(now_s - _DAYS_RECALLED * DAY_S):
+    for day, user, team, kind, device_s in reads.daily_usage(now_s - _DAYS_RECALLED * DAY_S):
         end_s, devices = min((day + 1) * DAY_S, now_s), ceil(device_s / DAY_S)
         if devices:
             yield PastUse(user, team, kind, devices, end_s - device_s / devices, end_s)
@@ -113,11 +123,11 @@ def _attach_runs(
         start: Start | None = replace(stored.start, placement=(), route=None)
         if not setup.site:
             start = _on_cluster(stored, setup.cluster, setup.settings.routing)
-            kinds = {each.kind for each in task.submission.job.configs}
-            start = start if start and start.config.kind in kinds else None
+            start = start and _under_present_caps(start, task.submission.job)
         task.run = TaskRun(
             start or stored.start, stored.start_s, stored.stopping, is_recovered=True
         )
+        task.run.is_outdated = task.run.start.config not in task.submission.job.configs
         if start:
             adopted.append(task.run)
         else:
@@ -128,6 +138,11 @@ def _attach_runs(
             " the earlier cluster until it has ended, or kill it with --abandon-runs"
         )
     return adopted, misplaced
+
+
+def _under_present_caps(start: Start, job: Job) -> Start:
+    own = next((it for it in job.configs if it.kind == start.config.kind), start.config)
+    return replace(start, config=start.config._replace(caps=own.caps))
 
 
 def _on_cluster(stored: StoredRun, cluster: Cluster, routing: Routing) -> Start | None:

@@ -19,6 +19,7 @@ from shunter.model.events import Event, HeldOutside
 from shunter.model.references import References
 from shunter.service.clock import read_clock
 from shunter.service.errors import Unavailable
+from shunter.service.jobs.idle import IdleWatch
 from shunter.service.jobs.progress import Progress
 from shunter.service.jobs.queued import ServiceQueue
 from shunter.service.jobs.register import Outbox, Register
@@ -26,6 +27,7 @@ from shunter.service.jobs.runs import Runs
 from shunter.service.jobs.tasks import launch_of
 from shunter.service.loop.reconciler import Reconciler
 from shunter.service.loop.recovery import past_use, recover
+from shunter.service.notifier import Notifier
 from shunter.service.setup import Setup
 from shunter.service.store import writes
 from shunter.service.store.database import Database
@@ -35,10 +37,10 @@ from shunter.service.store.reads import Reads
 decisions = logging.getLogger("shunter.decisions")
 """Each message is a dict of plain values."""
 
-_OBSERVE_EVERY_S = 5.0
 _ADVISE_EVERY_S = 30.0
 _SAVE_AGAIN_S = 1.0
 _LEARN_EVERY_S = 1.0
+_SAVE_USE_EVERY_S = 300.0
 
 
 class Scheduler:
@@ -64,6 +66,8 @@ class Scheduler:
             if setup.switches:
                 setup.switches.open(database.path.parent, self.backend.wake)
         self.device_use: dict[tuple[int, int], DeviceUse] = {}
+        self.idle_watch = IdleWatch(self.register, setup.limits.reclaim_idle, setup.told_of_idle)
+        self._notifier = Notifier(setup.destinations)
         self._closed: set[tuple[int, int]] = set()
         self.unsaved = ""
         """Why the last changes are not stored, for as long as they are not."""
@@ -162,6 +166,7 @@ class Scheduler:
         if self.reconciler and self.setup.switches:
             self.setup.switches.close()
         self._rememberer.shutdown()
+        self._notifier.close()
 
     def _decide(self, events: list[Event]) -> float:
         """Says when to decide again."""
@@ -180,6 +185,7 @@ class Scheduler:
             changes
             or self.unsaved
             or (has_learned and register.now_s >= self._learned_s + _LEARN_EVERY_S)
+            or (changes.usage and register.now_s >= self._learned_s + _SAVE_USE_EVERY_S)
         ):
             return True
         changes.lessons |= written_lessons(self.estimator)
@@ -232,6 +238,11 @@ class Scheduler:
             if self.setup.site:
                 self.setup.site.dismiss(job_id)
         self.backend.send(outbox.commands)
+        for task in outbox.updated:
+            if task.id in self.register.tasks:
+                self.backend.update(task.id, task.run.start if task.run else None)
+        for notification in outbox.notifications:
+            self._notifier.send(notification)
         if self.reconciler:
             self.reconciler.delist(outbox.ended)
             self.reconciler.explain()
@@ -251,13 +262,15 @@ class Scheduler:
 
     def _launch(self, start: Start) -> Launch:
         task, kind = self.register.tasks[start.job_id], start.config.kind
-        whole = task.description.with_environments(self.reads.environments(task.submission))
+        environments = self.reads.environments(task.submission)
+        whole = task.description.with_environments(environments).of_task(task.index)
         return launch_of(task, whole.on(kind, family_of(kind, self.setup.slot_cores)) or whole)
 
     def _observe(self) -> None:
-        self._observe_s = self.register.now_s + _OBSERVE_EVERY_S
+        self._observe_s = self.register.now_s + self.idle_watch.look_every_s
         before, was_taken = self.device_use, self._closed
         self.device_use = {(use.node, use.device): use for use in self.backend.observe()}
+        self.idle_watch.review(self.runs.tasks.values(), self.device_use)
         busy = {
             place
             for task in self.runs.tasks.values()

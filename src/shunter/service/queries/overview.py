@@ -2,21 +2,25 @@
 
 from collections import Counter
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 from shunter.model.cluster import spanned_leaves
 from shunter.model.fabric import Fabric, Route
 from shunter.service.access import Caller
 from shunter.service.answers import JobPhase, JobView
-from shunter.service.jobs.tasks import Submission
+from shunter.service.jobs.tasks import Task
 from shunter.service.loop.scheduler import Scheduler
 from shunter.service.loop.writer import Writer
-from shunter.service.queries.views import Views
+from shunter.service.queries.views import Views, view_of
+from shunter.service.store.reads import Reads
 from shunter.service.store.writes import JobStep
 
 _STEPS = 500
+_JOBS_SEARCHED = 20_000
 
 
 @dataclass
@@ -56,24 +60,29 @@ class Overview:
         self,
         caller: Caller,
         state: JobPhase | None,
-        wanted: Callable[[Submission], bool],
+        wanted: Callable[[Task], bool],
         window: Callable[[int], slice],
     ) -> QueueSlice:
         """`window` is given the number of matches, and picks those to show."""
 
         def read() -> QueueSlice:
-            submissions = {*filter(wanted, self._register.submissions.values())}
             tasks = self._views.in_queue_order()
             phases = [task.phase for task in tasks]
             found = [
                 task
                 for task, phase in zip(tasks, phases, strict=True)
-                if task.submission in submissions and state in (None, phase)
+                if state in (None, phase) and wanted(task)
             ]
             jobs = [*map(partial(self._views.view, caller=caller), found[window(len(found))])]
             return QueueSlice(jobs, len(found), Counter(phases))
 
         return self._writer.read(read)
+
+    def history(self, caller: Caller, wanted: Callable[[Task], bool], most: int) -> list[JobView]:
+        """The last to end come first."""
+        with closing(self._scheduler.database.reader()) as db:
+            found = islice(filter(wanted, Reads(db).newest_first(_JOBS_SEARCHED)), most)
+            return [view_of(task, caller) for task in found]
 
     def jobs_by_team(self) -> Counter[tuple[str, JobPhase]]:
         tasks = self._register.tasks.values()

@@ -3,20 +3,29 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
-from itertools import islice
-from math import inf
+from dataclasses import replace
+from itertools import chain, islice
+from math import ceil, inf
 
-from shunter.formats.jobs.description import JobDescription
+from shunter.backends.binding import recognised
 from shunter.formats.jobs.recognition import checksum
 from shunter.model.reasons import Held, Reason, WaitingForExit
 from shunter.model.trace import TraceRow
 from shunter.service.access import Caller
-from shunter.service.answers import DeviceView, JobView, Metrics, NodeView, TakenFor, UsageView
-from shunter.service.errors import no_such_job
+from shunter.service.answers import (
+    DeviceView,
+    JobView,
+    Metrics,
+    NodeView,
+    Original,
+    TakenFor,
+    UsageView,
+)
+from shunter.service.errors import Conflict, no_such_job
 from shunter.service.jobs.tasks import STARTED_OVER, STARTS_OVER, Fate, Submission, Task, log_of
 from shunter.service.loop.scheduler import Scheduler
 from shunter.service.setup import Setup
-from shunter.service.store.writes import DAY_S
+from shunter.service.store.writes import DAY_S, HOUR_S
 
 USAGE_DAYS = 30
 
@@ -46,6 +55,9 @@ def view_of(task: Task, caller: Caller) -> JobView:
         task.retries_used,
         task.exit_code,
         task.error if task.error and caller.owns(submission.uid) else "",
+        params=task.params if body.params and caller.owns(submission.uid) else {},
+        endless=body.endless,
+        is_external=bool(submission.origin),
     )
 
 
@@ -67,13 +79,11 @@ class Views:
 
     def status(self, caller: Caller, job_id: str) -> list[JobView]:
         views, taken_for = [], dict[Submission, TakenFor]()
-        for task in self.tasks(job_id):
+        for task in (tasks := self.tasks(job_id)):
             views.append(view := self.view(task, caller))
             if caller.owns(task.submission.uid):
-                view.command, view.workdir = (
-                    tuple(task.description.command),
-                    task.description.workdir,
-                )
+                body = task.description if tasks[1:] else task.description.of_task(task.index)
+                view.command, view.workdir = tuple(body.command), body.workdir
                 view.log = str(log) if (log := log_of(task)) else None
                 view.taken_for = taken_for.get(task.submission) or self._taken_for(task)
                 taken_for[task.submission] = view.taken_for
@@ -117,27 +127,48 @@ class Views:
                 view.memory_used_mib += config.memory_mib
                 for device in held:
                     view.devices[device].jobs.append(task.id)
+                    view.devices[device].users.append(task.submission.user)
         for (index, device), use in scheduler.device_use.items():
             shown = views[index].devices[device]
             shown.idle_s = use.idle_s if shown.jobs and use.idle_s else None
             shown.fault, shown.held_outside = use.fault, shown.held_outside and not use.fault
         return views
 
-    def usage(self) -> list[UsageView]:
+    def usage(self, since_s: float | None = None, until_s: float | None = None) -> list[UsageView]:
+        """Over whole hours, by default the last `USAGE_DAYS` before the end."""
         now_s, rows = self._register.now_s, dict[tuple[str, str, str], UsageView]()
+        since_s = (until_s or now_s) - USAGE_DAYS * DAY_S if since_s is None else since_s
+        hours = range(int(since_s // HOUR_S), ceil((until_s or now_s + DAY_S) / HOUR_S))
 
         def row(user: str, team: str, kind: str) -> UsageView:
             return rows.setdefault((user, team, kind), UsageView(user, team, kind, 0.0, 0.0))
 
-        for use in self._scheduler.reads.usage(now_s - USAGE_DAYS * DAY_S):
-            row(use.user, use.team, use.kind).device_s += use.device_s
+        unsaved = self._register.changes.usage.items()
+        for key, use in chain(
+            self._scheduler.reads.usage(hours).items(),
+            ((key[1:], use) for key, use in unsaved if key[0] in hours),
+        ):
+            own = row(*key)
+            own.device_s += use.device_s
+            own.measured_s += use.measured_s
+            own.used_s += use.used_s
         for task in self._scheduler.runs.tasks.values():
             assert task.run
             config = task.run.start.config
-            own = row(task.submission.user, task.submission.team, config.kind)
-            own.holding += config.size
-            own.device_s += config.size * (now_s - task.run.start_s)
+            held_s = min(now_s, hours.stop * HOUR_S) - max(task.run.start_s, hours.start * HOUR_S)
+            if held_s >= 0:
+                own = row(task.submission.user, task.submission.team, config.kind)
+                own.holding += config.size
+                own.device_s += config.size * held_s
         return [rows[key] for key in sorted(rows)]
+
+    def original(self, caller: Caller, job_id: str) -> Original:
+        tasks = self.tasks(job_id)
+        if tasks[0].submission.origin:
+            raise Conflict(f"job {job_id} came from the cluster, so submit it there again")
+        caller.must_be(tasks[0].submission.uid, job_id)
+        fields = tasks[0].description.model_dump(mode="json", exclude_defaults=True)
+        return Original(fields, {task.index: task.phase for task in tasks})
 
     def metrics(self) -> Metrics:
         tasks = self._register.tasks.values()
@@ -162,15 +193,17 @@ class Views:
             places = [(node, each) for node, held in run.start.placement for each in held]
             uses = filter(None, map(self._scheduler.device_use.get, places))
             view.idle_s = min((use.idle_s for use in uses), default=None) or None
+            view.warning = self._scheduler.idle_watch.warning(run) or view.warning
         return view
 
     def _taken_for(self, task: Task) -> TakenFor:
         estimator, is_live = self._scheduler.estimator, task.id in self._register.tasks
         job = task.submission.job if is_live else self._scheduler.setup.bind(task.submission)
+        job = replace(job, **recognised(task.taken_for))
         times = estimator.by_script.times(job) if job.configs else None
         return TakenFor(
             job.name,
-            task.description.taken_for.variant,
+            task.taken_for.variant,
             job.model or estimator.by_script.stand_in(job),
             job.parameters or estimator.scripts.of(job).parameters or None,
             times.measured if times else {},
@@ -212,13 +245,13 @@ def trace_rows(tasks: Iterable[Task], setup: Setup) -> Iterator[TraceRow]:
             time_limit_s=body.time_limit_s,
             priority=body.priority,
             preemptible=body.preemptible,
-            name=_script_name(body),
+            name=_script_name(task),
         )
 
 
-def _script_name(description: JobDescription) -> str:
+def _script_name(task: Task) -> str:
     """Anyone may read the history, so its settings are told apart and not shown."""
-    found = description.taken_for
+    description, found = task.description, task.taken_for
     digest = checksum(f"{found.script} {found.variant}")
     return (
         found.script

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from shunter.service.jobs.tasks import RESTORED, Fate
 from shunter.service.store.journal import Journal, Lineage
 from shunter.service.store.reads import Reads
+from shunter.service.store.schema import migrated
 from shunter.service.store.writes import Commit, apply, shift_instants
 
 _IDS_SKIPPED = 1_000_000
@@ -70,7 +71,7 @@ def catch_up(db: Connection, journal: Journal, state: Path, is_backup: bool) -> 
             if has_gap or entry.number != number + 1:
                 _hold_all(db)
             for rows in entry.changes:
-                apply(db, rows)
+                apply(db, migrated(rows))
             if entry.clock_step_s:
                 shift_instants(Commit(db), entry.clock_step_s, entry.clock.wall_s)
             number, has_gap = entry.number, False

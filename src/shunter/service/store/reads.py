@@ -10,7 +10,7 @@ from shunter.formats.jobs.description import JOB_ID, Environments, JobDescriptio
 from shunter.model.commands import Start
 from shunter.service.jobs.tasks import Fate, Submission, Task
 from shunter.service.store.journal import Entry
-from shunter.service.store.writes import DAY_S, JOB_FIELDS, STARTS, JobStep
+from shunter.service.store.writes import DAY_S, JOB_FIELDS, STARTS, JobStep, Use
 
 _JOBS = f"""SELECT id, uid, user, team, submit_s, tasks, body, origin, request, task,
     {", ".join(JOB_FIELDS)} FROM jobs JOIN submissions ON id = submission"""
@@ -65,6 +65,10 @@ class Reads:
         chosen = "WHERE end_s >= ? AND user = coalesce(?, user) ORDER BY end_s DESC LIMIT ?"
         values = since_s or 0.0, user, -1 if limit is None else limit
         return self._tasks(f"SELECT * FROM ({_JOBS} {chosen}) ORDER BY end_s, id, task", *values)
+
+    def newest_first(self, limit: int) -> Iterator[Task]:
+        """Of those that have ended."""
+        return self._tasks(f"{_JOBS} WHERE end_s >= 0 ORDER BY end_s DESC LIMIT ?", limit)
 
     def by_key(self, uid: int, key: str) -> tuple[int, int, str] | None:
         """A submission's number, size and digest."""
@@ -127,9 +131,22 @@ class Reads:
     def drained(self) -> dict[str, str]:
         return dict(self._db.execute("SELECT node, note FROM drained"))
 
-    def usage(self, since_s: float) -> list[DailyUse]:
-        rows = self._db.execute("SELECT * FROM usage WHERE day >= ?", (since_s // DAY_S,))
-        return [DailyUse(*row) for row in rows]
+    def daily_usage(self, since_s: float) -> list[DailyUse]:
+        query = """SELECT hour / 24 AS day, user, team, kind, total(device_s) FROM usage
+            WHERE hour >= ? GROUP BY day, user, team, kind"""
+        return [DailyUse(*row) for row in self._db.execute(query, (since_s // DAY_S * 24,))]
+
+    def usage(self, hours: range) -> dict[tuple[str, str, str], Use]:
+        """By user, team and kind."""
+        query = """SELECT user, team, kind, total(device_s), total(measured_s), total(used_s)
+            FROM usage WHERE hour >= ? AND hour < ? GROUP BY user, team, kind"""
+        return {
+            row[:3]: Use(*row[3:]) for row in self._db.execute(query, (hours.start, hours.stop))
+        }
+
+    def has_started(self, submission: Submission) -> bool:
+        query = "SELECT 1 FROM jobs WHERE submission = ? AND start_s IS NOT NULL"
+        return bool(self._db.execute(query, (submission.number,)).fetchone())
 
     def _tasks(self, query: str, *values: object) -> Iterator[Task]:
         """Neighbouring tasks of an array share their Submission."""

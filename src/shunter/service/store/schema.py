@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from shunter.model.errors import InputError
+from shunter.service.store.journal import Rows
 
 _APPLICATION_ID = int.from_bytes(b"SHNT")
 
@@ -86,7 +87,21 @@ STEPS = (
         '%%j', '%j'), '%%A', '%A'), '%%a', '%a'), char(1), ''))
     WHERE json_extract(body, '$.output') IS NOT NULL;
     """,
+    """
+    ALTER TABLE usage RENAME COLUMN day TO hour;
+    UPDATE usage SET hour = 24 * hour;
+    ALTER TABLE usage ADD COLUMN measured_s REAL NOT NULL DEFAULT 0;
+    ALTER TABLE usage ADD COLUMN used_s REAL NOT NULL DEFAULT 0;
+    """,
 )
+
+
+def migrated(change: Rows) -> Rows:
+    """A change in the journal, whichever version of the store it was made in."""
+    if (change.table, change.columns[0]) != ("usage", "day"):
+        return change
+    rows = [(24 * day, *rest) for day, *rest in change.rows]
+    return Rows(table="usage", columns=("hour", *change.columns[1:]), rows=rows)
 
 
 def version_of(connection: sqlite3.Connection) -> int | None:

@@ -3,8 +3,8 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from operator import attrgetter
+from dataclasses import astuple, dataclass, field
+from operator import add, attrgetter
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from shunter.model.commands import Start
 from shunter.service.jobs.tasks import Submission, Task, TaskRun
 from shunter.service.store.journal import Rows
 
-DAY_S = 86400
+HOUR_S, DAY_S = 3600, 86400
 JOB_FIELDS = (
     "fate",
     "eligible_s",
@@ -39,8 +39,18 @@ _SUBMISSION_COLUMNS = (
     *("id", "uid", "user", "team", "submit_s", "tasks"),
     *("body", "key", "digest", "origin", "request"),
 )
-_USE_KEY = ("day", "user", "team", "kind")
-_USE_SO_FAR = "SELECT total(device_s) FROM usage WHERE (day, user, team, kind) = (?, ?, ?, ?)"
+_USE_KEY, _USE_TOTALS = ("hour", "user", "team", "kind"), ("device_s", "measured_s", "used_s")
+_USE_SO_FAR = """SELECT total(device_s), total(measured_s), total(used_s) FROM usage
+    WHERE (hour, user, team, kind) = (?, ?, ?, ?)"""
+
+
+@dataclass(slots=True)
+class Use:
+    """Device time that was held, the part of it that was measured, and the work seen in that."""
+
+    device_s: float = 0.0
+    measured_s: float = 0.0
+    used_s: float = 0.0
 
 
 class JobStep(NamedTuple):
@@ -98,9 +108,11 @@ class UnsavedChanges:
     """None for one that has ended."""
     drained: dict[str, str | None] = field(default_factory=dict)
     """A node's note, or None once it is undrained."""
-    usage: defaultdict[tuple[int, str, str, str], float] = field(
-        default_factory=lambda: defaultdict(float)
+    updated: dict[Submission, None] = field(default_factory=dict)
+    usage: defaultdict[tuple[int, str, str, str], Use] = field(
+        default_factory=lambda: defaultdict(Use)
     )
+    """By hour, user, team and kind."""
     steps: list[JobStep] = field(default_factory=list)
     progress: dict[Task, None] = field(default_factory=dict)
     """This and the next are worth no commit of their own until a few seconds have passed."""
@@ -111,10 +123,17 @@ class UnsavedChanges:
         return bool(self.tasks or self.runs or self.drained)
 
     def charge(self, submission: Submission, start: Start, start_s: float, end_s: float) -> None:
-        for day, held_s in _by_day(start_s, end_s):
-            self.usage[day, submission.user, submission.team, start.config.kind] += (
-                held_s * start.config.size
-            )
+        for hour, held_s in _by_hour(start_s, end_s):
+            key = hour, submission.user, submission.team, start.config.kind
+            self.usage[key].device_s += held_s * start.config.size
+
+    def note_use(self, task: Task, now_s: float, span_s: float, shares: list[float]) -> None:
+        """`shares` say how busy each of its devices has been."""
+        assert task.run
+        whole, kind = task.submission, task.run.start.config.kind
+        use = self.usage[int(now_s // HOUR_S), whole.user, whole.team, kind]
+        use.measured_s += span_s * len(shares)
+        use.used_s += span_s * sum(shares)
 
 
 def add_submission(
@@ -138,16 +157,19 @@ def save(commit: Commit, changes: UnsavedChanges, cluster: Cluster) -> None:
     db = commit.db
     for arrival in changes.submissions:
         add_submission(commit, arrival)
+    for each in changes.updated:
+        keys = db.execute("SELECT key, digest FROM submissions WHERE id = ?", (each.number,))
+        add_submission(commit, each, *keys.fetchone())
     put_jobs(commit, changes.tasks)
     over = {task.submission for task in changes.tasks if not task.submission.live}
     commit.environments = {each.number: None for each in over if not each.origin}
     db.executemany("DELETE FROM environments WHERE submission = ?", zip(commit.environments))
     _save_runs(commit, changes.runs, cluster)
     totals = [
-        (*key, used_s + db.execute(_USE_SO_FAR, key).fetchone()[0])
-        for key, used_s in changes.usage.items()
+        (*key, *map(add, astuple(use), db.execute(_USE_SO_FAR, key).fetchone()))
+        for key, use in changes.usage.items()
     ]
-    commit.put("usage", (*_USE_KEY, "device_s"), totals)
+    commit.put("usage", (*_USE_KEY, *_USE_TOTALS), totals)
     drained = changes.drained.items()
     commit.put("drained", ("node", "note"), (each for each in drained if each[1] is not None))
     commit.delete("drained", "node", (node for node, note in drained if note is None))
@@ -174,7 +196,7 @@ def put_live_jobs_again(commit: Commit) -> None:
 def shift_instants(commit: Commit, step_s: float, now_s: float) -> None:
     """The clock has been set. Jobs under way keep their ages, and none ends in the future."""
     commit.clock_step_s = step_s
-    db, values = commit.db, {"step": step_s, "now": now_s, "today": now_s // DAY_S}
+    db, values = commit.db, {"step": step_s, "now": now_s, "hour": now_s // HOUR_S}
     chosen = "SELECT DISTINCT submission FROM jobs WHERE end_s IS NULL OR end_s > :now"
     numbers = [(step_s, number) for (number,) in db.execute(chosen, values)]
     instants = ", ".join(f"{name} = {name} + ?1" for name in ("eligible_s", "start_s", "end_s"))
@@ -183,12 +205,12 @@ def shift_instants(commit: Commit, step_s: float, now_s: float) -> None:
     db.executemany("UPDATE steps SET time_s = time_s + ? WHERE submission = ?", numbers)
     db.execute("UPDATE runs SET start_s = start_s + :step", values)
     db.execute(
-        """INSERT INTO usage SELECT :today, user, team, kind, device_s FROM usage WHERE day > :today
-        ON CONFLICT (day, user, team, kind)
-        DO UPDATE SET device_s = device_s + excluded.device_s""",
+        f"""INSERT INTO usage SELECT :hour, user, team, kind, {", ".join(_USE_TOTALS)}
+        FROM usage WHERE hour > :hour ON CONFLICT (hour, user, team, kind)
+        DO UPDATE SET {", ".join(f"{it} = {it} + excluded.{it}" for it in _USE_TOTALS)}""",
         values,
     )
-    db.execute("DELETE FROM usage WHERE day > :today", values)
+    db.execute("DELETE FROM usage WHERE hour > :hour", values)
 
 
 def _save_runs(commit: Commit, runs: Mapping[int, TaskRun | None], cluster: Cluster) -> None:
@@ -209,6 +231,6 @@ def _save_runs(commit: Commit, runs: Mapping[int, TaskRun | None], cluster: Clus
         commit.db.execute("UPDATE next_run SET id = :id WHERE id < :id", {"id": max(runs) + 1})
 
 
-def _by_day(start_s: float, end_s: float) -> Iterator[tuple[int, float]]:
-    for day in range(int(start_s // DAY_S), int(end_s // DAY_S) + 1):
-        yield day, min(end_s, (day + 1) * DAY_S) - max(start_s, day * DAY_S)
+def _by_hour(start_s: float, end_s: float) -> Iterator[tuple[int, float]]:
+    for hour in range(int(start_s // HOUR_S), int(end_s // HOUR_S) + 1):
+        yield hour, min(end_s, (hour + 1) * HOUR_S) - max(start_s, hour * HOUR_S)

@@ -14,7 +14,7 @@ import numpy as np
 from markupsafe import Markup, escape
 
 from shunter.model.errors import InputError
-from shunter.report.tables import readable_time
+from shunter.report.tables import readable_time, readable_times
 from shunter.report.text import as_text
 from shunter.study.changes import by_how_much, change
 from shunter.study.details import Floats
@@ -70,6 +70,7 @@ def _environment() -> jinja2.Environment:
     environment.globals["version"] = version("shunter")
     environment.filters |= {
         "time": readable_time,
+        "to": lambda before_s, after_s: " → ".join(readable_times([before_s, after_s])),
         "money": money,
         "count": "{:,}".format,
         "percent": "{:.0%}".format,

@@ -9,7 +9,7 @@ import rich.box
 import rich.table
 
 from shunter.model.gpu_names import accepts
-from shunter.report.tables import readable_time
+from shunter.report.tables import readable_time, readable_times
 from shunter.sim.scenario import EVERY_JOB
 from shunter.sim.speed_ratios import ratio_in_words
 from shunter.study.changes import both_moves
@@ -102,7 +102,7 @@ def _caveats(planning: Planning) -> list[str]:
     )
     soonest = min(rivals, key=lambda each: each.summary.mean_jct_s)
     if soonest.summary.mean_jct_s < _SOONER * answer.summary.mean_jct_s:
-        jcts = [readable_time(each.summary.mean_jct_s) for each in (soonest, answer)]
+        jcts = readable_times([each.summary.mean_jct_s for each in (soonest, answer)])
         caveats.append(
             f"Jobs would end sooner with {worded(planning.request.offers, soonest.purchase)}:"
             f" in {jcts[0]} on average, against {jcts[1]}."

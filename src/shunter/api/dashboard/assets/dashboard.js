@@ -16,6 +16,9 @@ let timer;
 let turn = 0;
 let refreshes = 0;
 let shownAddress = null;
+// How far down the reader was in each view, for the way back to it.
+const places = new Map();
+history.scrollRestoration = "manual";
 
 async function ask(method, path, secret) {
   const headers = { Authorization: `Bearer ${secret}` };
@@ -51,9 +54,10 @@ function show(html, address) {
   if (address === shownAddress) {
     replaceLive(draft.content.querySelector("#live"));
   } else {
+    places.set(shownAddress, scrollY);
     main.replaceChildren(draft.content);
     $("#log")?.scrollTo(0, $("#log").scrollHeight);
-    scrollTo(0, 0);
+    scrollTo(0, places.get(address) ?? 0);
   }
   shownAddress = address;
   document.title = `${$("main h1").textContent} · Shunter`;
@@ -66,6 +70,8 @@ function replaceLive(fresh) {
   const isReading = log && log.scrollHeight - log.scrollTop - log.clientHeight > 4;
   const top = isReading ? log.scrollTop : null;
   const hadFocus = live.contains(focused);
+  // Only the log's end is sent, so its text would slide away under a reader who has scrolled up.
+  if (isReading) fresh.querySelector("pre#log")?.replaceChildren(log.textContent);
   live.replaceWith(fresh);
   $("#log")?.scrollTo(0, top ?? $("#log").scrollHeight);
   if (hadFocus) {

@@ -56,7 +56,8 @@ class GpuWatch:
                 self._idle_since_s.setdefault(place, now_s)
             idle_s = now_s - self._idle_since_s.get(place, now_s)
             outside = () if place in held else reading.pids
-            uses.append(DeviceUse(*place, reading.used_mib, outside, idle_s, reading.fault))
+            busy = None if reading.busy_percent is None else reading.busy_percent / 100
+            uses.append(DeviceUse(*place, reading.used_mib, outside, idle_s, reading.fault, busy))
         return uses
 
     def release(self, placement: Placement) -> None:

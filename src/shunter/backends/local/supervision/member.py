@@ -20,7 +20,7 @@ from shunter.backends.local.supervision.run_folder import (
 )
 from shunter.backends.local.supervision.spawn import LaunchOrder
 from shunter.backends.local.supervision.strays import kill_strays
-from shunter.backends.local.supervision.supervisor import HURRY
+from shunter.backends.local.supervision.supervisor import HURRY, Request
 
 _log = logging.getLogger(__name__)
 _PATIENCE_S = 10.0
@@ -36,6 +36,8 @@ class Member:
         """Open for as long as the supervisor is known to live."""
         self.record: Record | None = None
         """Once the supervisor is gone; None if it never started the command."""
+        self.takes_requests = True
+        """An earlier release's supervisor would take one for an order to stop."""
         self._received = b""
         self._last_seen_at = self._last_seen_since_boot_s = 0.0
 
@@ -46,6 +48,7 @@ class Member:
         """
         with suppress(FileNotFoundError, ConnectionRefusedError):
             self._connect()
+            self.takes_requests = "takes_requests" in (self.folder.record(self.rank) or {})
             return True
         self.record = self.folder.record(self.rank)
         if self.record:
@@ -77,6 +80,10 @@ class Member:
         if self.channel:
             with suppress(OSError):
                 self.channel.send(word, socket.MSG_DONTWAIT)
+
+    def ask(self, request: Request) -> None:
+        if self.takes_requests:
+            self.tell(json.dumps(request).encode() + b"\n")
 
     def receive(self) -> bool:
         """Says whether more may come."""

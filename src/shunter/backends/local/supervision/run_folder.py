@@ -55,6 +55,7 @@ class Record(TypedDict):
     command: NotRequired[str]
     """Its process, as `fingerprint` names it."""
     cgroup: NotRequired[str]
+    takes_requests: NotRequired[bool]
     report: NotRequired[ExitReport]
 
 

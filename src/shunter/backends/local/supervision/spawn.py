@@ -9,11 +9,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple, NoReturn, TypedDict
 
+from shunter.backends.containers import with_wrappers
 from shunter.backends.local.confinement.cgroups import join
 from shunter.backends.local.identity import become, is_another
 from shunter.backends.local.supervision.output import LogPipe, LogRoom, as_note
 from shunter.backends.local.supervision.script_copy import ScriptOrder, place_script
 from shunter.backends.local.supervision.strays import mark_process
+from shunter.terminal import relay
 
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOCTTY | os.O_NONBLOCK
 _HANDLED = frozenset(
@@ -28,6 +30,8 @@ class LaunchOrder(TypedDict):
     """All that a supervisor needs to start, limit and stop its command."""
 
     arguments: list[str]
+    terminal: bool
+    """Whether a `shunter shell` waits for the command."""
     workdir: str
     env: dict[str, str]
     script: ScriptOrder | None
@@ -92,6 +96,17 @@ def start_command(order: LaunchOrder, record: int, pipes: Sequence[LogPipe]) -> 
     return CommandProcess(pid, reader)
 
 
+def start_beside(order: LaunchOrder, arguments: list[str], env: dict[str, str], record: int) -> int:
+    """Another command, with the run's user, folder and limits but none of its files."""
+    guest = order.copy()
+    guest["arguments"], guest["env"], guest["log"] = arguments, env, os.devnull
+    guest["terminal"] = relay.VARIABLE in env
+    guest["script"] = guest["error_log"] = guest["input"] = None
+    pid, error_pipe = start_command(guest, record, ())
+    os.close(error_pipe)
+    return pid
+
+
 def _execute(
     order: LaunchOrder, record: int, pipes: Sequence[LogPipe], error_pipe: int
 ) -> NoReturn:
@@ -130,7 +145,12 @@ def _execute(
             doing = "cannot make a copy of its script"
             arguments[script["position"]] = place_script(script)
         doing = ""
-        os.execvpe(arguments[0], arguments, order["env"])
+        env = with_wrappers(order["env"])
+        if order["terminal"]:
+            # In this process, as the job's user may be unable to start this interpreter.
+            os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+            os._exit(relay.main(arguments, env))
+        os.execvpe(arguments[0], arguments, env)
     except (OSError, ValueError) as error:
         text = f"{doing or f'cannot run {program}'}: {getattr(error, 'strerror', error)}"
         if not doing and isinstance(error, FileNotFoundError):
@@ -166,7 +186,7 @@ def as_user(order: LaunchOrder, action: Callable[[], None]) -> None:
         if not is_another(order["user"]):
             action()
         elif pid := os.fork():
-            _await_briefly(pid)
+            await_child(pid, _PATIENCE_S)
         else:
             try:
                 signal.set_wakeup_fd(-1)
@@ -177,9 +197,9 @@ def as_user(order: LaunchOrder, action: Callable[[], None]) -> None:
                 os._exit(0)
 
 
-def _await_briefly(pid: int) -> None:
+def await_child(pid: int, patience_s: float) -> None:
     """Its user can suspend it."""
-    for _ in range(int(_PATIENCE_S * 1000)):
+    for _ in range(int(patience_s * 1000)):
         if os.waitpid(pid, os.WNOHANG)[0]:
             return
         select.select([], [], [], 0.001)

@@ -2,12 +2,14 @@
 
 As a subreaper it adopts workers that detach, so having no children proves that the tree is gone.
 It holds a listening socket for as long as it lives, so a scheduler needs no process id to find it.
-It takes STOP and HURRY there, and answers with one line, its ExitReport. Unless the run is to
-outlive the scheduler, a hang-up means stop too. Later releases must keep to this exchange.
+It takes STOP, HURRY and lines with a Request there, and answers with one line, its ExitReport.
+Unless the run is to outlive the scheduler, a hang-up means stop too. Later releases must keep to
+this exchange.
 """
 
 import json
 import os
+import re
 import select
 import signal
 import socket
@@ -15,9 +17,12 @@ import time
 from contextlib import suppress
 from functools import partial
 from math import inf
+from typing import TypedDict
 
 import psutil
 
+from shunter.backends.containers import command_to_end
+from shunter.backends.containers.wrapper import PATIENCE_S
 from shunter.backends.local.confinement.cgroups import has_run_out_of_memory, remove_cgroup
 from shunter.backends.local.supervision import run_folder
 from shunter.backends.local.supervision.output import LogPipe, as_note
@@ -28,10 +33,13 @@ from shunter.backends.local.supervision.spawn import (
     LaunchOrder,
     append_note,
     as_user,
+    await_child,
     log_pipes,
+    start_beside,
     start_command,
 )
 from shunter.backends.progress import says_finished
+from shunter.terminal import relay
 
 STOP, HURRY = b"s", b"k"
 """HURRY skips the grace period."""
@@ -41,6 +49,16 @@ _LOOK_AGAIN_S = 0.02
 _TIMED_OUT = "exceeded its time limit"
 _WRITE_AGAIN_S = 1.0
 _LEFT_BEHIND = "the command has exited; ending the processes that it left behind"
+_REQUEST = re.compile(rb"(\{[^\n]*\n?)")
+_THE_JOBS_ALONE = ("SHUNTER_REPORTS", "SHUNTER_CADENCE", "SHUNTER_JOB_NONCE")
+
+
+class Request(TypedDict, total=False):
+    """Either a new time limit, or a command to run beside the job's and where its terminal is."""
+
+    time_limit_s: float | None
+    join: list[str]
+    terminal: str
 
 
 class Supervisor:
@@ -53,13 +71,15 @@ class Supervisor:
         self._signals = _catch_signals()
         self._file = record_file
         self._record = run_folder.Record(
-            began_at=time.time(), since_boot_s=run_folder.since_boot_s()
+            began_at=time.time(), since_boot_s=run_folder.since_boot_s(), takes_requests=True
         )
         self._report = run_folder.new_report(0.0)
         self._started_s = time.monotonic()
         self._pipes: list[LogPipe] = []
         self._shutdown: Shutdown | None = None
         self._is_warned_ahead = False
+        self._unread = b""
+        self._joined: set[int] = set()
 
     def run(self) -> None:
         report, order = self._report, self._order
@@ -69,6 +89,7 @@ class Supervisor:
             report["error"], report["errno"] = f"cannot start: {error.strerror}", error.errno or 0
         else:
             self._watch(command)
+            self._end_containers()
         report["held_s"] = time.monotonic() - self._started_s
         self._tidy_up()
         has_finished = report["code"] == 0 and says_finished(order["reports"])
@@ -143,6 +164,7 @@ class Supervisor:
         report = self._report
         try:
             while (child := os.waitpid(-1, os.WNOHANG))[0]:
+                self._joined.discard(child[0])
                 if child[0] == command.pid and report["code"] is None:
                     status = os.waitstatus_to_exitcode(child[1])
                     report["code"] = status if status >= 0 else 128 - status
@@ -186,10 +208,33 @@ class Supervisor:
     def _hear(self, client: socket.socket) -> bytes:
         with suppress(OSError):
             if said := client.recv(4096):
-                return said
+                return self._take_requests(said)
+        self._unread = b""
         self._clients.remove(client)
         client.close()
         return b"" if self._order["folder"] else STOP
+
+    def _take_requests(self, said: bytes) -> bytes:
+        """Gives what else was said."""
+        parts, self._unread = _REQUEST.split(self._unread + said), b""
+        for line in parts[1::2]:
+            if not line.endswith(b"\n"):
+                self._unread = line
+            elif not (self._shutdown or self._report["code"] is not None):
+                with suppress(OSError, ValueError):
+                    self._follow(json.loads(line))
+        return b"".join(parts[::2])
+
+    def _follow(self, request: Request) -> None:
+        order = self._order
+        if "join" in request:
+            env = {name: text for name, text in order["env"].items() if name not in _THE_JOBS_ALONE}
+            guest = start_beside(
+                order, request["join"], env | {relay.VARIABLE: request["terminal"]}, self._file
+            )
+            self._joined.add(guest)
+        elif request["time_limit_s"] != order["time_limit_s"]:
+            order["time_limit_s"], self._is_warned_ahead = request["time_limit_s"], False
 
     def _stop(self, command: CommandProcess, number: int) -> bool:
         """The command has not been reaped, so its id is still its own."""
@@ -197,8 +242,17 @@ class Supervisor:
         return self._new_shutdown().warn(number, process, whole_tree=whole_tree)
 
     def _new_shutdown(self) -> Shutdown:
+        # A shell that has joined would sit out the grace period.
+        for pid in self._joined:
+            os.kill(pid, signal.SIGHUP)
         self._shutdown = Shutdown(self._order["grace_s"], self._order["reports"])
         return self._shutdown
+
+    def _end_containers(self) -> None:
+        env = {name: text for name, text in self._order["env"].items() if name != relay.VARIABLE}
+        if words := command_to_end(env):
+            with suppress(OSError):
+                await_child(start_beside(self._order, words, env, self._file), PATIENCE_S)
 
     def _tidy_up(self) -> None:
         order, report = self._order, self._report

@@ -1,0 +1,1 @@
+"""A day in a lab, as two users and an admin."""
