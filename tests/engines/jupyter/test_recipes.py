@@ -25,6 +25,11 @@ def recipe(program, port):
     return [sys.executable, "-m", *words, str(port)]
 
 
+def answers(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 @pytest.fixture
 def port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -42,7 +47,7 @@ def test_jupyters_kernels_have_the_jobs_gpus_and_end_with_it(port):
         with Terminal(recipe("jupyter", port), env=served.env | env, cwd=served.folder) as terminal:
             job = terminal.expect(r"this is job (\d+)")[1]
             token = terminal.expect(r"token=(\w{20,})\s")[1]
-            terminal.expect("Control-C")
+            eventually(lambda: answers(port))
             fetch(Request(f"http://127.0.0.1:{port}/api/kernels?token={token}", b"{}"), timeout=60)
             (kernel,) = (
                 it
@@ -61,13 +66,8 @@ def test_a_model_server_comes_back_after_a_crash_and_no_end_is_forecast(port):
         (vllm := served.folder / "vllm").write_text(f"#!/bin/sh\necho $$ >pid; exec {server}\n")
         vllm.chmod(0o755)
         served.ok(*recipe("vllm", port)[3:], env={"PATH": f"{served.folder}:{os.defpath}"})
-
-        def answers():
-            with socket.socket() as probe:
-                return probe.connect_ex(("127.0.0.1", port)) == 0
-
-        eventually(answers)
+        eventually(lambda: answers(port))
         psutil.Process(int((served.folder / "pid").read_text())).kill()
-        eventually(lambda: served.client.status("1")["runs"] == 2 and answers())
+        eventually(lambda: served.client.status("1")["runs"] == 2 and answers(port))
         assert served.client.status("1")["time_limit_s"] is None
         assert served.client.why("1")["forecast"]["finish"] is None
