@@ -107,7 +107,7 @@ def test_the_manual_lists_exactly_the_rights_that_the_chart_grants():
     granted = {
         (r, v) for names, verbs in rules for r in names.split(", ") for v in verbs.split(", ")
     }
-    table = (ROOT / "docs/kubernetes.md").read_text().partition("## What it asks")[2]
+    table = (ROOT / "docs/kubernetes/operating.md").read_text().partition("## What it asks")[2]
     rows = [line.split(" | ") for line in table.splitlines() if line.startswith("| ")][2:]
     listed = {
         (r, v) for row in rows for r in re.findall("`(.*?)`", row[1]) for v in row[2].split(", ")
