@@ -1,4 +1,4 @@
-# For the cluster a100=2x4,v100=2x4,t4=4x4. docs/teams.md explains each key.
+# For the cluster a100=2x4,v100=2x4,t4=4x4. docs/server/teams.md explains each key.
 teams:
   - name: research
     weight: 2

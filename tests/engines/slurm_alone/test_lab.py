@@ -1,4 +1,4 @@
-"""docs/lab.md, followed word for word."""
+"""docs/server/several-servers.md, followed word for word."""
 
 import json
 import re
@@ -14,7 +14,8 @@ from tests.pytorch import needs_torch
 H100, RTX, T4 = "NVIDIA H100 80GB HBM3", "NVIDIA GeForce RTX 3090", "Tesla T4"
 GPUS = {"ada": [H100], "bo": [RTX, RTX], "cy": [T4, RTX]}
 STEPS = re.findall(
-    r"As (\w+) on `(\w+)`.*:\n\n```sh\n([^`]*)```", (ROOT / "docs/lab.md").read_text()
+    r"As (\w+) on `(\w+)`.*:\n\n```sh\n([^`]*)```",
+    (ROOT / "docs/server/several-servers.md").read_text(),
 )
 TRAIN = """
 import socket, torch
