@@ -40,6 +40,6 @@ def test_every_benchmark_has_its_table():
 
 
 def test_the_architecture_page_names_only_files_that_exist():
-    named = re.findall(r"`([\w/]+\.py)`", prose(ROOT / "docs/architecture.md"))
+    named = re.findall(r"`([\w/]+\.py)`", prose(ROOT / "docs/contributor/architecture.md"))
     missing = [name for name in named if not (ROOT / "src/shunter" / name).exists()]
     assert named and missing == []
