@@ -87,7 +87,7 @@ def test_the_dashboard_is_served(stranger, tmp_path):
 def test_the_what_if_example_runs_on_the_readmes_log(stranger):
     """Last, because its pandas could hide a dependency that the wheel does not declare."""
     stranger.install("pandas")
-    (example,) = code_blocks("docs/what-if.md", "python")
+    (example,) = code_blocks("docs/studies/what-if.md", "python")
     (stranger.home / "example.py").write_text(example, "utf-8")
     (stranger.home / "report.html").unlink()
     assert "fairshare" in stranger.run("python example.py")
