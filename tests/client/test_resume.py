@@ -96,6 +96,7 @@ def run(tmp_path, monkeypatch):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_stopped_in_every_step_it_ends_as_an_unbroken_training_does(run, library, settings):
     whole, marks = run(library, env={}, **settings), []
     ends = [end for end in STEP_ENDS if end <= whole.batches]

@@ -81,6 +81,7 @@ def restored(engine, number):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("meddle", [draft_and_undo, restored])
+@pytest.mark.slow
 def test_decisions_are_the_same_after(meddle, seed):
     for plain, meddled in zip(simulations(seed), simulations(seed), strict=True):
         assert transcript(meddled, meddle) == transcript(plain, lambda *_: None)

@@ -52,6 +52,7 @@ def forecast(served, job):
     return served.client.why(job)["forecast"]
 
 
+@pytest.mark.slow
 def test_two_scripts_are_placed_rightly_even_after_a_restart():
     with serving(cluster="rtx3090=1x1,h100=1x1") as served:
         (served.folder / "gains.sh").write_text("[ $SHUNTER_KIND = h100 ] && sleep 0.5 || sleep 2")
@@ -99,6 +100,7 @@ def test_a_log_never_makes_a_stopped_job_finished(served):
 
 
 @pytest.mark.parametrize("resumes", [False, True])
+@pytest.mark.slow
 def test_a_job_that_starts_over_is_told_so_and_yields_only_to_a_priority(served, resumes):
     job = submit(served, sys.executable, "train.py", *["--resume"] * resumes, preemptible=True)
     await_done(served, job, 0.15)

@@ -65,6 +65,7 @@ def story():
 
 
 @pytest.mark.parametrize("way", ["command", "by hand", "by hand after a crash", "store is gone"])
+@pytest.mark.slow
 def test_a_restored_backup_catches_up_and_nothing_runs_twice(story, way):
     served = story.served
     assert stat.S_IMODE(story.backup.stat().st_mode) == 0o600
@@ -102,6 +103,7 @@ def test_without_the_journal_what_may_have_run_is_held_and_ids_skip_ahead(story)
 
 @pytest.mark.parametrize("copy", [shutil.copy, shutil.copy2])
 @pytest.mark.parametrize("is_running", [True, False])
+@pytest.mark.slow
 def test_a_copy_of_a_running_services_folder_is_in_doubt(story, copy, is_running):
     served, kept = story.served, story.served.folder / "nightly"
     served.ok("drain", served.client.nodes()["nodes"][0]["name"]), story.finish("late")

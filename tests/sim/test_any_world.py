@@ -15,6 +15,7 @@ MORE = int(os.environ.get("SHUNTER_WORLDS", 0))
 @pytest.mark.parametrize(
     ("strategy", "examples"), [(worlds(), 60), (crowded_fabrics(), 20)], ids=["any", "crowded"]
 )
+@pytest.mark.slow
 def test_the_ledger_holds_work_is_conserved_and_all_that_can_run_finishes(strategy, examples):
     @settings(
         max_examples=MORE or examples,

@@ -62,6 +62,7 @@ def test_the_invariants_hold_under_a_long_queue(policy, seed):
 
 @pytest.mark.parametrize("policy", ["similarity", "shunter"])
 @pytest.mark.parametrize("seed", range(16))
+@pytest.mark.slow
 def test_packing_never_puts_three_on_a_device_or_loses_a_job(policy, seed):
     chance = Random(seed)
     rows, cluster = random_world(seed)

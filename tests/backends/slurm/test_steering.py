@@ -199,6 +199,7 @@ def test_a_run_that_was_pending_at_a_restart_can_be_stopped(slurm, serve, tmp_pa
     assert slurm.jobs["1"]["State"] != "RUNNING"
 
 
+@pytest.mark.slow
 def test_jobs_that_arrive_in_slurm_amid_submissions_get_ids_of_their_own(slurm, serve):
     service, held = serve(), JobDescription(command=["true"], workdir="/", hold=True)
     for count in range(600):
