@@ -98,3 +98,45 @@ def test_usage_covers_a_period_and_its_csv_is_plain(served):
     assert served.ok("usage", "--until", "2020-01-31") == "Nothing has run in that time."
     assert ",'=cmd()," in served.ok("usage", "--csv")
     assert "is neither a date" in served.run("usage", "--since", "01/02/2026")[2]
+
+
+def test_rerun_keeps_the_flags_that_overruled_a_scripts_lines(served):
+    lines = "#SBATCH --gres=gpu:2 --requeue --mem=1M --time=5\necho $SLURM_MEM_PER_NODE\n"
+    (served.folder / "job.sh").write_text(lines)
+    job = submitted(served, "--hold", "-G", "1", "--no-preemptible", "-t", "0", "sh", "job.sh")
+    served.ok("update", job, "--mem", "3M", "--dependency", "none")
+    served.ok("release", job)
+    assert output(served, job) == ["3"]
+    again = served.ok("rerun", job, "--id-only")
+    assert output(served, again) == ["3"]
+    status = served.client.status(again)
+    assert (status["request"], status["preemptible"], status["time_limit_s"]) == (
+        "gpu:1",
+        False,
+        None,
+    )
+
+
+def test_a_task_that_runs_again_keeps_its_share_of_the_arrays_work(served):
+    names = "$SHUNTER_ARRAY_TASK_COUNT $SLURM_ARRAY_TASK_COUNT $SLURM_ARRAY_TASK_MAX"
+    (served.folder / "job.sh").write_text(f"#SBATCH --array=0-2\necho {names}\n")
+    served.client.wait(job := submitted(served, "sh", "job.sh"), PATIENCE_S)
+    for _ in range(2):
+        job = served.ok("rerun", f"{job}_1", "--id-only")
+        assert output(served, f"{job}_1") == ["3 3 2"]
+
+
+def test_a_new_count_keeps_each_kinds_own_command_and_variables(served):
+    own = "--on", "a100=sh -c 'echo own $X'", "--env", "a100:X=a", "--env", "v100:X=v"
+    job = submitted(served, "--hold", "-G", "a100:1,v100:1", *own, "sh", "-c", "echo base $X")
+    assert "a100:2|v100:2" in served.ok("update", job, "--gpus", "2")
+    served.ok("release", job)
+    assert output(served, job) in (["own a"], ["base v"])
+    again = served.ok("rerun", job, "--id-only", "--gpus", "a100:1", "--env", "a100:X=b")
+    assert output(served, again) == ["own b"]
+
+
+@pytest.mark.parametrize("words", [("usage", "--until", "9999-12-31"), ("shell", "--join", "")])
+def test_a_slip_gets_a_message_that_names_its_flag(served, words):
+    code, _, err = served.run(*words)
+    assert (code, words[1] in err) == (2, True)

@@ -129,3 +129,13 @@ def test_nobody_joins_or_reruns_another_users_job_and_only_an_admin_updates_it(s
         assert (code, out, "another user's" in err) == (2, "", True), words
     assert "time limit 1h" in served.ok("update", job, "--time", "1h", uid=admin)
     assert served.ok("shell", "--join", job, "id", "-u", uid=owner) == str(owner)
+
+
+def test_a_command_runs_in_the_background_of_a_terminal_and_without_input(served):
+    shell = " ".join([*SHUNTER, "shell", "--"])
+    with Terminal(["bash", "--norc", "-i"], env=served.env, cwd=served.folder) as terminal:
+        terminal.type(f"{shell} sh -c 'echo be$0' hind &\n")
+        terminal.expect("behind")
+        terminal.type(f"{shell} sh -c 'cat; echo cl$0' osed <&-; echo code$?\n")
+        terminal.expect("closed")
+        terminal.expect("code0")

@@ -1,6 +1,8 @@
 """Jobs that start containers. The engines are stand-ins that follow their manuals."""
 
 import json
+import os
+import signal
 import subprocess
 import sys
 
@@ -8,6 +10,7 @@ import pytest
 
 from shunter.backends.containers import refusal, with_wrappers
 from shunter.backends.containers.wrapper import note_path
+from shunter.backends.slurm import supervisor
 from shunter.formats.jobs.description import JobDescription
 from tests.backends.processes import PATIENCE_S, eventually
 from tests.service.scripted import ME
@@ -81,7 +84,15 @@ def docker_gets(*gpus):
         ("docker run --gpus device=1 im", f"run {docker_gets(OWN[1])} im"),
         ("""docker run --gpus '"device=6,7"' im""", f"run {docker_gets(*OWN)} im"),
         ("docker run --gpus device=GPU-bb im", f"run {docker_gets(OWN[1])} im"),
-        ("docker run --gpus device=GPU-theirs im", f"run {docker_gets(OWN[0])} im"),
+        ("docker run --runtime=nvidia im", f"run --runtime=nvidia {docker_gets(*OWN)} im"),
+        (
+            """docker run --gpus '1,"capabilities=compute,video"' im""",
+            'run --gpus="device=GPU-aa","capabilities=compute,video"'
+            " -e NVIDIA_VISIBLE_DEVICES=GPU-aa im",
+        ),
+        ("CUDA_VISIBLE_DEVICES=1,2 docker run --gpus 1 im", f"run {docker_gets(OWN[0])} im"),
+        ("docker compose -f up logs", "compose -f up logs"),
+        ("docker compose --help", "compose --help"),
         ("docker run -e NVIDIA_VISIBLE_DEVICES=all im", f"run {docker_gets(*OWN)} im"),
         ("docker run --gpus all -e CUDA_VISIBLE_DEVICES im", f"run {docker_gets(*OWN)} im"),
         ("docker run im a --gpus 8 -d", "run -e NVIDIA_VISIBLE_DEVICES=void im a --gpus 8 -d"),
@@ -104,6 +115,10 @@ def test_a_container_gets_only_the_jobs_own_gpus(engines, in_job, line, becomes)
         "docker exec theirs python train.py",
         "docker start -a theirs",
         "docker compose -f x.yml up",
+        "docker compose up -d logs",
+        "podman pod start mine",
+        "docker run --gpus device=GPU-theirs im",
+        "CUDA_VISIBLE_DEVICES=1,2 docker run --gpus device=0 im",
         "docker run --privileged im",
         "podman run --device /dev/nvidia3 im",
         "SHUNTER_GPU_UUIDS= docker run --gpus all im",
@@ -127,6 +142,7 @@ def test_apptainer_keeps_the_jobs_gpus_in_a_clean_environment(in_job):
         ("/usr/bin/docker run im", "without its folder"),
         ("docker run -dit im", "leave out -d"),
         ("docker-compose up", "would outlive the job"),
+        ("podman-compose run trainer build", "would outlive the job"),
         ("podman exec x ls", "would outlive the job"),
         ("docker run im -d", None),
     ],
@@ -135,19 +151,49 @@ def test_a_command_that_is_sure_to_be_refused_does_not_wait_for_that(line, cause
     assert cause in refusal(line.split()) if cause else not refusal(line.split())
 
 
-@pytest.mark.parametrize("is_cancelled", [False, True])
-def test_a_container_has_ended_by_the_time_that_its_job_has(engines, tmp_path, is_cancelled):
+@pytest.mark.parametrize("end", ["exit", "cancel", "lose"])
+def test_a_container_has_ended_by_the_time_that_its_job_has(engines, tmp_path, end):
     with subprocess.Popen(["sleep", "600"]) as container, serve(tmp_path / "state") as service:
         try:
             (engines / "pid").write_text(str(container.pid))
-            script = "docker run -d im" + "; sleep 600" * is_cancelled
+            script = "docker run -d im; echo $PPID >a; mv a parent"
+            script += "" if end == "exit" else "; sleep 600"
             env = {"PATH": f"{engines}:/usr/bin:/bin"}
             job = JobDescription(command=["sh", "-c", script], workdir=str(tmp_path), env=env)
             job_id = service.submit(ME, job).id
-            if is_cancelled:
-                eventually((engines / "label").exists)
+            eventually((tmp_path / "parent").exists)
+            if end == "cancel":
                 service.cancel(ME, job_id)
+            elif end == "lose":
+                os.kill(int((tmp_path / "parent").read_text()), signal.SIGKILL)
             ended(service, job_id)
             assert container.wait(1) == -9
         finally:
             container.kill()
+
+
+def test_on_a_slurm_node_a_container_that_ignores_term_ends_before_slurm_kills(engines, tmp_path):
+    script = f"docker run -d im; touch on; while [ -e {engines}/pid ]; do sleep 0.05; done"
+    words = [
+        sys.executable,
+        "-m",
+        supervisor.__name__,
+        "15",
+        "0.1",
+        "0",
+        "tree",
+        "sh",
+        "-c",
+        script,
+    ]
+    env = {"PATH": f"{engines}:/usr/bin:/bin", "SHUNTER_RUN_NAME": str(tmp_path)}
+    with subprocess.Popen(["sleep", "600"]) as container:
+        (engines / "pid").write_text(str(container.pid))
+        with subprocess.Popen(words, env=env, cwd=tmp_path) as node:
+            try:
+                eventually((tmp_path / "on").exists)
+                node.terminate()
+                assert (container.wait(PATIENCE_S), node.poll()) == (-9, None)
+            finally:
+                container.kill()
+                (engines / "pid").unlink()

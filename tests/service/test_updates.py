@@ -101,3 +101,21 @@ def test_an_arrays_running_task_goes_on_as_it_was_and_takes_the_change_when_it_r
     assert lab.job("1_0").state == "running"
     lab.end("1_0", Outcome.LOST)
     assert lab.backend.running["1_0"].config.kind == "b"
+
+
+def test_only_an_admin_gives_more_time_to_a_job_that_went_ahead_of_anothers(lab):
+    other = USER._replace(uid=USER.uid + 1, name="other")
+    first = lab.start("gpu=1x2", "backfill").submit(USER, time_limit_s=300)
+    wide = lab.submit(other, devices=2, time_limit_s=300)
+    filler = lab.submit(USER, time_limit_s=60)
+    with pytest.raises(Conflict, match=f"went ahead of job {wide}"):
+        update(lab, filler, time_limit_s=9000)
+    update(lab, first, time_limit_s=9000)
+    update(lab, filler, ME, time_limit_s=9000)
+    assert [lab.job(each).time_limit_s for each in (first, filler)] == [9000, 9000]
+
+
+def test_a_job_that_is_made_endless_loses_the_default_limit(lab):
+    job = lab.start(setup={"limits": SiteLimits(default_time=60, max_time=900)}).submit(hold=True)
+    update(lab, job, endless=True)
+    assert lab.job(job).time_limit_s == 900

@@ -114,9 +114,11 @@ class Usage:
 
 @dataclass
 class Joined:
-    """Under Slurm, the id under which srun can join the job."""
+    """Under Slurm, the id under which srun can join the job, and the job's folder and variables."""
 
-    site_id: str | None
+    site_id: str | None = None
+    workdir: str = ""
+    env: dict[str, str] | None = None
 
 
 @dataclass

@@ -187,7 +187,7 @@ def job_routes(service: Service) -> APIRouter:
     @routes.post("/jobs/{job}/join")
     def join(caller: Calling, job: JobId, guest: Guest) -> answers.Joined:
         """For `shunter shell --join`."""
-        return answers.Joined(service.join(caller, job, guest.command, guest.terminal))
+        return answers.Joined(*service.join(caller, job, guest.command, guest.terminal) or ())
 
     return routes
 

@@ -11,6 +11,14 @@ from shunter.model.events import Event
 from shunter.model.job import Job
 
 
+class Allocation(NamedTuple):
+    """A run of Slurm's, and the setting in which another step joins it."""
+
+    site_id: str
+    workdir: str
+    env: dict[str, str]
+
+
 class Exit(NamedTuple):
     """What a run's end adds to its RunEnded."""
 
@@ -79,8 +87,8 @@ class Backend(Protocol):
     def update(self, job_id: str, start: Start | None) -> None:
         """A job's launch has changed. If it has a run, that takes the new time limit."""
 
-    def join(self, start: Start, command: list[str], terminal: str) -> str | None:
-        """Runs a terminal's command inside a run, or gives the id under which srun can.
+    def join(self, start: Start, command: list[str], terminal: str) -> Allocation | None:
+        """Runs a terminal's command inside a run, or says how srun can.
 
         Raises InputError.
         """

@@ -14,6 +14,7 @@ from math import inf
 from pathlib import Path
 from typing import Self
 
+from shunter.backends.base import Allocation
 from shunter.backends.launch import user_of
 from shunter.formats.jobs.description import JobDescription
 from shunter.formats.jobs.values import Fields
@@ -222,7 +223,9 @@ class Service:
     def original(self, caller: Caller, job_id: str) -> Original:
         return self._writer.read(partial(self._views.original, caller, job_id))
 
-    def join(self, caller: Caller, job_id: str, command: list[str], terminal: str) -> str | None:
+    def join(
+        self, caller: Caller, job_id: str, command: list[str], terminal: str
+    ) -> Allocation | None:
         return self._writer.read(partial(self._controls.join, caller, job_id, command, terminal))
 
     def history(

@@ -20,6 +20,10 @@ _PASSED_ON = (signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH)
 
 
 def has_terminal() -> bool:
+    with suppress(OSError):
+        # In the background, making it raw would stop this process, and its job would never begin.
+        if os.tcgetpgrp(0) != os.getpgrp():
+            return False
     return os.isatty(0) and os.isatty(1)
 
 

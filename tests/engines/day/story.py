@@ -91,6 +91,7 @@ def evening(ann, admin, hook, busy, in_slurm):
         assert ann.run(f"squeue -h -t R -o %l -n shunter-{job}") == "31:00"
     ann.type(f"shunter shell --join {job}\n")
     assert ann.ask("echo $CUDA_VISIBLE_DEVICES").isdecimal()
+    assert ann.ask("echo $SHUNTER_JOB_ID") == job
     eventually(lambda: "%" in admin.run(f"shunter usage --user {USER}"), every_s=1)
     assert admin.status(job)["warning"] == ""
     busy.write_text("0")

@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 FOLDERS = Path(__file__).with_name("engines")
-DAEMONS = ("docker", "docker-compose", "podman")
+DAEMONS = ("docker", "docker-compose", "podman", "podman-compose")
 ENGINES = (*DAEMONS, "apptainer", "singularity")
 ENTERING = ("exec", "start", "restart")
 ALTERNATIVE = "use `docker run` or `podman run` in the job itself, or `apptainer exec --nv`"
@@ -30,14 +30,15 @@ PATIENCE_S = 60.0
 _LABEL = "shunter.run"
 _REFUSED = 125
 """As from Docker itself."""
-_UNMANAGED = ("compose", "service", "stack", "kube", "play")
-_ONLY_LOOK = ("build", "config", "down", "logs", "ls", "ps", "pull", "push", "version")
+_UNMANAGED = ("compose", "service", "stack", "kube", "play", "pod")
+_ONLY_LOOK = "build config down help images inspect kill logs ls ps pull push rm stop top version"
 _SWITCHES = """
     -d -i -t -P -q -D -r --detach --interactive --tty --publish-all --quiet --rm --init --privileged
     --read-only --no-healthcheck --oom-kill-disable --sig-proxy --disable-content-trust --help
     --use-api-socket --debug --tls --tlsverify --version --replace --rmi --env-host --http-proxy
     --no-hosts --no-hostname --read-only-tmpfs --rootfs --tls-verify --passwd --unsetenv-all
     --remote --syslog --transient-store --noout
+    --all-resources --compatibility --dry-run --no-ansi --verbose
 """.split()  # noqa: SIM905
 """Every other option of Docker's or Podman's takes a value."""
 _CDI = "nvidia.com/gpu="
@@ -72,9 +73,9 @@ def note_path(env: Mapping[str, str]) -> Path:
 
 def read_call(engine: str, words: list[str]) -> Call:
     """Raises Refused."""
-    general, rest = ([], ["compose", *words]) if engine == "docker-compose" else _split(words)
+    general, rest = ([], ["compose", *words]) if engine.endswith("-compose") else _split(words)
     verb, *rest = (rest[1:] if rest[:1] == ["container"] else rest) or [""]
-    if verb in _UNMANAGED and not set(rest) & set(_ONLY_LOOK):
+    if verb in _UNMANAGED and not set(_split(rest)[1][:1]) <= set(_ONLY_LOOK.split()):
         raise Refused(f"the containers of `{verb}` would outlive the job; {ALTERNATIVE}")
     if verb not in ("run", "create", *ENTERING):
         return Call(general, verb, [], rest)
@@ -139,10 +140,16 @@ def _ask(words: list[str], env: Mapping[str, str] | None = None) -> list[str]:
 def _chosen(asked: list[str], own: list[str]) -> list[str]:
     """An index is taken as CUDA numbers the job's GPUs, or else as a place among them."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
-    for names in (own, visible, [str(at) for at in range(len(own))]):
+    places = [str(at) for at in range(len(own))]
+    # If a number had both meanings, two containers could ask for two GPUs and get the same one.
+    is_plain = all(name == place or name not in places for name, place in zip(visible, places))
+    for names in (own, visible, places * is_plain):
         if len(names) == len(own) and set(asked) <= set(names):
             return [own[names.index(each)] for each in asked]
-    return own if "all" in asked else own[: len(asked)]
+    if "all" in asked or len(asked) >= len(own):
+        return own
+    numbers = ",".join(visible)
+    raise Refused(f"the job's GPUs are {numbers}, not {','.join(asked)}; use those, or --gpus all")
 
 
 def _requested(option: Option) -> list[str] | None:
@@ -158,12 +165,14 @@ def _requested(option: Option) -> list[str] | None:
     if devices := re.search(r"device=((?:[\w-]+(?:,|$))+)", value):
         return devices[1].rstrip(",").split(",")
     count = re.match(r"(?:count=)?(\d{1,4})\b", value)
-    return [str(at) for at in range(int(count[1]))] if count else ["all"]
+    return (_own_gpus()[: int(count[1])] or ["all"] * int(count[1])) if count else ["all"]
 
 
 def _confined(engine: str, options: list[Option]) -> list[Option]:
     requests = {option: it for option in options if (it := _requested(option)) is not None}
     asked = [name for names in requests.values() for name in names]
+    if not requests and Option("--runtime", "nvidia") in options:
+        asked = ["all"] * bool(_own_gpus())
     gpus = _chosen(list(dict.fromkeys(asked)), own := _own_gpus()) if asked else []
     if asked and not own:
         raise Refused("this job has no NVIDIA GPU to give its container; submit it with --gpus")
@@ -174,7 +183,8 @@ def _confined(engine: str, options: list[Option]) -> list[Option]:
     kept += [Option("-e", name) for name in ("ROCR_VISIBLE_DEVICES",) if name in os.environ]
     if engine == "podman" or any(option.name == "--device" for option in requests):
         return kept + [Option("--device", _CDI + each) for each in gpus]
-    kept += [Option("--gpus", f'"device={",".join(gpus)}"')] * bool(gpus)
+    uses = re.findall(r'"capabilities=[^"]*"|capabilities=\w+', " ".join(_words(list(requests))))
+    kept += [Option("--gpus", ",".join([f'"device={",".join(gpus)}"', *uses[:1]]))] * bool(gpus)
     # CUDA's images ask for every GPU, which a daemon with NVIDIA's runtime would grant.
     return [*kept, Option("-e", f"NVIDIA_VISIBLE_DEVICES={','.join(gpus) or 'void'}")]
 

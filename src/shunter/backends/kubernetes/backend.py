@@ -225,7 +225,7 @@ class KubernetesBackend:
     def update(self, job_id: str, start: Start | None) -> None:
         """Pods are made only when a run starts."""
 
-    def join(self, start: Start, command: list[str], terminal: str) -> str | None:
+    def join(self, start: Start, command: list[str], terminal: str) -> None:
         raise InputError("use `kubectl exec`")
 
     def dismiss(self, job_id: str) -> None:

@@ -118,7 +118,9 @@ class LocalBackend:
             key.data()
         for run_id in list(filter(self._switches.is_settled, self._routing)):
             self._hear_routes(self._routing.pop(run_id))
-        for run, member in [pair for pair in self._unsupervised if not pair[1].kill_strays()]:
+        for run, member in [
+            it for it in self._unsupervised if not it[1].clear_up(it[0].launch.user)
+        ]:
             self._unsupervised.remove((run, member))
             node = self._machine.cluster.nodes[run.start.placement[member.rank].node]
             self._orders.note_end(run, member)
@@ -140,14 +142,13 @@ class LocalBackend:
             run.launch = self._launches(start)
             run.tell_time_limit()
 
-    def join(self, start: Start, command: list[str], terminal: str) -> str | None:
+    def join(self, start: Start, command: list[str], terminal: str) -> None:
         run = self._runs.get(start.run_id)
         if not (run and (member := next((it for it in run.members if it.channel), None))):
             raise InputError("it has no process just now")
         if not member.takes_requests:
             raise InputError(_TOO_OLD)
         member.ask({"join": command, "terminal": terminal})
-        return None
 
     def exit_of(self, run_id: int) -> Exit:
         return self._exits[run_id]

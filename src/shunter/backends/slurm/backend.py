@@ -10,7 +10,7 @@ from math import inf
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from shunter.backends.base import DeviceUse, Exit
+from shunter.backends.base import Allocation, DeviceUse, Exit
 from shunter.backends.launch import Launches, User, user_of
 from shunter.backends.site import (
     LeadershipLost,
@@ -30,7 +30,7 @@ from shunter.backends.slurm.programs import Programs
 from shunter.backends.slurm.queue import SlurmJob
 from shunter.backends.slurm.reporter import SlurmReporter, node_states
 from shunter.backends.slurm.runs import SlurmRun, SlurmRuns, SubmittedRun
-from shunter.backends.slurm.sbatch import log_path
+from shunter.backends.slurm.sbatch import environment, log_path
 from shunter.backends.slurm.standbys import Standbys
 from shunter.backends.slurm.steering import Steering
 from shunter.backends.slurm.submitted import SubmittedJobs
@@ -192,10 +192,13 @@ class SlurmBackend:
             job = run.launch.job.model_copy(update={"time_limit_s": limit_s})
             run.launch = replace(run.launch, job=job)
 
-    def join(self, start: Start, command: list[str], terminal: str) -> str | None:
-        if not ((run := self._runs.by_id.get(start.run_id)) and run.began_s):
+    def join(self, start: Start, command: list[str], terminal: str) -> Allocation | None:
+        if not ((run := self._runs.by_id.get(start.run_id)) and run.began_s and run.slurm_id):
             raise InputError("Slurm has yet to start it")
-        return run.slurm_id
+        if not isinstance(run, SubmittedRun):
+            return Allocation(run.slurm_id, "", {})
+        launch = self._launches(start)
+        return Allocation(run.slurm_id, str(launch.workdir), environment(start, launch, run.name))
 
     def advise(self, commands: Iterable[Command]) -> None:
         self._advice.renew({*self._origins.values()})

@@ -125,7 +125,7 @@ def sbatch(
     Without `nodes`, Slurm chooses them.
     """
     run_name, hosts = f"{comment.origin} {comment.run}", len(start.config.parts)
-    config, env = start.config, _environment(start, launch, run_name)
+    config, env = start.config, environment(start, launch, run_name)
     is_whole = start.sample is None
     tasks = 1 if starts_on_each_node(start, launch) else max(launch.job.slurm_tasks, hosts)
     truncates = launch.job.truncate and is_whole and not launch.restarts
@@ -237,7 +237,7 @@ def _body(command: str, start: Start, launch: Launch) -> str:
     return f"set -- {command}\n{_FIRST_NODE * (len(start.config.parts) > 1)}{script}"
 
 
-def _environment(start: Start, launch: Launch, run_name: str) -> dict[str, str]:
+def environment(start: Start, launch: Launch, run_name: str) -> dict[str, str]:
     base = inheritable(launch.job.env)
     # A job that is submitted from within one of Slurm's must not take on its allocation.
     own = {name: text for name, text in base.items() if not name.startswith(("SLURM", "SRUN_"))}

@@ -26,6 +26,8 @@ _OUTLIVED = ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "ALRM", "XCPU")
 """Whoever sends one of these to the whole job has reached the command too."""
 _AWAITED = (signal.SIGCHLD, STOP, signal.SIGTERM)
 _STEP_S, _IDLE_S = 0.05, 0.5
+_BEFORE_SLURM_KILLS_S = 20.0
+"""Slurm's KILL follows its TERM by 30 s by default, and ends this process but no container."""
 
 
 def supervise(
@@ -48,6 +50,7 @@ def supervise(
     process, shutdown, code = psutil.Process(command.pid), None, 0
     signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
     warn_at_s = time.monotonic() + (warn_s or inf)
+    containers_end_s = inf
     with gpu_use.reporting(), suppress(ChildProcessError):
         while True:
             pid, status = os.waitpid(-1, os.WNOHANG)
@@ -73,12 +76,21 @@ def supervise(
                 got = signal.sigtimedwait(_AWAITED, _STEP_S if shutdown else _IDLE_S)
                 if got and got.si_signo == STOP:
                     told.append(True)
-                was_stopped |= not shutdown and _is_from_outside(got)
-    if ending := command_to_end(os.environ):
-        subprocess.run(ending, check=False)
+                if _is_from_outside(got):
+                    was_stopped |= not shutdown
+                    due_s = time.monotonic() + min(grace_s, _BEFORE_SLURM_KILLS_S)
+                    containers_end_s = min(containers_end_s, due_s)
+                if time.monotonic() >= containers_end_s:
+                    _end_containers()
+    _end_containers()
     if was_stopped:
         return STOPPED_STATUS
     return code if code >= 0 else 128 - code
+
+
+def _end_containers() -> None:
+    if ending := command_to_end(os.environ):
+        subprocess.run(ending, check=False)
 
 
 def _is_from_outside(got: signal.struct_siginfo | None) -> bool:

@@ -23,7 +23,7 @@ from shunter.remote.client import Answer
 from shunter.report.queue_tables import request_words
 
 _ENDED = ("finished", "failed", "cancelled")
-_MADE_ANEW = ("env_names", "env_is_chosen", "nonce", "recognition", "slurm_env", "umask", "hold")
+_MADE_ANEW = ("env_names", "env_is_chosen", "nonce", "recognition", "umask", "hold")
 
 
 @with_job_flags(but=("image", "array", "hold", "sample", "workdir", "output", "key"))
@@ -56,15 +56,17 @@ def rerun(
     fields = original["fields"]
     if fields.get("terminal"):
         raise InputError(f"job {job} was a shell; `shunter shell` opens another")
-    _check_variables(job, fields.get("env_names", []), env or [])
     # What it waited for is long past.
     fields |= {"array": _indexes(job, original["states"], failed), "dependencies": []}
     if grid:
         if failed or "_" in job:
             raise InputError("--param makes another grid, so rerun the whole array")
-        fields |= {"array": [] if "params" in fields else fields["array"]}
-        flags["params"] = fields.get("params", {}) | grid["params"]
-    fields = {name: it for name, it in changed(fields, flags).items() if name not in _MADE_ANEW}
+        fields["array"], flags["params"] = [], fields.get("params", {}) | grid["params"]
+    if grid or "array" in flags:
+        fields["array_size"] = None
+    fields = changed(fields, flags)
+    _check_variables(job, fields, env or [])
+    fields = {name: it for name, it in fields.items() if name not in _MADE_ANEW}
     if fields.get("image"):
         del fields["workdir"]
     fields |= {"hold": flags.get("hold", False)}
@@ -76,9 +78,11 @@ def _updated(job: Answer) -> str:
     return f"Updated job {job['id']}: {request_words(job)}"
 
 
-def _check_variables(job: str, names: list[str], given: list[str]) -> None:
+def _check_variables(job: str, fields: Fields, given: list[str]) -> None:
     places = (read_variable(text)[:2] for text in given)
     have = {f"{kind.lower()}:{name}" if kind else name for kind, name in places}
+    kinds = {"", *map(str.lower, fields["kinds"])}
+    names = (it for it in fields.get("env_names", ()) if it.rpartition(":")[0].lower() in kinds)
     if missing := [name for name in names if name not in have]:
         flags = " ".join(f"--env {name}=..." for name in missing)
         raise InputError(f"the values that job {job} was given are not kept; add {flags}")

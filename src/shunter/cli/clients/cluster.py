@@ -84,5 +84,7 @@ def _instant(text: str, *, is_end: bool = False) -> float:
     except ValueError:
         cause = "is neither a date, such as 2026-03-01, nor a time ago, such as 7d"
         raise ValueError(f"{quoted(text)} {cause}") from None
+    if not 1970 <= instant.year < 2200:
+        raise ValueError(f"{quoted(text)} is not between 1970 and 2199")
     is_day = len(text) <= len("2026-03-01")
     return max((instant + timedelta(days=is_end and is_day)).timestamp(), 1.0)

@@ -1,16 +1,18 @@
 """`shunter shell`: a terminal, or one command in the foreground, on GPUs that the queue gives."""
 
 import os
+import shutil
 import signal
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from threading import Event, Thread
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import typer
 
+from shunter.backends.containers import with_wrappers
 from shunter.cli.clients.connection import service, warn
 from shunter.cli.clients.job_flags import Variables, read_job_flags, with_job_flags
 from shunter.cli.clients.submit import assemble
@@ -50,7 +52,13 @@ def shell(
 ) -> None:
     """Open a shell on GPUs, or run one command there. They are given back when it ends."""
     require_linux("shell")
+    # A closed standard stream would give its number to the next socket.
+    while (null := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(null)
     flags, words = read_job_flags(given), list(command or [os.environ.get("SHELL") or "/bin/sh"])
+    if join == "":
+        raise InputError("--join needs a job's id")
     if join and (flags or env):
         raise InputError("--join enters a job as it is, and takes no other option")
     for number in (signal.SIGHUP, signal.SIGTERM):
@@ -160,15 +168,8 @@ def _outcome(status: Answer, code: int | None = None, *, has_begun: bool = True)
 
 def _join(client: Client, job: str, words: list[str]) -> int:
     console = Console(from_other_nodes=False)
-    if slurm_id := client.join(job, words, console.place)["site_id"]:
-        step = ["--overlap", "--nodes=1", "--ntasks=1", f"--job-name={JOINING_STEP}"]
-        try:
-            os.execvp(
-                "srun",
-                ["srun", f"--jobid={slurm_id}", *step, *["--pty"] * has_terminal(), "--", *words],
-            )
-        except FileNotFoundError:
-            raise InputError("joining takes Slurm's srun; use a machine of the cluster") from None
+    if (joined := client.join(job, words, console.place))["site_id"]:
+        _become_srun(joined, words)
     end_s = time.monotonic() + _JOINING_S
     while not (channel := console.answer(_ASK_EVERY_S)):
         if time.monotonic() > end_s:
@@ -176,3 +177,17 @@ def _join(client: Client, job: str, words: list[str]) -> int:
     if (code := converse(channel)) is None:
         warn(f"job {job} is ending")
     return 128 + signal.SIGHUP if code is None else code
+
+
+def _become_srun(joined: Answer, words: list[str]) -> NoReturn:
+    """A job of `sbatch` has no known folder or variables, and gets the caller's."""
+    if not (srun := shutil.which("srun")):
+        raise InputError("joining takes Slurm's srun; use a machine of the cluster")
+    step = [f"--jobid={joined['site_id']}", f"--job-name={JOINING_STEP}", "--overlap"]
+    step += ["--nodes=1", "--ntasks=1", *["--pty"] * has_terminal()]
+    env = dict(os.environ)
+    if joined["env"]:
+        step.append(f"--chdir={joined['workdir']}")
+        own = {name: env[name] for name in ("TERM", "SLURM_CONF") if name in env}
+        env = with_wrappers(joined["env"] | own)
+    os.execve(srun, ["srun", *step, "--", *words], env)

@@ -1,6 +1,7 @@
 """What `update` and `rerun` change in a job's description."""
 
-from shunter.formats.jobs.values import Fields
+from shunter.formats.jobs.slurm_variables import overruled
+from shunter.formats.jobs.values import ANY_CPU, ANY_GPU, Fields
 
 WHILE_RUNNING = frozenset({"time_limit_s", "throttle", "retries", "notify", "notify_on"})
 UPDATABLE = WHILE_RUNNING | {
@@ -14,10 +15,19 @@ UPDATABLE = WHILE_RUNNING | {
 
 
 def changed(fields: Fields, changes: Fields) -> Fields:
-    """A kind that is asked for again keeps its own command."""
+    """A kind that is asked for again keeps its own command, and a bare count keeps such kinds."""
     before = {kind.lower(): own for kind, own in fields.get("kinds", {}).items()}
+    asked = dict(changes.get("kinds", {}))
+    gpus = [kind for kind in before if kind != ANY_CPU]
+    with_variables = {name.rpartition(":")[0].lower() for name in fields.get("env_names", ())}
+    if ANY_GPU in asked and any(
+        it in with_variables or before[it].keys() - {"devices"} for it in gpus
+    ):
+        asked = dict.fromkeys(gpus, asked.pop(ANY_GPU)) | asked
     kinds = {
-        kind: before.get(kind.lower(), {}) | {"devices": None} | own
-        for kind, own in changes.get("kinds", {}).items()
+        kind: before.get(kind.lower(), {}) | {"devices": None} | own for kind, own in asked.items()
     }
-    return fields | changes | ({"kinds": kinds} if kinds else {})
+    new = fields | changes | ({"kinds": kinds} if kinds else {})
+    if "slurm_env" in fields:
+        new["slurm_env"] = overruled(fields["slurm_env"], changes)
+    return new

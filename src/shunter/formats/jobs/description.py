@@ -1,6 +1,5 @@
 """The one description of a job, and the limits on it."""
 
-import re
 from base64 import b64decode
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -19,6 +18,7 @@ from shunter.formats.jobs.recognition import (
     recognise,
 )
 from shunter.formats.jobs.scripts import MAX_SCRIPT_BYTES
+from shunter.formats.jobs.slurm_variables import tasks_in
 from shunter.formats.jobs.steady_names import repository_of
 from shunter.formats.jobs.values import DEFAULT_GRACE_S, Occasion, parse_signal
 from shunter.formats.logs.pattern import parse_pattern
@@ -242,6 +242,9 @@ class JobDescription(_Part):
     array: list[Annotated[int, Field(ge=0, lt=10**9)]] = Field(
         [], max_length=MAX_ARRAY_TASKS, description="The tasks' indexes."
     )
+    array_size: Count | None = Field(
+        None, description="What its tasks are told, if they are only some of an earlier array's."
+    )
     params: dict[ParameterName, Values] = Field(
         {},
         max_length=MAX_PARAMETERS,
@@ -302,8 +305,7 @@ class JobDescription(_Part):
 
     @property
     def slurm_tasks(self) -> int:
-        tasks = (self.slurm_env or {}).get("SLURM_NTASKS", "")
-        return int(tasks) if re.fullmatch(r"[1-9][0-9]{0,8}", tasks) else 1
+        return tasks_in(self.slurm_env or {})
 
     @property
     def taken_for(self) -> Recognition:

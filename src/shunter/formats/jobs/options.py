@@ -115,7 +115,7 @@ _ALL = (
         "dependency",
         _WHEN,
         "afterok:ID",
-        "Wait for another job. Also afterany, afternotok, singleton.",
+        "Wait for another job. Also afterany, afternotok, singleton, none.",
         job.parse_dependencies,
         aliases=("-d",),
         repeats=True,

@@ -38,23 +38,33 @@ def describes_a_job(name: str) -> bool:
 def from_options(given: Fields, tasks: int | None, flags: Fields) -> dict[str, str]:
     """`given` has what each option said, and `flags` what has overruled them."""
     variables = {name: given[key] for key, name in _BY_OPTION.items() if key in given}
-    for field, prefix in (("cpus", "CPUS"), ("memory_mib", "MEM"), ("devices", "GPUS")):
-        if field in flags:
-            variables = {k: v for k, v in variables.items() if not k.startswith(f"SLURM_{prefix}")}
-    if flags.get("cpus"):
-        variables["SLURM_CPUS_PER_TASK"] = max(int(flags["cpus"]) // (tasks or 1), 1)
-    if flags.get("memory_mib"):
-        variables["SLURM_MEM_PER_NODE"] = flags["memory_mib"]
     if tasks:
         variables |= dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS"), tasks)
     if "tasks_per_node" in given:
         variables["SLURM_NTASKS_PER_NODE"] = tasks
     variables["SLURM_TASKS_PER_NODE"] = tasks or 1
-    if indexes := sorted(flags.get("array") or given.get("array") or ()):
+    return overruled(variables, {"array": given.get("array")} | flags)
+
+
+def overruled(variables: Fields, flags: Fields) -> dict[str, str]:
+    """A script's variables, once `flags` have changed what it asked for."""
+    stale = {"cpus": "SLURM_CPUS", "memory_mib": "SLURM_MEM", "devices": "SLURM_GPUS"}
+    prefixes = tuple(prefix for field, prefix in stale.items() if field in flags)
+    variables = {name: it for name, it in variables.items() if not name.startswith(prefixes)}
+    if flags.get("cpus"):
+        variables["SLURM_CPUS_PER_TASK"] = max(int(flags["cpus"]) // tasks_in(variables), 1)
+    if flags.get("memory_mib"):
+        variables["SLURM_MEM_PER_NODE"] = flags["memory_mib"]
+    if indexes := sorted(flags.get("array") or ()):
         steps = {after - before for before, after in pairwise(indexes)}
         variables["SLURM_ARRAY_TASK_STEP"] = steps.pop() if len(steps) == 1 else 1
         variables |= {"SLURM_ARRAY_TASK_MIN": indexes[0], "SLURM_ARRAY_TASK_MAX": indexes[-1]}
     return {name: str(value) for name, value in variables.items()}
+
+
+def tasks_in(variables: Fields) -> int:
+    tasks = str(variables.get("SLURM_NTASKS"))
+    return int(tasks) if re.fullmatch(r"[1-9][0-9]{0,8}", tasks) else 1
 
 
 def read_in(text: str) -> list[str]:

@@ -202,6 +202,8 @@ def parse_array(text: str) -> Fields:
 def parse_dependencies(text: str) -> Fields:
     """`afterok:7:8,afterany:9,singleton`. A bare id is `afterany`, as in sbatch."""
     fields: Fields = {"dependencies": [], "singleton": False}
+    if text.strip().lower() in ("", "none"):
+        return fields
     if "?" in text:
         raise ValueError("`?` is not supported: a dependency must list jobs that are all awaited")
     for part in map(str.strip, text.split(",")):

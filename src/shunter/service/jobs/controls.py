@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import filterfalse
 from typing import NamedTuple
 
+from shunter.backends.base import Allocation
 from shunter.formats.jobs.values import Fields
 from shunter.model.errors import InputError
 from shunter.model.events import NodeDrained, NodeUndrained
@@ -88,8 +89,10 @@ class Controls:
         update(self._scheduler, caller, submission, changes)
         return Changes([task.id for task in tasks], [], are_all_stops=False)
 
-    def join(self, caller: Caller, job_id: str, command: list[str], terminal: str) -> str | None:
-        """Starts a terminal's relay in the job. Under Slurm it gives the id for srun to join."""
+    def join(
+        self, caller: Caller, job_id: str, command: list[str], terminal: str
+    ) -> Allocation | None:
+        """Starts a terminal's relay in the job. Under Slurm it says how srun can join it."""
         task, *others = self._unended(caller, job_id, "join")
         caller.must_be(task.submission.uid, job_id)
         if others:

@@ -75,6 +75,10 @@ class Submission:
         return bool(self.description.array)
 
     @property
+    def array_size(self) -> int:
+        return self.description.array_size or self.size
+
+    @property
     def throttle(self) -> int:
         return 1 if self.description.singleton else self.description.throttle or self.size
 
@@ -214,7 +218,11 @@ class Task:
 
 def launch_of(task: Task, description: JobDescription) -> Launch:
     submission = task.submission
-    array = None if task.index == NO_TASK else ArrayTask(submission.id, task.index, submission.size)
+    array = (
+        None
+        if task.index == NO_TASK
+        else ArrayTask(submission.id, task.index, submission.array_size)
+    )
     restarts = max(task.runs - bool(task.run), 0)
     return Launch(
         description,

@@ -1,6 +1,7 @@
 """Changes the request of a job that has not ended. For the writer's thread."""
 
 from dataclasses import replace
+from math import inf
 
 from pydantic import ValidationError
 
@@ -8,11 +9,12 @@ from shunter.formats.jobs.changes import WHILE_RUNNING, changed
 from shunter.formats.jobs.description import JobDescription
 from shunter.formats.jobs.values import Fields
 from shunter.formats.text.durations import brief
+from shunter.model.reasons import OverCap, OverLimit
 from shunter.service.access import Caller, team_for
 from shunter.service.errors import Conflict, Unrunnable
 from shunter.service.jobs.intake import Intake
 from shunter.service.jobs.runs import MISFIT
-from shunter.service.jobs.tasks import Submission, Task
+from shunter.service.jobs.tasks import Submission, Task, TaskRun
 from shunter.service.loop.scheduler import Scheduler
 
 _NEED_RIGHTS = {"priority", "grace_s", "time_limit_s", "team"}
@@ -23,6 +25,9 @@ def update(scheduler: Scheduler, caller: Caller, submission: Submission, changes
     register, old = scheduler.register, submission.description
     if any(own.keys() - {"devices"} for own in changes.get("kinds", {}).values()):
         raise Unrunnable("only the devices of a kind can be updated")
+    limits = scheduler.setup.limits
+    if changes.get("endless") and old.time_limit_s == limits.default_time:
+        changes = {"time_limit_s": limits.max_time} | changes
     new = _described(changed(old.model_dump(exclude_defaults=True), changes))
     differing = {name for name in changes if getattr(new, name) != getattr(old, name)}
     tasks = list(submission.live.values())
@@ -38,7 +43,7 @@ def update(scheduler: Scheduler, caller: Caller, submission: Submission, changes
         _check_dependencies(scheduler, draft)
     if "time_limit_s" in differing:
         if not caller.is_admin:
-            scheduler.setup.limits.check_time(new.time_limit_s)
+            limits.check_time(new.time_limit_s)
         for task in tasks:
             _check_limit(scheduler, caller, task, draft)
     register.log("update", job=submission.id, by=caller.name, cause=", ".join(sorted(differing)))
@@ -82,5 +87,27 @@ def _check_limit(scheduler: Scheduler, caller: Caller, task: Task, draft: Submis
         raise Conflict(f"job {task.id} has run for {brief(served_s)} already; `cancel` ends it")
     if run and run.stopping:
         raise Conflict(f"job {task.id} is being stopped; try again when it has left its GPUs")
+    is_longer = (limit_s or inf) > (task.description.time_limit_s or inf)
+    if run and is_longer and not caller.is_admin and (passed := _overtaken(scheduler, task, run)):
+        raise Conflict(
+            f"job {task.id} went ahead of job {passed.id}, which still waits,"
+            " so only an admin can give it more time"
+        )
     if run and (cause := scheduler.backend.why_limit_stays(run.start, draft.job, caller.is_admin)):
         raise Conflict(f"the time limit of job {task.id} cannot change: {cause}")
+
+
+def _overtaken(scheduler: Scheduler, task: Task, run: TaskRun) -> Task | None:
+    """A short limit may be why it went first, so a longer one would jump the queue."""
+    for other in scheduler.register.tasks.values():
+        theirs = other.submission
+        if (
+            other.offered
+            and not other.run
+            and theirs.number < task.submission.number
+            and theirs.uid != task.submission.uid
+            and any(config.kind == run.start.config.kind for config in theirs.job.configs)
+            and not isinstance(scheduler.engine.reason(other.id), OverCap | OverLimit)
+        ):
+            return other
+    return None

@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 from math import ceil, inf
 
 from shunter.backends.binding import recognised
+from shunter.formats.jobs.changes import UPDATABLE
 from shunter.formats.jobs.recognition import checksum
 from shunter.model.reasons import Held, Reason, WaitingForExit
 from shunter.model.trace import TraceRow
@@ -167,7 +169,11 @@ class Views:
         if tasks[0].submission.origin:
             raise Conflict(f"job {job_id} came from the cluster, so submit it there again")
         caller.must_be(tasks[0].submission.uid, job_id)
-        fields = tasks[0].description.model_dump(mode="json", exclude_defaults=True)
+        dump = partial(tasks[0].description.model_dump, mode="json")
+        # The request is whole, or #SBATCH lines that a flag had overruled would fill it in again.
+        fields = dump(include={*UPDATABLE, "warn_ahead_s"}) | dump(exclude_defaults=True)
+        if tasks[0].submission.is_array:
+            fields["array_size"] = tasks[0].submission.array_size
         return Original(fields, {task.index: task.phase for task in tasks})
 
     def metrics(self) -> Metrics:

@@ -4,11 +4,16 @@ import json
 import logging
 import os
 import socket
+import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+from shunter.backends.containers import command_to_end
+from shunter.backends.launch import User
 from shunter.backends.local.confinement.cgroups import remove_cgroup
+from shunter.backends.local.identity import groups_of
 from shunter.backends.local.supervision.forker import Forker
 from shunter.backends.local.supervision.run_folder import (
     ExitReport,
@@ -21,6 +26,7 @@ from shunter.backends.local.supervision.run_folder import (
 from shunter.backends.local.supervision.spawn import LaunchOrder
 from shunter.backends.local.supervision.strays import kill_strays
 from shunter.backends.local.supervision.supervisor import HURRY, Request
+from shunter.formats.jobs.values import RUN_TOKEN
 
 _log = logging.getLogger(__name__)
 _PATIENCE_S = 10.0
@@ -39,6 +45,7 @@ class Member:
         self.takes_requests = True
         """An earlier release's supervisor would take one for an order to stop."""
         self._received = b""
+        self._ending: subprocess.Popen[bytes] | None = None
         self._last_seen_at = self._last_seen_since_boot_s = 0.0
 
     def find(self) -> bool:
@@ -118,6 +125,21 @@ class Member:
         if "cgroup" in self.record:
             remove_cgroup(self.record["cgroup"])
         return False
+
+    def clear_up(self, user: User | None) -> bool:
+        """Ends its strays, and then its containers. Says whether that is still under way."""
+        # What ends the containers has the run's token, and would pass for a stray.
+        if self._ending:
+            return self._ending.poll() is None
+        if self.kill_strays():
+            return True
+        if words := command_to_end(env := {"PATH": os.defpath, RUN_TOKEN: self.token}):
+            rights: dict[str, Any] = {}
+            if user:
+                rights = {"user": user.uid, "group": user.gid, "extra_groups": groups_of(*user)}
+            with suppress(OSError):
+                self._ending = subprocess.Popen(words, env=env, cwd="/", **rights)
+        return self._ending is not None
 
     def last_known(self) -> ExitReport:
         """In place of the report that its supervisor did not live to make."""
