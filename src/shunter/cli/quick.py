@@ -24,7 +24,7 @@ def skip_needless_checks(group: Any) -> None:
 
 def _process(option: Any, is_plain: bool, check: Callable[..., Any], ctx: Any, value: Any) -> Any:
     if value is None and not option.required:
-        return () if option.multiple else None
+        return None
     if is_plain and isinstance(value, str | bool):
         return value
     if is_plain and isinstance(value, list | tuple) and value:
