@@ -23,7 +23,11 @@ SEEDS, SIDE_BY_SIDE = (0, 1, 2), 5
 LOADS = {"A queue": (1.25, 150), "No queue": (0.4, 60)}
 """The share of the GPUs that jobs would keep busy on kinds drawn at random, and how many come."""
 
-IN_CONFIG_MAPS, ON_A_VOLUME = IN_FILES = "A queue, settings in ConfigMaps", "A queue, on a volume"
+IN_CONFIG_MAPS, ON_A_VOLUME, UNDER_ONE_NAME = IN_FILES = (
+    "A queue, settings in ConfigMaps",
+    "A queue, on a volume",
+    "A queue, on a volume, under one name",
+)
 
 _TRAIN = """\
 [ "$1" != --config ] || set -- $(tr -d : <"$2")
@@ -89,7 +93,9 @@ def shape_of(arguments: list[str]) -> dict:
 def in_a_file(site: Site, number: int, job: Job, load: str) -> dict:
     pairs = zip(job.arguments[::2], job.arguments[1::2], strict=True)
     text = "".join(f"{name[2:]}: {value}\n" for name, value in pairs)
-    (config := site.folder / f"config-{number}.yaml").write_text(text)
+    name = f"run-{number}/configs/train.yaml" if load == UNDER_ONE_NAME else f"config-{number}.yaml"
+    (config := site.folder / name).parent.mkdir(parents=True, exist_ok=True)
+    config.write_text(text)
     shape = shape_of(["--config", str(config)])
     if load == IN_CONFIG_MAPS:
         shape |= site.add_config_map(f"job-{number}", str(site.folder), {config.name: text})

@@ -174,3 +174,23 @@ def test_a_sweep_leaves_no_slow_gpu_idle_that_would_finish_a_job_sooner(slowdown
     result = replay(rows, "v100=1x2,k80=1x2", "shunter", silent=True)
     slow = sorted(run.start_s for run in result.runs if run.config.kind == "k80")
     assert slow[1] < sweep_s <= slow[2] <= slow[3] < sweep_s + count
+
+
+@pytest.mark.parametrize(("gap_s", "uses_the_slow_one"), [(0, False), (200, True)])
+def test_a_queue_that_is_still_growing_takes_a_slow_gpu_sooner(gap_s, uses_the_slow_one):
+    times_s = {"v100": 1000, "k80": 5500}
+    lessons = [row(n, 0, times_s, name="train", kinds=(it,)) for n, it in enumerate([*times_s] * 2)]
+    rows = [row(f"new-{n}", 10**5 + n * gap_s, times_s, name="train") for n in range(4)]
+    result = replay([*lessons, *rows], "v100=1x1,k80=1x1", "shunter", silent=True)
+    kinds = {run.config.kind for run in result.runs if run.start_s >= 10**5}
+    assert ("k80" in kinds) == uses_the_slow_one
+
+
+@pytest.mark.parametrize(("took_s", "is_sampled"), [(20, False), (2000, True)])
+def test_a_script_that_is_shorter_than_its_samples_start_ups_is_not_sampled(took_s, is_sampled):
+    rows = [
+        row(n, n * 10**5, {"v100": took_s * 3**n, "k80": 4 * took_s * 3**n}, name="train")
+        for n in range(2)
+    ]
+    result = replay(rows, "v100=1x1,k80=1x1", "shunter", restart=30)
+    assert (sum(run.job_id == "1" for run in result.runs) > 1) == is_sampled

@@ -215,7 +215,10 @@ class Predictor:
 
     def durations(self, job: Job) -> Durations:
         times = self.by_script.times(job)
-        return (times and times.durations) or self.history.durations(job)
+        if times and times.durations:
+            return times.durations
+        past = self.history.durations(job)
+        return past.beside(times.under_way_s) if times and times.under_way_s else past
 
     def time_left(self, state: JobState, now_s: float) -> TimeLeft:
         """A job that has run for long is expected to run on, though not past its time limit."""

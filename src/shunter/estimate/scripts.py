@@ -60,6 +60,8 @@ class ScriptTimes(NamedTuple):
     durations: Durations | None
     """On its fastest kind, if its runs agree well enough to stand for the next."""
     served_s: float
+    under_way_s: list[float]
+    """What its unfinished runs would take on its fastest kind, by their progress."""
 
 
 def script_of(job: Job) -> ScriptKey:
@@ -87,7 +89,9 @@ class Scripts:
         new = ScriptRun(job.id, config.kind, config.devices, total_s, is_projected)
         lesson = self.of(job)
         earlier = [each for each in lesson.runs if each[:2] != new[:2]]
-        stale = [each for each in earlier if each.kind == new.kind][: 1 - _RUNS_A_KIND]
+        # Projections, of which a sweep makes many, do not push out finished runs.
+        like = [it for it in earlier if (it.kind, it.is_projected) == (new.kind, is_projected)]
+        stale = like[: 1 - _RUNS_A_KIND]
         runs = (*(each for each in earlier if each not in stale), new)
         failures = tuple(each for each in lesson.failures if is_projected or each[0] != new.kind)
         self.revise(job, runs=runs, failures=failures)
@@ -152,7 +156,7 @@ class Scripts:
         self, job: Job, key: ScriptKey, prior: dict[str, float], is_rated: bool
     ) -> ScriptTimes | None:
         runs, by_size = self.lessons[key].runs, _timed(self.lessons[key].runs)
-        sizes = ((each.kind, each.devices) for each in job.configs)
+        sizes = [(each.kind, each.devices) for each in job.configs]
         if not (logs := {size[0]: by_size[size] for size in sizes if size in by_size}):
             return None
         logs, noise = without_early_ends(logs, prior), self._noise(key)
@@ -165,9 +169,13 @@ class Scripts:
         is_steady = noise <= _STEADY_NOISE and (on_fastest_s[1:] or runs[-1].is_projected)
         durations = Durations.of_steady(on_fastest_s) if is_steady else None
         served_s = sum(each.total_s for each in runs if not each.is_projected)
-        return ScriptTimes(
-            times_s, {k: len(own) for k, own in logs.items()}, noise, durations, served_s
-        )
+        under_way_s = [
+            it.total_s * fastest_s / times_s[it.kind]
+            for it in runs
+            if it.is_projected and (it.kind, it.devices) in sizes
+        ]
+        measured = {kind: len(own) for kind, own in logs.items()}
+        return ScriptTimes(times_s, measured, noise, durations, served_s, under_way_s)
 
     def _noise(self, key: ScriptKey) -> float:
         """Its own, drawn towards its owner's, and that towards the median owner's."""

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
+from copy import copy
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -55,6 +56,12 @@ class Durations:
         steady._prior_s = [_STEADY_EXCESS * steady._past_s[-1]]
         steady._again_s = min(steady._past_s[0], _LEAST_AGAIN_S)
         return steady
+
+    def beside(self, under_way_s: list[float]) -> "Durations":
+        """The guesses stand for runs that have not ended, so those runs' progress replaces them."""
+        informed = copy(self)
+        informed._prior_s, informed._again_s = under_way_s, min(*under_way_s, _LEAST_AGAIN_S)
+        return informed
 
     def left(self, age_s: float, most_s: float, restart_s: float | None) -> TimeLeft:
         """From the jobs that outlasted `age_s`, and one more that runs as long again.

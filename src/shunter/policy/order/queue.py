@@ -93,6 +93,9 @@ class WaitingJobs:
     def __contains__(self, state: JobState) -> bool:
         return state in self._alike_of
 
+    def alike(self, state: JobState) -> AlikeJobs:
+        return self._alike_of[state]
+
     def claim(self, state: JobState) -> Claim:
         return self._alike_of[state].claim
 
