@@ -59,8 +59,6 @@ class Wait(NamedTuple):
     words: str
     lacks_node: bool = False
     """Whether one more node might let it start."""
-    nodes: tuple[str, ...] = ()
-    """Those that are kept for it while other jobs leave them."""
 
 
 @dataclass

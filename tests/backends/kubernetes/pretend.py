@@ -32,10 +32,11 @@ class PretendApi(Api):
         self._history, self._watches = [], []
         self._versions, self.lock = count(1), RLock()
 
-    def add_node(self, name, gpus=4, pods=110):
+    def add_node(self, name, gpus=4, pods=110, labels=None):
         room = {"cpu": "8", "memory": "32Gi", GPU: str(gpus), "pods": str(pods)}
         status = {"allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
-        self.put("nodes", {"metadata": {"name": name}, "spec": {}, "status": status})
+        metadata = {"name": name, "labels": labels or {}}
+        self.put("nodes", {"metadata": metadata, "spec": {}, "status": status})
 
     def add_pod(self, name, gpus=1, notes=None, port=None, metadata=(), **spec):
         container = {"name": "main", "resources": {"limits": {GPU: str(gpus)}}}
@@ -139,6 +140,8 @@ class PretendApi(Api):
         if part == "binding":
             self.put(kind, stored | {"spec": stored["spec"] | {"nodeName": body["target"]["name"]}})
             return self._audit(body["target"]["name"])
+        if kind == "nodes":
+            return self.put(kind, stored | {"spec": stored["spec"] | body["spec"]})
         if part and "status" not in body:
             notes = stored["metadata"].get("annotations", {}) | body["metadata"]["annotations"]
             return self.put(

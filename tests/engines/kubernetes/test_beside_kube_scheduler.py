@@ -3,6 +3,7 @@
 import time
 
 from shunter.formats.kubernetes.nodes import own_taint
+from shunter.formats.kubernetes.pods import HOSTNAME
 from tests.backends.processes import eventually
 from tests.engines.kubernetes.api import pod_path
 from tests.engines.kubernetes.cluster import JOBS, LIVE, chart_kubeconfig
@@ -11,6 +12,7 @@ from tests.engines.kubernetes.test_owners import HASTY, uids
 
 THEIRS = {"schedulerName": "default-scheduler"}
 OWN = {"key": own_taint("shunter"), "effect": "NoSchedule"}
+IN_A_TOPOLOGY = {"kueue.x-k8s.io/podset-unconstrained-topology": "true"}
 ADMINS = {"key": "admins", "effect": "PreferNoSchedule"}
 _SAVING = (
     f"trap '{until('saved')[2].partition('; ')[2]}; exit 143' TERM; while :; do sleep 0.1; done"
@@ -41,6 +43,9 @@ def preempt_beside_a_rival(site, serve, **victim):
 
 
 def test_the_room_that_a_preemption_makes_is_kept_from_kube_scheduler(site, serve):
+    site.add_node("kueues", gpus=1)
+    pinned = {"annotations": IN_A_TOPOLOGY, "nodeSelector": {HOSTNAME: "kueues"}}
+    site.add_pod("pinned", command=until("never"), nodeName="kueues", **THEIRS, **pinned)
     preempt_beside_a_rival(site, serve, command=until("never"))
     site.await_live("urgent", 1)
     assert site.auditor.ever_bound("rival") == []
@@ -137,8 +142,8 @@ def test_a_dead_leaders_taint_closes_no_node_and_is_taken_away(site, serve):
 
 
 def test_no_node_is_tainted_where_kueue_would_take_it_for_a_failed_one(site, serve):
-    pinned = PREEMPTIBLE | {"kueue.x-k8s.io/podset-unconstrained-topology": "true"}
-    preempt_beside_a_rival(site, serve, annotations=pinned)
+    pinned = {"annotations": PREEMPTIBLE | IN_A_TOPOLOGY, "nodeSelector": {HOSTNAME: "a"}}
+    preempt_beside_a_rival(site, serve, **pinned)
     eventually(lambda: site.pod("urgent")["status"].get("nominatedNodeName"))
     assert taints(site) == [ADMINS]
 

@@ -249,7 +249,8 @@ class KubernetesBackend:
             {
                 key: it._replace(lacks_node=own.get(key, it.lacks_node))
                 for key, it in reasons.items()
-            }
+            },
+            self._gangs.kept_room.promised,
         )
         if self._is_current and not self._gangs.binder.is_busy:
             self._explainer.send_events()

@@ -10,7 +10,7 @@ from shunter.backends.kubernetes.client.connection import Connection
 from shunter.backends.kubernetes.pod_view import Pod
 from shunter.formats.jobs.config_files import Settings, stated_in
 from shunter.formats.jobs.recognition import Recognition
-from shunter.formats.kubernetes.workloads import recognise_workload
+from shunter.formats.kubernetes.workloads import Workload, recognise_workload
 
 _PATIENCE_S = 5.0
 """`kubectl apply` may make a ConfigMap after its pod. Later the pod goes without an estimate."""
@@ -21,7 +21,7 @@ class ConfigMaps:
 
     def __init__(self, connection: Connection, cache: ClusterCache) -> None:
         self._connection, self._cache = connection, cache
-        self._found: dict[str, Recognition] = {}
+        self._found: dict[str, tuple[Workload, Recognition]] = {}
         self._until_s: dict[str, float] = {}
         """For those that are not found yet."""
         self._again: list[Pod] = []
@@ -33,12 +33,17 @@ class ConfigMaps:
 
     def recognise(self, pod: Pod) -> Recognition | None:
         """None while its files are being read."""
-        if not pod.workload.files:
-            return recognise_workload(pod.workload)
-        if pod.origin not in self._found and pod.origin not in self._until_s:
-            self._until_s[pod.origin] = time.monotonic() + _PATIENCE_S
-            self._ask(pod)
-        return self._found.get(pod.origin)
+        origin, workload = pod.origin, pod.workload
+        before, found = self._found.get(origin, (None, None))
+        # A gang's first member changes as its pods come.
+        if not workload.files and workload != before:
+            self._found[origin] = workload, (found := recognise_workload(workload))
+        elif workload.files and not (before and before.files):
+            if origin not in self._until_s:
+                self._until_s[origin] = time.monotonic() + _PATIENCE_S
+                self._ask(pod)
+            return None
+        return found
 
     def ask_again(self) -> None:
         while self._again:
@@ -73,4 +78,4 @@ class ConfigMaps:
             return
         del self._until_s[origin]
         if origin in self._cache.groups:
-            self._found[origin], self._cache.changed[origin] = found, None
+            self._found[origin], self._cache.changed[origin] = (pod.workload, found), None

@@ -27,6 +27,7 @@ class _Said(NamedTuple):
 
     due_s: float
     wait: Wait = Wait("")
+    nodes: tuple[str, ...] = ()
     times: int = 0
 
 
@@ -61,12 +62,13 @@ class Explainer:
         first = self._pending[: max(int(self._allowance), 0)]
         return [origin for due_s, origin in first if due_s <= now_s]
 
-    def explain(self, reasons: Mapping[str, Wait]) -> None:
+    def explain(self, reasons: Mapping[str, Wait], kept: Mapping[str, tuple[str, ...]]) -> None:
         """A reason that keeps changing, as one with a time in it does, is told ever less often."""
         for origin, reason in reasons.items():
-            _, before, times = self._said[origin]
-            wait, gap_s = reason if reason.words else before, _LOOK_AGAIN_S
-            if wait != before:
+            said, gap_s = self._said[origin], _LOOK_AGAIN_S
+            before, times = (said.wait, said.nodes), said.times
+            wait, nodes = (reason, kept.get(origin, ())) if reason.words else before
+            if (wait, nodes) != before:
                 self._told[origin], times = set(), times + 1
                 gap_s = min(1.5 ** min(times, 20), _LONGEST_GAP_S)
             told = self._told.setdefault(origin, set())
@@ -76,11 +78,11 @@ class Explainer:
                 if pod.info.uid not in told and not pod.info.gates and self._allowance >= 1:
                     told.add(pod.info.uid)
                     self._allowance -= 1
-                    node = wait.nodes[at * len(wait.nodes) // len(pods)] if wait.nodes else None
-                    said = Waiting(wait.words[:_LONGEST_MESSAGE], wait.lacks_node, node)
-                    work = partial(self._writes.mark_waiting, pod, said)
+                    node = nodes[at * len(nodes) // len(pods)] if nodes else None
+                    waiting = Waiting(wait.words[:_LONGEST_MESSAGE], wait.lacks_node, node)
+                    work = partial(self._writes.mark_waiting, pod, waiting)
                     self._writes.ask(work, partial(_unless_told, told, pod.info.uid))
-            self._plan(origin, _Said(time.monotonic() + gap_s, wait, times))
+            self._plan(origin, _Said(time.monotonic() + gap_s, wait, nodes, times))
 
     def send_events(self) -> None:
         """With what the reasons have left of the allowance."""

@@ -13,6 +13,8 @@ from shunter.formats.kubernetes.pod_affinity import read_rules
 from shunter.formats.kubernetes.resources import effective_requests, host_ports
 from shunter.formats.kubernetes.volumes import volume_keys
 
+HOSTNAME = "kubernetes.io/hostname"
+
 # fmt: off
 _KNOWN_FIELDS = frozenset({
     "activeDeadlineSeconds", "affinity", "automountServiceAccountToken", "containers", "dnsConfig",
@@ -30,6 +32,13 @@ _KNOWN_FIELDS = frozenset({
 
 _EXCLUSIVE_DISKS = ("awsElasticBlockStore", "gcePersistentDisk", "iscsi", "rbd")
 """Named in the pod itself, these forbid a node on which another pod has the same disk."""
+
+
+class Pin(NamedTuple):
+    """The node that Kueue's topology-aware scheduling has chosen for a pod."""
+
+    workload: str
+    hostname: str
 
 
 class PodInfo(NamedTuple):
@@ -53,8 +62,7 @@ class PodInfo(NamedTuple):
     """While there are any, the API server refuses a binding and itself says why."""
     faults: tuple[str, ...]
     """Why Shunter will not schedule it as it stands, each a message for an event."""
-    is_pinned_by_kueue: bool
-    """Whether Kueue's topology-aware scheduling chooses its node."""
+    pin: Pin | None
 
 
 def read_pod(pod: Json) -> PodInfo:
@@ -97,8 +105,16 @@ def read_pod(pod: Json) -> PodInfo:
         read_rank(metadata, declared),
         tuple(gate["name"] for gate in spec.get("schedulingGates") or ()),
         tuple(faults),
-        any(it.startswith(f"{KUEUE}podset-") and "-topology" in it for it in notes),
+        _pin(namespace, notes, spec),
     )
+
+
+def _pin(namespace: str, notes: Json, spec: Json) -> Pin | None:
+    """Kueue names the node only if that is the lowest level of its topology."""
+    hostname = (spec.get("nodeSelector") or {}).get(HOSTNAME)
+    if hostname and any(it.startswith(f"{KUEUE}podset-") and "-topology" in it for it in notes):
+        return Pin(f"{namespace}/{notes.get(f'{KUEUE}workload')}", hostname)
+    return None
 
 
 def has_ended(pod: Json) -> bool:

@@ -94,7 +94,7 @@ class Reconciler:
         self._site.keep_room(kept)
         self._site.explain(
             {
-                origin: self._wait(self._tasks.get(origin), kept.get(origin, ()))
+                origin: self._wait(self._tasks.get(origin), origin in kept)
                 for origin in self._site.wants_reasons()
             }
         )
@@ -105,13 +105,13 @@ class Reconciler:
             outsiders = [node for node, state in self._nodes.items() if state.held.devices]
             self._routes.follow(self._setup.cluster, starts, outsiders)
 
-    def _wait(self, task: Task | None, kept: tuple[str, ...]) -> Wait:
+    def _wait(self, task: Task | None, has_room: bool) -> Wait:
         if not task or task.run:
             return Wait("")
         reason = Held() if task.is_held else self._scheduler.engine.reason(task.id)
         words = self._setup.describe_reason(reason, self._register.now_s) if reason else ""
-        if kept:
-            return Wait(words, nodes=kept)
+        if has_room:
+            return Wait(words)
         return Wait(task.error or words, bool(reason) and not isinstance(reason, _NOT_FOR_ROOM))
 
     def _enlist(self, task: Task) -> None:

@@ -62,6 +62,15 @@ def failure_of(what: str, error: ApiError) -> WriteFailure:
     return WriteFailure(f"{what} was refused: {error}", error.is_transient)
 
 
+def _lacks_verdict(error: ApiError) -> bool:
+    """A conflict says only that the object has changed since it was read."""
+    return error.is_transient or error.status == HTTPStatus.CONFLICT
+
+
+def _failure_to_change(what: str, error: ApiError) -> WriteFailure:
+    return WriteFailure(f"changing {what} was refused: {error}", _lacks_verdict(error))
+
+
 class Writes:
     """Each request blocks, so `ask` takes it to a worker."""
 
@@ -92,10 +101,7 @@ class Writes:
             except ApiError as error:
                 if found := self._after(error, partial(self.api.find, path)):
                     things[plural, key] = found
-                may_pass = error.is_transient or error.status == HTTPStatus.CONFLICT
-                return Patched(
-                    things, WriteFailure(f"changing {key} was refused: {error}", may_pass)
-                )
+                return Patched(things, _failure_to_change(key, error))
         return Patched(things)
 
     def create(self, manifests: Iterable[Json]) -> WriteFailure | None:
@@ -157,8 +163,7 @@ class Writes:
                 patch = {"metadata": version, "spec": {"taints": taints}}
                 self.send("PATCH", path, patch, form=MERGE)
         except ApiError as error:
-            may_pass = error.is_transient or error.status == HTTPStatus.CONFLICT
-            return WriteFailure(f"changing the taints of {name} was refused: {error}", may_pass)
+            return _failure_to_change(f"the taints of {name}", error)
         return None
 
     def record(self, pod: Pod, reason: str, message: str) -> None:
@@ -220,7 +225,7 @@ class Writes:
 
     def _after(self, error: ApiError, read: Callable[[], Json | None]) -> Json | None:
         """If a write may have landed, it asks until it knows. No room may be given away before."""
-        if error.is_throttling or not (error.is_transient or error.status == HTTPStatus.CONFLICT):
+        if error.is_throttling or not _lacks_verdict(error):
             return None
         for failures in count(1):
             try:

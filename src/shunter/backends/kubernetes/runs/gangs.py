@@ -54,7 +54,7 @@ class Gangs:
         self.needs_resync = False
         self.marks = PodMarks(cache, writes)
         self.sweeper = Sweeper(cache, writes, removals, self.runs)
-        self.kept_room = KeptRoom(cache, writes, self.runs)
+        self.kept_room = KeptRoom(cache, writes, self.runs, self.unsettled)
         self.binder = Binder(cache, writes, self._hear_bindings)
         self.remover = Remover(cache, writes, removals, explainer, self.disposable, self._doubt)
         self._cache, self._rosters, self._explainer = cache, rosters, explainer

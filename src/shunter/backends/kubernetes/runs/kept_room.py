@@ -5,7 +5,7 @@ kube-scheduler heeds only its own pods' nominations, and would take the room as 
 
 import logging
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from shunter.backends.kubernetes.client.writes import WriteFailure, Writes
 from shunter.backends.kubernetes.runs.life_cycle import replacement_s
 from shunter.backends.kubernetes.runs.pod_run import PodRun
 from shunter.formats.kubernetes.nodes import Taint, own_taint
+from shunter.formats.kubernetes.pods import HOSTNAME
 from shunter.model.masks import narrow
 
 _LONGEST_S = 900.0
@@ -43,6 +44,7 @@ class KeptRoom:
     cache: ClusterCache
     writes: Writes
     runs: Mapping[str, PodRun]
+    unsettled: Container[PodRun]
     promised: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """By origin, the nodes of the jobs that await their victims."""
     _since_s: dict[_Room, float] = field(default_factory=dict)
@@ -66,14 +68,19 @@ class KeptRoom:
             self._until_s = dict.fromkeys(cache.kept_nodes, now_s + _INHERITED_S)
             cache.has_met_rivals |= bool(cache.kept_nodes)
             self._is_new = False
-        # Kueue would take a tainted node for a failed one, and evict the pods that it pins there.
-        is_needed = cache.has_met_rivals and not cache.has_met_pinned_pods
-        rooms = self._rooms(now_s) if is_needed else ()
+        rooms = self._rooms(now_s) if cache.has_met_rivals else ()
         self._since_s = {room: self._since_s.get(room, now_s) for room in rooms}
         for room, since_s in self._since_s.items():
             if now_s < since_s + _LONGEST_S and not self._is_outranked(room, now_s):
                 self._until_s[room.node] = now_s + _LINGER_S
-        self._until_s = {name: at_s for name, at_s in self._until_s.items() if now_s < at_s}
+        # Kueue would take a tainted node for a failed one, and evict its workloads there.
+        pinned = cache.pins.hostnames() if self._until_s else set()
+        self._until_s = {
+            name: at_s
+            for name, at_s in self._until_s.items()
+            if now_s < at_s and name in cache.nodes
+            if cache.nodes[name].labels.get(HOSTNAME) not in pinned
+        }
         self._next_s = {name: at_s for name, at_s in self._next_s.items() if now_s < at_s}
         wrong = (self._until_s.keys() ^ cache.kept_nodes) & cache.nodes.keys()
         for name in wrong - self._asking - self._next_s.keys():
@@ -93,7 +100,8 @@ class KeptRoom:
             yield from (_Room(origin, name) for name in names)
         before, self._quiet_since_s = self._quiet_since_s, {}
         for origin, run in self.runs.items():
-            if run.ending or not (run.size > 1 or run.requests):
+            may_lack = run.vacancies or run in self.unsettled or origin in self.cache.changed
+            if run.ending or not (run.requests or (run.size > 1 and may_lack)):
                 continue
             if run.vacancies and run.was_whole and not self._is_renewing(origin):
                 since_s = self._quiet_since_s[origin] = before.get(origin, now_s)
