@@ -176,14 +176,16 @@ def test_a_sweep_leaves_no_slow_gpu_idle_that_would_finish_a_job_sooner(slowdown
     assert slow[1] < sweep_s <= slow[2] <= slow[3] < sweep_s + count
 
 
-@pytest.mark.parametrize(("gap_s", "uses_the_slow_one"), [(0, False), (200, True)])
-def test_a_queue_that_is_still_growing_takes_a_slow_gpu_sooner(gap_s, uses_the_slow_one):
-    times_s = {"v100": 1000, "k80": 5500}
-    lessons = [row(n, 0, times_s, name="train", kinds=(it,)) for n, it in enumerate([*times_s] * 2)]
-    rows = [row(f"new-{n}", 10**5 + n * gap_s, times_s, name="train") for n in range(4)]
+@pytest.mark.parametrize(("lengths", "waits"), [((1, 1, 1, 1), True), ((0.4, 2, 2, 0.4), False)])
+def test_a_gpu_idles_only_on_the_word_of_runs_that_agree(lengths, waits):
+    times_s = {"v100": 20, "k80": 100}
+    lessons = [
+        row(n, 0, {kind: length * times_s[kind]}, name="train")
+        for n, (kind, length) in enumerate(zip([*times_s] * 2, lengths, strict=True))
+    ]
+    rows = [row(name, 1000, times_s, name="train") for name in ("first", "second")]
     result = replay([*lessons, *rows], "v100=1x1,k80=1x1", "shunter", silent=True)
-    kinds = {run.config.kind for run in result.runs if run.start_s >= 10**5}
-    assert ("k80" in kinds) == uses_the_slow_one
+    assert (starts(result)["second"] > 1000) == waits
 
 
 @pytest.mark.parametrize(("took_s", "is_sampled"), [(20, False), (2000, True)])

@@ -211,7 +211,9 @@ class Predictor:
         if self.is_measured(state) or self.kinds.is_checked(kind, state.job.user):
             return True
         times = self.by_script.times(state.job)
-        return bool(times and kind in times.measured and len(times.measured) > 1)
+        # Runs that differ much leave the datasheet's ratio as it was.
+        measured = times.measured if times and times.durations else {}
+        return kind in measured and len(measured) > 1
 
     def durations(self, job: Job) -> Durations:
         times = self.by_script.times(job)

@@ -52,10 +52,6 @@ TRIAL_S, TRIAL_PART = 60.0, 0.1
 TRIAL_LIMIT_MARGIN = 3.0
 UNRATED_SLOWDOWN = 2.0
 JOBS_MATCHED = 24
-COMING_FOR_EACH = 2.0
-"""Jobs that come before a queue has cleared, for each one in it, at a load of two thirds."""
-BURST_GAP = 0.1
-"""Of the time between two jobs' ends. Jobs that came closer together say nothing of later ones."""
 SAMPLE_S = 120.0
 UNFAMILIAR_SPREAD = 0.5
 UNFAMILIAR_SPREAD_IF_MOVABLE = 0.3

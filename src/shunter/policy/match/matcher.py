@@ -90,7 +90,7 @@ class Matcher(Listener):
         return self._times_s[state]
 
 
-def shared_out(jobs: float, speeds: dict[str, float], cluster: Cluster) -> dict[str, float]:
+def shared_out(jobs: int, speeds: dict[str, float], cluster: Cluster) -> dict[str, float]:
     """Jobs beyond the window are delayed too. So many would follow on each device of a kind."""
     total = sum(speed * cluster.devices[kind] for kind, speed in speeds.items())
     return {kind: jobs * speed / total for kind, speed in speeds.items()}

@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from functools import partial
 from heapq import merge
-from itertools import accumulate, islice, pairwise, repeat
+from itertools import accumulate, islice, repeat
 from math import inf, log
 from statistics import fmean
 
@@ -21,7 +21,6 @@ from shunter.policy.order.queue import AlikeJobs
 from shunter.policy.order.turns import Turn
 from shunter.policy.place.least_waste import LeastWaste
 from shunter.policy.place.reservation import Reservation
-from shunter.state.capacity import Capacity
 from shunter.state.entries import JobState
 
 
@@ -142,7 +141,9 @@ def _matching(cycle: Cycle, first: JobState) -> dict[JobState, str]:
         busy_s = busy_times(capacity, cycle, cycle.draft.now_s, kinds, len(window), {})
         beyond = sum(len(alike.jobs) for ranked in groups for *_, alike in ranked) - len(window)
         speeds = {kind: 1 / fmean(it[kind] + 1 for it in times_s if kind in it) for kind in kinds}
-        devices = assign(times_s, busy_s, _followers(window, beyond, speeds, capacity))
+        behind = shared_out(beyond, speeds, capacity.cluster)
+        # A device that one of them would get had better start now, with a job of the window.
+        devices = assign(times_s, busy_s, {kind: max(it - 1, 0) for kind, it in behind.items()})
         # Alike jobs get their turns oldest first, so the oldest must have their first place.
         twins: dict[AlikeJobs, deque[JobState]] = defaultdict(deque)
         for state in window:
@@ -152,24 +153,6 @@ def _matching(cycle: Cycle, first: JobState) -> dict[JobState, str]:
             for *_, job, kind in sorted(_places(devices, times_s))
         }
     return cycle.matched
-
-
-def _followers(
-    window: list[JobState], beyond: int, speeds: dict[str, float], capacity: Capacity
-) -> dict[str, float]:
-    """For each device of a kind, the jobs that would queue behind the matched ones.
-
-    Jobs that came one by one will be followed by more, and those queue for the kinds that are full.
-    """
-    cluster = capacity.cluster
-    ends_a_second = sum(speed * cluster.devices[kind] for kind, speed in speeds.items())
-    came_s = pairwise(sorted(state.job.submit_s for state in window))
-    apart = sum((later - earlier) * ends_a_second > tuning.BURST_GAP for earlier, later in came_s)
-    full = {kind: speed for kind, speed in speeds.items() if not capacity.free(kind)}
-    coming = shared_out(tuning.COMING_FOR_EACH * apart, full, cluster)
-    # A device that a job beyond the window would get had better start now, with one of the window.
-    waiting = shared_out(beyond, speeds, cluster)
-    return {kind: max(waiting[kind] - 1, 0) + coming.get(kind, 0) for kind in speeds}
 
 
 def _places(
