@@ -23,7 +23,7 @@ SEEDS, SIDE_BY_SIDE = (0, 1, 2), 5
 LOADS = {"A queue": (1.25, 150), "No queue": (0.4, 60)}
 """The share of the GPUs that jobs would keep busy on kinds drawn at random, and how many come."""
 
-IN_CONFIG_MAPS, ON_A_VOLUME, UNDER_ONE_NAME = IN_FILES = (
+IN_CONFIG_MAPS, _, UNDER_ONE_NAME = IN_FILES = (
     "A queue, settings in ConfigMaps",
     "A queue, on a volume",
     "A queue, on a volume, under one name",

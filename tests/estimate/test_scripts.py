@@ -77,23 +77,28 @@ def test_a_cancelled_runs_projection_does_not_displace_finished_ones():
     assert ratio(estimator, job()) == before
 
 
-def show_progress(estimator, *totals_s):
-    for at, total_s in enumerate(totals_s):
-        state = JobState(replace(job(), id=f"running-{at}"), at, job().configs)
-        estimator.read_log(Run(at, state, Config("h100"), (), 0), LogRead(at, 0.1, 1 / total_s))
+def test_a_waiting_job_is_expected_to_be_like_those_that_are_running():
+    estimator, waiting = taught(), JobState(job(), 3, job().configs)
+    unknown, running = estimator.time_left(waiting, 0), []
+    for at, total_s in enumerate((100, 300, 800)):
+        running.append(each := replace(job(), id=f"running-{at}"))
+        run = Run(at, JobState(each, at, each.configs), Config("t4"), (), 0)
+        estimator.read_log(run, LogRead(at, 0.1, 1 / total_s))
+    left = estimator.time_left(waiting, 0)
+    assert 100 < left.mean_s * ratio(estimator, job()) < 800
+    assert left.high_s == unknown.high_s
+    for each in running:
+        estimator.forget(each)
+    assert estimator.time_left(waiting, 0) == unknown
 
 
-def test_a_waiting_job_is_expected_to_be_like_those_that_show_their_progress():
-    estimator = taught()
-    show_progress(estimator, 10, 30, 80)
-    assert not estimator.by_script.times(job()).durations, "they are far from steady"
-    assert 10 < estimator.time_left(JobState(job(), 3, job().configs), 0).mean_s < 80
-
-
-def test_the_projections_of_a_sweep_do_not_push_out_finished_runs():
-    estimator = taught(*[(job(), "h100", 100)] * 3)
-    show_progress(estimator, *[5000] * 20)
-    assert estimator.by_script.times(job()).by_kind_s["h100"] == pytest.approx(100)
+def test_a_cancelled_first_runs_projection_is_pushed_out_by_finished_ones():
+    estimator, first = taught(), replace(job(), id="first")
+    run = Run(1, JobState(first, 0, first.configs), Config("h100"), (), 0)
+    estimator.read_log(run, LogRead(1, 0.1, 1 / 86400)), estimator.forget(first)
+    for at in range(12):
+        estimator.finished(replace(job(), id=str(at)), 1000, {"h100": 1000})
+    assert estimator.by_script.times(job()).durations
 
 
 def test_a_timeout_closes_a_kind_and_a_guess_does_not():

@@ -2,6 +2,7 @@
 
 import pytest
 
+from shunter.formats.references.built_in import built_in_references
 from shunter.model.events import JobSubmitted, NodeFailed, NodeRecovered, Outcome, RunCheckpointed
 from shunter.model.job import Elastic
 from shunter.model.reasons import BackingOff, Fragmented, WaitingForMinRun
@@ -176,23 +177,30 @@ def test_a_sweep_leaves_no_slow_gpu_idle_that_would_finish_a_job_sooner(slowdown
     assert slow[1] < sweep_s <= slow[2] <= slow[3] < sweep_s + count
 
 
-@pytest.mark.parametrize(("lengths", "waits"), [((1, 1, 1, 1), True), ((0.4, 2, 2, 0.4), False)])
-def test_a_gpu_idles_only_on_the_word_of_runs_that_agree(lengths, waits):
+def runs_of_a_script(times_s, lengths):
+    """One after another, on each kind."""
+    runs = [{kind: length * time_s} for length in lengths for kind, time_s in times_s.items()]
+    return [row(n, n * 10**4, each, name="train") for n, each in enumerate(runs)]
+
+
+@pytest.mark.parametrize(
+    ("lengths", "waits"), [((1, 1), True), ((0.5, 3), False), ((0.5, 3) * 6, True)]
+)
+def test_a_gpu_idles_only_for_a_difference_that_is_more_than_chance(lengths, waits):
     times_s = {"v100": 20, "k80": 100}
-    lessons = [
-        row(n, 0, {kind: length * times_s[kind]}, name="train")
-        for n, (kind, length) in enumerate(zip([*times_s] * 2, lengths, strict=True))
-    ]
-    rows = [row(name, 1000, times_s, name="train") for name in ("first", "second")]
-    result = replay([*lessons, *rows], "v100=1x1,k80=1x1", "shunter", silent=True)
-    assert (starts(result)["second"] > 1000) == waits
+    rows = [row(name, 10**6, times_s, name="train") for name in ("first", "second")]
+    rows = runs_of_a_script(times_s, lengths) + rows
+    result = replay(
+        rows, "v100=1x1,k80=1x1", "shunter", silent=True, references=built_in_references
+    )
+    assert (starts(result)["second"] > 10**6) == waits
 
 
-@pytest.mark.parametrize(("took_s", "is_sampled"), [(20, False), (2000, True)])
-def test_a_script_that_is_shorter_than_its_samples_start_ups_is_not_sampled(took_s, is_sampled):
-    rows = [
-        row(n, n * 10**5, {"v100": took_s * 3**n, "k80": 4 * took_s * 3**n}, name="train")
-        for n in range(2)
-    ]
+@pytest.mark.parametrize(
+    ("lengths", "is_sampled"), [((1, 3, 1), False), ((1, 3), True), ((100, 300, 100), True)]
+)
+def test_a_script_that_is_shorter_than_its_samples_start_ups_is_not_sampled(lengths, is_sampled):
+    times_s = {"v100": 20, "k80": 80}
+    rows = [*runs_of_a_script(times_s, lengths), row("new", 10**6, times_s, name="train")]
     result = replay(rows, "v100=1x1,k80=1x1", "shunter", restart=30)
-    assert (sum(run.job_id == "1" for run in result.runs) > 1) == is_sampled
+    assert (sum(run.job_id == "new" for run in result.runs) > 1) == is_sampled

@@ -211,16 +211,16 @@ class Predictor:
         if self.is_measured(state) or self.kinds.is_checked(kind, state.job.user):
             return True
         times = self.by_script.times(state.job)
-        # Runs that differ much leave the datasheet's ratio as it was.
-        measured = times.measured if times and times.durations else {}
-        return kind in measured and len(measured) > 1
+        return bool(times and kind in times.known)
 
     def durations(self, job: Job) -> Durations:
         times = self.by_script.times(job)
         if times and times.durations:
             return times.durations
         past = self.history.durations(job)
-        return past.beside(times.under_way_s) if times and times.under_way_s else past
+        projected = times.projected_s.items() if times else ()
+        under_way_s = [total_s for job_id, total_s in projected if job_id in self._evidence]
+        return past.beside(under_way_s) if under_way_s else past
 
     def time_left(self, state: JobState, now_s: float) -> TimeLeft:
         """A job that has run for long is expected to run on, though not past its time limit."""

@@ -1,7 +1,7 @@
 """A script's time on every kind, from the logarithms of its durations on some, and a prior."""
 
 from collections.abc import Collection, Mapping
-from math import exp, log
+from math import exp, log, sqrt
 from statistics import fmean, median, median_high
 
 _APPETITE = 0.5
@@ -11,6 +11,8 @@ _QUIRK, _UNRATED_QUIRK = 0.3, 0.7
 
 _EARLY_PART = 0.2
 _SURELY_FASTER = 1.2
+_SURE_ERRORS = 3.0
+"""Standard errors. The question is asked anew after every run, so two would often mislead."""
 
 
 def without_early_ends(
@@ -58,6 +60,12 @@ def times_by_kind_s(
     trust = 1 / (1 + exp((misfit - plain_misfit) / 2))
     shifts = {kind: line[kind] + quirks.get(kind, 0.0) - level for kind in x}
     return {kind: exp(x[kind] + level + trust * shifts[kind]) for kind in x}
+
+
+def is_slower(logs: list[float], other: list[float], noise: float) -> bool:
+    """By more than chance would make it, given how much runs differ."""
+    error = noise * sqrt(1 / len(logs) + 1 / len(other))
+    return fmean(logs) - fmean(other) > _SURE_ERRORS * error
 
 
 def _doubt(weights: Collection[float]) -> float:

@@ -8,7 +8,7 @@ from statistics import fmean, median, median_low
 from typing import NamedTuple
 
 from shunter.estimate.news import News
-from shunter.estimate.ratios import times_by_kind_s, without_early_ends
+from shunter.estimate.ratios import is_slower, times_by_kind_s, without_early_ends
 from shunter.estimate.sums import Part, Sums
 from shunter.estimate.time_left import Durations
 from shunter.model.job import Config, Job
@@ -60,8 +60,10 @@ class ScriptTimes(NamedTuple):
     durations: Durations | None
     """On its fastest kind, if its runs agree well enough to stand for the next."""
     served_s: float
-    under_way_s: list[float]
-    """What its unfinished runs would take on its fastest kind, by their progress."""
+    projected_s: dict[str, float]
+    """By job, what each unfinished run would take on its fastest kind, by its progress."""
+    known: set[str]
+    """The kinds of which its runs, and not just the prior, say how they compare with another."""
 
 
 def script_of(job: Job) -> ScriptKey:
@@ -89,9 +91,7 @@ class Scripts:
         new = ScriptRun(job.id, config.kind, config.devices, total_s, is_projected)
         lesson = self.of(job)
         earlier = [each for each in lesson.runs if each[:2] != new[:2]]
-        # Projections, of which a sweep makes many, do not push out finished runs.
-        like = [it for it in earlier if (it.kind, it.is_projected) == (new.kind, is_projected)]
-        stale = like[: 1 - _RUNS_A_KIND]
+        stale = [each for each in earlier if each.kind == new.kind][: 1 - _RUNS_A_KIND]
         runs = (*(each for each in earlier if each not in stale), new)
         failures = tuple(each for each in lesson.failures if is_projected or each[0] != new.kind)
         self.revise(job, runs=runs, failures=failures)
@@ -169,13 +169,15 @@ class Scripts:
         is_steady = noise <= _STEADY_NOISE and (on_fastest_s[1:] or runs[-1].is_projected)
         durations = Durations.of_steady(on_fastest_s) if is_steady else None
         served_s = sum(each.total_s for each in runs if not each.is_projected)
-        under_way_s = [
-            it.total_s * fastest_s / times_s[it.kind]
+        projected_s = {
+            it.job_id: it.total_s * fastest_s / times_s[it.kind]
             for it in runs
             if it.is_projected and (it.kind, it.devices) in sizes
-        ]
+        }
+        pairs = permutations(logs, 2)
+        known = {it for it, other in pairs if is_steady or is_slower(logs[it], logs[other], noise)}
         measured = {kind: len(own) for kind, own in logs.items()}
-        return ScriptTimes(times_s, measured, noise, durations, served_s, under_way_s)
+        return ScriptTimes(times_s, measured, noise, durations, served_s, projected_s, known)
 
     def _noise(self, key: ScriptKey) -> float:
         """Its own, drawn towards its owner's, and that towards the median owner's."""

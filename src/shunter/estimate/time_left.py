@@ -40,7 +40,7 @@ class TimeLeft(NamedTuple):
 class Durations:
     """Past durations together with a prior. It never changes, so like jobs can share one."""
 
-    __slots__ = ("_again_s", "_is_familiar", "_past_s", "_prior_s", "_sums_s")
+    __slots__ = ("_again_s", "_cautious", "_is_familiar", "_past_s", "_prior_s", "_sums_s")
 
     def __init__(self, past_s: Iterable[float], limit_s: float | None, is_familiar: bool) -> None:
         limit_s = limit_s and min(limit_s, _GENEROUS_LIMIT_S)
@@ -48,6 +48,7 @@ class Durations:
         self._past_s = sorted(past_s)
         self._sums_s = [0.0, *accumulate(self._past_s)]
         self._is_familiar, self._again_s = is_familiar, _LEAST_AGAIN_S
+        self._cautious: Durations | None = None
 
     @classmethod
     def of_steady(cls, past_s: Iterable[float]) -> "Durations":
@@ -58,9 +59,13 @@ class Durations:
         return steady
 
     def beside(self, under_way_s: list[float]) -> "Durations":
-        """The guesses stand for runs that have not ended, so those runs' progress replaces them."""
+        """The guesses stand for runs that have not ended, so those runs' progress replaces them.
+
+        The worst case stays, as those runs may yet turn out to be the short ones.
+        """
         informed = copy(self)
         informed._prior_s, informed._again_s = under_way_s, min(*under_way_s, _LEAST_AGAIN_S)
+        informed._cautious = self
         return informed
 
     def left(self, age_s: float, most_s: float, restart_s: float | None) -> TimeLeft:
@@ -89,4 +94,6 @@ class Durations:
         longest_s = min(past_s[-1] - age_s, most_s) if past_s else 0.0
         is_known = len(past_s) - first >= _ENOUGH_RUNS
         high_s = max(longest_s, mean_s) if is_known else max(longest_s, *guesses_s)
+        if self._cautious:
+            high_s = max(high_s, self._cautious.left(age_s, most_s, None).high_s)
         return TimeLeft(mean_s, high_s, to_finish_s, age_s, self._is_familiar)

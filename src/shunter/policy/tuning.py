@@ -53,6 +53,8 @@ TRIAL_LIMIT_MARGIN = 3.0
 UNRATED_SLOWDOWN = 2.0
 JOBS_MATCHED = 24
 SAMPLE_S = 120.0
+RUNS_TO_SKIP_SAMPLES = 5
+"""For a script that is shorter than its samples' start-ups. Fewer runs may be smoke tests."""
 UNFAMILIAR_SPREAD = 0.5
 UNFAMILIAR_SPREAD_IF_MOVABLE = 0.3
 """Its samples count as work done, so they cost it little."""

@@ -21,6 +21,17 @@ def gang(name, size, may_run_again=True):
     return notes | {"shunter/preemptible": str(may_run_again)}
 
 
+def kueue_status(values, *conditions, level="kubernetes.io/hostname"):
+    """Of a Workload that topology-aware scheduling has admitted, as `v1beta2` has it."""
+    domains = len(values.get("individual", {}).get("roots", "1"))
+    part = {"domainCount": domains, "valuesPerLevel": [values], "podCounts": {"universal": 1}}
+    pod_set = {"name": "main", "topologyAssignment": {"levels": [level], "slices": [part]}}
+    return {
+        "admission": {"clusterQueue": "queue", "podSetAssignments": [pod_set]},
+        "conditions": [{"type": it, "status": "True"} for it in ("Admitted", *conditions)],
+    }
+
+
 class PretendApi(Api):
     """`before` and `after` see each write's path, and may raise ApiError."""
 

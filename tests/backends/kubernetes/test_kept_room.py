@@ -4,10 +4,9 @@ import time
 
 import pytest
 
-from shunter.backends.kubernetes import pins
 from shunter.backends.kubernetes.client.api import ApiError
 from shunter.backends.kubernetes.runs import kept_room
-from tests.backends.kubernetes.pretend import gang
+from tests.backends.kubernetes.pretend import gang, kueue_status
 from tests.backends.processes import eventually
 
 HOSTNAME = "kubernetes.io/hostname"
@@ -19,20 +18,11 @@ def is_tainted(api, name="a"):
     return bool(api.things["nodes"][name]["spec"].get("taints"))
 
 
-def add_pinned(api, name, hostname, workload="job-1", **spec):
-    """As Kueue's ungater leaves a pod of kube-scheduler."""
-    marks = {"podset-unconstrained-topology": "true", "workload": workload}
-    notes = {f"kueue.x-k8s.io/{key}": value for key, value in marks.items()}
-    spec |= {"nodeSelector": {HOSTNAME: hostname}, "schedulerName": "default-scheduler"}
-    api.add_pod(name, 0, notes, **spec)
-
-
 @pytest.fixture
 def service(api, serve, monkeypatch):
     """It runs a gang of two on node `a`, for which a pod of kube-scheduler waits."""
     monkeypatch.setattr(kept_room, "_LINGER_S", 0.05)
     api.add_node("a", gpus=2, labels={HOSTNAME: "a.lab"})
-    api.add_node("b", gpus=0, labels={HOSTNAME: "b.lab"})
     started = serve()
     for name in ("gang-0", "gang-1"):
         api.add_pod(name, notes=gang("gang", 2), metadata=OWNED)
@@ -68,34 +58,37 @@ def test_a_service_that_ends_tries_again_to_take_its_taint_away(api, service):
     assert not conflicts and not is_tainted(api)
 
 
-def test_kueues_workload_on_another_node_does_not_matter(api, service):
-    add_pinned(api, "theirs", "b.lab", nodeName="b")
+IN_A_RACK = {"individual": {"suffix": ".lab", "roots": ["b", "a"]}}
+
+
+@pytest.mark.parametrize(
+    ("admitted", "is_spared"),
+    [
+        (kueue_status({"universal": "a.lab"}), True),
+        (kueue_status(IN_A_RACK), True),
+        (kueue_status({"individual": {"prefix": "a.", "roots": ["lab"]}}), True),
+        (kueue_status({"universal": "b.lab"}), False),
+        (kueue_status(IN_A_RACK, level="example.com/rack"), False),
+        (kueue_status(IN_A_RACK, "Finished"), False),
+        ({}, False),
+    ],
+)
+def test_only_the_nodes_that_kueue_has_assigned_are_spared(
+    api, service, caplog, admitted, is_spared
+):
+    api.put("workloads", {"metadata": {"name": "has-no-pod-yet"}, "status": admitted})
     begin_to_delete(api)
-    eventually(lambda: is_tainted(api))
+    eventually(lambda: is_tainted(api) or "Kueue has assigned" in caplog.text)
+    assert is_tainted(api) != is_spared
 
 
-def test_a_node_is_opened_for_a_pod_that_kueue_has_assigned_to_it(api, service):
+def test_no_node_is_tainted_while_kueues_workloads_cannot_be_read(
+    api, service, caplog, monkeypatch
+):
+    def forbid(path):
+        raise ApiError(403, "forbidden")
+
+    monkeypatch.setattr(api, "pages", forbid)
     begin_to_delete(api)
-    eventually(lambda: is_tainted(api))
-    add_pinned(api, "theirs", "a.lab")
-    eventually(lambda: not is_tainted(api))
-
-
-def test_a_node_is_spared_until_kueues_whole_workload_is_over(api, service, monkeypatch):
-    monkeypatch.setattr(pins, "_LONGEST_GAP_S", 0.1)
-    add_pinned(api, "theirs-0", "a.lab", nodeName="a")
-    add_pinned(api, "theirs-1", "b.lab", nodeName="b")
-    api.end("theirs-0")
-    begin_to_delete(api)
-    time.sleep(0.5)
-    assert not is_tainted(api)
-    api.end("theirs-1")
-    eventually(lambda: is_tainted(api))
-
-
-def test_a_node_is_spared_while_a_failed_pod_of_kueues_may_be_replaced(api, service):
-    add_pinned(api, "theirs", "a.lab", nodeName="a")
-    api.end("theirs", 1)
-    begin_to_delete(api)
-    time.sleep(0.5)
+    eventually(lambda: "listing Kueue's workloads" in caplog.text)
     assert not is_tainted(api)

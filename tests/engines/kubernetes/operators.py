@@ -16,6 +16,7 @@ from tests.engines.kubernetes.control_plane import ControlPlane
 KUEUE, JOBSET, LWS = "kueue.x-k8s.io/", "jobset.sigs.k8s.io/", "leaderworkerset.sigs.k8s.io/"
 KINDS = {
     "JobSet": ("jobset.x-k8s.io", "v1alpha2"),
+    "Workload": ("kueue.x-k8s.io", "v1beta2"),
     "TrainJob": ("trainer.kubeflow.org", "v1alpha1"),
     "PyTorchJob": ("kubeflow.org", "v1"),
     "LeaderWorkerSet": ("leaderworkerset.x-k8s.io", "v1"),

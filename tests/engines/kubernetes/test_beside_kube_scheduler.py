@@ -3,8 +3,9 @@
 import time
 
 from shunter.formats.kubernetes.nodes import own_taint
-from shunter.formats.kubernetes.pods import HOSTNAME
+from tests.backends.kubernetes.pretend import kueue_status
 from tests.backends.processes import eventually
+from tests.engines.kubernetes import operators
 from tests.engines.kubernetes.api import pod_path
 from tests.engines.kubernetes.cluster import JOBS, LIVE, chart_kubeconfig
 from tests.engines.kubernetes.objects import PREEMPTIBLE, indexed_job, until
@@ -12,7 +13,6 @@ from tests.engines.kubernetes.test_owners import HASTY, uids
 
 THEIRS = {"schedulerName": "default-scheduler"}
 OWN = {"key": own_taint("shunter"), "effect": "NoSchedule"}
-IN_A_TOPOLOGY = {"kueue.x-k8s.io/podset-unconstrained-topology": "true"}
 ADMINS = {"key": "admins", "effect": "PreferNoSchedule"}
 _SAVING = (
     f"trap '{until('saved')[2].partition('; ')[2]}; exit 143' TERM; while :; do sleep 0.1; done"
@@ -29,6 +29,11 @@ def add_rival(site, name="rival", **shape):
     site.await_reason(name, "Insufficient nvidia.com/gpu")
 
 
+def assign_by_kueue(site, node):
+    made = operators.create(site, "Workload", "admitted", {})
+    site.api.patch(operators.path_of(made), {"status": kueue_status({"universal": node})})
+
+
 def preempt_beside_a_rival(site, serve, **victim):
     """The victim goes once the test has finished `saved`."""
     site.add_node("a", gpus=1)
@@ -43,9 +48,7 @@ def preempt_beside_a_rival(site, serve, **victim):
 
 
 def test_the_room_that_a_preemption_makes_is_kept_from_kube_scheduler(site, serve):
-    site.add_node("kueues", gpus=1)
-    pinned = {"annotations": IN_A_TOPOLOGY, "nodeSelector": {HOSTNAME: "kueues"}}
-    site.add_pod("pinned", command=until("never"), nodeName="kueues", **THEIRS, **pinned)
+    assign_by_kueue(site, "another")
     preempt_beside_a_rival(site, serve, command=until("never"))
     site.await_live("urgent", 1)
     assert site.auditor.ever_bound("rival") == []
@@ -142,8 +145,8 @@ def test_a_dead_leaders_taint_closes_no_node_and_is_taken_away(site, serve):
 
 
 def test_no_node_is_tainted_where_kueue_would_take_it_for_a_failed_one(site, serve):
-    pinned = {"annotations": PREEMPTIBLE | IN_A_TOPOLOGY, "nodeSelector": {HOSTNAME: "a"}}
-    preempt_beside_a_rival(site, serve, **pinned)
+    assign_by_kueue(site, "a")
+    preempt_beside_a_rival(site, serve)
     eventually(lambda: site.pod("urgent")["status"].get("nominatedNodeName"))
     assert taints(site) == [ADMINS]
 

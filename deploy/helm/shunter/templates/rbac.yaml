@@ -33,6 +33,8 @@ rules:
     verbs: [patch]
   # A taint keeps other schedulers out of the room that a preemption has made.
   - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
+  # A node that Kueue has assigned to a workload must not be tainted.
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get, patch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, patch, update]}

@@ -7,7 +7,6 @@ from collections.abc import Collection, Mapping
 
 from shunter.backends.kubernetes.claim_cache import ClaimCache
 from shunter.backends.kubernetes.client.connection import WatchUpdate
-from shunter.backends.kubernetes.pins import Pins
 from shunter.backends.kubernetes.pod_view import ForeignPod, Pod
 from shunter.formats.kubernetes import Json
 from shunter.formats.kubernetes.demands import Demand
@@ -64,7 +63,6 @@ class ClusterCache:
         """Those of them that wait for devices, and so may be given some at any moment."""
         self.has_met_rivals = False
         """Whether another scheduler gives out devices here."""
-        self.pins = Pins()
         self.kept_nodes: set[str] = set()
         """Those that have this scheduler's own taint."""
         self.abandoned: set[str] = set()
@@ -107,7 +105,6 @@ class ClusterCache:
                     self._remember(self.pods[uid])
                 self._drop(uid)
                 self.release(uid)
-                self.pins.hear(uid, None)
                 for marked in (self._discarded, self.abandoned):
                     marked.discard(uid)
                 self._really_bound.pop(uid, None)
@@ -250,7 +247,6 @@ class ClusterCache:
     def _put_foreign(self, uid: str, pod: ForeignPod) -> None:
         self.release(uid)
         self.has_met_rivals |= pod.wants_devices
-        self.pins.hear(uid, pod.pin)
         if pod.is_waiting:
             self.foreign[uid] = pod
             self.rivals.update([uid] * pod.wants_devices)
@@ -259,7 +255,6 @@ class ClusterCache:
 
     def _put(self, pod: Pod) -> None:
         info = pod.info
-        self.pins.hear(info.uid, None if info.has_ended else info.pin)
         is_new = self._awaited and info.uid not in self.pods and not info.node
         if is_new and (origins := self._awaited.get(pod.place)):
             self.moved[info.uid] = origins.pop(0)

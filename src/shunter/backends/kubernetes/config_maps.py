@@ -17,7 +17,7 @@ _PATIENCE_S = 5.0
 
 
 class ConfigMaps:
-    """Once for each job, by origin. An answer counts as a change of the job's pods."""
+    """Recognises each job, by origin. An answer counts as a change of the job's pods."""
 
     def __init__(self, connection: Connection, cache: ClusterCache) -> None:
         self._connection, self._cache = connection, cache

@@ -15,7 +15,7 @@ from shunter.formats.kubernetes.annotations import PREFIX
 from shunter.formats.kubernetes.demands import Demand
 from shunter.formats.kubernetes.gang_markers import BATCH
 from shunter.formats.kubernetes.owners import Owner, controller_of
-from shunter.formats.kubernetes.pods import Pin, PodInfo, has_ended, read_pod
+from shunter.formats.kubernetes.pods import PodInfo, has_ended, read_pod
 from shunter.formats.kubernetes.workloads import Workload, read_workload
 
 REPLACES = f"{PREFIX}replaces"
@@ -48,7 +48,6 @@ class ForeignPod(NamedTuple):
     is_waiting: bool
     wants_devices: bool
     priority: int
-    pin: Pin | None
     came_s: float = -inf
     """By the monotonic clock, if it was seen to come."""
 
@@ -193,7 +192,6 @@ def _foreign(info: PodInfo, nominated: str, has_claims: bool) -> ForeignPod | No
         is_waiting,
         has_claims or bool(info.demand.devices),
         info.priority,
-        info.pin,
     )
 
 

@@ -8,12 +8,10 @@ from shunter.formats.kubernetes.annotations import Annotations, read_annotations
 from shunter.formats.kubernetes.constraints import read_constraints
 from shunter.formats.kubernetes.demands import Demand
 from shunter.formats.kubernetes.dra.claims import claim_keys
-from shunter.formats.kubernetes.gang_markers import KUEUE, Gang, Rank, read_gang, read_rank
+from shunter.formats.kubernetes.gang_markers import Gang, Rank, read_gang, read_rank
 from shunter.formats.kubernetes.pod_affinity import read_rules
 from shunter.formats.kubernetes.resources import effective_requests, host_ports
 from shunter.formats.kubernetes.volumes import volume_keys
-
-HOSTNAME = "kubernetes.io/hostname"
 
 # fmt: off
 _KNOWN_FIELDS = frozenset({
@@ -32,13 +30,6 @@ _KNOWN_FIELDS = frozenset({
 
 _EXCLUSIVE_DISKS = ("awsElasticBlockStore", "gcePersistentDisk", "iscsi", "rbd")
 """Named in the pod itself, these forbid a node on which another pod has the same disk."""
-
-
-class Pin(NamedTuple):
-    """The node that Kueue's topology-aware scheduling has chosen for a pod."""
-
-    workload: str
-    hostname: str
 
 
 class PodInfo(NamedTuple):
@@ -62,13 +53,12 @@ class PodInfo(NamedTuple):
     """While there are any, the API server refuses a binding and itself says why."""
     faults: tuple[str, ...]
     """Why Shunter will not schedule it as it stands, each a message for an event."""
-    pin: Pin | None
 
 
 def read_pod(pod: Json) -> PodInfo:
     """It never raises for a pod that the API server has accepted."""
     metadata, spec = pod["metadata"], pod["spec"]
-    declared, faults = read_annotations(notes := metadata.get("annotations") or {})
+    declared, faults = read_annotations(metadata.get("annotations") or {})
     if not declared.time_limit and (deadline_s := spec.get("activeDeadlineSeconds")):
         declared = declared._replace(time_limit=deadline_s)
     faults += [f"Shunter does not support {each}" for each in unsupported(spec)]
@@ -105,16 +95,7 @@ def read_pod(pod: Json) -> PodInfo:
         read_rank(metadata, declared),
         tuple(gate["name"] for gate in spec.get("schedulingGates") or ()),
         tuple(faults),
-        _pin(namespace, notes, spec),
     )
-
-
-def _pin(namespace: str, notes: Json, spec: Json) -> Pin | None:
-    """Kueue names the node only if that is the lowest level of its topology."""
-    hostname = (spec.get("nodeSelector") or {}).get(HOSTNAME)
-    if hostname and any(it.startswith(f"{KUEUE}podset-") and "-topology" in it for it in notes):
-        return Pin(f"{namespace}/{notes.get(f'{KUEUE}workload')}", hostname)
-    return None
 
 
 def has_ended(pod: Json) -> bool:

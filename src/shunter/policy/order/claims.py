@@ -231,16 +231,16 @@ class Appraiser:
         if moves and self.resizes(state):
             # Each of its runs reports its speed, and a sample would cost one more restart.
             return {}
+        times = estimator.by_script.times(job)
+        if times and sum(times.measured.values()) >= tuning.RUNS_TO_SKIP_SAMPLES:
+            starts = len(self._settings.sample_fractions) * len(job.sample_kinds)
+            if min(times.by_kind_s.values()) < starts * estimator.restart_s(job):
+                return {}
         most = tuning.UNFAMILIAR_SPREAD_IF_MOVABLE if moves else tuning.UNFAMILIAR_SPREAD
-        totals = {it: estimator.total(job, RunOption(it, job.batch_size)) for it in state.configs}
-        # Each sample has to start up, which for a job like these would take longer than its work.
-        starts_s = len(self._settings.sample_fractions) * len(totals) * estimator.restart_s(job)
-        if min(totals.values()).value < starts_s and estimator.history.has_seen(job):
-            return {}
         return {
             config: fraction
-            for config, total in totals.items()
-            if total.spread > most
+            for config in state.configs
+            if estimator.total(job, RunOption(config, job.batch_size)).spread > most
             and (fraction := estimator.next_sample(job, config.kind, tuning.SAMPLE_S))
         }
 

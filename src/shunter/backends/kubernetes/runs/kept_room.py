@@ -8,14 +8,16 @@ import time
 from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from http import HTTPStatus
 from typing import NamedTuple
 
 from shunter.backends.kubernetes.cache import ClusterCache
-from shunter.backends.kubernetes.client.writes import WriteFailure, Writes
+from shunter.backends.kubernetes.client.api import ApiError
+from shunter.backends.kubernetes.client.writes import WriteFailure, Writes, failure_of
 from shunter.backends.kubernetes.runs.life_cycle import replacement_s
 from shunter.backends.kubernetes.runs.pod_run import PodRun
-from shunter.formats.kubernetes.nodes import Taint, own_taint
-from shunter.formats.kubernetes.pods import HOSTNAME
+from shunter.formats.kubernetes.kueue import HOSTNAME, assigned_hostnames
+from shunter.formats.kubernetes.nodes import NodeInfo, Taint, own_taint
 from shunter.model.masks import narrow
 
 _LONGEST_S = 900.0
@@ -26,6 +28,10 @@ _INHERITED_S = 10.0
 _LINGER_S = 1.0
 """kube-scheduler must hear of the binding before it hears that the node is open."""
 _TRY_AGAIN_S, _AFTER_A_REFUSAL_S = 0.2, 60.0
+_WORKLOADS = "/apis/kueue.x-k8s.io/v1beta2/workloads"
+"""A Kueue that lacks this version heeds no taint after admission."""
+
+_Answers = dict[str, WriteFailure | None]
 
 _log = logging.getLogger(__name__)
 
@@ -73,20 +79,15 @@ class KeptRoom:
         for room, since_s in self._since_s.items():
             if now_s < since_s + _LONGEST_S and not self._is_outranked(room, now_s):
                 self._until_s[room.node] = now_s + _LINGER_S
-        # Kueue would take a tainted node for a failed one, and evict its workloads there.
-        pinned = cache.pins.hostnames() if self._until_s else set()
-        self._until_s = {
-            name: at_s
-            for name, at_s in self._until_s.items()
-            if now_s < at_s and name in cache.nodes
-            if cache.nodes[name].labels.get(HOSTNAME) not in pinned
-        }
+        self._until_s = {name: at_s for name, at_s in self._until_s.items() if now_s < at_s}
         self._next_s = {name: at_s for name, at_s in self._next_s.items() if now_s < at_s}
         wrong = (self._until_s.keys() ^ cache.kept_nodes) & cache.nodes.keys()
-        for name in wrong - self._asking - self._next_s.keys():
-            self._asking.add(name)
-            work = partial(self.writes.taint, name, name in self._until_s)
-            self.writes.ask(work, partial(self._hear, name))
+        due = wrong - self._asking - self._next_s.keys()
+        self._asking |= due
+        for name in due - self._until_s.keys():
+            self.writes.ask(partial(self._open, name), self._hear)
+        if closing := [cache.nodes[name] for name in due & self._until_s.keys()]:
+            self.writes.ask(partial(self._close, closing), self._hear)
 
     def give_up(self) -> None:
         """As the service ends, for there may be no next one."""
@@ -137,9 +138,33 @@ class KeptRoom:
             and not any(each.covers(taint) for each in pod.demand.constraints.tolerations)
         )
 
-    def _hear(self, name: str, failure: WriteFailure | None) -> None:
-        self._asking.discard(name)
-        is_refused = failure and not failure.may_pass
-        self._next_s[name] = time.monotonic() + (_AFTER_A_REFUSAL_S if is_refused else _TRY_AGAIN_S)
-        if failure and is_refused:
-            _log.warning({"event": "taint_refused", "node": name, "cause": failure.cause})
+    def _open(self, name: str) -> _Answers:
+        return {name: self.writes.taint(name, is_wanted=False)}
+
+    def _close(self, nodes: list[NodeInfo]) -> _Answers:
+        """Kueue would take a tainted node for a failed one, and evict what it has assigned there.
+
+        It assigns nothing to a node that has the taint, so one look beforehand is enough.
+        """
+        try:
+            listed = (it for page in self.writes.api.pages(_WORKLOADS) for it in page["items"])
+            assigned = {name for workload in listed for name in assigned_hostnames(workload)}
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                return {node.name: failure_of("listing Kueue's workloads", error) for node in nodes}
+            assigned = set()
+        return {
+            node.name: WriteFailure("Kueue has assigned a workload to it")
+            if {node.name, node.labels.get(HOSTNAME)} & assigned
+            else self.writes.taint(node.name, is_wanted=True)
+            for node in nodes
+        }
+
+    def _hear(self, answers: _Answers) -> None:
+        for name, failure in answers.items():
+            self._asking.discard(name)
+            pause_s = _TRY_AGAIN_S
+            if failure and not failure.may_pass:
+                pause_s = _AFTER_A_REFUSAL_S
+                _log.warning({"event": "taint_refused", "node": name, "cause": failure.cause})
+            self._next_s[name] = time.monotonic() + pause_s
