@@ -92,6 +92,15 @@ def test_a_waiting_job_is_expected_to_be_like_those_that_are_running():
     assert estimator.time_left(waiting, 0) == unknown
 
 
+def test_a_sibling_that_would_run_for_a_month_does_not_swamp_the_finished_runs():
+    estimator = taught(*[(job(), "h100", 40 * (1 + at % 6)) for at in range(12)])
+    waiting, long = JobState(job(), 0, job().configs), replace(job(), id="long")
+    before_s = estimator.time_left(waiting, 0).mean_s
+    run = Run(1, JobState(long, 1, long.configs), Config("h100"), (), 0)
+    estimator.read_log(run, LogRead(1, 0.001, 1 / (30 * 86400)))
+    assert estimator.time_left(waiting, 0).mean_s == pytest.approx(before_s, 0.2)
+
+
 def test_a_cancelled_first_runs_projection_is_pushed_out_by_finished_ones():
     estimator, first = taught(), replace(job(), id="first")
     run = Run(1, JobState(first, 0, first.configs), Config("h100"), (), 0)

@@ -184,7 +184,7 @@ def runs_of_a_script(times_s, lengths):
 
 
 @pytest.mark.parametrize(
-    ("lengths", "waits"), [((1, 1), True), ((0.5, 3), False), ((0.5, 3) * 6, True)]
+    ("lengths", "waits"), [((1, 1), True), ((0.5, 2), False), ((0.5, 2) * 6, True)]
 )
 def test_a_gpu_idles_only_for_a_difference_that_is_more_than_chance(lengths, waits):
     times_s = {"v100": 20, "k80": 100}

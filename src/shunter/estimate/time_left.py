@@ -61,11 +61,12 @@ class Durations:
     def beside(self, under_way_s: list[float]) -> "Durations":
         """The guesses stand for runs that have not ended, so those runs' progress replaces them.
 
-        The worst case stays, as those runs may yet turn out to be the short ones.
+        The worst case stays, as they may be the short ones. None counts for more than the longest
+        guess, as it may be one that runs until it is cancelled.
         """
         informed = copy(self)
-        informed._prior_s, informed._again_s = under_way_s, min(*under_way_s, _LEAST_AGAIN_S)
-        informed._cautious = self
+        informed._prior_s = [min(each, self._prior_s[-1]) for each in under_way_s]
+        informed._again_s, informed._cautious = min(*under_way_s, _LEAST_AGAIN_S), self
         return informed
 
     def left(self, age_s: float, most_s: float, restart_s: float | None) -> TimeLeft:

@@ -21,14 +21,15 @@ def gang(name, size, may_run_again=True):
     return notes | {"shunter/preemptible": str(may_run_again)}
 
 
-def kueue_status(values, *conditions, level="kubernetes.io/hostname"):
+def kueue_status(values, level="kubernetes.io/hostname", **conditions):
     """Of a Workload that topology-aware scheduling has admitted, as `v1beta2` has it."""
+    conditions = {"Admitted": True} | conditions
     domains = len(values.get("individual", {}).get("roots", "1"))
     part = {"domainCount": domains, "valuesPerLevel": [values], "podCounts": {"universal": 1}}
     pod_set = {"name": "main", "topologyAssignment": {"levels": [level], "slices": [part]}}
     return {
         "admission": {"clusterQueue": "queue", "podSetAssignments": [pod_set]},
-        "conditions": [{"type": it, "status": "True"} for it in ("Admitted", *conditions)],
+        "conditions": [{"type": it, "status": str(is_so)} for it, is_so in conditions.items()],
     }
 
 

@@ -27,11 +27,9 @@ _INHERITED_S = 10.0
 """For a new leader to find out which room it still needs."""
 _LINGER_S = 1.0
 """kube-scheduler must hear of the binding before it hears that the node is open."""
-_TRY_AGAIN_S, _AFTER_A_REFUSAL_S = 0.2, 60.0
+_TRY_AGAIN_S, _LOOK_AGAIN_S, _AFTER_A_REFUSAL_S = 0.2, 5.0, 60.0
 _WORKLOADS = "/apis/kueue.x-k8s.io/v1beta2/workloads"
 """A Kueue that lacks this version heeds no taint after admission."""
-
-_Answers = dict[str, WriteFailure | None]
 
 _log = logging.getLogger(__name__)
 
@@ -59,12 +57,13 @@ class KeptRoom:
     _until_s: dict[str, float] = field(default_factory=dict)
     """By node, for those that are to have the taint."""
     _asking: set[str] = field(default_factory=set)
+    _tried: set[str] = field(default_factory=set)
     _next_s: dict[str, float] = field(default_factory=dict)
     _is_new: bool = True
 
     def is_changing(self, names: Iterable[str]) -> bool:
-        """No victim may leave such a node yet."""
-        return not self._asking.isdisjoint(names)
+        """No victim may leave such a node yet. It waits for one try, lest it wait for ever."""
+        return any(name in self._asking and name not in self._tried for name in names)
 
     def tend(self) -> None:
         cache, now_s = self.cache, time.monotonic()
@@ -82,12 +81,13 @@ class KeptRoom:
         self._until_s = {name: at_s for name, at_s in self._until_s.items() if now_s < at_s}
         self._next_s = {name: at_s for name, at_s in self._next_s.items() if now_s < at_s}
         wrong = (self._until_s.keys() ^ cache.kept_nodes) & cache.nodes.keys()
+        self._tried &= wrong
         due = wrong - self._asking - self._next_s.keys()
         self._asking |= due
-        for name in due - self._until_s.keys():
-            self.writes.ask(partial(self._open, name), self._hear)
         if closing := [cache.nodes[name] for name in due & self._until_s.keys()]:
-            self.writes.ask(partial(self._close, closing), self._hear)
+            self.writes.ask(self._assigned, partial(self._close, closing))
+        for name in due - self._until_s.keys():
+            self._change(name)
 
     def give_up(self) -> None:
         """As the service ends, for there may be no next one."""
@@ -138,33 +138,39 @@ class KeptRoom:
             and not any(each.covers(taint) for each in pod.demand.constraints.tolerations)
         )
 
-    def _open(self, name: str) -> _Answers:
-        return {name: self.writes.taint(name, is_wanted=False)}
-
-    def _close(self, nodes: list[NodeInfo]) -> _Answers:
+    def _assigned(self) -> set[str] | WriteFailure:
         """Kueue would take a tainted node for a failed one, and evict what it has assigned there.
 
-        It assigns nothing to a node that has the taint, so one look beforehand is enough.
+        It assigns nothing to a node that has the taint, and what it admits meanwhile has not begun.
         """
         try:
             listed = (it for page in self.writes.api.pages(_WORKLOADS) for it in page["items"])
-            assigned = {name for workload in listed for name in assigned_hostnames(workload)}
+            return {name for workload in listed for name in assigned_hostnames(workload)}
         except ApiError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
-                return {node.name: failure_of("listing Kueue's workloads", error) for node in nodes}
-            assigned = set()
-        return {
-            node.name: WriteFailure("Kueue has assigned a workload to it")
-            if {node.name, node.labels.get(HOSTNAME)} & assigned
-            else self.writes.taint(node.name, is_wanted=True)
-            for node in nodes
-        }
+            if error.status == HTTPStatus.NOT_FOUND:
+                return set()
+            return failure_of("listing Kueue's workloads", error)
 
-    def _hear(self, answers: _Answers) -> None:
-        for name, failure in answers.items():
-            self._asking.discard(name)
-            pause_s = _TRY_AGAIN_S
-            if failure and not failure.may_pass:
-                pause_s = _AFTER_A_REFUSAL_S
-                _log.warning({"event": "taint_refused", "node": name, "cause": failure.cause})
-            self._next_s[name] = time.monotonic() + pause_s
+    def _close(self, nodes: list[NodeInfo], assigned: set[str] | WriteFailure) -> None:
+        if isinstance(assigned, WriteFailure):
+            _log.warning({"event": "taint_refused", "cause": assigned.cause})
+        for node in nodes:
+            if isinstance(assigned, set) and not {node.name, node.labels.get(HOSTNAME)} & assigned:
+                self._change(node.name)
+            else:
+                self._pause(node.name, _LOOK_AGAIN_S)
+
+    def _change(self, name: str) -> None:
+        work = partial(self.writes.taint, name, name in self._until_s)
+        self.writes.ask(work, partial(self._hear, name))
+
+    def _hear(self, name: str, failure: WriteFailure | None) -> None:
+        is_refused = failure and not failure.may_pass
+        self._pause(name, _AFTER_A_REFUSAL_S if is_refused else _TRY_AGAIN_S)
+        if failure and is_refused:
+            _log.warning({"event": "taint_refused", "node": name, "cause": failure.cause})
+
+    def _pause(self, name: str, pause_s: float) -> None:
+        self._asking.discard(name)
+        self._tried.add(name)
+        self._next_s[name] = time.monotonic() + pause_s
