@@ -136,7 +136,9 @@ def test_a_throttled_binding_is_sent_again_when_the_server_says(site, serve, rel
 def test_a_job_that_is_scaled_down_runs_on_and_frees_the_rest(site, serve):
     site.add_node("a")
     serve()
-    site.api.create(JOBS, job("gang", 4, annotations=GANG, command=until("gang")))
+    slow = [*until("gang")[:2], until("gang")[2].replace("exit 143", "sleep 3; exit 143")]
+    shape = {"command": slow, "terminationGracePeriodSeconds": 30}
+    site.api.create(JOBS, job("gang", 4, annotations=GANG, **shape))
     before = uids(site.await_live("gang", 4))
     site.api.patch(f"{JOBS}/gang", {"spec": {"parallelism": 2, "completions": 2}})
     site.add_pod("other", gpus=2)

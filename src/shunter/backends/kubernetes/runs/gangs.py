@@ -110,6 +110,8 @@ class Gangs:
             life_cycle.wait_or_leave(run, census)
             return
         run.become_whole()
+        # The engine still books the room of members that have gone for good.
+        self.needs_resync |= len(run.vacancies) > len(run.ended)
         run.error, run.vacancies = "", run.vacancies[: len(run.ended)]
         self.marks.note_whole(run)
         for pod in census.surplus:
