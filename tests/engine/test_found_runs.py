@@ -45,6 +45,15 @@ def test_a_refused_stop_takes_the_devices_back_from_the_successor():
     assert list(starts(core.step(2000, [RunEnded(1, Outcome.COMPLETED)]))) == ["high"]
 
 
+@pytest.mark.parametrize("policy", ["shunter", "backfill", "fairshare"])
+@pytest.mark.parametrize("was_preemptible", [False, True])
+def test_a_run_that_is_found_anew_can_be_preempted(policy, was_preemptible):
+    core = engine("gpu=1x1", policy)
+    core.step(0, [JobSubmitted(job("low", preemptible=was_preemptible))])
+    core.step(1000, [RunsFound((found(job("low", preemptible=True), 1, 0),))])
+    assert core.step(1001, [JobSubmitted(job("high", priority=1))]).commands == [Stop(1)]
+
+
 @pytest.mark.parametrize("devices", [(), (0,)])
 def test_a_duration_is_the_runs_own_however_late_the_news(devices):
     core, a = engine("gpu=1x1", "shunter"), job("a", user="ada", name="train")

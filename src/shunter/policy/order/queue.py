@@ -30,7 +30,7 @@ _Index = dict[Any, list[Any]]
 class AlikeJobs:
     """Waiting jobs that nothing tells apart, oldest first, or else a single job."""
 
-    __slots__ = ("claim", "filed", "jobs", "key", "work_s")
+    __slots__ = ("claim", "filed", "jobs", "key", "run", "work_s")
     claim: Claim
 
     def __init__(self, key: Hashable) -> None:
@@ -38,6 +38,8 @@ class AlikeJobs:
         self.jobs: list[JobState] = []
         self.filed: list[tuple[_Index, Hashable, Any]] = []
         """Its entries in the indexes."""
+        self.run: Run | None = None
+        """The one that those hold. A site may tell of a run anew, under the same key."""
         self.work_s = 0
         """That of each of its jobs, if they wait. Whole seconds, so that sums do not drift."""
 
@@ -121,7 +123,7 @@ class WaitingJobs:
                 due |= {alike: True for _, alike in self._scripts.get(_script(state), ())}
         for state in states:
             key, old = self._key(state), self._alike_of.get(state)
-            if (old.key if old else None) == key:
+            if (old.key if old else None) == key and not (old and old.run is not state.run):
                 continue
             if old:
                 if old.jobs[0] is state:
@@ -220,6 +222,7 @@ class WaitingJobs:
     def _file(self, alike: AlikeJobs) -> None:
         state, claim = alike.jobs[0], alike.claim
         job, order, filed = state.job, state.order, alike.filed
+        alike.run = state.run
         if run := state.run:
             option = claim.options[run.config]
             filed.append((self.by_end, None, (claim.made_s + option.run_s, run.id, run)))
