@@ -35,15 +35,16 @@ class ConfigMaps:
         """None while its files are being read."""
         origin, workload = pod.origin, pod.workload
         before, found = self._found.get(origin, (None, None))
-        # A gang's first member changes as its pods come.
-        if not workload.files and workload != before:
+        # A gang's first member changes as its pods come, and its files are read only once.
+        if before and (before.files if workload.files else before == workload):
+            return found
+        if not workload.files:
             self._found[origin] = workload, (found := recognise_workload(workload))
-        elif workload.files and not (before and before.files):
-            if origin not in self._until_s:
-                self._until_s[origin] = time.monotonic() + _PATIENCE_S
-                self._ask(pod)
-            return None
-        return found
+            return found
+        if origin not in self._until_s:
+            self._until_s[origin] = time.monotonic() + _PATIENCE_S
+            self._ask(pod)
+        return None
 
     def ask_again(self) -> None:
         while self._again:
