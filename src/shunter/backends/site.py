@@ -45,6 +45,14 @@ class SiteRun(NamedTuple):
     """Whether it may not be preempted for now."""
 
 
+class Preemption(NamedTuple):
+    """Where a job is to start once the runs that were stopped for it are gone."""
+
+    nodes: tuple[str, ...]
+    victims: frozenset[str]
+    """The origins of those that would otherwise run on."""
+
+
 class NodeState(NamedTuple):
     """What a node cannot offer."""
 
@@ -115,8 +123,8 @@ class Site(Backend, Protocol):
     def dismiss(self, job_id: str) -> None:
         """It was cancelled in the service, and is to leave the site too."""
 
-    def keep_room(self, nodes: Mapping[str, tuple[str, ...]]) -> None:
-        """By origin, where each job is to start once the runs that were stopped for it are gone."""
+    def keep_room(self, preemptions: Mapping[str, Preemption]) -> None:
+        """By the origin of the job that is to have it."""
 
     def wants_reasons(self) -> Iterable[str]:
         """The origins of the waiting jobs whose reasons it would publish now."""

@@ -46,7 +46,7 @@ def serve(api, tmp_path, monkeypatch):
         if services:
             services.pop().close()
         access = backend.KubernetesAccess(
-            api, "shunter", "system", is_shadow, frozenset(job_namespaces)
+            api, "shunter", "system", is_shadow, frozenset(job_namespaces), deployment="ours"
         )
         setup = Setup(
             backend.present_cluster(api),

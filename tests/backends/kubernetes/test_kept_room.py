@@ -9,13 +9,14 @@ import pytest
 from shunter.backends.kubernetes.cache import ClusterCache, view_node
 from shunter.backends.kubernetes.client.api import ApiError
 from shunter.backends.kubernetes.client.writes import WriteFailure
-from shunter.backends.kubernetes.runs import kept_room
+from shunter.backends.kubernetes.runs import kept_room, remover, taints
 from tests.backends.kubernetes.pretend import gang, kueue_status
 from tests.backends.processes import eventually
 
 HOSTNAME = "kubernetes.io/hostname"
 NODE = {"metadata": {"name": "a"}, "spec": {}, "status": {}}
 OWNER = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "set", "uid": "1"}
+GOING = {"deletionTimestamp": "2100-01-01T00:00:00Z"}
 OWNED = {"ownerReferences": [OWNER | {"controller": True}]}
 
 
@@ -32,7 +33,7 @@ def watch_lists(api, monkeypatch, answer):
 @pytest.fixture(autouse=True)
 def haste(monkeypatch):
     monkeypatch.setattr(kept_room, "_LINGER_S", 0.05)
-    monkeypatch.setattr(kept_room, "_LOOK_AGAIN_S", 0.05)
+    monkeypatch.setattr(taints, "_LOOK_AGAIN_S", 0.05)
 
 
 @pytest.fixture
@@ -48,8 +49,8 @@ def service(api, serve):
 
 
 def begin_to_delete(api, name="gang-0"):
-    pod, later = api.things["pods"][name], {"deletionTimestamp": "2100-01-01T00:00:00Z"}
-    api.put("pods", pod | {"metadata": pod["metadata"] | later})
+    pod = api.things["pods"][name]
+    api.put("pods", pod | {"metadata": pod["metadata"] | GOING})
 
 
 def test_room_is_kept_for_as_long_as_a_lost_members_fellow_is_slow_to_go(api, service):
@@ -129,11 +130,95 @@ def test_a_service_that_ends_while_it_asks_kueue_leaves_no_taint(api, service, m
 
 def test_a_victim_waits_for_only_one_look_at_kueues_workloads():
     cache, asked = ClusterCache(), []
-    cache.nodes["a"], cache.has_met_rivals = view_node(NODE), True
-    writes = SimpleNamespace(name="shunter", ask=lambda work, then: asked.append(then))
-    room = kept_room.KeptRoom(cache, writes, {}, (), {"urgent": ("a",)})
-    room.tend()
-    assert room.is_changing("a")
+    cache.nodes["a"] = view_node(NODE)
+    own = taints.Taints(cache, SimpleNamespace(ask=lambda work, then: asked.append(then)))
+    own.keep_on({"a"})
+    assert own.is_on("a") is None
     asked.pop()(WriteFailure("it timed out", may_pass=True))
-    eventually(lambda: room.tend() or asked)
-    assert not room.is_changing("a")
+    eventually(lambda: own.keep_on({"a"}) or asked)
+    assert own.is_on("a") is False
+
+
+@pytest.mark.parametrize(
+    ("deployment", "is_left"),
+    [
+        ({"metadata": {"name": "ours"}, "spec": {"replicas": 1}}, True),
+        ({"metadata": {"name": "ours"}, "spec": {"replicas": 0}}, False),
+        ({"metadata": {"name": "ours"} | GOING, "spec": {"replicas": 1}}, False),
+        ({"metadata": {"name": "another"}, "spec": {"replicas": 1}}, False),
+    ],
+)
+def test_a_service_that_ends_leaves_its_taint_only_to_a_successor(
+    api, service, deployment, is_left
+):
+    api.put("deployments", deployment)
+    begin_to_delete(api)
+    eventually(lambda: is_tainted(api))
+    service.close()
+    assert is_tainted(api) == is_left
+
+
+def run_victims(api, serve, spared, nodes="a", **rival):
+    """Each node is full. Kueue has assigned `spared`."""
+    for name in nodes:
+        api.add_node(name, gpus=2)
+    api.put("workloads", {"metadata": {"name": "w"}, "status": kueue_status({"universal": spared})})
+    service = serve()
+    for name in nodes:
+        api.add_pod(f"victim-{name}", gpus=2, notes={"shunter/preemptible": "true"})
+    eventually(lambda: all(api.placed("victim").values()))
+    api.add_pod("rival", schedulerName="default-scheduler", **rival)
+    return service
+
+
+def refusals(api):
+    return [each["message"] for each in api.events if each["reason"] == "EvictionRefused"]
+
+
+@pytest.mark.parametrize(
+    ("spared", "rival", "is_futile"),
+    [
+        ("a", {}, True),
+        ("b", {}, False),
+        ("b", {"tolerations": [{"operator": "Exists"}]}, True),
+        ("a", {"gpus": 3}, False),
+        ("a", {"nodeSelector": {"pool": "other"}}, False),
+        ("a", {"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "none"}}]}, False),
+        ("a", {"schedulingGates": [{"name": "kueue.x-k8s.io/admission"}]}, False),
+    ],
+)
+def test_nobody_is_preempted_for_room_that_a_rival_would_take(api, serve, spared, rival, is_futile):
+    run_victims(api, serve, spared, **rival)
+    api.add_pod("urgent", priority=10)
+    eventually(lambda: refusals(api) or api.placed("urgent")["urgent"])
+    assert ("victim-a" in api.things["pods"]) == is_futile
+    assert all("default/rival, which cannot be kept off a" in each for each in refusals(api))
+
+
+def test_a_rival_too_large_for_the_room_does_not_save_the_victim(api, serve):
+    api.add_node("a", gpus=2)
+    api.put("workloads", {"metadata": {"name": "w"}, "status": kueue_status({"universal": "a"})})
+    serve()
+    api.add_pod("stays")
+    api.add_pod("victim", notes={"shunter/preemptible": "true"})
+    eventually(lambda: all(api.placed().values()))
+    api.add_pod("rival", gpus=2, schedulerName="default-scheduler")
+    api.add_pod("urgent", priority=10)
+    eventually(lambda: api.placed("urgent")["urgent"])
+
+
+def test_no_victim_leaves_for_a_gang_that_would_lose_one_of_its_nodes(api, serve):
+    run_victims(api, serve, "b", nodes="ab")
+    for name in ("urgent-0", "urgent-1"):
+        api.add_pod(name, gpus=2, notes=gang("urgent", 2), priority=10)
+    eventually(lambda: refusals(api)[1:])
+    assert sorted(api.placed("victim")) == ["victim-a", "victim-b"]
+
+
+def test_the_preemption_goes_ahead_once_the_rival_has_gone(api, serve, monkeypatch):
+    monkeypatch.setattr(remover, "PROTECTED_S", 0.1)
+    run_victims(api, serve, "a")
+    api.add_pod("urgent", priority=10)
+    eventually(lambda: refusals(api))
+    api.remove("pods", "rival")
+    eventually(lambda: api.placed("urgent")["urgent"])

@@ -1,5 +1,6 @@
 """A cluster as its owners and users see it: nodes, pods, `kubectl`, and Shunter from its chart."""
 
+import re
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -69,6 +70,12 @@ def clear(plane: ControlPlane) -> None:
 
 def install_chart(plane: ControlPlane, release: str, *options: str) -> None:
     plane.run("helm", "install", release, CHART, "-n", release, "--create-namespace", *options)
+
+
+def chart_config(plane: ControlPlane) -> str:
+    """The service's configuration file, less the port that only a pod has to itself."""
+    found = plane.api.get(f"/api/v1/namespaces/{LIVE}/configmaps/{LIVE}")
+    return re.sub(r"(?m)^(listen|state):.*$", "", found["data"]["shunter.yaml"])
 
 
 def chart_kubeconfig(plane: ControlPlane, release: str = LIVE, port: int = PORT) -> Path:

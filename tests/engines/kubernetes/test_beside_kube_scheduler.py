@@ -1,13 +1,16 @@
 """Shunter and the real kube-scheduler leave each other's room alone."""
 
 import time
+from signal import SIGKILL, SIGTERM
+
+import pytest
 
 from shunter.formats.kubernetes.nodes import own_taint
 from tests.backends.kubernetes.pretend import kueue_status
 from tests.backends.processes import eventually
 from tests.engines.kubernetes import operators
 from tests.engines.kubernetes.api import pod_path
-from tests.engines.kubernetes.cluster import JOBS, LIVE, chart_kubeconfig
+from tests.engines.kubernetes.cluster import JOBS, LIVE, chart_config, chart_kubeconfig
 from tests.engines.kubernetes.objects import PREEMPTIBLE, indexed_job, until
 from tests.engines.kubernetes.test_owners import HASTY, uids
 
@@ -108,9 +111,11 @@ def test_a_member_that_is_never_replaced_does_not_keep_its_node_closed(unjudged_
     assert len(site.live("gang")) == 1
 
 
-def test_the_next_leader_keeps_the_room(site, serve):
+@pytest.mark.parametrize("ending", [SIGKILL, SIGTERM])
+def test_the_next_leader_keeps_the_room(site, serve, tmp_path, ending):
     site.add_node("a", gpus=2)
-    first = serve(*HASTY)
+    (config := tmp_path / "shunter.yaml").write_text(chart_config(site.plane))
+    first = serve(*HASTY, f"--config={config}")
     site.start_kube_scheduler()
     site.add_pod("slow", annotations=PREEMPTIBLE, **SAVES_UNTIL_TOLD)
     site.add_pod("quick", annotations=PREEMPTIBLE, command=until("never"))
@@ -118,7 +123,8 @@ def test_the_next_leader_keeps_the_room(site, serve):
     add_rival(site)
     site.add_urgent(gpus=2, command=until("urgent"))
     eventually(lambda: not site.pod("quick"))
-    first.kill()
+    first.process.send_signal(ending)
+    first.process.wait(30)
     site.api.delete(f"/apis/coordination.k8s.io/v1/namespaces/{LIVE}/leases")
     serve(*HASTY, state=first.state)
     time.sleep(12)
@@ -127,7 +133,7 @@ def test_the_next_leader_keeps_the_room(site, serve):
     assert site.auditor.ever_bound("rival") == []
 
 
-def test_a_service_that_ends_takes_its_taint_away(site, serve):
+def test_a_service_without_a_successor_takes_its_taint_away(site, serve):
     service = preempt_beside_a_rival(site, serve)
     eventually(lambda: OWN in taints(site))
     service.process.terminate()
@@ -144,11 +150,16 @@ def test_a_dead_leaders_taint_closes_no_node_and_is_taken_away(site, serve):
     eventually(lambda: not taints(site))
 
 
-def test_no_node_is_tainted_where_kueue_would_take_it_for_a_failed_one(site, serve):
+def test_on_kueues_node_nobody_is_preempted_until_the_rival_has_gone(site, serve):
     assign_by_kueue(site, "a")
     preempt_beside_a_rival(site, serve)
-    eventually(lambda: site.pod("urgent")["status"].get("nominatedNodeName"))
+    site.await_event("default/rival, which cannot be kept off a")
+    assert "deletionTimestamp" not in site.pod("victim")["metadata"]
+    site.remove(site.pod("rival"))
+    eventually(lambda: "deletionTimestamp" in site.pod("victim")["metadata"])
     assert taints(site) == [ADMINS]
+    site.finish("saved")
+    site.await_live("urgent", 1)
 
 
 def test_the_room_that_kube_scheduler_makes_for_its_pod_is_left_to_it(site, serve):

@@ -1,6 +1,8 @@
 """What the real API server makes of the chart and of the pods of `submit --image`."""
 
 import json
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from http.client import HTTPConnection
 
@@ -8,15 +10,17 @@ import yaml
 
 from shunter.formats.config.service_file import read_service_config
 from shunter.formats.config.teams_file import read_teams
+from shunter.formats.kubernetes.nodes import own_taint
 from shunter.formats.kubernetes.pods import read_pod, unsupported
 from tests.backends.kubernetes_objects.test_manifests import GANG, NODES, ON_CPUS, made
 from tests.backends.processes import eventually
 from tests.engines.kubernetes.api import pod_path
 from tests.engines.kubernetes.cluster import CHART, LIVE, PODS, chart_kubeconfig, install_chart
+from tests.engines.service import SHUNTER
 
 
 def rendered(plane, *options):
-    text = plane.run("helm", "template", "trial", CHART, "-n", "trial", *options)
+    text = plane.run("helm", "template", "trial", CHART, "-n", "trial", "--no-hooks", *options)
     return {each["kind"]: each for each in yaml.safe_load_all(text) if each}
 
 
@@ -66,7 +70,7 @@ def test_both_replicas_are_alive_and_only_the_leader_is_ready(site, chart, tmp_p
 
 def test_a_release_without_a_volume_upgrades_to_the_defaults_and_its_rollout_ends(site):
     install_chart(site.plane, "older", "--set=persistence.enabled=false")
-    site.callback(site.plane.run, "helm", "uninstall", "older", "-n", "older")
+    site.callback(site.plane.run, "helm", "uninstall", "older", "-n", "older", "--no-hooks")
     site.plane.run("helm", "upgrade", "older", CHART, "-n", "older", "--reset-values")
 
     def make_the_leader_ready():
@@ -79,6 +83,35 @@ def test_a_release_without_a_volume_upgrades_to_the_defaults_and_its_rollout_end
 
     eventually(make_the_leader_ready, every_s=0.1)
     site.plane.run("kubectl", "rollout", "status", "deployment/older", "-n", "older")
+
+
+def test_an_uninstall_takes_its_own_taints_away_and_leaves_no_right(site):
+    plane, options = site.plane, ("--set=schedulerName=ours", "--set=persistence.enabled=false")
+    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+    plane.api.create("/api/v1/namespaces", {"metadata": {"name": "gone", "labels": labels}})
+    install_chart(plane, "gone", *options)
+    ours, theirs = ({"key": own_taint(it), "effect": "NoSchedule"} for it in ("ours", "shunter"))
+    site.add_node("a")
+    site.api.patch("/api/v1/nodes/a", {"spec": {"taints": [ours, theirs]}})
+
+    def hooks():
+        pods = site.api.items("/api/v1/namespaces/gone/pods")
+        for pod in pods:
+            assert {"key": ours["key"], "operator": "Exists"} in pod["spec"]["tolerations"]
+        return [pod for pod in pods if "job-name" in pod["metadata"]["labels"]]
+
+    with ThreadPoolExecutor() as pool:
+        uninstall = pool.submit(plane.run, "helm", "uninstall", "gone", "-n", "gone")
+        eventually(hooks, every_s=0.1)
+        (hook,) = hooks()
+        kubeconfig = plane.kubeconfig_of("gone", hook["spec"]["serviceAccountName"])
+        command = *SHUNTER, *hook["spec"]["containers"][0]["args"], f"--kubeconfig={kubeconfig}"
+        assert subprocess.check_output([*command, "--dry-run"], env={}) == b"Would hand back a\n"
+        assert subprocess.check_output(command, env={}) == b"Handed back a\n"
+        site.api.patch(f"{pod_path(hook)}/status", {"status": {"phase": "Succeeded"}})
+        uninstall.result()
+    assert site.api.get("/api/v1/nodes/a")["spec"]["taints"] == [theirs]
+    assert "gone:" not in plane.run("kubectl", "get", "clusterroles,clusterrolebindings")
 
 
 def test_an_images_pods_are_admitted_as_they_were_made(plane):

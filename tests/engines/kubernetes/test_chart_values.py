@@ -20,7 +20,7 @@ pytestmark = pytest.mark.skipif(
 def render(folder, *values):
     (kubeconfig := folder / "kubeconfig").touch(0o600)
     options = [f"--kubeconfig={kubeconfig}", *(f"--set={each}" for each in values)]
-    command, env = [HELM, "template", "trial", CHART, *options], {"HOME": str(folder)}
+    command, env = [HELM, "template", "trial", CHART, "--no-hooks", *options], {"HOME": str(folder)}
     done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
     if done.returncode:
         raise ValueError(done.stderr)

@@ -19,10 +19,44 @@ subjects:
   - {kind: ServiceAccount, name: {{ .Release.Name | quote }}, namespace: {{ .Release.Namespace | quote }}}
 {{- end }}
 
+{{- define "shunter.podSettings" -}}
+# Kubernetes would set SHUNTER_PORT and the like.
+enableServiceLinks: false
+priorityClassName: {{ .Values.priorityClassName | quote }}
+imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
+nodeSelector: {{ toJson .Values.nodeSelector }}
+tolerations:
+  {{- range .Values.tolerations }}
+  - {{ toJson . }}
+  {{- end }}
+  # By default a pod is replaced only five minutes after its node has died.
+  - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
+  - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
+  # Or the room that it has kept could keep it off the only node that it can run on.
+  - {key: {{ printf "status-taint.cluster-autoscaler.kubernetes.io/%s" (regexReplaceAll "[.-]+$" (trunc 63 .Values.schedulerName) "") | quote }}, operator: Exists}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  # Or each mount would open the state's private files to the group.
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{- define "shunter.containerSettings" -}}
+image: {{ printf "%s:%s" .Values.image.repository (toString (.Values.image.tag | default .Chart.AppVersion)) | quote }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}
+
 {{- define "shunter.config" -}}
 {{- $fixed := dict "backend" "kubernetes" "state" "/var/lib/shunter/state" "listen" (printf "0.0.0.0:%d" (int .Values.port)) }}
 {{- $_ := set $fixed "scheduler_name" .Values.schedulerName }}
 {{- $_ := set $fixed "lease_namespace" .Release.Namespace }}
+{{- $_ := set $fixed "deployment" .Release.Name }}
 {{- $_ := set $fixed "job_namespaces" (.Values.jobNamespaces | default list) }}
 {{- $_ := set $fixed "shadow" .Values.shadow }}
 {{- $_ := set $fixed "open_metrics" .Values.openMetrics }}

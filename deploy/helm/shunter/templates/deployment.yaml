@@ -24,35 +24,16 @@ spec:
         {{- end }}
     spec:
       serviceAccountName: {{ .Release.Name | quote }}
-      # Kubernetes would set SHUNTER_PORT and the like.
-      enableServiceLinks: false
-      priorityClassName: {{ .Values.priorityClassName | quote }}
-      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
-      nodeSelector: {{ toJson .Values.nodeSelector }}
-      tolerations:
-        {{- range .Values.tolerations }}
-        - {{ toJson . }}
-        {{- end }}
-        # By default a pod is replaced only five minutes after its node has died.
-        - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
-        - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
+      {{- include "shunter.podSettings" . | nindent 6 }}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels: {{- include "shunter.selector" . | nindent 14 }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 10001
-        runAsGroup: 10001
-        fsGroup: 10001
-        # Or each mount would open the state's private files to the group.
-        fsGroupChangePolicy: OnRootMismatch
-        seccompProfile: {type: RuntimeDefault}
       containers:
         - name: shunter
-          image: {{ printf "%s:%s" .Values.image.repository (toString (.Values.image.tag | default .Chart.AppVersion)) | quote }}
+          {{- include "shunter.containerSettings" . | nindent 10 }}
           args: [serve, --config, /etc/shunter/shunter.yaml]
           env:
             - {name: HOME, value: /var/lib/shunter}
@@ -72,10 +53,6 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
           resources: {{ toJson .Values.resources }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: config, mountPath: /etc/shunter, readOnly: true}
             - {name: state, mountPath: /var/lib/shunter}

@@ -63,6 +63,11 @@ rules:
     resources: [leases]
     resourceNames: [{{ .Values.schedulerName | quote }}]
     verbs: [get, update]
+  # A service that is stopped leaves its taints only if another is coming.
+  - apiGroups: [apps]
+    resources: [deployments]
+    resourceNames: [{{ .Release.Name | quote }}]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

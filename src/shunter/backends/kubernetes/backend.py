@@ -33,7 +33,7 @@ from shunter.backends.kubernetes.submitted.image_jobs import (
     origin_of,
 )
 from shunter.backends.launch import Launches, User
-from shunter.backends.site import NodeState, SiteReport, Wait
+from shunter.backends.site import NodeState, Preemption, SiteReport, Wait
 from shunter.backends.tails import LogTail
 from shunter.formats.jobs.description import JobDescription
 from shunter.formats.kubernetes import Json
@@ -50,6 +50,7 @@ from shunter.model.events import Event, Outcome
 from shunter.model.job import Job
 
 _TICK_S = 0.25
+_DEPLOYMENT = "/apis/apps/v1/namespaces/{}/deployments/{}"
 
 
 class KubernetesAccess(NamedTuple):
@@ -61,6 +62,7 @@ class KubernetesAccess(NamedTuple):
     is_shadow: bool = False
     job_namespaces: frozenset[str] = frozenset()
     job_template: Json | None = None
+    deployment: str | None = None
 
 
 def present_cluster(api: Api) -> Cluster:
@@ -84,7 +86,7 @@ class KubernetesBackend:
     """A Kubernetes cluster as a site of the service."""
 
     def __init__(self, access: KubernetesAccess, logs: Path, launches: Launches) -> None:
-        api, name, namespace, is_shadow, allowed, template = access
+        api, name, namespace, is_shadow, allowed, template, deployment = access
         lease = None if is_shadow else Lease(api, namespace, name)
         connection = self._connection = Connection(api, lease)
         cache = self._cache = ClusterCache(is_shadow)
@@ -102,6 +104,7 @@ class KubernetesBackend:
             cache, self._gangs, writes, pod_logs, launches, name, allowed, template or {}
         )
         self._looks, self._is_shadow = RateLimit(LOOKS_A_SECOND), is_shadow
+        self._deployment = deployment and _DEPLOYMENT.format(namespace, deployment)
         self._is_current = False
         connection.watch("nodes", partial(view_node, own_key=own_taint(name)), cache.hear_nodes)
         connection.watch("pods", partial(view_pod, name, cache.pods), cache.hear_pods)
@@ -237,8 +240,8 @@ class KubernetesBackend:
         members = self._cache.members(origin)
         self._gangs.sweeper.discard(pod for pod in members if not pod.info.has_ended)
 
-    def keep_room(self, nodes: Mapping[str, tuple[str, ...]]) -> None:
-        self._gangs.kept_room.promised = nodes
+    def keep_room(self, preemptions: Mapping[str, Preemption]) -> None:
+        self._gangs.kept_room.promised = preemptions
 
     def wants_reasons(self) -> Iterable[str]:
         return self._explainer.due() if self._is_current and not self._gangs.binder.is_busy else ()
@@ -289,8 +292,20 @@ class KubernetesBackend:
         self._connection.wake()
 
     def close(self) -> None:
-        self._gangs.kept_room.give_up()
+        taints = self._gangs.kept_room.taints
+        if taints.are_any and not (self._is_shadow or self._has_successor()):
+            taints.lift()
         self._connection.close()
+
+    def _has_successor(self) -> bool:
+        """Whether another service is coming, which will want the room that this one has kept."""
+        try:
+            found = self._connection.api.find(self._deployment) if self._deployment else None
+        except ApiError:
+            return False
+        return bool(
+            found and found["spec"]["replicas"] and "deletionTimestamp" not in found["metadata"]
+        )
 
     def _start(self, start: Start) -> None:
         cache, gangs, origin = self._cache, self._gangs, self._origins[start.job_id]

@@ -11,7 +11,7 @@ from sortedcontainers import SortedList
 from shunter.backends.kubernetes.cache import ClusterCache
 from shunter.backends.kubernetes.client.writes import Waiting, Writes
 from shunter.backends.kubernetes.pod_view import Pod
-from shunter.backends.site import Wait
+from shunter.backends.site import Preemption, Wait
 
 _PODS_A_SECOND = 50
 _FIRST_WAIT_S = 0.3
@@ -62,12 +62,13 @@ class Explainer:
         first = self._pending[: max(int(self._allowance), 0)]
         return [origin for due_s, origin in first if due_s <= now_s]
 
-    def explain(self, reasons: Mapping[str, Wait], kept: Mapping[str, tuple[str, ...]]) -> None:
+    def explain(self, reasons: Mapping[str, Wait], kept: Mapping[str, Preemption]) -> None:
         """A reason that keeps changing, as one with a time in it does, is told ever less often."""
         for origin, reason in reasons.items():
             said, gap_s = self._said[origin], _LOOK_AGAIN_S
             before, times = (said.wait, said.nodes), said.times
-            wait, nodes = (reason, kept.get(origin, ())) if reason.words else before
+            nodes = kept[origin].nodes if origin in kept else ()
+            wait, nodes = (reason, nodes) if reason.words else before
             if (wait, nodes) != before:
                 self._told[origin], times = set(), times + 1
                 gap_s = min(1.5 ** min(times, 20), _LONGEST_GAP_S)

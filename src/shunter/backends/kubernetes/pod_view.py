@@ -47,7 +47,7 @@ class ForeignPod(NamedTuple):
     demand: Demand
     is_waiting: bool
     wants_devices: bool
-    priority: int
+    info: PodInfo
     came_s: float = -inf
     """By the monotonic clock, if it was seen to come."""
 
@@ -191,7 +191,7 @@ def _foreign(info: PodInfo, nominated: str, has_claims: bool) -> ForeignPod | No
         replace(info.demand, labels={}) if is_waiting else info.demand,
         is_waiting,
         has_claims or bool(info.demand.devices),
-        info.priority,
+        info,
     )
 
 

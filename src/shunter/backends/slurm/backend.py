@@ -15,6 +15,7 @@ from shunter.backends.launch import Launches, User, user_of
 from shunter.backends.site import (
     LeadershipLost,
     NodeState,
+    Preemption,
     Queue,
     Remark,
     SiteReport,
@@ -268,7 +269,7 @@ class SlurmBackend:
             words.insert(0, f"Slurm says {entry.reason if entry.is_pending else entry.state}")
         return Remark(entry.id, "; ".join(filter(None, words)))
 
-    def keep_room(self, nodes: Mapping[str, tuple[str, ...]]) -> None:
+    def keep_room(self, preemptions: Mapping[str, Preemption]) -> None:
         """The jobs that could take it are held."""
 
     def wants_reasons(self) -> Iterable[str]:

@@ -1,7 +1,8 @@
-"""The part of `serve` that reaches a Kubernetes cluster."""
+"""The parts of `serve` and `hand-back` that reach a Kubernetes cluster."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from shunter.backends.base import Backend
 from shunter.backends.launch import Launches
 from shunter.formats.config.service_options import ServiceConfig
 from shunter.formats.kubernetes.job_template import read_job_template
+from shunter.formats.kubernetes.nodes import own_taint
 from shunter.model.cluster import Cluster
 from shunter.model.errors import InputError, quoted
 
@@ -20,7 +22,7 @@ def reach_kubernetes(
     config: ServiceConfig, state: Path
 ) -> tuple[Cluster, Callable[[Launches], Backend]]:
     """It lists the nodes once, and writes nothing."""
-    try:
+    with _needing_the_extra():
         from shunter.backends.kubernetes.backend import (
             KubernetesAccess,
             KubernetesBackend,
@@ -28,14 +30,9 @@ def reach_kubernetes(
         )
         from shunter.backends.kubernetes.client.api import Api, ApiError
         from shunter.backends.kubernetes.client.credentials import Credentials
-    except ModuleNotFoundError as error:
-        advice = 'in Shunter\'s source directory, run: pip install ".[kubernetes]"'
-        cause = f"this back end needs {error.name}; {advice}"
-        raise InputError(cause) from None
-    names = {"scheduler-name": config.scheduler_name, "lease-namespace": config.lease_namespace}
-    for flag, name in names.items():
-        if name is not None and not _NAME.fullmatch(name):
-            raise InputError(f"--{flag}: {quoted(name)} is not a name that Kubernetes allows")
+    _check_name("--scheduler-name", config.scheduler_name)
+    _check_name("--lease-namespace", config.lease_namespace)
+    _check_name("deployment", config.deployment)
     for name in config.job_namespaces:
         if not _NAMESPACE.fullmatch(name):
             raise InputError(f"job_namespaces: no namespace can have the name {quoted(name)}")
@@ -49,9 +46,50 @@ def reach_kubernetes(
         cluster = present_cluster(api)
     except ApiError as error:
         raise InputError(f"cannot list the nodes of {credentials.server}: {error}") from None
-    namespace = config.lease_namespace or credentials.namespace
-    allowed = frozenset(config.job_namespaces)
     access = KubernetesAccess(
-        api, config.scheduler_name, namespace, bool(config.shadow), allowed, template
+        api,
+        config.scheduler_name,
+        config.lease_namespace or credentials.namespace,
+        bool(config.shadow),
+        frozenset(config.job_namespaces),
+        template,
+        config.deployment,
     )
     return cluster, partial(KubernetesBackend, access, state / "logs")
+
+
+def hand_back_nodes(
+    kubeconfig: Path | None, scheduler_name: str, is_dry_run: bool
+) -> tuple[list[str], dict[str, str]]:
+    """The nodes that no longer have that scheduler's taint, and why the others still do."""
+    with _needing_the_extra():
+        from shunter.backends.kubernetes.client.api import Api, ApiError
+        from shunter.backends.kubernetes.client.credentials import Credentials
+        from shunter.backends.kubernetes.client.node_taints import set_taint, tainted_nodes
+    _check_name("--scheduler-name", scheduler_name)
+    credentials, key, failed = Credentials(kubeconfig), own_taint(scheduler_name), {}
+    with closing(Api(credentials, ServiceConfig.api_rate)) as api:
+        try:
+            names = tainted_nodes(api, key)
+        except ApiError as error:
+            raise InputError(f"cannot list the nodes of {credentials.server}: {error}") from None
+        for name in () if is_dry_run else names:
+            try:
+                set_taint(api, api.call, name, key, is_wanted=False)
+            except ApiError as error:
+                failed[name] = str(error)
+    return [name for name in names if name not in failed], failed
+
+
+def _check_name(setting: str, name: str | None) -> None:
+    if name is not None and not _NAME.fullmatch(name):
+        raise InputError(f"{setting}: {quoted(name)} is not a name that Kubernetes allows")
+
+
+@contextmanager
+def _needing_the_extra() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        advice = 'in Shunter\'s source directory, run: pip install ".[kubernetes]"'
+        raise InputError(f"this back end needs {error.name}; {advice}") from None

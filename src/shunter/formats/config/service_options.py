@@ -166,6 +166,9 @@ class ServiceConfig(LiveOptions):
     lease_namespace: Annotated[
         str | None, _kubernetes("Where the Lease is; by default the credentials' namespace.")
     ] = None
+    deployment: Annotated[
+        str | None, _kubernetes("The Deployment that runs it, beside the Lease.", has_flag=False)
+    ] = None
     job_namespaces: Annotated[
         list[str], _kubernetes("Where `submit --image` may make pods.", has_flag=False)
     ] = field(default_factory=list)

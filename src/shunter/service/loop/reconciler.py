@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from shunter.backends.site import ExternalJob, NodeState, Site, SiteReport, Wait
-from shunter.model.cluster import Cluster, wired_as
+from shunter.backends.site import ExternalJob, NodeState, Preemption, Site, SiteReport, Wait
+from shunter.model.cluster import Cluster, Placement, wired_as
 from shunter.model.events import HeldOutside, NodeDrained, NodeUndrained
 from shunter.model.reasons import BackingOff, Held, QuotaReason, WaitingForExit
 from shunter.service.jobs.runs import MISFIT
@@ -85,9 +85,8 @@ class Reconciler:
                 self._site.delist(job_id)
 
     def explain(self) -> None:
-        names = self._setup.cluster.nodes
         kept = {
-            self._origins[run.state.job.id]: tuple(names[it.node].name for it in run.placement)
+            self._origins[run.state.job.id]: self._preemption(run.placement)
             for run in self._scheduler.engine.reserved_runs()
             if run.state.job.id in self._origins
         }
@@ -104,6 +103,16 @@ class Reconciler:
             starts = (task.run.start for task in self._scheduler.runs.tasks.values() if task.run)
             outsiders = [node for node, state in self._nodes.items() if state.held.devices]
             self._routes.follow(self._setup.cluster, starts, outsiders)
+
+    def _preemption(self, placement: Placement) -> Preemption:
+        nodes = [slot.node for slot in placement]
+        victims = frozenset(
+            self._origins[task.id]
+            for task in self._scheduler.runs.tasks.values()
+            if task.run and task.run.stopping and not task.fate
+            if any(slot.node in nodes for slot in task.run.start.placement)
+        )
+        return Preemption(tuple(self._setup.cluster.nodes[node].name for node in nodes), victims)
 
     def _wait(self, task: Task | None, has_room: bool) -> Wait:
         if not task or task.run:

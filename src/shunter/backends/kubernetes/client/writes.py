@@ -20,6 +20,7 @@ from shunter.backends.kubernetes.client.api import (
     back_off_s,
 )
 from shunter.backends.kubernetes.client.connection import Connection
+from shunter.backends.kubernetes.client.node_taints import set_taint
 from shunter.backends.kubernetes.client.paths import path_of
 from shunter.backends.kubernetes.client.protobuf import with_finalizer
 from shunter.backends.kubernetes.pod_view import Pod
@@ -152,16 +153,8 @@ class Writes:
 
     def taint(self, name: str, is_wanted: bool) -> WriteFailure | None:
         """Puts this scheduler's own taint on a node, or takes it off."""
-        key = own_taint(self.name)
         try:
-            path, node = self.api.find_any([path_of("nodes", name)])
-            if node:
-                taints = [it for it in node["spec"].get("taints") or () if it["key"] != key]
-                taints += [{"key": key, "effect": "NoSchedule"}] * is_wanted
-                # The list is replaced whole, so the version guards the taints of others.
-                version = {"resourceVersion": node["metadata"]["resourceVersion"]}
-                patch = {"metadata": version, "spec": {"taints": taints}}
-                self.send("PATCH", path, patch, form=MERGE)
+            set_taint(self.api, self.send, name, own_taint(self.name), is_wanted)
         except ApiError as error:
             return _failure_to_change(f"the taints of {name}", error)
         return None

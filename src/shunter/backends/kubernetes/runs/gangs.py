@@ -19,6 +19,7 @@ from shunter.backends.kubernetes.runs.life_cycle import Census, count_members, t
 from shunter.backends.kubernetes.runs.pod_run import Phase, PodRun
 from shunter.backends.kubernetes.runs.progress import hear_fraction
 from shunter.backends.kubernetes.runs.remover import Remover
+from shunter.backends.kubernetes.runs.taints import Taints
 from shunter.backends.kubernetes.runs.upkeep import PodMarks, Sweeper
 from shunter.model.commands import Start
 from shunter.model.events import Event, Outcome, RunEnded
@@ -54,7 +55,7 @@ class Gangs:
         self.needs_resync = False
         self.marks = PodMarks(cache, writes)
         self.sweeper = Sweeper(cache, writes, removals, self.runs)
-        self.kept_room = KeptRoom(cache, writes, self.runs, self.unsettled)
+        self.kept_room = KeptRoom(cache, Taints(cache, writes), self.runs, self.unsettled)
         self.binder = Binder(cache, writes, self._hear_bindings)
         self.remover = Remover(cache, writes, removals, explainer, self.disposable, self._doubt)
         self._cache, self._rosters, self._explainer = cache, rosters, explainer
@@ -89,8 +90,8 @@ class Gangs:
         if not run.assigned and not self._is_being_made(run):
             self.finish(run, *life_cycle.outcome_of(run))
         elif run.phase is Phase.LEAVING:
-            if not self.kept_room.is_changing(run.assigned.values()):
-                self.remover.advance(run)
+            if not self.kept_room.is_changing(run):
+                self.remover.advance(run, self.kept_room.why_futile)
         else:
             self.complete(run)
             self._hear_progress(run)

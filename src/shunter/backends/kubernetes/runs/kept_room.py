@@ -1,23 +1,22 @@
-"""Taints a node while room on it is kept for pods that cannot be bound yet.
+"""Which nodes have room that is kept for pods that cannot be bound yet, and whether it is safe.
 
 kube-scheduler heeds only its own pods' nominations, and would take the room as it came free.
 """
 
-import logging
 import time
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import partial
-from http import HTTPStatus
 from typing import NamedTuple
 
 from shunter.backends.kubernetes.cache import ClusterCache
-from shunter.backends.kubernetes.client.api import ApiError
-from shunter.backends.kubernetes.client.writes import WriteFailure, Writes, failure_of
+from shunter.backends.kubernetes.pod_view import ForeignPod
 from shunter.backends.kubernetes.runs.life_cycle import replacement_s
 from shunter.backends.kubernetes.runs.pod_run import PodRun
-from shunter.formats.kubernetes.kueue import HOSTNAME, assigned_hostnames
-from shunter.formats.kubernetes.nodes import NodeInfo, Taint, own_taint
+from shunter.backends.kubernetes.runs.taints import Taints
+from shunter.backends.site import Preemption
+from shunter.formats.kubernetes.demands import Demand
+from shunter.formats.kubernetes.nodes import Taint, own_taint
 from shunter.model.masks import narrow
 
 _LONGEST_S = 900.0
@@ -27,11 +26,6 @@ _INHERITED_S = 10.0
 """For a new leader to find out which room it still needs."""
 _LINGER_S = 1.0
 """kube-scheduler must hear of the binding before it hears that the node is open."""
-_TRY_AGAIN_S, _LOOK_AGAIN_S, _AFTER_A_REFUSAL_S = 0.2, 5.0, 60.0
-_WORKLOADS = "/apis/kueue.x-k8s.io/v1beta2/workloads"
-"""A Kueue that lacks this version heeds no taint after admission."""
-
-_log = logging.getLogger(__name__)
 
 
 class _Room(NamedTuple):
@@ -43,27 +37,35 @@ class _Room(NamedTuple):
 
 @dataclass
 class KeptRoom:
-    """It goes by the taints that nodes have, so it also clears up after a leader that has died."""
+    """A taint keeps other schedulers out. Where none can, no room is made that they would take."""
 
     cache: ClusterCache
-    writes: Writes
+    taints: Taints
     runs: Mapping[str, PodRun]
     unsettled: Container[PodRun]
-    promised: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """By origin, the nodes of the jobs that await their victims."""
+    promised: Mapping[str, Preemption] = field(default_factory=dict)
+    """By the origin of the job that awaits its victims."""
     _since_s: dict[_Room, float] = field(default_factory=dict)
     _quiet_since_s: dict[str, float] = field(default_factory=dict)
     """By origin, for the gangs that lack a member and show no sign of getting one."""
     _until_s: dict[str, float] = field(default_factory=dict)
     """By node, for those that are to have the taint."""
-    _asking: set[str] = field(default_factory=set)
-    _tried: set[str] = field(default_factory=set)
-    _next_s: dict[str, float] = field(default_factory=dict)
     _is_new: bool = True
 
-    def is_changing(self, names: Iterable[str]) -> bool:
-        """No victim may leave such a node yet. It waits for one try, lest it wait for ever."""
-        return any(name in self._asking and name not in self._tried for name in names)
+    def is_changing(self, victim: PodRun) -> bool:
+        """It may not leave yet, as a node that it makes room on is about to be tainted."""
+        return any(self.taints.is_on(name) is None for name, _ in self._cleared_by(victim))
+
+    def why_futile(self, victim: PodRun) -> str:
+        """Empty unless another scheduler's pod would get the room that its preemption makes."""
+        cache = self.cache
+        for name, victims in () if cache.is_shadow else self._cleared_by(victim):
+            for rival in (cache.foreign[uid] for uid in cache.rivals):
+                is_kept_out = self.taints.is_on(name) and not self._tolerates(rival)
+                if not is_kept_out and self._would_fit(rival, name, victims):
+                    title = f"{rival.info.namespace}/{rival.info.name}"
+                    return f"the pod {title}, which cannot be kept off {name}, would take the room"
+        return ""
 
     def tend(self) -> None:
         cache, now_s = self.cache, time.monotonic()
@@ -79,26 +81,11 @@ class KeptRoom:
             if now_s < since_s + _LONGEST_S and not self._is_outranked(room, now_s):
                 self._until_s[room.node] = now_s + _LINGER_S
         self._until_s = {name: at_s for name, at_s in self._until_s.items() if now_s < at_s}
-        self._next_s = {name: at_s for name, at_s in self._next_s.items() if now_s < at_s}
-        wrong = (self._until_s.keys() ^ cache.kept_nodes) & cache.nodes.keys()
-        self._tried &= wrong
-        due = wrong - self._asking - self._next_s.keys()
-        self._asking |= due
-        if closing := [cache.nodes[name] for name in due & self._until_s.keys()]:
-            self.writes.ask(self._assigned, partial(self._close, closing))
-        for name in due - self._until_s.keys():
-            self._change(name)
-
-    def give_up(self) -> None:
-        """As the service ends, for there may be no next one."""
-        for name in () if self.cache.is_shadow else {*self.cache.kept_nodes, *self._until_s}:
-            # Only a server that is away fails three times, and then there is no time for the rest.
-            if all(self.writes.taint(name, is_wanted=False) for _ in range(3)):
-                return
+        self.taints.keep_on(self._until_s.keys())
 
     def _rooms(self, now_s: float) -> Iterator[_Room]:
-        for origin, names in self.promised.items():
-            yield from (_Room(origin, name) for name in names)
+        for origin, preemption in self.promised.items():
+            yield from (_Room(origin, name) for name in preemption.nodes)
         before, self._quiet_since_s = self._quiet_since_s, {}
         for origin, run in self.runs.items():
             may_lack = run.vacancies or run in self.unsettled or origin in self.cache.changed
@@ -127,50 +114,39 @@ class KeptRoom:
 
     def _is_outranked(self, room: _Room, now_s: float) -> bool:
         """A pod that waits on, once it has had its turn, is held up by something else."""
-        fleet, members = self.cache.fleet, self.cache.members(room.origin)
+        members = self.cache.members(room.origin)
         priority = max((pod.info.priority for pod in members), default=0)
-        taint = Taint(own_taint(self.writes.name), "", "NoSchedule")
-        return room.node in fleet.index and any(
-            narrow(1 << fleet.index[room.node], pod.demand.lasting_closures(fleet))[0]
+        return any(
+            self._could_use(pod.demand, room.node)
             for pod in self.cache.foreign.values()
-            if pod.priority > priority
+            if pod.info.priority > priority
             and (pod.node == room.node if pod.node else now_s < pod.came_s + _TURN_S)
-            and not any(each.covers(taint) for each in pod.demand.constraints.tolerations)
+            and not self._tolerates(pod)
         )
 
-    def _assigned(self) -> set[str] | WriteFailure:
-        """Kueue would take a tainted node for a failed one, and evict what it has assigned there.
+    def _cleared_by(self, victim: PodRun) -> list[tuple[str, frozenset[str]]]:
+        """Each node of the jobs that await it, as they need them all, and who else must go."""
+        awaiting = (each for each in self.promised.values() if victim.origin in each.victims)
+        return [(name, each.victims) for each in awaiting for name in each.nodes]
 
-        It assigns nothing to a node that has the taint, and what it admits meanwhile has not begun.
-        """
-        try:
-            listed = (it for page in self.writes.api.pages(_WORKLOADS) for it in page["items"])
-            return {name for workload in listed for name in assigned_hostnames(workload)}
-        except ApiError as error:
-            if error.status == HTTPStatus.NOT_FOUND:
-                return set()
-            return failure_of("listing Kueue's workloads", error)
+    def _would_fit(self, rival: ForeignPod, name: str, victims: frozenset[str]) -> bool:
+        """Once the victims have left. One that lacks a claim is going nowhere."""
+        cache, pod = self.cache, self.cache.occupancy.resolve(rival.info)
+        if pod.faults != rival.info.faults or not self._could_use(pod.demand, name):
+            return False
+        free = Counter(cache.fleet.nodes[cache.fleet.index[name]].allocatable)
+        free.subtract(cache.occupancy.used[name])
+        for run in filter(None, map(self.runs.get, victims)):
+            for uid in (uid for uid, node in run.assigned.items() if node == name):
+                free.update(cache.occupancy.amounts(uid))
+        return all(amount <= free[resource] for resource, amount in pod.demand.amounts)
 
-    def _close(self, nodes: list[NodeInfo], assigned: set[str] | WriteFailure) -> None:
-        if isinstance(assigned, WriteFailure):
-            _log.warning({"event": "taint_refused", "cause": assigned.cause})
-        for node in nodes:
-            if isinstance(assigned, set) and not {node.name, node.labels.get(HOSTNAME)} & assigned:
-                self._change(node.name)
-            else:
-                self._pause(node.name, _LOOK_AGAIN_S)
+    def _could_use(self, demand: Demand, name: str) -> bool:
+        fleet = self.cache.fleet
+        return name in fleet.index and bool(
+            narrow(1 << fleet.index[name], demand.lasting_closures(fleet))[0]
+        )
 
-    def _change(self, name: str) -> None:
-        work = partial(self.writes.taint, name, name in self._until_s)
-        self.writes.ask(work, partial(self._hear, name))
-
-    def _hear(self, name: str, failure: WriteFailure | None) -> None:
-        is_refused = failure and not failure.may_pass
-        self._pause(name, _AFTER_A_REFUSAL_S if is_refused else _TRY_AGAIN_S)
-        if failure and is_refused:
-            _log.warning({"event": "taint_refused", "node": name, "cause": failure.cause})
-
-    def _pause(self, name: str, pause_s: float) -> None:
-        self._asking.discard(name)
-        self._tried.add(name)
-        self._next_s[name] = time.monotonic() + pause_s
+    def _tolerates(self, pod: ForeignPod) -> bool:
+        taint = Taint(own_taint(self.taints.writes.name), "", "NoSchedule")
+        return any(each.covers(taint) for each in pod.demand.constraints.tolerations)

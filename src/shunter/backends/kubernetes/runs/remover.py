@@ -46,12 +46,16 @@ class Remover:
     _suspended: dict[Suspended, _Suspension] = field(default_factory=dict)
     _look_s: float | None = 0.0
 
-    def advance(self, run: PodRun) -> None:
+    def advance(self, run: PodRun, why_futile: Callable[[PodRun], str]) -> None:
         cache = self.cache
         pods = [cache.pods[uid] for uid in run.assigned if uid not in run.evicted]
         stranded = [pod for pod in pods if run.assigned[pod.info.uid] not in cache.nodes]
         placed = [pod for pod in pods if not (pod.is_terminating or pod in stranded)]
         if not (placed or stranded) or time.monotonic() < run.retry_s:
+            return
+        is_untouched = len(placed) == len(run.assigned) and not run.will_return
+        if is_untouched and (cause := why_futile(run)):
+            self._refuse(run, placed, WriteFailure(cause))
             return
         is_final = run.origin in self.disposable or run.ending is Outcome.FAILED
         order = Removal(
