@@ -1,4 +1,4 @@
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from math import inf
 from typing import TYPE_CHECKING, NamedTuple
@@ -148,7 +148,7 @@ class Engine:
         """Whether every job left has no eligible node, so that an idle cluster is no fault."""
         return len(self._jobs.shut_out) == len(self.ledger.jobs) > 0
 
-    def reserved_runs(self) -> Iterable[Run]:
+    def reserved_runs(self) -> Collection[Run]:
         """Those that start once some stopped runs have left their devices."""
         return self._dispatcher.reserved.values()
 

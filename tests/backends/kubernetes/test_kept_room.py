@@ -9,8 +9,9 @@ import pytest
 from shunter.backends.kubernetes.cache import ClusterCache, view_node
 from shunter.backends.kubernetes.client.api import ApiError
 from shunter.backends.kubernetes.client.writes import WriteFailure
-from shunter.backends.kubernetes.runs import kept_room, remover, taints
+from shunter.backends.kubernetes.runs import kept_room, remover, rivals, taints
 from tests.backends.kubernetes.pretend import gang, kueue_status
+from tests.backends.kubernetes.test_scheduling import ADMIN
 from tests.backends.processes import eventually
 
 HOSTNAME = "kubernetes.io/hostname"
@@ -61,10 +62,11 @@ def test_room_is_kept_for_as_long_as_a_lost_members_fellow_is_slow_to_go(api, se
     assert is_tainted(api)
 
 
-def test_a_service_that_ends_tries_again_to_take_its_taint_away(api, service):
+@pytest.mark.parametrize("status", [409, 500])
+def test_a_service_that_ends_tries_again_to_take_its_taint_away(api, service, status):
     begin_to_delete(api)
     eventually(lambda: is_tainted(api))
-    conflicts = [ApiError(409, "the kubelet has changed the node")] * 2
+    conflicts = [ApiError(status, "not now")] * 2
 
     def conflict(path):
         if "/nodes/" in path and conflicts:
@@ -189,10 +191,11 @@ def refusals(api):
 )
 def test_nobody_is_preempted_for_room_that_a_rival_would_take(api, serve, spared, rival, is_futile):
     run_victims(api, serve, spared, **rival)
-    api.add_pod("urgent", priority=10)
+    api.add_pod("urgent", gpus=2, priority=10)
     eventually(lambda: refusals(api) or api.placed("urgent")["urgent"])
     assert ("victim-a" in api.things["pods"]) == is_futile
-    assert all("default/rival, which cannot be kept off a" in each for each in refusals(api))
+    assert all("default/rival cannot be kept off a" in each for each in refusals(api))
+    assert not (is_futile and ("PATCH", "nodes", "") in api.writes)
 
 
 def test_a_rival_too_large_for_the_room_does_not_save_the_victim(api, serve):
@@ -215,10 +218,58 @@ def test_no_victim_leaves_for_a_gang_that_would_lose_one_of_its_nodes(api, serve
     assert sorted(api.placed("victim")) == ["victim-a", "victim-b"]
 
 
-def test_the_preemption_goes_ahead_once_the_rival_has_gone(api, serve, monkeypatch):
-    monkeypatch.setattr(remover, "PROTECTED_S", 0.1)
+@pytest.mark.parametrize(("others", "is_futile"), [(0, False), (1, True)])
+def test_rivals_count_only_if_they_leave_too_little(api, serve, others, is_futile):
     run_victims(api, serve, "a")
+    for number in range(others):
+        api.add_pod(f"other-{number}", schedulerName="default-scheduler")
     api.add_pod("urgent", priority=10)
-    eventually(lambda: refusals(api))
+    eventually(lambda: refusals(api) or api.placed("urgent")["urgent"])
+    assert ("victim-a" in api.things["pods"]) == is_futile
+
+
+@pytest.fixture
+def spared(api, serve, monkeypatch):
+    """Makes a service that has refused to preempt job 1."""
+
+    def start(protected_s):
+        monkeypatch.setattr(remover, "PROTECTED_S", protected_s)
+        service = run_victims(api, serve, "a")
+        api.add_pod("urgent", gpus=2, priority=10)
+        eventually(lambda: refusals(api))
+        return service
+
+    return start
+
+
+def test_the_preemption_goes_ahead_once_the_rival_has_gone(api, spared):
+    spared(0.1)
     api.remove("pods", "rival")
     eventually(lambda: api.placed("urgent")["urgent"])
+
+
+def test_a_rival_does_not_hold_a_preemption_back_for_ever(api, spared, monkeypatch):
+    spared(0.1)
+    monkeypatch.setattr(rivals, "_HEEDED_S", 0.2)
+    eventually(lambda: api.placed("urgent")["urgent"])
+
+
+def test_a_hold_takes_a_spared_victim_off_its_node_at_once(api, spared):
+    spared(3600).hold(ADMIN, "1")
+    eventually(lambda: "victim-a" not in api.things["pods"])
+
+
+@pytest.mark.parametrize("protected_s", [0.05, 3600])
+def test_a_spared_gang_that_loses_a_member_is_taken_off(api, serve, monkeypatch, protected_s):
+    monkeypatch.setattr(remover, "PROTECTED_S", protected_s)
+    api.add_node("a", gpus=2)
+    api.put("workloads", {"metadata": {"name": "w"}, "status": kueue_status({"universal": "a"})})
+    serve()
+    for name in ("gang-0", "gang-1"):
+        api.add_pod(name, notes=gang("gang", 2) | {"shunter/preemptible": "true"})
+    eventually(lambda: all(api.placed("gang").values()))
+    api.add_pod("rival", gpus=2, schedulerName="default-scheduler")
+    api.add_pod("urgent", gpus=2, priority=10)
+    eventually(lambda: refusals(api))
+    api.remove("pods", "gang-0")
+    eventually(lambda: "gang-1" not in api.things["pods"])

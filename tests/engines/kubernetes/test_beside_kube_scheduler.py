@@ -153,7 +153,7 @@ def test_a_dead_leaders_taint_closes_no_node_and_is_taken_away(site, serve):
 def test_on_kueues_node_nobody_is_preempted_until_the_rival_has_gone(site, serve):
     assign_by_kueue(site, "a")
     preempt_beside_a_rival(site, serve)
-    site.await_event("default/rival, which cannot be kept off a")
+    site.await_event("default/rival cannot be kept off a")
     assert "deletionTimestamp" not in site.pod("victim")["metadata"]
     site.remove(site.pod("rival"))
     eventually(lambda: "deletionTimestamp" in site.pod("victim")["metadata"])

@@ -4,8 +4,10 @@ import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from functools import partial
 from http.client import HTTPConnection
 
+import pytest
 import yaml
 
 from shunter.formats.config.service_file import read_service_config
@@ -85,33 +87,40 @@ def test_a_release_without_a_volume_upgrades_to_the_defaults_and_its_rollout_end
     site.plane.run("kubectl", "rollout", "status", "deployment/older", "-n", "older")
 
 
-def test_an_uninstall_takes_its_own_taints_away_and_leaves_no_right(site):
-    plane, options = site.plane, ("--set=schedulerName=ours", "--set=persistence.enabled=false")
+@pytest.mark.parametrize(
+    ("release", "words"),
+    [
+        ("gone", ["uninstall"]),
+        ("shadowed", ["upgrade", CHART, "--reuse-values", "--set=shadow=true"]),
+        ("renamed", ["upgrade", CHART, "--set=schedulerName=other,persistence.enabled=false"]),
+    ],
+)
+def test_a_hook_takes_away_the_taints_that_no_successor_would_know(site, release, words):
+    plane, helm = site.plane, partial(site.plane.run, "helm", "-n", release)
     labels = {"pod-security.kubernetes.io/enforce": "restricted"}
-    plane.api.create("/api/v1/namespaces", {"metadata": {"name": "gone", "labels": labels}})
-    install_chart(plane, "gone", *options)
+    plane.api.create("/api/v1/namespaces", {"metadata": {"name": release, "labels": labels}})
+    install_chart(plane, release, "--set=schedulerName=ours,persistence.enabled=false")
+    site.callback(helm, "uninstall", release, "--no-hooks", "--ignore-not-found")
     ours, theirs = ({"key": own_taint(it), "effect": "NoSchedule"} for it in ("ours", "shunter"))
     site.add_node("a")
     site.api.patch("/api/v1/nodes/a", {"spec": {"taints": [ours, theirs]}})
-
-    def hooks():
-        pods = site.api.items("/api/v1/namespaces/gone/pods")
-        for pod in pods:
-            assert {"key": ours["key"], "operator": "Exists"} in pod["spec"]["tolerations"]
-        return [pod for pod in pods if "job-name" in pod["metadata"]["labels"]]
-
+    pods = partial(site.api.items, f"/api/v1/namespaces/{release}/pods")
+    eventually(pods, every_s=0.1)
+    service, hooks = pods()[0], partial(site.api.items, f"{pods.args[0]}?labelSelector=job-name")
     with ThreadPoolExecutor() as pool:
-        uninstall = pool.submit(plane.run, "helm", "uninstall", "gone", "-n", "gone")
+        changing = pool.submit(helm, words[0], release, *words[1:])
         eventually(hooks, every_s=0.1)
         (hook,) = hooks()
-        kubeconfig = plane.kubeconfig_of("gone", hook["spec"]["serviceAccountName"])
+        for pod in (service, hook):
+            assert {"key": ours["key"], "operator": "Exists"} in pod["spec"]["tolerations"]
+        kubeconfig = plane.kubeconfig_of(release, hook["spec"]["serviceAccountName"])
         command = *SHUNTER, *hook["spec"]["containers"][0]["args"], f"--kubeconfig={kubeconfig}"
         assert subprocess.check_output([*command, "--dry-run"], env={}) == b"Would hand back a\n"
         assert subprocess.check_output(command, env={}) == b"Handed back a\n"
         site.api.patch(f"{pod_path(hook)}/status", {"status": {"phase": "Succeeded"}})
-        uninstall.result()
+        changing.result()
     assert site.api.get("/api/v1/nodes/a")["spec"]["taints"] == [theirs]
-    assert "gone:" not in plane.run("kubectl", "get", "clusterroles,clusterrolebindings")
+    assert "hand-back" not in plane.run("kubectl", "get", "clusterroles,clusterrolebindings")
 
 
 def test_an_images_pods_are_admitted_as_they_were_made(plane):

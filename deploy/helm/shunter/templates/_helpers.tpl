@@ -19,7 +19,10 @@ subjects:
   - {kind: ServiceAccount, name: {{ .Release.Name | quote }}, namespace: {{ .Release.Namespace | quote }}}
 {{- end }}
 
+{{/* It takes the root, and the schedulerName whose taint the pod may meet. */}}
 {{- define "shunter.podSettings" -}}
+{{- $taint := regexReplaceAll "[.-]+$" (trunc 63 (toString (last .))) "" }}
+{{- with first . -}}
 # Kubernetes would set SHUNTER_PORT and the like.
 enableServiceLinks: false
 priorityClassName: {{ .Values.priorityClassName | quote }}
@@ -33,7 +36,7 @@ tolerations:
   - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
   - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
   # Or the room that it has kept could keep it off the only node that it can run on.
-  - {key: {{ printf "status-taint.cluster-autoscaler.kubernetes.io/%s" (regexReplaceAll "[.-]+$" (trunc 63 .Values.schedulerName) "") | quote }}, operator: Exists}
+  - {key: {{ printf "status-taint.cluster-autoscaler.kubernetes.io/%s" $taint | quote }}, operator: Exists}
 securityContext:
   runAsNonRoot: true
   runAsUser: 10001
@@ -42,6 +45,7 @@ securityContext:
   # Or each mount would open the state's private files to the group.
   fsGroupChangePolicy: OnRootMismatch
   seccompProfile: {type: RuntimeDefault}
+{{- end }}
 {{- end }}
 
 {{- define "shunter.containerSettings" -}}

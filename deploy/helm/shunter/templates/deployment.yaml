@@ -1,6 +1,10 @@
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "shunter.metadata" . | nindent 2 }}
+  {{- if not .Values.shadow }}
+  # The next upgrade reads this, to know whose taints there may be.
+  annotations: {shunter/scheduler-name: {{ .Values.schedulerName | quote }}}
+  {{- end }}
 spec:
   replicas: {{ ternary 1 (int .Values.replicas) (or .Values.shadow .Values.persistence.enabled) }}
   strategy:
@@ -24,7 +28,7 @@ spec:
         {{- end }}
     spec:
       serviceAccountName: {{ .Release.Name | quote }}
-      {{- include "shunter.podSettings" . | nindent 6 }}
+      {{- include "shunter.podSettings" (list . .Values.schedulerName) | nindent 6 }}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname

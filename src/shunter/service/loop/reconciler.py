@@ -1,11 +1,12 @@
 """Sets each of a site's reports beside the service's books, and makes events of what differs."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from shunter.backends.site import ExternalJob, NodeState, Preemption, Site, SiteReport, Wait
-from shunter.model.cluster import Cluster, Placement, wired_as
+from shunter.model.cluster import Cluster, wired_as
 from shunter.model.events import HeldOutside, NodeDrained, NodeUndrained
 from shunter.model.reasons import BackingOff, Held, QuotaReason, WaitingForExit
 from shunter.service.jobs.runs import MISFIT
@@ -85,11 +86,7 @@ class Reconciler:
                 self._site.delist(job_id)
 
     def explain(self) -> None:
-        kept = {
-            self._origins[run.state.job.id]: self._preemption(run.placement)
-            for run in self._scheduler.engine.reserved_runs()
-            if run.state.job.id in self._origins
-        }
+        kept = self._preemptions()
         self._site.keep_room(kept)
         self._site.explain(
             {
@@ -104,15 +101,21 @@ class Reconciler:
             outsiders = [node for node, state in self._nodes.items() if state.held.devices]
             self._routes.follow(self._setup.cluster, starts, outsiders)
 
-    def _preemption(self, placement: Placement) -> Preemption:
-        nodes = [slot.node for slot in placement]
-        victims = frozenset(
-            self._origins[task.id]
-            for task in self._scheduler.runs.tasks.values()
-            if task.run and task.run.stopping and not task.fate
-            if any(slot.node in nodes for slot in task.run.start.placement)
-        )
-        return Preemption(tuple(self._setup.cluster.nodes[node].name for node in nodes), victims)
+    def _preemptions(self) -> dict[str, Preemption]:
+        reserved, names = self._scheduler.engine.reserved_runs(), self._setup.cluster.nodes
+        leaving = defaultdict[int, set[str]](set)
+        for task in self._scheduler.runs.tasks.values() if reserved else ():
+            if task.run and task.run.stopping and not task.fate:
+                for slot in task.run.start.placement:
+                    leaving[slot.node].add(self._origins[task.id])
+        return {
+            self._origins[run.state.job.id]: Preemption(
+                tuple(names[slot.node].name for slot in run.placement),
+                frozenset(origin for slot in run.placement for origin in leaving[slot.node]),
+            )
+            for run in reserved
+            if run.state.job.id in self._origins
+        }
 
     def _wait(self, task: Task | None, has_room: bool) -> Wait:
         if not task or task.run:

@@ -11,25 +11,28 @@ _TRIES = 3
 
 
 def set_taint(api: Api, send: Callable[..., bytes], name: str, key: str, is_wanted: bool) -> None:
-    """The list is replaced whole, so the node's version guards the taints of others."""
     for left in reversed(range(_TRIES)):
-        path, node = api.find_any([path_of("nodes", name)])
-        if not node:
-            return
-        taints = [it for it in _taints(node) if it["key"] != key]
-        taints += [{"key": key, "effect": "NoSchedule"}] * is_wanted
-        version = {"resourceVersion": node["metadata"]["resourceVersion"]}
         try:
-            send("PATCH", path, {"metadata": version, "spec": {"taints": taints}}, form=MERGE)
+            path, node = api.find_any([path_of("nodes", name)])
+            if node:
+                send("PATCH", path, _patch(node, key, is_wanted), form=MERGE)
             return
         except ApiError as error:
-            if error.status != HTTPStatus.CONFLICT or not left:
+            if not (left and (error.is_transient or error.status == HTTPStatus.CONFLICT)):
                 raise
 
 
 def tainted_nodes(api: Api, key: str) -> list[str]:
     nodes = (each for page in api.pages(path_of("nodes")) for each in page["items"] or ())
     return [it["metadata"]["name"] for it in nodes if any(on["key"] == key for on in _taints(it))]
+
+
+def _patch(node: Json, key: str, is_wanted: bool) -> Json:
+    """The list is replaced whole, so the node's version guards the taints of others."""
+    taints = [it for it in _taints(node) if it["key"] != key]
+    taints += [{"key": key, "effect": "NoSchedule"}] * is_wanted
+    version = {"resourceVersion": node["metadata"]["resourceVersion"]}
+    return {"metadata": version, "spec": {"taints": taints}}
 
 
 def _taints(node: Json) -> list[Json]:

@@ -19,8 +19,10 @@ from shunter.backends.kubernetes.runs.life_cycle import Census, count_members, t
 from shunter.backends.kubernetes.runs.pod_run import Phase, PodRun
 from shunter.backends.kubernetes.runs.progress import hear_fraction
 from shunter.backends.kubernetes.runs.remover import Remover
+from shunter.backends.kubernetes.runs.rivals import Rivals
 from shunter.backends.kubernetes.runs.taints import Taints
 from shunter.backends.kubernetes.runs.upkeep import PodMarks, Sweeper
+from shunter.formats.kubernetes.nodes import Taint, own_taint
 from shunter.model.commands import Start
 from shunter.model.events import Event, Outcome, RunEnded
 
@@ -55,7 +57,8 @@ class Gangs:
         self.needs_resync = False
         self.marks = PodMarks(cache, writes)
         self.sweeper = Sweeper(cache, writes, removals, self.runs)
-        self.kept_room = KeptRoom(cache, Taints(cache, writes), self.runs, self.unsettled)
+        rivals = Rivals(cache, self.runs, Taint(own_taint(writes.name), "", "NoSchedule"))
+        self.kept_room = KeptRoom(cache, Taints(cache, writes), rivals, self.runs, self.unsettled)
         self.binder = Binder(cache, writes, self._hear_bindings)
         self.remover = Remover(cache, writes, removals, explainer, self.disposable, self._doubt)
         self._cache, self._rosters, self._explainer = cache, rosters, explainer
@@ -76,7 +79,7 @@ class Gangs:
     def stop(self, run: PodRun) -> None:
         run.leave(Outcome.STOPPED)
         # A hold asks again as soon as it is refused.
-        run.is_stopping, run.retry_s = True, max(run.retry_s, run.protected_until_s)
+        run.is_stopping, run.retry_s = True, max(run.retry_s, run.refused_until_s)
         self.unsettled.add(run)
 
     def review(self, run: PodRun) -> None:

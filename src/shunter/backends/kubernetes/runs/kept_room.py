@@ -1,27 +1,18 @@
-"""Which nodes have room that is kept for pods that cannot be bound yet, and whether it is safe.
-
-kube-scheduler heeds only its own pods' nominations, and would take the room as it came free.
-"""
+"""Which nodes have room that is kept for pods that cannot be bound yet, and whether it is safe."""
 
 import time
-from collections import Counter
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from shunter.backends.kubernetes.cache import ClusterCache
-from shunter.backends.kubernetes.pod_view import ForeignPod
 from shunter.backends.kubernetes.runs.life_cycle import replacement_s
 from shunter.backends.kubernetes.runs.pod_run import PodRun
+from shunter.backends.kubernetes.runs.rivals import Rivals
 from shunter.backends.kubernetes.runs.taints import Taints
 from shunter.backends.site import Preemption
-from shunter.formats.kubernetes.demands import Demand
-from shunter.formats.kubernetes.nodes import Taint, own_taint
-from shunter.model.masks import narrow
 
 _LONGEST_S = 900.0
-_TURN_S = 10.0
-"""For a higher priority to be bound or nominated. It is kube-scheduler's longest back-off."""
 _INHERITED_S = 10.0
 """For a new leader to find out which room it still needs."""
 _LINGER_S = 1.0
@@ -41,6 +32,7 @@ class KeptRoom:
 
     cache: ClusterCache
     taints: Taints
+    rivals: Rivals
     runs: Mapping[str, PodRun]
     unsettled: Container[PodRun]
     promised: Mapping[str, Preemption] = field(default_factory=dict)
@@ -54,17 +46,16 @@ class KeptRoom:
 
     def is_changing(self, victim: PodRun) -> bool:
         """It may not leave yet, as a node that it makes room on is about to be tainted."""
-        return any(self.taints.is_on(name) is None for name, _ in self._cleared_by(victim))
+        return any(self.taints.is_on(room.node) is None for room in self._cleared_by(victim))
 
     def why_futile(self, victim: PodRun) -> str:
         """Empty unless another scheduler's pod would get the room that its preemption makes."""
-        cache = self.cache
-        for name, victims in () if cache.is_shadow else self._cleared_by(victim):
-            for rival in (cache.foreign[uid] for uid in cache.rivals):
-                is_kept_out = self.taints.is_on(name) and not self._tolerates(rival)
-                if not is_kept_out and self._would_fit(rival, name, victims):
-                    title = f"{rival.info.namespace}/{rival.info.name}"
-                    return f"the pod {title}, which cannot be kept off {name}, would take the room"
+        rooms = () if self.cache.is_shadow else self._cleared_by(victim)
+        # One that no taint stops is named first, as it is why the others are not kept out.
+        for is_tainted in (True, False):
+            for room in (it for it in rooms if is_tainted or not self.taints.is_on(it.node)):
+                if pod := self._taker(room, is_tainted):
+                    return f"the pod {pod} cannot be kept off {room.node}, and would take the room"
         return ""
 
     def tend(self) -> None:
@@ -78,14 +69,16 @@ class KeptRoom:
         rooms = self._rooms(now_s) if cache.has_met_rivals else ()
         self._since_s = {room: self._since_s.get(room, now_s) for room in rooms}
         for room, since_s in self._since_s.items():
-            if now_s < since_s + _LONGEST_S and not self._is_outranked(room, now_s):
+            if now_s < since_s + _LONGEST_S and not self.rivals.outrank(*room):
                 self._until_s[room.node] = now_s + _LINGER_S
         self._until_s = {name: at_s for name, at_s in self._until_s.items() if now_s < at_s}
         self.taints.keep_on(self._until_s.keys())
 
     def _rooms(self, now_s: float) -> Iterator[_Room]:
         for origin, preemption in self.promised.items():
-            yield from (_Room(origin, name) for name in preemption.nodes)
+            rooms = [_Room(origin, name) for name in preemption.nodes]
+            if not any(self._taker(room, is_tainted=True) for room in rooms):
+                yield from rooms
         before, self._quiet_since_s = self._quiet_since_s, {}
         for origin, run in self.runs.items():
             may_lack = run.vacancies or run in self.unsettled or origin in self.cache.changed
@@ -112,41 +105,14 @@ class KeptRoom:
             if not pod.info.node and (pod.info.demand.volumes or name in self._until_s):
                 yield name
 
-    def _is_outranked(self, room: _Room, now_s: float) -> bool:
-        """A pod that waits on, once it has had its turn, is held up by something else."""
-        members = self.cache.members(room.origin)
-        priority = max((pod.info.priority for pod in members), default=0)
-        return any(
-            self._could_use(pod.demand, room.node)
-            for pod in self.cache.foreign.values()
-            if pod.info.priority > priority
-            and (pod.node == room.node if pod.node else now_s < pod.came_s + _TURN_S)
-            and not self._tolerates(pod)
-        )
+    def _cleared_by(self, victim: PodRun) -> list[_Room]:
+        """All the room of the jobs that await it, as they need the whole of that."""
+        return [
+            _Room(origin, name)
+            for origin, preemption in self.promised.items()
+            if victim.origin in preemption.victims
+            for name in preemption.nodes
+        ]
 
-    def _cleared_by(self, victim: PodRun) -> list[tuple[str, frozenset[str]]]:
-        """Each node of the jobs that await it, as they need them all, and who else must go."""
-        awaiting = (each for each in self.promised.values() if victim.origin in each.victims)
-        return [(name, each.victims) for each in awaiting for name in each.nodes]
-
-    def _would_fit(self, rival: ForeignPod, name: str, victims: frozenset[str]) -> bool:
-        """Once the victims have left. One that lacks a claim is going nowhere."""
-        cache, pod = self.cache, self.cache.occupancy.resolve(rival.info)
-        if pod.faults != rival.info.faults or not self._could_use(pod.demand, name):
-            return False
-        free = Counter(cache.fleet.nodes[cache.fleet.index[name]].allocatable)
-        free.subtract(cache.occupancy.used[name])
-        for run in filter(None, map(self.runs.get, victims)):
-            for uid in (uid for uid, node in run.assigned.items() if node == name):
-                free.update(cache.occupancy.amounts(uid))
-        return all(amount <= free[resource] for resource, amount in pod.demand.amounts)
-
-    def _could_use(self, demand: Demand, name: str) -> bool:
-        fleet = self.cache.fleet
-        return name in fleet.index and bool(
-            narrow(1 << fleet.index[name], demand.lasting_closures(fleet))[0]
-        )
-
-    def _tolerates(self, pod: ForeignPod) -> bool:
-        taint = Taint(own_taint(self.taints.writes.name), "", "NoSchedule")
-        return any(each.covers(taint) for each in pod.demand.constraints.tolerations)
+    def _taker(self, room: _Room, is_tainted: bool) -> str:
+        return self.rivals.taker(room.origin, self.promised[room.origin], room.node, is_tainted)

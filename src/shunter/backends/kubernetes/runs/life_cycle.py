@@ -113,7 +113,7 @@ def wait_or_leave(run: PodRun, census: Census) -> None:
     is_borne = run.was_whole and run.roster.bears_losses and census.staying
     if (
         (is_overdue or run.failures >= _REFUSALS_BORNE)
-        and now_s >= run.protected_until_s
+        and now_s >= run.refused_until_s
         and not is_borne
     ):
         run.retry_s = 0.0

@@ -76,7 +76,9 @@ class PodRun:
     will_return: bool = False
     """Whether its owner is to make the pods that were removed."""
     protected_until_s: float = 0.0
-    """After a refused removal."""
+    """From preemption."""
+    refused_until_s: float = 0.0
+    """After the cluster has refused its removal, which is then not asked for again."""
     meter: Meter | None = None
     lines: list[str] = field(default_factory=list)
     """The reports at the end of its log, when that was last read."""

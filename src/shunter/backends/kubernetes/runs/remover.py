@@ -53,9 +53,9 @@ class Remover:
         placed = [pod for pod in pods if not (pod.is_terminating or pod in stranded)]
         if not (placed or stranded) or time.monotonic() < run.retry_s:
             return
-        is_untouched = len(placed) == len(run.assigned) and not run.will_return
-        if is_untouched and (cause := why_futile(run)):
-            self._refuse(run, placed, WriteFailure(cause))
+        is_whole = len(placed) == len(run.assigned) >= run.size - len(run.ended) - run.unseen
+        if is_whole and not run.will_return and (cause := why_futile(run)):
+            self._spare(run, placed[0], cause)
             return
         is_final = run.origin in self.disposable or run.ending is Outcome.FAILED
         order = Removal(
@@ -109,16 +109,20 @@ class Remover:
 
     def _refuse(self, run: PodRun, pods: list[Pod], failure: WriteFailure) -> None:
         cache = self.cache
-        self.explainer.record(pods[0], "EvictionRefused", failure.cause)
-        if run.is_stopping:
-            self.refused()
-        run.stay()
-        run.protected_until_s, cache.changed[run.origin] = time.monotonic() + PROTECTED_S, None
-        cache.await_no_heir(run.origin)
+        self._spare(run, pods[0], failure.cause)
+        run.refused_until_s = run.protected_until_s
         for uid in [uid for uid, node in run.assigned.items() if node not in cache.nodes]:
             run.ended[uid] = 1, f"the node {run.assigned[uid]} was deleted"
             run.vacate(uid)
             cache.abandoned.add(uid)
+
+    def _spare(self, run: PodRun, first: Pod, cause: str) -> None:
+        self.explainer.record(first, "EvictionRefused", cause)
+        if run.is_stopping:
+            self.refused()
+        run.stay()
+        run.protected_until_s, self.cache.changed[run.origin] = time.monotonic() + PROTECTED_S, None
+        self.cache.await_no_heir(run.origin)
 
     def _hear_of_earlier(self, owners: list[Suspended] | None) -> None:
         self._look_s = time.monotonic() + 5 * _TRY_AGAIN_S if owners is None else None

@@ -67,7 +67,8 @@ class Taints:
     def lift(self) -> None:
         """It blocks, so it is for when the service ends."""
         for name in {*self.cache.kept_nodes, *self._wanted}:
-            if self.writes.taint(name, is_wanted=False):
+            # If the server is away, there is no time to wait for it at each node.
+            if (failure := self.writes.taint(name, is_wanted=False)) and failure.may_pass:
                 return
 
     def _assigned(self) -> set[str] | WriteFailure:
