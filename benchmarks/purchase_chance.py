@@ -35,10 +35,8 @@ scheduler:
 def as_trace(seed: int, chance: Random) -> str:
     rows = ["submit,duration,gpus,nodes,cpus,user,team,partition,qos,time_limit"]
     for job in workload(seed):
-        flags = dict(flag.removeprefix("--").split("=") for flag in job.flags)
-        gpus = int(flags["nodes"]) * int(flags["gres"].removeprefix("gpu:"))
-        asked = gpus, flags["nodes"], flags["cpus-per-task"], job.user, ACCOUNT_OF[job.user]
-        rules = flags["partition"], flags["qos"], f"{flags['time']}m"
+        asked = job.nodes * job.gpus_a_node, job.nodes, job.cpus_a_node
+        rules = job.user, ACCOUNT_OF[job.user], job.partition, job.qos, f"{job.limit_minutes}m"
         submit = f"{job.submit_s + chance.random():.2f}"
         rows.append(",".join(map(str, (submit, job.seconds, *asked, *rules))))
     return "\n".join(rows)

@@ -31,7 +31,26 @@ class Work(NamedTuple):
     submit_s: float
     user: str
     seconds: int
-    flags: list[str]
+    partition: str
+    qos: str
+    nodes: int
+    gpus_a_node: int
+    limit_minutes: int
+
+    @property
+    def cpus_a_node(self) -> int:
+        return 2 * self.gpus_a_node
+
+    @property
+    def flags(self) -> list[str]:
+        return [
+            f"--partition={self.partition}",
+            f"--qos={self.qos}",
+            f"--nodes={self.nodes}",
+            f"--gres=gpu:{self.gpus_a_node}",
+            f"--cpus-per-task={self.cpus_a_node}",
+            f"--time={self.limit_minutes}",
+        ]
 
 
 def workload(seed: int) -> list[Work]:
@@ -44,13 +63,10 @@ def workload(seed: int) -> list[Work]:
         [gpus] = chance.choices([*SIZES], [*SIZES.values()])
         [partition] = chance.choices([*PARTITIONS], [*PARTITIONS.values()])
         seconds, each = round(log_uniform(chance, 20, 150)), min(gpus, GPUS_A_NODE)
-        flags = [
-            f"--partition={partition}",
-            f"--qos={'capped' if chance.random() < 1 / 3 and gpus == each else 'normal'}",
-            *(f"--nodes={gpus // each}", f"--gres=gpu:{each}", f"--cpus-per-task={2 * each}"),
-            f"--time={ceil(seconds * chance.uniform(1.2, 3) / 60)}",
-        ]
-        jobs.append(Work(submit_s, chance.choice([*ACCOUNT_OF]), seconds, flags))
+        qos = "capped" if chance.random() < 1 / 3 and gpus == each else "normal"
+        minutes = ceil(seconds * chance.uniform(1.2, 3) / 60)
+        user = chance.choice([*ACCOUNT_OF])
+        jobs.append(Work(submit_s, user, seconds, partition, qos, gpus // each, each, minutes))
     return jobs
 
 
