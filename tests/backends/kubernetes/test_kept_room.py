@@ -12,6 +12,7 @@ from shunter.backends.kubernetes.client.writes import WriteFailure
 from shunter.backends.kubernetes.runs import kept_room, remover, rivals, taints
 from tests.backends.kubernetes.pretend import gang, kueue_status
 from tests.backends.kubernetes.test_scheduling import ADMIN
+from tests.backends.kubernetes_objects.made import REQUIRED
 from tests.backends.processes import eventually
 
 HOSTNAME = "kubernetes.io/hostname"
@@ -160,14 +161,14 @@ def test_a_service_that_ends_leaves_its_taint_only_to_a_successor(
     assert is_tainted(api) == is_left
 
 
-def run_victims(api, serve, spared, nodes="a", **rival):
+def run_victims(api, serve, spared, nodes="a", victim=(), **rival):
     """Each node is full. Kueue has assigned `spared`."""
     for name in nodes:
-        api.add_node(name, gpus=2)
+        api.add_node(name, gpus=2, labels={HOSTNAME: name})
     api.put("workloads", {"metadata": {"name": "w"}, "status": kueue_status({"universal": spared})})
     service = serve()
     for name in nodes:
-        api.add_pod(f"victim-{name}", gpus=2, notes={"shunter/preemptible": "true"})
+        api.add_pod(f"victim-{name}", gpus=2, notes={"shunter/preemptible": "true"}, **dict(victim))
     eventually(lambda: all(api.placed("victim").values()))
     api.add_pod("rival", schedulerName="default-scheduler", **rival)
     return service
@@ -196,6 +197,36 @@ def test_nobody_is_preempted_for_room_that_a_rival_would_take(api, serve, spared
     assert ("victim-a" in api.things["pods"]) == is_futile
     assert all("default/rival cannot be kept off a" in each for each in refusals(api))
     assert not (is_futile and ("PATCH", "nodes", "") in api.writes)
+
+
+def towards(app, kind="podAffinity"):
+    term = {"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": {"app": app}}}
+    return {"affinity": {kind: {REQUIRED: [term]}}}
+
+
+def of_app(app):
+    return {"metadata": {"labels": {"app": app}}}
+
+
+@pytest.mark.parametrize(
+    ("victim", "rival", "urgent", "is_futile"),
+    [
+        ({}, towards("absent"), {"gpus": 2}, False),
+        (of_app("x"), towards("x"), {"gpus": 2}, False),
+        (of_app("x"), towards("x", "podAntiAffinity"), {"gpus": 2}, True),
+        ({"port": 80}, {"port": 80}, {"gpus": 2}, True),
+        ({}, {"port": 80}, {"port": 80}, True),
+        ({}, {"port": 80}, {"port": 81}, False),
+        ({}, of_app("x"), towards("x", "podAntiAffinity"), True),
+    ],
+)
+def test_a_rivals_ports_and_affinity_are_weighed_as_if_the_victim_had_gone(
+    api, serve, victim, rival, urgent, is_futile
+):
+    run_victims(api, serve, "a", victim=victim, **rival)
+    api.add_pod("urgent", priority=10, **urgent)
+    eventually(lambda: refusals(api) or api.placed("urgent")["urgent"])
+    assert ("victim-a" in api.things["pods"]) == is_futile
 
 
 def test_a_rival_too_large_for_the_room_does_not_save_the_victim(api, serve):
@@ -248,9 +279,31 @@ def test_the_preemption_goes_ahead_once_the_rival_has_gone(api, spared):
     eventually(lambda: api.placed("urgent")["urgent"])
 
 
-def test_a_rival_does_not_hold_a_preemption_back_for_ever(api, spared, monkeypatch):
+def report_unschedulable(api, message):
+    said = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+    status = {"conditions": [said | {"message": message}]}
+    api.put("pods", api.things["pods"]["rival"] | {"status": status})
+
+
+@pytest.mark.parametrize("message", [None, "queue resource quota insufficient"])
+def test_a_rival_that_may_be_stuck_does_not_hold_a_preemption_back_for_ever(
+    api, spared, monkeypatch, message
+):
     spared(0.1)
+    if message:
+        report_unschedulable(api, message)
     monkeypatch.setattr(rivals, "_HEEDED_S", 0.2)
+    eventually(lambda: api.placed("urgent")["urgent"])
+
+
+def test_a_rival_that_lacks_only_room_is_heeded_for_as_long_as_it_waits(api, spared, monkeypatch):
+    spared(0.1)
+    report_unschedulable(api, "0/1 nodes are available: 1 Insufficient nvidia.com/gpu.")
+    time.sleep(0.3)
+    monkeypatch.setattr(rivals, "_HEEDED_S", 0.0)
+    time.sleep(1.5)
+    assert "victim-a" in api.things["pods"]
+    api.remove("pods", "rival")
     eventually(lambda: api.placed("urgent")["urgent"])
 
 

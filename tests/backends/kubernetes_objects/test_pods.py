@@ -178,6 +178,8 @@ def test_bound_pods_close_a_node_until_they_leave(holder, comer, cause):
     occupancy.hold("h", "a", read_pod(pod("h", **holder)).demand)
     (layout,) = shape(nodes, pod(**comer)).layouts
     if cause:
+        with occupancy.without(["h"]):
+            assert not occupancy.obstacle(nodes, nodes.nodes[0], read_pod(pod(**comer)).demand)
         assert cause in shape(nodes, pod(**comer), occupancy=occupancy, was_refused=True).cause
         with pytest.raises(ValueError, match=cause):
             assign(layout, slots, nodes, occupancy)

@@ -5,10 +5,11 @@ from signal import SIGKILL, SIGTERM
 
 import pytest
 
+from shunter.backends.kubernetes.pod_view import view_pod
 from shunter.formats.kubernetes.nodes import own_taint
 from tests.backends.kubernetes.pretend import kueue_status
 from tests.backends.processes import eventually
-from tests.engines.kubernetes import operators
+from tests.engines.kubernetes import devices, operators
 from tests.engines.kubernetes.api import pod_path
 from tests.engines.kubernetes.cluster import JOBS, LIVE, chart_config, chart_kubeconfig
 from tests.engines.kubernetes.objects import PREEMPTIBLE, indexed_job, until
@@ -159,6 +160,44 @@ def test_on_kueues_node_nobody_is_preempted_until_the_rival_has_gone(site, serve
     eventually(lambda: "deletionTimestamp" in site.pod("victim")["metadata"])
     assert taints(site) == [ADMINS]
     site.finish("saved")
+    site.await_live("urgent", 1)
+
+
+def test_kube_scheduler_says_which_pods_lack_only_a_node(site):
+    devices.install_driver(site)
+    site.add_node("a", gpus=1)
+    site.start_kube_scheduler()
+    missing = [{"name": "data", "persistentVolumeClaim": {"claimName": "missing"}}]
+    claims = devices.add_claim(site, "one", devices.claim_spec(devices.asking()))
+    for name, shape, words, lacks_only_a_node in [
+        ("large", {"gpus": 2}, "Insufficient nvidia.com/gpu", True),
+        ("claiming", claims, "cannot allocate all claims", True),
+        ("faulty", {"volumes": missing}, "not found", False),
+    ]:
+        site.add_pod(name, **THEIRS, **shape)
+        site.await_reason(name, words)
+        assert view_pod("shunter", {}, site.pod(name)).lacks_only_a_node == lacks_only_a_node
+
+
+def test_a_rival_with_claims_saves_a_victim_only_if_it_would_get_its_devices(site, serve):
+    devices.install_driver(site)
+    devices.add_gpu_node(site, "a", 2)
+    assign_by_kueue(site, "a")
+    serve(*HASTY)
+    site.start_kube_scheduler()
+    one, two = (
+        devices.add_template(site, f"of-{count}", devices.claim_spec(devices.asking(count)))
+        for count in (1, 2)
+    )
+    site.add_pod("stays", command=until("never"), **one)
+    site.add_pod("victim", annotations=PREEMPTIBLE, command=until("never"), **one)
+    site.await_live("", 2)
+    for name, asks in [("large", two), ("rival", one)]:
+        site.add_pod(name, **THEIRS, **asks)
+        site.await_reason(name, "cannot allocate all claims")
+    site.add_urgent(command=until("urgent"), **one)
+    site.await_event("default/rival cannot be kept off a")
+    site.remove(site.pod("rival"))
     site.await_live("urgent", 1)
 
 

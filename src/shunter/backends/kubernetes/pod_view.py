@@ -36,6 +36,8 @@ _REFUSALS = ("OutOf", "UnexpectedAdmissionError", "NodeAffinity", "TopologyAffin
 _READ_METADATA = ("labels", "annotations", "ownerReferences", "deletionTimestamp")
 _READ_STATUS = ("containerStatuses", "initContainerStatuses", "resourceClaimStatuses")
 _ORDINAL = "statefulset.kubernetes.io/pod-name"
+_NO_FIT = re.compile(r"0/\d+ nodes are available: \d+ ")
+"""kube-scheduler counts the nodes for each cause, but not if the pod itself is at fault."""
 _NOT_FOUND = re.compile(r'exec: "(.{1,200}?)": (executable file not found|stat .*no such file)')
 
 
@@ -47,6 +49,8 @@ class ForeignPod(NamedTuple):
     demand: Demand
     is_waiting: bool
     wants_devices: bool
+    lacks_only_a_node: bool
+    """kube-scheduler has tried it on the nodes, and will again when room comes free."""
     info: PodInfo
     came_s: float = -inf
     """By the monotonic clock, if it was seen to come."""
@@ -121,9 +125,7 @@ def view_pod(scheduler_name: str, known: Mapping[str, Pod], pod: Json) -> Pod | 
     """Most changes are of a pod's node or its state, and the rest is then taken from `known`."""
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status") or {}
     if spec.get("schedulerName") != scheduler_name:
-        return _foreign(
-            read_pod(pod), status.get("nominatedNodeName", ""), "resourceClaims" in spec
-        )
+        return _foreign(read_pod(pod), status, "resourceClaims" in spec)
     before, digest = known.get(metadata["uid"]), _digest(metadata, spec, status)
     if before and before.digest == digest:
         info = before.info._replace(node=spec.get("nodeName") or "", has_ended=has_ended(pod))
@@ -181,18 +183,23 @@ def _digest(metadata: Json, spec: Json, status: Json) -> int:
     return hash(msgspec.json.encode(parts))
 
 
-def _foreign(info: PodInfo, nominated: str, has_claims: bool) -> ForeignPod | None:
+def _foreign(info: PodInfo, status: Json, has_claims: bool) -> ForeignPod | None:
     is_waiting = not info.node
     if info.has_ended or (is_waiting and (info.gates or info.demand.is_terminating)):
         return None
     return ForeignPod(
-        info.node or nominated,
+        info.node or status.get("nominatedNodeName", ""),
         # It may yet go elsewhere, so nobody's affinity is met by it.
         replace(info.demand, labels={}) if is_waiting else info.demand,
         is_waiting,
         has_claims or bool(info.demand.devices),
+        is_waiting and any(map(_tells_of_no_fit, status.get("conditions") or ())),
         info,
     )
+
+
+def _tells_of_no_fit(condition: Json) -> bool:
+    return condition["type"] == "PodScheduled" and bool(_NO_FIT.match(condition.get("message", "")))
 
 
 def _is_ready(condition: Json) -> bool:

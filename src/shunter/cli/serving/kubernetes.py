@@ -28,7 +28,7 @@ def reach_kubernetes(
             KubernetesBackend,
             present_cluster,
         )
-        from shunter.backends.kubernetes.client.api import Api, ApiError
+        from shunter.backends.kubernetes.client.api import Api
         from shunter.backends.kubernetes.client.credentials import Credentials
     _check_name("--scheduler-name", config.scheduler_name)
     _check_name("--lease-namespace", config.lease_namespace)
@@ -42,10 +42,8 @@ def reach_kubernetes(
     template = read_job_template(config.job_template) if config.job_template else None
     credentials = Credentials(config.kubeconfig)
     api = Api(credentials, config.api_rate)
-    try:
+    with _listing_the_nodes(credentials.server):
         cluster = present_cluster(api)
-    except ApiError as error:
-        raise InputError(f"cannot list the nodes of {credentials.server}: {error}") from None
     access = KubernetesAccess(
         api,
         config.scheduler_name,
@@ -69,10 +67,8 @@ def hand_back_nodes(
     _check_name("--scheduler-name", scheduler_name)
     credentials, key, failed = Credentials(kubeconfig), own_taint(scheduler_name), {}
     with closing(Api(credentials, ServiceConfig.api_rate)) as api:
-        try:
+        with _listing_the_nodes(credentials.server):
             names = tainted_nodes(api, key)
-        except ApiError as error:
-            raise InputError(f"cannot list the nodes of {credentials.server}: {error}") from None
         for name in () if is_dry_run else names:
             try:
                 set_taint(api, api.call, name, key, is_wanted=False)
@@ -84,6 +80,16 @@ def hand_back_nodes(
 def _check_name(setting: str, name: str | None) -> None:
     if name is not None and not _NAME.fullmatch(name):
         raise InputError(f"{setting}: {quoted(name)} is not a name that Kubernetes allows")
+
+
+@contextmanager
+def _listing_the_nodes(server: str) -> Iterator[None]:
+    from shunter.backends.kubernetes.client.api import ApiError
+
+    try:
+        yield
+    except ApiError as error:
+        raise InputError(f"cannot list the nodes of {server}: {error}") from None
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from shunter.formats.kubernetes import Patch
@@ -42,6 +43,20 @@ class Occupancy:
         idle.allocator = self.allocator.as_if_idle(idle.used)
         return idle
 
+    @contextmanager
+    def without(self, uids: Iterable[str]) -> Iterator[None]:
+        """For a trial, as if these pods had gone."""
+        gone = {uid: self._held[uid] for uid in uids if uid in self._held}
+        keys = [key for _, demand in gone.values() for key in demand.claim_keys]
+        for uid, held in gone.items():
+            self._leave(uid, *held)
+        try:
+            with self.allocator.without(gone, keys):
+                yield
+        finally:
+            for uid, held in gone.items():
+                self._enter(uid, *held)
+
     def resolve(self, pod: PodInfo) -> PodInfo:
         """With what its claims and their volumes ask of a node, or with faults."""
         demand = pod.demand
@@ -66,11 +81,7 @@ class Occupancy:
         """In place of what this pod held before."""
         self.release(uid)
         self._held[uid] = node, demand
-        self._count(node, demand, 1)
-        self._ports[node] += demand.ports
-        self.neighbours.add(uid, node, _neighbour(demand))
-        if demand.volumes:
-            self.storage.hold(node, demand.volumes)
+        self._enter(uid, node, demand)
 
     def reserve(self, uid: str, node: NodeInfo, demand: Demand) -> None:
         """With volumes and devices, for a pod that is to be bound where it has no obstacle."""
@@ -83,11 +94,8 @@ class Occupancy:
     def release(self, uid: str) -> None:
         if held := self._held.pop(uid, None):
             node, demand = held
-            self._count(node, demand, -1)
-            for port in demand.ports:
-                self._ports[node].remove(port)
-            self.neighbours.remove(uid)
-            self.storage.release(uid, node, demand.volumes)
+            self._leave(uid, node, demand)
+            self.storage.release(uid, demand.volumes)
             self.allocator.release(uid, demand.claim_keys)
 
     def amounts(self, uid: str) -> dict[str, int]:
@@ -164,6 +172,20 @@ class Occupancy:
         claims: Iterable[tuple[str, ClaimSpec | None]]
         claims = zip(demand.claim_keys, demand.claims, strict=True)
         return self.allocator.plan(node, claims, demand.kind)
+
+    def _enter(self, uid: str, node: str, demand: Demand) -> None:
+        self._count(node, demand, 1)
+        self._ports[node] += demand.ports
+        self.neighbours.add(uid, node, _neighbour(demand))
+        if demand.volumes:
+            self.storage.mount(node, demand.volumes)
+
+    def _leave(self, uid: str, node: str, demand: Demand) -> None:
+        self._count(node, demand, -1)
+        for port in demand.ports:
+            self._ports[node].remove(port)
+        self.neighbours.remove(uid)
+        self.storage.unmount(node, demand.volumes)
 
     def _count(self, node: str, demand: Demand, sign: int) -> None:
         used = self.used[node]

@@ -105,7 +105,7 @@ class Storage:
             return str(error)
         return self._over_limit(node.name, [self._handle(it, chosen.get(it, "")) for it in keys])
 
-    def hold(self, node: str, keys: Sequence[str]) -> None:
+    def mount(self, node: str, keys: Sequence[str]) -> None:
         self._mounted[node].update(keys)
         self._users.update(keys)
 
@@ -114,12 +114,15 @@ class Storage:
         for key, volume in self._choose(node, keys).items():
             self._choices.setdefault(key, _Choice(uid, node.name, volume))
 
-    def release(self, uid: str, node: str, keys: Sequence[str]) -> None:
+    def unmount(self, node: str, keys: Sequence[str]) -> None:
         for key in keys:
             for counts in (self._mounted[node], self._users):
                 counts[key] -= 1
                 if not counts[key]:
                     del counts[key]
+
+    def release(self, uid: str, keys: Sequence[str]) -> None:
+        for key in keys:
             if key in self._choices and self._choices[key].pod == uid:
                 del self._choices[key]
 

@@ -46,16 +46,16 @@ class KeptRoom:
 
     def is_changing(self, victim: PodRun) -> bool:
         """It may not leave yet, as a node that it makes room on is about to be tainted."""
-        return any(self.taints.is_on(room.node) is None for room in self._cleared_by(victim))
+        names = (name for _, preemption in self._awaiting(victim) for name in preemption.nodes)
+        return any(self.taints.is_on(name) is None for name in names)
 
     def why_futile(self, victim: PodRun) -> str:
         """Empty unless another scheduler's pod would get the room that its preemption makes."""
-        rooms = () if self.cache.is_shadow else self._cleared_by(victim)
-        # One that no taint stops is named first, as it is why the others are not kept out.
-        for is_tainted in (True, False):
-            for room in (it for it in rooms if is_tainted or not self.taints.is_on(it.node)):
-                if pod := self._taker(room, is_tainted):
-                    return f"the pod {pod} cannot be kept off {room.node}, and would take the room"
+        for origin, preemption in () if self.cache.is_shadow else self._awaiting(victim):
+            untainted = {name for name in preemption.nodes if not self.taints.is_on(name)}
+            if taker := self.rivals.taker(origin, preemption, untainted):
+                pod, name = taker
+                return f"the pod {pod} cannot be kept off {name}, and would take the room"
         return ""
 
     def tend(self) -> None:
@@ -76,9 +76,8 @@ class KeptRoom:
 
     def _rooms(self, now_s: float) -> Iterator[_Room]:
         for origin, preemption in self.promised.items():
-            rooms = [_Room(origin, name) for name in preemption.nodes]
-            if not any(self._taker(room, is_tainted=True) for room in rooms):
-                yield from rooms
+            if not self.rivals.taker(origin, preemption, untainted=()):
+                yield from (_Room(origin, name) for name in preemption.nodes)
         before, self._quiet_since_s = self._quiet_since_s, {}
         for origin, run in self.runs.items():
             may_lack = run.vacancies or run in self.unsettled or origin in self.cache.changed
@@ -105,14 +104,6 @@ class KeptRoom:
             if not pod.info.node and (pod.info.demand.volumes or name in self._until_s):
                 yield name
 
-    def _cleared_by(self, victim: PodRun) -> list[_Room]:
-        """All the room of the jobs that await it, as they need the whole of that."""
-        return [
-            _Room(origin, name)
-            for origin, preemption in self.promised.items()
-            if victim.origin in preemption.victims
-            for name in preemption.nodes
-        ]
-
-    def _taker(self, room: _Room, is_tainted: bool) -> str:
-        return self.rivals.taker(room.origin, self.promised[room.origin], room.node, is_tainted)
+    def _awaiting(self, victim: PodRun) -> list[tuple[str, Preemption]]:
+        """Each of them needs all of its room, and not only this victim's."""
+        return [each for each in self.promised.items() if victim.origin in each[1].victims]

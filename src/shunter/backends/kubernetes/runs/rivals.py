@@ -1,8 +1,8 @@
 """What other schedulers' waiting pods could do with a node's room."""
 
 import time
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from math import ceil
 
@@ -12,12 +12,13 @@ from shunter.backends.kubernetes.runs.pod_run import PodRun
 from shunter.backends.site import Preemption
 from shunter.formats.kubernetes.demands import Demand
 from shunter.formats.kubernetes.nodes import Taint
+from shunter.formats.kubernetes.pods import PodInfo
 from shunter.model.masks import narrow
 
 _TURN_S = 10.0
 """For a higher priority to be bound or nominated. It is kube-scheduler's longest back-off."""
 _HEEDED_S = 300.0
-"""For how long one pod holds preemptions back. It may be stuck for a reason that is not seen."""
+"""For a pod that kube-scheduler has not tried. It may lack quota, or any scheduler at all."""
 
 
 @dataclass
@@ -41,56 +42,67 @@ class Rivals:
             and not self._tolerates(pod)
         )
 
-    def taker(self, origin: str, preemption: Preemption, name: str, is_tainted: bool) -> str:
-        """A pod that would leave the job too little of that node, if there is one."""
-        now_s, before = time.monotonic(), self._heeded_since_s
-        since_s = {uid: before[uid] for uid in before.keys() & self.cache.rivals}
-        self._heeded_since_s = since_s
-        heeded = [
-            f"{pod.info.namespace}/{pod.info.name}"
-            for pod in self._takers(origin, preemption, name, is_tainted)
-            if now_s < since_s.setdefault(pod.info.uid, now_s) + _HEEDED_S
-        ]
-        return min(heeded, default="")
+    def taker(
+        self, origin: str, preemption: Preemption, untainted: Collection[str]
+    ) -> tuple[str, str] | None:
+        """A pod that would leave the job too little of one of its nodes, and that node."""
+        rivals = map(self.cache.foreign.__getitem__, self.cache.rivals)
+        unplaced = [it for it in rivals if not it.node and (untainted or self._tolerates(it))]
+        # One that no taint stops comes first, as it is why the others are not kept out.
+        unplaced.sort(key=lambda pod: (not self._tolerates(pod), pod.info.uid))
+        for name in filter(self.cache.fleet.index.__contains__, preemption.nodes):
+            free_to = (pod for pod in unplaced if name in untainted or self._tolerates(pod))
+            for pod in self._takers(origin, preemption, name, free_to):
+                if self._is_heeded(pod):
+                    return f"{pod.info.namespace}/{pod.info.name}", name
+        return None
 
     def _takers(
-        self, origin: str, preemption: Preemption, name: str, is_tainted: bool
-    ) -> Iterator[ForeignPod]:
-        cache = self.cache
-        rivals = (cache.foreign[uid] for uid in sorted(cache.rivals))
-        free_to = [pod for pod in rivals if not is_tainted or self._tolerates(pod)]
-        if not (free_to and name in cache.fleet.index):
-            return
-        room, pods = self._room(preemption, name), cache.waiting(origin)
-        spare = room.copy()
-        for own in pods[: ceil(len(pods) / len(preemption.nodes))]:
-            spare.subtract(dict(own.info.demand.amounts))
-        for pod in free_to:
-            if not (_fits(pod.demand, room) and self._awaits_room(pod, name)):
+        self, origin: str, preemption: Preemption, name: str, rivals: Iterable[ForeignPod]
+    ) -> list[ForeignPod]:
+        """Tries them on the node without the victims, and then beside the job's pods."""
+        cache, occupancy = self.cache, self.cache.occupancy
+        node = cache.fleet.nodes[cache.fleet.index[name]]
+        takers, waiting = [], []
+        for rival in rivals:
+            pod = occupancy.resolve(rival.info)
+            if not self._could_use(pod.demand, name):
                 continue
-            # The devices of claims are not among a pod's amounts.
-            if pod.demand.claim_keys or not _fits(pod.demand, spare):
-                yield pod
-            else:
-                spare.subtract(dict(pod.demand.amounts))
+            if pod.faults != rival.info.faults:
+                # kube-scheduler supports forms of claims that cannot be tried here.
+                takers += [rival] * rival.lacks_only_a_node
+            elif occupancy.obstacle(cache.fleet, node, pod.demand):
+                waiting.append((rival, pod))
+        if not waiting:
+            return takers
+        runs = filter(None, map(self.runs.get, preemption.victims))
+        own = cache.waiting(origin)
+        with occupancy.without(uid for run in runs for uid in run.assigned), ExitStack() as trial:
 
-    def _room(self, preemption: Preemption, name: str) -> Counter[str]:
-        """Once the victims have left."""
-        fleet, occupancy = self.cache.fleet, self.cache.occupancy
-        room = Counter(fleet.nodes[fleet.index[name]].allocatable)
-        room.subtract(occupancy.used[name])
-        for run in filter(None, map(self.runs.get, preemption.victims)):
-            for uid in (uid for uid, node in run.assigned.items() if node == name):
-                room.update(occupancy.amounts(uid))
-        return room
+            def place(pod: PodInfo) -> None:
+                occupancy.reserve(pod.uid, node, pod.demand)
+                trial.callback(occupancy.release, pod.uid)
 
-    def _awaits_room(self, rival: ForeignPod, name: str) -> bool:
-        """Not if it is nominated, lacks a claim, or could be on that node already."""
-        fleet, occupancy = self.cache.fleet, self.cache.occupancy
-        pod = occupancy.resolve(rival.info)
-        if rival.node or pod.faults != rival.info.faults or not self._could_use(pod.demand, name):
-            return False
-        return bool(occupancy.own_obstacle(fleet.nodes[fleet.index[name]], pod.demand))
+            fitting = [
+                it for it in waiting if not occupancy.obstacle(cache.fleet, node, it[1].demand)
+            ]
+            for pod in map(cache.resolved, own[: ceil(len(own) / len(preemption.nodes))]):
+                if not occupancy.own_obstacle(node, pod.demand):
+                    place(pod)
+            for rival, pod in fitting:
+                if occupancy.obstacle(cache.fleet, node, pod.demand):
+                    takers.append(rival)
+                else:
+                    place(pod)
+        return takers
+
+    def _is_heeded(self, pod: ForeignPod) -> bool:
+        if pod.lacks_only_a_node:
+            return True
+        now_s, before = time.monotonic(), self._heeded_since_s
+        if pod.info.uid not in before:
+            self._heeded_since_s = {uid: before[uid] for uid in before.keys() & self.cache.rivals}
+        return now_s < self._heeded_since_s.setdefault(pod.info.uid, now_s) + _HEEDED_S
 
     def _could_use(self, demand: Demand, name: str) -> bool:
         fleet = self.cache.fleet
@@ -100,7 +112,3 @@ class Rivals:
 
     def _tolerates(self, pod: ForeignPod) -> bool:
         return any(each.covers(self.taint) for each in pod.demand.constraints.tolerations)
-
-
-def _fits(demand: Demand, room: Counter[str]) -> bool:
-    return all(amount <= room[resource] for resource, amount in demand.amounts)

@@ -1,7 +1,8 @@
 """Which devices claims hold, and which are kept for the pods that are about to be bound."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -47,6 +48,21 @@ class Allocator:
         idle.claims, idle.classes = self.claims, self.classes
         idle.restock(self.inventory)
         return idle
+
+    @contextmanager
+    def without(self, uids: Container[str], keys: Iterable[str]) -> Iterator[None]:
+        """For a trial, frees the devices of those claims that only these pods use."""
+        devices = [
+            device
+            for key in self._booked.keys() & keys
+            if all(each.get("uid") in uids for each in self.claims[key].consumers)
+            for device in self._booked[key]
+        ]
+        self._free(devices)
+        try:
+            yield
+        finally:
+            self._take(devices)
 
     def restock(self, inventory: Inventory) -> None:
         for device in self._holders:
@@ -189,17 +205,23 @@ class Allocator:
         if claim and claim.allocation:
             devices = claim.allocation.devices
         if (before := self._booked.pop(key, ())) != devices:
-            for each in before:
-                self._holders[each] -= 1
-                if not self._holders[each]:
-                    del self._holders[each]
-                    self._charge(each, -1)
-            for each in devices:
-                self._holders[each] += 1
-                if self._holders[each] == 1:
-                    self._charge(each, 1)
+            self._free(before)
+            self._take(devices)
         if devices:
             self._booked[key] = devices
+
+    def _take(self, devices: Iterable[DeviceId]) -> None:
+        for each in devices:
+            self._holders[each] += 1
+            if self._holders[each] == 1:
+                self._charge(each, 1)
+
+    def _free(self, devices: Iterable[DeviceId]) -> None:
+        for each in devices:
+            self._holders[each] -= 1
+            if not self._holders[each]:
+                del self._holders[each]
+                self._charge(each, -1)
 
     def _charge(self, device_id: DeviceId, sign: int) -> None:
         if device := self.inventory.devices.get(device_id):
