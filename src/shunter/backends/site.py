@@ -49,6 +49,9 @@ class Preemption(NamedTuple):
     """Where a job is to start once the runs that were stopped for it are gone."""
 
     nodes: tuple[str, ...]
+    devices: tuple[tuple[int, ...], ...]
+    """On each of them."""
+    config: Config
     victims: frozenset[str]
     """The origins of those that would otherwise run on."""
 

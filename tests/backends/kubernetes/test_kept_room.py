@@ -19,6 +19,7 @@ HOSTNAME = "kubernetes.io/hostname"
 NODE = {"metadata": {"name": "a"}, "spec": {}, "status": {}}
 OWNER = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "set", "uid": "1"}
 GOING = {"deletionTimestamp": "2100-01-01T00:00:00Z"}
+NO_GPU = "0/1 nodes are available: 1 Insufficient nvidia.com/gpu."
 OWNED = {"ownerReferences": [OWNER | {"controller": True}]}
 
 
@@ -161,17 +162,31 @@ def test_a_service_that_ends_leaves_its_taint_only_to_a_successor(
     assert is_tainted(api) == is_left
 
 
-def run_victims(api, serve, spared, nodes="a", victim=(), **rival):
+def run_victims(api, serve, spared, nodes="a", victim=(), each=2, **rival):
     """Each node is full. Kueue has assigned `spared`."""
     for name in nodes:
-        api.add_node(name, gpus=2, labels={HOSTNAME: name})
+        api.add_node(name, gpus=each, labels={HOSTNAME: name})
     api.put("workloads", {"metadata": {"name": "w"}, "status": kueue_status({"universal": spared})})
     service = serve()
     for name in nodes:
-        api.add_pod(f"victim-{name}", gpus=2, notes={"shunter/preemptible": "true"}, **dict(victim))
+        api.add_pod(
+            f"victim-{name}", gpus=each, notes={"shunter/preemptible": "true"}, **dict(victim)
+        )
     eventually(lambda: all(api.placed("victim").values()))
     api.add_pod("rival", schedulerName="default-scheduler", **rival)
     return service
+
+
+def report_unschedulable(api, message, **status):
+    said = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+    status["conditions"] = [said | {"message": message}]
+    api.put("pods", api.things["pods"]["rival"] | {"status": status})
+
+
+def is_refused(api):
+    eventually(lambda: refusals(api) or any(api.placed("urgent").values()))
+    assert ("victim-a" in api.things["pods"]) == bool(refusals(api))
+    return bool(refusals(api))
 
 
 def refusals(api):
@@ -193,8 +208,7 @@ def refusals(api):
 def test_nobody_is_preempted_for_room_that_a_rival_would_take(api, serve, spared, rival, is_futile):
     run_victims(api, serve, spared, **rival)
     api.add_pod("urgent", gpus=2, priority=10)
-    eventually(lambda: refusals(api) or api.placed("urgent")["urgent"])
-    assert ("victim-a" in api.things["pods"]) == is_futile
+    assert is_refused(api) == is_futile
     assert all("default/rival cannot be kept off a" in each for each in refusals(api))
     assert not (is_futile and ("PATCH", "nodes", "") in api.writes)
 
@@ -225,8 +239,7 @@ def test_a_rivals_ports_and_affinity_are_weighed_as_if_the_victim_had_gone(
 ):
     run_victims(api, serve, "a", victim=victim, **rival)
     api.add_pod("urgent", priority=10, **urgent)
-    eventually(lambda: refusals(api) or api.placed("urgent")["urgent"])
-    assert ("victim-a" in api.things["pods"]) == is_futile
+    assert is_refused(api) == is_futile
 
 
 def test_a_rival_too_large_for_the_room_does_not_save_the_victim(api, serve):
@@ -255,8 +268,47 @@ def test_rivals_count_only_if_they_leave_too_little(api, serve, others, is_futil
     for number in range(others):
         api.add_pod(f"other-{number}", schedulerName="default-scheduler")
     api.add_pod("urgent", priority=10)
-    eventually(lambda: refusals(api) or api.placed("urgent")["urgent"])
-    assert ("victim-a" in api.things["pods"]) == is_futile
+    assert is_refused(api) == is_futile
+
+
+@pytest.mark.parametrize(
+    "shape", [{"gpus": 3}, {"port": 80}, of_app("x") | towards("x", "podAntiAffinity")]
+)
+def test_rivals_that_keep_each_other_off_leave_enough(api, serve, shape):
+    run_victims(api, serve, "a", each=4, **shape)
+    for number in range(4):
+        api.add_pod(f"other-{number}", schedulerName="default-scheduler", **shape)
+    api.add_pod("urgent", priority=10)
+    assert not is_refused(api)
+
+
+def test_a_large_rival_counts_although_a_small_one_is_ahead_of_it(api, serve):
+    run_victims(api, serve, "a")
+    api.add_pod("large", gpus=2, schedulerName="default-scheduler")
+    api.add_pod("urgent", priority=10)
+    assert is_refused(api)
+
+
+def test_a_rival_that_is_nominated_elsewhere_would_take_the_room(api, serve):
+    run_victims(api, serve, "a", nodes="ab")
+    report_unschedulable(api, NO_GPU, nominatedNodeName="b")
+    api.add_pod("urgent", gpus=2, priority=10, nodeSelector={HOSTNAME: "a"})
+    assert is_refused(api)
+
+
+def test_the_rival_that_no_taint_would_stop_is_the_one_that_is_named(api, serve):
+    run_victims(api, serve, "b")
+    api.add_pod("later", schedulerName="default-scheduler", tolerations=[{"operator": "Exists"}])
+    api.add_pod("urgent", gpus=2, priority=10)
+    assert is_refused(api) and "default/later" in refusals(api)[0]
+
+
+def test_all_the_jobs_that_await_a_node_are_counted(api, serve):
+    run_victims(api, serve, "a")
+    with api.lock:
+        for name in ("urgent-0", "urgent-1"):
+            api.add_pod(name, priority=10)
+    assert is_refused(api)
 
 
 @pytest.fixture
@@ -279,28 +331,24 @@ def test_the_preemption_goes_ahead_once_the_rival_has_gone(api, spared):
     eventually(lambda: api.placed("urgent")["urgent"])
 
 
-def report_unschedulable(api, message):
-    said = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
-    status = {"conditions": [said | {"message": message}]}
-    api.put("pods", api.things["pods"]["rival"] | {"status": status})
-
-
 @pytest.mark.parametrize("message", [None, "queue resource quota insufficient"])
 def test_a_rival_that_may_be_stuck_does_not_hold_a_preemption_back_for_ever(
     api, spared, monkeypatch, message
 ):
     spared(0.1)
+    for number in range(20):
+        api.add_pod(f"stuck-{number}", schedulerName="absent")
     if message:
         report_unschedulable(api, message)
-    monkeypatch.setattr(rivals, "_HEEDED_S", 0.2)
+    monkeypatch.setattr(rivals, "_NEW_S", 2.0)
     eventually(lambda: api.placed("urgent")["urgent"])
 
 
 def test_a_rival_that_lacks_only_room_is_heeded_for_as_long_as_it_waits(api, spared, monkeypatch):
     spared(0.1)
-    report_unschedulable(api, "0/1 nodes are available: 1 Insufficient nvidia.com/gpu.")
+    report_unschedulable(api, NO_GPU)
     time.sleep(0.3)
-    monkeypatch.setattr(rivals, "_HEEDED_S", 0.0)
+    monkeypatch.setattr(rivals, "_NEW_S", 0.0)
     time.sleep(1.5)
     assert "victim-a" in api.things["pods"]
     api.remove("pods", "rival")

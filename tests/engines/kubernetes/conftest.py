@@ -63,3 +63,9 @@ def serve(site, relay, chart):
 
     yield start
     assert [request for request in relay.answered if request[-1] in (401, 403)] == []
+
+
+@pytest.fixture
+def allowing(tmp_path):
+    (config := tmp_path / "allowing.yaml").write_text("job_namespaces: [default]\n")
+    return f"--config={config}"

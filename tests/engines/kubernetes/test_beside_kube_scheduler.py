@@ -14,6 +14,7 @@ from tests.engines.kubernetes.api import pod_path
 from tests.engines.kubernetes.cluster import JOBS, LIVE, chart_config, chart_kubeconfig
 from tests.engines.kubernetes.objects import PREEMPTIBLE, indexed_job, until
 from tests.engines.kubernetes.test_owners import HASTY, uids
+from tests.engines.kubernetes.test_submit import submit
 
 THEIRS = {"schedulerName": "default-scheduler"}
 OWN = {"key": own_taint("shunter"), "effect": "NoSchedule"}
@@ -161,6 +162,67 @@ def test_on_kueues_node_nobody_is_preempted_until_the_rival_has_gone(site, serve
     assert taints(site) == [ADMINS]
     site.finish("saved")
     site.await_live("urgent", 1)
+
+
+def test_a_pod_that_tolerates_the_taint_does_not_lift_it_once_the_victim_is_going(site, serve):
+    preempt_beside_a_rival(site, serve)
+    eventually(lambda: "deletionTimestamp" in site.pod("victim")["metadata"])
+    site.add_pod("stuck", schedulerName="absent", tolerations=[{"operator": "Exists"}])
+    time.sleep(3)
+    site.finish("saved")
+    site.await_live("urgent", 1)
+    assert site.auditor.ever_bound("rival") == []
+
+
+def test_the_room_is_kept_from_a_pod_that_wants_only_its_cpus(site, serve):
+    site.add_node("a", gpus=1, cpu=4)
+    serve(*HASTY)
+    site.start_kube_scheduler()
+    site.add_pod("victim", cpu="3", annotations=PREEMPTIBLE, command=until("never"))
+    site.await_live("victim", 1)
+    site.add_pod("rival", gpus=0, cpu="3", command=until("never"), **THEIRS)
+    site.await_reason("rival", "Insufficient cpu")
+    site.add_urgent(cpu="3", command=until("urgent"))
+    site.await_live("urgent", 1)
+
+
+def test_a_job_whose_pods_are_not_made_yet_needs_its_room_too(site, serve, allowing):
+    site.add_node("a", gpus=1)
+    assign_by_kueue(site, "a")
+    service = serve(*HASTY, allowing)
+    site.start_kube_scheduler()
+    site.add_pod("victim", annotations=PREEMPTIBLE, command=until("never"))
+    site.await_live("victim", 1)
+    add_rival(site)
+    submit(service, "--gpus=1", "--priority=10", "--", "true")
+    site.await_event("default/rival cannot be kept off a")
+    assert "deletionTimestamp" not in site.pod("victim")["metadata"]
+
+
+@pytest.mark.parametrize("has_slices", [False, True])
+def test_a_claim_that_cannot_be_tried_counts_only_where_there_are_devices(site, serve, has_slices):
+    devices.install_driver(site)
+    if has_slices:
+        devices.add_gpu_node(site, "a", 1)
+    else:
+        site.add_node("a", gpus=1)
+    asks = devices.add_template(site, "one", devices.claim_spec(devices.asking()))
+    serve(*HASTY)
+    site.start_kube_scheduler()
+    own = asks if has_slices else {}
+    site.add_pod("victim", annotations=PREEMPTIBLE, command=until("never"), **own)
+    site.await_live("victim", 1)
+    may_watch = {"metadata": {"labels": {"resource.kubernetes.io/admin-access": "true"}}}
+    site.api.patch("/api/v1/namespaces/default", may_watch)
+    spec = devices.claim_spec(devices.asking(2, adminAccess=True))
+    claim = devices.add_claim(site, "watching", spec)
+    site.add_pod("rival", tolerations=[{"operator": "Exists"}], **THEIRS, **claim)
+    site.await_reason("rival", "cannot allocate all claims")
+    site.add_urgent(command=until("urgent"), **own)
+    if has_slices:
+        site.await_event("default/rival cannot be kept off a")
+    else:
+        site.await_live("urgent", 1)
 
 
 def test_kube_scheduler_says_which_pods_lack_only_a_node(site):

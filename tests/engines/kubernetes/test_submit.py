@@ -2,16 +2,8 @@
 
 import json
 
-import pytest
-
 from tests.backends.processes import eventually
 from tests.engines.kubernetes.objects import GPU, T4, until
-
-
-@pytest.fixture
-def allowing(tmp_path):
-    (config := tmp_path / "allowing.yaml").write_text("job_namespaces: [default]\n")
-    return f"--config={config}"
 
 
 def submit(service, *arguments) -> str:

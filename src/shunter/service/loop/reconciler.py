@@ -111,6 +111,8 @@ class Reconciler:
         return {
             self._origins[run.state.job.id]: Preemption(
                 tuple(names[slot.node].name for slot in run.placement),
+                tuple(slot.devices for slot in run.placement),
+                run.config,
                 frozenset(origin for slot in run.placement for origin in leaving[slot.node]),
             )
             for run in reserved

@@ -42,6 +42,8 @@ class KeptRoom:
     """By origin, for the gangs that lack a member and show no sign of getting one."""
     _until_s: dict[str, float] = field(default_factory=dict)
     """By node, for those that are to have the taint."""
+    _takers: dict[str, tuple[str, str] | None] = field(default_factory=dict)
+    """By origin, for this tick, as each of a job's victims asks."""
     _is_new: bool = True
 
     def is_changing(self, victim: PodRun) -> bool:
@@ -52,8 +54,10 @@ class KeptRoom:
     def why_futile(self, victim: PodRun) -> str:
         """Empty unless another scheduler's pod would get the room that its preemption makes."""
         for origin, preemption in () if self.cache.is_shadow else self._awaiting(victim):
-            untainted = {name for name in preemption.nodes if not self.taints.is_on(name)}
-            if taker := self.rivals.taker(origin, preemption, untainted):
+            if origin not in self._takers:
+                untainted = {name for name in preemption.nodes if not self.taints.is_on(name)}
+                self._takers[origin] = self.rivals.taker(origin, self.promised, untainted)
+            if taker := self._takers[origin]:
                 pod, name = taker
                 return f"the pod {pod} cannot be kept off {name}, and would take the room"
         return ""
@@ -62,11 +66,12 @@ class KeptRoom:
         cache, now_s = self.cache, time.monotonic()
         if cache.is_shadow:
             return
+        self._takers.clear()
         if self._is_new:
             self._until_s = dict.fromkeys(cache.kept_nodes, now_s + _INHERITED_S)
             cache.has_met_rivals |= bool(cache.kept_nodes)
             self._is_new = False
-        rooms = self._rooms(now_s) if cache.has_met_rivals else ()
+        rooms = self._rooms(now_s) if self.rivals.are_any else ()
         self._since_s = {room: self._since_s.get(room, now_s) for room in rooms}
         for room, since_s in self._since_s.items():
             if now_s < since_s + _LONGEST_S and not self.rivals.outrank(*room):
@@ -76,8 +81,11 @@ class KeptRoom:
 
     def _rooms(self, now_s: float) -> Iterator[_Room]:
         for origin, preemption in self.promised.items():
-            if not self.rivals.taker(origin, preemption, untainted=()):
-                yield from (_Room(origin, name) for name in preemption.nodes)
+            rooms = [_Room(origin, name) for name in preemption.nodes]
+            # Once a victim may have gone, a taint that stops only some pods is better than none.
+            may_be_spared = preemption.victims and rooms[0] not in self._since_s
+            if not (may_be_spared and self.rivals.taker(origin, self.promised, untainted=())):
+                yield from rooms
         before, self._quiet_since_s = self._quiet_since_s, {}
         for origin, run in self.runs.items():
             may_lack = run.vacancies or run in self.unsettled or origin in self.cache.changed

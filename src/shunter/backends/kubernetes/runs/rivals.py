@@ -1,24 +1,37 @@
-"""What other schedulers' waiting pods could do with a node's room."""
+"""Which of other schedulers' waiting pods could use a node's room."""
 
 import time
-from collections.abc import Collection, Iterable, Mapping
-from contextlib import ExitStack
-from dataclasses import dataclass, field
-from math import ceil
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from shunter.backends.kubernetes.cache import ClusterCache
 from shunter.backends.kubernetes.pod_view import ForeignPod
 from shunter.backends.kubernetes.runs.pod_run import PodRun
+from shunter.backends.kubernetes.runs.room_trial import RoomTrial
 from shunter.backends.site import Preemption
 from shunter.formats.kubernetes.demands import Demand
-from shunter.formats.kubernetes.nodes import Taint
-from shunter.formats.kubernetes.pods import PodInfo
+from shunter.formats.kubernetes.nodes import NodeInfo, Taint
 from shunter.model.masks import narrow
 
 _TURN_S = 10.0
 """For a higher priority to be bound or nominated. It is kube-scheduler's longest back-off."""
-_HEEDED_S = 300.0
-"""For a pod that kube-scheduler has not tried. It may lack quota, or any scheduler at all."""
+_NEW_S = 300.0
+"""A pod that kube-scheduler has not tried by then may lack quota, or any scheduler at all."""
+_MOST_ALIKE = 110
+"""That are tried. By default a node takes no more pods."""
+
+
+class _Rival(NamedTuple):
+    """A waiting pod, with what its claims and volumes ask of a node."""
+
+    pod: ForeignPod
+    demand: Demand
+    nodes: int
+    """Those that it could ever use."""
+    is_tolerant: bool
+    has_unsupported_claim: bool
 
 
 @dataclass
@@ -28,14 +41,19 @@ class Rivals:
     cache: ClusterCache
     runs: Mapping[str, PodRun]
     taint: Taint
-    _heeded_since_s: dict[str, float] = field(default_factory=dict)
-    """By uid."""
+
+    @property
+    def are_any(self) -> bool:
+        """A pod that wants only CPUs or memory can take a job's room too."""
+        cache = self.cache
+        return cache.has_met_rivals or any(it.lacks_only_a_node for it in cache.foreign.values())
 
     def outrank(self, origin: str, name: str) -> bool:
         """A pod that waits on, once it has had its turn, is held up by something else."""
         priority = max((pod.info.priority for pod in self.cache.members(origin)), default=0)
-        return any(
-            self._could_use(pod.demand, name)
+        index = self.cache.fleet.index.get(name)
+        return index is not None and any(
+            self._usable(pod.demand) >> index & 1
             for pod in self.cache.foreign.values()
             if pod.info.priority > priority
             and (pod.node == name if pod.node else time.monotonic() < pod.came_s + _TURN_S)
@@ -43,72 +61,70 @@ class Rivals:
         )
 
     def taker(
-        self, origin: str, preemption: Preemption, untainted: Collection[str]
+        self, origin: str, promised: Mapping[str, Preemption], untainted: Collection[str]
     ) -> tuple[str, str] | None:
-        """A pod that would leave the job too little of one of its nodes, and that node."""
-        rivals = map(self.cache.foreign.__getitem__, self.cache.rivals)
-        unplaced = [it for it in rivals if not it.node and (untainted or self._tolerates(it))]
-        # One that no taint stops comes first, as it is why the others are not kept out.
-        unplaced.sort(key=lambda pod: (not self._tolerates(pod), pod.info.uid))
-        for name in filter(self.cache.fleet.index.__contains__, preemption.nodes):
-            free_to = (pod for pod in unplaced if name in untainted or self._tolerates(pod))
-            for pod in self._takers(origin, preemption, name, free_to):
-                if self._is_heeded(pod):
-                    return f"{pod.info.namespace}/{pod.info.name}", name
+        """A pod that would leave too little of one of this job's nodes, and that node."""
+        cache, fleet, preemption = self.cache, self.cache.fleet, promised[origin]
+        rivals = list(self._rivals(are_kept_out=not untainted))
+        nodes = [fleet.nodes[fleet.index[it]] for it in preemption.nodes if it in fleet.index]
+        waiting = [
+            (node, own)
+            for node in nodes
+            if (own := [it for it in rivals if self._awaits(it, node, node.name in untainted)])
+        ]
+        if not waiting:
+            return None
+        runs = (it for it in self.runs.values() if it.ending or it.origin in preemption.victims)
+        with cache.occupancy.without(uid for run in runs for uid in run.assigned):
+            for node, own in waiting:
+                if pod := self._taker_on(node, own, promised):
+                    return f"{pod.info.namespace}/{pod.info.name}", node.name
         return None
 
-    def _takers(
-        self, origin: str, preemption: Preemption, name: str, rivals: Iterable[ForeignPod]
-    ) -> list[ForeignPod]:
-        """Tries them on the node without the victims, and then beside the job's pods."""
-        cache, occupancy = self.cache, self.cache.occupancy
-        node = cache.fleet.nodes[cache.fleet.index[name]]
-        takers, waiting = [], []
-        for rival in rivals:
-            pod = occupancy.resolve(rival.info)
-            if not self._could_use(pod.demand, name):
+    def _taker_on(
+        self, node: NodeInfo, rivals: list[_Rival], promised: Mapping[str, Preemption]
+    ) -> ForeignPod | None:
+        if untried := [it.pod for it in rivals if it.has_unsupported_claim]:
+            return untried[0]
+        at = RoomTrial(self.cache, node, promised).taker([it.demand for it in rivals])
+        return None if at is None else rivals[at].pod
+
+    def _rivals(self, are_kept_out: bool) -> Iterator[_Rival]:
+        """One that no taint stops comes first, as it may be why there is none."""
+        new_since_s = time.monotonic() - _NEW_S
+        pods = [
+            (pod, self._tolerates(pod))
+            for pod in self.cache.foreign.values()
+            if pod.lacks_only_a_node or (pod.wants_devices and pod.came_s > new_since_s)
+        ]
+        pods.sort(key=lambda it: (not it[1], -it[0].info.priority, it[0].came_s))
+        alike, usable = Counter[Demand](), dict[Demand, int]()
+        for pod, is_tolerant in pods:
+            if are_kept_out and not is_tolerant:
+                return
+            info = self.cache.occupancy.resolve(pod.info)
+            # kube-scheduler would not have tried a pod whose claim is missing.
+            demand, is_faulty = info.demand, info.faults != pod.info.faults
+            if (is_faulty and not pod.lacks_only_a_node) or alike[demand] >= _MOST_ALIKE:
                 continue
-            if pod.faults != rival.info.faults:
-                # kube-scheduler supports forms of claims that cannot be tried here.
-                takers += [rival] * rival.lacks_only_a_node
-            elif occupancy.obstacle(cache.fleet, node, pod.demand):
-                waiting.append((rival, pod))
-        if not waiting:
-            return takers
-        runs = filter(None, map(self.runs.get, preemption.victims))
-        own = cache.waiting(origin)
-        with occupancy.without(uid for run in runs for uid in run.assigned), ExitStack() as trial:
+            alike[demand] += 1
+            if demand not in usable:
+                usable[demand] = self._usable(demand)
+            yield _Rival(pod, demand, usable[demand], is_tolerant, is_faulty)
 
-            def place(pod: PodInfo) -> None:
-                occupancy.reserve(pod.uid, node, pod.demand)
-                trial.callback(occupancy.release, pod.uid)
+    def _awaits(self, rival: _Rival, node: NodeInfo, is_untainted: bool) -> bool:
+        """Not if it is nominated there, or could be there already."""
+        fleet, occupancy = self.cache.fleet, self.cache.occupancy
+        may_come = (is_untainted or rival.is_tolerant) and rival.pod.node != node.name
+        if not (may_come and rival.nodes >> fleet.index[node.name] & 1):
+            return False
+        if rival.has_unsupported_claim:
+            return bool(occupancy.allocator.inventory.reachable(node))
+        return bool(occupancy.obstacle(fleet, node, rival.demand))
 
-            fitting = [
-                it for it in waiting if not occupancy.obstacle(cache.fleet, node, it[1].demand)
-            ]
-            for pod in map(cache.resolved, own[: ceil(len(own) / len(preemption.nodes))]):
-                if not occupancy.own_obstacle(node, pod.demand):
-                    place(pod)
-            for rival, pod in fitting:
-                if occupancy.obstacle(cache.fleet, node, pod.demand):
-                    takers.append(rival)
-                else:
-                    place(pod)
-        return takers
-
-    def _is_heeded(self, pod: ForeignPod) -> bool:
-        if pod.lacks_only_a_node:
-            return True
-        now_s, before = time.monotonic(), self._heeded_since_s
-        if pod.info.uid not in before:
-            self._heeded_since_s = {uid: before[uid] for uid in before.keys() & self.cache.rivals}
-        return now_s < self._heeded_since_s.setdefault(pod.info.uid, now_s) + _HEEDED_S
-
-    def _could_use(self, demand: Demand, name: str) -> bool:
+    def _usable(self, demand: Demand) -> int:
         fleet = self.cache.fleet
-        return name in fleet.index and bool(
-            narrow(1 << fleet.index[name], demand.lasting_closures(fleet))[0]
-        )
+        return narrow(fleet.everywhere, demand.lasting_closures(fleet))[0]
 
     def _tolerates(self, pod: ForeignPod) -> bool:
         return any(each.covers(self.taint) for each in pod.demand.constraints.tolerations)
