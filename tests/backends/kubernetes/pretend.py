@@ -44,14 +44,14 @@ class PretendApi(Api):
         self._history, self._watches = [], []
         self._versions, self.lock = count(1), RLock()
 
-    def add_node(self, name, gpus=4, pods=110, labels=None):
-        room = {"cpu": "8", "memory": "32Gi", GPU: str(gpus), "pods": str(pods)}
+    def add_node(self, name, gpus=4, pods=110, labels=None, has=()):
+        room = {"cpu": "8", "memory": "32Gi", GPU: str(gpus), "pods": str(pods), **dict(has)}
         status = {"allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
         metadata = {"name": name, "labels": labels or {}}
         self.put("nodes", {"metadata": metadata, "spec": {}, "status": status})
 
-    def add_pod(self, name, gpus=1, notes=None, port=None, metadata=(), **spec):
-        container = {"name": "main", "resources": {"limits": {GPU: str(gpus)}}}
+    def add_pod(self, name, gpus=1, notes=None, port=None, metadata=(), wants=(), **spec):
+        container = {"name": "main", "resources": {"limits": {GPU: str(gpus), **dict(wants)}}}
         container["ports"] = [{"containerPort": port, "hostPort": port}] if port else []
         metadata = {
             "name": name,

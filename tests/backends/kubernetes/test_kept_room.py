@@ -1,6 +1,7 @@
 """When a node has the taint that keeps other schedulers off it."""
 
 import time
+from datetime import UTC, datetime
 from threading import Event
 from types import SimpleNamespace
 
@@ -165,7 +166,7 @@ def test_a_service_that_ends_leaves_its_taint_only_to_a_successor(
 def run_victims(api, serve, spared, nodes="a", victim=(), each=2, **rival):
     """Each node is full. Kueue has assigned `spared`."""
     for name in nodes:
-        api.add_node(name, gpus=each, labels={HOSTNAME: name})
+        api.add_node(name, gpus=each, labels={HOSTNAME: name}, has={"rdma/ib": "1"})
     api.put("workloads", {"metadata": {"name": "w"}, "status": kueue_status({"universal": spared})})
     service = serve()
     for name in nodes:
@@ -280,6 +281,57 @@ def test_rivals_that_keep_each_other_off_leave_enough(api, serve, shape):
         api.add_pod(f"other-{number}", schedulerName="default-scheduler", **shape)
     api.add_pod("urgent", priority=10)
     assert not is_refused(api)
+
+
+@pytest.mark.parametrize(
+    ("wants", "is_futile"),
+    [
+        ({"cpu": "5"}, True),
+        ({"cpu": "4"}, False),
+        ({"memory": "17Gi"}, True),
+        ({"rdma/ib": "1"}, True),
+    ],
+)
+def test_a_rival_that_leaves_the_gpus_may_take_something_else(api, serve, wants, is_futile):
+    run_victims(api, serve, "a", wants=wants)
+    api.add_pod("urgent", priority=10, wants=wants)
+    assert is_refused(api) == is_futile
+
+
+def test_an_uneven_gang_needs_its_own_part_on_each_node(api, serve):
+    run_victims(api, serve, "a", nodes="ab", schedulingGates=[{"name": "unused"}])
+    api.put("workloads", {"metadata": {"name": "v"}, "status": kueue_status({"universal": "b"})})
+    api.add_pod("pinned", schedulerName="default-scheduler", nodeSelector={HOSTNAME: "b"})
+    for name, gpus in [("a", 1), ("b", 2)]:
+        shape = {"notes": gang("urgent", 2), "nodeSelector": {HOSTNAME: name}}
+        api.add_pod(f"urgent-{name}", gpus=gpus, priority=10, **shape)
+    assert is_refused(api) and "off b" in refusals(api)[0]
+
+
+def test_a_rival_that_could_be_on_the_node_already_is_held_up_by_something_else(api, serve):
+    run_victims(api, serve, "a", gpus=0, wants={"cpu": "5"})
+    report_unschedulable(api, "0/1 nodes are available: 1 refused by an extender.")
+    api.add_pod("urgent", priority=10, wants={"cpu": "5"})
+    assert not is_refused(api)
+
+
+@pytest.mark.parametrize(("selector", "is_kept"), [({}, True), ({"pool": "other"}, False)])
+def test_a_rival_without_gpus_closes_only_a_node_that_it_waits_for(api, serve, selector, is_kept):
+    cpus = {"wants": {"cpu": "5"}}
+    run_victims(api, serve, "b", victim=cpus, gpus=0, nodeSelector=selector, **cpus)
+    report_unschedulable(api, "0/1 nodes are available: 1 Insufficient cpu.")
+    api.add_pod("urgent", priority=10, **cpus)
+    assert not is_refused(api)
+    assert (("PATCH", "nodes", "") in api.writes) == is_kept
+
+
+@pytest.mark.parametrize(("age_s", "is_futile"), [(1, True), (600, False)])
+def test_a_rival_that_came_before_the_service_counts_by_its_age(api, serve, age_s, is_futile):
+    made = {"creationTimestamp": datetime.fromtimestamp(time.time() - age_s, UTC).isoformat()}
+    api.add_pod("early", schedulerName="volcano", metadata=made)
+    run_victims(api, serve, "a", gpus=3)
+    api.add_pod("urgent", gpus=2, priority=10)
+    assert is_refused(api) == is_futile
 
 
 def test_a_large_rival_counts_although_a_small_one_is_ahead_of_it(api, serve):

@@ -1,6 +1,7 @@
 """What is kept of each pod. It is made on the watch's thread, and the JSON is then dropped."""
 
 import re
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
@@ -52,8 +53,8 @@ class ForeignPod(NamedTuple):
     lacks_only_a_node: bool
     """kube-scheduler has tried it on the nodes, and will again when room comes free."""
     info: PodInfo
-    came_s: float = -inf
-    """By the monotonic clock, if it was seen to come."""
+    came_s: float
+    """By the monotonic clock. If it was not seen to come, that is when it was made."""
 
 
 class Pod(NamedTuple):
@@ -125,7 +126,7 @@ def view_pod(scheduler_name: str, known: Mapping[str, Pod], pod: Json) -> Pod | 
     """Most changes are of a pod's node or its state, and the rest is then taken from `known`."""
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status") or {}
     if spec.get("schedulerName") != scheduler_name:
-        return _foreign(read_pod(pod), status, "resourceClaims" in spec)
+        return _foreign(pod)
     before, digest = known.get(metadata["uid"]), _digest(metadata, spec, status)
     if before and before.digest == digest:
         info = before.info._replace(node=spec.get("nodeName") or "", has_ended=has_ended(pod))
@@ -183,7 +184,8 @@ def _digest(metadata: Json, spec: Json, status: Json) -> int:
     return hash(msgspec.json.encode(parts))
 
 
-def _foreign(info: PodInfo, status: Json, has_claims: bool) -> ForeignPod | None:
+def _foreign(pod: Json) -> ForeignPod | None:
+    info, status = read_pod(pod), pod.get("status") or {}
     is_waiting = not info.node
     if info.has_ended or (is_waiting and (info.gates or info.demand.is_terminating)):
         return None
@@ -192,9 +194,10 @@ def _foreign(info: PodInfo, status: Json, has_claims: bool) -> ForeignPod | None
         # It may yet go elsewhere, so nobody's affinity is met by it.
         replace(info.demand, labels={}) if is_waiting else info.demand,
         is_waiting,
-        has_claims or bool(info.demand.devices),
+        "resourceClaims" in pod["spec"] or bool(info.demand.devices),
         is_waiting and any(map(_tells_of_no_fit, status.get("conditions") or ())),
         info,
+        time.monotonic() - time.time() + _instant(pod["metadata"]["creationTimestamp"]),
     )
 
 

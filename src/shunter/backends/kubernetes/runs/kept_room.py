@@ -71,8 +71,13 @@ class KeptRoom:
             self._until_s = dict.fromkeys(cache.kept_nodes, now_s + _INHERITED_S)
             cache.has_met_rivals |= bool(cache.kept_nodes)
             self._is_new = False
-        rooms = self._rooms(now_s) if self.rivals.are_any else ()
-        self._since_s = {room: self._since_s.get(room, now_s) for room in rooms}
+        rooms = set(self._rooms(now_s) if self.rivals.are_any else ())
+        contested = self.rivals.contested({room.node for room in rooms - self._since_s.keys()})
+        self._since_s = {
+            room: self._since_s.get(room, now_s)
+            for room in rooms
+            if room in self._since_s or room.node in contested
+        }
         for room, since_s in self._since_s.items():
             if now_s < since_s + _LONGEST_S and not self.rivals.outrank(*room):
                 self._until_s[room.node] = now_s + _LINGER_S
@@ -83,7 +88,7 @@ class KeptRoom:
         for origin, preemption in self.promised.items():
             rooms = [_Room(origin, name) for name in preemption.nodes]
             # Once a victim may have gone, a taint that stops only some pods is better than none.
-            may_be_spared = preemption.victims and rooms[0] not in self._since_s
+            may_be_spared = preemption.victims and self._since_s.keys().isdisjoint(rooms)
             if not (may_be_spared and self.rivals.taker(origin, self.promised, untainted=())):
                 yield from rooms
         before, self._quiet_since_s = self._quiet_since_s, {}

@@ -3,16 +3,16 @@
 import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from shunter.backends.kubernetes.cache import ClusterCache
 from shunter.backends.kubernetes.pod_view import ForeignPod
 from shunter.backends.kubernetes.runs.pod_run import PodRun
-from shunter.backends.kubernetes.runs.room_trial import RoomTrial
+from shunter.backends.kubernetes.runs.room_trial import RoomTrial, likeness
 from shunter.backends.site import Preemption
 from shunter.formats.kubernetes.demands import Demand
-from shunter.formats.kubernetes.nodes import NodeInfo, Taint
+from shunter.formats.kubernetes.nodes import CLAIMED, NodeInfo, Taint
 from shunter.model.masks import narrow
 
 _TURN_S = 10.0
@@ -32,6 +32,7 @@ class _Rival(NamedTuple):
     """Those that it could ever use."""
     is_tolerant: bool
     has_unsupported_claim: bool
+    """Then `demand` is without its claims, and it is taken to want all the GPUs that claims get."""
 
 
 @dataclass
@@ -44,9 +45,23 @@ class Rivals:
 
     @property
     def are_any(self) -> bool:
-        """A pod that wants only CPUs or memory can take a job's room too."""
         cache = self.cache
         return cache.has_met_rivals or any(it.lacks_only_a_node for it in cache.foreign.values())
+
+    def contested(self, names: set[str]) -> set[str]:
+        """Those of these nodes. A pod that waits only for CPUs can take a job's room too."""
+        cache, fleet = self.cache, self.cache.fleet
+        if cache.has_met_rivals or not names:
+            return names
+        demands = {likeness(it.demand) for it in cache.foreign.values() if it.lacks_only_a_node}
+        usable = [(each, self._usable(each)) for each in demands]
+        return {
+            name
+            for name in names & fleet.index.keys()
+            for demand, nodes in usable
+            if nodes >> fleet.index[name] & 1
+            and cache.occupancy.lack(fleet.nodes[fleet.index[name]], [demand])
+        }
 
     def outrank(self, origin: str, name: str) -> bool:
         """A pod that waits on, once it has had its turn, is held up by something else."""
@@ -84,9 +99,11 @@ class Rivals:
     def _taker_on(
         self, node: NodeInfo, rivals: list[_Rival], promised: Mapping[str, Preemption]
     ) -> ForeignPod | None:
-        if untried := [it.pod for it in rivals if it.has_unsupported_claim]:
-            return untried[0]
-        at = RoomTrial(self.cache, node, promised).taker([it.demand for it in rivals])
+        trial = RoomTrial(self.cache, node, promised)
+        for rival in rivals:
+            if rival.has_unsupported_claim and trial.fits(rival.demand):
+                return rival.pod
+        at = trial.taker([it.demand for it in rivals])
         return None if at is None else rivals[at].pod
 
     def _rivals(self, are_kept_out: bool) -> Iterator[_Rival]:
@@ -102,15 +119,21 @@ class Rivals:
         for pod, is_tolerant in pods:
             if are_kept_out and not is_tolerant:
                 return
-            info = self.cache.occupancy.resolve(pod.info)
-            # kube-scheduler would not have tried a pod whose claim is missing.
-            demand, is_faulty = info.demand, info.faults != pod.info.faults
-            if (is_faulty and not pod.lacks_only_a_node) or alike[demand] >= _MOST_ALIKE:
+            info, has_unsupported_claim = pod.info, self._has_unsupported_claim(pod)
+            if has_unsupported_claim:
+                info = info._replace(demand=replace(info.demand, claim_keys=()))
+            info = self.cache.occupancy.resolve(info)
+            key = likeness(info.demand)
+            if info.faults != pod.info.faults or alike[key] >= _MOST_ALIKE:
                 continue
-            alike[demand] += 1
-            if demand not in usable:
-                usable[demand] = self._usable(demand)
-            yield _Rival(pod, demand, usable[demand], is_tolerant, is_faulty)
+            alike[key] += 1
+            if key not in usable:
+                usable[key] = self._usable(key)
+            yield _Rival(pod, info.demand, usable[key], is_tolerant, has_unsupported_claim)
+
+    def _has_unsupported_claim(self, pod: ForeignPod) -> bool:
+        claims = map(self.cache.occupancy.allocator.claims.get, pod.demand.claim_keys)
+        return any(each and each.unsupported and not each.allocation for each in claims)
 
     def _awaits(self, rival: _Rival, node: NodeInfo, is_untainted: bool) -> bool:
         """Not if it is nominated there, or could be there already."""
@@ -119,7 +142,7 @@ class Rivals:
         if not (may_come and rival.nodes >> fleet.index[node.name] & 1):
             return False
         if rival.has_unsupported_claim:
-            return bool(occupancy.allocator.inventory.reachable(node))
+            return any(pool.resource.startswith(CLAIMED) for pool in node.pools)
         return bool(occupancy.obstacle(fleet, node, rival.demand))
 
     def _usable(self, demand: Demand) -> int:
