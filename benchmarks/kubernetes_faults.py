@@ -30,6 +30,7 @@ def report(seed: int = 0, faults: int = FAULTS) -> str:
         "Pods bound": outcome.pods,
         "Removed by Shunter": outcome.removed,
         "Lost to others": outcome.lost,
+        "Jobs failed by those losses": outcome.failed_by_others,
         "Refused by a kubelet": outcome.refused,
         "Claims withdrawn after an overlap": outcome.overlaps,
         "Wrong results": len(outcome.wrong),

@@ -31,6 +31,8 @@ class Outcome(NamedTuple):
     """The bound pods that Shunter took off their nodes."""
     lost: int
     """Those that a dead node or kube-scheduler took."""
+    failed_by_others: int
+    """The Jobs that lost more pods in that way than their `backoffLimit` allows."""
     refused: int
     """Those that a kubelet turned away, as both schedulers had given out the same GPUs at once."""
     overlaps: int
@@ -179,7 +181,7 @@ class Chaos:
     def _judge(self, played: Counter) -> Outcome:
         site, lost, refused, removed = self._site, Counter(), Counter(), 0
         pods = site.auditor.ever_bound("job")
-        excused = set()
+        excused, failed_by_others = set(), 0
         for pod in pods:
             labels, status = pod["metadata"]["labels"], pod["status"]
             if any(it.get("reason") in _OTHERS_DOING for it in status.get("conditions", ())):
@@ -203,7 +205,14 @@ class Chaos:
         ]
         for each in site.api.items(JOBS):
             name, status = each["metadata"]["name"], each["status"]
-            if status.get("failed", 0) > lost[name] + refused[name]:
+            counted = lost[name] + refused[name]
+            if counted > each["spec"]["backoffLimit"]:
+                # Those alone fail it, and its controller then counts its other pods as failed too.
+                failed_by_others += any(
+                    it["type"] == "Failed" for it in status.get("conditions", ())
+                )
+                counted += self._sizes[name]
+            if status.get("failed", 0) > counted:
                 wrong.append(
                     f"{name} counted {status['failed']} failures, and lost {lost[name]} pods"
                 )
@@ -223,6 +232,7 @@ class Chaos:
             len(pods),
             removed,
             lost.total(),
+            failed_by_others,
             all_refused,
             len(site.auditor.withdrawn),
             wrong,
