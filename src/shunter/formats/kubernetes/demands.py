@@ -9,7 +9,7 @@ from shunter.formats.kubernetes.node_index import NodeIndex
 from shunter.formats.kubernetes.nodes import is_device
 from shunter.formats.kubernetes.pod_affinity import PodRules
 from shunter.formats.kubernetes.resources import Amounts, HostPort
-from shunter.model.masks import Closure
+from shunter.model.masks import Closure, narrow
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,3 +65,7 @@ class Demand:
         yield from map(fleet.unmatched, self.near)
         for name, amount in self.amounts:
             yield fleet.too_small(name, amount)
+
+    def usable_nodes(self, fleet: NodeIndex) -> int:
+        """The mask of those that no lasting closure takes from it."""
+        return narrow(fleet.everywhere, self.lasting_closures(fleet))[0]

@@ -144,10 +144,7 @@ def _orders(domains: list[int], free: dict[int, int], needed: int) -> Iterator[l
 
 def _in_turn(demands: Sequence[Demand], fleet: NodeIndex, some: Iterable[int]) -> list[int]:
     """Those with the least choice go first, and among them the largest."""
-    choice = {
-        each: narrow(fleet.everywhere, each.lasting_closures(fleet))[0].bit_count()
-        for each in set(demands)
-    }
+    choice = {each: each.usable_nodes(fleet).bit_count() for each in set(demands)}
     return sorted(some, key=lambda at: (choice[demands[at]], -demands[at].device_count, at))
 
 

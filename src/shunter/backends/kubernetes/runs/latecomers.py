@@ -10,7 +10,7 @@ from shunter.backends.kubernetes.runs.binder import Seat, seat_if_free
 from shunter.backends.kubernetes.runs.pod_run import PodRun
 from shunter.model.gpu_names import closest_name
 from shunter.model.job import NO_DEVICE
-from shunter.model.masks import narrow, union
+from shunter.model.masks import union
 
 
 def seat_latecomers(cache: ClusterCache, run: PodRun, pods: Sequence[Pod]) -> list[Seat] | None:
@@ -52,7 +52,7 @@ def _choices(
 ) -> Iterator[Seat]:
     """On its gang's kind, unless its own rules leave it none of that."""
     fleet, demand, named = cache.fleet, pod.info.demand, pod.info.declared.kinds
-    ever = narrow(fleet.everywhere, demand.lasting_closures(fleet))[0]
+    ever = demand.usable_nodes(fleet)
     allowed = ever & ~cache.occupancy.closed_mask(fleet)
     for resource in demand.devices:
         offered = {it: fleet.offering[resource, it] for it in fleet.kinds.get(resource, ())}

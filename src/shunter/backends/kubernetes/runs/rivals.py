@@ -13,7 +13,6 @@ from shunter.backends.kubernetes.runs.room_trial import RoomTrial, likeness
 from shunter.backends.site import Preemption
 from shunter.formats.kubernetes.demands import Demand
 from shunter.formats.kubernetes.nodes import CLAIMED, NodeInfo, Taint
-from shunter.model.masks import narrow
 
 _TURN_S = 10.0
 """For a higher priority to be bound or nominated. It is kube-scheduler's longest back-off."""
@@ -54,7 +53,7 @@ class Rivals:
         if cache.has_met_rivals or not names:
             return names
         demands = {likeness(it.demand) for it in cache.foreign.values() if it.lacks_only_a_node}
-        usable = [(each, self._usable(each)) for each in demands]
+        usable = [(each, each.usable_nodes(fleet)) for each in demands]
         return {
             name
             for name in names & fleet.index.keys()
@@ -68,7 +67,7 @@ class Rivals:
         priority = max((pod.info.priority for pod in self.cache.members(origin)), default=0)
         index = self.cache.fleet.index.get(name)
         return index is not None and any(
-            self._usable(pod.demand) >> index & 1
+            pod.demand.usable_nodes(self.cache.fleet) >> index & 1
             for pod in self.cache.foreign.values()
             if pod.info.priority > priority
             and (pod.node == name if pod.node else time.monotonic() < pod.came_s + _TURN_S)
@@ -128,7 +127,7 @@ class Rivals:
                 continue
             alike[key] += 1
             if key not in usable:
-                usable[key] = self._usable(key)
+                usable[key] = key.usable_nodes(self.cache.fleet)
             yield _Rival(pod, info.demand, usable[key], is_tolerant, has_unsupported_claim)
 
     def _has_unsupported_claim(self, pod: ForeignPod) -> bool:
@@ -144,10 +143,6 @@ class Rivals:
         if rival.has_unsupported_claim:
             return any(pool.resource.startswith(CLAIMED) for pool in node.pools)
         return bool(occupancy.obstacle(fleet, node, rival.demand))
-
-    def _usable(self, demand: Demand) -> int:
-        fleet = self.cache.fleet
-        return narrow(fleet.everywhere, demand.lasting_closures(fleet))[0]
 
     def _tolerates(self, pod: ForeignPod) -> bool:
         return any(each.covers(self.taint) for each in pod.demand.constraints.tolerations)

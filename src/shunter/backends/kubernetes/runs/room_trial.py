@@ -11,7 +11,6 @@ from shunter.backends.site import Preemption
 from shunter.formats.kubernetes.demands import Demand
 from shunter.formats.kubernetes.nodes import NodeInfo
 from shunter.formats.kubernetes.resources import CPU, MEMORY, MIB, PODS
-from shunter.model.masks import narrow
 
 
 class RoomTrial:
@@ -46,7 +45,7 @@ class RoomTrial:
         workers = sum(bool(each.devices or each.claims) for each in members)
         most = ceil(workers / len(preemption.nodes))
         for member in {likeness(each): each for each in members}.values():
-            if not narrow(1 << fleet.index[node.name], member.lasting_closures(fleet))[0]:
+            if not member.usable_nodes(fleet) >> fleet.index[node.name] & 1:
                 continue
             if member.devices or member.claims:
                 here = min(most, max(len(devices) // (member.device_count or 1), 1))
